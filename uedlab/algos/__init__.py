@@ -1,0 +1,1 @@
+"""Rollouts, value targets and the learners."""

@@ -1,0 +1,126 @@
+"""What policy-gradient learners share: batches, the optimiser step and statistics."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from uedlab.algos.rollout import Rollout
+from uedlab.arguments import LearnerSettings
+from uedlab.models.network import Network
+from uedlab.util.errors import Diverged
+from uedlab.util.state import Stateful
+
+
+@dataclass
+class Batch:
+    """Tensors indexed [step][lane], but for `state`, the lanes' memory before the first step."""
+
+    inputs: dict[str, Tensor]
+    state: Tensor
+    starts: Tensor
+    actions: Tensor
+    old_log_probs: Tensor
+    old_values: Tensor
+    targets: Tensor
+    advantages: Tensor
+
+    @classmethod
+    def of(cls, rollout: Rollout, network: Network) -> "Batch":
+        arrays = rollout.starts, rollout.actions, rollout.policies, rollout.values, rollout.targets
+        starts, actions, policies, values, targets = (
+            torch.as_tensor(array, device=network.device) for array in arrays
+        )
+        log_probs, _ = network.distribution.evaluate(policies, actions)
+        state = rollout.first_state
+        return cls(
+            rollout.inputs, state, starts, actions, log_probs, values, targets, targets - values
+        )
+
+    def split(self, parts: int, rng: np.random.Generator) -> Iterator["Batch"]:
+        """Shuffled minibatches: whole lanes if there is memory, else single steps."""
+        if parts == 1:
+            yield self
+            return
+        batch = self
+        if self.state.shape[1] == 0:
+            batch = self._mapped(lambda tensor: tensor.flatten(0, 1)[None])
+            batch.state = self.state.new_zeros(self.starts.numel(), 0)
+        order = torch.as_tensor(rng.permutation(len(batch.state)), device=self.state.device)
+        for lanes in order.split(max(len(order) // parts, 1)):
+            part = batch._mapped(partial(torch.index_select, dim=1, index=lanes))
+            yield replace(part, state=batch.state[lanes])
+
+    def _mapped(self, change: Callable[[Tensor], Tensor]) -> "Batch":
+        inputs = {name: change(tensor) for name, tensor in self.inputs.items()}
+        per_step = (self.starts, self.actions, self.old_log_probs, self.old_values, self.targets)
+        return Batch(inputs, self.state, *map(change, (*per_step, self.advantages)))
+
+
+class Learner(Stateful, ABC):
+    """Trains one network. A subclass says which minibatches it takes and what their loss is."""
+
+    def __init__(self, network: Network, settings: LearnerSettings) -> None:
+        self.network, self.settings = network, settings
+        self.optimizer = self.make_optimizer()
+        # The share of the budget that is spent. The training loop keeps it current.
+        self.progress = 0.0
+
+    def make_optimizer(self) -> torch.optim.Optimizer:
+        fused = self.network.device.type in ("cpu", "cuda")
+        lr, eps = self.settings.lr, self.settings.eps
+        return torch.optim.Adam(self.network.parameters(), lr=lr, eps=eps, fused=fused)
+
+    def load_optimizer(self, state: dict[str, Any]) -> None:
+        """Take the moments only. Options stay those of this run and this device."""
+        groups = self.optimizer.state_dict()["param_groups"]
+        self.optimizer.load_state_dict({"state": state["state"], "param_groups": groups})
+
+    @abstractmethod
+    def minibatches(self, batch: Batch, rng: np.random.Generator) -> Iterator[Batch]: ...
+
+    @abstractmethod
+    def losses(self, batch: Batch, log_probs: Tensor, values: Tensor) -> dict[str, Tensor]:
+        """`pg_loss`, `value_loss`, and any statistics to log."""
+
+    @property
+    def lr(self) -> float:
+        decay = self.settings.lr_decay_fraction
+        return self.settings.lr * (min(1, (1 - self.progress) / decay) if decay else 1)
+
+    def update(self, rollout: Rollout, rng: np.random.Generator) -> dict[str, float]:
+        """Learn from one rollout. Returns statistics, averaged over the minibatches."""
+        for group in self.optimizer.param_groups:
+            group["lr"] = self.lr
+        steps = [self.step(part) for part in self.minibatches(Batch.of(rollout, self.network), rng)]
+        stats = {name: sum(step[name] for step in steps) / len(steps) for name in steps[0]}
+        if (variance := float(rollout.targets.var())) > 0:
+            unexplained = float((rollout.targets - rollout.values).var())
+            stats["explained_variance"] = 1 - unexplained / variance
+        return {**stats, "lr": self.lr}
+
+    def step(self, batch: Batch) -> dict[str, float]:
+        settings, network = self.settings, self.network
+        policies, values = network.unroll(batch.inputs, batch.state, batch.starts)
+        log_probs, entropies = network.distribution.evaluate(policies, batch.actions)
+        terms = {**self.losses(batch, log_probs, values), "dist_entropy": entropies.mean()}
+        loss = (
+            terms["pg_loss"]
+            + settings.value_loss_coef * terms["value_loss"]
+            - settings.entropy_coef * terms["dist_entropy"]
+        )
+        self.optimizer.zero_grad()
+        loss.backward()
+        limit = settings.max_grad_norm if settings.max_grad_norm > 0 else math.inf
+        terms["grad_norm"] = torch.nn.utils.clip_grad_norm_(network.parameters(), limit)
+        stats = {name: term.item() for name, term in terms.items()}
+        if not math.isfinite(loss.item() + stats["grad_norm"]):
+            raise Diverged("the loss or its gradient is not finite")
+        self.optimizer.step()
+        return stats

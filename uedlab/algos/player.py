@@ -1,0 +1,147 @@
+"""The one rollout routine, for students and teachers alike."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+
+from uedlab.algos.agent import Agent
+from uedlab.algos.returns import CUT_OFF, RUNNING, TERMINATED, TIME_LIMIT
+from uedlab.algos.rollout import Endings, Rollout
+from uedlab.arguments import RolloutSettings
+from uedlab.envs.vector import Levels, Observations, VectorEnv
+from uedlab.envs.wrappers import ClipRewards, Monitor, NormalizeReturns
+from uedlab.models.network import Network
+from uedlab.util.errors import notice
+from uedlab.util.state import Stateful
+
+
+class LevelSource(Protocol):
+    def sample(self, count: int) -> Levels: ...
+
+
+class Player(Stateful):
+    """Plays rollouts in one vector env. Between rollouts it holds the carried episodes."""
+
+    saved = ("env", "under_way", "levels", "observations", "memory", "starting")
+
+    def __init__(
+        self, env: VectorEnv, settings: RolloutSettings, solved: Callable[[np.ndarray], np.ndarray]
+    ) -> None:
+        self.settings, self._solved = settings, solved
+        self._monitor = Monitor(env)
+        self.env: VectorEnv = self._monitor
+        if settings.normalize_returns:
+            self.env = NormalizeReturns(self.env)
+        if settings.clip_reward is not None:
+            self.env = ClipRewards(self.env, settings.clip_reward)
+        self.under_way = False
+        self.levels: Levels = np.empty(0)
+        self.observations: Observations = {}
+        self.memory = torch.empty(0)
+        self.starting = np.ones(env.num_lanes, bool)
+
+    @torch.no_grad()
+    def play(self, agent: Agent, source: LevelSource | Levels) -> Rollout:
+        """One rollout. Each episode takes a new level from a sampler; given an array of levels
+        instead, each lane repeats its own."""
+        network, settings = agent.network, self.settings
+        if not self.under_way:
+            self._begin(network, source)
+        self.memory = self.memory.to(network.device)
+        first_levels, first_state = self.levels.copy(), self.memory
+        shape = (settings.num_steps, self.env.num_lanes)
+        rewards, final_values = np.zeros(shape, np.float32), np.zeros(shape, np.float32)
+        ends, starts = np.full(shape, RUNNING, np.uint8), np.zeros(shape, bool)
+        inputs, policies, actions, values, endings = [], [], [], [], []
+
+        for t in range(settings.num_steps):
+            starts[t] = self.starting
+            inputs.append(network.inputs(self.observations))
+            policy, value, self.memory = network.step(inputs[t], self.memory)
+            policies.append(policy.cpu().numpy())
+            values.append(value)
+            actions.append(network.distribution.sample(policies[t], agent.rng))
+            step = self.env.step(actions[t])
+            self.observations, rewards[t], self.starting = (
+                step.observations,
+                step.rewards,
+                step.done,
+            )
+
+            is_last = t == settings.num_steps - 1
+            if not (is_last or self.starting.any()):
+                continue
+            if is_last:
+                ends[t] = CUT_OFF
+            ends[t, step.truncated], ends[t, step.terminated] = TIME_LIMIT, TERMINATED
+            self._bootstrap(network, ends[t], final_values[t])
+            everything_ends = is_last and not settings.carry_episodes
+            lanes = np.flatnonzero(self.starting | everything_ends)
+            endings.append(self._endings(t, lanes))
+            if len(lanes) and not everything_ends:
+                self._restart(lanes, source)
+
+        self.under_way = settings.carry_episodes
+        rollout = Rollout(
+            settings=settings,
+            first_levels=first_levels,
+            first_state=first_state,
+            inputs={name: torch.stack([step[name] for step in inputs]) for name in inputs[0]},
+            starts=starts,
+            policies=np.stack(policies),
+            actions=np.stack(actions),
+            values=torch.stack(values).cpu().numpy(),
+            rewards=rewards,
+            ends=ends,
+            final_values=final_values,
+            endings=Endings(*map(np.concatenate, zip(*endings, strict=True))),
+        )
+        agent.count(rollout)
+        return rollout
+
+    def _begin(self, network: Network, source: LevelSource | Levels) -> None:
+        lanes = self.env.num_lanes
+        self.levels = (source if isinstance(source, np.ndarray) else source.sample(lanes)).copy()
+        self.observations = self.env.reset(np.arange(lanes), self.levels)
+        self.memory, self.starting = network.initial_state(lanes), np.ones(lanes, bool)
+
+    def _restart(self, lanes: np.ndarray, source: LevelSource | Levels) -> None:
+        if not isinstance(source, np.ndarray):
+            self.levels[lanes] = source.sample(len(lanes))
+        for name, fresh in self.env.reset(lanes, self.levels[lanes]).items():
+            self.observations[name][lanes] = fresh
+        rows = torch.as_tensor(lanes, device=self.memory.device)
+        self.memory = self.memory.index_fill(0, rows, 0)
+
+    def _bootstrap(self, network: Network, ends: np.ndarray, final_values: np.ndarray) -> None:
+        """Value the true last observations. An episode that is carried on always needs it."""
+        if self.settings.bootstrap_timelimits:
+            lanes = np.flatnonzero(ends >= TIME_LIMIT)
+        elif self.settings.carry_episodes:
+            lanes = np.flatnonzero(ends == CUT_OFF)
+        else:
+            return
+        if len(lanes):
+            last = {name: array[lanes] for name, array in self.observations.items()}
+            memory = self.memory[torch.as_tensor(lanes, device=self.memory.device)]
+            final_values[lanes] = network.step(network.inputs(last), memory)[1].cpu().numpy()
+
+    def _endings(self, t: int, lanes: np.ndarray) -> Endings:
+        returns, finished = self._monitor.returns[lanes], self.starting[lanes]
+        return Endings(
+            steps=np.full(len(lanes), t),
+            lanes=lanes,
+            levels=self.levels[lanes],
+            returns=returns,
+            lengths=self._monitor.lengths[lanes],
+            solved=finished & self._solved(returns),
+            finished=finished,
+        )
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        if self.under_way and not self.env.saves_episodes:
+            notice("This environment cannot save episodes, so those under way start again.")
+            self.under_way = False

@@ -1,0 +1,255 @@
+"""The core settings, each declared once. Domains and methods declare their own sections."""
+
+from typing import Literal
+
+from uedlab.util.errors import UserError
+from uedlab.util.settings import Section, Settings, setting
+
+_MAX_ROLLOUT_STEPS = 2**24
+
+
+class CommandSettings(Section):
+    """What to run"""
+
+    adjustable = ("preset", "config", "dry_run")
+
+    env_name: str | None = setting(None, "The environment that generates training levels.")
+    method: str | None = setting(None, "The curriculum; `uedlab list` shows them.")
+    preset: str | None = setting(None, "Start from these named settings.")
+    config: str | None = setting(None, "A YAML file of `flag: value` lines.")
+    dry_run: bool = setting(False, "Check the settings, print them as JSON and write nothing.")
+    seed: int = setting(1, "Every random stream derives from it.", ge=0)
+
+
+class MethodSwitches(Section):
+    """dcd's way of naming a method. With --ued_algo or --use_plr, the defaults are dcd's"""
+
+    ued_algo: Literal["domain_randomization", "paired", "flexible_paired", "minimax", "alp_gmm"] = (
+        setting("paired", "Who makes new levels.")
+    )
+    use_plr: bool = setting(False, "Keep a buffer of levels and replay them.")
+    no_exploratory_grad_updates: bool = setting(False, "Learn from replayed levels only.")
+    use_editor: bool = setting(False, "Edit replayed levels (ACCEL).")
+
+
+class BudgetSettings(Section):
+    """Budget"""
+
+    adjustable = ("num_env_steps", "max_student_updates")
+
+    num_env_steps: int = setting(
+        500_000, "The run has this many steps / (lanes x rollout length) cycles.", ge=1
+    )
+    max_student_updates: int | None = setting(
+        None, "Stop sooner, once the student has trained in this many cycles.", ge=1
+    )
+
+    def check(self, settings: Settings) -> None:
+        cycle = settings.of(RolloutSettings).steps_per_rollout
+        if self.num_env_steps < cycle:
+            raise UserError(
+                f"--num_env_steps {self.num_env_steps} is less than one cycle: "
+                f"--num_processes x --num_steps is {cycle}."
+            )
+
+
+class LevelSettings(Section):
+    """New levels"""
+
+    use_reset_random_dr: bool = setting(
+        False, "Take new levels from the environment's direct generator, not a random teacher."
+    )
+    singleton_env: bool = setting(False, "Generate one level and use it in every lane.")
+    solvable_only: bool = setting(False, "Draw again until a new or edited level is solvable.")
+
+
+class RolloutSettings(Section):
+    """Rollouts and value targets"""
+
+    num_processes: int = setting(32, "Lanes: environments stepped side by side.", ge=1)
+    num_steps: int = setting(256, "Steps per lane in a rollout.", ge=1)
+    carry_episodes: bool = setting(False, "Episodes and memory run on into the next rollout.")
+    gamma: float = setting(0.995, "Discount.", ge=0, le=1)
+    gae_lambda: float = setting(0.95, "GAE's lambda.", ge=0, le=1)
+    use_gae: bool = setting(True, "False gives Monte Carlo targets.")
+    bootstrap_timelimits: bool = setting(
+        False, "Add the last observation's value where a time limit or the rollout ends an episode."
+    )
+    handle_timelimits: bool = setting(
+        False, "Give no level score to an episode that the rollout cuts off. Does not bootstrap."
+    )
+    normalize_returns: bool = setting(False, "Divide rewards by the deviation of the returns.")
+    clip_reward: float | None = setting(None, "Clip rewards to plus or minus this.", gt=0)
+
+    @property
+    def steps_per_rollout(self) -> int:
+        return self.num_processes * self.num_steps
+
+    def check(self, settings: Settings) -> None:
+        if not 2 <= self.steps_per_rollout <= _MAX_ROLLOUT_STEPS:
+            raise UserError(
+                f"--num_processes x --num_steps is {self.steps_per_rollout:,}; "
+                f"it must be from 2 to {_MAX_ROLLOUT_STEPS:,}."
+            )
+
+
+class NetworkSettings(Section):
+    """The student's network"""
+
+    network: str | None = setting(None, "Its name; by default the domain's first.")
+    recurrent_agent: bool = setting(True, "Give the student a recurrent core.")
+    recurrent_arch: Literal["lstm", "gru"] = setting("lstm", "The kind of core.")
+    recurrent_hidden_size: int = setting(256, "The core's width.", ge=1, le=8192)
+
+    @property
+    def core(self) -> str | None:
+        return self.recurrent_arch if self.recurrent_agent else None
+
+
+class LearnerSettings(Section):
+    """Learning"""
+
+    algo: Literal["ppo"] = setting("ppo", "The policy-gradient algorithm.")
+    lr: float = setting(1e-4, "Learning rate.", gt=0)
+    lr_decay_fraction: float = setting(
+        0.0, "The learning rate falls linearly to 0 over this last share of the budget.", ge=0, le=1
+    )
+    eps: float = setting(1e-5, "The optimiser's epsilon.", gt=0)
+    entropy_coef: float = setting(0.0, "Weight of the entropy bonus.", ge=0)
+    value_loss_coef: float = setting(0.5, "Weight of the value loss.", ge=0)
+    max_grad_norm: float = setting(0.5, "Gradient norm clip; 0 or less is off.")
+    ppo_epoch: int = setting(5, "Passes over each rollout.", ge=1)
+    num_mini_batch: int = setting(1, "Minibatches per pass.", ge=1)
+    clip_param: float = setting(0.2, "Clip range of the probability ratio and the value.", gt=0)
+    clip_value_loss: bool = setting(True, "False gives a Huber loss with no value clipping.")
+
+    def check(self, settings: Settings) -> None:
+        rollout = settings.of(RolloutSettings)
+        if settings.of(NetworkSettings).recurrent_agent:
+            if rollout.num_processes % self.num_mini_batch:
+                raise UserError(
+                    f"--num_mini_batch {self.num_mini_batch} must divide --num_processes "
+                    f"{rollout.num_processes}: a recurrent network trains on whole lanes."
+                )
+        elif self.num_mini_batch > rollout.steps_per_rollout:
+            raise UserError(
+                f"--num_mini_batch {self.num_mini_batch} is more than the "
+                f"{rollout.steps_per_rollout} steps of a rollout."
+            )
+
+
+class RunSettings(Section):
+    """The run folder and checkpoints"""
+
+    adjustable = ("*",)
+
+    xpid: str | None = setting(None, "The run's name; by default a fresh one.")
+    log_dir: str = setting("~/logs/dcd/", "The folder that holds runs.")
+    checkpoint: bool = setting(False, "Resume the run of this name, if there is one.")
+    disable_checkpoint: bool = setting(False, "Never save a checkpoint.")
+    checkpoint_interval: int = setting(100, "Period of model.tar; 0 saves at the end only.", ge=0)
+    archive_interval: int = setting(0, "Period of kept copies, model_<count>.tar; 0 is off.", ge=0)
+    checkpoint_basis: Literal["num_updates", "student_grad_updates"] = setting(
+        "num_updates", "Those periods count cycles, or cycles in which the student trained."
+    )
+
+
+class LogSettings(Section):
+    """Logs and pictures"""
+
+    adjustable = ("*",)
+
+    log_interval: int = setting(1, "Cycles per log row.", ge=1)
+    screenshot_interval: int = setting(5000, "Cycles per picture of levels; 0 is off.", ge=0)
+    screenshot_batch_size: int = setting(1, "Levels in a picture.", ge=1, le=1024)
+    log_grad_norm: bool = setting(False, "Log gradient norms before clipping.")
+    log_action_complexity: bool = setting(False, "Log the Lempel-Ziv complexity of actions.")
+    log_replay_complexity: bool = setting(False, "Log statistics of replayed levels.")
+    log_plr_buffer_stats: bool = setting(False, "Log statistics of the level buffer.")
+    verbose: bool = setting(False, "Print every log row.")
+
+
+class TestSettings(Section):
+    """Tests during training"""
+
+    adjustable = ("*",)
+
+    test_env_names: str = setting(None, "Comma list; empty is off. By default the domain's.")
+    test_interval: int = setting(250, "Cycles per test, on logged cycles; 0 is off.", ge=0)
+    test_num_episodes: int = setting(10, "Episodes per test environment.", ge=1)
+    test_num_processes: int = setting(2, "Lanes per test environment.", ge=1)
+
+
+class ComputeSettings(Section):
+    """Hardware"""
+
+    adjustable = ("*",)
+
+    device: str = setting("auto", "cpu, cuda, cuda:1, mps; auto takes CUDA if there is one.")
+    no_cuda: bool = setting(False, "The same as --device cpu.")
+    num_threads: int | None = setting(
+        None, "Threads for the network; by default the usable cores, at most 8.", ge=1, le=1024
+    )
+
+    def check(self, settings: Settings) -> None:
+        if self.no_cuda and self.device not in ("auto", "cpu"):
+            raise UserError(f"--no_cuda clashes with --device {self.device}.")
+
+
+class UnusedSettings(Section):
+    """Accepted because dcd accepts them; like there, they have no effect"""
+
+    adjustable = ("*",)
+
+    weight_log_interval: int = setting(0, "No effect.")
+    level_editor_method: Literal["random"] = setting("random", "No effect.")
+
+
+CORE_SECTIONS: tuple[type[Section], ...] = (
+    CommandSettings,
+    MethodSwitches,
+    BudgetSettings,
+    LevelSettings,
+    RolloutSettings,
+    NetworkSettings,
+    LearnerSettings,
+    RunSettings,
+    LogSettings,
+    TestSettings,
+    ComputeSettings,
+)
+
+
+class EvalSettings(Section):
+    """Evaluation"""
+
+    base_path: str = setting("~/logs/dcd", "The folder that holds runs.")
+    xpid: str = setting("latest", "The run's name.")
+    prefix: str | None = setting(None, "Instead, all runs named <prefix>*_<digits>.")
+    max_seeds: int | None = setting(None, "At most this many of those runs.", ge=1)
+    model_tar: str = setting("model", "The checkpoint's name, without .tar.")
+    model_name: Literal["agent", "adversary_agent"] = setting("agent", "Which student to play.")
+    env_names: str | None = setting(None, "Comma list of ids; by default the domain's.")
+    benchmark: str | None = setting(None, "A suite of ids, in place of --env_names.")
+    levels: str | None = setting(None, "A level file or a folder of them, in place of --env_names.")
+    num_episodes: int = setting(100, "Episodes per run and environment.", ge=1, le=10**6)
+    num_processes: int = setting(256, "Lanes per environment.", ge=1)
+    max_num_processes: int | None = setting(None, "The most lanes open at once.", ge=1)
+    num_threads: int = setting(1, "Threads for the network.", ge=1, le=1024)
+    accumulator: Literal["mean"] | None = setting(
+        None, "Write one mean per run, not one return per episode. --levels implies it."
+    )
+    result_path: str = setting("eval_results/", "The folder for the CSV.")
+    deterministic: bool = setting(False, "Take the likeliest action instead of sampling.")
+    seed: int = setting(1, "Seeds the levels and the actions.", ge=0)
+    verbose: bool = setting(False, "Show a progress bar.")
+    singleton_env: bool = setting(False, "No effect, as in dcd.")
+
+    @property
+    def lanes(self) -> int:
+        return min(self.num_processes, self.max_num_processes or self.num_processes)
+
+
+def comma_list(text: str | None) -> list[str]:
+    """The distinct names in a comma list, in order."""
+    return list(dict.fromkeys(name.strip() for name in (text or "").split(",") if name.strip()))

@@ -1,0 +1,78 @@
+"""The `uedlab` command. Torch is imported only once the flags have been read."""
+
+import json
+import signal
+import sys
+from collections.abc import Callable, Sequence
+
+from uedlab.arguments import EvalSettings
+from uedlab.training.listing import listing
+from uedlab.training.resolve import resolve, train_sections
+from uedlab.util.errors import Diverged, Interrupted, UserError, notice, unknown
+from uedlab.util.flags import parse_flags
+from uedlab.util.settings import build
+from uedlab.version import __version__
+
+
+def _train(words: Sequence[str]) -> None:
+    """Train a student under a curriculum."""
+    plan = resolve(parse_flags("uedlab train", _train.__doc__, train_sections(), words))
+    from uedlab.training.loop import carry_out
+
+    run = carry_out(plan)
+    if run.settings["dry_run"]:
+        print(json.dumps(dict(run.settings), indent=2))
+
+
+def _eval(words: Sequence[str]) -> None:
+    """Evaluate trained students."""
+    options = build(EvalSettings, parse_flags("uedlab eval", _eval.__doc__, [EvalSettings], words))
+    from uedlab.evaluation.command import run_eval
+
+    run_eval(options)
+
+
+def _list(words: Sequence[str]) -> None:
+    """Show the methods, scores, domains, presets and ids."""
+    parse_flags("uedlab list", _list.__doc__, [], words)
+    print(listing())
+
+
+_COMMANDS: dict[str, Callable[[Sequence[str]], None]] = {
+    "train": _train,
+    "eval": _eval,
+    "list": _list,
+}
+
+
+def _dispatch(words: Sequence[str]) -> None:
+    if not words or words[0] in ("-h", "--help"):
+        print("usage: uedlab COMMAND [--help | --name value ...]\n")
+        for name, command in _COMMANDS.items():
+            print(f"  {name:7}{command.__doc__}")
+    elif words[0] == "--version":
+        print(f"uedlab {__version__}")
+    elif words[0] in _COMMANDS:
+        _COMMANDS[words[0]](words[1:])
+    else:
+        raise unknown("command", words[0], _COMMANDS)
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    """The exit status: 2 for a user's mistake, 1 for a failure, 128 + n after signal n."""
+    try:
+        _dispatch(sys.argv[1:] if words is None else words)
+    except UserError as error:
+        notice(f"error: {error}")
+        return 2
+    except Diverged as error:
+        notice(f"error: training stopped, because {error}. The last checkpoint is untouched.")
+        return 1
+    except BrokenPipeError:
+        return 128 + signal.SIGPIPE
+    except OSError as error:
+        notice(f"error: {error}")
+        return 1
+    except KeyboardInterrupt as interrupt:
+        return 128 + (interrupt.signal if isinstance(interrupt, Interrupted) else signal.SIGINT)
+    return 0

@@ -1,0 +1,1 @@
+"""Samplers pick levels; methods run cycles."""

@@ -1,0 +1,178 @@
+"""The replay buffer of PLR (Jiang et al., 2021): scores, staleness, admission and lineage."""
+
+from dataclasses import astuple
+from typing import Any
+
+import numpy as np
+
+from uedlab.curricula.scores import History
+from uedlab.curricula.settings import ReplaySettings
+from uedlab.curricula.store import LevelKey, LevelStore
+from uedlab.curricula.transforms import probabilities
+from uedlab.envs.vector import Levels
+from uedlab.util.state import Stateful
+
+
+class LevelBuffer(Stateful):
+    """Knows nothing of episodes: it is told scores, and gives slots to replay."""
+
+    saved = ("store", "scores", "drawn_at", "draws", "proposals")
+
+    def __init__(self, settings: ReplaySettings, key: LevelKey = np.ndarray.tobytes) -> None:
+        self.settings = settings
+        self.store = LevelStore(settings.level_replay_seed_buffer_size, key)
+        self.scores = np.zeros(self.store.capacity)
+        # Staleness is the number of draws since `drawn_at`.
+        self.drawn_at = np.zeros(self.store.capacity, np.int64)
+        self.histories: list[History] = []
+        self.draws = self.proposals = 0
+        # The latest batch's levels that await a first score. A history's id numbers its proposal.
+        self._candidates: dict[bytes, History] = {}
+        self._by_score: np.ndarray | None = None
+
+    @property
+    def replayable(self) -> np.ndarray:
+        """The slots that can be drawn."""
+        return np.arange(len(self.store))
+
+    @property
+    def staleness(self) -> np.ndarray:
+        return self.draws - self.drawn_at[self.replayable]
+
+    def replay_probability(self) -> float:
+        settings, fill = self.settings, len(self.store) / self.store.capacity
+        if fill == 0 or fill < settings.level_replay_rho:
+            return 0.0
+        if settings.level_replay_schedule == "fixed":
+            return settings.level_replay_prob
+        return min(fill, settings.level_replay_prob)
+
+    def distribution(self) -> np.ndarray:
+        """The probability of each replayable slot."""
+        share = self.settings.staleness_coef
+        return (1 - share) * self._score_term() + share * self._staleness_term()
+
+    def draw(self, rng: np.random.Generator) -> int:
+        """One slot. Every draw changes staleness, so a batch is drawn one by one."""
+        by_staleness = rng.random() < self.settings.staleness_coef
+        cumulative = (self._staleness_term() if by_staleness else self._score_term()).cumsum()
+        slot = int(self.replayable[cumulative.searchsorted(rng.random() * cumulative[-1], "right")])
+        self.mark_drawn(slot)
+        return slot
+
+    def mark_drawn(self, slot: int) -> None:
+        self.draws += 1
+        self.drawn_at[slot] = self.draws
+
+    def propose(self, levels: Levels, parents: Levels | None = None) -> None:
+        """Announce a batch of new levels. Those of the last batch that got no score are dropped."""
+        self._candidates = {}
+        for index, level in enumerate(levels):
+            self.proposals += 1
+            if (slot := self.store.find(level)) is not None:
+                self.mark_drawn(slot)
+                continue
+            parent = None if parents is None else self.history(parents[index])
+            ancestors = [*parent.ancestors, parent.id] if parent else []
+            self._candidates[self.store.key(level)] = History(self.proposals, ancestors)
+
+    def history(self, level: np.ndarray) -> History | None:
+        """None for a level that is neither held nor a candidate."""
+        slot = self.store.find(level)
+        return self._candidates.get(self.store.key(level)) if slot is None else self.histories[slot]
+
+    def score(self, level: np.ndarray, mean: float, highest: float) -> None:
+        """Take one episode's score: update a held level, or decide on a candidate."""
+        if (slot := self.store.find(level)) is not None:
+            alpha, coef = (
+                self.settings.level_replay_alpha,
+                self.settings.level_replay_max_score_coef,
+            )
+            newest = coef * highest + (1 - coef) * mean
+            self._set_score(slot, (1 - alpha) * self.scores[slot] + alpha * newest)
+        elif (history := self._candidates.pop(self.store.key(level), None)) is not None:
+            self._admit(level, mean, history)
+
+    def _admit(self, level: np.ndarray, score: float, history: History) -> None:
+        slot = len(self.store)
+        if slot == self.store.capacity:
+            by_score = self.settings.level_replay_seed_buffer_priority == "score"
+            slot = int((self.scores if by_score else self.distribution()).argmin())
+            if score < self.scores[slot]:
+                return
+        self.store.put(slot, level)
+        self.histories[slot : slot + 1] = [history]
+        self.drawn_at[slot] = self.draws - (self.proposals - history.id)
+        self._set_score(slot, score)
+
+    def _set_score(self, slot: int, score: float) -> None:
+        self.scores[slot], self._by_score = score, None
+
+    def _score_term(self) -> np.ndarray:
+        if self._by_score is None:
+            transform = self.settings.level_replay_score_transform
+            temperature = self.settings.level_replay_temperature
+            self._by_score = self._weigh(self.scores[self.replayable], transform, temperature)
+        return self._by_score
+
+    def _staleness_term(self) -> np.ndarray:
+        transform = self.settings.staleness_transform
+        return self._weigh(self.staleness, transform, self.settings.staleness_temperature)
+
+    def _weigh(self, values: np.ndarray, transform: str, temperature: float) -> np.ndarray:
+        # Without staleness, a level scored 0 would otherwise never be drawn again.
+        floor = 0.0 if self.settings.staleness_coef > 0 else 1e-3
+        return probabilities(values, transform, temperature, self.settings.level_replay_eps, floor)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {**super().state_dict(), "histories": [astuple(one) for one in self.histories]}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.histories = [History(*fields) for fields in state["histories"]]
+        self._candidates, self._by_score = {}, None
+
+
+class FixedBuffer(LevelBuffer):
+    """A set of levels known up front. Only those scored at least once are replayable."""
+
+    saved = ("scored",)
+
+    def __init__(
+        self, levels: Levels, settings: ReplaySettings, key: LevelKey = np.ndarray.tobytes
+    ) -> None:
+        distinct = list({key(level): level for level in levels}.values())
+        size = {"level_replay_seed_buffer_size": len(distinct)}
+        super().__init__(settings.model_copy(update=size), key)
+        for slot, level in enumerate(distinct):
+            self.store.put(slot, level)
+            self.histories.append(History(slot + 1))
+        self.scored = np.zeros(len(distinct), bool)
+
+    @property
+    def replayable(self) -> np.ndarray:
+        return np.flatnonzero(self.scored)
+
+    def replay_probability(self) -> float:
+        share = float(self.scored.mean())
+        if share == 0 or share < self.settings.level_replay_rho:
+            return 0.0
+        fixed = self.settings.level_replay_schedule == "fixed" and share < 1
+        return self.settings.level_replay_prob if fixed else share
+
+    def draw(self, rng: np.random.Generator) -> int:
+        strategy = self.settings.level_replay_strategy
+        if strategy == "sequential":
+            slot = self.draws % len(self.store)
+        elif strategy == "random":
+            slot = int(rng.integers(len(self.store)))
+        elif rng.random() < self.replay_probability():
+            return super().draw(rng)
+        else:
+            slot = int(rng.choice(np.flatnonzero(~self.scored)))
+        self.mark_drawn(slot)
+        return slot
+
+    def _set_score(self, slot: int, score: float) -> None:
+        self.scored[slot] = True
+        super()._set_score(slot, score)

@@ -1,0 +1,1 @@
+"""One file per method. `curricula/registry.py` lists them."""

@@ -1,0 +1,1 @@
+"""The domain contract, the registry, vector envs, wrappers and the built-in domains."""

@@ -1,0 +1,131 @@
+"""The domain contract: what an environment gives so that curricula can work on it."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from uedlab.envs.vector import DesignEnv, Levels, VectorEnv
+from uedlab.util.errors import UserError
+from uedlab.util.settings import Section, Settings
+
+# The parts that a domain may lack, as messages name them.
+OPTIONAL_PARTS = {
+    "mutate": "a level mutator",
+    "make_design_env": "a design env",
+    "solvable": "a solvability test",
+    "picture": "level pictures",
+}
+
+
+class Domain(ABC):
+    """One environment id: its levels and how they are played.
+
+    `make_env` and `generate` are required. The rest have defaults or are `OPTIONAL_PARTS`.
+    """
+
+    # Dense rewards make the grounded scores read an episode's first step only.
+    dense_rewards = False
+    # Log column -> the metric that it averages over the levels that the student solved.
+    solved_metrics: ClassVar[Mapping[str, str]] = {}
+
+    def __init__(self, env_id: str, settings: Settings) -> None:
+        self.env_id, self.settings = env_id, settings
+
+    @abstractmethod
+    def make_env(self, num_lanes: int) -> VectorEnv: ...
+
+    @abstractmethod
+    def generate(self, count: int, rng: np.random.Generator) -> Levels:
+        """Random levels, using no randomness but `rng`."""
+
+    def mutate(self, levels: Levels, num_edits: int, rng: np.random.Generator) -> Levels:
+        """One child of each level. The parents stay as they are."""
+        raise NotImplementedError
+
+    def make_design_env(self, num_lanes: int) -> DesignEnv:
+        raise NotImplementedError
+
+    def solvable(self, levels: Levels) -> np.ndarray:
+        raise NotImplementedError
+
+    def picture(self, level: np.ndarray) -> np.ndarray:
+        """(height, width, 3) uint8."""
+        raise NotImplementedError
+
+    def has(self, part: str) -> bool:
+        return getattr(type(self), part) is not getattr(Domain, part)
+
+    def require(self, part: str, user: str) -> None:
+        if not self.has(part):
+            raise UserError(f"{user} needs {OPTIONAL_PARTS[part]}, which {self.env_id} lacks.")
+
+    def solved(self, returns: np.ndarray) -> np.ndarray:
+        """Which episodes were successes, by their undiscounted returns."""
+        return returns > 0
+
+    def metrics(self, levels: Levels) -> dict[str, np.ndarray]:
+        """Log column -> one number per level."""
+        return {}
+
+    def reload(self, levels: Levels, rng: np.random.Generator) -> Levels:
+        """Stored levels as they are replayed. `key` must not notice the change."""
+        return levels
+
+    def key(self, level: np.ndarray) -> bytes:
+        """A level's identity."""
+        return level.tobytes()
+
+    def to_text(self, level: np.ndarray) -> str:
+        return json.dumps(level.tolist())
+
+    def from_text(self, text: str) -> np.ndarray:
+        example = self.generate(1, np.random.default_rng(0))[0]
+        try:
+            return np.array(json.loads(text), example.dtype).reshape(example.shape)
+        except (ValueError, TypeError, OverflowError):
+            raise UserError(f"expected a JSON array like {self.to_text(example)}") from None
+
+    def rules_for(self, level: np.ndarray) -> "Domain":
+        """The domain in which a level from a user's file is evaluated."""
+        return self
+
+
+@dataclass(frozen=True)
+class Reference:
+    """What a preset is known to score on a suite. `eval` prints it beside a run's own score."""
+
+    preset: str
+    suite: str
+    # One mean over the suite per training seed.
+    solved_rates: Sequence[float]
+    source: str
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """What is known of a domain without importing it. `register` takes one."""
+
+    name: str
+    env_ids: Sequence[str]
+    # A `Domain` subclass, or "module:Class" to import it on first use.
+    domain: str | Callable[[str, Settings], Domain]
+    settings: type[Section] | None = None
+    # Name -> `Network` subclass or "module:Class". The first is the default.
+    networks: Mapping[str, Any] = field(default_factory=dict)
+    # Benchmark name -> env ids.
+    suites: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    # What `eval` and the tests during training play by default; else the training id.
+    eval_env_ids: Sequence[str] = ()
+    test_env_ids: Sequence[str] = ()
+    # Preset name -> YAML file.
+    presets: Mapping[str, Path] = field(default_factory=dict)
+    # Method -> the preset that it starts from. The first is the recommended method.
+    recommended: Mapping[str, str] = field(default_factory=dict)
+    references: Sequence[Reference] = ()
+    # Whether its first id is what `train` uses when no id is given.
+    is_default: bool = False

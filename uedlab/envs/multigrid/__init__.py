@@ -1,0 +1,1 @@
+"""MultiGrid mazes. docs/mazes.md has the rules."""

@@ -1,0 +1,91 @@
+"""One maze id behind the domain contract."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import ClassVar
+
+import numpy as np
+
+from uedlab.arguments import LevelSettings
+from uedlab.envs.domain import Domain
+from uedlab.envs.multigrid import placing
+from uedlab.envs.multigrid.cells import START
+from uedlab.envs.multigrid.design import MazeDesignEnv
+from uedlab.envs.multigrid.env import MazeEnv
+from uedlab.envs.multigrid.families import FAMILIES
+from uedlab.envs.multigrid.ids import TASKS
+from uedlab.envs.multigrid.manifest import MazeSettings
+from uedlab.envs.multigrid.metrics import UNREACHABLE, level_metrics, shortest_paths
+from uedlab.envs.multigrid.pictures import picture
+from uedlab.envs.multigrid.text import from_text, to_text
+from uedlab.envs.vector import Levels
+from uedlab.util.seeding import stream
+from uedlab.util.settings import Settings
+
+
+class MazeDomain(Domain):
+    solved_metrics: ClassVar[Mapping[str, str]] = {"solved_path_length": "shortest_path_length"}
+
+    def __init__(self, env_id: str, settings: Settings) -> None:
+        super().__init__(env_id, settings)
+        self.task = TASKS[env_id]
+        self._options = settings.of(MazeSettings)
+        self._direct = settings.of(LevelSettings).use_reset_random_dr
+
+    def make_env(self, num_lanes: int) -> MazeEnv:
+        return MazeEnv(num_lanes, self.task, self._options.fully_observed)
+
+    def make_design_env(self, num_lanes: int) -> MazeDesignEnv:
+        return MazeDesignEnv(num_lanes, self.task)
+
+    def has(self, part: str) -> bool:
+        return self.task.family == "design" if part == "make_design_env" else super().has(part)
+
+    def generate(self, count: int, rng: np.random.Generator) -> Levels:
+        task = self.task
+        if task.family != "design":
+            levels = [FAMILIES[task.family](task, rng) for _ in range(count)]
+            return np.array(levels, np.uint8).reshape(count, task.size, task.size)
+        if task.fixed:
+            return placing.direct_levels(task, 1, stream(0, self.env_id)).repeat(count, axis=0)
+        return (placing.direct_levels if self._direct else placing.random_designs)(task, count, rng)
+
+    def mutate(self, levels: Levels, num_edits: int, rng: np.random.Generator) -> Levels:
+        if self._options.maze_edits == "toggle":
+            return placing.toggled(levels, num_edits, self._options.goal_move_prob, rng)
+        return placing.overwritten(levels, num_edits, self.task.edits, rng)
+
+    def reload(self, levels: Levels, rng: np.random.Generator) -> Levels:
+        if not self._options.redraw_start_direction:
+            return levels
+        headings = rng.integers(4, size=(len(levels), 1, 1), dtype=np.uint8)
+        return np.where(levels >= START, START + headings, levels)
+
+    def key(self, level: np.ndarray) -> bytes:
+        if self._options.redraw_start_direction:
+            level = np.minimum(level, START)
+        return level.tobytes()
+
+    def solvable(self, levels: Levels) -> np.ndarray:
+        return shortest_paths(levels) != UNREACHABLE
+
+    def metrics(self, levels: Levels) -> dict[str, np.ndarray]:
+        return level_metrics(levels)
+
+    def picture(self, level: np.ndarray) -> np.ndarray:
+        return picture(level)
+
+    def to_text(self, level: np.ndarray) -> str:
+        return to_text(level)
+
+    def from_text(self, text: str) -> np.ndarray:
+        return from_text(text)
+
+    def rules_for(self, level: np.ndarray) -> "MazeDomain":
+        """See-through walls, and two steps for each cell."""
+        domain = copy.copy(self)
+        domain.task = replace(
+            self.task, size=max(level.shape), max_steps=2 * level.size, opaque=False
+        )
+        return domain

@@ -1,0 +1,76 @@
+"""The maze domain's ids, settings, suites and presets. Importing this is cheap."""
+
+from pathlib import Path
+from typing import Literal
+
+from uedlab.envs.domain import Manifest
+from uedlab.envs.multigrid.ids import TASKS
+from uedlab.util.settings import Section, setting
+
+
+class MazeSettings(Section):
+    """Mazes"""
+
+    redraw_start_direction: bool = setting(
+        False, "Draw a new heading whenever a stored level is loaded, as dcd does."
+    )
+    maze_edits: Literal["overwrite", "toggle"] = setting(
+        "overwrite", "An edit overwrites a cell, as in the papers, or toggles a wall."
+    )
+    goal_move_prob: float = setting(
+        0.05, "With --maze_edits toggle, the share of edits that move the goal.", ge=0, le=1
+    )
+    use_global_critic: bool = setting(False, "The critic also sees the whole grid.")
+    use_global_policy: bool = setting(False, "The student sees the whole grid, not its view.")
+
+    @property
+    def fully_observed(self) -> bool:
+        return self.use_global_critic or self.use_global_policy
+
+
+def _ids(*names: str) -> tuple[str, ...]:
+    return tuple(f"MultiGrid-{name}-v0" for name in names)
+
+
+_IN_BOTH_SUITES = _ids(
+    "SixteenRooms",
+    "SixteenRoomsFewerDoors",
+    "Labyrinth",
+    "Labyrinth2",
+    "Maze",
+    "Maze2",
+    "LargeCorridor",
+    "PerfectMazeMedium",
+)
+_PRESETS = Path(__file__).parents[2] / "presets" / "multigrid"
+
+MANIFEST = Manifest(
+    name="multigrid",
+    env_ids=tuple(TASKS),
+    domain="uedlab.envs.multigrid.domain:MazeDomain",
+    settings=MazeSettings,
+    networks={
+        "conv": "uedlab.envs.multigrid.networks:ConvStudent",
+        "planes": "uedlab.envs.multigrid.networks:PlanesStudent",
+    },
+    suites={
+        "maze": _IN_BOTH_SUITES + _ids("PerfectMazeLarge", "PerfectMazeXL"),
+        "maze12": (
+            *_IN_BOTH_SUITES,
+            *_ids("Maze3", "SmallCorridor"),
+            "MiniGrid-SimpleCrossingS11N5-v0",
+            "MiniGrid-FourRooms-v0",
+        ),
+    },
+    eval_env_ids=_ids("Labyrinth"),
+    test_env_ids=_ids("SixteenRooms", "Labyrinth", "Maze"),
+    presets={path.stem: path for path in sorted(_PRESETS.glob("*.yaml"))},
+    recommended={
+        "learnability": "maze_fast",
+        "dr": "maze_dr",
+        "plr": "maze_plr",
+        "robust_plr": "maze_robust_plr",
+        "accel": "maze_accel",
+    },
+    is_default=True,
+)

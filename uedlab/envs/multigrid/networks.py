@@ -1,0 +1,202 @@
+"""Maze networks: the papers' student and teacher, and a much smaller student."""
+
+from collections import OrderedDict
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from numba import njit
+from torch import Tensor, nn
+from torch.nn import functional
+
+from uedlab.arguments import NetworkSettings
+from uedlab.envs.multigrid.cells import CHANNELS, GOAL, LAVA, WALL
+from uedlab.envs.multigrid.env import VIEW
+from uedlab.envs.multigrid.manifest import MazeSettings
+from uedlab.models.core import Core
+from uedlab.models.mlp import MLP
+from uedlab.models.network import ActorCritic, Inputs, orthogonal_linear
+from uedlab.util.errors import UserError
+from uedlab.util.settings import Settings
+
+_IMAGE_SCALE = 10
+_HEAD_WIDTH = 32
+
+
+def _conv(inputs: int, filters: int, size: int = 3, stride: int = 1) -> nn.Conv2d:
+    conv = nn.Conv2d(inputs, filters, size, stride)
+    nn.init.xavier_uniform_(conv.weight)
+    assert conv.bias is not None
+    nn.init.zeros_(conv.bias)
+    return conv
+
+
+def _scaled(images: Tensor) -> Tensor:
+    return images.permute(0, 3, 1, 2).float() / _IMAGE_SCALE
+
+
+def _one_hot(values: np.ndarray, count: int) -> np.ndarray:
+    return (values == np.arange(count)).astype(np.float32)
+
+
+def _side(space: spaces.Dict, name: str) -> int:
+    shape = space[name].shape
+    assert shape is not None
+    return shape[0]
+
+
+class _PaperNetwork(ActorCritic):
+    """The core and heads of the papers, under the parameter names of dcd's checkpoints."""
+
+    def _add_core_and_heads(
+        self, core: str | None, features: int, settings: Settings, critic_extra: int = 0
+    ) -> None:
+        self.rnn = Core(core, features, settings.of(NetworkSettings).recurrent_hidden_size)
+        width = self.rnn.output_size
+        logits = orthogonal_linear(_HEAD_WIDTH, self.policy_size, gain=0.01)
+        self.actor = nn.Sequential(self._hidden(width), nn.Sequential(OrderedDict(linear=logits)))
+        self.critic = nn.Sequential(
+            self._hidden(width + critic_extra), orthogonal_linear(_HEAD_WIDTH, 1, gain=1)
+        )
+
+    @staticmethod
+    def _hidden(inputs: int) -> nn.Module:
+        return nn.Sequential(orthogonal_linear(inputs, _HEAD_WIDTH), nn.Tanh())
+
+    def heads(self, memory: Tensor, inputs: Inputs) -> tuple[Tensor, Tensor]:
+        return self.actor(memory), self.critic(memory)
+
+
+class ConvStudent(_PaperNetwork):
+    """The papers' student: 16 filters on the view, and a heading embedding."""
+
+    _spread: Tensor
+
+    def __init__(
+        self, observation_space: spaces.Dict, action_space: spaces.Space, settings: Settings
+    ) -> None:
+        super().__init__(observation_space, action_space, settings)
+        options = settings.of(MazeSettings)
+        self._global_policy = options.use_global_policy
+        self._global_critic = options.use_global_critic and not options.use_global_policy
+        local_size, global_size = 16 * (VIEW - 2) ** 2, 0
+        if options.fully_observed:
+            self._grid_side = _side(observation_space, "full_obs")
+            self.global_image_conv = nn.Sequential(_conv(3, 8, 2, 2), nn.ReLU(), _conv(8, 16))
+            global_size = 16 * (self._grid_side // 2 - 2) ** 2
+        if self._global_policy:
+            self.image_conv = self.global_image_conv
+        else:
+            self.image_conv = nn.Sequential(_conv(3, 16))
+            self.register_buffer("_spread", _spread_matrix(), persistent=False)
+        self.scalar_embed = nn.Linear(4, 5)
+        self._add_core_and_heads(
+            settings.of(NetworkSettings).core,
+            (global_size if self._global_policy else local_size) + 5,
+            settings,
+            critic_extra=global_size if self._global_critic else 0,
+        )
+
+    def can_play(self, observation_space: spaces.Dict, action_space: spaces.Space) -> bool:
+        if self._global_critic and "full_obs" in observation_space.spaces:  # acting ignores it
+            trained_on = self.observation_space["full_obs"]
+            observation_space = spaces.Dict({**observation_space, "full_obs": trained_on})
+        return super().can_play(observation_space, action_space)
+
+    def prepare(self, observations: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
+        prepared = {**observations, "direction": _one_hot(observations["direction"], 4)}
+        if self._global_critic:
+            shape = (len(prepared["image"]), self._grid_side, self._grid_side, 3)
+            if "full_obs" not in prepared or prepared["full_obs"].shape != shape:
+                prepared["full_obs"] = np.zeros(shape, np.uint8)  # evaluation: no value is read
+        return prepared
+
+    def encode(self, inputs: Inputs) -> Tensor:
+        seen = self._whole_grid(inputs) if self._global_policy else self._view(inputs["image"])
+        return torch.cat([seen, self.scalar_embed(inputs["direction"])], dim=1)
+
+    def heads(self, memory: Tensor, inputs: Inputs) -> tuple[Tensor, Tensor]:
+        if not self._global_critic:
+            return super().heads(memory, inputs)
+        return self.actor(memory), self.critic(torch.cat([memory, self._whole_grid(inputs)], 1))
+
+    def _whole_grid(self, inputs: Inputs) -> Tensor:
+        return self.global_image_conv(_scaled(inputs["full_obs"])).flatten(1)
+
+    def _view(self, images: Tensor) -> Tensor:
+        """The convolution as one dense product, which is faster on an image this small."""
+        weight, bias = self.image_conv.parameters()
+        dense = (weight.flatten(1) @ self._spread).view(-1, VIEW * VIEW * 3)
+        biases = bias[:, None].expand(-1, (VIEW - 2) ** 2).flatten()
+        return functional.linear(images.flatten(1).float(), dense, biases).relu_()
+
+
+def _spread_matrix() -> Tensor:
+    """Maps a flat 3x3 filter to its weight on each value of the view, at each position."""
+    values = VIEW * VIEW * 3
+    patches = functional.unfold(_scaled(torch.eye(values).view(values, VIEW, VIEW, 3)), 3)
+    return patches.permute(1, 2, 0).flatten(1)
+
+
+class ConvTeacher(_PaperNetwork):
+    """The papers' teacher: 128 filters on the grid, a step embedding and the noise vector."""
+
+    def __init__(
+        self,
+        observation_space: spaces.Dict,
+        action_space: spaces.Space,
+        settings: Settings,
+    ) -> None:
+        super().__init__(observation_space, action_space, settings)
+        time_step = observation_space["time_step"]
+        assert isinstance(time_step, spaces.Box)
+        self.image_conv = nn.Sequential(_conv(3, 128), nn.ReLU(inplace=True))
+        self.scalar_embed = nn.Linear(int(time_step.high[0]) + 1, 10)
+        features = 128 * (_side(observation_space, "image") - 2) ** 2
+        features += 10 + _side(observation_space, "random_z")
+        self._add_core_and_heads(settings.of(NetworkSettings).core, features, settings)
+
+    def prepare(self, observations: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
+        step = _one_hot(observations["time_step"], self.scalar_embed.in_features)
+        return {**observations, "time_step": step}
+
+    def encode(self, inputs: Inputs) -> Tensor:
+        grid = self.image_conv(_scaled(inputs["image"]).contiguous()).flatten(1)
+        return torch.cat([grid, self.scalar_embed(inputs["time_step"]), inputs["random_z"]], dim=1)
+
+
+class PlanesStudent(MLP):
+    """Reads the view as an obstacle plane and a goal plane. Hidden cells read as floor."""
+
+    def __init__(
+        self, observation_space: spaces.Dict, action_space: spaces.Space, settings: Settings
+    ) -> None:
+        if settings.of(MazeSettings).fully_observed:
+            raise UserError("--use_global_critic and --use_global_policy need --network conv.")
+        super().__init__(observation_space, action_space, settings)
+
+    def feature_size(self) -> int:
+        return _NUM_PLANE_FEATURES
+
+    def prepare(self, observations: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
+        images, directions = observations["image"], observations["direction"]
+        if images.shape[1:] != (VIEW, VIEW, 3) or directions.shape != (len(images), 1):
+            raise ValueError("expected a batch of maze observations")
+        return {"features": _planes(images, directions)}
+
+
+_NUM_PLANE_FEATURES = 2 * VIEW**2 + 4
+
+
+@njit(cache=True)
+def _planes(images: np.ndarray, directions: np.ndarray) -> np.ndarray:
+    features = np.zeros((len(images), _NUM_PLANE_FEATURES), np.uint8)
+    for row in range(len(images)):
+        for i in range(VIEW):
+            for j in range(VIEW):
+                kind, cell = images[row, i, j, 0], i * VIEW + j
+                features[row, cell] = (kind == CHANNELS[WALL, 0]) | (kind == CHANNELS[LAVA, 0])
+                features[row, VIEW**2 + cell] = kind == CHANNELS[GOAL, 0]
+        features[row, 2 * VIEW**2 + directions[row, 0] % 4] = 1
+    return features

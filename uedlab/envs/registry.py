@@ -1,0 +1,99 @@
+"""Domains by name, and through them env ids, suites, presets and networks."""
+
+import importlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import gymnasium
+
+from uedlab.arguments import NetworkSettings
+from uedlab.envs.domain import Domain, Manifest
+from uedlab.envs.vector import VectorEnv
+from uedlab.models.registry import networks
+from uedlab.util.errors import UserError, unknown
+from uedlab.util.registry import Registry, load
+from uedlab.util.settings import Settings
+
+if TYPE_CHECKING:
+    from uedlab.models.network import Network
+
+
+class _Domains(Registry[Manifest]):
+    def __init__(self) -> None:
+        super().__init__("domain", "uedlab.domains")
+        self.by_env_id: dict[str, Manifest] = {}
+
+    def register(self, name: str, value: Manifest) -> None:
+        if not isinstance(value, Manifest):
+            raise UserError(f"a domain is registered by its Manifest, not by {value!r}.")
+        for env_id in value.env_ids:
+            if (owner := self.by_env_id.get(env_id, value)) is not value:
+                raise UserError(f"the env id {env_id!r} already belongs to {owner.name!r}.")
+        super().register(value.name, value)
+        for env_id in value.env_ids:
+            if env_id not in self.by_env_id:
+                self.by_env_id[env_id] = value
+                view = "uedlab.envs.gym_view:GymView"
+                gymnasium.register(f"uedlab/{env_id}", view, kwargs={"env_id": env_id})
+
+
+domains = _Domains()
+
+
+def register(manifest: Manifest) -> None:
+    """Make a domain's ids known to `train`, `eval` and, as `uedlab/<id>`, to Gymnasium."""
+    domains.register(manifest.name, manifest)
+
+
+def manifest_for(env_id: str) -> Manifest:
+    domains.discover()
+    if env_id not in domains.by_env_id:
+        raise unknown("environment id", env_id, domains.by_env_id)
+    return domains.by_env_id[env_id]
+
+
+def make_domain(env_id: str, settings: Settings | None = None) -> Domain:
+    return load(manifest_for(env_id).domain)(env_id, settings or Settings())
+
+
+def default_env_id() -> str:
+    return next(manifest.env_ids[0] for manifest in domains.values() if manifest.is_default)
+
+
+def suite(name: str) -> Sequence[str]:
+    suites = {key: ids for manifest in domains.values() for key, ids in manifest.suites.items()}
+    if name not in suites:
+        raise unknown("benchmark", name, suites)
+    return suites[name]
+
+
+def preset_files() -> dict[str, Path]:
+    return {key: path for manifest in domains.values() for key, path in manifest.presets.items()}
+
+
+def networks_for(manifest: Manifest) -> dict[str, Any]:
+    """The networks that can play a domain, by name. The first is its default."""
+    general = {name: networks[name] for name in networks if name not in manifest.networks}
+    return {**manifest.networks, **general}
+
+
+def network_name(manifest: Manifest, asked: str | None) -> str:
+    known = networks_for(manifest)
+    if asked is not None and asked not in known:
+        raise unknown("network", asked, known)
+    return asked or next(iter(known))
+
+
+def make_network(domain: Domain, env: VectorEnv) -> "Network":
+    """A new student for `env`, as the domain's settings describe it."""
+    manifest = manifest_for(domain.env_id)
+    name = network_name(manifest, domain.settings.of(NetworkSettings).network)
+    build = load(networks_for(manifest)[name])
+    return build(env.observation_space, env.action_space, domain.settings)
+
+
+def register_built_in() -> None:
+    """Each folder here with a `manifest.py` registers just as another package would."""
+    for path in sorted(Path(__file__).parent.glob("*/manifest.py")):
+        register(importlib.import_module(f"{__package__}.{path.parent.name}.manifest").MANIFEST)

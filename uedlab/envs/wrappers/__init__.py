@@ -1,0 +1,8 @@
+"""Wrappers for any vector env."""
+
+from uedlab.envs.wrappers.frame_stack import FrameStack
+from uedlab.envs.wrappers.monitor import Monitor
+from uedlab.envs.wrappers.rewards import ClipRewards, NormalizeReturns
+from uedlab.envs.wrappers.time_limit import TimeLimit
+
+__all__ = ["ClipRewards", "FrameStack", "Monitor", "NormalizeReturns", "TimeLimit"]

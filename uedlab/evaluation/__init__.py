@@ -1,0 +1,1 @@
+"""Playing trained students on test suites and on users' levels."""

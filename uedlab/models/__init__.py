@@ -1,0 +1,1 @@
+"""Recurrent cores, heads and distributions. Nothing here knows any one domain."""

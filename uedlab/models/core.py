@@ -1,0 +1,70 @@
+"""The recurrent core: fused on the CPU, plain torch (cuDNN on CUDA) everywhere else."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence
+
+from uedlab.models.scan import FusedScan, fused_step
+
+
+class Core(nn.Module):
+    """A one-layer LSTM or GRU with torch's parameters, or with `kind=None` no memory at all.
+
+    The state has one row per lane: the hidden state, then for an LSTM the cell state.
+    """
+
+    def __init__(self, kind: str | None, input_size: int, hidden_size: int) -> None:
+        super().__init__()
+        self.is_lstm = kind == "lstm"
+        self.output_size = hidden_size if kind else input_size
+        self.state_size = hidden_size * {"lstm": 2, "gru": 1, None: 0}[kind]
+        if kind:
+            self.rnn = (nn.LSTM if self.is_lstm else nn.GRU)(input_size, hidden_size)
+            for name, parameter in self.rnn.named_parameters():
+                (nn.init.orthogonal_ if name.startswith("weight") else nn.init.zeros_)(parameter)
+
+    def step(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """Inputs (N, D) give outputs (N, H) and the new state."""
+        if not self.state_size:
+            return inputs, state
+        if _can_fuse(inputs) and not torch.is_grad_enabled():
+            return fused_step(self.is_lstm, inputs, state, list(self.rnn.parameters()))
+        outputs, last = self.rnn(inputs[None], self._torch_state(state))
+        return outputs[0], torch.cat(last, dim=2)[0] if self.is_lstm else last[0]
+
+    def unroll(self, inputs: Tensor, state: Tensor, starts: Tensor) -> Tensor:
+        """Inputs (T, N, D) give outputs (T, N, H). State is zeroed where `starts` is set."""
+        if not self.state_size:
+            return inputs
+        if _can_fuse(inputs):
+            return FusedScan.apply(self.is_lstm, inputs, state, starts, *self.rnn.parameters())
+        return self.unroll_packed(inputs, state, starts)
+
+    def unroll_packed(self, inputs: Tensor, state: Tensor, starts: Tensor) -> Tensor:
+        """`unroll` in one call to torch's module, with each episode a packed sequence."""
+        steps, lanes = starts.shape
+        begins = starts.t().cpu().numpy().copy()
+        begins[:, 0] = True
+        lane, first = np.nonzero(begins)
+        lengths = np.diff(lane * steps + first, append=lanes * steps)
+        longest_first = np.argsort(-lengths, kind="stable")
+        lane, first, lengths = lane[longest_first], first[longest_first], lengths[longest_first]
+        offsets = np.arange(lengths[0])[:, None]
+        running = offsets < lengths
+        order = torch.as_tensor(((first + offsets) * lanes + lane)[running], device=inputs.device)
+
+        initial = (state * ~starts[0, :, None])[torch.as_tensor(lane, device=inputs.device)]
+        initial = initial * torch.as_tensor(first == 0, device=inputs.device)[:, None]
+        packed = PackedSequence(inputs.flatten(0, 1)[order], torch.as_tensor(running.sum(axis=1)))
+        outputs, _ = self.rnn(packed, self._torch_state(initial))
+        return outputs.data[order.argsort()].view(steps, lanes, -1)
+
+    def _torch_state(self, state: Tensor) -> Tensor | tuple[Tensor, ...]:
+        if self.is_lstm:
+            return tuple(part.contiguous() for part in state[None].chunk(2, dim=2))
+        return state[None].contiguous()
+
+
+def _can_fuse(inputs: Tensor) -> bool:
+    return inputs.is_cpu and inputs.dtype == torch.float32

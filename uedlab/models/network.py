@@ -1,0 +1,111 @@
+"""What the rollout and the learners need from a network, and the usual way to build one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from uedlab.models.core import Core
+from uedlab.models.distributions import distribution_for
+from uedlab.util.settings import Settings
+
+Inputs = Mapping[str, Tensor]
+
+
+class Network(nn.Module, ABC):
+    """A policy and a value function. A subclass needs only `step`.
+
+    Memory is one row of `state_size` floats per lane. The caller zeroes it when an episode
+    starts, so a network never has to know about episodes.
+    """
+
+    state_size = 0
+
+    def __init__(
+        self, observation_space: spaces.Dict, action_space: spaces.Space, settings: Settings
+    ) -> None:
+        super().__init__()
+        self.observation_space, self.action_space = observation_space, action_space
+        self.distribution, self.policy_size = distribution_for(action_space)
+
+    def can_play(self, observation_space: spaces.Dict, action_space: spaces.Space) -> bool:
+        """Whether the policy can act in an environment with these spaces."""
+        return observation_space == self.observation_space and action_space == self.action_space
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def initial_state(self, lanes: int) -> Tensor:
+        return torch.zeros(lanes, self.state_size, device=self.device)
+
+    def prepare(self, observations: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
+        """Fixed preprocessing. Rollouts store its result, so it runs once per step."""
+        return observations
+
+    def inputs(self, observations: Mapping[str, np.ndarray]) -> dict[str, Tensor]:
+        device = self.device
+        return {
+            name: torch.as_tensor(array, device=device)
+            for name, array in self.prepare(observations).items()
+        }
+
+    def choose(self, policy: Tensor, rng: np.random.Generator | None) -> np.ndarray:
+        """Sampled actions, or with no generator the likeliest ones."""
+        parameters = policy.cpu().numpy()
+        if rng is None:
+            return self.distribution.mode(parameters)
+        return self.distribution.sample(parameters, rng)
+
+    @abstractmethod
+    def step(self, inputs: Inputs, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """One step of N lanes: policy parameters (N, policy_size), values (N,), the new state."""
+
+    def unroll(self, inputs: Inputs, state: Tensor, starts: Tensor) -> tuple[Tensor, Tensor]:
+        """`step` over T steps, zeroing the state where `starts` (T, N) is set."""
+        policies, values = [], []
+        for t, start in enumerate(starts):
+            now = {name: tensor[t] for name, tensor in inputs.items()}
+            policy, value, state = self.step(now, state * ~start[:, None])
+            policies.append(policy)
+            values.append(value)
+        return torch.stack(policies), torch.stack(values)
+
+
+class ActorCritic(Network):
+    """Encoder, recurrent core, heads. A subclass sets `rnn` and gives `encode` and `heads`."""
+
+    rnn: Core
+
+    @property
+    def state_size(self) -> int:  # type: ignore[override]
+        return self.rnn.state_size
+
+    @abstractmethod
+    def encode(self, inputs: Inputs) -> Tensor:
+        """Features (B, D) for a flat batch."""
+
+    @abstractmethod
+    def heads(self, memory: Tensor, inputs: Inputs) -> tuple[Tensor, Tensor]:
+        """Policy parameters (B, policy_size) and values (B, 1) from the core's output."""
+
+    def step(self, inputs: Inputs, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        memory, state = self.rnn.step(self.encode(inputs), state)
+        policy, value = self.heads(memory, inputs)
+        return policy, value[:, 0], state
+
+    def unroll(self, inputs: Inputs, state: Tensor, starts: Tensor) -> tuple[Tensor, Tensor]:
+        flat = {name: tensor.flatten(0, 1) for name, tensor in inputs.items()}
+        memory = self.rnn.unroll(self.encode(flat).unflatten(0, starts.shape), state, starts)
+        policy, value = self.heads(memory.flatten(0, 1), flat)
+        return policy.unflatten(0, starts.shape), value.view(starts.shape)
+
+
+def orthogonal_linear(inputs: int, outputs: int, gain: float = 2**0.5) -> nn.Linear:
+    linear = nn.Linear(inputs, outputs)
+    nn.init.orthogonal_(linear.weight, gain)
+    nn.init.zeros_(linear.bias)
+    return linear

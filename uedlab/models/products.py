@@ -1,0 +1,52 @@
+"""Float32 matrix products on the CPU, by the faster of torch's two back ends.
+
+`torch.mm` calls MKL, which leaves half of an AVX-512 unit idle on AMD processors. oneDNN ships
+in the same wheel and uses all of it, but costs more per call. The choice depends on shapes and
+the kind of CPU alone, never on timing, so results repeat exactly.
+"""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+_ONEDNN_MIN_MULTIPLIES = 3_000_000
+_HAS_ONEDNN = (
+    torch.backends.mkldnn.is_available()
+    and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+    and hasattr(torch.ops.mkldnn, "_reorder_linear_weight")
+)
+
+
+def uses_onednn(rows: int, weight: Tensor) -> bool:
+    large = rows * weight.numel() >= _ONEDNN_MIN_MULTIPLIES
+    return large and _HAS_ONEDNN and bool(torch.backends.mkldnn.enabled)
+
+
+def _onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise.default(inputs, weight, bias, "none", [], "")
+
+
+def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`inputs @ weight.T + bias` for two-dimensional inputs. Not differentiable."""
+    if uses_onednn(len(inputs), weight):
+        return _onednn_linear(inputs, weight, bias)
+    return functional.linear(inputs, weight, bias)
+
+
+def repeated_linear(weight: Tensor, rows: int) -> Callable[[Tensor], Tensor]:
+    """`inputs -> inputs @ weight.T`, with the weight laid out once for many calls."""
+    if uses_onednn(rows, weight):
+        packed = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), rows)
+        return lambda inputs: _onednn_linear(inputs, packed, None)
+    transposed = weight.t()
+    return lambda inputs: torch.mm(inputs, transposed)
+
+
+def weight_gradient(output_grads: Tensor, inputs: Tensor) -> Tensor:
+    """`output_grads.T @ inputs`."""
+    if uses_onednn(inputs.shape[1], output_grads):
+        return _onednn_linear(inputs.t(), output_grads.t(), None).t()
+    return output_grads.t() @ inputs

@@ -1,0 +1,9 @@
+"""Networks by name, for any domain. A domain's own are in its manifest."""
+
+from typing import Any
+
+from uedlab.util.registry import Registry
+
+# Values are `Network` subclasses, or "module:Class" strings that are imported on first use.
+networks: Registry[Any] = Registry("network", "uedlab.networks")
+networks.register("mlp", "uedlab.models.mlp:MLP")

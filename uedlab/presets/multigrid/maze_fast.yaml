@@ -1,0 +1,29 @@
+# The recommended maze settings: a small student under the learnability curriculum.
+method: learnability
+env_name: MultiGrid-GoalLastVariableBlocksAdversarialEnv-v0
+solvable_only: true
+maze_edits: toggle
+num_edits: 10
+
+network: planes
+recurrent_arch: gru
+recurrent_hidden_size: 96
+
+num_env_steps: 40e6
+num_processes: 256
+num_steps: 64
+carry_episodes: true
+gamma: 0.998
+ppo_epoch: 1
+num_mini_batch: 4
+lr: 2e-3
+lr_decay_fraction: 0.5
+entropy_coef: 0.01
+
+log_interval: 10
+log_plr_buffer_stats: true
+screenshot_interval: 250
+screenshot_batch_size: 16
+test_num_episodes: 16
+test_num_processes: 16
+checkpoint_interval: 250

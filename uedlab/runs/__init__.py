@@ -1,0 +1,1 @@
+"""The run folder: settings, logs, checkpoints, and loading a policy from it."""

@@ -1,0 +1,85 @@
+"""The checkpoint file: tensors and plain values only, so that loading one runs no code."""
+
+import io
+import pickle
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from uedlab.runs.folder import require_known_version
+from uedlab.util.errors import UserError, unknown
+from uedlab.util.files import atomic_write
+
+FORMAT_VERSION = 1
+_ARRAY = "__numpy__"
+
+
+def save_checkpoint(path: Path, state: dict[str, Any]) -> None:
+    content = {"format_version": FORMAT_VERSION, "runner_state_dict": _pack(state)}
+    # Through memory, because torch reports a full disk as an unexplained RuntimeError.
+    buffer = io.BytesIO()
+    torch.save(content, buffer)
+    with atomic_write(path) as file:
+        file.write(buffer.getbuffer())
+
+
+def load_checkpoint(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        others = [other.name for other in sorted(path.parent.glob("*.tar"))]
+        hint = f" {unknown('checkpoint', path.name, others)}" if others else ""
+        raise UserError(f"the checkpoint {path} is missing.{hint}")
+    try:
+        with zipfile.ZipFile(path) as archive:  # torch.load does not verify checksums
+            if archive.testzip() is not None:
+                raise zipfile.BadZipFile("a checksum is wrong")
+        content = torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError:
+        raise UserError(f"the checkpoint {path} holds pickled code; it was not loaded.") from None
+    except Exception as error:  # zipfile and torch raise many kinds for a damaged file
+        raise UserError(f"the checkpoint {path} is corrupt: {error}.") from None
+    if not (isinstance(content, dict) and {"format_version", "runner_state_dict"} <= set(content)):
+        raise UserError(f"{path} is not a uedlab checkpoint.")
+    require_known_version(content["format_version"], FORMAT_VERSION, path)
+    return _unpack(content["runner_state_dict"])
+
+
+@contextmanager
+def must_fit(path: Path) -> Iterator[None]:
+    """Restore from `path` in here, to explain a checkpoint that belongs to other settings."""
+    try:
+        yield
+    except UserError:
+        raise
+    except (KeyError, RuntimeError, TypeError, ValueError) as error:
+        detail = " ".join(str(error).split())[:300]
+        raise UserError(f"the checkpoint {path} does not fit its run: {detail}") from None
+
+
+def _pack(value: Any) -> Any:
+    """Refuses what safe loading would, so that a mistake shows now and not at resume."""
+    if isinstance(value, np.ndarray):
+        return {_ARRAY: torch.from_numpy(value.copy())}
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, torch.Tensor):
+        return value.detach().cpu()
+    if isinstance(value, dict):
+        return {_pack(key): _pack(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_pack, value))
+    if value is None or isinstance(value, int | float | str):
+        return value
+    raise TypeError(f"a checkpoint holds arrays, tensors and plain values, not {type(value)}")
+
+
+def _unpack(value: Any) -> Any:
+    if isinstance(value, dict):
+        if _ARRAY in value:
+            return value[_ARRAY].numpy()
+        return {key: _unpack(item) for key, item in value.items()}
+    return type(value)(map(_unpack, value)) if isinstance(value, list | tuple) else value

@@ -1,0 +1,168 @@
+"""Where a run's files are, who may write them, and `meta.json`."""
+
+import json
+import os
+import platform
+import secrets
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import datetime
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from uedlab.util.errors import UserError, unknown, warn
+from uedlab.util.files import expand, write_text
+from uedlab.util.readers import read_text
+from uedlab.util.settings import Settings
+from uedlab.version import __version__
+
+FORMAT_VERSION = 1
+LATEST = "latest"
+_MAX_NAME_BYTES = 255
+
+
+def require_known_version(version: Any, newest: int, path: Path) -> None:
+    if not isinstance(version, int) or version > newest:
+        raise UserError(
+            f"{path} has format version {version!r}; this uedlab reads up to {newest}. "
+            "Upgrade uedlab."
+        )
+
+
+def fresh_name(method: str) -> str:
+    return f"{method}-{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @classmethod
+    def named(cls, log_dir: str, xpid: str) -> "RunFolder":
+        plain = xpid.isprintable() and not set(xpid) & set("/\\") and xpid not in ("", ".", "..")
+        if not plain or len(xpid.encode()) > _MAX_NAME_BYTES:
+            raise UserError(
+                f"--xpid {xpid!r} must be a plain folder name of at most {_MAX_NAME_BYTES} bytes."
+            )
+        path = expand(log_dir) / xpid
+        return cls(path.resolve() if xpid == LATEST and path.is_symlink() else path)
+
+    @classmethod
+    def existing(cls, path: str | Path) -> "RunFolder":
+        folder = cls(expand(path))
+        if folder.meta_file.is_file():
+            return cls(folder.path.resolve())
+        if folder.path.is_dir():
+            raise UserError(f"{folder.path} is not a run folder: it has no meta.json.")
+        others = [file.parent.name for file in sorted(folder.path.parent.glob("*/meta.json"))]
+        raise UserError(f"{folder.path.parent}: {unknown('run', folder.path.name, others)}")
+
+    @property
+    def meta_file(self) -> Path:
+        return self.path / "meta.json"
+
+    @property
+    def screenshots(self) -> Path:
+        return self.path / "screenshots"
+
+    @property
+    def tensorboard(self) -> Path:
+        return self.path / "tensorboard"
+
+    def checkpoint(self, stem: str = "model") -> Path:
+        return self.path / f"{stem.removesuffix('.tar')}.tar"
+
+    @property
+    def is_used(self) -> bool:
+        """Hidden files, such as the lock and half-written ones, do not count."""
+        if not self.path.is_dir():
+            return os.path.lexists(self.path)
+        return any(not entry.name.startswith(".") for entry in self.path.iterdir())
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Create the folder and be its only writer. The claim ends with the process."""
+        lock = FileLock(self.path / ".lock")
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire(timeout=0)
+        except Timeout:
+            raise UserError(f"another process is writing {self.path}.") from None
+        except OSError as error:
+            raise UserError(f"cannot write to {self.path}: {error.strerror}.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def link_as_latest(self) -> None:
+        link = self.path.with_name(LATEST)
+        if link.exists() and not link.is_symlink():
+            warn(f"{link} is not a link, so it is left as it is.")
+            return
+        fresh = link.with_name(f".{LATEST}-{secrets.token_hex(4)}")
+        try:
+            fresh.symlink_to(self.path.name, target_is_directory=True)
+            fresh.replace(link)
+        except OSError as error:
+            warn(f"could not link {link}: {error.strerror}. Name the run with --xpid.")
+
+    def read_meta(self) -> dict[str, Any]:
+        try:
+            meta = json.loads(read_text(self.meta_file))
+        except (json.JSONDecodeError, RecursionError) as error:
+            raise UserError(f"{self.meta_file} is damaged: {error}.") from None
+        if not (isinstance(meta, dict) and isinstance(meta.get("args"), dict)):
+            raise UserError(f"{self.meta_file} is damaged: it has no `args`.")
+        if "format_version" not in meta:
+            raise UserError(f"{self.path} was not written by uedlab.")
+        require_known_version(meta["format_version"], FORMAT_VERSION, self.meta_file)
+        return meta
+
+    def settings(self) -> Settings:
+        return Settings(self.read_meta()["args"])
+
+    def record_start(self, settings: Settings) -> None:
+        meta = self.read_meta() if self.meta_file.exists() else {"date_start": _now()}
+        self._write_meta(
+            meta,
+            format_version=FORMAT_VERSION,
+            xpid=self.path.name,
+            date_end=None,
+            successful=False,
+            args=dict(settings),
+            versions=_versions(),
+            git=_git_state(),
+        )
+
+    def record_end(self) -> None:
+        self._write_meta(self.read_meta(), date_end=_now(), successful=True)
+
+    def _write_meta(self, meta: dict[str, Any], **changes: Any) -> None:
+        write_text(self.meta_file, json.dumps(meta | changes, indent=2) + "\n")
+
+
+def _now() -> str:
+    return datetime.now().astimezone().isoformat(timespec="seconds")
+
+
+def _versions() -> dict[str, str]:
+    packages = {name: metadata.version(name) for name in ("torch", "numpy", "numba", "gymnasium")}
+    return {"uedlab": __version__, "python": platform.python_version(), **packages}
+
+
+def _git_state() -> dict[str, Any] | None:
+    """Of the repository that the command runs in, if any."""
+    command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "-uno"]
+    with suppress(OSError, subprocess.SubprocessError, KeyError, UnicodeDecodeError):
+        output = subprocess.run(command, capture_output=True, check=True, text=True, timeout=5)
+        lines = output.stdout.splitlines()
+        headers = dict(line[2:].split(" ", 1) for line in lines if line.startswith("# "))
+        commit, branch = headers["branch.oid"], headers["branch.head"]
+        return {"commit": commit, "branch": branch, "is_dirty": len(lines) > len(headers)}
+    return None

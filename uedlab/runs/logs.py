@@ -1,0 +1,57 @@
+"""Everything that a run writes for people to read."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from datetime import datetime
+
+import numpy as np
+from torch.utils.tensorboard import SummaryWriter
+
+from uedlab.runs.folder import RunFolder
+from uedlab.runs.table import Table
+from uedlab.util.errors import notice
+from uedlab.util.files import atomic_write
+from uedlab.util.images import image_grid
+
+Row = dict[str, float | None]
+
+
+class Logs:
+    """Opening them drops whatever was written after the given row, step and cycle."""
+
+    def __init__(self, folder: RunFolder, rows: int, steps: int, cycles: int) -> None:
+        self._folder = folder
+        self.table = Table(folder.path, rows)
+        purge_step = steps + 1 if folder.tensorboard.exists() else None
+        self._board = SummaryWriter(str(folder.tensorboard), purge_step=purge_step, max_queue=1000,
+                                    flush_secs=10)  # fmt: skip
+        for path in folder.screenshots.glob("update*.png"):
+            if (match := re.match(r"update(\d+)", path.name)) and int(match[1]) >= cycles:
+                path.unlink()
+
+    def row(self, row: Mapping[str, float | None], steps: int, unplotted: Collection[str]) -> None:
+        self.table.append(row)
+        for name, value in row.items():
+            if value is not None and name not in unplotted:
+                self._board.add_scalar(name.replace(":", "/"), value, steps)
+
+    def pictures(self, pictures: Sequence[np.ndarray], cycle: int, label: str, steps: int) -> None:
+        grid = image_grid(pictures)
+        self._folder.screenshots.mkdir(exist_ok=True)
+        with atomic_write(self._folder.screenshots / f"update{cycle}{label}.png") as file:
+            grid.save(file, "PNG")
+        self._board.add_image("levels", np.asarray(grid), steps, dataformats="HWC")
+
+    def message(self, text: str, show: bool = True) -> None:
+        with (self._folder.path / "out.log").open("a", encoding="utf-8") as file:
+            file.write(f"{datetime.now():%Y-%m-%d %H:%M:%S} {text}\n")
+        if show:
+            notice(text)
+
+    def sync(self) -> None:
+        """Call before a checkpoint, which counts on these rows being there."""
+        self.table.sync()
+        self._board.flush()
+
+    def close(self) -> None:
+        self._board.close()

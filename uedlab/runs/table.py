@@ -1,0 +1,53 @@
+"""`logs.csv` and `fields.csv`."""
+
+import csv
+import io
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from uedlab.util.files import write_text
+
+_HEADER_MARK = "# "
+
+
+def csv_text(rows: Iterable[Iterable[Any]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    return text.getvalue()
+
+
+def read_table(folder: Path) -> list[dict[str, str]]:
+    """The rows of a run's `logs.csv`. A last line that a crash cut short is left out."""
+    path = folder / "logs.csv"
+    text = path.read_text(encoding="utf-8") if path.exists() else ""
+    whole_lines = text[: text.rfind("\n") + 1].removeprefix(_HEADER_MARK)
+    return list(csv.DictReader(io.StringIO(whole_lines), restval=""))
+
+
+class Table:
+    """Appends rows. A new column rewrites the file, so the header always names every column."""
+
+    def __init__(self, folder: Path, keep_rows: int) -> None:
+        self._folder, self._path = folder, folder / "logs.csv"
+        kept = [row for row in read_table(folder) if int(row["_tick"]) < keep_rows]
+        self._columns: list[str] = []
+        self._rewrite(kept, list(kept[0]) if kept else [])
+
+    def append(self, row: Mapping[str, Any]) -> None:
+        if added := [name for name in row if name not in self._columns]:
+            self._rewrite(read_table(self._folder), self._columns + added)
+        with self._path.open("a", encoding="utf-8", newline="") as file:
+            file.write(csv_text([[row.get(name) for name in self._columns]]))
+
+    def sync(self) -> None:
+        with self._path.open("ab") as file:
+            os.fsync(file.fileno())
+
+    def _rewrite(self, rows: list[dict[str, str]], columns: list[str]) -> None:
+        self._columns = columns
+        header = csv_text([columns]) if columns else ""
+        body = csv_text([row.get(name) for name in columns] for row in rows)
+        write_text(self._path, header and _HEADER_MARK + header + body)
+        write_text(self._folder / "fields.csv", header)

@@ -1,0 +1,142 @@
+"""The training loop: cycle, record, save."""
+
+import shlex
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from uedlab.arguments import ComputeSettings, RunSettings
+from uedlab.runs.checkpoint import load_checkpoint, must_fit, save_checkpoint
+from uedlab.runs.folder import RunFolder, fresh_name
+from uedlab.runs.policy import Counters
+from uedlab.training.progress import ProgressDisplay
+from uedlab.training.recorder import Recorder, is_due
+from uedlab.training.resolve import Plan, already_exists, resolve
+from uedlab.training.signals import StopRequest
+from uedlab.training.trainer import Trainer
+from uedlab.util.compute import default_threads, tuned_torch, usable_cores
+from uedlab.util.errors import Interrupted, UserError, notice, warn
+from uedlab.util.settings import Settings
+
+
+@dataclass(frozen=True)
+class Run:
+    """What `train` returns. It can stand for its folder's path."""
+
+    path: Path
+    settings: Settings
+    counters: Counters
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+def train(**settings: Any) -> Run:
+    """Train as `uedlab train` does; keywords are its flags. With `dry_run`, only check them."""
+    return carry_out(resolve(settings))
+
+
+def carry_out(plan: Plan) -> Run:
+    settings = _with_name_and_threads(plan.settings)
+    folder = RunFolder.named(settings["log_dir"], settings["xpid"])
+    with tuned_torch(settings["num_threads"]):
+        session = _Session(Settings(settings), folder)  # may refuse, so before any writing
+        with closing(session.trainer.arena):
+            if settings["dry_run"]:
+                return Run(folder.path, plan.settings, session.trainer.counters)
+            with folder.claimed():
+                session.run(plan)
+    return Run(folder.path, session.settings, session.trainer.counters)
+
+
+def _with_name_and_threads(settings: Settings) -> dict[str, Any]:
+    threads = settings.of(ComputeSettings).num_threads or default_threads()
+    if threads > usable_cores():
+        warn(f"--num_threads {threads} on {usable_cores()} usable cores will be very slow.")
+    xpid = settings.of(RunSettings).xpid or fresh_name(settings["method"])
+    return {**settings, "xpid": xpid, "num_threads": threads}
+
+
+class _Session:
+    def __init__(self, settings: Settings, folder: RunFolder) -> None:
+        self.settings, self.folder = settings, folder
+        self.saving = settings.of(RunSettings)
+        self.trainer = Trainer(settings)
+        self.recorder = Recorder(self.trainer)
+
+    def run(self, plan: Plan) -> None:
+        trainer, folder = self.trainer, self.folder
+        if plan.resumes:
+            self._restore()
+        elif folder.is_used:  # another start took the name since the settings were checked
+            raise already_exists(folder)
+        if trainer.finished:
+            if not folder.read_meta()["successful"]:
+                folder.record_end()
+            notice(f"{folder.path} has spent its budget already: {trainer.counters}.")
+            return
+
+        with StopRequest() as stop:
+            folder.record_start(self.settings)
+            folder.link_as_latest()
+            with closing(self.recorder.open(folder)) as logs:
+                logs.message(plan.headline, show=False)
+                start = f"Resuming at cycle {trainer.cycles}" if trainer.cycles else "Training"
+                logs.message(f"{start} in {folder.path}")
+                self._loop(stop)
+                if stop.signal and not trainer.finished:
+                    logs.message(f"Stopped by {stop.signal.name}: {trainer.counters}. {self._hint}")
+                    raise Interrupted(stop.signal)
+                folder.record_end()
+                logs.message(f"Finished: {trainer.counters}.")
+
+    def _loop(self, stop: StopRequest) -> None:
+        with ProgressDisplay(self.trainer) as display:
+            ending = False
+            while not ending:
+                count_before = self._count
+                self.recorder.record(self.trainer.cycle())
+                ending = self.trainer.finished or stop.signal is not None
+                self._save(self._count != count_before, ending)
+                display.update()
+
+    @property
+    def _count(self) -> int:
+        """What the checkpoint intervals count."""
+        by_cycles = self.saving.checkpoint_basis == "num_updates"
+        return self.trainer.cycles if by_cycles else self.trainer.arena.student.updates
+
+    def _save(self, count_rose: bool, ending: bool) -> None:
+        saving, count = self.saving, self._count
+        archive = count_rose and is_due(count, saving.archive_interval)
+        periodic = count_rose and is_due(count, saving.checkpoint_interval)
+        if saving.disable_checkpoint or not (archive or periodic or ending):
+            return
+        self.recorder.logs.sync()
+        state = {**self.trainer.state_dict(), "recorder": self.recorder.state_dict()}
+        if archive:  # first, so that a crash between the two cannot skip it
+            save_checkpoint(self.folder.checkpoint(f"model_{count}"), state)
+        save_checkpoint(self.folder.checkpoint(), state)
+
+    def _restore(self) -> None:
+        path = self.folder.checkpoint()
+        if not path.exists():
+            if self.folder.read_meta()["successful"] or any(self.folder.path.glob("model_*.tar")):
+                raise UserError(
+                    f"the checkpoint {path} is missing, and starting over would erase the run's "
+                    "results. Copy an archived model_<count>.tar there, or give another --xpid."
+                )
+            notice("The run has no checkpoint yet, so it starts over.")
+            return
+        state = load_checkpoint(path)
+        with must_fit(path):
+            self.trainer.load_state_dict(state)
+            self.recorder.load_state_dict(state["recorder"])
+
+    @property
+    def _hint(self) -> str:
+        if self.saving.disable_checkpoint:
+            return "Nothing was saved, because of --disable_checkpoint."
+        flags = ["--log_dir", str(self.folder.path.parent), "--xpid", self.folder.path.name]
+        return f"Saved. Resume with: uedlab train {shlex.join(flags)} --checkpoint true"

@@ -1,0 +1,117 @@
+"""When log rows, tests and pictures are due, and making them."""
+
+import time
+
+from uedlab.arguments import CommandSettings, LogSettings, TestSettings, comma_list
+from uedlab.curricula.arena import Cycle
+from uedlab.evaluation.trials import id_trials
+from uedlab.runs.folder import RunFolder
+from uedlab.runs.logs import Logs, Row
+from uedlab.training.rows import RowBuilder
+from uedlab.training.trainer import Trainer
+from uedlab.util.seeding import stream
+from uedlab.util.state import Stateful
+
+
+def is_due(count: int, interval: int) -> bool:
+    return interval > 0 and count % interval == 0
+
+
+class Recorder(Stateful):
+    """The last cycle always logs and tests. If the budget is raised later, that closing row gives
+    way to what an unbroken run would have written, which `row_to_restore` keeps."""
+
+    saved = ("builder", "rows", "row_to_restore")
+    logs: Logs
+
+    def __init__(self, trainer: Trainer) -> None:
+        self._trainer, settings = trainer, trainer.arena.settings
+        self._logging, self._testing = settings.of(LogSettings), settings.of(TestSettings)
+        self._seed = settings.of(CommandSettings).seed
+        test_ids = comma_list(self._testing.test_env_names) if self._testing.test_interval else []
+        self._trials = id_trials(test_ids, settings)
+        for trial in self._trials:
+            trial.check(trainer.arena.student.network)
+        self.builder = RowBuilder(trainer.method)
+        self.rows = 0
+        self.row_to_restore: Row = {}
+
+    def open(self, folder: RunFolder) -> Logs:
+        trainer = self._trainer
+        self.logs = Logs(folder, self.rows, trainer.arena.student.played_steps, trainer.cycles)
+        if self.row_to_restore:
+            self.logs.table.append(self.row_to_restore)
+            self.rows, self.row_to_restore = self.rows + 1, {}
+        self._restart_clock()
+        return self.logs
+
+    def record(self, cycle: Cycle) -> None:
+        index, is_last = self._trainer.cycles - 1, self._trainer.finished
+        steps, domain = self._trainer.arena.student.played_steps, self._trainer.arena.domain
+        self.builder.note(cycle)
+
+        logs_anyway = is_due(index, self._logging.log_interval)
+        tests_anyway = logs_anyway and is_due(index, self._testing.test_interval)
+        if logs_anyway or is_last:
+            row = self._row(cycle)
+            tests = self._test(index) if tests_anyway or is_last else {}
+            self._write(row | tests, steps)
+            if not is_last or tests_anyway:
+                self.rows += 1
+            elif logs_anyway:
+                self.row_to_restore = row
+            self._restart_clock()
+
+        interval = self._logging.screenshot_interval
+        if interval and (is_last or is_due(index, interval)) and domain.has("picture"):
+            levels = cycle.rollout.first_levels[: self._logging.screenshot_batch_size]
+            self.logs.pictures([*map(domain.picture, levels)], index, cycle.label, steps)
+
+    def _row(self, cycle: Cycle) -> Row:
+        counters = self._trainer.counters
+        before, after = self.builder.columns(cycle)
+        tests = (
+            f"{kind}:{t.name}" for t in self._trials for kind in ("solved_rate", "test_returns")
+        )
+        seconds = time.perf_counter() - self._clock_started
+        return {
+            "_tick": self.rows,
+            "_time": time.time(),
+            **before,
+            **dict.fromkeys(tests),
+            "sps": round((counters.total_env_steps - self._steps_at_start) / seconds, 1),
+            "cycles": counters.cycles,
+            "trained_steps": counters.trained_steps,
+            "total_env_steps": counters.total_env_steps,
+            **after,
+        }
+
+    def _test(self, index: int) -> Row:
+        """Tests have their own random streams and environments, so they never alter training."""
+        network, row = self._trainer.arena.student.network, Row()
+        seed = int(stream(self._seed, "test", index).integers(2**63))
+        episodes, lanes = self._testing.test_num_episodes, self._testing.test_num_processes
+        for trial in self._trials:
+            result = trial.play(network, episodes, lanes, seed)
+            row[f"solved_rate:{trial.name}"] = result.solved_rate
+            row[f"test_returns:{trial.name}"] = result.mean_return
+        if row:
+            self.logs.message(f"Cycle {index} tests: {_as_text(row)}", show=False)
+        return row
+
+    def _write(self, row: Row, steps: int) -> None:
+        self.logs.row(row, steps, unplotted={"_tick", "_time", *self.builder.placeholders})
+        if self._logging.verbose:
+            print(_as_text(row), flush=True)
+
+    def _restart_clock(self) -> None:
+        self._clock_started = time.perf_counter()
+        self._steps_at_start = self._trainer.counters.total_env_steps
+
+
+def _as_text(row: Row) -> str:
+    values = {name: value for name, value in row.items() if value is not None and name != "_time"}
+    return "  ".join(
+        f"{name}={value if isinstance(value, int) else f'{value:.4g}'}"
+        for name, value in values.items()
+    )

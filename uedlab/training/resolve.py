@@ -1,0 +1,221 @@
+"""From flags, a config file, a preset and defaults to one checked set of settings."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from uedlab.arguments import (
+    CORE_SECTIONS,
+    LearnerSettings,
+    MethodSwitches,
+    NetworkSettings,
+    RolloutSettings,
+    RunSettings,
+    UnusedSettings,
+    comma_list,
+)
+from uedlab.curricula.registry import method_named_by, methods
+from uedlab.envs.domain import Manifest
+from uedlab.envs.registry import default_env_id, domains, make_domain, manifest_for, network_name
+from uedlab.runs.folder import LATEST, RunFolder
+from uedlab.training.presets import read_preset, read_settings
+from uedlab.util.errors import UserError, notice, warn
+from uedlab.util.files import expand
+from uedlab.util.settings import Section, Settings, build, canonical, parse_value
+
+Values = dict[str, Any]
+Sections = Sequence[type[Section]]
+
+
+@dataclass(frozen=True)
+class Plan:
+    settings: Settings
+    # Which defaults, method and network: the first line that a run prints.
+    headline: str
+    # The run that this carries on, if there is one.
+    resumes: RunFolder | None
+
+
+def train_sections() -> list[type[Section]]:
+    """Every section that `train` has flags for, in use or not."""
+    of_methods = [section for entry in methods.values() for section in entry.settings]
+    of_domains = [manifest.settings for manifest in domains.values() if manifest.settings]
+    return list(dict.fromkeys([*CORE_SECTIONS, *of_methods, *of_domains, UnusedSettings]))
+
+
+def resolve(given: Mapping[str, Any]) -> Plan:
+    """`given` maps flag names to values, typed or as text. Prints the headline; writes nothing."""
+    sections = train_sections()
+    flags = {canonical(name): value for name, value in given.items()}
+    flags = {name: parse_value(name, value, sections) for name, value in flags.items()}
+    file = read_settings(expand(flags["config"]), sections) if flags.get("config") else {}
+    asked = file | flags
+    preset = read_preset(asked["preset"], sections) if asked.get("preset") else {}
+
+    resumes = _run_to_resume(build(RunSettings, preset | asked))
+    stored: Values = {}
+    if resumes:
+        stored = dict(resumes.settings()) | {"config": None}
+        # The stored settings hold the preset already, with any flags that overrode it.
+        same_preset = preset.get("preset") == stored.get("preset")
+        base = [stored, {} if same_preset else preset]
+        origin = f"the settings stored in {resumes.path}"
+    else:
+        base, origin = _starting_point(asked, preset, sections)
+    values = _merge([*base, file, flags])
+
+    values["env_name"] = values.get("env_name") or default_env_id()
+    manifest = manifest_for(values["env_name"])
+    values["network"] = network_name(manifest, values.get("network"))
+    values.setdefault("test_env_names", ",".join(manifest.test_env_ids))
+    if resumes:
+        values["xpid"] = resumes.path.name
+    active = _active_sections(values["method"], manifest)
+    adjustments = _fit_minibatches(values, asked)
+    for section in [*active, *sections]:
+        values = build(section, values).model_dump() | values
+    settings = Settings(dict(sorted(values.items())))
+
+    headline = f"Using {origin}: method {values['method']}, network {_describe_network(settings)}."
+    notice("\n".join([headline, *adjustments]))
+    if resumes:
+        _refuse_changes(stored, settings, active)
+    _check(settings, active)
+    _warn_of_unused(asked, preset, settings, active, sections)
+    return Plan(settings, headline, resumes)
+
+
+def _run_to_resume(run: RunSettings) -> RunFolder | None:
+    if run.xpid is None:
+        return None
+    folder = RunFolder.named(run.log_dir, run.xpid)
+    if run.checkpoint and folder.is_used:
+        return RunFolder.existing(folder.path)
+    if run.xpid == LATEST:
+        raise UserError(
+            f"--xpid {LATEST} is only the link to the newest run. Give another name, or none; "
+            "with --checkpoint true it resumes that run."
+        )
+    if folder.is_used:
+        raise already_exists(folder)
+    return None
+
+
+def already_exists(folder: RunFolder) -> UserError:
+    return UserError(
+        f"{folder.path} already exists. Resume it with --checkpoint true, or give another --xpid."
+    )
+
+
+def _starting_point(asked: Values, preset: Values, sections: Sections) -> tuple[list[Values], str]:
+    if preset:
+        return [preset], f"preset {preset['preset']}"
+    if "ued_algo" in asked or "use_plr" in asked:
+        return [], "dcd's defaults"
+    manifest = manifest_for(asked.get("env_name") or default_env_id())
+    method = asked.get("method") or next(iter(manifest.recommended), "dr")
+    if method not in manifest.recommended:
+        return [{"method": method}], f"dcd's defaults ({manifest.name} recommends none)"
+    name = manifest.recommended[method]
+    recommended = read_preset(name, sections) | {"method": method}
+    return [recommended], f"the recommended settings (preset {name})"
+
+
+def _merge(layers: Sequence[Values]) -> Values:
+    """Later layers win. `method` and dcd's switches are two spellings of one choice."""
+    values: Values = {}
+    for layer in layers:
+        switches = {name: layer[name] for name in MethodSwitches.model_fields if name in layer}
+        method = layer.get("method") or values.get("method")
+        if layer.get("method"):
+            values |= layer | _switches_for(layer["method"], switches)
+        else:
+            values |= layer
+            if switches:
+                method = method_named_by(build(MethodSwitches, values))
+        values["method"] = method
+    if not values["method"]:
+        values["method"] = method_named_by(build(MethodSwitches, values))
+    return values
+
+
+def _switches_for(method: str, given: Values) -> Values:
+    implied = methods[method].all_switches
+    clashes = [f"--{name} {value}" for name, value in given.items() if value != implied[name]]
+    try:
+        agrees = not clashes or method_named_by(MethodSwitches(**implied | given)) == method
+    except UserError:
+        agrees = False
+    if not agrees:
+        raise UserError(f"--method {method} clashes with {' and '.join(clashes)}.")
+    return implied | given
+
+
+def _active_sections(method: str, manifest: Manifest) -> list[type[Section]]:
+    own = [manifest.settings] if manifest.settings else []
+    return [*CORE_SECTIONS, *methods[method].settings, *own]
+
+
+def _fit_minibatches(values: Values, asked: Values) -> list[str]:
+    """A preset's minibatch count gives way to the user's lane count."""
+    lanes = build(RolloutSettings, values).num_processes
+    parts = build(LearnerSettings, values).num_mini_batch
+    if "num_mini_batch" in asked or "num_processes" not in asked or lanes % parts == 0:
+        return []
+    values["num_mini_batch"] = math.gcd(lanes, parts)
+    return [f"Using --num_mini_batch {values['num_mini_batch']}, which divides {lanes} lanes."]
+
+
+def _describe_network(settings: Settings) -> str:
+    shape = settings.of(NetworkSettings)
+    core = f"{shape.core} {shape.recurrent_hidden_size}" if shape.core else "no memory"
+    return f"{shape.network} ({core})"
+
+
+def _refuse_changes(stored: Values, settings: Settings, active: Sections) -> None:
+    changes, refused = [], []
+    for section in active:
+        before = build(section, stored).model_dump()
+        for name, value in settings.of(section).model_dump().items():
+            if value != before[name] and name not in ("checkpoint", "config", "dry_run", "log_dir"):
+                allowed = name in section.adjustable or "*" in section.adjustable
+                (changes if allowed else refused).append(f"--{name} {before[name]} -> {value}")
+    if refused:
+        raise UserError(
+            f"a resumed run cannot change {', '.join(refused)}. Give another --xpid for a new run."
+        )
+    if changes:
+        notice(f"Changed since the run began: {', '.join(changes)}.")
+
+
+def _check(settings: Settings, active: Sections) -> None:
+    name = settings["method"]
+    method = methods[name]
+    if settings["carry_episodes"] and not method.can_carry:
+        able = ", ".join(other for other in methods if methods[other].can_carry)
+        raise UserError(
+            f"--method {name} needs whole episodes in each rollout, so it cannot run with "
+            f"--carry_episodes true. These can: {able}."
+        )
+    for section in active:
+        settings.of(section).check(settings)
+    for env_id in comma_list(settings["test_env_names"]):
+        manifest_for(env_id)
+    domain = make_domain(settings["env_name"], settings)
+    for part in method.needs:
+        domain.require(part, f"--method {name}")
+
+
+def _warn_of_unused(
+    asked: Values, preset: Values, settings: Settings, active: Sections, sections: Sections
+) -> None:
+    in_use = {name for section in active for name in section.model_fields}
+    defaults = {name: f.default for one in sections for name, f in one.model_fields.items()}
+    for name, value in asked.items():
+        if name in in_use or value in (defaults[name], preset.get(name, defaults[name])):
+            continue
+        if name in UnusedSettings.model_fields:
+            warn(f"--{name} has no effect, as in dcd.")
+        else:
+            warn(f"--{name} has no effect with {settings['method']} on {settings['env_name']}.")

@@ -1,0 +1,69 @@
+"""A run's whole changing state, advanced one cycle at a time. It writes no file."""
+
+from typing import Any
+
+import torch
+
+from uedlab.arguments import BudgetSettings, ComputeSettings, RolloutSettings
+from uedlab.curricula.arena import Arena, Cycle, Method
+from uedlab.curricula.registry import methods
+from uedlab.envs.registry import make_domain
+from uedlab.runs.policy import Counters
+from uedlab.util.compute import choose_device
+from uedlab.util.registry import load
+from uedlab.util.settings import Settings
+from uedlab.util.state import Stateful
+
+
+class Trainer(Stateful):
+    saved = ("cycles", "arena", "method")
+
+    def __init__(self, settings: Settings) -> None:
+        compute = settings.of(ComputeSettings)
+        device = choose_device("cpu" if compute.no_cuda else compute.device)
+        self.arena = Arena(make_domain(settings["env_name"], settings), device)
+        self.method: Method = load(methods[settings["method"]].method)(self.arena)
+        budget = settings.of(BudgetSettings)
+        self._max_cycles = budget.num_env_steps // settings.of(RolloutSettings).steps_per_rollout
+        self._max_updates = budget.max_student_updates
+        self.cycles = 0
+
+    @property
+    def progress(self) -> float:
+        """The spent share of whichever budget is nearer its end."""
+        by_updates = self.arena.student.updates / self._max_updates if self._max_updates else 0
+        return max(self.cycles / self._max_cycles, by_updates)
+
+    @property
+    def finished(self) -> bool:
+        return self.progress >= 1
+
+    @property
+    def counters(self) -> Counters:
+        student, played = self.arena.student, sum(a.played_steps for a in self.arena.students)
+        return Counters(self.cycles, student.updates, student.trained_steps, played)
+
+    def cycle(self) -> Cycle:
+        for agent in self.arena.agents.values():
+            agent.stats, agent.learner.progress = {}, self.progress
+        cycle = self.method.cycle()
+        self.cycles += 1
+        return cycle
+
+    def state_dict(self) -> dict[str, Any]:
+        """Weights and optimisers stand where dcd's checkpoints have them."""
+        agents = self.arena.agents.items()
+        return {
+            "agent_state_dict": {role: a.network.state_dict() for role, a in agents},
+            "optimizer_state_dict": {role: a.learner.optimizer.state_dict() for role, a in agents},
+            "counters": vars(self.counters),
+            "torch_rng": torch.get_rng_state(),
+            **super().state_dict(),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for role, agent in self.arena.agents.items():
+            agent.network.load_state_dict(state["agent_state_dict"][role])
+            agent.learner.load_optimizer(state["optimizer_state_dict"][role])
+        torch.set_rng_state(state["torch_rng"])
+        super().load_state_dict(state)

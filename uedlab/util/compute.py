@@ -1,0 +1,59 @@
+"""Choosing a device and setting the process up for small, fast tensor work."""
+
+import ctypes
+import os
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from uedlab.util.errors import UserError
+
+_MOST_USEFUL_THREADS = 8
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+
+
+def usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def default_threads() -> int:
+    return min(usable_cores(), _MOST_USEFUL_THREADS)
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        device = torch.device(name)
+        torch.zeros(1, device=device).cpu()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        reason = str(error).splitlines()[0]
+        raise UserError(f"cannot use --device {name}: {reason}. Try --device cpu.") from None
+    return device
+
+
+def _keep_freed_memory() -> None:
+    """Stop glibc from unmapping each big tensor: faulting it back in costs as much as using it."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**30)
+
+
+@contextmanager
+def tuned_torch(threads: int) -> Iterator[None]:
+    """Set the thread count and flush denormals; leave those and torch's generator as found."""
+    _keep_freed_memory()
+    previous = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    torch.set_flush_denormal(True)
+    try:
+        with torch.random.fork_rng(devices=[]):
+            yield
+    finally:
+        torch.set_flush_denormal(False)
+        torch.set_num_threads(previous)

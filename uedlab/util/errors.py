@@ -1,0 +1,42 @@
+"""How errors and notices reach the user."""
+
+import difflib
+import sys
+from collections.abc import Iterable
+
+_LISTED_CHOICES = 20
+
+
+class UserError(ValueError):
+    """A mistake that the user can fix. The command line prints it and exits with status 2."""
+
+
+class Diverged(ArithmeticError):
+    """Training met a NaN or an infinity."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal ended the run early, after it had saved."""
+
+    def __init__(self, signal: int) -> None:
+        super().__init__(signal)
+        self.signal = signal
+
+
+def unknown(kind: str, name: str, choices: Iterable[str]) -> UserError:
+    """The error for a name that is not among `choices`, with the nearest one that is."""
+    by_lower = {choice.lower(): choice for choice in choices}
+    message = f"unknown {kind} {name!r}."
+    for match in difflib.get_close_matches(name.lower(), by_lower, n=1, cutoff=0.3):
+        message += f" Did you mean {by_lower[match]!r}?"
+    if 0 < len(by_lower) <= _LISTED_CHOICES:
+        message += f" Choices: {', '.join(by_lower.values())}."
+    return UserError(message)
+
+
+def notice(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def warn(message: str) -> None:
+    notice(f"warning: {message}")

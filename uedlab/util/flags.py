@@ -1,0 +1,54 @@
+"""Command-line flags generated from settings sections."""
+
+import argparse
+import inspect
+from collections.abc import Iterable, Sequence
+from typing import NoReturn
+
+from pydantic.fields import FieldInfo
+
+from uedlab.util.errors import UserError, unknown
+from uedlab.util.settings import Section, canonical, choices, value_type
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message}. See `{self.prog} --help`.")
+
+
+def describe(field: FieldInfo) -> str:
+    options = f" One of: {', '.join(choices(field))}." if choices(field) else ""
+    default = str(field.default).lower() if isinstance(field.default, bool) else field.default
+    suffix = "" if default is None else f" Default: {default}."
+    return f"{field.description}{options}{suffix}"
+
+
+def parse_flags(
+    program: str, summary: str | None, sections: Iterable[type[Section]], words: Sequence[str]
+) -> dict[str, str]:
+    """The flags given in `words`, by name, as text. A bare boolean flag is "true"."""
+    parser = _Parser(prog=program, usage="%(prog)s [--name value ...]", description=summary,
+                     argument_default=argparse.SUPPRESS)  # fmt: skip
+    flags = ["--help"]
+    for section in sections:
+        group = parser.add_argument_group(inspect.getdoc(section))
+        for name, field in section.model_fields.items():
+            if f"--{name}" in flags:
+                continue
+            flags.append(f"--{name}")
+            text = describe(field).replace("%", "%%")
+            if value_type(field)[0] is bool:
+                group.add_argument(f"--{name}", nargs="?", const="true", metavar="BOOL", help=text)
+            else:
+                group.add_argument(f"--{name}", metavar="VALUE", help=text)
+    return vars(parser.parse_args([_known_spelling(word, flags) for word in words]))
+
+
+def _known_spelling(word: str, flags: Sequence[str]) -> str:
+    if not word.startswith("--"):
+        return word
+    name, equals, value = word.partition("=")
+    flag = f"--{canonical(name)}"
+    if flag not in flags:
+        raise unknown("flag", name, flags)
+    return flag + equals + value

@@ -1,0 +1,59 @@
+"""The one place where users' text files are opened and decoded."""
+
+import codecs
+from pathlib import Path
+
+import yaml
+
+from uedlab.util.errors import UserError
+
+MAX_TEXT_BYTES = 4 * 2**20
+
+
+def read_text(path: Path) -> str:
+    """UTF-8 or UTF-16 text, without its byte-order mark and with `\\n` line ends."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_TEXT_BYTES + 1)
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}.") from None
+    if len(data) > MAX_TEXT_BYTES:
+        raise UserError(f"{path} is larger than {MAX_TEXT_BYTES // 2**20} MB, the limit.")
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise UserError(f"{path}, line {line}: this is not UTF-8 text. Save it as UTF-8.") from None
+    # A DOS editor ends a file with Ctrl-Z.
+    return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
+
+
+def read_flat_yaml(path: Path) -> dict[str, tuple[str, int]]:
+    """The `name: value` lines of a YAML or JSON file, as name -> (text, line number).
+
+    Values stay text, so that `1e-4` and `off` mean what they mean on the command line.
+    A list becomes its items joined by commas.
+    """
+    try:
+        root = yaml.compose(read_text(path).replace("\t", " "), Loader=yaml.BaseLoader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise UserError(f"{path}, line {line}: not valid YAML: {error.problem}.") from None
+    except (yaml.YAMLError, RecursionError) as error:
+        raise UserError(f"{path}: not valid YAML: {error}") from None
+    if root is None:
+        return {}
+    if not isinstance(root, yaml.MappingNode):
+        raise UserError(f"{path}, line {root.start_mark.line + 1}: expected `name: value` lines.")
+    entries: dict[str, tuple[str, int]] = {}
+    for key, value in root.value:
+        line = key.start_mark.line + 1
+        items = value.value if isinstance(value, yaml.SequenceNode) else [value]
+        if not all(isinstance(node, yaml.ScalarNode) for node in (key, *items)):
+            raise UserError(f"{path}, line {line}: expected `name: value`, with nothing nested.")
+        if key.value in entries:
+            first = entries[key.value][1]
+            raise UserError(f"{path}, line {line}: {key.value} was already set on line {first}.")
+        entries[key.value] = (",".join(item.value for item in items), line)
+    return entries

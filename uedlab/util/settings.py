@@ -1,0 +1,128 @@
+"""Typed settings, declared once and filled from flags, files or keywords."""
+
+import types
+import typing
+from collections.abc import Iterable, Iterator, Mapping
+from decimal import Decimal, InvalidOperation
+from typing import Any, ClassVar, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
+from pydantic.fields import FieldInfo
+
+from uedlab.util.errors import UserError, unknown
+
+_NOTHING = ("none", "null", "~", "")
+_MAX_DIGITS = 20
+
+
+def setting(default: Any, description: str, **limits: Any) -> Any:
+    """Declare a setting. `limits` are pydantic's: `ge`, `gt`, `le`, `lt`."""
+    return Field(default, description=description, **limits)
+
+
+def value_type(field: FieldInfo) -> tuple[Any, bool]:
+    """A setting's type without its `| None`, and whether it had one."""
+    if typing.get_origin(field.annotation) in (typing.Union, types.UnionType):
+        return typing.get_args(field.annotation)[0], True
+    return field.annotation, False
+
+
+def choices(field: FieldInfo) -> tuple[str, ...]:
+    kind, _ = value_type(field)
+    return typing.get_args(kind) if typing.get_origin(kind) is Literal else ()
+
+
+class Section(BaseModel):
+    """A group of settings. Each field is a flag; the docstring heads the group in `--help`."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, protected_namespaces=()
+    )
+    # Settings that a resumed run may change, because they do not alter what it learns.
+    # "*" stands for all of them.
+    adjustable: ClassVar[tuple[str, ...]] = ()
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _read_text(cls, value: Any, info: ValidationInfo) -> Any:
+        """Accept values as people type them: `None`, `2.5e8` for a count, `LSTM`."""
+        field = cls.model_fields[str(info.field_name)]
+        kind, optional = value_type(field)
+        if kind is str and isinstance(value, list | tuple):
+            return ",".join(map(str, value))
+        if kind is str and hasattr(value, "__fspath__"):
+            return str(value)
+        if not isinstance(value, str):
+            return value
+        text = value.strip()
+        if optional and text.lower() in _NOTHING:
+            return None
+        if kind is int:
+            return _whole_number(text)
+        return text.lower() if choices(field) else text
+
+    def check(self, settings: "Settings") -> None:
+        """Raise `UserError` for a combination that cannot work. Called if the section is in use."""
+
+
+def _whole_number(text: str) -> int | str:
+    try:
+        number = Decimal(text)
+    except InvalidOperation:
+        return text
+    if number.is_finite() and number.adjusted() < _MAX_DIGITS and number == int(number):
+        return int(number)
+    return text
+
+
+S = TypeVar("S", bound=Section)
+
+
+def build(section: type[S], values: Mapping[str, Any]) -> S:
+    """The section with those of `values` that it declares, and defaults for the rest."""
+    try:
+        return section(**{name: values[name] for name in section.model_fields if name in values})
+    except ValidationError as error:
+        problem = error.errors()[0]
+        name = str(problem["loc"][0])
+        if options := choices(section.model_fields[name]):
+            raise unknown(f"--{name} value", str(values[name]), options) from None
+        reason = problem["msg"].replace("Input should", "it should")
+        raise UserError(f"--{name} cannot be {values[name]!r}: {reason}.") from None
+
+
+def canonical(name: str) -> str:
+    """`--Env-Name` is `env_name`."""
+    return name.strip().lstrip("-").replace("-", "_").lower()
+
+
+def parse_value(name: str, value: Any, sections: Iterable[type[Section]]) -> Any:
+    """One setting's typed value. The first of `sections` that declares the name decides."""
+    names: list[str] = []
+    for section in sections:
+        if name in section.model_fields:
+            return getattr(build(section, {name: value}), name)
+        names += section.model_fields
+    raise unknown("setting", f"--{name}", (f"--{known}" for known in names))
+
+
+class Settings(Mapping[str, Any]):
+    """All settings of a run by flag name. Code takes the typed section it needs with `of`."""
+
+    def __init__(self, values: Mapping[str, Any] | None = None) -> None:
+        self._values = dict(values or {})
+
+    def of(self, section: type[S]) -> S:
+        return build(section, self._values)
+
+    def __getitem__(self, name: str) -> Any:
+        return self._values[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __repr__(self) -> str:
+        return f"Settings({self._values!r})"
