@@ -12,6 +12,7 @@ from uedlab.algos.rollout import Endings, Rollout
 from uedlab.arguments import RolloutSettings
 from uedlab.envs.vector import Levels, Observations, VectorEnv
 from uedlab.envs.wrappers import ClipRewards, Monitor, NormalizeReturns
+from uedlab.models.frozen import frozen_weights
 from uedlab.models.network import Network
 from uedlab.util.errors import notice
 from uedlab.util.state import Stateful
@@ -42,7 +43,7 @@ class Player(Stateful):
         self.memory = torch.empty(0)
         self.starting = np.ones(env.num_lanes, bool)
 
-    @torch.no_grad()
+    @frozen_weights()
     def play(self, agent: Agent, source: LevelSource | Levels) -> Rollout:
         """One rollout. Each episode takes a new level from a sampler; given an array of levels
         instead, each lane repeats its own."""

@@ -8,10 +8,11 @@ import torch
 from uedlab.envs.domain import Domain
 from uedlab.envs.vector import Levels
 from uedlab.envs.wrappers import Monitor
+from uedlab.models.frozen import frozen_weights
 from uedlab.models.network import Network
 
 
-@torch.no_grad()
+@frozen_weights()
 def play_levels(
     network: Network, domain: Domain, levels: Levels, lanes: int, rng: np.random.Generator | None
 ) -> np.ndarray:

@@ -5,7 +5,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from uedlab.models.scan import FusedScan, fused_step
+from uedlab.models.frozen import derived
+from uedlab.models.scan import FusedScan, Recurrence
 
 
 class Core(nn.Module):
@@ -29,17 +30,23 @@ class Core(nn.Module):
         if not self.state_size:
             return inputs, state
         if _can_fuse(inputs) and not torch.is_grad_enabled():
-            return fused_step(self.is_lstm, inputs, state, list(self.rnn.parameters()))
+            return derived(self._recurrence).step(inputs, state)
         outputs, last = self.rnn(inputs[None], self._torch_state(state))
         return outputs[0], torch.cat(last, dim=2)[0] if self.is_lstm else last[0]
 
-    def unroll(self, inputs: Tensor, state: Tensor, starts: Tensor) -> Tensor:
-        """Inputs (T, N, D) give outputs (T, N, H). State is zeroed where `starts` is set."""
-        if not self.state_size:
-            return inputs
-        if _can_fuse(inputs):
-            return FusedScan.apply(self.is_lstm, inputs, state, starts, *self.rnn.parameters())
-        return self.unroll_packed(inputs, state, starts)
+    def unroll(
+        self, inputs: Tensor, state: Tensor, starts: Tensor, rows: Tensor | None = None
+    ) -> Tensor:
+        """Inputs (T, N, D) give outputs (T, N, H). State is zeroed where `starts` is set.
+
+        Given `rows` (T * N,), inputs are (distinct rows, D) and `rows` indexes them.
+        """
+        if self.state_size and _can_fuse(inputs):
+            flat, weights = inputs.flatten(0, -2), self.rnn.parameters()
+            return FusedScan.apply(self.is_lstm, flat, rows, state, starts, *weights)
+        if rows is not None:
+            inputs = inputs.index_select(0, rows).unflatten(0, starts.shape)
+        return self.unroll_packed(inputs, state, starts) if self.state_size else inputs
 
     def unroll_packed(self, inputs: Tensor, state: Tensor, starts: Tensor) -> Tensor:
         """`unroll` in one call to torch's module, with each episode a packed sequence."""
@@ -59,6 +66,9 @@ class Core(nn.Module):
         packed = PackedSequence(inputs.flatten(0, 1)[order], torch.as_tensor(running.sum(axis=1)))
         outputs, _ = self.rnn(packed, self._torch_state(initial))
         return outputs.data[order.argsort()].view(steps, lanes, -1)
+
+    def _recurrence(self) -> Recurrence:
+        return Recurrence(self.is_lstm, list(self.rnn.parameters()))
 
     def _torch_state(self, state: Tensor) -> Tensor | tuple[Tensor, ...]:
         if self.is_lstm:

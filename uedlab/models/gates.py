@@ -1,4 +1,4 @@
-"""One time step of LSTM and GRU gate arithmetic, forward and backward, as fused CPU loops.
+"""LSTM and GRU time loops, forward and backward, as fused CPU code.
 
 All arrays are float32 with one row per lane. Gates are in PyTorch's order. The inner loops
 each touch few arrays, because LLVM vectorises only where it can rule out overlap cheaply.
@@ -8,12 +8,20 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import njit, prange, types
 from numba.extending import intrinsic
+
+from uedlab.models.tiles import ROWS, multiply, room_for_product
+
+# The planes of a tape. The last is the state that the gates read: an LSTM has a fourth for it.
+OUTPUT, EXTRA, HIDDEN_IN = range(3)
 
 # Fused multiply-add only: the other fast-math flags would hide a NaN.
 _OPTIONS: dict[str, Any] = {"fastmath": {"contract"}, "error_model": "numpy"}
-_kernel = njit(cache=True, **_OPTIONS)
+_allocating = njit(cache=True, **_OPTIONS)
+_threaded = njit(cache=True, parallel=True, **_OPTIONS)
+# No reference counts: threads that slice one array would fight over its counter.
+_kernel = njit(cache=True, _nrt=False, **_OPTIONS)
 _inline = njit(inline="always", **_OPTIONS)
 
 f32 = np.float32
@@ -51,7 +59,7 @@ def _tanh(x: Any) -> Any:
 
 
 @_kernel
-def lstm_forward(
+def _lstm_forward(
     gates: np.ndarray,
     recurrent: np.ndarray,
     bias: np.ndarray,
@@ -78,7 +86,7 @@ def lstm_forward(
 
 
 @_kernel
-def lstm_backward(
+def _lstm_backward(
     gates: np.ndarray,
     previous: np.ndarray,
     extra: np.ndarray,
@@ -106,7 +114,7 @@ def lstm_backward(
 
 
 @_kernel
-def gru_forward(
+def _gru_forward(
     gates: np.ndarray,
     recurrent: np.ndarray,
     bias: np.ndarray,
@@ -114,7 +122,7 @@ def gru_forward(
     extra: np.ndarray,
     output: np.ndarray,
 ) -> None:
-    """As `lstm_forward`, but `previous` is the incoming hidden state, and `extra` receives
+    """As `_lstm_forward`, but `previous` is the incoming hidden state, and `extra` receives
     the candidate's recurrent term before the reset gate scales it."""
     size = output.shape[1]
     candidate_bias = bias[2 * size :]
@@ -133,7 +141,7 @@ def gru_forward(
 
 
 @_kernel
-def gru_backward(
+def _gru_backward(
     gates: np.ndarray,
     previous: np.ndarray,
     extra: np.ndarray,
@@ -165,7 +173,7 @@ def gru_backward(
 
 
 @_kernel
-def copy_unless(source: np.ndarray, dropped: np.ndarray, target: np.ndarray) -> None:
+def _copy_unless(source: np.ndarray, dropped: np.ndarray, target: np.ndarray) -> None:
     """Copy rows, with zeros for the dropped ones."""
     for lane in range(len(source)):
         keep = f32(0) if dropped[lane] else ONE
@@ -175,14 +183,113 @@ def copy_unless(source: np.ndarray, dropped: np.ndarray, target: np.ndarray) -> 
 
 
 @_kernel
-def join_gradients(
-    from_later: np.ndarray, output_grad: np.ndarray, carried: np.ndarray, dropped: np.ndarray
+def _add_rows(added: np.ndarray, totals: np.ndarray) -> None:
+    for lane in range(len(added)):
+        row, total = added[lane], totals[lane]
+        for k in range(len(row)):
+            total[k] += row[k]
+
+
+@_inline
+def _share(part: int, parts: int, lanes: int) -> slice:
+    """One thread's lanes, in whole tiles."""
+    each = -(-lanes // (parts * ROWS)) * ROWS
+    return slice(min(part * each, lanes), min((part + 1) * each, lanes))
+
+
+@_threaded
+def scan_forward(
+    is_lstm: bool,
+    threads: int,
+    weight: np.ndarray,
+    bias: np.ndarray,
+    state: np.ndarray,
+    starts: np.ndarray,
+    gates: np.ndarray,
+    tape: np.ndarray,
 ) -> None:
-    """Add the output's gradient to `from_later`; nothing flows back across an episode start."""
-    for lane in range(len(carried)):
-        total, own = from_later[lane], output_grad[lane]
-        if dropped[lane]:
-            total[:] = 0
-            carried[lane] = 0
+    """All steps. `state` is (parts, N, H), hidden first; `tape` is (3 or 4, T, N, H) to fill."""
+    for part in prange(threads):
+        own = _share(np.int64(part), threads, starts.shape[1])
+        _forward(is_lstm, own.start, own.stop, weight, bias, state, starts, gates, tape)
+
+
+@_allocating
+def _forward(
+    is_lstm: bool,
+    first: int,
+    stop: int,
+    weight: np.ndarray,
+    bias: np.ndarray,
+    state: np.ndarray,
+    starts: np.ndarray,
+    gates: np.ndarray,
+    tape: np.ndarray,
+) -> None:
+    recurrent = room_for_product(stop - first, weight)
+    hidden, extra = state[0, first:stop], state[-1, first:stop]
+    for t in range(len(starts)):
+        dropped, now = starts[t, first:stop], gates[t, first:stop]
+        hidden_in, cell_in = tape[HIDDEN_IN, t, first:stop], tape[-1, t, first:stop]
+        _copy_unless(hidden, dropped, hidden_in)
+        multiply(hidden_in, weight, recurrent)
+        if is_lstm:
+            _copy_unless(extra, dropped, cell_in)
+        hidden, extra = tape[OUTPUT, t, first:stop], tape[EXTRA, t, first:stop]
+        if is_lstm:
+            _lstm_forward(now, recurrent, bias, cell_in, extra, hidden)
+        else:
+            _gru_forward(now, recurrent, bias, hidden_in, extra, hidden)
+
+
+@_threaded
+def scan_backward(
+    is_lstm: bool,
+    threads: int,
+    weight: np.ndarray,
+    output_grads: np.ndarray,
+    starts: np.ndarray,
+    gates: np.ndarray,
+    tape: np.ndarray,
+) -> None:
+    """Overwrites `gates`, and a GRU's `tape[EXTRA]`, with gradients."""
+    for part in prange(threads):
+        own = _share(np.int64(part), threads, starts.shape[1])
+        _backward(is_lstm, own.start, own.stop, weight, output_grads, starts, gates, tape)
+
+
+@_allocating
+def _backward(
+    is_lstm: bool,
+    first: int,
+    stop: int,
+    weight: np.ndarray,
+    output_grads: np.ndarray,
+    starts: np.ndarray,
+    gates: np.ndarray,
+    tape: np.ndarray,
+) -> None:
+    hidden_grad = room_for_product(stop - first, weight)
+    carried = np.zeros((stop - first, tape.shape[3]), np.float32)
+    for t in range(len(starts) - 1, -1, -1):
+        now, extra = gates[t, first:stop], tape[EXTRA, t, first:stop]
+        _add_rows(output_grads[t, first:stop], hidden_grad)
+        if is_lstm:
+            _lstm_backward(now, tape[-1, t, first:stop], extra, hidden_grad, carried)
+        else:
+            _gru_backward(now, tape[-1, t, first:stop], extra, hidden_grad, carried)
+        multiply(now, weight, hidden_grad)
+        for lane in range(stop - first):
+            if starts[t, first + lane]:  # nothing flows back across an episode's start
+                hidden_grad[lane] = carried[lane] = 0
+
+
+@_allocating
+def sum_by_row(values: np.ndarray, rows: np.ndarray, count: int) -> np.ndarray:
+    """`values[i]` added to row `rows[i]` of `count` rows."""
+    sums = np.zeros((count, values.shape[1]), np.float32)
+    for index, row in enumerate(rows):
+        total, added = sums[row], values[index]
         for k in range(len(total)):
-            total[k] += own[k]
+            total[k] += added[k]
+    return sums

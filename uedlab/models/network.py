@@ -9,6 +9,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from uedlab.models.core import Core
+from uedlab.models.distinct import distinct_rows
 from uedlab.models.distributions import distribution_for
 from uedlab.util.settings import Settings
 
@@ -79,6 +80,8 @@ class ActorCritic(Network):
     """Encoder, recurrent core, heads. A subclass sets `rnn` and gives `encode` and `heads`."""
 
     rnn: Core
+    # Set it if observations often repeat: training then encodes each distinct one once.
+    observations_repeat = False
 
     @property
     def state_size(self) -> int:  # type: ignore[override]
@@ -99,7 +102,12 @@ class ActorCritic(Network):
 
     def unroll(self, inputs: Inputs, state: Tensor, starts: Tensor) -> tuple[Tensor, Tensor]:
         flat = {name: tensor.flatten(0, 1) for name, tensor in inputs.items()}
-        memory = self.rnn.unroll(self.encode(flat).unflatten(0, starts.shape), state, starts)
+        if self.observations_repeat and starts.is_cpu:
+            firsts, rows = distinct_rows(flat.values())
+            distinct = {name: tensor.index_select(0, firsts) for name, tensor in flat.items()}
+            memory = self.rnn.unroll(self.encode(distinct), state, starts, rows)
+        else:
+            memory = self.rnn.unroll(self.encode(flat).unflatten(0, starts.shape), state, starts)
         policy, value = self.heads(memory.flatten(0, 1), flat)
         return policy.unflatten(0, starts.shape), value.view(starts.shape)
 

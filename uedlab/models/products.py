@@ -5,8 +5,6 @@ in the same wheel and uses all of it, but costs more per call. The choice depend
 the kind of CPU alone, never on timing, so results repeat exactly.
 """
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -16,7 +14,6 @@ _HAS_ONEDNN = (
     torch.backends.mkldnn.is_available()
     and torch.backends.cpu.get_cpu_capability() == "AVX512"
     and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-    and hasattr(torch.ops.mkldnn, "_reorder_linear_weight")
 )
 
 
@@ -34,15 +31,6 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
     if uses_onednn(len(inputs), weight):
         return _onednn_linear(inputs, weight, bias)
     return functional.linear(inputs, weight, bias)
-
-
-def repeated_linear(weight: Tensor, rows: int) -> Callable[[Tensor], Tensor]:
-    """`inputs -> inputs @ weight.T`, with the weight laid out once for many calls."""
-    if uses_onednn(rows, weight):
-        packed = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), rows)
-        return lambda inputs: _onednn_linear(inputs, packed, None)
-    transposed = weight.t()
-    return lambda inputs: torch.mm(inputs, transposed)
 
 
 def weight_gradient(output_grads: Tensor, inputs: Tensor) -> Tensor:

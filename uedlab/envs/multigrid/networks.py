@@ -15,6 +15,7 @@ from uedlab.envs.multigrid.cells import CHANNELS, GOAL, LAVA, WALL
 from uedlab.envs.multigrid.env import VIEW
 from uedlab.envs.multigrid.manifest import MazeSettings
 from uedlab.models.core import Core
+from uedlab.models.frozen import derived
 from uedlab.models.mlp import MLP
 from uedlab.models.network import ActorCritic, Inputs, orthogonal_linear
 from uedlab.util.errors import UserError
@@ -71,6 +72,7 @@ class _PaperNetwork(ActorCritic):
 class ConvStudent(_PaperNetwork):
     """The papers' student: 16 filters on the view, and a heading embedding."""
 
+    observations_repeat = True
     _spread: Tensor
 
     def __init__(
@@ -125,11 +127,13 @@ class ConvStudent(_PaperNetwork):
         return self.global_image_conv(_scaled(inputs["full_obs"])).flatten(1)
 
     def _view(self, images: Tensor) -> Tensor:
-        """The convolution as one dense product, which is faster on an image this small."""
+        return functional.linear(images.flatten(1).float(), *derived(self._dense_conv)).relu_()
+
+    def _dense_conv(self) -> tuple[Tensor, Tensor]:
+        """The convolution as one dense layer, which is faster on an image this small."""
         weight, bias = self.image_conv.parameters()
         dense = (weight.flatten(1) @ self._spread).view(-1, VIEW * VIEW * 3)
-        biases = bias[:, None].expand(-1, (VIEW - 2) ** 2).flatten()
-        return functional.linear(images.flatten(1).float(), dense, biases).relu_()
+        return dense, bias[:, None].expand(-1, (VIEW - 2) ** 2).flatten()
 
 
 def _spread_matrix() -> Tensor:
@@ -168,6 +172,8 @@ class ConvTeacher(_PaperNetwork):
 
 class PlanesStudent(MLP):
     """Reads the view as an obstacle plane and a goal plane. Hidden cells read as floor."""
+
+    observations_repeat = True
 
     def __init__(
         self, observation_space: spaces.Dict, action_space: spaces.Space, settings: Settings

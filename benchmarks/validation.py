@@ -1,0 +1,59 @@
+"""Scores runs on generated validation mazes. Presets are tuned on these, never on a test suite.
+
+python benchmarks/validation.py RUN_FOLDER ...
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+
+import uedlab
+from uedlab.envs.multigrid import placing
+from uedlab.envs.multigrid.cells import WALL
+from uedlab.envs.multigrid.metrics import shortest_paths
+from uedlab.evaluation.play import play_levels
+from uedlab.util.compute import tuned_torch
+from uedlab.util.seeding import stream
+
+LEVELS_PER_SET = 400
+# Name -> side, share of walls, rounds of edits that lengthen the shortest path.
+SETS = {"scattered15": (15, 0.35, 0), "winding15": (15, 0.35, 600), "winding21": (21, 0.35, 300)}
+
+
+def make_levels(name: str) -> np.ndarray:
+    side, wall_share, rounds = SETS[name]
+    rng, drawn = stream(0, "validation", name), 20 * LEVELS_PER_SET
+    walls = np.full(drawn, int(wall_share * (side - 2) ** 2))
+    levels = placing.scatter(side, walls, WALL, rng.integers(4, size=drawn), rng)
+    levels = levels[shortest_paths(levels) > 0][:LEVELS_PER_SET]
+    lengths = shortest_paths(levels)
+    for _ in range(rounds):
+        children = placing.toggled(levels, 2, 0.05, rng)
+        child_lengths = shortest_paths(children)
+        kept = child_lengths >= lengths
+        levels[kept], lengths[kept] = children[kept], child_lengths[kept]
+    return levels
+
+
+def solved_rate(policy: uedlab.Policy, levels: np.ndarray) -> float:
+    domain = uedlab.make_domain(policy.settings["env_name"], policy.settings).rules_for(levels[0])
+    returns = play_levels(policy.network, domain, levels, len(levels), stream(0, "actions"))
+    return float(domain.solved(returns).mean())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("runs", nargs="+", type=Path)
+    runs = parser.parse_args().runs
+    sets = {name: make_levels(name) for name in SETS}
+    with tuned_torch(1):
+        for run in runs:
+            policy = uedlab.load_policy(run)
+            rates = {name: solved_rate(policy, levels) for name, levels in sets.items()}
+            each = "  ".join(f"{name} {rate:.3f}" for name, rate in rates.items())
+            print(f"{run.name}: {each}  mean {np.mean(list(rates.values())):.3f}")
+
+
+if __name__ == "__main__":
+    main()
