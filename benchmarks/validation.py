@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 
 import uedlab
+from uedlab.algos.attempts import attempt_levels
 from uedlab.envs.multigrid import placing
 from uedlab.envs.multigrid.cells import WALL
 from uedlab.envs.multigrid.metrics import shortest_paths
-from uedlab.evaluation.play import play_levels
 from uedlab.util.compute import tuned_torch
 from uedlab.util.seeding import stream
 
@@ -38,7 +38,8 @@ def make_levels(name: str) -> np.ndarray:
 
 def solved_rate(policy: uedlab.Policy, levels: np.ndarray) -> float:
     domain = uedlab.make_domain(policy.settings["env_name"], policy.settings).rules_for(levels[0])
-    returns = play_levels(policy.network, domain, levels, len(levels), stream(0, "actions"))
+    env = domain.make_env(len(levels))
+    returns = attempt_levels(policy.network, env, levels, stream(0, "actions")).returns
     return float(domain.solved(returns).mean())
 
 

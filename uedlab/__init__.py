@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 from uedlab.envs.domain import Domain, Manifest
 from uedlab.envs.registry import domains, make_domain, register, register_built_in
-from uedlab.envs.vector import Step, VectorEnv
+from uedlab.envs.vector import DesignEnv, Step, VectorEnv
+from uedlab.plugins import register_method, register_network, register_score
 from uedlab.util.errors import UserError
 from uedlab.util.registry import load
 from uedlab.version import __version__
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from uedlab.training.loop import train
 
 __all__ = [
+    "DesignEnv",
     "Domain",
     "Manifest",
     "Policy",
@@ -26,6 +28,9 @@ __all__ = [
     "load_policy",
     "make_domain",
     "register",
+    "register_method",
+    "register_network",
+    "register_score",
     "train",
 ]
 

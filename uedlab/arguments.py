@@ -1,11 +1,22 @@
 """The core settings, each declared once. Domains and methods declare their own sections."""
 
-from typing import Literal
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from pydantic import field_validator
 
 from uedlab.util.errors import UserError
 from uedlab.util.settings import Section, Settings, setting
 
 _MAX_ROLLOUT_STEPS = 2**24
+
+
+class PluginSettings(Section):
+    """Plugins"""
+
+    adjustable = ("*",)
+
+    plugin: str | None = setting(None, "A module or .py file to import first. Can be repeated.")
 
 
 class CommandSettings(Section):
@@ -75,6 +86,9 @@ class RolloutSettings(Section):
     bootstrap_timelimits: bool = setting(
         False, "Add the last observation's value where a time limit or the rollout ends an episode."
     )
+    bootstrap_rollout_end: bool = setting(
+        False, "Add it only where the rollout ends an episode, as minimax and JaxUED do."
+    )
     handle_timelimits: bool = setting(
         False, "Give no level score to an episode that the rollout cuts off. Does not bootstrap."
     )
@@ -84,6 +98,9 @@ class RolloutSettings(Section):
     @property
     def steps_per_rollout(self) -> int:
         return self.num_processes * self.num_steps
+
+    def idle(self, settings: Settings) -> Mapping[str, str]:
+        return {} if self.use_gae else {"gae_lambda": "with --use_gae false"}
 
     def check(self, settings: Settings) -> None:
         if not 2 <= self.steps_per_rollout <= _MAX_ROLLOUT_STEPS:
@@ -95,6 +112,8 @@ class RolloutSettings(Section):
 
 class NetworkSettings(Section):
     """The student's network"""
+
+    shapes_student = ("network", "recurrent_agent", "recurrent_arch", "recurrent_hidden_size")
 
     network: str | None = setting(None, "Its name; by default the domain's first.")
     recurrent_agent: bool = setting(True, "Give the student a recurrent core.")
@@ -109,7 +128,13 @@ class NetworkSettings(Section):
 class LearnerSettings(Section):
     """Learning"""
 
-    algo: Literal["ppo"] = setting("ppo", "The policy-gradient algorithm.")
+    shapes_student = ("use_popart",)
+
+    algo: Literal["ppo", "a2c"] = setting("ppo", "The policy-gradient algorithm.")
+    optimizer: Literal["adam", "rmsprop"] | None = setting(
+        None, "By default Adam for PPO and RMSprop for A2C."
+    )
+    alpha: float = setting(0.99, "RMSprop's smoothing.", ge=0, lt=1)
     lr: float = setting(1e-4, "Learning rate.", gt=0)
     lr_decay_fraction: float = setting(
         0.0, "The learning rate falls linearly to 0 over this last share of the budget.", ge=0, le=1
@@ -122,8 +147,31 @@ class LearnerSettings(Section):
     num_mini_batch: int = setting(1, "Minibatches per pass.", ge=1)
     clip_param: float = setting(0.2, "Clip range of the probability ratio and the value.", gt=0)
     clip_value_loss: bool = setting(True, "False gives a Huber loss with no value clipping.")
+    normalize_advantages: Literal["rollout", "minibatch"] = setting(
+        "rollout", "What PPO standardises advantages over."
+    )
+    use_popart: bool = setting(False, "The critic predicts targets in standard units.")
+
+    @field_validator("algo", mode="before")
+    @classmethod
+    def _refuse_by_name(cls, value: Any) -> Any:
+        if str(value).lower() in ("acktr", "ucb", "mixreg"):
+            raise UserError(f"--algo {value} never worked in dcd and is not here. Use ppo or a2c.")
+        return value
+
+    @property
+    def uses_adam(self) -> bool:
+        return self.optimizer == "adam" or (self.optimizer is None and self.algo == "ppo")
+
+    def idle(self, settings: Settings) -> Mapping[str, str]:
+        of_ppo = ("ppo_epoch", "num_mini_batch", "clip_param", "clip_value_loss")
+        of_ppo_too = ("normalize_advantages", "adv_ppo_epoch", "adv_num_mini_batch")
+        idle = dict.fromkeys(of_ppo + of_ppo_too, "with --algo a2c") if self.algo == "a2c" else {}
+        return idle | ({"alpha": "with Adam"} if self.uses_adam else {})
 
     def check(self, settings: Settings) -> None:
+        if self.algo == "a2c":
+            return
         rollout = settings.of(RolloutSettings)
         if settings.of(NetworkSettings).recurrent_agent:
             if rollout.num_processes % self.num_mini_batch:
@@ -154,6 +202,18 @@ class RunSettings(Section):
     )
 
 
+class FinetuneSettings(Section):
+    """Fine-tuning"""
+
+    xpid_finetune: str | None = setting(
+        None, "Start from the student and optimiser of this run in --log_dir, ours or dcd's."
+    )
+    model_finetune: str = setting("model", "Which of its checkpoints, without .tar.")
+
+    def idle(self, settings: Settings) -> Mapping[str, str]:
+        return {} if self.xpid_finetune else {"model_finetune": "without --xpid_finetune"}
+
+
 class LogSettings(Section):
     """Logs and pictures"""
 
@@ -167,6 +227,7 @@ class LogSettings(Section):
     log_replay_complexity: bool = setting(False, "Log statistics of replayed levels.")
     log_plr_buffer_stats: bool = setting(False, "Log statistics of the level buffer.")
     verbose: bool = setting(False, "Print every log row.")
+    render: bool = setting(False, "Show the first lane in a window. Slow.")
 
 
 class TestSettings(Section):
@@ -203,10 +264,30 @@ class UnusedSettings(Section):
 
     weight_log_interval: int = setting(0, "No effect.")
     level_editor_method: Literal["random"] = setting("random", "No effect.")
+    min_rad_ratio: float = setting(0.333333333, "No effect.")
+    max_rad_ratio: float = setting(1.0, "No effect.")
+    use_sketch: bool = setting(True, "No effect.")
+
+
+class AbsentDomainSettings(Section):
+    """dcd's CarRacing flags. Its maze commands carry them too; on other domains they only warn"""
+
+    grayscale: bool = setting(False, "One colour channel.")
+    crop_frame: bool = setting(False, "Crop frames to 84 x 84.")
+    reward_shaping: bool = setting(False, "Shape the reward.")
+    num_action_repeat: int = setting(1, "Frames per action.", ge=1)
+    frame_stack: int = setting(1, "Frames per observation.", ge=1)
+    num_control_points: int = setting(12, "Points of a track's curve.", ge=1)
+    use_skip: bool = setting(False, "The teacher may skip a point.")
+    choose_start_pos: bool = setting(False, "The teacher picks the start.")
+    use_categorical_adv: bool = setting(False, "The teacher picks grid cells.")
+    sparse_rewards: bool = setting(False, "Reward only at a goal.")
+    num_goal_bins: int = setting(1, "Goal positions.", ge=1)
 
 
 CORE_SECTIONS: tuple[type[Section], ...] = (
     CommandSettings,
+    PluginSettings,
     MethodSwitches,
     BudgetSettings,
     LevelSettings,
@@ -214,13 +295,14 @@ CORE_SECTIONS: tuple[type[Section], ...] = (
     NetworkSettings,
     LearnerSettings,
     RunSettings,
+    FinetuneSettings,
     LogSettings,
     TestSettings,
     ComputeSettings,
 )
 
 
-class EvalSettings(Section):
+class EvalSettings(PluginSettings):
     """Evaluation"""
 
     base_path: str = setting("~/logs/dcd", "The folder that holds runs.")
@@ -243,11 +325,19 @@ class EvalSettings(Section):
     deterministic: bool = setting(False, "Take the likeliest action instead of sampling.")
     seed: int = setting(1, "Seeds the levels and the actions.", ge=0)
     verbose: bool = setting(False, "Show a progress bar.")
+    render: bool = setting(False, "Show one more episode per environment in a window.")
+    record_video: bool = setting(False, "Save one more episode per environment as videos/*.gif.")
     singleton_env: bool = setting(False, "No effect, as in dcd.")
 
     @property
     def lanes(self) -> int:
         return min(self.num_processes, self.max_num_processes or self.num_processes)
+
+
+class CheckSettings(PluginSettings):
+    """Checking a domain"""
+
+    env_name: str = setting("", "The id to check. It may also stand first, without the flag.")
 
 
 def comma_list(text: str | None) -> list[str]:

@@ -5,11 +5,12 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 
-from uedlab.arguments import EvalSettings
+from uedlab.arguments import CheckSettings, EvalSettings, PluginSettings, comma_list
 from uedlab.training.listing import listing
 from uedlab.training.resolve import resolve, train_sections
 from uedlab.util.errors import Diverged, Interrupted, UserError, notice, unknown
-from uedlab.util.flags import parse_flags
+from uedlab.util.flags import parse_flags, plugins_named
+from uedlab.util.plugins import load_plugins
 from uedlab.util.settings import build
 from uedlab.version import __version__
 
@@ -34,14 +35,25 @@ def _eval(words: Sequence[str]) -> None:
 
 def _list(words: Sequence[str]) -> None:
     """Show the methods, scores, domains, presets and ids."""
-    parse_flags("uedlab list", _list.__doc__, [], words)
+    parse_flags("uedlab list", _list.__doc__, [PluginSettings], words)
     print(listing())
+
+
+def _check(words: Sequence[str]) -> None:
+    """Test an environment id against the domain contract: uedlab check ID."""
+    if words and not words[0].startswith("-"):
+        words = ["--env_name", *words]
+    flags = parse_flags("uedlab check", _check.__doc__, [CheckSettings], words)
+    from uedlab.envs.checker import report
+
+    report(build(CheckSettings, flags).env_name)
 
 
 _COMMANDS: dict[str, Callable[[Sequence[str]], None]] = {
     "train": _train,
     "eval": _eval,
     "list": _list,
+    "check": _check,
 }
 
 
@@ -53,6 +65,7 @@ def _dispatch(words: Sequence[str]) -> None:
     elif words[0] == "--version":
         print(f"uedlab {__version__}")
     elif words[0] in _COMMANDS:
+        load_plugins(comma_list(",".join(plugins_named(words[1:]))))
         _COMMANDS[words[0]](words[1:])
     else:
         raise unknown("command", words[0], _COMMANDS)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from uedlab.algos.learner import Learner
+from uedlab.algos.learner import Imitation, Learner
 from uedlab.algos.rollout import Rollout
 from uedlab.util.state import Stateful
 
@@ -20,8 +20,8 @@ class Agent(Stateful):
         # This cycle's learning statistics; empty until the agent learns.
         self.stats: dict[str, float] = {}
 
-    def learn(self, rollout: Rollout) -> None:
-        self.stats = self.learner.update(rollout, self.rng)
+    def learn(self, rollout: Rollout, imitate: Imitation | None = None) -> None:
+        self.stats = self.learner.update(rollout, self.rng, imitate)
         self.updates += 1
         self.trained_steps += rollout.rewards.size
 

@@ -1,5 +1,6 @@
 """What a sampler is told about play. Plain NumPy, so any training loop can fill it in."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,10 +19,16 @@ class Trace:
     logits: np.ndarray | None = None
     # The value after the last step, if the episode's end is bootstrapped.
     final_value: float = 0.0
+    # That value if the rollout cut the episode off, whether bootstrapped or not.
+    cut_off_value: float = 0.0
+    gae_lambda: float = 0.95
 
     @property
     def td_errors(self) -> np.ndarray:
-        following = np.append(self.values[1:], self.final_value)
+        return self.td_errors_ending_on(self.final_value)
+
+    def td_errors_ending_on(self, value: float) -> np.ndarray:
+        following = np.append(self.values[1:], value)
         return self.rewards + self.gamma * following - self.values
 
 
@@ -39,3 +46,15 @@ class Episode:
     lane: int = 0
     # The step of the rollout at which it ended.
     last_step: int = 0
+
+
+def on_first_copies(
+    episodes: Iterable[Episode], key: Callable[[np.ndarray], bytes]
+) -> list[list[Episode]]:
+    """Each level's episodes in the first lane that played it."""
+    by_level: dict[bytes, list[Episode]] = {}
+    for episode in episodes:
+        group = by_level.setdefault(key(episode.level), [])
+        if not group or group[0].lane == episode.lane:
+            group.append(episode)
+    return list(by_level.values())

@@ -11,11 +11,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from uedlab.algos.popart import PopArt
 from uedlab.algos.rollout import Rollout
 from uedlab.arguments import LearnerSettings
 from uedlab.models.network import Network
 from uedlab.util.errors import Diverged
 from uedlab.util.state import Stateful
+
+# A network to be pulled towards, and the weight of KL(its policy || ours) in the loss.
+Imitation = tuple[Network, float]
 
 
 @dataclass
@@ -66,16 +70,26 @@ class Batch:
 class Learner(Stateful, ABC):
     """Trains one network. A subclass says which minibatches it takes and what their loss is."""
 
+    saved = ("popart",)
+
     def __init__(self, network: Network, settings: LearnerSettings) -> None:
         self.network, self.settings = network, settings
         self.optimizer = self.make_optimizer()
+        self.popart = PopArt(network.value_layer) if settings.use_popart else None
         # The share of the budget that is spent. The training loop keeps it current.
         self.progress = 0.0
 
     def make_optimizer(self) -> torch.optim.Optimizer:
         fused = self.network.device.type in ("cpu", "cuda")
         lr, eps = self.settings.lr, self.settings.eps
-        return torch.optim.Adam(self.network.parameters(), lr=lr, eps=eps, fused=fused)
+        if self.settings.uses_adam:
+            return torch.optim.Adam(self.network.parameters(), lr=lr, eps=eps, fused=fused)
+        return torch.optim.RMSprop(self.network.parameters(), lr, self.settings.alpha, eps)
+
+    def true_values(self, outputs: Tensor) -> np.ndarray:
+        """The critic's outputs in the units of the rewards."""
+        values = outputs.cpu().numpy()
+        return self.popart.denormalize(values) if self.popart else values
 
     def load_optimizer(self, state: dict[str, Any]) -> None:
         """Take the moments only. Options stay those of this run and this device."""
@@ -94,19 +108,26 @@ class Learner(Stateful, ABC):
         decay = self.settings.lr_decay_fraction
         return self.settings.lr * (min(1, (1 - self.progress) / decay) if decay else 1)
 
-    def update(self, rollout: Rollout, rng: np.random.Generator) -> dict[str, float]:
+    def update(
+        self, rollout: Rollout, rng: np.random.Generator, imitate: Imitation | None = None
+    ) -> dict[str, float]:
         """Learn from one rollout. Returns statistics, averaged over the minibatches."""
         for group in self.optimizer.param_groups:
             group["lr"] = self.lr
-        steps = [self.step(part) for part in self.minibatches(Batch.of(rollout, self.network), rng)]
+        parts = self.minibatches(Batch.of(rollout, self.network), rng)
+        steps = [self.step(part, imitate) for part in parts]
         stats = {name: sum(step[name] for step in steps) / len(steps) for name in steps[0]}
         if (variance := float(rollout.targets.var())) > 0:
             unexplained = float((rollout.targets - rollout.values).var())
             stats["explained_variance"] = 1 - unexplained / variance
         return {**stats, "lr": self.lr}
 
-    def step(self, batch: Batch) -> dict[str, float]:
+    def step(self, batch: Batch, imitate: Imitation | None = None) -> dict[str, float]:
         settings, network = self.settings, self.network
+        if self.popart:
+            self.popart.update(batch.targets)
+            targets, old_values = map(self.popart.normalize, (batch.targets, batch.old_values))
+            batch = replace(batch, targets=targets, old_values=old_values)
         policies, values = network.unroll(batch.inputs, batch.state, batch.starts)
         log_probs, entropies = network.distribution.evaluate(policies, batch.actions)
         terms = {**self.losses(batch, log_probs, values), "dist_entropy": entropies.mean()}
@@ -115,6 +136,12 @@ class Learner(Stateful, ABC):
             + settings.value_loss_coef * terms["value_loss"]
             - settings.entropy_coef * terms["dist_entropy"]
         )
+        if imitate:
+            other, weight = imitate
+            with torch.no_grad():
+                wanted, _ = other.unroll(batch.inputs, torch.zeros_like(batch.state), batch.starts)
+            terms["cloning_loss"] = network.distribution.kl(wanted, policies).mean()
+            loss = loss + weight * terms["cloning_loss"]
         self.optimizer.zero_grad()
         loss.backward()
         limit = settings.max_grad_norm if settings.max_grad_norm > 0 else math.inf

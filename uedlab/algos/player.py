@@ -77,7 +77,8 @@ class Player(Stateful):
             if is_last:
                 ends[t] = CUT_OFF
             ends[t, step.truncated], ends[t, step.terminated] = TIME_LIMIT, TERMINATED
-            self._bootstrap(network, ends[t], final_values[t])
+            if is_last or settings.bootstrap_timelimits:
+                self._value_ends(agent, ends[t], final_values[t])
             everything_ends = is_last and not settings.carry_episodes
             lanes = np.flatnonzero(self.starting | everything_ends)
             endings.append(self._endings(t, lanes))
@@ -93,7 +94,7 @@ class Player(Stateful):
             starts=starts,
             policies=np.stack(policies),
             actions=np.stack(actions),
-            values=torch.stack(values).cpu().numpy(),
+            values=agent.learner.true_values(torch.stack(values)),
             rewards=rewards,
             ends=ends,
             final_values=final_values,
@@ -116,18 +117,14 @@ class Player(Stateful):
         rows = torch.as_tensor(lanes, device=self.memory.device)
         self.memory = self.memory.index_fill(0, rows, 0)
 
-    def _bootstrap(self, network: Network, ends: np.ndarray, final_values: np.ndarray) -> None:
-        """Value the true last observations. An episode that is carried on always needs it."""
-        if self.settings.bootstrap_timelimits:
-            lanes = np.flatnonzero(ends >= TIME_LIMIT)
-        elif self.settings.carry_episodes:
-            lanes = np.flatnonzero(ends == CUT_OFF)
-        else:
-            return
+    def _value_ends(self, agent: Agent, ends: np.ndarray, final_values: np.ndarray) -> None:
+        """Value the true last observations of episodes that did not terminate."""
+        network, lanes = agent.network, np.flatnonzero(ends >= TIME_LIMIT)
         if len(lanes):
             last = {name: array[lanes] for name, array in self.observations.items()}
             memory = self.memory[torch.as_tensor(lanes, device=self.memory.device)]
-            final_values[lanes] = network.step(network.inputs(last), memory)[1].cpu().numpy()
+            _, values, _ = network.step(network.inputs(last), memory)
+            final_values[lanes] = agent.learner.true_values(values)
 
     def _endings(self, t: int, lanes: np.ndarray) -> Endings:
         returns, finished = self._monitor.returns[lanes], self.starting[lanes]

@@ -11,12 +11,19 @@ from torch.nn import functional
 from uedlab.algos.learner import Batch, Learner
 
 
+def _standardized(batch: Batch) -> Batch:
+    raw = batch.advantages
+    deviation = raw.std() if raw.numel() > 1 else 0.0
+    return replace(batch, advantages=(raw - raw.mean()) / (deviation + 1e-5))
+
+
 class PPO(Learner):
     def minibatches(self, batch: Batch, rng: np.random.Generator) -> Iterator[Batch]:
-        raw = batch.advantages
-        batch = replace(batch, advantages=(raw - raw.mean()) / (raw.std() + 1e-5))
+        per_minibatch = self.settings.normalize_advantages == "minibatch"
+        batch = batch if per_minibatch else _standardized(batch)
         for _ in range(self.settings.ppo_epoch):
-            yield from batch.split(self.settings.num_mini_batch, rng)
+            parts = batch.split(self.settings.num_mini_batch, rng)
+            yield from map(_standardized, parts) if per_minibatch else parts
 
     def losses(self, batch: Batch, log_probs: Tensor, values: Tensor) -> dict[str, Tensor]:
         clip = self.settings.clip_param

@@ -1,6 +1,6 @@
 """T steps of N lanes, and what is derived from them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from uedlab.algos.episodes import Episode, Trace
-from uedlab.algos.returns import value_targets
+from uedlab.algos.returns import CUT_OFF, TIME_LIMIT, value_targets
 from uedlab.arguments import RolloutSettings
 from uedlab.envs.vector import Levels
 
@@ -40,15 +40,39 @@ class Rollout:
     values: np.ndarray
     rewards: np.ndarray
     ends: np.ndarray
+    # The value of the true last observation, where the rollout or a bootstrapped limit ends play.
     final_values: np.ndarray
     endings: Endings
+
+    def lanes(self, first: int, stop: int) -> "Rollout":
+        """The rollout of these lanes alone."""
+        inside = (first <= self.endings.lanes) & (self.endings.lanes < stop)
+        endings = Endings(*(column[inside] for column in self.endings))
+        per_step = ("starts", "policies", "actions", "values", "rewards", "ends", "final_values")
+        return replace(
+            self,
+            first_levels=self.first_levels[first:stop],
+            first_state=self.first_state[first:stop],
+            inputs={name: tensor[:, first:stop] for name, tensor in self.inputs.items()},
+            endings=endings._replace(lanes=endings.lanes - first),
+            **{name: getattr(self, name)[:, first:stop].copy() for name in per_step},
+        )
+
+    @cached_property
+    def _bootstraps(self) -> np.ndarray:
+        """The final values that count in the targets."""
+        settings = self.settings
+        if settings.bootstrap_timelimits:
+            return self.final_values * (self.ends >= TIME_LIMIT)
+        continues = settings.bootstrap_rollout_end or settings.carry_episodes
+        return self.final_values * (continues & (self.ends == CUT_OFF))
 
     @cached_property
     def targets(self) -> np.ndarray:
         gamma, settings = self.settings.gamma, self.settings
         gae_lambda = settings.gae_lambda if settings.use_gae else 1.0
         return value_targets(
-            self.rewards, self.values, self.ends, self.final_values, gamma, gae_lambda
+            self.rewards, self.values, self.ends, self._bootstraps, gamma, gae_lambda
         )
 
     @cached_property
@@ -77,5 +101,7 @@ class Rollout:
             self.targets[span],
             self.settings.gamma,
             self.policies[span],
-            float(self.final_values[last_step, lane]),
+            float(self._bootstraps[last_step, lane]),
+            float(self.final_values[last_step, lane]) * (self.ends[last_step, lane] == CUT_OFF),
+            self.settings.gae_lambda,
         )

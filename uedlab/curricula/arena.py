@@ -1,25 +1,34 @@
 """What a method is handed, and what it hands back."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 
+from uedlab.algos.a2c import A2C
 from uedlab.algos.agent import Agent
 from uedlab.algos.player import LevelSource, Player
 from uedlab.algos.ppo import PPO
 from uedlab.algos.rollout import Rollout
-from uedlab.arguments import CommandSettings, LearnerSettings, RolloutSettings
+from uedlab.arguments import CommandSettings, LearnerSettings, LogSettings, RolloutSettings
 from uedlab.curricula.samplers import LevelMaker, Sampler
 from uedlab.envs.domain import Domain
-from uedlab.envs.registry import make_network
-from uedlab.envs.vector import Levels
+from uedlab.envs.registry import student_network_class
+from uedlab.envs.vector import Levels, VectorEnv
+from uedlab.envs.wrappers import Watch
+from uedlab.models.network import Network
 from uedlab.util.seeding import stream
+from uedlab.util.settings import Settings
 from uedlab.util.state import Stateful
+from uedlab.util.window import Window
 
 # The roles, by dcd's names for them.
 STUDENT, ANTAGONIST, TEACHER = "agent", "adversary_agent", "adversary_env"
+_LEARNERS = {"ppo": PPO, "a2c": A2C}
+Closable = TypeVar("Closable", bound=VectorEnv | Window)
 
 
 class Arena(Stateful):
@@ -29,10 +38,11 @@ class Arena(Stateful):
 
     def __init__(self, domain: Domain, device: torch.device) -> None:
         self.domain, self.settings, self.device = domain, domain.settings, device
-        rollouts = self.settings.of(RolloutSettings)
-        self.num_lanes = rollouts.num_processes
+        self.num_lanes = self.settings.of(RolloutSettings).num_processes
+        self._to_close: list[VectorEnv | Window] = []
+        self._window = self.closing(Window()) if self.settings.of(LogSettings).render else None
         self.maker = LevelMaker(domain, self.rng("levels"))
-        self.player = Player(domain.make_env(self.num_lanes), rollouts, domain.solved)
+        self.player = self._make_player(self.num_lanes)
         self.agents: dict[str, Agent] = {}
         self.student = self.add_student(STUDENT)
 
@@ -45,18 +55,41 @@ class Arena(Stateful):
         return stream(self.settings.of(CommandSettings).seed, purpose)
 
     def add_student(self, role: str) -> Agent:
-        rng = self.rng(role)
+        return self.add_agent(
+            role, student_network_class(self.domain), self.player.env, self.settings
+        )
+
+    def add_agent(
+        self, role: str, kind: type[Network], env: VectorEnv, settings: Settings
+    ) -> Agent:
+        rng, learning = self.rng(role), settings.of(LearnerSettings)
         torch.manual_seed(int(rng.integers(2**63)))
-        network = make_network(self.domain, self.player.env).to(self.device)
-        self.agents[role] = Agent(PPO(network, self.settings.of(LearnerSettings)), rng)
+        network = kind(env.observation_space, env.action_space, settings).to(self.device)
+        self.agents[role] = Agent(_LEARNERS[learning.algo](network, learning), rng)
         return self.agents[role]
 
     def play(self, agent: Agent, source: LevelSource | Levels) -> Rollout:
         """One rollout: a new level from a sampler for each episode, or a given level per lane."""
         return self.player.play(agent, source)
 
-    def close(self) -> None:
+    def widen(self, factor: int) -> None:
+        """From now on a rollout has `factor` times `num_lanes` lanes."""
         self.player.env.close()
+        self.player = self._make_player(factor * self.num_lanes)
+
+    def closing(self, resource: Closable) -> Closable:
+        """Have it closed when the run ends."""
+        self._to_close.append(resource)
+        return resource
+
+    def close(self) -> None:
+        for resource in (self.player.env, *self._to_close):
+            resource.close()
+
+    def _make_player(self, lanes: int) -> Player:
+        env = self.domain.make_env(lanes)
+        env = Watch(env, self._window.show) if self._window else env
+        return Player(env, self.settings.of(RolloutSettings), self.domain.solved)
 
 
 @dataclass
@@ -74,6 +107,11 @@ class Cycle:
     stats: dict[str, float | None] = field(default_factory=dict)
     antagonist_rollout: Rollout | None = None
 
+    @classmethod
+    def of(cls, rollouts: Sequence[Rollout], **rest: Any) -> "Cycle":
+        """From the student's rollout and, if there is one, the antagonist's."""
+        return cls(rollouts[0], antagonist_rollout=rollouts[1] if rollouts[1:] else None, **rest)
+
     @property
     def student_rollouts(self) -> list[Rollout]:
         return [self.rollout, *filter(None, [self.antagonist_rollout])]
@@ -88,6 +126,6 @@ class Method(Stateful, ABC):
     @abstractmethod
     def cycle(self) -> Cycle: ...
 
-    def samplers(self) -> dict[str, Sampler]:
+    def samplers(self) -> Mapping[str, Sampler]:
         """Each agent's level buffer, by role, for the logs."""
         return {}

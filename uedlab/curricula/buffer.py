@@ -1,7 +1,8 @@
 """The replay buffer of PLR (Jiang et al., 2021): scores, staleness, admission and lineage."""
 
+from collections.abc import Sequence
 from dataclasses import astuple
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -12,11 +13,14 @@ from uedlab.curricula.transforms import probabilities
 from uedlab.envs.vector import Levels
 from uedlab.util.state import Stateful
 
+# One per level: the level that it was edited from, or None.
+Parents = Levels | Sequence[np.ndarray | None]
+
 
 class LevelBuffer(Stateful):
     """Knows nothing of episodes: it is told scores, and gives slots to replay."""
 
-    saved = ("store", "scores", "drawn_at", "draws", "proposals")
+    saved: ClassVar[tuple[str, ...]] = ("store", "scores", "drawn_at", "draws", "proposals")
 
     def __init__(self, settings: ReplaySettings, key: LevelKey = np.ndarray.tobytes) -> None:
         self.settings = settings
@@ -39,13 +43,22 @@ class LevelBuffer(Stateful):
     def staleness(self) -> np.ndarray:
         return self.draws - self.drawn_at[self.replayable]
 
+    @property
+    def fill(self) -> float:
+        return len(self.store) / self.store.capacity
+
+    @property
+    def is_warm(self) -> bool:
+        """Whether it is full enough to replay."""
+        return self.fill > 0 and self.fill >= self.settings.level_replay_rho
+
     def replay_probability(self) -> float:
-        settings, fill = self.settings, len(self.store) / self.store.capacity
-        if fill == 0 or fill < settings.level_replay_rho:
+        settings = self.settings
+        if not self.is_warm:
             return 0.0
         if settings.level_replay_schedule == "fixed":
             return settings.level_replay_prob
-        return min(fill, settings.level_replay_prob)
+        return min(self.fill, settings.level_replay_prob)
 
     def distribution(self) -> np.ndarray:
         """The probability of each replayable slot."""
@@ -64,15 +77,16 @@ class LevelBuffer(Stateful):
         self.draws += 1
         self.drawn_at[slot] = self.draws
 
-    def propose(self, levels: Levels, parents: Levels | None = None) -> None:
+    def propose(self, levels: Levels, parents: Parents | None = None) -> None:
         """Announce a batch of new levels. Those of the last batch that got no score are dropped."""
         self._candidates = {}
         for index, level in enumerate(levels):
             self.proposals += 1
             if (slot := self.store.find(level)) is not None:
-                self.mark_drawn(slot)
+                self._proposed_again(slot)
                 continue
-            parent = None if parents is None else self.history(parents[index])
+            edited_from = None if parents is None else parents[index]
+            parent = None if edited_from is None else self.history(edited_from)
             ancestors = [*parent.ancestors, parent.id] if parent else []
             self._candidates[self.store.key(level)] = History(self.proposals, ancestors)
 
@@ -102,8 +116,14 @@ class LevelBuffer(Stateful):
                 return
         self.store.put(slot, level)
         self.histories[slot : slot + 1] = [history]
-        self.drawn_at[slot] = self.draws - (self.proposals - history.id)
+        self.drawn_at[slot] = self.draws - self._age_on_entry(history)
         self._set_score(slot, score)
+
+    def _proposed_again(self, slot: int) -> None:
+        self.mark_drawn(slot)
+
+    def _age_on_entry(self, history: History) -> int:
+        return self.proposals - history.id
 
     def _set_score(self, slot: int, score: float) -> None:
         self.scores[slot], self._by_score = score, None
@@ -133,6 +153,19 @@ class LevelBuffer(Stateful):
         self._candidates, self._by_score = {}, None
 
 
+class ParallelBuffer(LevelBuffer):
+    """The parallel methods' ages: only draws count, and a newcomer's age is 0."""
+
+    def _proposed_again(self, slot: int) -> None:
+        pass
+
+    def _age_on_entry(self, history: History) -> int:
+        return 0
+
+    def _staleness_term(self) -> np.ndarray:
+        return super()._staleness_term() if self.staleness.any() else self._score_term()
+
+
 class FixedBuffer(LevelBuffer):
     """A set of levels known up front. Only those scored at least once are replayable."""
 
@@ -153,12 +186,15 @@ class FixedBuffer(LevelBuffer):
     def replayable(self) -> np.ndarray:
         return np.flatnonzero(self.scored)
 
+    @property
+    def fill(self) -> float:
+        return float(self.scored.mean())
+
     def replay_probability(self) -> float:
-        share = float(self.scored.mean())
-        if share == 0 or share < self.settings.level_replay_rho:
+        if not self.is_warm:
             return 0.0
-        fixed = self.settings.level_replay_schedule == "fixed" and share < 1
-        return self.settings.level_replay_prob if fixed else share
+        fixed = self.settings.level_replay_schedule == "fixed" and self.fill < 1
+        return self.settings.level_replay_prob if fixed else self.fill
 
     def draw(self, rng: np.random.Generator) -> int:
         strategy = self.settings.level_replay_strategy

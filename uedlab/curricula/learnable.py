@@ -10,6 +10,7 @@ from uedlab.algos.episodes import Episode
 from uedlab.curricula.samplers import LevelMaker, Sampler, buffer_stats
 from uedlab.curricula.settings import LearnabilitySettings
 from uedlab.curricula.store import LevelStore
+from uedlab.envs.domain import Domain
 from uedlab.envs.vector import Levels
 from uedlab.util.errors import warn
 
@@ -21,6 +22,12 @@ _ENOUGH_FAILURES_TO_WARN = 2000
 def learnability(success_rate: Rate) -> Rate:
     """p(1-p), plus a little p so that of two equally learnable levels the easier ranks higher."""
     return success_rate * (1 - success_rate + _EASIER_WINS_TIES)
+
+
+def require_success_test(domain: Domain, user: str) -> None:
+    """With dense rewards, a positive return does not mean success."""
+    if domain.dense_rewards:
+        domain.require("solved", user)
 
 
 class LearnabilitySampler(Sampler):
@@ -38,6 +45,7 @@ class LearnabilitySampler(Sampler):
     def __init__(self, maker: LevelMaker, rng: np.random.Generator) -> None:
         self.maker, self.domain, self.rng = maker, maker.domain, rng
         self.settings = self.domain.settings.of(LearnabilitySettings)
+        require_success_test(self.domain, "--method learnability")
         if self.settings.learnability_child_prob > 0:
             self.domain.require("mutate", "--learnability_child_prob above 0")
         capacity = self.settings.level_replay_seed_buffer_size

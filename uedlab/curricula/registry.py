@@ -5,7 +5,17 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from uedlab.arguments import MethodSwitches
-from uedlab.curricula.settings import AccelSettings, LearnabilitySettings, ReplaySettings
+from uedlab.curricula.settings import (
+    AccelSettings,
+    CloningSettings,
+    LearnabilitySettings,
+    MutationSettings,
+    ParallelSettings,
+    RepairedSettings,
+    ReplaySettings,
+    SFLSettings,
+    TeacherSettings,
+)
 from uedlab.util.errors import UserError
 from uedlab.util.registry import Registry
 from uedlab.util.settings import Section
@@ -23,6 +33,8 @@ class MethodEntry:
     can_carry: bool = False
     # The values of dcd's switches that differ from plain domain randomisation.
     switches: Mapping[str, Any] = field(default_factory=dict)
+    # What it starts from on a domain that recommends nothing for it.
+    defaults: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def all_switches(self) -> dict[str, Any]:
@@ -33,6 +45,21 @@ methods: Registry[MethodEntry] = Registry("method", "uedlab.methods")
 
 _HERE = "uedlab.curricula.methods"
 _ROBUST = {"use_plr": True, "no_exploratory_grad_updates": True}
+_REPLAYING = {
+    "level_replay_strategy": "positive_value_loss",
+    "level_replay_seed_buffer_size": 1000,
+    "level_replay_rho": 0.1,
+    "level_replay_temperature": 0.3,
+}
+_BY_CHANCE = {**_REPLAYING, "level_replay_schedule": "fixed", "level_replay_prob": 0.5}
+_TAUGHT: list[type[Section]] = [TeacherSettings, CloningSettings]
+
+
+def _with_teacher(ued_algo: str, summary: str) -> MethodEntry:
+    method, switches = f"{_HERE}.paired:PAIRED", {"ued_algo": ued_algo}
+    return MethodEntry(method, summary, _TAUGHT, ["make_design_env"], switches=switches)
+
+
 _BUILT_IN = {
     "dr": MethodEntry(
         f"{_HERE}.dr:DomainRandomization", "a fresh random level for every episode", can_carry=True
@@ -42,9 +69,14 @@ _BUILT_IN = {
         "replays high-scoring levels",
         [ReplaySettings],
         switches={"use_plr": True},
+        defaults=_BY_CHANCE,
     ),
     "robust_plr": MethodEntry(
-        f"{_HERE}.plr:PLR", "PLR that learns from replay only", [ReplaySettings], switches=_ROBUST
+        f"{_HERE}.plr:PLR",
+        "PLR that learns from replay only",
+        [ReplaySettings],
+        switches=_ROBUST,
+        defaults=_BY_CHANCE,
     ),
     "accel": MethodEntry(
         f"{_HERE}.accel:ACCEL",
@@ -52,16 +84,52 @@ _BUILT_IN = {
         [ReplaySettings, AccelSettings],
         needs=["mutate"],
         switches={**_ROBUST, "use_editor": True},
+        defaults={**_BY_CHANCE, "level_replay_prob": 0.8, "level_editor_prob": 1, "num_edits": 3},
+    ),
+    "parallel_plr": MethodEntry(
+        f"{_HERE}.parallel:ParallelPLR",
+        "Robust PLR with fresh and replayed levels in one rollout",
+        [ParallelSettings],
+        switches=_ROBUST,
+        defaults=_REPLAYING,
+    ),
+    "parallel_accel": MethodEntry(
+        f"{_HERE}.parallel:ParallelACCEL",
+        "the same, with edited levels too",
+        [ParallelSettings, MutationSettings],
+        needs=["mutate"],
+        switches={**_ROBUST, "use_editor": True},
+        defaults={**_REPLAYING, "num_edits": 3},
+    ),
+    "paired": _with_teacher("paired", "a teacher seeks levels that only an antagonist solves"),
+    "flexible_paired": _with_teacher("flexible_paired", "the better student is the antagonist"),
+    "minimax": _with_teacher("minimax", "a teacher seeks levels that the student fails"),
+    "repaired": MethodEntry(
+        f"{_HERE}.repaired:REPAIRED",
+        "a teacher's levels pass through replay buffers",
+        [*_TAUGHT, ReplaySettings, RepairedSettings],
+        needs=["make_design_env"],
+        switches={**_ROBUST, "ued_algo": "paired"},
+        defaults=_BY_CHANCE,
+    ),
+    "sfl": MethodEntry(
+        f"{_HERE}.sfl:SFL",
+        "searches fresh levels for those solved only sometimes",
+        [SFLSettings],
+        can_carry=True,
+        defaults={"sfl_num_candidates": 1000, "sfl_keep": 100, "sfl_interval": 20},
     ),
     "learnability": MethodEntry(
         f"{_HERE}.learnability:Learnability",
         "replays and edits levels that are solved only sometimes",
         [LearnabilitySettings],
         can_carry=True,
+        defaults={"num_edits": 3},
     ),
 }
 for _name, _entry in _BUILT_IN.items():
     methods.register(_name, _entry)
+methods.mark_built_in()
 
 
 def method_named_by(switches: MethodSwitches) -> str:
@@ -69,11 +137,14 @@ def method_named_by(switches: MethodSwitches) -> str:
     for name in ("no_exploratory_grad_updates", "use_editor"):
         if getattr(switches, name) and not switches.use_plr:
             raise UserError(f"--{name} needs --use_plr true.")
+    if switches.ued_algo == "alp_gmm":
+        raise UserError("--ued_algo alp_gmm is for dcd's walker, which uedlab does not have.")
     if switches.ued_algo != "domain_randomization":
-        raise UserError(
-            f"--ued_algo {switches.ued_algo} is not available yet. "
-            f"Use --ued_algo domain_randomization, or a --method: {', '.join(methods)}."
-        )
+        if switches.use_editor:
+            raise UserError(
+                f"--use_editor needs --ued_algo domain_randomization, not {switches.ued_algo}."
+            )
+        return "repaired" if switches.use_plr else switches.ued_algo
     if switches.use_editor:
         return "accel"
     if switches.no_exploratory_grad_updates:

@@ -1,17 +1,20 @@
 """Prioritised level replay as a sampler: episodes in, levels out."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from uedlab.algos.episodes import Episode
+from uedlab.algos.episodes import Episode, on_first_copies
 from uedlab.arguments import RolloutSettings
-from uedlab.curricula.buffer import FixedBuffer, LevelBuffer
+from uedlab.curricula.buffer import FixedBuffer, LevelBuffer, Parents
+from uedlab.curricula.level_scores import LevelScore
 from uedlab.curricula.samplers import Sampler, buffer_stats
 from uedlab.curricula.scores import Evidence, scores
 from uedlab.curricula.settings import UNSCORED, ReplaySettings
 from uedlab.envs.domain import Domain
 from uedlab.envs.vector import Levels
+from uedlab.util.errors import Diverged
 
 
 class ReplaySampler(Sampler):
@@ -24,17 +27,24 @@ class ReplaySampler(Sampler):
     saved = ("buffer", "rng")
 
     def __init__(
-        self, domain: Domain, rng: np.random.Generator, fixed_levels: Levels | None = None
+        self,
+        domain: Domain,
+        rng: np.random.Generator,
+        fixed_levels: Levels | None = None,
+        buffer_class: type[LevelBuffer] = LevelBuffer,
     ) -> None:
         self.domain, self.rng = domain, rng
         self.settings = settings = domain.settings.of(ReplaySettings)
         self._scores_cut_off = not domain.settings.of(RolloutSettings).handle_timelimits
         strategy = settings.level_replay_strategy
         self._score = None if strategy in UNSCORED else scores[strategy]
+        for part in getattr(self._score, "needs", ()):
+            domain.require(part, f"--level_replay_strategy {strategy}")
+        self.redraws = settings.redraws
         if settings.reject_unsolvable_seeds:
             domain.require("solvable", "--reject_unsolvable_seeds")
         if fixed_levels is None:
-            self.buffer = LevelBuffer(settings, domain.key)
+            self.buffer = buffer_class(settings, domain.key)
         else:
             self.buffer = FixedBuffer(
                 fixed_levels[self._wanted(fixed_levels)], settings, domain.key
@@ -49,26 +59,44 @@ class ReplaySampler(Sampler):
 
     def for_rollout(self, lanes: int) -> "ReplaySampler | Levels":
         """What to play: a draw for each episode, or one for each lane."""
-        return self if self.settings.level_replay_redraw else self.sample(lanes)
+        return self if self.redraws else self.sample(lanes)
 
-    def propose(self, levels: Levels, parents: Levels | None = None) -> None:
-        wanted = self._wanted(levels)
-        self.buffer.propose(levels[wanted], None if parents is None else parents[wanted])
+    def propose(self, levels: Levels, parents: Parents | None = None) -> None:
+        """Announce new levels before `observe`. This forgets those announced but never scored."""
+        wanted = np.flatnonzero(self._wanted(levels)).tolist()
+        self.buffer.propose(
+            levels[wanted], None if parents is None else [parents[i] for i in wanted]
+        )
 
     def observe(self, episodes: Sequence[Episode]) -> None:
-        if self._score is None:
-            return
-        for episode in episodes:
-            history = self.buffer.history(episode.level)
-            if history is None or not (episode.finished or self._scores_cut_off):
-                continue
-            if (trace := episode.trace) is None:
-                raise ValueError("level scores need each episode's `trace`")
-            history.record(float(trace.rewards.sum()), self.buffer.draws + self.buffer.proposals)
-            steps = np.asarray(
-                self._score(Evidence(episode, trace, history, self.domain.dense_rewards))
-            )
-            self.buffer.score(episode.level, float(steps.mean()), float(steps.max()))
+        if isinstance(self._score, LevelScore):
+            for group in on_first_copies(episodes, self.domain.key):
+                seen = [self._evidence(episode, episode.finished) for episode in group]
+                known = [evidence for evidence in seen if evidence]
+                if known and (score := self._score.function(known)) is not None:
+                    self._take(group[0].level, score)
+        elif self._score is not None:
+            for episode in episodes:
+                counts = episode.finished or self._scores_cut_off
+                if counts and (evidence := self._evidence(episode, True)):
+                    self._take(episode.level, self._score(evidence))
+
+    def _evidence(self, episode: Episode, record: bool) -> Evidence | None:
+        """None for a level that is neither held nor proposed."""
+        if (history := self.buffer.history(episode.level)) is None:
+            return None
+        if (trace := episode.trace) is None:
+            raise ValueError("level scores need each episode's `trace`")
+        if record:
+            samples = self.buffer.draws + self.buffer.proposals
+            history.record(float(trace.rewards.sum()), episode.solved, samples)
+        return Evidence(episode, trace, history, self.domain)
+
+    def _take(self, level: np.ndarray, per_step: np.ndarray | float) -> None:
+        steps = np.asarray(per_step)
+        if not math.isfinite(mean := float(steps.mean())):
+            raise Diverged(f"the score {self.settings.level_replay_strategy} gave {mean}")
+        self.buffer.score(level, mean, float(steps.max()))
 
     def depth(self, level: np.ndarray) -> int:
         """How many generations of edits lie behind a level."""

@@ -7,6 +7,8 @@ from typing import TypeVar
 import numpy as np
 
 from uedlab.algos.episodes import Episode, Trace
+from uedlab.curricula.level_scores import BUILT_IN, LevelScore
+from uedlab.envs.domain import Domain
 from uedlab.util.errors import UserError
 from uedlab.util.registry import Registry
 
@@ -24,8 +26,10 @@ class History:
     best_return: float = -np.inf
     # The latest such sums, each with the number of levels sampled by then.
     recent: list[tuple[int, float]] = field(default_factory=list)
+    solved: bool = False
 
-    def record(self, total: float, samples: int) -> None:
+    def record(self, total: float, solved: bool, samples: int) -> None:
+        self.solved |= bool(solved)
         self.best_return = max(self.best_return, total)
         self.recent = [*self.recent[1 - _SLOPE_WINDOW :], (samples, total)]
 
@@ -37,12 +41,12 @@ class Evidence:
     episode: Episode
     trace: Trace
     history: History
-    dense_rewards: bool
+    domain: Domain
 
 
 Score = Callable[[Evidence], np.ndarray | float]
 S = TypeVar("S", bound=Score)
-scores: Registry[Score] = Registry("score", "uedlab.scores")
+scores: Registry[Score | LevelScore] = Registry("score", "uedlab.scores")
 
 
 def _built_in(score: S) -> S:
@@ -76,7 +80,7 @@ def positive_value_loss(seen: Evidence) -> np.ndarray:
 @_built_in
 def grounded_signed_value_loss(seen: Evidence) -> np.ndarray:
     """With dense rewards, only the first value predicts the whole return."""
-    return seen.history.best_return - seen.trace.values[: 1 if seen.dense_rewards else None]
+    return seen.history.best_return - seen.trace.values[: 1 if seen.domain.dense_rewards else None]
 
 
 @_built_in
@@ -118,3 +122,8 @@ def tscl_window(seen: Evidence) -> float:
     times, returns = np.array(seen.history.recent, float).T
     times -= times.mean()
     return float(abs(times @ returns) / (times @ times)) if times.any() else 0.0
+
+
+for _name, _score in BUILT_IN.items():
+    scores.register(_name, _score)
+scores.mark_built_in()

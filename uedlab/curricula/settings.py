@@ -1,8 +1,10 @@
 """The settings of the built-in methods."""
 
-from typing import Literal
+from collections.abc import Mapping
+from typing import ClassVar, Literal
 
-from uedlab.arguments import MethodSwitches
+from uedlab.arguments import LearnerSettings, LevelSettings, MethodSwitches, RolloutSettings
+from uedlab.curricula.level_scores import LevelScore
 from uedlab.curricula.scores import scores
 from uedlab.util.errors import UserError, warn
 from uedlab.util.settings import Section, Settings, setting
@@ -27,6 +29,8 @@ class BufferSettings(Section):
 class ReplaySettings(BufferSettings):
     """Prioritised level replay"""
 
+    replays_by_chance: ClassVar[bool] = True
+
     level_replay_strategy: str = setting("value_l1", "The score; `uedlab list` shows them.")
     level_replay_score_transform: Transform = setting("rank", "How scores become weights.")
     level_replay_temperature: float = setting(0.1, "That transform's temperature.", gt=0)
@@ -43,8 +47,10 @@ class ReplaySettings(BufferSettings):
     level_replay_seed_buffer_priority: Literal["replay_support", "score"] = setting(
         "replay_support", "A newcomer challenges the least likely level, or the lowest score."
     )
-    level_replay_redraw: bool = setting(
-        True, "In a replay rollout each episode draws a level; false keeps one level per lane."
+    level_replay_redraw: bool | None = setting(
+        None,
+        "In a replay rollout each episode draws a level; false keeps one level per lane. "
+        "By default true, but for maxmc, mna and the exact regrets.",
     )
     staleness_coef: float = setting(0.3, "The share of draws that go by staleness.", ge=0, le=1)
     staleness_transform: Literal["power", "max", "eps_greedy", "rank", "softmax"] = setting(
@@ -56,13 +62,32 @@ class ReplaySettings(BufferSettings):
     )
     reject_unsolvable_seeds: bool = setting(False, "Keep unsolvable levels out of the buffer.")
 
+    @property
+    def level_score(self) -> LevelScore | None:
+        """The score, if it is one of whole levels."""
+        score = (
+            None if self.level_replay_strategy in UNSCORED else scores[self.level_replay_strategy]
+        )
+        return score if isinstance(score, LevelScore) else None
+
+    @property
+    def redraws(self) -> bool:
+        asked = self.level_replay_redraw
+        return self.level_score is None if asked is None else asked
+
+    def idle(self, settings: Settings) -> Mapping[str, str]:
+        transforms = (self.level_replay_score_transform, self.staleness_transform)
+        return {} if "eps_greedy" in transforms else {"level_replay_eps": "without eps_greedy"}
+
     def check(self, settings: Settings) -> None:
         strategy, switches = self.level_replay_strategy, settings.of(MethodSwitches)
         if strategy in _NEVER_WORKED:
             raise UserError(f"--level_replay_strategy {strategy} {_NEVER_WORKED[strategy]}.")
-        if strategy not in UNSCORED:
-            scores[strategy]
-        elif self.train_full_distribution:
+        if self.level_score and self.level_score.needs_whole_lanes and self.redraws:
+            raise UserError(
+                f"--level_replay_strategy {strategy} needs --level_replay_redraw false."
+            )
+        if strategy in UNSCORED and self.train_full_distribution:
             raise UserError(
                 f"--level_replay_strategy {strategy} gives no scores, so the buffer would never "
                 "fill. It needs --train_full_distribution false."
@@ -70,17 +95,35 @@ class ReplaySettings(BufferSettings):
         if not self.train_full_distribution:
             if settings["method"] != "plr":
                 raise UserError("--train_full_distribution false works with --method plr only.")
-        elif switches.no_exploratory_grad_updates and self.level_replay_prob == 0:
+        elif (
+            self.replays_by_chance
+            and switches.no_exploratory_grad_updates
+            and self.level_replay_prob == 0
+        ):
             raise UserError(
                 "with --level_replay_prob 0 and --no_exploratory_grad_updates, the student "
                 "would never train. The papers use --level_replay_prob 0.5 or 0.8."
             )
 
 
+class ParallelSettings(ReplaySettings):
+    """Parallel PLR and ACCEL"""
+
+    replays_by_chance = False
+
+    def idle(self, settings: Settings) -> Mapping[str, str]:
+        names = ("level_replay_prob", "level_replay_schedule", "level_replay_redraw")
+        return {**super().idle(settings), **dict.fromkeys(names, "with a parallel method")}
+
+
 class MutationSettings(Section):
     """Editing levels"""
 
     num_edits: int = setting(0, "Edits per child.", ge=0, le=100_000)
+
+    def check(self, settings: Settings) -> None:
+        if self.num_edits == 0:
+            warn("--num_edits is 0, so every child will equal its parent.")
 
 
 class AccelSettings(MutationSettings):
@@ -92,9 +135,9 @@ class AccelSettings(MutationSettings):
     )
 
     def check(self, settings: Settings) -> None:
-        for name in ("num_edits", "level_editor_prob"):
-            if getattr(self, name) == 0:
-                warn(f"--{name} is 0, so ACCEL will make no new level by editing.")
+        super().check(settings)
+        if self.level_editor_prob == 0:
+            warn("--level_editor_prob is 0, so ACCEL will make no new level by editing.")
 
 
 class LearnabilitySettings(BufferSettings, MutationSettings):
@@ -119,5 +162,82 @@ class LearnabilitySettings(BufferSettings, MutationSettings):
             raise UserError(
                 "--learnability_replay_prob and --learnability_child_prob add up to more than 1."
             )
-        if self.learnability_child_prob > 0 and self.num_edits == 0:
-            warn("--num_edits is 0, so every child will equal its parent.")
+        if self.learnability_child_prob > 0:
+            MutationSettings.check(self, settings)
+
+
+class SFLSettings(Section):
+    """Sampling for learnability"""
+
+    sfl_num_candidates: int = setting(25_000, "Fresh levels tried in a search.", ge=1, le=10**7)
+    sfl_num_steps: int = setting(2000, "The most steps spent on one of them.", ge=1)
+    sfl_num_episodes: int = setting(10, "The most episodes on one of them.", ge=1, le=1000)
+    sfl_num_lanes: int = setting(1024, "Lanes of a search.", ge=1)
+    sfl_keep: int = setting(1000, "How many of them make the buffer.", ge=1)
+    sfl_interval: int = setting(100, "Updates between searches.", ge=1)
+    sfl_buffer_share: float = setting(0.5, "The buffer's share of training levels.", ge=0, le=1)
+
+    def check(self, settings: Settings) -> None:
+        if self.sfl_keep > self.sfl_num_candidates:
+            raise UserError(
+                f"--sfl_keep {self.sfl_keep} is more than --sfl_num_candidates "
+                f"{self.sfl_num_candidates}."
+            )
+
+
+class TeacherSettings(Section):
+    """The teacher. It shares the students' other learning settings"""
+
+    teacher_network: str | None = setting(None, "Its network; by default the domain's first.")
+    recurrent_adversary_env: bool = setting(False, "Give it a recurrent core.")
+    adv_entropy_coef: float = setting(0.0, "Its entropy bonus.", ge=0)
+    adv_max_grad_norm: float = setting(0.5, "Its gradient norm clip; 0 or less is off.")
+    adv_ppo_epoch: int = setting(5, "Its passes over each rollout.", ge=1)
+    adv_num_mini_batch: int = setting(1, "Its minibatches per pass.", ge=1)
+    adv_normalize_returns: bool = setting(False, "Divide its rewards by their running deviation.")
+    adv_clip_reward: float | None = setting(None, "Then clip them to plus or minus this.", gt=0)
+    adv_use_popart: bool = setting(False, "Its critic predicts targets in standard units.")
+
+    def as_agent(self, settings: Settings, num_steps: int) -> Settings:
+        """The run's settings as the teacher's own network, rollouts and learner read them."""
+        twins = ("entropy_coef", "max_grad_norm", "ppo_epoch", "num_mini_batch", "use_popart")
+        own = {name: getattr(self, f"adv_{name}") for name in twins}
+        own |= {"recurrent_agent": self.recurrent_adversary_env, "num_steps": num_steps}
+        return Settings({**settings, **own, "normalize_returns": False, "clip_reward": None})
+
+    def idle(self, settings: Settings) -> Mapping[str, str]:
+        return dict.fromkeys(LevelSettings.model_fields, "with a trained teacher")
+
+    def check(self, settings: Settings) -> None:
+        lanes, parts = settings.of(RolloutSettings).num_processes, self.adv_num_mini_batch
+        uses_minibatches = settings.of(LearnerSettings).algo == "ppo"
+        if uses_minibatches and self.recurrent_adversary_env and lanes % parts:
+            raise UserError(
+                f"--adv_num_mini_batch {parts} must divide --num_processes {lanes}: "
+                "a recurrent network trains on whole lanes."
+            )
+
+
+class CloningSettings(Section):
+    """Cloning between PAIRED's students"""
+
+    cloning_coef: float = setting(0.0, "Weight of KL(the other's policy || one's own).", ge=0)
+    cloning_interval: int = setting(1, "It applies to every this-many-th update.", ge=1)
+    cloning_two_way: bool = setting(True, "False applies it to the protagonist only.")
+
+    def idle(self, settings: Settings) -> Mapping[str, str]:
+        if settings.of(MethodSwitches).ued_algo == "minimax":
+            return dict.fromkeys(type(self).model_fields, "without an antagonist")
+        names = () if self.cloning_coef else ("cloning_interval", "cloning_two_way")
+        return dict.fromkeys(names, "with --cloning_coef 0")
+
+
+class RepairedSettings(Section):
+    """REPAIRED. With neither flag or both, each student has a buffer"""
+
+    protagonist_plr: bool = setting(False, "One buffer, scored by the protagonist.")
+    antagonist_plr: bool = setting(False, "One buffer, scored by the antagonist.")
+
+    def check(self, settings: Settings) -> None:
+        if self.antagonist_plr and settings.of(MethodSwitches).ued_algo == "minimax":
+            raise UserError("--antagonist_plr needs an antagonist, which minimax does not have.")

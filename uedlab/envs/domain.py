@@ -19,6 +19,8 @@ OPTIONAL_PARTS = {
     "make_design_env": "a design env",
     "solvable": "a solvability test",
     "picture": "level pictures",
+    "best_episode": "an exact solver",
+    "solved": "a success test of its own",
 }
 
 
@@ -55,6 +57,10 @@ class Domain(ABC):
 
     def picture(self, level: np.ndarray) -> np.ndarray:
         """(height, width, 3) uint8."""
+        raise NotImplementedError
+
+    def best_episode(self, level: np.ndarray) -> tuple[float, int]:
+        """The highest return that any policy can get on a level, and the steps that it takes."""
         raise NotImplementedError
 
     def has(self, part: str) -> bool:
@@ -117,6 +123,8 @@ class Manifest:
     settings: type[Section] | None = None
     # Name -> `Network` subclass or "module:Class". The first is the default.
     networks: Mapping[str, Any] = field(default_factory=dict)
+    # The same, for the teacher in the design env.
+    teacher_networks: Mapping[str, Any] = field(default_factory=dict)
     # Benchmark name -> env ids.
     suites: Mapping[str, Sequence[str]] = field(default_factory=dict)
     # What `eval` and the tests during training play by default; else the training id.

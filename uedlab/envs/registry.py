@@ -1,7 +1,7 @@
 """Domains by name, and through them env ids, suites, presets and networks."""
 
 import importlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -53,8 +53,9 @@ def manifest_for(env_id: str) -> Manifest:
     return domains.by_env_id[env_id]
 
 
-def make_domain(env_id: str, settings: Settings | None = None) -> Domain:
-    return load(manifest_for(env_id).domain)(env_id, settings or Settings())
+def make_domain(env_id: str, settings: Mapping[str, Any] | None = None) -> Domain:
+    """`settings` are flags by name; those left out have their defaults."""
+    return load(manifest_for(env_id).domain)(env_id, Settings(settings))
 
 
 def default_env_id() -> str:
@@ -72,28 +73,38 @@ def preset_files() -> dict[str, Path]:
     return {key: path for manifest in domains.values() for key, path in manifest.presets.items()}
 
 
-def networks_for(manifest: Manifest) -> dict[str, Any]:
-    """The networks that can play a domain, by name. The first is its default."""
-    general = {name: networks[name] for name in networks if name not in manifest.networks}
-    return {**manifest.networks, **general}
+def networks_for(own: Mapping[str, Any]) -> dict[str, Any]:
+    """A domain's own networks, then the general ones. The first is the default."""
+    return {**own, **{name: networks[name] for name in networks if name not in own}}
 
 
-def network_name(manifest: Manifest, asked: str | None) -> str:
-    known = networks_for(manifest)
+def network_name(own: Mapping[str, Any], asked: str | None) -> str:
+    known = networks_for(own)
     if asked is not None and asked not in known:
         raise unknown("network", asked, known)
     return asked or next(iter(known))
 
 
+def _network_class(own: Mapping[str, Any], asked: str | None) -> "type[Network]":
+    return load(networks_for(own)[network_name(own, asked)])
+
+
+def student_network_class(domain: Domain) -> "type[Network]":
+    asked = domain.settings.of(NetworkSettings).network
+    return _network_class(manifest_for(domain.env_id).networks, asked)
+
+
+def teacher_network_class(env_id: str, asked: str | None) -> "type[Network]":
+    return _network_class(manifest_for(env_id).teacher_networks, asked)
+
+
 def make_network(domain: Domain, env: VectorEnv) -> "Network":
     """A new student for `env`, as the domain's settings describe it."""
-    manifest = manifest_for(domain.env_id)
-    name = network_name(manifest, domain.settings.of(NetworkSettings).network)
-    build = load(networks_for(manifest)[name])
-    return build(env.observation_space, env.action_space, domain.settings)
+    return student_network_class(domain)(env.observation_space, env.action_space, domain.settings)
 
 
 def register_built_in() -> None:
     """Each folder here with a `manifest.py` registers just as another package would."""
     for path in sorted(Path(__file__).parent.glob("*/manifest.py")):
         register(importlib.import_module(f"{__package__}.{path.parent.name}.manifest").MANIFEST)
+    domains.mark_built_in()

@@ -1,7 +1,7 @@
 """The vector env contract: many lanes, reset to given levels, stepped together."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
@@ -63,7 +63,7 @@ class VectorEnv(Stateful, ABC):
 class Wrapper(VectorEnv):
     """Passes everything on to `env`. Subclasses override what they change."""
 
-    saved = ("env",)
+    saved: ClassVar[tuple[str, ...]] = ("env",)
 
     def __init__(self, env: VectorEnv) -> None:
         super().__init__(env.num_lanes)

@@ -11,12 +11,14 @@ from rich.progress import track
 from uedlab.arguments import CommandSettings, EvalSettings
 from uedlab.envs.registry import manifest_for
 from uedlab.evaluation.api import Results, play_trials
-from uedlab.evaluation.trials import chosen_trials
+from uedlab.evaluation.trials import Trial, chosen_trials
+from uedlab.evaluation.watching import FRAMES_PER_SECOND, episode_frames, save_gif
 from uedlab.runs.folder import RunFolder
 from uedlab.runs.policy import Policy, load_policy
 from uedlab.runs.table import csv_text
 from uedlab.util.errors import UserError, warn
 from uedlab.util.files import expand, write_text
+from uedlab.util.window import Window
 
 Rows = dict[str, list[float]]
 
@@ -32,6 +34,7 @@ def run_eval(options: EvalSettings) -> Path:
     trials = [chosen_trials(options, policy) for policy in policies]
     if len({tuple(trial.name for trial in own) for own in trials}) > 1:
         raise UserError("these runs have different default environments; give --env_names.")
+    window = Window(FRAMES_PER_SECOND) if options.render else None
     folder = expand(options.result_path)
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -40,7 +43,7 @@ def run_eval(options: EvalSettings) -> Path:
 
     results = []
     for run, policy, own in zip(runs, policies, trials, strict=True):
-        print(f"{run.path.name}: {policy.counters}")
+        print(f"{run.path.name}: {policy.counters or 'the checkpoint has no counters'}")
         shown = track(own, "evaluating", console=Console(stderr=True)) if options.verbose else own
         results.append(play_trials(policy, shown, options))
 
@@ -50,7 +53,29 @@ def run_eval(options: EvalSettings) -> Path:
     _print_reference(policies[0], options.benchmark)
     path = _write(folder, options, rows)
     print(f"Wrote {path}")
+    if window or options.record_video:
+        for run, policy, own in zip(runs, policies, trials, strict=True):
+            _watch(run, policy, own, options, window)
+    if window:
+        window.close()
     return path
+
+
+def _watch(
+    run: RunFolder,
+    policy: Policy,
+    trials: Sequence[Trial],
+    options: EvalSettings,
+    window: Window | None,
+) -> None:
+    for trial in trials:
+        frames = episode_frames(trial, policy.network, options)
+        if options.record_video:
+            save_gif(path := expand("videos") / f"{run.path.name}-{trial.name}.gif", frames)
+            print(f"Wrote {path}")
+        if window:
+            for frame in frames:
+                window.show(frame)
 
 
 def _find_runs(options: EvalSettings) -> list[RunFolder]:
@@ -58,7 +83,7 @@ def _find_runs(options: EvalSettings) -> list[RunFolder]:
     if options.prefix is None:
         if options.max_seeds is not None:
             warn("--max_seeds has no effect without --prefix.")
-        return [RunFolder.existing(base / options.xpid)]
+        return [RunFolder.under(options.base_path, options.xpid)]
     numbered = sorted(
         (match[1], int(match[2]), path)
         for path in base.glob("*_*/")

@@ -7,10 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
+from uedlab.algos.attempts import attempt_levels
 from uedlab.arguments import CommandSettings, EvalSettings, comma_list
 from uedlab.envs.domain import Domain
 from uedlab.envs.registry import make_domain, manifest_for, suite
-from uedlab.evaluation.play import play_levels
+from uedlab.envs.vector import Levels
 from uedlab.models.network import Network
 from uedlab.runs.policy import Policy
 from uedlab.util.errors import UserError, warn
@@ -54,15 +55,17 @@ class Trial:
                     "from those of the training environment."
                 )
 
+    def levels(self, count: int, seed: int) -> Levels:
+        if self.level is None:
+            return self.domain.generate(count, stream(seed, "test levels", self.name))
+        return self.level[None].repeat(count, axis=0)
+
     def play(
         self, network: Network, episodes: int, lanes: int, seed: int, deterministic: bool = False
     ) -> Result:
-        if self.level is None:
-            levels = self.domain.generate(episodes, stream(seed, "test levels", self.name))
-        else:
-            levels = np.broadcast_to(self.level, (episodes, *self.level.shape)).copy()
         rng = None if deterministic else stream(seed, "test actions", self.name)
-        returns = play_levels(network, self.domain, levels, lanes, rng)
+        with closing(self.domain.make_env(min(lanes, episodes))) as env:
+            returns = attempt_levels(network, env, self.levels(episodes, seed), rng).returns[:, 0]
         return Result(returns, self.domain.solved(returns))
 
 

@@ -19,6 +19,9 @@ class Distribution(Protocol):
     def evaluate(self, parameters: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         """The actions' log-probabilities and the entropies."""
 
+    def kl(self, parameters: Tensor, others: Tensor) -> Tensor:
+        """KL(parameters || others), per row."""
+
 
 class Categorical:
     """Parameters are logits."""
@@ -33,6 +36,10 @@ class Categorical:
         # With actions on the first axis, torch vectorises over the batch, not over a few logits.
         log_probs = parameters.movedim(-1, 0).contiguous().log_softmax(0)
         return log_probs.gather(0, actions[None])[0], -(log_probs.exp() * log_probs).sum(0)
+
+    def kl(self, parameters: Tensor, others: Tensor) -> Tensor:
+        log_probs = parameters.log_softmax(-1)
+        return (log_probs.exp() * (log_probs - others.log_softmax(-1))).sum(-1)
 
 
 @njit(cache=True)

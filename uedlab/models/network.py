@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from uedlab.models.core import Core
 from uedlab.models.distinct import distinct_rows
 from uedlab.models.distributions import distribution_for
+from uedlab.util.errors import UserError
 from uedlab.util.settings import Settings
 
 Inputs = Mapping[str, Tensor]
@@ -39,6 +40,14 @@ class Network(nn.Module, ABC):
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
+
+    @property
+    def value_layer(self) -> nn.Linear:
+        """The layer that outputs values, for PopArt. By default the last of `self.critic`."""
+        layers = list(getattr(self, "critic", nn.Identity()).modules())
+        if not isinstance(layers[-1], nn.Linear):
+            raise UserError(f"PopArt needs {type(self).__name__} to define `value_layer`.")
+        return layers[-1]
 
     def initial_state(self, lanes: int) -> Tensor:
         return torch.zeros(lanes, self.state_size, device=self.device)

@@ -7,3 +7,4 @@ from uedlab.util.registry import Registry
 # Values are `Network` subclasses, or "module:Class" strings that are imported on first use.
 networks: Registry[Any] = Registry("network", "uedlab.networks")
 networks.register("mlp", "uedlab.models.mlp:MLP")
+networks.mark_built_in()

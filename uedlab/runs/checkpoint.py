@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from uedlab.runs.folder import require_known_version
+from uedlab.runs.dcd import load_dcd_checkpoint
+from uedlab.runs.folder import RunFolder, require_known_version
 from uedlab.util.errors import UserError, unknown
 from uedlab.util.files import atomic_write
 
@@ -28,11 +29,24 @@ def save_checkpoint(path: Path, state: dict[str, Any]) -> None:
         file.write(buffer.getbuffer())
 
 
-def load_checkpoint(path: Path) -> dict[str, Any]:
+def load_from_run(folder: RunFolder, stem: str) -> dict[str, Any]:
+    """A checkpoint of a run of ours, or the weights, optimisers and counters in one of dcd's."""
+    path = folder.checkpoint(stem)
+    if not folder.is_from_dcd:
+        return load_checkpoint(path)
+    _require_file(path)
+    return load_dcd_checkpoint(path, folder.settings(needed=()))
+
+
+def _require_file(path: Path) -> None:
     if not path.is_file():
         others = [other.name for other in sorted(path.parent.glob("*.tar"))]
         hint = f" {unknown('checkpoint', path.name, others)}" if others else ""
         raise UserError(f"the checkpoint {path} is missing.{hint}")
+
+
+def load_checkpoint(path: Path) -> dict[str, Any]:
+    _require_file(path)
     try:
         with zipfile.ZipFile(path) as archive:  # torch.load does not verify checksums
             if archive.testzip() is not None:
@@ -49,7 +63,7 @@ def load_checkpoint(path: Path) -> dict[str, Any]:
 
 
 @contextmanager
-def must_fit(path: Path) -> Iterator[None]:
+def must_fit(path: Path, what: str = "its run") -> Iterator[None]:
     """Restore from `path` in here, to explain a checkpoint that belongs to other settings."""
     try:
         yield
@@ -57,7 +71,7 @@ def must_fit(path: Path) -> Iterator[None]:
         raise
     except (KeyError, RuntimeError, TypeError, ValueError) as error:
         detail = " ".join(str(error).split())[:300]
-        raise UserError(f"the checkpoint {path} does not fit its run: {detail}") from None
+        raise UserError(f"the checkpoint {path} does not fit {what}: {detail}") from None
 
 
 def _pack(value: Any) -> Any:

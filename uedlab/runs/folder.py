@@ -5,7 +5,7 @@ import os
 import platform
 import secrets
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -15,6 +15,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from uedlab.runs.provenance import NEEDED_TO_PLAY, plugins_used, require_plugins
 from uedlab.util.errors import UserError, unknown, warn
 from uedlab.util.files import expand, write_text
 from uedlab.util.readers import read_text
@@ -61,6 +62,11 @@ class RunFolder:
             raise UserError(f"{folder.path} is not a run folder: it has no meta.json.")
         others = [file.parent.name for file in sorted(folder.path.parent.glob("*/meta.json"))]
         raise UserError(f"{folder.path.parent}: {unknown('run', folder.path.name, others)}")
+
+    @classmethod
+    def under(cls, log_dir: str, xpid: str) -> "RunFolder":
+        """An existing run to read from; here `xpid` may be a path."""
+        return cls.existing(expand(log_dir) / Path(xpid).expanduser())
 
     @property
     def meta_file(self) -> Path:
@@ -119,13 +125,20 @@ class RunFolder:
             raise UserError(f"{self.meta_file} is damaged: {error}.") from None
         if not (isinstance(meta, dict) and isinstance(meta.get("args"), dict)):
             raise UserError(f"{self.meta_file} is damaged: it has no `args`.")
-        if "format_version" not in meta:
-            raise UserError(f"{self.path} was not written by uedlab.")
+        if "format_version" not in meta:  # dcd's, where `env` holds environment variables
+            return {"args": meta["args"]}
         require_known_version(meta["format_version"], FORMAT_VERSION, self.meta_file)
         return meta
 
-    def settings(self) -> Settings:
-        return Settings(self.read_meta()["args"])
+    @property
+    def is_from_dcd(self) -> bool:
+        return "format_version" not in self.read_meta()
+
+    def settings(self, needed: Collection[str] = NEEDED_TO_PLAY) -> Settings:
+        """Refuses if a plugin of the `needed` kinds is missing."""
+        meta = self.read_meta()
+        require_plugins(meta, needed, self.path)
+        return Settings(meta["args"])
 
     def record_start(self, settings: Settings) -> None:
         meta = self.read_meta() if self.meta_file.exists() else {"date_start": _now()}
@@ -136,6 +149,7 @@ class RunFolder:
             date_end=None,
             successful=False,
             args=dict(settings),
+            plugins=plugins_used(settings),
             versions=_versions(),
             git=_git_state(),
         )

@@ -11,7 +11,7 @@ import torch
 from uedlab.arguments import CommandSettings
 from uedlab.envs.registry import make_domain, make_network
 from uedlab.models.network import Network
-from uedlab.runs.checkpoint import load_checkpoint, must_fit
+from uedlab.runs.checkpoint import load_from_run, must_fit
 from uedlab.runs.folder import RunFolder
 from uedlab.util.errors import UserError
 from uedlab.util.seeding import stream
@@ -59,10 +59,10 @@ class Policy:
 def load_policy(
     run: str | Path, checkpoint: str = "model", role: str = "agent", seed: int = 0
 ) -> Policy:
-    """A student from a run folder, on the CPU. `seed` seeds its sampled actions."""
+    """A student from a run folder, ours or dcd's, on the CPU. `seed` seeds its sampled actions."""
     folder = RunFolder.existing(run)
     settings, path = folder.settings(), folder.checkpoint(checkpoint)
-    state = load_checkpoint(path)
+    state = load_from_run(folder, checkpoint)
     domain = make_domain(str(settings.of(CommandSettings).env_name), settings)
     env = domain.make_env(1)
     with torch.random.fork_rng(devices=[]):
@@ -72,4 +72,5 @@ def load_policy(
         if role not in state["agent_state_dict"]:
             raise UserError(f"{path} has no {role}, only: {', '.join(state['agent_state_dict'])}.")
         network.load_state_dict(state["agent_state_dict"][role])
-        return Policy(network.eval(), settings, Counters(**state["counters"]), seed)
+        counters = Counters(**state["counters"]) if state["counters"] else None
+        return Policy(network.eval(), settings, counters, seed)

@@ -1,28 +1,53 @@
-"""`uedlab list`: everything that is registered."""
+"""`uedlab list`: everything that is registered, and which method works on which domain."""
 
 import textwrap
 from collections.abc import Iterable
 
 from uedlab.curricula.registry import methods
 from uedlab.curricula.scores import scores
-from uedlab.envs.registry import domains, networks_for
+from uedlab.envs.domain import OPTIONAL_PARTS, Manifest
+from uedlab.envs.registry import domains, make_domain, networks_for
 
 
 def _names(title: str, names: Iterable[str]) -> str:
     text = f"{title}: {', '.join(names) or 'none'}"
     indents = {"initial_indent": "  ", "subsequent_indent": "      "}
-    return textwrap.fill(text, 100, break_on_hyphens=False, break_long_words=False, **indents)
+    return textwrap.fill(
+        text,
+        100,
+        break_on_hyphens=False,
+        break_long_words=False,
+        **indents,  # type: ignore[arg-type]
+    )
+
+
+def _methods_on(manifest: Manifest) -> list[str]:
+    """Judged by the domain's first id."""
+    try:
+        domain = make_domain(manifest.env_ids[0])
+    except Exception as error:  # a missing extra or a broken plugin must not end the list
+        return [f"  cannot be loaded: {error}"]
+    by_lack: dict[str, list[str]] = {"": []}
+    for name in methods:
+        lacking = [OPTIONAL_PARTS[part] for part in methods[name].needs if not domain.has(part)]
+        by_lack.setdefault(" and ".join(lacking), []).append(name)
+    return [
+        _names(f"lacks {lack}, so no" if lack else "methods", names)
+        for lack, names in by_lack.items()
+    ]
 
 
 def listing() -> str:
-    lines = ["Methods", *(f"  {name:14} {methods[name].summary}" for name in methods)]
+    lines = ["Methods", *(f"  {name:16} {methods[name].summary}" for name in methods)]
     lines += ["", "Level replay", _names("scores", scores)]
     for manifest in domains.values():
+        source = domains.source(manifest.name)
         lines += [
             "",
-            f"Domain {manifest.name}",
+            f"Domain {manifest.name}{source and f' (from {source})'}",
+            *_methods_on(manifest),
             _names("presets", manifest.presets),
-            _names("networks", networks_for(manifest)),
+            _names("networks", networks_for(manifest.networks)),
             _names("benchmarks", manifest.suites),
             _names("ids", manifest.env_ids),
         ]

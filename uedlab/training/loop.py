@@ -10,6 +10,7 @@ from uedlab.arguments import ComputeSettings, RunSettings
 from uedlab.runs.checkpoint import load_checkpoint, must_fit, save_checkpoint
 from uedlab.runs.folder import RunFolder, fresh_name
 from uedlab.runs.policy import Counters
+from uedlab.training.finetune import take_over
 from uedlab.training.progress import ProgressDisplay
 from uedlab.training.recorder import Recorder, is_due
 from uedlab.training.resolve import Plan, already_exists, resolve
@@ -43,6 +44,8 @@ def carry_out(plan: Plan) -> Run:
     with tuned_torch(settings["num_threads"]):
         session = _Session(Settings(settings), folder)  # may refuse, so before any writing
         with closing(session.trainer.arena):
+            if not (plan.resumes and folder.checkpoint().exists()):
+                take_over(session.trainer.arena.student.learner, session.settings)
             if settings["dry_run"]:
                 return Run(folder.path, plan.settings, session.trainer.counters)
             with folder.claimed():
@@ -90,6 +93,8 @@ class _Session:
                     raise Interrupted(stop.signal)
                 folder.record_end()
                 logs.message(f"Finished: {trainer.counters}.")
+                if not trainer.counters.student_grad_updates:
+                    warn("the student never trained. Raise the budget or lower --level_replay_rho.")
 
     def _loop(self, stop: StopRequest) -> None:
         with ProgressDisplay(self.trainer) as display:

@@ -15,6 +15,8 @@ def read_settings(path: Path, sections: Sequence[type[Section]]) -> dict[str, An
     for written, (text, line) in read_flat_yaml(path).items():
         name = canonical(written)
         try:
+            if name == "plugin":
+                raise UserError("a file cannot import code; give --plugin on the command line.")
             if name in values:
                 raise UserError(f"{name} is set twice.")
             values[name] = parse_value(name, text, sections)

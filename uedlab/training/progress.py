@@ -26,7 +26,7 @@ class ProgressDisplay:
             redirect_stdout=Console().is_terminal,
             disable=not console.is_terminal,
         )
-        self._task = self._bar.add_task("starting", total=1, completed=trainer.progress)
+        self._task = self._bar.add_task("starting", total=1)
         self._samples = deque([self._sample()], _CYCLES_FOR_SPEED)
         self._next_line = 0.0
 

@@ -7,9 +7,12 @@ from typing import Any
 
 from uedlab.arguments import (
     CORE_SECTIONS,
+    AbsentDomainSettings,
+    FinetuneSettings,
     LearnerSettings,
     MethodSwitches,
     NetworkSettings,
+    PluginSettings,
     RolloutSettings,
     RunSettings,
     UnusedSettings,
@@ -19,9 +22,11 @@ from uedlab.curricula.registry import method_named_by, methods
 from uedlab.envs.domain import Manifest
 from uedlab.envs.registry import default_env_id, domains, make_domain, manifest_for, network_name
 from uedlab.runs.folder import LATEST, RunFolder
+from uedlab.runs.provenance import NEEDED_TO_TRAIN
 from uedlab.training.presets import read_preset, read_settings
 from uedlab.util.errors import UserError, notice, warn
 from uedlab.util.files import expand
+from uedlab.util.plugins import load_plugins
 from uedlab.util.settings import Section, Settings, build, canonical, parse_value
 
 Values = dict[str, Any]
@@ -41,13 +46,18 @@ def train_sections() -> list[type[Section]]:
     """Every section that `train` has flags for, in use or not."""
     of_methods = [section for entry in methods.values() for section in entry.settings]
     of_domains = [manifest.settings for manifest in domains.values() if manifest.settings]
-    return list(dict.fromkeys([*CORE_SECTIONS, *of_methods, *of_domains, UnusedSettings]))
+    return list(
+        dict.fromkeys(
+            [*CORE_SECTIONS, *of_methods, *of_domains, UnusedSettings, AbsentDomainSettings]
+        )
+    )
 
 
 def resolve(given: Mapping[str, Any]) -> Plan:
     """`given` maps flag names to values, typed or as text. Prints the headline; writes nothing."""
-    sections = train_sections()
     flags = {canonical(name): value for name, value in given.items()}
+    load_plugins(comma_list(build(PluginSettings, flags).plugin))
+    sections = train_sections()
     flags = {name: parse_value(name, value, sections) for name, value in flags.items()}
     file = read_settings(expand(flags["config"]), sections) if flags.get("config") else {}
     asked = file | flags
@@ -56,18 +66,19 @@ def resolve(given: Mapping[str, Any]) -> Plan:
     resumes = _run_to_resume(build(RunSettings, preset | asked))
     stored: Values = {}
     if resumes:
-        stored = dict(resumes.settings()) | {"config": None}
+        stored = dict(resumes.settings(NEEDED_TO_TRAIN)) | {"config": None, "plugin": None}
         # The stored settings hold the preset already, with any flags that overrode it.
         same_preset = preset.get("preset") == stored.get("preset")
         base = [stored, {} if same_preset else preset]
         origin = f"the settings stored in {resumes.path}"
     else:
         base, origin = _starting_point(asked, preset, sections)
+        base.append(_student_to_finetune(preset | asked, sections))
     values = _merge([*base, file, flags])
 
     values["env_name"] = values.get("env_name") or default_env_id()
     manifest = manifest_for(values["env_name"])
-    values["network"] = network_name(manifest, values.get("network"))
+    values["network"] = network_name(manifest.networks, values.get("network"))
     values.setdefault("test_env_names", ",".join(manifest.test_env_ids))
     if resumes:
         values["xpid"] = resumes.path.name
@@ -91,6 +102,11 @@ def _run_to_resume(run: RunSettings) -> RunFolder | None:
         return None
     folder = RunFolder.named(run.log_dir, run.xpid)
     if run.checkpoint and folder.is_used:
+        if RunFolder.existing(folder.path).is_from_dcd:
+            raise UserError(
+                f"{folder.path} was written by dcd and cannot be resumed. Carry its student on "
+                f"in a new run: another --xpid, with --xpid_finetune {run.xpid}."
+            )
         return RunFolder.existing(folder.path)
     if run.xpid == LATEST:
         raise UserError(
@@ -116,10 +132,24 @@ def _starting_point(asked: Values, preset: Values, sections: Sections) -> tuple[
     manifest = manifest_for(asked.get("env_name") or default_env_id())
     method = asked.get("method") or next(iter(manifest.recommended), "dr")
     if method not in manifest.recommended:
-        return [{"method": method}], f"dcd's defaults ({manifest.name} recommends none)"
+        origin = f"general settings ({manifest.name} recommends none)"
+        return [{**methods[method].defaults, "method": method}], origin
     name = manifest.recommended[method]
     recommended = read_preset(name, sections) | {"method": method}
     return [recommended], f"the recommended settings (preset {name})"
+
+
+def _student_to_finetune(asked: Values, sections: Sections) -> Values:
+    """The settings that give the network of the run that is fine-tuned."""
+    xpid = build(FinetuneSettings, asked).xpid_finetune
+    if xpid is None:
+        return {}
+    theirs = RunFolder.under(build(RunSettings, asked).log_dir, xpid).settings(["network"])
+    return {
+        name: getattr(theirs.of(section), name)
+        for section in sections
+        for name in section.shapes_student
+    }
 
 
 def _merge(layers: Sequence[Values]) -> Values:
@@ -161,7 +191,12 @@ def _fit_minibatches(values: Values, asked: Values) -> list[str]:
     """A preset's minibatch count gives way to the user's lane count."""
     lanes = build(RolloutSettings, values).num_processes
     parts = build(LearnerSettings, values).num_mini_batch
-    if "num_mini_batch" in asked or "num_processes" not in asked or lanes % parts == 0:
+    if (
+        values.get("algo") == "a2c"
+        or "num_mini_batch" in asked
+        or "num_processes" not in asked
+        or lanes % parts == 0
+    ):
         return []
     values["num_mini_batch"] = math.gcd(lanes, parts)
     return [f"Using --num_mini_batch {values['num_mini_batch']}, which divides {lanes} lanes."]
@@ -174,11 +209,18 @@ def _describe_network(settings: Settings) -> str:
 
 
 def _refuse_changes(stored: Values, settings: Settings, active: Sections) -> None:
-    changes, refused = [], []
+    changes: list[str] = []
+    refused: list[str] = []
     for section in active:
         before = build(section, stored).model_dump()
         for name, value in settings.of(section).model_dump().items():
-            if value != before[name] and name not in ("checkpoint", "config", "dry_run", "log_dir"):
+            if value != before[name] and name not in (
+                "checkpoint",
+                "config",
+                "dry_run",
+                "log_dir",
+                "plugin",
+            ):
                 allowed = name in section.adjustable or "*" in section.adjustable
                 (changes if allowed else refused).append(f"--{name} {before[name]} -> {value}")
     if refused:
@@ -212,10 +254,11 @@ def _warn_of_unused(
 ) -> None:
     in_use = {name for section in active for name in section.model_fields}
     defaults = {name: f.default for one in sections for name, f in one.model_fields.items()}
+    here = f"with {settings['method']} on {settings['env_name']}"
+    idle = {name: here for name in asked if name not in in_use}
+    idle |= dict.fromkeys(UnusedSettings.model_fields, "here or in dcd")
+    for section in active:
+        idle |= settings.of(section).idle(settings)
     for name, value in asked.items():
-        if name in in_use or value in (defaults[name], preset.get(name, defaults[name])):
-            continue
-        if name in UnusedSettings.model_fields:
-            warn(f"--{name} has no effect, as in dcd.")
-        else:
-            warn(f"--{name} has no effect with {settings['method']} on {settings['env_name']}.")
+        if name in idle and value not in (defaults[name], preset.get(name, defaults[name])):
+            warn(f"--{name} has no effect {idle[name]}.")

@@ -19,6 +19,7 @@ _NAMES = {
 _STUDENT_LOSSES = ("value_loss", "pg_loss", "dist_entropy")
 _TEACHER_LOSSES = ("pg_loss", "value_loss", "dist_entropy")
 _DIAGNOSTICS = ("approx_kl", "clip_fraction", "explained_variance", "lr")
+_OCCASIONAL = {"cloning_loss"}
 _DCD_BUFFER_STATS = ("plr_passable_mass", "plr_max_score", "plr_weighted_num_edits")
 
 
@@ -50,7 +51,7 @@ class RowBuilder(Stateful):
     def columns(self, cycle: Cycle) -> tuple[Row, Row]:
         """The columns that stand before the tests and `sps`, and those after."""
         settings, agents, student = self._settings, self._arena.agents, self._arena.student
-        row, extra = self._level_columns(cycle), {}
+        row, extra = self._level_columns(cycle), Row()
         if settings.log_plr_buffer_stats:
             for role, sampler in self._method.samplers().items():
                 for name, value in sampler.stats().items():
@@ -75,7 +76,9 @@ class RowBuilder(Stateful):
         extra["train_solved_rate"] = _mean(endings.solved[endings.finished])
         extra["train_episode_length"] = _mean(endings.lengths[endings.finished])
         for role, agent in agents.items():
-            extra |= _learning_stats(role, agent, _DIAGNOSTICS)
+            extra |= _learning_stats(
+                role, agent, (*_DIAGNOSTICS, *agent.stats.keys() & _OCCASIONAL)
+            )
         return row, extra | cycle.stats
 
     def _level_columns(self, cycle: Cycle) -> Row:

@@ -39,9 +39,18 @@ def parse_flags(
             text = describe(field).replace("%", "%%")
             if value_type(field)[0] is bool:
                 group.add_argument(f"--{name}", nargs="?", const="true", metavar="BOOL", help=text)
+            elif name == "plugin":
+                group.add_argument("--plugin", action="append", metavar="NAME", help=text)
             else:
                 group.add_argument(f"--{name}", metavar="VALUE", help=text)
     return vars(parser.parse_args([_known_spelling(word, flags) for word in words]))
+
+
+def plugins_named(words: Sequence[str]) -> list[str]:
+    """`--plugin` alone. It is read first, because plugins add flags."""
+    parser = _Parser(prog="uedlab", add_help=False, allow_abbrev=False)
+    parser.add_argument("--plugin", action="append", default=[])
+    return parser.parse_known_args(words)[0].plugin
 
 
 def _known_spelling(word: str, flags: Sequence[str]) -> str:

@@ -3,12 +3,26 @@
 import importlib
 import sys
 from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from importlib.metadata import EntryPoint, entry_points
+from types import ModuleType
 from typing import Any, Generic, TypeVar
 
 from uedlab.util.errors import UserError, unknown, warn
 
 T = TypeVar("T")
+_source = ContextVar("source", default="Python code that registered it")
+
+
+@contextmanager
+def coming_from(source: str) -> Iterator[None]:
+    """Whatever is registered in here is remembered as coming from `source`."""
+    token = _source.set(source)
+    try:
+        yield
+    finally:
+        _source.reset(token)
 
 
 def load(target: Any) -> Any:
@@ -36,12 +50,22 @@ class Registry(Generic[T]):
         self.kind = kind
         self._group = group
         self._values: dict[str, T] = {}
+        self._sources: dict[str, str] = {}
         self._unread: list[EntryPoint] | None = None
 
     def register(self, name: str, value: T) -> None:
         if self._values.get(name, value) is not value:
             raise UserError(f"a {self.kind} named {name!r} is already registered.")
         self._values[name] = value
+        self._sources.setdefault(name, _source.get())
+
+    def mark_built_in(self) -> None:
+        """All that is registered so far ships with uedlab."""
+        self._sources = dict.fromkeys(self._values, "")
+
+    def source(self, name: str) -> str:
+        """Where a plugin came from; empty for what is built in or unknown."""
+        return self._sources.get(name, "")
 
     def discover(self) -> None:
         if self._unread is None:
@@ -52,7 +76,10 @@ class Registry(Generic[T]):
                 self._unread.append(entry)
                 continue
             try:
-                self.register(entry.name, entry.load())
+                with coming_from(f"the package {entry.dist.name if entry.dist else entry.module}"):
+                    value = entry.load()
+                    if not isinstance(value, ModuleType):  # a module registers for itself
+                        self.register(entry.name, value)
             except Exception as error:  # one broken plugin must not take the others down
                 warn(f"skipped the {self.kind} plugin {entry.name!r} ({entry.value}): {error}")
 

@@ -41,6 +41,8 @@ class Section(BaseModel):
     # Settings that a resumed run may change, because they do not alter what it learns.
     # "*" stands for all of them.
     adjustable: ClassVar[tuple[str, ...]] = ()
+    # Settings that decide what the student's weights are. Fine-tuning takes them over.
+    shapes_student: ClassVar[tuple[str, ...]] = ()
 
     @field_validator("*", mode="before")
     @classmethod
@@ -64,6 +66,10 @@ class Section(BaseModel):
     def check(self, settings: "Settings") -> None:
         """Raise `UserError` for a combination that cannot work. Called if the section is in use."""
 
+    def idle(self, settings: "Settings") -> Mapping[str, str]:
+        """Settings that others leave without effect, each with why: "with --algo a2c"."""
+        return {}
+
 
 def _whole_number(text: str) -> int | str:
     try:
@@ -85,6 +91,8 @@ def build(section: type[S], values: Mapping[str, Any]) -> S:
     except ValidationError as error:
         problem = error.errors()[0]
         name = str(problem["loc"][0])
+        if isinstance(cause := problem.get("ctx", {}).get("error"), UserError):
+            raise cause from None
         if options := choices(section.model_fields[name]):
             raise unknown(f"--{name} value", str(values[name]), options) from None
         reason = problem["msg"].replace("Input should", "it should")

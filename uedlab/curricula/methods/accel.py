@@ -9,7 +9,7 @@ from uedlab.algos.episodes import Episode
 from uedlab.algos.rollout import Rollout
 from uedlab.curricula.arena import Arena, Cycle
 from uedlab.curricula.methods.plr import PLR
-from uedlab.curricula.settings import AccelSettings
+from uedlab.curricula.settings import AccelSettings, TeacherSettings
 from uedlab.curricula.store import LevelKey
 from uedlab.envs.vector import Levels
 
@@ -23,6 +23,9 @@ class ACCEL(PLR):
         super().__init__(arena)
         self.editing = arena.settings.of(AccelSettings)
         self.rng = arena.rng("editor")
+        # dcd drops the cap when either of these is set, although ACCEL has no teacher.
+        teacher = arena.settings.of(TeacherSettings)
+        self.error_cap = np.inf if teacher.adv_normalize_returns or teacher.adv_use_popart else 1.0
 
     def cycle(self) -> Cycle:
         cycle = super().cycle()
@@ -41,7 +44,7 @@ class ACCEL(PLR):
         if self.editing.base_levels == "single":
             chosen = np.array([0])
         else:
-            chosen = lowest(ease(levels, rollout.episodes, self.arena.domain.key))
+            chosen = lowest(ease(levels, rollout.episodes, self.arena.domain.key, self.error_cap))
         return self.arena.domain.reload(levels[np.resize(chosen, len(levels))], self.rng)
 
 

@@ -12,11 +12,11 @@ from uedlab.envs.domain import Domain
 from uedlab.envs.multigrid import placing
 from uedlab.envs.multigrid.cells import START
 from uedlab.envs.multigrid.design import MazeDesignEnv
-from uedlab.envs.multigrid.env import MazeEnv
+from uedlab.envs.multigrid.env import MazeEnv, goal_reward
 from uedlab.envs.multigrid.families import FAMILIES
 from uedlab.envs.multigrid.ids import TASKS
 from uedlab.envs.multigrid.manifest import MazeSettings
-from uedlab.envs.multigrid.metrics import UNREACHABLE, level_metrics, shortest_paths
+from uedlab.envs.multigrid.metrics import UNREACHABLE, fewest_actions, level_metrics, shortest_paths
 from uedlab.envs.multigrid.pictures import picture
 from uedlab.envs.multigrid.text import from_text, to_text
 from uedlab.envs.vector import Levels
@@ -54,6 +54,8 @@ class MazeDomain(Domain):
     def mutate(self, levels: Levels, num_edits: int, rng: np.random.Generator) -> Levels:
         if self._options.maze_edits == "toggle":
             return placing.toggled(levels, num_edits, self._options.goal_move_prob, rng)
+        if self._options.maze_edits == "mixed":
+            return placing.mixed(levels, num_edits, rng)
         return placing.overwritten(levels, num_edits, self.task.edits, rng)
 
     def reload(self, levels: Levels, rng: np.random.Generator) -> Levels:
@@ -69,6 +71,10 @@ class MazeDomain(Domain):
 
     def solvable(self, levels: Levels) -> np.ndarray:
         return shortest_paths(levels) != UNREACHABLE
+
+    def best_episode(self, level: np.ndarray) -> tuple[float, int]:
+        steps, limit = fewest_actions(level), self.task.max_steps
+        return (goal_reward(steps, limit), steps) if 0 < steps <= limit else (0.0, limit)
 
     def metrics(self, levels: Levels) -> dict[str, np.ndarray]:
         return level_metrics(levels)

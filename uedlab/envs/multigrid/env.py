@@ -103,6 +103,11 @@ def _cell(grids: np.ndarray, lane: int, x: int, y: int) -> int:
 
 
 @njit(cache=True)
+def goal_reward(steps: int, max_steps: int) -> float:
+    return 1 - 0.9 * steps / max_steps
+
+
+@njit(cache=True)
 def _advance(
     grids: np.ndarray, agents: np.ndarray, actions: np.ndarray, max_steps: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -126,7 +131,7 @@ def _advance(
             if ahead != WALL:
                 agents[lane, X], agents[lane, Y] = x, y
             if ahead == GOAL:
-                rewards[lane] = 1 - 0.9 * agents[lane, STEPS] / max_steps
+                rewards[lane] = goal_reward(agents[lane, STEPS], max_steps)
             terminated[lane] = ahead in (GOAL, LAVA)
         truncated[lane] = agents[lane, STEPS] >= max_steps and not terminated[lane]
         agents[lane, RUNNING] = not (terminated[lane] or truncated[lane])

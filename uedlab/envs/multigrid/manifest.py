@@ -1,27 +1,37 @@
 """The maze domain's ids, settings, suites and presets. Importing this is cheap."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
 
 from uedlab.envs.domain import Manifest
 from uedlab.envs.multigrid.ids import TASKS
-from uedlab.util.settings import Section, setting
+from uedlab.util.settings import Section, Settings, setting
 
 
 class MazeSettings(Section):
     """Mazes"""
 
+    shapes_student = ("use_global_critic", "use_global_policy")
+
     redraw_start_direction: bool = setting(
         False, "Draw a new heading whenever a stored level is loaded, as dcd does."
     )
-    maze_edits: Literal["overwrite", "toggle"] = setting(
-        "overwrite", "An edit overwrites a cell, as in the papers, or toggles a wall."
+    maze_edits: Literal["overwrite", "toggle", "mixed"] = setting(
+        "overwrite",
+        "An edit overwrites a cell, as in dcd; toggles a wall; or, as in minimax, does one of "
+        "nothing, a toggle and a goal move.",
     )
     goal_move_prob: float = setting(
         0.05, "With --maze_edits toggle, the share of edits that move the goal.", ge=0, le=1
     )
     use_global_critic: bool = setting(False, "The critic also sees the whole grid.")
     use_global_policy: bool = setting(False, "The student sees the whole grid, not its view.")
+
+    def idle(self, settings: Settings) -> Mapping[str, str]:
+        return (
+            {} if self.maze_edits == "toggle" else {"goal_move_prob": "without --maze_edits toggle"}
+        )
 
     @property
     def fully_observed(self) -> bool:
@@ -53,6 +63,10 @@ MANIFEST = Manifest(
         "conv": "uedlab.envs.multigrid.networks:ConvStudent",
         "planes": "uedlab.envs.multigrid.networks:PlanesStudent",
     },
+    teacher_networks={
+        "conv": "uedlab.envs.multigrid.networks:ConvTeacher",
+        "planes": "uedlab.envs.multigrid.networks:PlanesTeacher",
+    },
     suites={
         "maze": _IN_BOTH_SUITES + _ids("PerfectMazeLarge", "PerfectMazeXL"),
         "maze12": (
@@ -71,6 +85,11 @@ MANIFEST = Manifest(
         "plr": "maze_plr",
         "robust_plr": "maze_robust_plr",
         "accel": "maze_accel",
+        "parallel_plr": "maze_parallel_plr",
+        "parallel_accel": "maze_parallel_accel",
+        "sfl": "maze_sfl",
+        **dict.fromkeys(["paired", "flexible_paired", "minimax"], "maze_paired"),
+        "repaired": "maze_repaired",
     },
     is_default=True,
 )

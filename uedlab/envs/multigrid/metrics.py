@@ -37,6 +37,26 @@ def shortest_paths(levels: Levels) -> np.ndarray:
     return lengths
 
 
+@njit(cache=True)
+def fewest_actions(level: np.ndarray) -> int:
+    """Actions from start to goal, turns included, or `UNREACHABLE`. The outer ring is wall."""
+    distance = np.full((*level.shape, 4), UNREACHABLE)
+    ys, xs = np.nonzero(level >= START)
+    queue = [(ys[0], xs[0], np.int64(level[ys[0], xs[0]]) - START)]
+    distance[queue[0]], head = 0, 0
+    while head < len(queue):
+        (y, x, heading), head = queue[head], head + 1
+        ahead = (y + DY[heading], x + DX[heading], heading)
+        for pose in (ahead, (y, x, (heading + 1) % 4), (y, x, (heading + 3) % 4)):
+            cell = level[pose[0], pose[1]]
+            if cell == GOAL:
+                return distance[y, x, heading] + 1
+            if cell != WALL and cell != LAVA and distance[pose] == UNREACHABLE:
+                distance[pose] = distance[y, x, heading] + 1
+                queue.append(pose)
+    return UNREACHABLE
+
+
 def level_metrics(levels: Levels) -> dict[str, np.ndarray]:
     """An unreachable goal counts as one move more than there are interior cells."""
     inner, lengths = levels[:, 1:-1, 1:-1], shortest_paths(levels)

@@ -1,4 +1,4 @@
-"""Maze networks: the papers' student and teacher, and a much smaller student."""
+"""Maze networks: the papers' student and teacher, and much smaller ones."""
 
 from collections import OrderedDict
 from collections.abc import Mapping
@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from uedlab.arguments import NetworkSettings
-from uedlab.envs.multigrid.cells import CHANNELS, GOAL, LAVA, WALL
+from uedlab.envs.multigrid.cells import CHANNELS, GOAL, LAVA, START, WALL
+from uedlab.envs.multigrid.design import NOISE_SIZE
 from uedlab.envs.multigrid.env import VIEW
 from uedlab.envs.multigrid.manifest import MazeSettings
 from uedlab.models.core import Core
@@ -45,6 +46,12 @@ def _side(space: spaces.Dict, name: str) -> int:
     shape = space[name].shape
     assert shape is not None
     return shape[0]
+
+
+def _step_count(space: spaces.Dict) -> int:
+    time_step = space["time_step"]
+    assert isinstance(time_step, spaces.Box)
+    return int(time_step.high[0]) + 1
 
 
 class _PaperNetwork(ActorCritic):
@@ -153,12 +160,10 @@ class ConvTeacher(_PaperNetwork):
         settings: Settings,
     ) -> None:
         super().__init__(observation_space, action_space, settings)
-        time_step = observation_space["time_step"]
-        assert isinstance(time_step, spaces.Box)
         self.image_conv = nn.Sequential(_conv(3, 128), nn.ReLU(inplace=True))
-        self.scalar_embed = nn.Linear(int(time_step.high[0]) + 1, 10)
+        self.scalar_embed = nn.Linear(_step_count(observation_space), 10)
         features = 128 * (_side(observation_space, "image") - 2) ** 2
-        features += 10 + _side(observation_space, "random_z")
+        features += 10 + NOISE_SIZE
         self._add_core_and_heads(settings.of(NetworkSettings).core, features, settings)
 
     def prepare(self, observations: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
@@ -190,6 +195,20 @@ class PlanesStudent(MLP):
         if images.shape[1:] != (VIEW, VIEW, 3) or directions.shape != (len(images), 1):
             raise ValueError("expected a batch of maze observations")
         return {"features": _planes(images, directions)}
+
+
+class PlanesTeacher(MLP):
+    """Reads the interior as wall, goal and start planes, with the step and the noise vector."""
+
+    def feature_size(self) -> int:
+        cells = (_side(self.observation_space, "image") - 2) ** 2
+        return 3 * cells + _step_count(self.observation_space) + NOISE_SIZE
+
+    def prepare(self, observations: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
+        kinds = observations["image"][:, 1:-1, 1:-1, :1]
+        planes = (kinds == CHANNELS[[WALL, GOAL, START], 0]).reshape(len(kinds), -1)
+        step = _one_hot(observations["time_step"], _step_count(self.observation_space))
+        return {"features": np.concatenate([planes, step, observations["random_z"]], axis=1)}
 
 
 _NUM_PLANE_FEATURES = 2 * VIEW**2 + 4

@@ -15,6 +15,7 @@ _EDIT_CODES = {"W": WALL, "N": FLOOR, "A": START, "G": GOAL}
 # The columns of a design's `chances`.
 HEADING, GOAL_NOISE, GOAL_CELL, START_CELL = range(4)
 NUM_CHANCES = 4
+_NOTHING, _TOGGLE = 0, 1  # kinds of mixed edit; the third moves the goal
 
 
 @njit(cache=True, inline="always")
@@ -165,6 +166,30 @@ def toggle_cells(grids: Levels, cells: np.ndarray, moves_goal: np.ndarray) -> No
                 grid[cell] = GOAL
             else:
                 grid[cell] = WALL if grid[cell] == FLOOR else FLOOR
+
+
+@njit(cache=True)
+def _mix_edits(grids: Levels, kinds: np.ndarray, uniforms: np.ndarray) -> None:
+    for lane, grid in enumerate(grids):
+        inner = grid[1:-1, 1:-1]
+        for edit, kind in enumerate(kinds[lane]):
+            ys, xs = np.nonzero(inner <= (WALL if kind == _TOGGLE else FLOOR))
+            if kind == _NOTHING or len(ys) == 0:
+                continue
+            chosen = int(uniforms[lane, edit] * len(ys))
+            cell = ys[chosen], xs[chosen]
+            if kind == _TOGGLE:
+                inner[cell] = WALL if inner[cell] == FLOOR else FLOOR
+            else:
+                grid[_find(grid, GOAL, GOAL)] = FLOOR
+                inner[cell] = GOAL
+
+
+def mixed(levels: Levels, num_edits: int, rng: np.random.Generator) -> Levels:
+    """Each edit is, with equal chance, nothing, a wall toggle, or a goal move to a floor cell."""
+    children, shape = levels.copy(), (len(levels), num_edits)
+    _mix_edits(children, rng.integers(3, size=shape), rng.random(shape))
+    return children
 
 
 def _random_cells(levels: Levels, num_edits: int, rng: np.random.Generator) -> np.ndarray:

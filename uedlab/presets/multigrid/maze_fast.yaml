@@ -7,16 +7,15 @@ num_edits: 10
 
 network: planes
 recurrent_arch: gru
-recurrent_hidden_size: 96
+recurrent_hidden_size: 64
 
-num_env_steps: 40e6
+num_env_steps: 30e6
 num_processes: 256
 num_steps: 64
 carry_episodes: true
-gamma: 0.998
 ppo_epoch: 1
 num_mini_batch: 4
-lr: 2e-3
+lr: 3e-3
 lr_decay_fraction: 0.5
 entropy_coef: 0.01
 

@@ -1,0 +1,33 @@
+"""What a plugin calls. Each function has an entry-point group that does the same."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from uedlab.curricula.level_scores import LevelScore
+from uedlab.curricula.registry import MethodEntry, methods
+from uedlab.curricula.scores import Score, scores
+from uedlab.models.registry import networks
+from uedlab.util.settings import Section
+
+
+def register_method(
+    name: str,
+    method: Any,
+    summary: str = "",
+    *,
+    settings: Sequence[type[Section]] = (),
+    needs: Sequence[str] = (),
+    can_carry: bool = False,
+) -> None:
+    """Add `--method name`. `method` is a `Method` subclass or "module:Class"."""
+    methods.register(name, MethodEntry(method, summary, settings, needs, can_carry))
+
+
+def register_score(name: str, score: Score | LevelScore) -> None:
+    """Add `--level_replay_strategy name`."""
+    scores.register(name, score)
+
+
+def register_network(name: str, network: Any) -> None:
+    """Add `--network name`. `network` is a `Network` subclass or "module:Class"."""
+    networks.register(name, network)

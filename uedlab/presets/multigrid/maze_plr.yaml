@@ -1,0 +1,19 @@
+# maze_fast's student under PLR. Scores need whole episodes, so rollouts are long and restart.
+preset: maze_fast
+method: plr
+carry_episodes: false
+num_processes: 128
+num_steps: 256
+num_mini_batch: 8
+bootstrap_rollout_end: true
+
+level_replay_strategy: maxmc
+level_replay_schedule: fixed
+level_replay_prob: 0.5
+level_replay_rho: 0.1
+level_replay_temperature: 1
+
+log_interval: 5
+test_interval: 125
+screenshot_interval: 125
+checkpoint_interval: 125

@@ -1,0 +1,9 @@
+# Parker-Holder et al. (2022): ACCEL from empty rooms.
+preset: mg_60b_uni_dr
+env_name: MultiGrid-GoalLastEmptyAdversarialEnv-Edit-v0
+no_exploratory_grad_updates: true
+level_replay_prob: 0.8
+use_editor: true
+level_editor_prob: 1
+num_edits: 5
+base_levels: easy

@@ -1,0 +1,15 @@
+# Rutherford et al. (2024), arXiv 2408.15099: SFL on 60-wall mazes. The sfl_* defaults are theirs.
+method: sfl
+env_name: MultiGrid-GoalLastAdversarialEnv60-v0
+num_env_steps: 300e6
+num_processes: 256
+lr: 2.5e-4
+lr_decay_fraction: 1
+ppo_epoch: 4
+num_mini_batch: 4
+gamma: 0.99
+clip_param: 0.04
+bootstrap_rollout_end: true
+normalize_advantages: minibatch
+log_interval: 25
+log_plr_buffer_stats: true

@@ -1,0 +1,49 @@
+"""Starting a student from another run's: ours or dcd's."""
+
+from typing import Any
+
+from torch import Tensor
+
+from uedlab.algos.learner import Learner
+from uedlab.arguments import FinetuneSettings
+from uedlab.curricula.arena import STUDENT
+from uedlab.runs.checkpoint import load_from_run, must_fit
+from uedlab.runs.folder import RunFolder
+from uedlab.util.errors import notice
+from uedlab.util.settings import Settings
+
+
+def take_over(learner: Learner, settings: Settings) -> None:
+    """Load the student and optimiser that `--xpid_finetune` names, if it names any."""
+    asked = settings.of(FinetuneSettings)
+    if asked.xpid_finetune is None:
+        return
+    folder = RunFolder.under(settings["log_dir"], asked.xpid_finetune)
+    state, path = (
+        load_from_run(folder, asked.model_finetune),
+        folder.checkpoint(asked.model_finetune),
+    )
+    with must_fit(path, "this run's network"):
+        weights = state["agent_state_dict"][STUDENT]
+        learner.network.load_state_dict(weights)
+        if learner.popart and folder.settings(needed=()).get("use_popart") and "arena" in state:
+            learner.load_state_dict(state["arena"]["agents"][STUDENT]["learner"])
+        moments = _moments_by_name(state["optimizer_state_dict"].get(STUDENT), weights, learner)
+        names = [name for name, _ in learner.network.named_parameters()]
+        if moments:
+            by_index = {i: moments[name] for i, name in enumerate(names) if name in moments}
+            learner.load_optimizer({"state": by_index})
+    notice(f"Took the student{' and its optimiser' if moments else ''} from {path}.")
+
+
+def _moments_by_name(
+    optimizer: dict[str, Any] | None, weights: dict[str, Tensor], learner: Learner
+) -> dict[str, Any]:
+    """Empty if the other run used another kind of optimiser. dcd orders parameters differently."""
+    if not optimizer or ("betas" in optimizer["param_groups"][0]) != learner.settings.uses_adam:
+        return {}
+    parameters = dict(learner.network.named_parameters())
+    names = [name for name in weights if name in parameters]
+    keys = optimizer["param_groups"][0]["params"]
+    moments = optimizer["state"]
+    return {name: moments[key] for name, key in zip(names, keys, strict=True) if key in moments}

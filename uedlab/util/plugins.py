@@ -1,0 +1,70 @@
+"""Importing the plugins that a user names. Nothing else ever imports a file."""
+
+import importlib
+import importlib.util
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+from uedlab.util.errors import UserError
+from uedlab.util.files import expand
+from uedlab.util.registry import coming_from
+
+
+def load_plugins(names: Iterable[str]) -> None:
+    """Each is a `.py` file or a module's name. It registers what it offers as it is imported."""
+    for name in names:
+        try:
+            with coming_from(f"--plugin {name}"):
+                if name.endswith(".py"):
+                    _import_file(expand(name).resolve())
+                else:
+                    _import_module(name)
+        except Exception as error:
+            cause = error if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
+            raise UserError(f"--plugin {name}: {cause}{_where(error, name)}") from error
+
+
+def _where(error: BaseException, name: str) -> str:
+    line, frame = "", error.__traceback__
+    while frame:
+        if Path(frame.tb_frame.f_code.co_filename).name == Path(name).name:
+            line = f" (line {frame.tb_lineno})"
+        frame = frame.tb_next
+    return line
+
+
+def _import_module(name: str) -> None:
+    """The working folder is searched last, so that `uedlab` finds what `python -m` would."""
+    here = str(Path.cwd())
+    if added := here not in sys.path:
+        sys.path.append(here)
+    try:
+        importlib.import_module(name)
+    finally:
+        if added:
+            sys.path.remove(here)
+
+
+def _import_file(path: Path) -> None:
+    if not path.is_file():
+        raise UserError(f"there is no file {path}.")
+    name = path.stem
+    # Its own name if that is free, so that "module:Class" strings in it resolve.
+    while name in sys.modules or _names_another_module(name, path):
+        if getattr(sys.modules.get(name), "__file__", None) == str(path):
+            return
+        name += "_"
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec and spec.loader
+    sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
+
+
+def _names_another_module(name: str, path: Path) -> bool:
+    found = importlib.util.find_spec(name) if name.isidentifier() else None
+    return bool(found and found.origin and Path(found.origin).resolve() != path)
