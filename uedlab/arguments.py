@@ -334,12 +334,6 @@ class EvalSettings(PluginSettings):
         return min(self.num_processes, self.max_num_processes or self.num_processes)
 
 
-class CheckSettings(PluginSettings):
-    """Checking a domain"""
-
-    env_name: str = setting("", "The id to check. It may also stand first, without the flag.")
-
-
 def comma_list(text: str | None) -> list[str]:
     """The distinct names in a comma list, in order."""
     return list(dict.fromkeys(name.strip() for name in (text or "").split(",") if name.strip()))

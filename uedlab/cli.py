@@ -5,7 +5,7 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 
-from uedlab.arguments import CheckSettings, EvalSettings, PluginSettings, comma_list
+from uedlab.arguments import EvalSettings, PluginSettings, comma_list
 from uedlab.training.listing import listing
 from uedlab.training.resolve import resolve, train_sections
 from uedlab.util.errors import Diverged, Interrupted, UserError, notice, unknown
@@ -40,13 +40,11 @@ def _list(words: Sequence[str]) -> None:
 
 
 def _check(words: Sequence[str]) -> None:
-    """Test an environment id against the domain contract: uedlab check ID."""
-    if words and not words[0].startswith("-"):
-        words = ["--env_name", *words]
-    flags = parse_flags("uedlab check", _check.__doc__, [CheckSettings], words)
+    """Test an environment id against the domain contract."""
+    flags = parse_flags("uedlab check", _check.__doc__, [PluginSettings], words, argument="id")
     from uedlab.envs.checker import report
 
-    report(build(CheckSettings, flags).env_name)
+    report(flags["id"])
 
 
 _COMMANDS: dict[str, Callable[[Sequence[str]], None]] = {

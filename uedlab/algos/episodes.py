@@ -23,6 +23,22 @@ class Trace:
     cut_off_value: float = 0.0
     gae_lambda: float = 0.95
 
+    @classmethod
+    def of(
+        cls, rewards: np.ndarray, values: np.ndarray, gamma: float, gae_lambda: float = 0.95
+    ) -> "Trace":
+        """For a finished episode from another training loop. It works out GAE's targets."""
+        from uedlab.algos.returns import TERMINATED, value_targets  # numba is slow to import
+
+        rewards, values = np.asarray(rewards, np.float32), np.asarray(values, np.float32)
+        if rewards.ndim != 1 or rewards.shape != values.shape or not len(rewards):
+            raise ValueError("give one reward and one value for each step")
+        ends = np.zeros((len(rewards), 1), np.uint8)
+        ends[-1] = TERMINATED
+        columns = rewards[:, None], values[:, None], ends, np.zeros(ends.shape, np.float32)
+        targets = value_targets(*columns, gamma, gae_lambda)[:, 0]
+        return cls(rewards, values, targets, gamma, gae_lambda=gae_lambda)
+
     @property
     def td_errors(self) -> np.ndarray:
         return self.td_errors_ending_on(self.final_value)

@@ -257,8 +257,6 @@ def _describe(error: Exception) -> str:
 
 def report(env_id: str) -> None:
     """Print each finding. Raises `UserError` if the domain breaks the contract."""
-    if not env_id:
-        raise UserError("give the id to check: uedlab check ID. `uedlab list` shows the ids.")
     failed = []
     for name, outcome, explanation in check_domain(make_domain(env_id)):
         print(f"{outcome:7}{name}{explanation and ': '}{explanation}")

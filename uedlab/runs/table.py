@@ -3,7 +3,7 @@
 import csv
 import io
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +40,11 @@ class Table:
             self._rewrite(read_table(self._folder), self._columns + added)
         with self._path.open("a", encoding="utf-8", newline="") as file:
             file.write(csv_text([[row.get(name) for name in self._columns]]))
+
+    def clear_in_last_row(self, columns: Collection[str]) -> None:
+        if columns and (rows := read_table(self._folder)):
+            rows[-1] |= dict.fromkeys(columns, "")
+            self._rewrite(rows, self._columns)
 
     def sync(self) -> None:
         with self._path.open("ab") as file:

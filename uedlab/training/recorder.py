@@ -18,10 +18,10 @@ def is_due(count: int, interval: int) -> bool:
 
 
 class Recorder(Stateful):
-    """The last cycle always logs and tests. If the budget is raised later, that closing row gives
-    way to what an unbroken run would have written, which `row_to_restore` keeps."""
+    """The last cycle always logs and tests. If the budget is raised later, the logs go back to
+    what an unbroken run would have written: that closing row is dropped, or loses its tests."""
 
-    saved = ("builder", "rows", "row_to_restore")
+    saved = ("builder", "rows", "untimely_tests")
     logs: Logs
 
     def __init__(self, trainer: Trainer) -> None:
@@ -33,15 +33,15 @@ class Recorder(Stateful):
         for trial in self._trials:
             trial.check(trainer.arena.student.network)
         self.builder = RowBuilder(trainer.method)
+        # The rows that stay, and the columns that the last of them fills only because it closes.
         self.rows = 0
-        self.row_to_restore: Row = {}
+        self.untimely_tests: list[str] = []
 
     def open(self, folder: RunFolder) -> Logs:
         trainer = self._trainer
         self.logs = Logs(folder, self.rows, trainer.arena.student.played_steps, trainer.cycles)
-        if self.row_to_restore:
-            self.logs.table.append(self.row_to_restore)
-            self.rows, self.row_to_restore = self.rows + 1, {}
+        self.logs.table.clear_in_last_row(self.untimely_tests)
+        self.untimely_tests = []
         self._restart_clock()
         return self.logs
 
@@ -56,10 +56,8 @@ class Recorder(Stateful):
             row = self._row(cycle)
             tests = self._test(index) if tests_anyway or is_last else {}
             self._write(row | tests, steps)
-            if not is_last or tests_anyway:
-                self.rows += 1
-            elif logs_anyway:
-                self.row_to_restore = row
+            self.rows += logs_anyway
+            self.untimely_tests = list(tests) if logs_anyway and not tests_anyway else []
             self._restart_clock()
 
         interval = self._logging.screenshot_interval

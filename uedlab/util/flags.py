@@ -24,11 +24,20 @@ def describe(field: FieldInfo) -> str:
 
 
 def parse_flags(
-    program: str, summary: str | None, sections: Iterable[type[Section]], words: Sequence[str]
+    program: str,
+    summary: str | None,
+    sections: Iterable[type[Section]],
+    words: Sequence[str],
+    argument: str = "",
 ) -> dict[str, str]:
-    """The flags given in `words`, by name, as text. A bare boolean flag is "true"."""
-    parser = _Parser(prog=program, usage="%(prog)s [--name value ...]", description=summary,
-                     argument_default=argparse.SUPPRESS)  # fmt: skip
+    """The flags given in `words`, by name, as text. A bare boolean flag is "true".
+
+    `argument` names a word that must be given without a flag.
+    """
+    usage = " ".join(filter(None, ["%(prog)s", argument.upper(), "[--name value ...]"]))
+    parser = _Parser(program, usage, summary, argument_default=argparse.SUPPRESS)
+    if argument:
+        parser.add_argument(argument)
     flags = ["--help"]
     for section in sections:
         group = parser.add_argument_group(inspect.getdoc(section))

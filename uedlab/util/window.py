@@ -17,7 +17,7 @@ class Window:
         try:
             import pygame
         except ImportError:
-            raise UserError("--render needs pygame: pip install 'uedlab[window]'") from None
+            raise UserError("--render needs pygame: pip install pygame-ce") from None
         try:
             pygame.display.init()
         except pygame.error as error:

@@ -1,0 +1,113 @@
+"""Shared by the tests: reference data, tiny runs and ways to compare them."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from uedlab.algos.episodes import Episode, Trace
+from uedlab.envs.multigrid.text import from_text
+from uedlab.runs.table import read_table
+from uedlab.training.resolve import resolve
+from uedlab.training.trainer import Trainer
+
+ROOT = Path(__file__).parents[1]
+REFERENCE = ROOT.parent / "shared" / "reference"
+MINI = "MultiGrid-MiniGoalLastAdversarial-v0"
+TINY = {
+    "env_name": MINI,
+    "num_processes": 4,
+    "num_steps": 24,
+    "num_mini_batch": 2,
+    "recurrent_hidden_size": 8,
+    "num_env_steps": 4 * 24 * 10,
+    "num_threads": 1,
+    "device": "cpu",
+    "log_interval": 1,
+    "test_env_names": "",
+}
+_REPLAY = {"level_replay_seed_buffer_size": 8, "level_replay_rho": 0.25}
+_REPLAYING = ("plr", "robust_plr", "accel", "parallel_plr", "parallel_accel", "repaired")
+TINY_METHODS = {
+    **dict.fromkeys(("dr", "paired", "flexible_paired", "minimax"), TINY),
+    **dict.fromkeys(_REPLAYING, TINY | _REPLAY),
+    "learnability": TINY | {"level_replay_seed_buffer_size": 8, "learnability_hard_steps": 3},
+    "sfl": TINY | {"sfl_num_candidates": 9, "sfl_keep": 3, "sfl_num_steps": 60, "sfl_interval": 3},
+}
+
+
+def reference(name):
+    if not (REFERENCE / name).exists():
+        pytest.skip("the reference data is not here")
+    return json.loads((REFERENCE / name).read_text())
+
+
+def cases(section):
+    return [case for case in reference("curricula_cases.json")[section] if "defect" not in case]
+
+
+def close(actual, expected, rtol=1e-4, atol=1e-5):
+    np.testing.assert_allclose(np.asarray(actual, float), expected, rtol=rtol, atol=atol)
+
+
+def tiny(method="dr", **flags):
+    return {"method": method, **TINY_METHODS.get(method, TINY), **flags}
+
+
+def trained(method="dr", cycles=0, **flags):
+    trainer = Trainer(resolve(tiny(method, **flags)).settings)
+    for _ in range(cycles):
+        trainer.cycle()
+    return trainer
+
+
+def words(flags):
+    return [f"--{name}={value}" for name, value in flags.items()]
+
+
+def command(*arguments, **options):
+    """`uedlab` in a new process."""
+    line = [sys.executable, "-m", "uedlab", *map(str, arguments)]
+    return subprocess.run(line, capture_output=True, text=True, timeout=300, check=False, **options)
+
+
+def weights(agent):
+    return torch.cat([tensor.detach().flatten() for tensor in agent.network.parameters()])
+
+
+def plain(state):
+    """Nested state with arrays as bytes, so that `==` compares it bit for bit."""
+    if isinstance(state, torch.Tensor):
+        state = state.numpy()
+    if isinstance(state, np.ndarray):
+        return state.shape, state.tobytes()
+    if isinstance(state, dict):
+        return {key: plain(value) for key, value in state.items()}
+    return [*map(plain, state)] if isinstance(state, list | tuple) else state
+
+
+def rows(run):
+    """A run's log rows without their times."""
+    timed = ("_time", "sps")
+    return [{k: v for k, v in row.items() if k not in timed} for row in read_table(Path(run))]
+
+
+def maze(*lines):
+    return from_text("\n".join(lines))
+
+
+def episode(level, rewards, values, gamma=1.0, gae_lambda=1.0, **rest):
+    trace, total = Trace.of(rewards, values, gamma, gae_lambda), float(sum(rewards))
+    return Episode(np.asarray(level), total, len(rewards), total > 0, trace=trace, **rest)
+
+
+def observation(image, direction):
+    """A batch of one, from the reference data's 25 digits."""
+    channels = {"0": (0, 0, 0), "1": (1, 0, 0), "2": (2, 5, 0), "8": (8, 1, 0)}
+    picture = np.array([channels[digit] for digit in image], np.uint8).reshape(5, 5, 3)
+    view = picture.transpose(1, 0, 2).copy()
+    return {"image": view[None], "direction": np.array([[int(direction)]], np.uint8)}

@@ -1,0 +1,157 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from support import cases, close, trained, weights
+from torch import nn
+
+from uedlab.algos.a2c import A2C
+from uedlab.algos.learner import Batch
+from uedlab.algos.popart import PopArt
+from uedlab.algos.ppo import PPO
+from uedlab.algos.returns import value_targets
+from uedlab.arguments import LearnerSettings
+from uedlab.models.distributions import Categorical
+from uedlab.util.errors import Diverged
+
+
+class Table(nn.Module):
+    """Its parameters are its outputs."""
+
+    distribution, device = Categorical(), torch.device("cpu")
+
+    def __init__(self, logits, values):
+        super().__init__()
+        self.logits, self.values = (nn.Parameter(torch.tensor(x).float()) for x in (logits, values))
+
+    def unroll(self, *_):
+        return self.logits, self.values
+
+
+def batch_of(actions, old_log_probs, old_values, targets):
+    actions, *rest = map(torch.tensor, (actions, old_log_probs, old_values, targets))
+    return Batch({}, torch.zeros(1, 0), None, actions, *rest, rest[2] - rest[1])
+
+
+def test_targets_by_hand():
+    rewards, values, ends = np.array([[[0.0], [1.0]], [[0.5], [0.8]], [[0], [1]]])
+    # The last advantage is 0.2; the first is (0.9 * 0.8 - 0.5) + 0.9 * 0.5 * 0.2.
+    close(value_targets(rewards, values, ends, np.ones((2, 1)), 0.9, 0.5), [[0.81], [1]])
+
+
+def test_targets_reference():
+    for case in cases("returns"):
+        rewards, values, ends, finals = (
+            np.array(case[name]) for name in ("rewards", "values", "end", "final_values")
+        )
+        decays = case["gamma"], case["gae_lambda"] if case["use_gae"] else 1.0
+        close(value_targets(rewards, values, ends, finals, *decays), case["returns_bootstrap"])
+        close(
+            value_targets(rewards, values, ends, 0 * finals, *decays), case["returns_no_bootstrap"]
+        )
+
+
+def test_ppo_loss_by_hand():
+    # Ratios 2 and 1; advantages 1 and -1; the first value moved 0.5 but counts as 0.2.
+    batch = batch_of([0, 0], np.log([0.25, 0.5]).tolist(), [0.0, 0.0], [1.0, -1.0])
+    stats = PPO(Table(np.zeros((2, 2)), [0.5, 0.0]), LearnerSettings()).step(batch)
+    close([stats["pg_loss"], stats["value_loss"]], [-(1.2 - 1) / 2, (0.64 + 1) / 4])
+    close([stats["clip_fraction"], stats["approx_kl"]], [0.5, (1 - np.log(2)) / 2])
+
+
+def test_a2c_loss_and_rmsprop_step_by_hand():
+    network, batch = (
+        Table(np.zeros((2, 2)), [0.0, 0.0]),
+        batch_of([0, 0], [0.0] * 2, [0.0] * 2, [3.0, 1.0]),
+    )
+    stats = A2C(network, LearnerSettings(algo="a2c", lr=0.01, alpha=0.75, max_grad_norm=0)).step(
+        batch
+    )
+    close([stats["pg_loss"], stats["value_loss"]], [2 * np.log(2), 5])
+    close(network.values.detach(), [0.02, 0.02])  # lr / sqrt(1 - alpha)
+
+
+def test_ppo_reference():
+    rng = np.random.default_rng(0)
+    for case in cases("ppo_loss"):
+        names = ("clip_param", "clip_value_loss", "entropy_coef", "value_loss_coef")
+        settings, expected = {name: case[name] for name in names}, case["expected"]
+        batch = batch_of(*(case[n] for n in ("actions", "old_log_probs", "old_values", "returns")))
+        network = Table(case["logits"], case["values"])
+        learner = PPO(network, LearnerSettings(**settings, max_grad_norm=0))
+        part = next(learner.minibatches(batch, rng))
+        close(part.advantages, expected["normalized_advantages"])
+        stats = learner.step(part)
+        close(
+            [stats[name] for name in ("pg_loss", "value_loss", "dist_entropy", "grad_norm")],
+            [expected[name] for name in ("policy_loss", "value_loss", "entropy", "grad_norm")],
+        )
+        close(network.logits.grad, expected["grad_logits"])
+        close(network.values.grad, expected["grad_values"])
+
+        network, steps = Table(case["logits"], case["values"]), case["optimizer"]
+        settings |= {name: steps[name] for name in ("lr", "eps", "max_grad_norm")}
+        learner = PPO(network, LearnerSettings(**settings, ppo_epoch=steps["epochs"]))
+        for part in learner.minibatches(batch, rng):
+            learner.step(part)
+        close(network.logits.detach(), steps["logits_after"])
+        close(network.values.detach(), steps["values_after"])
+
+
+@pytest.mark.parametrize("network", ["conv", "planes"])
+@pytest.mark.parametrize("core", [{"recurrent_arch": "lstm"}, {}, {"recurrent_agent": False}])
+def test_the_first_minibatch_reproduces_the_rollout(network, core):
+    arena = trained(cycles=2, network=network, **core).arena  # so that memory is carried in
+    agent = arena.student
+    batch = Batch.of(arena.play(agent, arena.maker), agent.network)
+    part = next(agent.learner.minibatches(batch, agent.rng))
+    policies, values = agent.network.unroll(part.inputs, part.state, part.starts)
+    close(
+        agent.network.distribution.evaluate(policies, part.actions)[0].detach(), part.old_log_probs
+    )
+    close(values.detach(), part.old_values)
+
+
+def test_a_nan_stops_training_before_it_reaches_the_weights():
+    arena = trained().arena
+    rollout, before = arena.play(arena.student, arena.maker), weights(arena.student)
+    with pytest.raises(Diverged):
+        arena.student.learn(replace(rollout, rewards=rollout.rewards * np.nan))
+    assert torch.equal(weights(arena.student), before)
+
+
+def test_learning_rate_holds_then_falls():
+    trainer = trained(lr=1e-3, lr_decay_fraction=0.4)
+    rates = [trainer.cycle() and trainer.arena.student.stats["lr"] for _ in range(10)]
+    close(rates, [1e-3] * 7 + [7.5e-4, 5e-4, 2.5e-4], atol=0)
+
+
+def test_popart_by_hand_keeps_predictions():
+    layer, features = nn.Linear(3, 1), torch.randn(5, 3)
+    popart = PopArt(layer, beta=0.5)
+    before = popart.denormalize(layer(features)).detach()
+    popart.update(torch.tensor([2.0, 6.0]))
+    close([popart.mean, popart.std], [4, 2])
+    close(popart.denormalize(layer(features)).detach(), before)
+
+
+def test_popart_reference():
+    for case in cases("popart"):
+        popart = PopArt(nn.Linear(1, 1), case["beta"])
+        for update in case["updates"]:
+            popart.update(targets := torch.tensor(update["targets"]))
+            close([popart.mean, popart.std**2], [update["mean"], update["var"]])
+            close(popart.normalize(targets), update["normalized_targets"])
+            close(popart.denormalize(np.array(update["outputs"])), update["denormalized_outputs"])
+
+
+def test_rollouts_hold_denormalised_values():
+    arena = trained(cycles=3, use_popart=True).arena
+    agent, rollout = arena.student, arena.play(arena.student, arena.maker)
+    _, outputs = agent.network.unroll(
+        rollout.inputs, rollout.first_state, torch.tensor(rollout.starts)
+    )
+    popart = agent.learner.popart
+    close(rollout.values, outputs.detach() * popart.std + popart.mean)
+    assert popart.mean != 0

@@ -1,0 +1,178 @@
+"""Opening what others wrote: dcd's run folders, our released formats, and fine-tuning from both."""
+
+import json
+import shutil
+from collections import defaultdict, deque
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from support import (
+    MINI,
+    REFERENCE,
+    ROOT,
+    close,
+    observation,
+    plain,
+    reference,
+    rows,
+    tiny,
+    trained,
+    words,
+)
+
+import uedlab
+from uedlab.runs.checkpoint import load_checkpoint, load_from_run
+from uedlab.runs.folder import RunFolder
+
+# One step that moves no weight by more than 1e-7.
+STANDSTILL = {
+    "lr": 1e-9,
+    "num_env_steps": 96,
+    "num_mini_batch": 1,
+    "ppo_epoch": 1,
+    "log_dir": "logs",
+}
+
+
+def finetune(source, **flags):
+    flags = tiny(**STANDSTILL, xpid_finetune=source, **flags)
+    del flags["recurrent_hidden_size"]
+    return uedlab.train(**flags)
+
+
+def optimiser_steps(run):
+    moments = load_checkpoint(run.path / "model.tar")["optimizer_state_dict"]["agent"]["state"]
+    return {int(one["step"]) for one in moments.values()}
+
+
+def assert_same_student(one, other):
+    torch.testing.assert_close(
+        one.network.state_dict(), other.network.state_dict(), atol=1e-6, rtol=0
+    )
+
+
+def test_a_real_dcd_run_gives_its_recorded_outputs():
+    expected = reference("dcd_run/expected.json")
+    network = uedlab.load_policy(REFERENCE / "dcd_run").network.requires_grad_(False)
+    state = network.initial_state(1)
+    for t, seen in enumerate(map(observation, expected["images"], expected["directions"])):
+        with torch.no_grad():
+            logits, value, state = network.step(network.inputs(seen), state)
+        close(logits[0], expected["logits"][t], rtol=0)
+        close(logits[0].log_softmax(0), expected["log_probs"][t], rtol=0)
+        close(value[0], expected["values"][t], rtol=0)
+
+
+def test_finetuning_a_real_dcd_run():
+    epochs = reference("dcd_run/meta.json")["args"]["ppo_epoch"]
+    run = finetune(REFERENCE / "dcd_run")
+    assert_same_student(uedlab.load_policy(run), uedlab.load_policy(REFERENCE / "dcd_run"))
+    assert optimiser_steps(run) == {2 * epochs + 1}
+
+
+class _Sampler:
+    def __reduce__(self):
+        return exec, ("open('ran', 'w')",), {"seeds": {1, 2}}, iter([1]), iter([("key", 2)])
+
+
+@pytest.fixture
+def like_dcd():
+    """A folder as dcd's PLR runs write it, with the parameters in another order than ours."""
+    agent = trained(cycles=1, network="conv", recurrent_arch="lstm").arena.student
+    named = dict(reversed([*agent.network.named_parameters()]))
+    moments = {100 + i: agent.learner.optimizer.state[p] for i, p in enumerate(named.values())}
+    state = {
+        "agent_state_dict": {"agent": {name: tensor.detach() for name, tensor in named.items()}},
+        "optimizer_state_dict": {
+            "agent": {
+                "state": moments,
+                "param_groups": [{"betas": (0.9, 0.999), "params": [*moments]}],
+            }
+        },
+        "num_updates": 3,
+        "student_grad_updates": 2,
+        "agent_returns": deque([np.float32(1)], 10),
+        "stats": defaultdict(float, steps=1.0),
+        "level_samplers": [_Sampler(), np.random.RandomState(0), np.zeros(3), torch.ones(2).bool()],
+    }
+    folder = Path("logs/old")
+    folder.mkdir(parents=True)
+    torch.save({"runner_state_dict": state}, folder / "model.tar")
+    torch.save(agent.network.state_dict(), folder / "bare.tar")
+    arguments = {"env_name": MINI, "recurrent_hidden_size": 8, "algo": "ppo", "from_a_fork": 1}
+    (folder / "meta.json").write_text(json.dumps({"args": arguments, "env": {"KEY": "hush-hush"}}))
+    return agent
+
+
+def test_dcds_pickled_code_never_runs_and_its_secrets_stay_put(cli, like_dcd):
+    for stem in ("model", "bare"):
+        assert_same_student(uedlab.load_policy("logs/old", stem), like_dcd)
+    results = [
+        cli("eval", "--base_path=logs", "--xpid=old", "--num_episodes=1"),
+        cli("train", *words(tiny(**STANDSTILL, xpid_finetune="old", xpid="new"))),
+        cli("train", "--log_dir=logs", "--xpid=old", "--checkpoint"),
+    ]
+    assert [status for status, *_ in results] == [0, 0, 2]
+    assert "3 cycles, 2 gradient updates" in results[0][1]
+    assert "--xpid_finetune old" in results[2][2]
+    assert "hush-hush" not in str(results) + Path("logs/new/meta.json").read_text()
+    assert not Path("ran").exists()
+
+
+def test_dcds_optimiser_is_matched_by_name(like_dcd):
+    moments = load_checkpoint(finetune("old").path / "model.tar")["optimizer_state_dict"]["agent"][
+        "state"
+    ]
+    for index, parameter in enumerate(like_dcd.network.parameters()):
+        before = like_dcd.learner.optimizer.state[parameter]["exp_avg_sq"]
+        assert (moments[index]["exp_avg_sq"] >= 0.998 * before).all()
+        assert moments[index]["step"] == 2 + 1
+
+
+def test_a_corrupt_dcd_checkpoint_exits_2(cli, like_dcd):
+    Path("logs/old/model.tar").write_bytes(Path("logs/old/model.tar").read_bytes()[:900])
+    status, _, notices = cli("eval", "--base_path=logs", "--xpid=old")
+    assert (status, "corrupt" in notices) == (2, True)
+
+
+def test_finetuning_our_own_run():
+    source = uedlab.train(
+        **tiny(log_dir="logs", xpid="source", archive_interval=5, use_popart=True)
+    )
+    run = finetune("source", model_finetune="model_5", xpid="tuned")
+    assert run.settings["use_popart"]
+    assert optimiser_steps(run) == {5 * 2 + 1}
+    assert optimiser_steps(finetune("source", algo="a2c")) == {1}
+    with pytest.raises(uedlab.UserError, match="does not fit"):
+        finetune("source", recurrent_arch="lstm")
+    shutil.rmtree(source)  # a run with a checkpoint of its own no longer needs it
+    resumed = uedlab.train(log_dir="logs", xpid="tuned", checkpoint=True, num_env_steps=192)
+    assert optimiser_steps(resumed) == {5 * 2 + 2}
+
+
+@pytest.mark.parametrize(
+    "folder", sorted((ROOT / "tests/fixtures").glob("format_*/*")), ids=lambda p: p.name
+)
+def test_released_formats_open_whole(folder):
+    shutil.copytree(folder, "logs/run")
+    stored, logged = load_from_run(RunFolder(folder), "model"), rows(folder)
+    assert len(uedlab.evaluate("logs/run", MINI, num_episodes=3)[MINI].returns) == 3
+
+    trainer = trained(**{**RunFolder(folder).settings(), "xpid": None})
+    trainer.load_state_dict(stored)
+    for part in ("agent_state_dict", "counters", "arena", "method"):
+        assert_holds(trainer.state_dict()[part], stored[part])
+    run = uedlab.train(log_dir="logs", xpid="run", checkpoint=True, num_env_steps=96 * 8)
+    assert run.counters.cycles == 8
+    assert [{name: row[name] for name in logged[0]} for row in rows(run)[: len(logged)]] == logged
+
+
+def assert_holds(now, stored):
+    """Later releases may add entries, but lose none."""
+    if isinstance(stored, dict):
+        for key, value in stored.items():
+            assert_holds(now[key], value)
+    else:
+        assert plain(now) == plain(stored)

@@ -1,0 +1,88 @@
+import pytest
+from support import reference
+
+import uedlab
+from uedlab.envs.multigrid.manifest import MANIFEST
+from uedlab.training.resolve import resolve
+
+_SHRUNK = {"num_processes": 4, "num_steps": 8, "num_env_steps": 64, "recurrent_hidden_size": 4}
+_NO_TESTS = {"test_interval": 0, "num_threads": 1, "log_dir": "logs"}
+
+
+@pytest.mark.parametrize("preset", MANIFEST.presets)
+def test_every_preset_runs(preset):
+    search = {"sfl_num_candidates": 4, "sfl_keep": 2, "sfl_num_steps": 9} if "sfl" in preset else {}
+    assert uedlab.train(preset=preset, **_SHRUNK, **_NO_TESTS, **search).counters.cycles == 2
+
+
+def maze_experiments():
+    table = reference("paper_settings.json")
+    experiments = {
+        name: one for name, one in table["experiments"].items() if name.startswith("mg_")
+    }
+    assert len(experiments) == 9
+    return [
+        (name, one["settings"], table["defaults"] | one["settings"])
+        for name, one in experiments.items()
+    ]
+
+
+def test_paper_presets_hold_the_published_settings():
+    for name, _, expected in maze_experiments():
+        ours = resolve({"preset": name}).settings
+        if name == "mg_60b_uni_robust_plr":
+            assert ours["num_env_steps"] * ours["level_replay_prob"] > 1.1 * 20_000 * 32 * 256
+            del expected["num_env_steps"]
+        assert {flag: ours[flag] for flag in expected} == expected
+        assert ours["max_student_updates"] == (20_000 if "60b" in name else None)
+        assert ours["redraw_start_direction"]
+        assert not ours["bootstrap_timelimits"]
+
+
+def test_dcds_own_command_lines_resolve_to_the_same():
+    for name, typed, expected in maze_experiments():
+        ours = resolve({flag: str(value) for flag, value in typed.items()}).settings
+        assert {flag: ours[flag] for flag in expected} == expected
+        assert ours["method"] == resolve({"preset": name}).settings["method"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "table"),
+    [
+        (
+            "method lr gae_lambda entropy_coef staleness_coef num_edits",
+            {
+                "mg_maxmc_plr": ["robust_plr", 3e-4, 0.98, 0, 0.3, 0],
+                "mg_parallel_plr": ["parallel_plr", 3e-4, 0.95, 0, 0.5, 0],
+                "mg_maxmc_accel": ["accel", 3e-4, 0.98, 0, 0.5, 20],
+                "mg_parallel_accel": ["parallel_accel", 1e-4, 0.98, 1e-3, 0.5, 20],
+            },
+        ),
+        (
+            "method num_processes num_steps lr gamma ppo_epoch clip_param",
+            {
+                "mg_sfl": ["sfl", 256, 256, 2.5e-4, 0.99, 4, 0.04],
+                "mg_mna_plr": ["robust_plr", 256, 512, 5e-4, 0.995, 4, 0.04],
+            },
+        ),
+        (
+            "method entropy_coef adv_entropy_coef cloning_coef cloning_interval",
+            {
+                "mg_25b_paired_entropy": ["paired", 0.005, 0.01, 0, 1],
+                "mg_25b_paired_cloning": ["paired", 0.005, 0.05, 0.1, 25],
+                "mg_60b_uni_paired_entropy": ["paired", 0.005, 0.05, 0, 1],
+                "mg_60b_uni_paired_cloning": ["paired", 0.005, 0.005, 0.01, 5],
+            },
+        ),
+    ],
+)
+def test_newer_presets_hold_their_papers_settings(flags, table):
+    for preset, expected in table.items():
+        settings = resolve({"preset": preset}).settings
+        assert [settings[flag] for flag in flags.split()] == expected
+
+
+def test_no_preset_trains_on_a_test_maze():
+    for preset in MANIFEST.presets:
+        env_name = resolve({"preset": preset}).settings["env_name"]
+        assert uedlab.make_domain(env_name).task.family == "design"
