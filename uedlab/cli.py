@@ -1,5 +1,6 @@
 """The `uedlab` command. Torch is imported only once the flags have been read."""
 
+import io
 import json
 import signal
 import sys
@@ -71,6 +72,8 @@ def _dispatch(words: Sequence[str]) -> None:
 
 def main(words: Sequence[str] | None = None) -> int:
     """The exit status: 2 for a user's mistake, 1 for a failure, 128 + n after signal n."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # users' names may not fit the locale
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         _dispatch(sys.argv[1:] if words is None else words)
     except UserError as error:

@@ -8,6 +8,7 @@ import yaml
 from uedlab.util.errors import UserError
 
 MAX_TEXT_BYTES = 4 * 2**20
+_PLAIN_SPACES = str.maketrans("\t\xa0", "  ")
 
 
 def read_text(path: Path) -> str:
@@ -36,7 +37,7 @@ def read_flat_yaml(path: Path) -> dict[str, tuple[str, int]]:
     A list becomes its items joined by commas.
     """
     try:
-        root = yaml.compose(read_text(path).replace("\t", " "), Loader=yaml.BaseLoader)
+        root = yaml.compose(read_text(path).translate(_PLAIN_SPACES), Loader=yaml.BaseLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise UserError(f"{path}, line {line}: not valid YAML: {error.problem}.") from None

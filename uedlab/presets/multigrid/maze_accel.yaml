@@ -1,6 +1,5 @@
 # maze_robust_plr, with replayed levels edited.
 preset: maze_robust_plr
 method: accel
-num_env_steps: 25e6
 level_replay_prob: 0.9
 level_editor_prob: 0.5

@@ -1,7 +1,6 @@
 # maze_fast's student under SFL, with searches sized for a CPU.
 preset: maze_fast
 method: sfl
-num_env_steps: 25e6
 sfl_num_candidates: 4000
 sfl_num_steps: 1000
 sfl_num_episodes: 5
