@@ -111,3 +111,9 @@ def observation(image, direction):
     picture = np.array([channels[digit] for digit in image], np.uint8).reshape(5, 5, 3)
     view = picture.transpose(1, 0, 2).copy()
     return {"image": view[None], "direction": np.array([[int(direction)]], np.uint8)}
+
+
+def circle(radius=50, points=200):
+    """A round track's centre line."""
+    angles = np.linspace(0, 2 * np.pi, points + 1)
+    return radius * np.stack([np.cos(angles), np.sin(angles)], axis=1)

@@ -47,7 +47,7 @@ def resolved(cli):
         ("--method paired --carry_episodes", "whole episodes"),
         ("--ued_algo domain_randomization --use_editor", "needs --use_plr"),
         ("--ued_algo paired --use_plr --use_editor", "domain_randomization"),
-        ("--ued_algo alp_gmm", "walker"),
+        ("--ued_algo alp_gmm", "a box of numbers"),
         ("--ued_algo minimax --use_plr --antagonist_plr", "needs an antagonist"),
         ("--method paired --env_name MultiGrid-Maze-v0", "design env"),
         ("--method robust_plr --level_replay_prob 0", "never train"),

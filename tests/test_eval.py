@@ -194,3 +194,9 @@ def test_only_a_global_policy_is_tied_to_its_grid_size(cli, flag, status):
     uedlab.train(**tiny(network="conv", **{flag: True}))
     assert cli("eval", "--num_episodes=1", "--env_names", "MultiGrid-MiniMaze-v0")[0] == 0
     assert cli("eval", "--num_episodes=1", "--env_names", "MultiGrid-MediumMaze-v0")[0] == status
+
+
+def test_a_presets_known_scores_are_printed_beside_the_runs(cli):
+    uedlab.train(**tiny(preset="maze_fast"))
+    output = cli("eval", "--benchmark=maze12", "--num_episodes=1")[1]
+    assert "For comparison, maze_fast unchanged and run to its end: mean 0." in output

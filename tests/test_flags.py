@@ -5,7 +5,8 @@ from functools import cache
 import pytest
 from support import plain, reference, tiny, trained, words
 
-from uedlab.arguments import AbsentDomainSettings, EvalSettings, UnusedSettings
+from uedlab.arguments import EvalSettings, UnusedSettings
+from uedlab.envs.carracing.manifest import CarSettings
 from uedlab.training.resolve import train_sections
 
 _SCORED = {"level_replay_strategy": "value_l1", "level_replay_prob": 0.6, "num_steps": 60}
@@ -83,15 +84,16 @@ CHANGES = [
 UNUSED = {"weight_log_interval": 5, "min_rad_ratio": 0.1, "max_rad_ratio": 2, "use_sketch": False}
 OF_CAR_RACING = {
     name: not field.default if field.annotation is bool else 7
-    for name, field in AbsentDomainSettings.model_fields.items()
+    for name, field in CarSettings.model_fields.items()
 }
-# The tests of logs, resuming, commands, plugins and other runs have these.
+# The tests of logs, resuming, commands, plugins, other runs and other domains have these.
 TESTED_ELSEWHERE = """
     preset config dry_run plugin xpid log_dir checkpoint disable_checkpoint checkpoint_interval
     archive_interval checkpoint_basis xpid_finetune model_finetune log_interval screenshot_interval
     screenshot_batch_size log_grad_norm log_action_complexity log_replay_complexity
     log_plr_buffer_stats verbose render test_env_names test_interval test_num_episodes
-    test_num_processes device no_cuda num_threads
+    test_num_processes device no_cuda num_threads num_workers level_ranges max_episode_steps
+    solved_return alp_fit_interval alp_random_share
 """
 
 

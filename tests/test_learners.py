@@ -19,7 +19,7 @@ from uedlab.util.errors import Diverged
 class Table(nn.Module):
     """Its parameters are its outputs."""
 
-    distribution, device = Categorical(), torch.device("cpu")
+    distribution, device = Categorical(2), torch.device("cpu")
 
     def __init__(self, logits, values):
         super().__init__()

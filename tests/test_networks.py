@@ -122,7 +122,7 @@ def test_only_the_global_critic_sees_the_grid():
 
 
 def test_categorical_by_hand():
-    logits, distribution = torch.tensor([[0.2, 0.8]]).log(), Categorical()
+    logits, distribution = torch.tensor([[0.2, 0.8]]).log(), Categorical(2)
     close(distribution.evaluate(logits, torch.tensor([1])), [[np.log(0.8)], [0.500402]])
     close(distribution.kl(logits, torch.zeros(1, 2)), [np.log(2) - 0.500402])
     drawn = distribution.sample(logits.numpy().repeat(20_000, 0), np.random.default_rng(0))

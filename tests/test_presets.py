@@ -1,5 +1,5 @@
 import pytest
-from support import reference
+from support import reference, words
 
 import uedlab
 from uedlab.envs.multigrid.manifest import MANIFEST
@@ -15,12 +15,10 @@ def test_every_preset_runs(preset):
     assert uedlab.train(preset=preset, **_SHRUNK, **_NO_TESTS, **search).counters.cycles == 2
 
 
-def maze_experiments():
+def paper_experiments():
     table = reference("paper_settings.json")
-    experiments = {
-        name: one for name, one in table["experiments"].items() if name.startswith("mg_")
-    }
-    assert len(experiments) == 9
+    experiments = table["experiments"]
+    assert len(experiments) == 21
     return [
         (name, one["settings"], table["defaults"] | one["settings"])
         for name, one in experiments.items()
@@ -28,22 +26,32 @@ def maze_experiments():
 
 
 def test_paper_presets_hold_the_published_settings():
-    for name, _, expected in maze_experiments():
+    for name, _, expected in paper_experiments():
         ours = resolve({"preset": name}).settings
         if name == "mg_60b_uni_robust_plr":
             assert ours["num_env_steps"] * ours["level_replay_prob"] > 1.1 * 20_000 * 32 * 256
             del expected["num_env_steps"]
         assert {flag: ours[flag] for flag in expected} == expected
-        assert ours["max_student_updates"] == (20_000 if "60b" in name else None)
-        assert ours["redraw_start_direction"]
+        by_updates = "60b" in name or name.startswith("bipedal")
+        assert ours["max_student_updates"] == (20_000 if by_updates else None)
+        assert ours["redraw_start_direction"] == name.startswith("mg_")
         assert not ours["bootstrap_timelimits"]
 
 
 def test_dcds_own_command_lines_resolve_to_the_same():
-    for name, typed, expected in maze_experiments():
+    for name, typed, expected in paper_experiments():
         ours = resolve({flag: str(value) for flag, value in typed.items()}).settings
         assert {flag: ours[flag] for flag in expected} == expected
         assert ours["method"] == resolve({"preset": name}).settings["method"]
+
+
+def test_dcds_own_command_lines_run_a_cycle(cli):
+    smaller = {"num_processes": 4, "num_steps": 8, "num_env_steps": 32, "num_workers": 1}
+    for name, _, complete in paper_experiments():
+        fewer = {flag: min(complete[flag], 2) for flag in ("num_mini_batch", "adv_num_mini_batch")}
+        flags = complete | smaller | fewer | _NO_TESTS | {"xpid": name, "ppo_epoch": 1}
+        status, _, notices = cli("train", *words(flags))
+        assert (status, "Finished: 1 cycles" in notices) == (0, True), notices
 
 
 @pytest.mark.parametrize(

@@ -30,6 +30,8 @@ STATEFUL = {
     "test_interval": 6,
     "test_num_episodes": 2,
 }
+WALKER = {"env_name": "BipedalWalker-Adversarial-v0", "test_env_names": "", "num_workers": 1}
+CAR = WALKER | {"env_name": "CarRacing-Bezier-Adversarial-v0", "num_action_repeat": 1}
 COMBINATIONS = [
     *({"method": method, "algo": algo} for method in TINY_METHODS for algo in ("ppo", "a2c")),
     {"method": "plr", "train_full_distribution": False},
@@ -42,6 +44,13 @@ COMBINATIONS = [
         "cloning_interval": 3,
     },
     {"method": "robust_plr", "level_replay_strategy": "tscl_window"},
+    {"method": "dr", **WALKER},
+    {"method": "alp_gmm", **WALKER, "alp_fit_interval": 3, "carry_episodes": True},
+    {"method": "accel", **WALKER},
+    {"method": "paired", **WALKER},
+    {"method": "dr", **CAR, "frame_stack": 2},
+    {"method": "repaired", **CAR, "level_replay_prob": 0.9},
+    {"method": "plr", "env_name": "CartPole-v1", "test_env_names": ""},
 ]
 
 

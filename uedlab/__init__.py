@@ -11,7 +11,7 @@ from uedlab.curricula.scores import Evidence
 from uedlab.envs.domain import Domain, Manifest
 from uedlab.envs.registry import domains, make_domain, register, register_built_in
 from uedlab.envs.vector import DesignEnv, Step, VectorEnv
-from uedlab.plugins import register_method, register_network, register_score
+from uedlab.plugins import register_env, register_method, register_network, register_score
 from uedlab.util.errors import UserError
 from uedlab.util.registry import load
 from uedlab.util.settings import Section, setting
@@ -49,6 +49,7 @@ __all__ = [
     "load_policy",
     "make_domain",
     "register",
+    "register_env",
     "register_method",
     "register_network",
     "register_score",

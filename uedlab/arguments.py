@@ -251,6 +251,12 @@ class ComputeSettings(Section):
     num_threads: int | None = setting(
         None, "Threads for the network; by default the usable cores, at most 8.", ge=1, le=1024
     )
+    num_workers: int | None = setting(
+        None,
+        "Processes for simulators; by default the usable cores. Mazes need none.",
+        ge=1,
+        le=1024,
+    )
 
     def check(self, settings: Settings) -> None:
         if self.no_cuda and self.device not in ("auto", "cpu"):
@@ -267,22 +273,6 @@ class UnusedSettings(Section):
     min_rad_ratio: float = setting(0.333333333, "No effect.")
     max_rad_ratio: float = setting(1.0, "No effect.")
     use_sketch: bool = setting(True, "No effect.")
-
-
-class AbsentDomainSettings(Section):
-    """dcd's CarRacing flags. Its maze commands carry them too; on other domains they only warn"""
-
-    grayscale: bool = setting(False, "One colour channel.")
-    crop_frame: bool = setting(False, "Crop frames to 84 x 84.")
-    reward_shaping: bool = setting(False, "Shape the reward.")
-    num_action_repeat: int = setting(1, "Frames per action.", ge=1)
-    frame_stack: int = setting(1, "Frames per observation.", ge=1)
-    num_control_points: int = setting(12, "Points of a track's curve.", ge=1)
-    use_skip: bool = setting(False, "The teacher may skip a point.")
-    choose_start_pos: bool = setting(False, "The teacher picks the start.")
-    use_categorical_adv: bool = setting(False, "The teacher picks grid cells.")
-    sparse_rewards: bool = setting(False, "Reward only at a goal.")
-    num_goal_bins: int = setting(1, "Goal positions.", ge=1)
 
 
 CORE_SECTIONS: tuple[type[Section], ...] = (
@@ -318,6 +308,9 @@ class EvalSettings(PluginSettings):
     num_processes: int = setting(256, "Lanes per environment.", ge=1)
     max_num_processes: int | None = setting(None, "The most lanes open at once.", ge=1)
     num_threads: int = setting(1, "Threads for the network.", ge=1, le=1024)
+    num_workers: int | None = setting(
+        None, "Processes for simulators; by default the usable cores.", ge=1, le=1024
+    )
     accumulator: Literal["mean"] | None = setting(
         None, "Write one mean per run, not one return per episode. --levels implies it."
     )

@@ -7,11 +7,13 @@ import sys
 from collections.abc import Callable, Sequence
 
 from uedlab.arguments import EvalSettings, PluginSettings, comma_list
+from uedlab.envs.registry import domains
 from uedlab.training.listing import listing
 from uedlab.training.resolve import resolve, train_sections
-from uedlab.util.errors import Diverged, Interrupted, UserError, notice, unknown
+from uedlab.util.errors import Diverged, Interrupted, SimulatorFailed, UserError, notice, unknown
 from uedlab.util.flags import parse_flags, plugins_named
 from uedlab.util.plugins import load_plugins
+from uedlab.util.registry import load
 from uedlab.util.settings import build
 from uedlab.version import __version__
 
@@ -57,17 +59,22 @@ _COMMANDS: dict[str, Callable[[Sequence[str]], None]] = {
 
 
 def _dispatch(words: Sequence[str]) -> None:
+    of_domains = {name: entry for one in domains.values() for name, entry in one.commands.items()}
     if not words or words[0] in ("-h", "--help"):
         print("usage: uedlab COMMAND [--help | --name value ...]\n")
         for name, command in _COMMANDS.items():
             print(f"  {name:7}{command.__doc__}")
+        for name, (_, summary) in of_domains.items():
+            print(f"  {name:7}{summary}")
     elif words[0] == "--version":
         print(f"uedlab {__version__}")
     elif words[0] in _COMMANDS:
         load_plugins(comma_list(",".join(plugins_named(words[1:]))))
         _COMMANDS[words[0]](words[1:])
+    elif words[0] in of_domains:
+        load(of_domains[words[0]][0])(words[1:])
     else:
-        raise unknown("command", words[0], _COMMANDS)
+        raise unknown("command", words[0], [*_COMMANDS, *of_domains])
 
 
 def main(words: Sequence[str] | None = None) -> int:
@@ -84,7 +91,7 @@ def main(words: Sequence[str] | None = None) -> int:
         return 1
     except BrokenPipeError:
         return 128 + signal.SIGPIPE
-    except OSError as error:
+    except (OSError, SimulatorFailed) as error:
         notice(f"error: {error}")
         return 1
     except KeyboardInterrupt as interrupt:

@@ -7,6 +7,7 @@ from typing import Any
 from uedlab.arguments import MethodSwitches
 from uedlab.curricula.settings import (
     AccelSettings,
+    ALPSettings,
     CloningSettings,
     LearnabilitySettings,
     MutationSettings,
@@ -112,6 +113,14 @@ _BUILT_IN = {
         switches={**_ROBUST, "ued_algo": "paired"},
         defaults=_BY_CHANCE,
     ),
+    "alp_gmm": MethodEntry(
+        f"{_HERE}.alp_gmm:ALPGMM",
+        "draws levels from where returns are changing most",
+        [ALPSettings],
+        needs=["from_unit"],
+        can_carry=True,
+        switches={"ued_algo": "alp_gmm"},
+    ),
     "sfl": MethodEntry(
         f"{_HERE}.sfl:SFL",
         "searches fresh levels for those solved only sometimes",
@@ -137,8 +146,8 @@ def method_named_by(switches: MethodSwitches) -> str:
     for name in ("no_exploratory_grad_updates", "use_editor"):
         if getattr(switches, name) and not switches.use_plr:
             raise UserError(f"--{name} needs --use_plr true.")
-    if switches.ued_algo == "alp_gmm":
-        raise UserError("--ued_algo alp_gmm is for dcd's walker, which uedlab does not have.")
+    if switches.ued_algo == "alp_gmm" and switches.use_plr:
+        raise UserError("--ued_algo alp_gmm keeps no buffer, so it cannot run with --use_plr.")
     if switches.ued_algo != "domain_randomization":
         if switches.use_editor:
             raise UserError(

@@ -2,19 +2,21 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import closing
 
 import numpy as np
+from gymnasium import spaces
 
 from uedlab.algos.episodes import Episode, on_first_copies
 from uedlab.arguments import RolloutSettings
 from uedlab.curricula.buffer import FixedBuffer, LevelBuffer, Parents
 from uedlab.curricula.level_scores import LevelScore
 from uedlab.curricula.samplers import Sampler, buffer_stats
-from uedlab.curricula.scores import Evidence, scores
+from uedlab.curricula.scores import OF_DISCRETE_POLICIES, Evidence, scores
 from uedlab.curricula.settings import UNSCORED, ReplaySettings
 from uedlab.envs.domain import Domain
 from uedlab.envs.vector import Levels
-from uedlab.util.errors import Diverged
+from uedlab.util.errors import Diverged, UserError
 
 
 class ReplaySampler(Sampler):
@@ -40,6 +42,10 @@ class ReplaySampler(Sampler):
         self._score = None if strategy in UNSCORED else scores[strategy]
         for part in getattr(self._score, "needs", ()):
             domain.require(part, f"--level_replay_strategy {strategy}")
+        if strategy in OF_DISCRETE_POLICIES:
+            with closing(domain.make_env(1)) as env:
+                if not isinstance(env.action_space, spaces.Discrete):
+                    raise UserError(f"--level_replay_strategy {strategy} needs Discrete actions.")
         self.redraws = settings.redraws
         if settings.reject_unsolvable_seeds:
             domain.require("solvable", "--reject_unsolvable_seeds")

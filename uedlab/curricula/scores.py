@@ -93,6 +93,9 @@ def one_step_td_error(seen: Evidence) -> np.ndarray:
     return np.abs(seen.trace.td_errors)
 
 
+OF_DISCRETE_POLICIES = ("least_confidence", "min_margin", "policy_entropy")
+
+
 def _log_probabilities(trace: Trace) -> np.ndarray:
     if trace.logits is None:
         raise UserError("this score needs the logits of a policy over discrete actions.")

@@ -185,6 +185,16 @@ class SFLSettings(Section):
             )
 
 
+class ALPSettings(Section):
+    """ALP-GMM"""
+
+    alp_fit_interval: int = setting(250, "Episodes between fits of the mixture.", ge=2)
+    alp_random_share: float = setting(0.2, "The share of uniform levels after a fit.", ge=0, le=1)
+
+    def idle(self, settings: Settings) -> Mapping[str, str]:
+        return dict.fromkeys(LevelSettings.model_fields, "with ALP-GMM")
+
+
 class TeacherSettings(Section):
     """The teacher. It shares the students' other learning settings"""
 

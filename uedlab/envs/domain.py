@@ -20,6 +20,7 @@ OPTIONAL_PARTS = {
     "solvable": "a solvability test",
     "picture": "level pictures",
     "best_episode": "an exact solver",
+    "from_unit": "levels that are a box of numbers",
     "solved": "a success test of its own",
 }
 
@@ -34,6 +35,12 @@ class Domain(ABC):
     dense_rewards = False
     # Log column -> the metric that it averages over the levels that the student solved.
     solved_metrics: ClassVar[Mapping[str, str]] = {}
+    # The range of returns that ALP-GMM scales to [0, 1]; by default, the range seen so far.
+    return_bounds: tuple[float, float] | None = None
+    # Whether a screenshot also lists its levels' metrics.
+    screenshots_as_csv = False
+    # Optional part -> how a user can supply it.
+    hints: ClassVar[Mapping[str, str]] = {}
 
     def __init__(self, env_id: str, settings: Settings) -> None:
         self.env_id, self.settings = env_id, settings
@@ -63,12 +70,20 @@ class Domain(ABC):
         """The highest return that any policy can get on a level, and the steps that it takes."""
         raise NotImplementedError
 
+    def from_unit(self, points: np.ndarray, rng: np.random.Generator) -> Levels:
+        """The levels at points of the unit cube of `unit_size()` dimensions."""
+        raise NotImplementedError
+
+    def unit_size(self) -> int:
+        raise NotImplementedError
+
     def has(self, part: str) -> bool:
         return getattr(type(self), part) is not getattr(Domain, part)
 
     def require(self, part: str, user: str) -> None:
         if not self.has(part):
-            raise UserError(f"{user} needs {OPTIONAL_PARTS[part]}, which {self.env_id} lacks.")
+            lack = f"{user} needs {OPTIONAL_PARTS[part]}, which {self.env_id} lacks."
+            raise UserError(f"{lack} {self.hints.get(part, '')}".strip())
 
     def solved(self, returns: np.ndarray) -> np.ndarray:
         """Which episodes were successes, by their undiscounted returns."""
@@ -95,6 +110,14 @@ class Domain(ABC):
             return np.array(json.loads(text), example.dtype).reshape(example.shape)
         except (ValueError, TypeError, OverflowError):
             raise UserError(f"expected a JSON array like {self.to_text(example)}") from None
+
+    def missing_data(self) -> str | None:
+        """What has to be fetched before it can generate levels, and how."""
+        return None
+
+    def for_testing(self) -> "Domain":
+        """The domain as tests play it: without any help that only training gets."""
+        return self
 
     def rules_for(self, level: np.ndarray) -> "Domain":
         """The domain in which a level from a user's file is evaluated."""
@@ -137,3 +160,14 @@ class Manifest:
     references: Sequence[Reference] = ()
     # Whether its first id is what `train` uses when no id is given.
     is_default: bool = False
+    # The preset that other methods start from, with their own working values added.
+    fallback_preset: str | None = None
+    # `uedlab` subcommand -> ("module:function" that takes the words after it, a line of help).
+    commands: Mapping[str, tuple[str, str]] = field(default_factory=dict)
+    # Gives more ids that it takes, if no other domain has them.
+    other_ids: Callable[[], Sequence[str]] = list
+
+
+def built_in_presets(folder: str) -> dict[str, Path]:
+    files = (Path(__file__).parents[1] / "presets" / folder).glob("*.yaml")
+    return {path.stem: path for path in sorted(files)}

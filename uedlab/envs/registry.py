@@ -47,10 +47,11 @@ def register(manifest: Manifest) -> None:
 
 
 def manifest_for(env_id: str) -> Manifest:
-    domains.discover()
-    if env_id not in domains.by_env_id:
-        raise unknown("environment id", env_id, domains.by_env_id)
-    return domains.by_env_id[env_id]
+    owners = {one: manifest for manifest in domains.values() for one in manifest.other_ids()}
+    owners |= domains.by_env_id
+    if env_id not in owners:
+        raise unknown("environment id", env_id, owners)
+    return owners[env_id]
 
 
 def make_domain(env_id: str, settings: Mapping[str, Any] | None = None) -> Domain:

@@ -40,6 +40,8 @@ class VectorEnv(Stateful, ABC):
     action_space: spaces.Space
     # Whether `state_dict` holds the episodes under way. If not, a resumed run restarts them.
     saves_episodes = False
+    # Whether it may raise `SimulatorFailed`. Training then keeps the last whole cycle to save.
+    can_crash = False
 
     def __init__(self, num_lanes: int) -> None:
         self.num_lanes = num_lanes
@@ -69,7 +71,7 @@ class Wrapper(VectorEnv):
         super().__init__(env.num_lanes)
         self.env = env
         self.observation_space, self.action_space = env.observation_space, env.action_space
-        self.saves_episodes = env.saves_episodes
+        self.saves_episodes, self.can_crash = env.saves_episodes, env.can_crash
 
     def reset(self, lanes: np.ndarray, levels: Levels) -> Observations:
         return self.env.reset(lanes, levels)

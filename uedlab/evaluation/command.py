@@ -70,7 +70,9 @@ def _watch(
 ) -> None:
     for trial in trials:
         frames = episode_frames(trial, policy.network, options)
-        if options.record_video:
+        if not frames:
+            warn(f"{trial.name} cannot draw itself.")
+        elif options.record_video:
             save_gif(path := expand("videos") / f"{run.path.name}-{trial.name}.gif", frames)
             print(f"Wrote {path}")
         if window:

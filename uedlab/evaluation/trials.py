@@ -48,6 +48,8 @@ class Trial:
     level: np.ndarray | None = None
 
     def check(self, network: Network) -> None:
+        if self.level is None and (missing := self.domain.missing_data()):
+            raise UserError(f"cannot play {self.name}: {missing}.")
         with closing(self.domain.make_env(1)) as env:
             if not network.can_play(env.observation_space, env.action_space):
                 raise UserError(
@@ -71,7 +73,7 @@ class Trial:
 
 def id_trials(env_ids: Sequence[str], run_settings: Settings) -> list[Trial]:
     """Test environments follow the run's own observation and action settings."""
-    return [Trial(env_id, make_domain(env_id, run_settings)) for env_id in env_ids]
+    return [Trial(env_id, make_domain(env_id, run_settings).for_testing()) for env_id in env_ids]
 
 
 def file_trials(path: Path, domain: Domain) -> list[Trial]:
@@ -98,15 +100,18 @@ def file_trials(path: Path, domain: Domain) -> list[Trial]:
 
 def chosen_trials(options: EvalSettings, policy: Policy) -> list[Trial]:
     """The trials that the options ask for, each checked against the policy."""
+    settings = Settings({**policy.settings, "num_workers": options.num_workers})
     trained_on = str(policy.settings.of(CommandSettings).env_name)
     if options.levels is not None:
         if options.benchmark or options.env_names:
             raise UserError("--levels takes the place of --benchmark and --env_names; give one.")
-        trials = file_trials(expand(options.levels), make_domain(trained_on, policy.settings))
+        trials = file_trials(
+            expand(options.levels), make_domain(trained_on, settings).for_testing()
+        )
     else:
         asked = suite(options.benchmark) if options.benchmark else comma_list(options.env_names)
         env_ids = asked or manifest_for(trained_on).eval_env_ids or [trained_on]
-        trials = id_trials(env_ids, policy.settings)
+        trials = id_trials(env_ids, settings)
     for trial in trials:
         trial.check(policy.network)
     return trials

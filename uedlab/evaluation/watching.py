@@ -29,7 +29,7 @@ def episode_frames(trial: Trial, network: Network, options: EvalSettings) -> lis
 
 def save_gif(path: Path, frames: Sequence[np.ndarray]) -> None:
     first, *rest = map(Image.fromarray, frames)
-    path.parent.mkdir(exist_ok=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
     with atomic_write(path) as file:
         duration = 1000 // FRAMES_PER_SECOND
         first.save(file, "GIF", save_all=True, append_images=rest, duration=duration, loop=0)

@@ -1,16 +1,26 @@
 """Action distributions. They hold no state: a network's policy output is their parameters."""
 
+import math
+from itertools import pairwise
 from typing import Protocol
 
 import numpy as np
+import torch
 from gymnasium import spaces
 from numba import njit
-from torch import Tensor
+from torch import Tensor, nn
 
+from uedlab.models.layers import orthogonal_linear
 from uedlab.util.errors import UserError
 
 
 class Distribution(Protocol):
+    # How many parameters it takes.
+    size: int
+
+    def head(self, inputs: int) -> nn.Module:
+        """A new last layer that outputs the parameters."""
+
     def sample(self, parameters: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """One action per row. NumPy draws it, so that a seed means the same on every device."""
 
@@ -25,6 +35,12 @@ class Distribution(Protocol):
 
 class Categorical:
     """Parameters are logits."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+
+    def head(self, inputs: int) -> nn.Module:
+        return orthogonal_linear(inputs, self.size, gain=0.01)
 
     def sample(self, parameters: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return _invert_softmax(parameters, rng.random(len(parameters)))
@@ -59,8 +75,94 @@ def _invert_softmax(logits: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
     return actions
 
 
-def distribution_for(space: spaces.Space) -> tuple[Distribution, int]:
-    """The distribution over an action space, and how many parameters it takes."""
-    if isinstance(space, spaces.Discrete) and space.start == 0:
-        return Categorical(), int(space.n)
-    raise UserError(f"the action space {space} is not supported; use Discrete(n).")
+class MultiCategorical:
+    """Independent choices, each counted from its `start`. Parameters are their logits, joined."""
+
+    def __init__(self, sizes: np.ndarray, start: np.ndarray) -> None:
+        self._start, self.size = start, int(sizes.sum())
+        ends = sizes.ravel().cumsum().tolist()
+        self._parts = [
+            (Categorical(end - first), slice(first, end)) for first, end in pairwise([0, *ends])
+        ]
+
+    def head(self, inputs: int) -> nn.Module:
+        return orthogonal_linear(inputs, self.size, gain=0.01)
+
+    def sample(self, parameters: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return self._joined([one.sample(parameters[:, span], rng) for one, span in self._parts])
+
+    def mode(self, parameters: np.ndarray) -> np.ndarray:
+        return self._joined([one.mode(parameters[:, span]) for one, span in self._parts])
+
+    def evaluate(self, parameters: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        picks = (actions - torch.as_tensor(self._start).to(actions)).view(
+            *parameters.shape[:-1], -1
+        )
+        each = [
+            torch.stack(one.evaluate(parameters[..., span], picks[..., index]))
+            for index, (one, span) in enumerate(self._parts)
+        ]
+        log_probs, entropies = torch.stack(each).sum(0)
+        return log_probs, entropies
+
+    def kl(self, parameters: Tensor, others: Tensor) -> Tensor:
+        each = [one.kl(parameters[..., span], others[..., span]) for one, span in self._parts]
+        return torch.stack(each).sum(0)
+
+    def _joined(self, picks: list[np.ndarray]) -> np.ndarray:
+        return np.stack(picks, axis=1).reshape(-1, *self._start.shape) + self._start
+
+
+class Gaussian:
+    """Parameters are means, then log deviations. Samples are neither squashed nor clipped."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self._shape, self.size = shape, 2 * math.prod(shape)
+
+    def head(self, inputs: int) -> nn.Module:
+        return _GaussianHead(inputs, self.size // 2)
+
+    def sample(self, parameters: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        means, logs = parameters[:, : self.size // 2], parameters[:, self.size // 2 :]
+        drawn = means + np.exp(logs) * rng.standard_normal(means.shape, np.float32)
+        return drawn.reshape(-1, *self._shape)
+
+    def mode(self, parameters: np.ndarray) -> np.ndarray:
+        return parameters[:, : self.size // 2].reshape(-1, *self._shape)
+
+    def evaluate(self, parameters: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        normal = _normal(parameters)
+        log_probs = normal.log_prob(actions.reshape(normal.loc.shape))
+        return log_probs.sum(-1), normal.entropy().sum(-1)
+
+    def kl(self, parameters: Tensor, others: Tensor) -> Tensor:
+        return torch.distributions.kl_divergence(_normal(parameters), _normal(others)).sum(-1)
+
+
+def _normal(parameters: Tensor) -> torch.distributions.Normal:
+    means, logs = parameters.chunk(2, dim=-1)
+    return torch.distributions.Normal(means, logs.exp(), validate_args=False)
+
+
+class _GaussianHead(nn.Module):
+    """The log deviations are free parameters, the same in every state."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.mean = orthogonal_linear(inputs, outputs, gain=1)
+        self.log_std = nn.Parameter(torch.zeros(outputs))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return torch.cat([self.mean(features), self.log_std.expand(len(features), -1)], dim=1)
+
+
+def distribution_for(space: spaces.Space) -> Distribution:
+    if isinstance(space, spaces.Discrete):
+        if space.start == 0:
+            return Categorical(int(space.n))
+        return MultiCategorical(np.array(space.n), np.array(space.start))
+    if isinstance(space, spaces.MultiDiscrete):
+        return MultiCategorical(space.nvec, space.start)
+    if isinstance(space, spaces.Box) and space.dtype.kind == "f":
+        return Gaussian(space.shape)
+    raise UserError(f"the action space {space} is not Discrete, MultiDiscrete or a Box of floats.")

@@ -1,6 +1,5 @@
 """A small network over flat features: the default for a domain that brings none."""
 
-import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -9,8 +8,8 @@ from torch import Tensor, nn
 
 from uedlab.arguments import NetworkSettings
 from uedlab.models.core import Core
-from uedlab.models.network import ActorCritic, Inputs, orthogonal_linear
-from uedlab.util.errors import UserError
+from uedlab.models.layers import orthogonal_linear
+from uedlab.models.network import ActorCritic, Inputs
 from uedlab.util.settings import Settings
 
 _WIDTH = 64
@@ -19,7 +18,7 @@ _WIDTH = 64
 class MLP(ActorCritic):
     """Features -> 64 ReLU -> core -> 64 ReLU -> policy and value.
 
-    Box observations are read as they are and Discrete ones one-hot. For other features,
+    Box observations are read as they are and discrete ones one-hot. For other features,
     override `prepare` and `feature_size`.
     """
 
@@ -31,7 +30,7 @@ class MLP(ActorCritic):
         self.encoder = orthogonal_linear(self.feature_size(), _WIDTH)
         self.rnn = Core(shape.core, _WIDTH, shape.recurrent_hidden_size)
         self.trunk = orthogonal_linear(self.rnn.output_size, _WIDTH)
-        self.actor: nn.Module = orthogonal_linear(_WIDTH, self.policy_size, gain=0.01)
+        self.actor: nn.Module = self.distribution.head(_WIDTH)
         self.critic: nn.Module = orthogonal_linear(_WIDTH, 1, gain=1)
 
     def encode(self, inputs: Inputs) -> Tensor:
@@ -42,21 +41,24 @@ class MLP(ActorCritic):
         return self.actor(hidden), self.critic(hidden)
 
     def feature_size(self) -> int:
-        return sum(map(_flat_size, self.observation_space.values()))
+        return flat_size(self.observation_space.spaces)
 
     def prepare(self, observations: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
-        parts = []
-        for name, space in self.observation_space.items():
-            part = observations[name].reshape(len(observations[name]), -1)
-            if isinstance(space, spaces.Discrete):
-                part = part == space.start + np.arange(space.n)
-            parts.append(part.astype(np.float32))
-        return {"features": np.concatenate(parts, axis=1)}
+        return {"features": flat_features(self.observation_space.spaces, observations)}
 
 
-def _flat_size(space: spaces.Space) -> int:
-    if isinstance(space, spaces.Discrete):
-        return int(space.n)
-    if isinstance(space, spaces.Box | spaces.MultiBinary):
-        return math.prod(space.shape)
-    raise UserError(f"the mlp network cannot read the observation space {space}.")
+def flat_size(parts: Mapping[str, spaces.Space]) -> int:
+    return sum(map(spaces.flatdim, parts.values()))
+
+
+def flat_features(parts: Mapping[str, spaces.Space], batch: Mapping[str, np.ndarray]) -> np.ndarray:
+    columns = []
+    for name, space in parts.items():
+        values = batch[name].reshape(len(batch[name]), -1)
+        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+            sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+            picks = (values - np.ravel(space.start)).T
+            columns += [pick[:, None] == np.arange(n) for pick, n in zip(picks, sizes, strict=True)]
+        else:
+            columns.append(values)
+    return np.concatenate(columns, axis=1, dtype=np.float32)

@@ -31,7 +31,8 @@ class Network(nn.Module, ABC):
     ) -> None:
         super().__init__()
         self.observation_space, self.action_space = observation_space, action_space
-        self.distribution, self.policy_size = distribution_for(action_space)
+        self.distribution = distribution_for(action_space)
+        self.policy_size = self.distribution.size
 
     def can_play(self, observation_space: spaces.Dict, action_space: spaces.Space) -> bool:
         """Whether the policy can act in an environment with these spaces."""
@@ -119,10 +120,3 @@ class ActorCritic(Network):
             memory = self.rnn.unroll(self.encode(flat).unflatten(0, starts.shape), state, starts)
         policy, value = self.heads(memory.flatten(0, 1), flat)
         return policy.unflatten(0, starts.shape), value.view(starts.shape)
-
-
-def orthogonal_linear(inputs: int, outputs: int, gain: float = 2**0.5) -> nn.Linear:
-    linear = nn.Linear(inputs, outputs)
-    nn.init.orthogonal_(linear.weight, gain)
-    nn.init.zeros_(linear.bias)
-    return linear

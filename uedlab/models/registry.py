@@ -7,4 +7,5 @@ from uedlab.util.registry import Registry
 # Values are `Network` subclasses, or "module:Class" strings that are imported on first use.
 networks: Registry[Any] = Registry("network", "uedlab.networks")
 networks.register("mlp", "uedlab.models.mlp:MLP")
+networks.register("towers", "uedlab.models.towers:Towers")
 networks.mark_built_in()

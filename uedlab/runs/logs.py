@@ -8,9 +8,9 @@ import numpy as np
 from torch.utils.tensorboard import SummaryWriter
 
 from uedlab.runs.folder import RunFolder
-from uedlab.runs.table import Table
+from uedlab.runs.table import Table, csv_text
 from uedlab.util.errors import notice
-from uedlab.util.files import atomic_write
+from uedlab.util.files import atomic_write, write_text
 from uedlab.util.images import image_grid
 
 Row = dict[str, float | None]
@@ -25,7 +25,7 @@ class Logs:
         purge_step = steps + 1 if folder.tensorboard.exists() else None
         self._board = SummaryWriter(str(folder.tensorboard), purge_step=purge_step, max_queue=1000,
                                     flush_secs=10)  # fmt: skip
-        for path in folder.screenshots.glob("update*.png"):
+        for path in folder.screenshots.glob("update*"):
             if (match := re.match(r"update(\d+)", path.name)) and int(match[1]) >= cycles:
                 path.unlink()
 
@@ -41,6 +41,11 @@ class Logs:
         with atomic_write(self._folder.screenshots / f"update{cycle}{label}.png") as file:
             grid.save(file, "PNG")
         self._board.add_image("levels", np.asarray(grid), steps, dataformats="HWC")
+
+    def level_table(self, columns: Mapping[str, np.ndarray], cycle: int, label: str) -> None:
+        self._folder.screenshots.mkdir(exist_ok=True)
+        rows = [list(columns), *zip(*(column.tolist() for column in columns.values()), strict=True)]
+        write_text(self._folder.screenshots / f"update{cycle}{label}.csv", csv_text(rows))
 
     def message(self, text: str, show: bool = True) -> None:
         with (self._folder.path / "out.log").open("a", encoding="utf-8") as file:

@@ -49,7 +49,10 @@ class Policy:
         self._memory = self.network.initial_state(1)
 
     @torch.no_grad()
-    def act(self, observation: Mapping[str, Any], deterministic: bool = False) -> Any:
+    def act(self, observation: Any, deterministic: bool = False) -> Any:
+        """`observation` is a dict, or the bare value if the env's dict has one entry."""
+        if not isinstance(observation, Mapping) and len(self.network.observation_space) == 1:
+            observation = dict.fromkeys(self.network.observation_space, observation)
         batch = {name: np.array(value)[None] for name, value in observation.items()}
         policy, _, self._memory = self.network.step(self.network.inputs(batch), self._memory)
         action = self.network.choose(policy, None if deterministic else self._rng)[0]

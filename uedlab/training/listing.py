@@ -29,7 +29,11 @@ def _methods_on(manifest: Manifest) -> list[str]:
         return [f"  cannot be loaded: {error}"]
     by_lack: dict[str, list[str]] = {"": []}
     for name in methods:
-        lacking = [OPTIONAL_PARTS[part] for part in methods[name].needs if not domain.has(part)]
+        parts = [part for part in methods[name].needs if not domain.has(part)]
+        lacking = [
+            OPTIONAL_PARTS[part] + (f" ({domain.hints[part][:-1]})" if part in domain.hints else "")
+            for part in parts
+        ]
         by_lack.setdefault(" and ".join(lacking), []).append(name)
     return [
         _names(f"lacks {lack}, so no" if lack else "methods", names)
@@ -49,6 +53,6 @@ def listing() -> str:
             _names("presets", manifest.presets),
             _names("networks", networks_for(manifest.networks)),
             _names("benchmarks", manifest.suites),
-            _names("ids", manifest.env_ids),
+            _names("ids", [*manifest.env_ids, *(["..."] if manifest.other_ids() else [])]),
         ]
     return "\n".join(lines)

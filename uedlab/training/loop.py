@@ -1,5 +1,6 @@
 """The training loop: cycle, record, save."""
 
+import copy
 import shlex
 from contextlib import closing
 from dataclasses import dataclass
@@ -16,8 +17,9 @@ from uedlab.training.recorder import Recorder, is_due
 from uedlab.training.resolve import Plan, already_exists, resolve
 from uedlab.training.signals import StopRequest
 from uedlab.training.trainer import Trainer
-from uedlab.util.compute import default_threads, tuned_torch, usable_cores
-from uedlab.util.errors import Interrupted, UserError, notice, warn
+from uedlab.util.compute import default_threads, tuned_torch
+from uedlab.util.cores import usable_cores
+from uedlab.util.errors import Interrupted, SimulatorFailed, UserError, notice, warn
 from uedlab.util.settings import Settings
 
 
@@ -48,6 +50,8 @@ def carry_out(plan: Plan) -> Run:
                 take_over(session.trainer.arena.student.learner, session.settings)
             if settings["dry_run"]:
                 return Run(folder.path, plan.settings, session.trainer.counters)
+            if missing := session.trainer.arena.domain.missing_data():
+                raise UserError(f"cannot train on {settings['env_name']}: {missing}.")
             with folder.claimed():
                 session.run(plan)
     return Run(folder.path, session.settings, session.trainer.counters)
@@ -101,10 +105,27 @@ class _Session:
             ending = False
             while not ending:
                 count_before = self._count
-                self.recorder.record(self.trainer.cycle())
+                self._cycle()
                 ending = self.trainer.finished or stop.signal is not None
                 self._save(self._count != count_before, ending)
                 display.update()
+
+    def _cycle(self) -> None:
+        """A failed cycle leaves its state half changed, so a copy from before it is saved."""
+        guarded = self.trainer.arena.player.env.can_crash and not self.saving.disable_checkpoint
+        before = copy.deepcopy(self._state) if guarded else None
+        try:
+            self.recorder.record(self.trainer.cycle())
+        except SimulatorFailed:
+            if before:
+                self.recorder.logs.sync()
+                save_checkpoint(self.folder.checkpoint(), before)
+                self.recorder.logs.message(f"Failed after {before['cycles']} cycles. {self._hint}")
+            raise
+
+    @property
+    def _state(self) -> dict[str, Any]:
+        return {**self.trainer.state_dict(), "recorder": self.recorder.state_dict()}
 
     @property
     def _count(self) -> int:
@@ -119,7 +140,7 @@ class _Session:
         if saving.disable_checkpoint or not (archive or periodic or ending):
             return
         self.recorder.logs.sync()
-        state = {**self.trainer.state_dict(), "recorder": self.recorder.state_dict()}
+        state = self._state
         if archive:  # first, so that a crash between the two cannot skip it
             save_checkpoint(self.folder.checkpoint(f"model_{count}"), state)
         save_checkpoint(self.folder.checkpoint(), state)

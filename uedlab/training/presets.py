@@ -12,7 +12,8 @@ from uedlab.util.settings import Section, canonical, parse_value
 
 def read_settings(path: Path, sections: Sequence[type[Section]]) -> dict[str, Any]:
     values: dict[str, Any] = {}
-    for written, (text, line) in read_flat_yaml(path).items():
+    blocks = [name for section in sections for name in section.blocks]
+    for written, (text, line) in read_flat_yaml(path, blocks).items():
         name = canonical(written)
         try:
             if name == "plugin":

@@ -4,17 +4,28 @@ import time
 
 from uedlab.arguments import CommandSettings, LogSettings, TestSettings, comma_list
 from uedlab.curricula.arena import Cycle
-from uedlab.evaluation.trials import id_trials
+from uedlab.evaluation.trials import Trial, id_trials
 from uedlab.runs.folder import RunFolder
 from uedlab.runs.logs import Logs, Row
 from uedlab.training.rows import RowBuilder
 from uedlab.training.trainer import Trainer
+from uedlab.util.errors import warn
 from uedlab.util.seeding import stream
 from uedlab.util.state import Stateful
 
 
 def is_due(count: int, interval: int) -> bool:
     return interval > 0 and count % interval == 0
+
+
+def _with_data(trials: list[Trial]) -> list[Trial]:
+    skipped: dict[str | None, list[Trial]] = {}
+    for trial in trials:
+        skipped.setdefault(trial.domain.missing_data(), []).append(trial)
+    playable = skipped.pop(None, [])
+    for reason, group in skipped.items():
+        warn(f"skipping the tests on {', '.join(trial.name for trial in group)}: {reason}.")
+    return playable
 
 
 class Recorder(Stateful):
@@ -29,7 +40,7 @@ class Recorder(Stateful):
         self._logging, self._testing = settings.of(LogSettings), settings.of(TestSettings)
         self._seed = settings.of(CommandSettings).seed
         test_ids = comma_list(self._testing.test_env_names) if self._testing.test_interval else []
-        self._trials = id_trials(test_ids, settings)
+        self._trials = _with_data(id_trials(test_ids, settings))
         for trial in self._trials:
             trial.check(trainer.arena.student.network)
         self.builder = RowBuilder(trainer.method)
@@ -61,9 +72,12 @@ class Recorder(Stateful):
             self._restart_clock()
 
         interval = self._logging.screenshot_interval
-        if interval and (is_last or is_due(index, interval)) and domain.has("picture"):
+        if interval and (is_last or is_due(index, interval)):
             levels = cycle.rollout.first_levels[: self._logging.screenshot_batch_size]
-            self.logs.pictures([*map(domain.picture, levels)], index, cycle.label, steps)
+            if domain.has("picture"):
+                self.logs.pictures([*map(domain.picture, levels)], index, cycle.label, steps)
+            if domain.screenshots_as_csv and (columns := domain.metrics(levels)):
+                self.logs.level_table(columns, index, cycle.label)
 
     def _row(self, cycle: Cycle) -> Row:
         counters = self._trainer.counters

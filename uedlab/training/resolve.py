@@ -7,7 +7,6 @@ from typing import Any
 
 from uedlab.arguments import (
     CORE_SECTIONS,
-    AbsentDomainSettings,
     FinetuneSettings,
     LearnerSettings,
     MethodSwitches,
@@ -46,11 +45,7 @@ def train_sections() -> list[type[Section]]:
     """Every section that `train` has flags for, in use or not."""
     of_methods = [section for entry in methods.values() for section in entry.settings]
     of_domains = [manifest.settings for manifest in domains.values() if manifest.settings]
-    return list(
-        dict.fromkeys(
-            [*CORE_SECTIONS, *of_methods, *of_domains, UnusedSettings, AbsentDomainSettings]
-        )
-    )
+    return list(dict.fromkeys([*CORE_SECTIONS, *of_methods, *of_domains, UnusedSettings]))
 
 
 def resolve(given: Mapping[str, Any]) -> Plan:
@@ -131,6 +126,9 @@ def _starting_point(asked: Values, preset: Values, sections: Sections) -> tuple[
         return [], "dcd's defaults"
     manifest = manifest_for(asked.get("env_name") or default_env_id())
     method = asked.get("method") or next(iter(manifest.recommended), "dr")
+    if method not in manifest.recommended and manifest.fallback_preset:
+        values = read_preset(manifest.fallback_preset, sections) | dict(methods[method].defaults)
+        return [values | {"method": method}], f"general settings (preset {values['preset']})"
     if method not in manifest.recommended:
         origin = f"general settings ({manifest.name} recommends none)"
         return [{**methods[method].defaults, "method": method}], origin

@@ -1,23 +1,17 @@
 """Choosing a device and setting the process up for small, fast tensor work."""
 
 import ctypes
-import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
 
+from uedlab.util.cores import usable_cores
 from uedlab.util.errors import UserError
 
 _MOST_USEFUL_THREADS = 8
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
-
-
-def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 def default_threads() -> int:

@@ -2,7 +2,8 @@
 
 import difflib
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 _LISTED_CHOICES = 20
 
@@ -13,6 +14,10 @@ class UserError(ValueError):
 
 class Diverged(ArithmeticError):
     """Training met a NaN or an infinity."""
+
+
+class SimulatorFailed(RuntimeError):
+    """A simulator raised an error, or its worker process died."""
 
 
 class Interrupted(KeyboardInterrupt):
@@ -32,6 +37,15 @@ def unknown(kind: str, name: str, choices: Iterable[str]) -> UserError:
     if 0 < len(by_lower) <= _LISTED_CHOICES:
         message += f" Choices: {', '.join(by_lower.values())}."
     return UserError(message)
+
+
+@contextmanager
+def needs_extra(user: str, packages: str) -> Iterator[None]:
+    """Import optional packages in here."""
+    try:
+        yield
+    except ImportError:
+        raise UserError(f"{user} needs more packages: pip install {packages}") from None
 
 
 def notice(message: str) -> None:

@@ -11,7 +11,9 @@ from uedlab.util.errors import UserError, unknown
 from uedlab.util.settings import Section, canonical, choices, value_type
 
 
-class _Parser(argparse.ArgumentParser):
+class Parser(argparse.ArgumentParser):
+    """Raises `UserError` where argparse would print its usage and exit."""
+
     def error(self, message: str) -> NoReturn:
         raise UserError(f"{message}. See `{self.prog} --help`.")
 
@@ -35,7 +37,7 @@ def parse_flags(
     `argument` names a word that must be given without a flag.
     """
     usage = " ".join(filter(None, ["%(prog)s", argument.upper(), "[--name value ...]"]))
-    parser = _Parser(program, usage, summary, argument_default=argparse.SUPPRESS)
+    parser = Parser(program, usage, summary, argument_default=argparse.SUPPRESS)
     if argument:
         parser.add_argument(argument)
     flags = ["--help"]
@@ -57,7 +59,7 @@ def parse_flags(
 
 def plugins_named(words: Sequence[str]) -> list[str]:
     """`--plugin` alone. It is read first, because plugins add flags."""
-    parser = _Parser(prog="uedlab", add_help=False, allow_abbrev=False)
+    parser = Parser(prog="uedlab", add_help=False, allow_abbrev=False)
     parser.add_argument("--plugin", action="append", default=[])
     return parser.parse_known_args(words)[0].plugin
 

@@ -1,6 +1,7 @@
 """The one place where users' text files are opened and decoded."""
 
 import codecs
+from collections.abc import Collection
 from pathlib import Path
 
 import yaml
@@ -30,11 +31,12 @@ def read_text(path: Path) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
 
 
-def read_flat_yaml(path: Path) -> dict[str, tuple[str, int]]:
+def read_flat_yaml(path: Path, blocks: Collection[str] = ()) -> dict[str, tuple[str, int]]:
     """The `name: value` lines of a YAML or JSON file, as name -> (text, line number).
 
     Values stay text, so that `1e-4` and `off` mean what they mean on the command line.
-    A list becomes its items joined by commas.
+    A list becomes its items joined by commas. Only the names in `blocks` may hold a nested
+    block, which stays YAML text.
     """
     try:
         root = yaml.compose(read_text(path).translate(_PLAIN_SPACES), Loader=yaml.BaseLoader)
@@ -50,6 +52,9 @@ def read_flat_yaml(path: Path) -> dict[str, tuple[str, int]]:
     entries: dict[str, tuple[str, int]] = {}
     for key, value in root.value:
         line = key.start_mark.line + 1
+        if isinstance(value, yaml.MappingNode) and str(key.value) in blocks:
+            value.flow_style = True
+            value = yaml.ScalarNode(key.tag, yaml.serialize(value, Dumper=yaml.BaseDumper).strip())
         items = value.value if isinstance(value, yaml.SequenceNode) else [value]
         if not all(isinstance(node, yaml.ScalarNode) for node in (key, *items)):
             raise UserError(f"{path}, line {line}: expected `name: value`, with nothing nested.")

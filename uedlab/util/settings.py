@@ -1,5 +1,6 @@
 """Typed settings, declared once and filled from flags, files or keywords."""
 
+import json
 import types
 import typing
 from collections.abc import Iterable, Iterator, Mapping
@@ -44,6 +45,9 @@ class Section(BaseModel):
     # Settings that decide what the student's weights are. Fine-tuning takes them over.
     shapes_student: ClassVar[tuple[str, ...]] = ()
 
+    # Text settings that a config file may give as a nested YAML block.
+    blocks: ClassVar[tuple[str, ...]] = ()
+
     @field_validator("*", mode="before")
     @classmethod
     def _read_text(cls, value: Any, info: ValidationInfo) -> Any:
@@ -52,6 +56,8 @@ class Section(BaseModel):
         kind, optional = value_type(field)
         if kind is str and isinstance(value, list | tuple):
             return ",".join(map(str, value))
+        if info.field_name in cls.blocks and isinstance(value, Mapping):
+            return json.dumps(dict(value))
         if kind is str and hasattr(value, "__fspath__"):
             return str(value)
         if not isinstance(value, str):

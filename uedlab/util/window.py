@@ -4,7 +4,7 @@ import os
 
 import numpy as np
 
-from uedlab.util.errors import UserError
+from uedlab.util.errors import UserError, needs_extra
 
 _SIDE = 512
 
@@ -14,10 +14,8 @@ class Window:
 
     def __init__(self, frames_per_second: int = 0) -> None:
         os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-        try:
+        with needs_extra("--render", "pygame-ce"):
             import pygame
-        except ImportError:
-            raise UserError("--render needs pygame: pip install pygame-ce") from None
         try:
             pygame.display.init()
         except pygame.error as error:

@@ -1,10 +1,9 @@
 """The maze domain's ids, settings, suites and presets. Importing this is cheap."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Literal
 
-from uedlab.envs.domain import Manifest
+from uedlab.envs.domain import Manifest, Reference, built_in_presets
 from uedlab.envs.multigrid.ids import TASKS
 from uedlab.util.settings import Section, Settings, setting
 
@@ -52,7 +51,13 @@ _IN_BOTH_SUITES = _ids(
     "LargeCorridor",
     "PerfectMazeMedium",
 )
-_PRESETS = Path(__file__).parents[2] / "presets" / "multigrid"
+
+_ACCEL_PAPER = "Parker-Holder et al., 2022"
+_PUBLISHED = {
+    "mg_60b_uni_accel_empty": (0.9133, 0.9508, 0.785, 0.95, 0.7742),
+    "mg_60b_uni_dr": (0.6317, 0.41, 0.7258, 0.6358, 0.6983),
+    "mg_60b_uni_robust_plr": (0.7192, 0.7275, 0.7683, 0.5358, 0.7925),
+}
 
 MANIFEST = Manifest(
     name="multigrid",
@@ -78,7 +83,7 @@ MANIFEST = Manifest(
     },
     eval_env_ids=_ids("Labyrinth"),
     test_env_ids=_ids("SixteenRooms", "Labyrinth", "Maze"),
-    presets={path.stem: path for path in sorted(_PRESETS.glob("*.yaml"))},
+    presets=built_in_presets("multigrid"),
     recommended={
         "learnability": "maze_fast",
         "dr": "maze_dr",
@@ -91,5 +96,9 @@ MANIFEST = Manifest(
         **dict.fromkeys(["paired", "flexible_paired", "minimax"], "maze_paired"),
         "repaired": "maze_repaired",
     },
+    references=[
+        Reference("maze_fast", "maze12", (0.912, 0.907, 0.866), "docs/performance.md"),
+        *(Reference(preset, "maze12", rates, _ACCEL_PAPER) for preset, rates in _PUBLISHED.items()),
+    ],
     is_default=True,
 )

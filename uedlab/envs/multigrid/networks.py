@@ -17,21 +17,14 @@ from uedlab.envs.multigrid.env import VIEW
 from uedlab.envs.multigrid.manifest import MazeSettings
 from uedlab.models.core import Core
 from uedlab.models.frozen import derived
+from uedlab.models.layers import orthogonal_linear, xavier_conv
 from uedlab.models.mlp import MLP
-from uedlab.models.network import ActorCritic, Inputs, orthogonal_linear
+from uedlab.models.network import ActorCritic, Inputs
 from uedlab.util.errors import UserError
 from uedlab.util.settings import Settings
 
 _IMAGE_SCALE = 10
 _HEAD_WIDTH = 32
-
-
-def _conv(inputs: int, filters: int, size: int = 3, stride: int = 1) -> nn.Conv2d:
-    conv = nn.Conv2d(inputs, filters, size, stride)
-    nn.init.xavier_uniform_(conv.weight)
-    assert conv.bias is not None
-    nn.init.zeros_(conv.bias)
-    return conv
 
 
 def _scaled(images: Tensor) -> Tensor:
@@ -92,12 +85,14 @@ class ConvStudent(_PaperNetwork):
         local_size, global_size = 16 * (VIEW - 2) ** 2, 0
         if options.fully_observed:
             self._grid_side = _side(observation_space, "full_obs")
-            self.global_image_conv = nn.Sequential(_conv(3, 8, 2, 2), nn.ReLU(), _conv(8, 16))
+            self.global_image_conv = nn.Sequential(
+                xavier_conv(3, 8, 2, 2), nn.ReLU(), xavier_conv(8, 16)
+            )
             global_size = 16 * (self._grid_side // 2 - 2) ** 2
         if self._global_policy:
             self.image_conv = self.global_image_conv
         else:
-            self.image_conv = nn.Sequential(_conv(3, 16))
+            self.image_conv = nn.Sequential(xavier_conv(3, 16))
             self.register_buffer("_spread", _spread_matrix(), persistent=False)
         self.scalar_embed = nn.Linear(4, 5)
         self._add_core_and_heads(
@@ -160,7 +155,7 @@ class ConvTeacher(_PaperNetwork):
         settings: Settings,
     ) -> None:
         super().__init__(observation_space, action_space, settings)
-        self.image_conv = nn.Sequential(_conv(3, 128), nn.ReLU(inplace=True))
+        self.image_conv = nn.Sequential(xavier_conv(3, 128), nn.ReLU(inplace=True))
         self.scalar_embed = nn.Linear(_step_count(observation_space), 10)
         features = 128 * (_side(observation_space, "image") - 2) ** 2
         features += 10 + NOISE_SIZE

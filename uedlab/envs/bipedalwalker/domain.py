@@ -1,0 +1,66 @@
+"""One walker id behind the domain contract."""
+
+from contextlib import closing
+from functools import partial
+
+import numpy as np
+
+from uedlab.envs.bipedalwalker.ids import DEFAULTS, FULL, NAMES, TASKS
+from uedlab.envs.bipedalwalker.pictures import overview
+from uedlab.envs.bipedalwalker.simulator import WalkerSimulator
+from uedlab.envs.bipedalwalker.terrain import in_order
+from uedlab.envs.boxes import BoxDomain
+from uedlab.envs.simulators import SimulatorEnv
+from uedlab.envs.vector import Levels
+from uedlab.util.errors import UserError
+from uedlab.util.settings import Settings
+
+_EDIT_SIZES = np.array([0.6, 0.4, 0.4, 0.2, 0.2, 0.2, 0.2, 1])
+_SOLVED_ABOVE = 230
+
+
+class WalkerDomain(BoxDomain):
+    return_bounds = (-200, 350)
+
+    def __init__(self, env_id: str, settings: Settings) -> None:
+        super().__init__(env_id, settings)
+        self.task = TASKS[env_id]
+        self.names = NAMES[: len(self.task.ranges)]
+        self.low, self.high = np.reshape(self.task.ranges, (-1, 2)).T
+
+    @property
+    def defaults(self) -> np.ndarray:
+        return np.array(DEFAULTS[: len(self.names)], float)
+
+    def make_env(self, num_lanes: int) -> SimulatorEnv:
+        make = partial(WalkerSimulator, self.task)
+        return SimulatorEnv(num_lanes, make, self.settings, replayable=True)
+
+    def edit_sizes(self, shape: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
+        sizes = np.tile(_EDIT_SIZES[: shape[1]], (shape[0], 1))
+        sizes[:, 0] *= rng.random(shape[0])
+        return sizes
+
+    def edit_bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """The full ranges, on the easy ids too."""
+        low, high = np.transpose(FULL[: len(self.names)])
+        return low, high
+
+    def solved(self, returns: np.ndarray) -> np.ndarray:
+        return returns > _SOLVED_ABOVE
+
+    def metrics(self, levels: Levels) -> dict[str, np.ndarray]:
+        ordered = np.array([in_order(level[:-1].tolist()) for level in levels])
+        return {f"track_{name}": ordered[:, index] for index, name in enumerate(self.names)}
+
+    def picture(self, level: np.ndarray) -> np.ndarray:
+        with closing(WalkerSimulator(self.task)) as simulator:
+            simulator.reset(level)
+            return overview(simulator.course.layout)
+
+    def from_text(self, text: str) -> np.ndarray:
+        level = super().from_text(text)
+        for name, value, (_, high) in zip(self.names, level, FULL, strict=False):
+            if not 0 <= value <= high:
+                raise UserError(f"{name} is {value:g}; it must be from 0 to {high}.")
+        return level

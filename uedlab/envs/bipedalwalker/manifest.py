@@ -1,0 +1,25 @@
+"""The walker domain's ids, suites and presets. Importing this is cheap."""
+
+from uedlab.envs.bipedalwalker.ids import TASKS
+from uedlab.envs.domain import Manifest, built_in_presets
+
+_STOCK = ("BipedalWalker-v3", "BipedalWalkerHardcore-v3")
+_MEDIUM = ("Stairs", "PitGap", "StumpHeight", "Roughness")
+_NETWORKS = {"towers": "uedlab.models.towers:Towers"}
+
+MANIFEST = Manifest(
+    name="bipedalwalker",
+    env_ids=tuple(TASKS),
+    domain="uedlab.envs.bipedalwalker.domain:WalkerDomain",
+    networks=_NETWORKS,
+    teacher_networks=_NETWORKS,
+    suites={
+        "bipedal": (*_STOCK, *(f"BipedalWalker-Med-{name}-v0" for name in _MEDIUM)),
+        "poetrose": tuple(env_id for env_id in TASKS if "Rose" in env_id),
+    },
+    eval_env_ids=_STOCK[:1],
+    test_env_ids=_STOCK[:1],
+    presets=built_in_presets("bipedalwalker"),
+    recommended={"dr": "walker_fast"},
+    fallback_preset="walker_episodic",
+)

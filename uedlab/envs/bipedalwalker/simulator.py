@@ -1,0 +1,115 @@
+"""Gymnasium's walker on our terrain, with a quicker step that gives the same results."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from uedlab.envs.bipedalwalker import lidar
+from uedlab.envs.bipedalwalker.ids import Task
+from uedlab.envs.bipedalwalker.pictures import close_up
+from uedlab.envs.bipedalwalker.terrain import STEP, Terrain, make_terrain
+from uedlab.envs.simulators import Simulator
+from uedlab.util.errors import needs_extra
+
+with needs_extra("the walker", "Box2D pygame-ce"):
+    import Box2D
+    from gymnasium.envs.box2d import bipedal_walker as stock
+
+_FINISH = 190 * STEP
+_MOTOR_SPEEDS = (stock.SPEED_HIP, stock.SPEED_KNEE) * 2
+
+
+class Course(stock.BipedalWalker):
+    """Built by `reset`, from `parameters` or, if there are none, as Gymnasium builds it."""
+
+    parameters: tuple[float, ...] = ()
+    hull: Any
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        self._destroy()
+        self.world = Box2D.b2World()  # in a reused world, an episode depends on earlier ones
+        return super().reset(seed=seed)
+
+    def _generate_terrain(self, hardcore: bool) -> None:
+        if self.parameters:
+            self.layout = make_terrain(self.parameters, self.np_random)
+            self._lay(self.layout)
+        else:
+            super()._generate_terrain(hardcore)
+            shapes = (body.fixtures[0].shape.vertices for body in reversed(self.terrain))
+            boxes = [(*np.min(s, axis=0), *np.max(s, axis=0)) for s in shapes if len(s) > 2]
+            self.layout = Terrain(list(zip(self.terrain_x, self.terrain_y, strict=True)), boxes)
+        self._segments = lidar.segments_of(self.layout)
+
+    def _lay(self, layout: Terrain) -> None:
+        """The order of creation decides the order of contacts, and so the trajectory."""
+        self.terrain = []
+        for left, bottom, right, top in layout.boxes:
+            corners = [(left, bottom), (right, bottom), (right, top), (left, top)]
+            self.fd_polygon.shape.vertices = corners
+            self.terrain.append(self.world.CreateStaticBody(fixtures=self.fd_polygon))
+        for edge in zip(layout.points, layout.points[1:], strict=False):
+            self.fd_edge.shape.vertices = list(edge)
+            self.terrain.append(self.world.CreateStaticBody(fixtures=self.fd_edge))
+
+    def _generate_clouds(self) -> None:
+        """Ours draw none, so that decoration takes no randomness from the level."""
+        if not self.parameters:
+            super()._generate_clouds()
+
+    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        effort = 0.0
+        for joint, speed, push in zip(self.joints, _MOTOR_SPEEDS, action.tolist(), strict=True):
+            joint.motorSpeed = speed * ((push > 0) - (push < 0))
+            joint.maxMotorTorque = torque = stock.MOTORS_TORQUE * min(abs(push), 1)
+            effort += torque
+        self.world.Step(1 / stock.FPS, 180, 60)
+
+        hull = self.hull
+        position, velocity, angle = hull.position, hull.linearVelocity, hull.angle
+        x = position.x
+        body = [angle, hull.angularVelocity / 25, 0.12 * velocity.x, 0.08 * velocity.y]
+        for first in (0, 2):
+            hip, knee = self.joints[first : first + 2]
+            body += (hip.angle, hip.speed / stock.SPEED_HIP)
+            body += (knee.angle + 1, knee.speed / stock.SPEED_KNEE)
+            body.append(self.legs[first + 1].ground_contact)
+        state = np.empty(24, np.float32)
+        state[:14] = body
+        lidar.scan(self._segments, x, position.y, state[14:])
+
+        shaping = 130 * x / stock.SCALE - 5 * abs(angle)
+        gain = 0.0 if self.prev_shaping is None else shaping - self.prev_shaping
+        self.prev_shaping = shaping
+        fell = self.game_over or x < 0
+        return state, -100.0 if fell else gain - 0.00035 * effort, fell or x > _FINISH, False, {}
+
+
+class WalkerSimulator(Simulator):
+    observation_space = spaces.Dict(state=spaces.Box(-np.inf, np.inf, (24,)))
+    action_space = spaces.Box(-1, 1, (4,))
+
+    def __init__(self, task: Task) -> None:
+        self.course, self._max_steps = Course(hardcore=task.hardcore), task.max_steps
+
+    def reset(self, level: np.ndarray) -> Mapping[str, Any]:
+        self.course.parameters, self._steps = tuple(level[:-1].tolist()), 0
+        return {"state": self.course.reset(seed=int(level[-1]))[0]}
+
+    def step(self, action: np.ndarray) -> tuple[Mapping[str, Any], float, bool, bool]:
+        state, reward, terminated, *_ = self.course.step(action)
+        self._steps += 1
+        return {"state": state}, reward, terminated, self._steps >= self._max_steps
+
+    def render(self) -> np.ndarray:
+        course = self.course
+        limbs = [
+            [tuple(body.transform * corner) for corner in body.fixtures[0].shape.vertices]
+            for body in (*course.legs, course.hull)
+        ]
+        return close_up(course.layout, limbs, *course.hull.position)
+
+    def close(self) -> None:
+        self.course._destroy()

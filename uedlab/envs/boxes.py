@@ -1,0 +1,120 @@
+"""Domains whose levels are a box of numbers: a level is its parameters, then a seed."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from gymnasium import spaces
+
+from uedlab.envs.domain import Domain
+from uedlab.envs.vector import DesignEnv, Levels, Observations, Step
+from uedlab.util.errors import UserError
+
+_NOISE_SIZE = 10
+_NEED_PARAMETERS = ("mutate", "make_design_env", "from_unit")
+
+
+class BoxDomain(Domain):
+    """Gives a generator, a mutator, a design env and ALP-GMM's box. A subclass sets these:"""
+
+    names: Sequence[str]
+    low: np.ndarray
+    high: np.ndarray
+    screenshots_as_csv = True
+
+    @property
+    def defaults(self) -> np.ndarray:
+        """What a teacher sees for the parameters that it has not set yet."""
+        return self.low
+
+    def has(self, part: str) -> bool:
+        return super().has(part) and (len(self.names) > 0 or part not in _NEED_PARAMETERS)
+
+    def generate(self, count: int, rng: np.random.Generator) -> Levels:
+        return self.from_unit(rng.random((count, len(self.names))), rng)
+
+    def unit_size(self) -> int:
+        return len(self.names)
+
+    def from_unit(self, points: np.ndarray, rng: np.random.Generator) -> Levels:
+        return with_seeds(self.low + points * (self.high - self.low), rng)
+
+    def edit_sizes(self, shape: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
+        """How far one edit would move each parameter of each level."""
+        return np.broadcast_to((self.high - self.low) / 10, shape)
+
+    def edit_bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.low, self.high
+
+    def mutate(self, levels: Levels, num_edits: int, rng: np.random.Generator) -> Levels:
+        """An edit moves one parameter down, up or not at all. Every child gets a new seed."""
+        values, rows = levels[:, :-1].copy(), np.arange(len(levels))
+        low, high = self.edit_bounds()
+        for picked in rng.integers(len(self.names), size=(num_edits, len(levels))):
+            sizes = self.edit_sizes((len(levels), len(self.names)), rng)[rows, picked]
+            moved = values[rows, picked] + rng.integers(-1, 2, len(levels)) * sizes
+            # Rounded, so that 0.4 + 0.4 + 0.4 - 0.4 does not fall just short of a threshold.
+            values[rows, picked] = moved.round(9).clip(low[picked], high[picked])
+        return with_seeds(values, rng)
+
+    def make_design_env(self, num_lanes: int) -> "BoxDesignEnv":
+        return BoxDesignEnv(num_lanes, self)
+
+    def metrics(self, levels: Levels) -> dict[str, np.ndarray]:
+        return {f"level_{name}": levels[:, index] for index, name in enumerate(self.names)}
+
+    def from_text(self, text: str) -> np.ndarray:
+        level = super().from_text(text)
+        if not (np.isfinite(level).all() and 0 <= level[-1] == int(level[-1]) < 2**32):
+            raise UserError("a level is finite numbers, and last a whole seed below 2**32.")
+        return level
+
+
+def with_seeds(values: np.ndarray, rng: np.random.Generator) -> Levels:
+    return np.column_stack([values, rng.integers(2**32, size=len(values))]).astype(float)
+
+
+class BoxDesignEnv(DesignEnv):
+    """Step k sets parameter k: tanh of the action, mapped from [-1, 1] onto its range."""
+
+    def __init__(self, num_lanes: int, domain: BoxDomain) -> None:
+        super().__init__(num_lanes)
+        self._domain, self.num_steps = domain, len(domain.names)
+        self.action_space = spaces.Box(-np.inf, np.inf, (1,))
+        self.observation_space = spaces.Dict(
+            parameters=spaces.Box(-np.inf, np.inf, (self.num_steps,)),
+            random_z=spaces.Box(0, 1, (_NOISE_SIZE,)),
+            time_step=spaces.Box(0, self.num_steps, (1,)),
+        )
+        self._levels = np.zeros((num_lanes, self.num_steps + 1))
+        self._steps = np.full(num_lanes, self.num_steps)
+        self._noise = np.zeros((num_lanes, self.num_steps + 1, _NOISE_SIZE), np.float32)
+
+    def blank(self, count: int, rng: np.random.Generator) -> Levels:
+        return with_seeds(np.tile(self._domain.defaults, (count, 1)), rng)
+
+    def designed(self) -> Levels:
+        return self._levels.copy()
+
+    def reset(self, lanes: np.ndarray, levels: Levels) -> Observations:
+        self._levels[lanes], self._steps[lanes] = levels, 0
+        for lane, seed in zip(lanes, levels[:, -1], strict=True):
+            # A stream apart from the simulator's, which the same seed starts.
+            self._noise[lane] = np.random.default_rng([int(seed), 1]).random(self._noise.shape[1:])
+        return self._observe(lanes)
+
+    def step(self, actions: np.ndarray) -> Step:
+        running = self._steps < self.num_steps
+        lanes, low, high = np.flatnonzero(running), self._domain.low, self._domain.high
+        index, shares = self._steps[lanes], (np.tanh(actions[lanes, 0].astype(float)) + 1) / 2
+        self._levels[lanes, index] = low[index] + shares * (high - low)[index]
+        self._steps += running
+        finished = running & (self._steps == self.num_steps)
+        observations = self._observe(np.arange(self.num_lanes))
+        return Step(observations, np.zeros(self.num_lanes), finished, np.zeros_like(finished))
+
+    def _observe(self, lanes: np.ndarray) -> Observations:
+        return {
+            "parameters": self._levels[lanes, :-1].astype(np.float32),
+            "random_z": self._noise[lanes, self._steps[lanes]],
+            "time_step": self._steps[lanes, None].astype(np.float32),
+        }

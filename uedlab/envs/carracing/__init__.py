@@ -1,0 +1,1 @@
+"""Driving from pixels on closed tracks, with Gymnasium's car and physics."""

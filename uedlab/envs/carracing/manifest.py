@@ -1,0 +1,79 @@
+"""The CarRacing domain's ids, settings, suite and presets. Importing this is cheap."""
+
+from collections.abc import Mapping
+
+from uedlab.envs.domain import Manifest, built_in_presets
+from uedlab.util.errors import UserError
+from uedlab.util.settings import Section, Settings, setting
+
+TRAINING_ID, BEZIER_ID, VANILLA_ID = (
+    f"CarRacing-{name}-v0" for name in ("Bezier-Adversarial", "Bezier", "Vanilla")
+)
+# Circuit -> its limit in frames.
+F1_LIMITS = {
+    **dict.fromkeys(["Australia", "Austria", "Belgium", "Italy", "Monaco"], 1500),
+    **dict.fromkeys(["Brazil", "France", "Germany", "Hungary", "Netherlands"], 2000),
+    **dict.fromkeys(["Russia", "Singapore", "Spain", "UK", "USA"], 2000),
+    **dict.fromkeys(["Bahrain", "China", "Malaysia", "Portugal"], 2500),
+    **dict.fromkeys(["LagunaSeca", "Mexico"], 3000),
+}
+F1_IDS = {f"CarRacingF1-{name}-v0": name for name in sorted(F1_LIMITS)}
+
+
+class CarSettings(Section):
+    """CarRacing"""
+
+    shapes_student = ("grayscale", "crop_frame", "num_action_repeat", "frame_stack")
+
+    grayscale: bool = setting(False, "One grey channel per frame.")
+    crop_frame: bool = setting(False, "Crop frames to 84 x 84, without the dashboard.")
+    num_action_repeat: int = setting(1, "Frames per action.", ge=1, le=1000)
+    frame_stack: int = setting(1, "Frames per observation.", ge=1, le=64)
+    reward_shaping: bool = setting(False, "In training: end bonus, grass penalty, early stop.")
+    end_bonus: float = setting(100.0, "Shaping's bonus for a lap, leaving the field or the limit.")
+    solved_above: float = setting(0.0, "An episode is solved if its return is above this.")
+    num_control_points: int = setting(12, "Points of a track's curve.", ge=4, le=99)
+    use_categorical_adv: bool = setting(False, "The teacher picks grid cells, not coordinates.")
+    use_skip: bool = setting(False, "After four points, the teacher may skip one.")
+    choose_start_pos: bool = setting(False, "The teacher also picks where the car starts.")
+    sparse_rewards: bool = setting(False, "In training, pay only on reaching a goal.")
+    num_goal_bins: int = setting(1, "The stretches of a lap that can be the goal.", ge=1, le=1000)
+
+    @property
+    def shapes_rewards(self) -> bool:
+        return self.reward_shaping and not self.sparse_rewards
+
+    def idle(self, settings: Settings) -> Mapping[str, str]:
+        idle = {} if self.shapes_rewards else {"end_bonus": "without reward shaping"}
+        if self.sparse_rewards:
+            idle["reward_shaping"] = "with --sparse_rewards"
+        else:
+            idle["num_goal_bins"] = "without --sparse_rewards"
+        if settings.get("ued_algo") == "domain_randomization":
+            of_teachers = ("use_categorical_adv", "use_skip", "choose_start_pos")
+            idle |= dict.fromkeys(of_teachers, "without a trained teacher")
+        return idle
+
+    def check(self, settings: Settings) -> None:
+        if self.sparse_rewards and self.num_goal_bins < 2:
+            raise UserError("--sparse_rewards needs --num_goal_bins 2 or more, such as 24.")
+        if self.sparse_rewards and settings["env_name"] not in (TRAINING_ID, BEZIER_ID):
+            raise UserError(f"--sparse_rewards needs a Bezier track, such as {TRAINING_ID}.")
+
+
+_HERE = "uedlab.envs.carracing"
+MANIFEST = Manifest(
+    name="carracing",
+    env_ids=(TRAINING_ID, BEZIER_ID, VANILLA_ID, *F1_IDS),
+    domain=f"{_HERE}.domain:CarDomain",
+    settings=CarSettings,
+    networks={"conv": f"{_HERE}.networks:ConvDriver", "pooled": f"{_HERE}.networks:PooledDriver"},
+    teacher_networks={"conv": f"{_HERE}.networks:TrackTeacher"},
+    suites={"f1": tuple(env_id for env_id, name in F1_IDS.items() if name != "LagunaSeca")},
+    eval_env_ids=(VANILLA_ID,),
+    test_env_ids=(VANILLA_ID,),
+    presets=built_in_presets("carracing"),
+    recommended={"dr": "car_fast"},
+    fallback_preset="car_episodic",
+    commands={"tracks": (f"{_HERE}.f1:command", "Fetch the F1 tracks: uedlab tracks fetch.")},
+)

@@ -1,0 +1,182 @@
+"""A vector env over ordinary one-episode-at-a-time simulators, in this process or in workers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from multiprocessing.sharedctypes import RawArray
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from uedlab.arguments import ComputeSettings
+from uedlab.envs.vector import Levels, Observations, Step, VectorEnv
+from uedlab.util.cores import usable_cores
+from uedlab.util.settings import Settings
+from uedlab.util.workers import InProcess, Worker, call_all
+
+
+class Simulator(ABC):
+    """One lane. An episode must depend on its level and its actions alone."""
+
+    observation_space: spaces.Dict
+    action_space: spaces.Space
+
+    @abstractmethod
+    def reset(self, level: np.ndarray) -> Mapping[str, Any]: ...
+
+    @abstractmethod
+    def step(self, action: Any) -> tuple[Mapping[str, Any], float, bool, bool]:
+        """The observation, the reward, terminated and truncated."""
+
+    def render(self) -> np.ndarray | None:
+        return None
+
+    def close(self) -> None:  # noqa: B027
+        """Release whatever it holds."""
+
+
+class _SharedArrays:
+    """One row per lane of each named array, in memory that worker processes share."""
+
+    def __init__(self, lanes: int, rows: Mapping[str, tuple[Any, Any]]) -> None:
+        self._layout = {name: (shape or (), np.dtype(kind)) for name, (shape, kind) in rows.items()}
+        self._memory = {
+            name: RawArray("b", lanes * int(np.prod(shape)) * dtype.itemsize)
+            for name, (shape, dtype) in self._layout.items()
+        }
+
+    def views(self) -> dict[str, np.ndarray]:
+        return {
+            name: np.frombuffer(self._memory[name], dtype).reshape(-1, *shape)
+            for name, (shape, dtype) in self._layout.items()
+        }
+
+
+class _Group:
+    """The simulators of one worker's lanes."""
+
+    def __init__(
+        self, make: Callable[[], Simulator], seen: _SharedArrays, rest: _SharedArrays
+    ) -> None:
+        self._make, self._seen, self._rest = make, seen.views(), rest.views()
+        self._simulators: dict[int, Simulator] = {}
+
+    def reset(self, lanes: Sequence[int], levels: Levels) -> None:
+        for lane, level in zip(lanes, levels, strict=True):
+            if lane not in self._simulators:
+                self._simulators[lane] = self._make()
+            self._write(lane, self._simulators[lane].reset(level))
+
+    def step(self) -> None:
+        actions, stepping, outcomes = (self._rest[n] for n in ("actions", "stepping", "outcomes"))
+        for lane, simulator in self._simulators.items():
+            if stepping[lane]:
+                observation, *outcomes[lane] = simulator.step(actions[lane].copy())
+                self._write(lane, observation)
+
+    def render(self, lane: int) -> np.ndarray | None:
+        return self._simulators[lane].render() if lane in self._simulators else None
+
+    def close(self) -> None:
+        for simulator in self._simulators.values():
+            simulator.close()
+
+    def _write(self, lane: int, observation: Mapping[str, Any]) -> None:
+        for name, rows in self._seen.items():
+            rows[lane] = observation[name]
+
+
+class SimulatorEnv(VectorEnv):
+    """Lane i runs in worker i mod `--num_workers`, so results never depend on that number.
+
+    With `replayable`, episodes under way are saved as their levels and actions.
+    """
+
+    can_crash = True
+
+    def __init__(
+        self,
+        num_lanes: int,
+        make: Callable[[], Simulator],
+        settings: Settings,
+        replayable: bool = False,
+    ) -> None:
+        super().__init__(num_lanes)
+        example = make()
+        self.observation_space, self.action_space = example.observation_space, example.action_space
+        example.close()
+        self.saves_episodes = replayable
+        action = (self.action_space.shape, self.action_space.dtype)
+        seen = {name: (space.shape, space.dtype) for name, space in self.observation_space.items()}
+        rest = {"actions": action, "stepping": ((), bool), "outcomes": ((3,), float)}
+        shared = _SharedArrays(num_lanes, seen), _SharedArrays(num_lanes, rest)
+        self._seen, self._rest = (arrays.views() for arrays in shared)
+        self._make_group = partial(_Group, make), *shared
+        self._num_workers = min(
+            settings.of(ComputeSettings).num_workers or usable_cores(), num_lanes
+        )
+        self._workers: list[Worker | InProcess] = []
+        self._running = np.zeros(num_lanes, bool)
+        # By lane: the level and the actions so far.
+        self._records: dict[int, tuple[np.ndarray, list[np.ndarray]]] = {}
+
+    def reset(self, lanes: np.ndarray, levels: Levels) -> Observations:
+        if not self._workers:  # only now, so that an env that is never played starts no process
+            kind = Worker if self._num_workers > 1 else InProcess
+            self._workers = [kind(*self._make_group) for _ in range(self._num_workers)]
+        owners = lanes % self._num_workers
+        call_all(
+            (
+                self._workers[owner],
+                "reset",
+                (lanes[owners == owner].tolist(), levels[owners == owner]),
+            )
+            for owner in np.unique(owners).tolist()
+        )
+        self._running[lanes] = True
+        if self.saves_episodes:
+            for lane, level in zip(lanes.tolist(), levels.copy(), strict=True):
+                self._records[lane] = level, []
+        return {name: rows[lanes] for name, rows in self._seen.items()}
+
+    def step(self, actions: np.ndarray) -> Step:
+        return self._step(actions, self._running)
+
+    def _step(self, actions: np.ndarray, stepping: np.ndarray) -> Step:
+        rest = self._rest
+        rest["actions"][:], rest["stepping"][:], rest["outcomes"][:] = actions, stepping, 0
+        if self.saves_episodes:
+            taken = rest["actions"].copy()
+            for lane in np.flatnonzero(stepping).tolist():
+                self._records[lane][1].append(taken[lane])
+        call_all((worker, "step", ()) for worker in self._workers)
+        rewards, terminated, truncated = rest["outcomes"].T.copy()
+        observations = {name: rows.copy() for name, rows in self._seen.items()}
+        step = Step(observations, rewards, terminated > 0, truncated > terminated)
+        self._running &= ~step.done
+        return step
+
+    def render(self, lane: int) -> np.ndarray | None:
+        return call_all([(self._workers[lane % self._num_workers], "render", (lane,))])[0]
+
+    def close(self) -> None:
+        while self._workers:
+            self._workers.pop().close()
+
+    def state_dict(self) -> dict[str, Any]:
+        records = sorted(self._records.items())
+        return {"episodes": [(lane, level, np.array(acts)) for lane, (level, acts) in records]}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if not state["episodes"]:
+            return
+        lanes, levels, taken = zip(*state["episodes"], strict=True)
+        self.reset(np.array(lanes), np.stack(levels))
+        actions = np.zeros_like(self._rest["actions"])
+        for t in range(max(map(len, taken))):
+            stepping = np.zeros(self.num_lanes, bool)
+            for lane, own in zip(lanes, taken, strict=True):
+                if t < len(own):
+                    actions[lane], stepping[lane] = own[t], True
+            self._step(actions, stepping)
