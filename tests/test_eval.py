@@ -51,7 +51,7 @@ def test_one_column_per_episode_and_no_overwriting(evaluate):
     for part in ("10 cycles, 10 gradient updates", "+/-", "iq_test_returns", "evaluating"):
         assert part in printed
     assert evaluate(f"--env_names {MINI} --result_path out")[0] == table
-    assert {path.stem for path in Path("out").iterdir()} == {
+    assert {path.stem for path in Path("out").glob("*.csv")} == {
         "latest-model-agent",
         "latest-model-agent_redo",
     }
@@ -199,4 +199,4 @@ def test_only_a_global_policy_is_tied_to_its_grid_size(cli, flag, status):
 def test_a_presets_known_scores_are_printed_beside_the_runs(cli):
     uedlab.train(**tiny(preset="maze_fast"))
     output = cli("eval", "--benchmark=maze12", "--num_episodes=1")[1]
-    assert "For comparison, maze_fast unchanged and run to its end: mean 0." in output
+    assert "For comparison, maze_fast unchanged, after its whole budget: mean" in output

@@ -20,9 +20,12 @@ from uedlab.version import __version__
 if TYPE_CHECKING:
     from uedlab.curricula.arena import Cycle, Method
     from uedlab.evaluation.api import evaluate
+    from uedlab.evaluation.reports.command import report
+    from uedlab.evaluation.worst_case import cvar
     from uedlab.models.network import ActorCritic, Network
     from uedlab.runs.policy import Policy, load_policy
     from uedlab.training.loop import train
+    from uedlab.training.sweeps.command import sweep
 
 __all__ = [
     "ActorCritic",
@@ -45,6 +48,7 @@ __all__ = [
     "UserError",
     "VectorEnv",
     "__version__",
+    "cvar",
     "evaluate",
     "load_policy",
     "make_domain",
@@ -53,7 +57,9 @@ __all__ = [
     "register_method",
     "register_network",
     "register_score",
+    "report",
     "setting",
+    "sweep",
     "train",
 ]
 
@@ -64,8 +70,11 @@ _LAZY = {
     "Method": "uedlab.curricula.arena",
     "Network": "uedlab.models.network",
     "Policy": "uedlab.runs.policy",
+    "cvar": "uedlab.evaluation.worst_case",
     "evaluate": "uedlab.evaluation.api",
     "load_policy": "uedlab.runs.policy",
+    "report": "uedlab.evaluation.reports.command",
+    "sweep": "uedlab.training.sweeps.command",
     "train": "uedlab.training.loop",
 }
 

@@ -320,11 +320,59 @@ class EvalSettings(PluginSettings):
     verbose: bool = setting(False, "Show a progress bar.")
     render: bool = setting(False, "Show one more episode per environment in a window.")
     record_video: bool = setting(False, "Save one more episode per environment as videos/*.gif.")
+    strip: bool = setting(False, "Save a GIF of one level under each archived checkpoint.")
+    cvar: bool = setting(False, "Measure the worst case, on a level set that the domain fixes.")
+    cvar_alphas: str | None = setting(
+        None, "The worst shares to report, in percent; by default from 0.01 to 100."
+    )
+    cvar_num_levels: int | None = setting(None, "Use only the set's first levels.", ge=1)
+    cvar_num_episodes: int = setting(10, "Episodes per level in each pass.", ge=1, le=1000)
     singleton_env: bool = setting(False, "No effect, as in dcd.")
 
     @property
     def lanes(self) -> int:
         return min(self.num_processes, self.max_num_processes or self.num_processes)
+
+
+class ReportSettings(PluginSettings):
+    """Reports"""
+
+    out: str = setting("report", "The folder to write.")
+    result_path: str = setting("eval_results/", "Where `eval` wrote the runs' results.")
+    model_tar: str = setting("model", "The checkpoint whose results count.")
+    benchmark: str | None = setting(None, "The suite to compare on; by default all shared ids.")
+    env_names: str | None = setting(None, "Comma list of ids, in place of --benchmark.")
+    metric: Literal["solved_rate", "return"] | None = setting(None, "By default the domain's.")
+    best_return: float | None = setting(
+        None, "The return with an optimality gap of 0; by default the domain's.", gt=0
+    )
+    resamples: int = setting(5000, "Bootstrap resamples.", ge=100, le=10**6)
+    title: str = setting("Results", "The page's heading.")
+
+
+class ExportSettings(PluginSettings):
+    """Exporting a run's levels"""
+
+    base_path: str = setting("~/logs/dcd", "Where RUN is, unless it is a path.")
+    model_tar: str = setting("model", "The checkpoint's name, without .tar.")
+    model_name: Literal["agent", "adversary_agent"] = setting("agent", "Whose buffer.")
+    top: int = setting(16, "How many levels.", ge=1, le=10_000)
+    out: str | None = setting(None, "A new folder; by default levels/<run>-<checkpoint>.")
+
+
+class SweepSettings(Section):
+    """Sweeps. Any flag of `train` may follow, and then holds for every run"""
+
+    num_trials: int = setting(1, "Seeds per setting. Trial k has the seed plus k.", ge=1, le=10**4)
+    start_index: int = setting(0, "The first trial's number.", ge=0)
+    print: bool = setting(False, "Print the training commands and run nothing.")
+    count: bool = setting(False, "Print the number of runs and run nothing.")
+    evaluate: bool = setting(True, "Evaluate each run once it has trained.")
+    cpus_per_run: int = setting(1, "Each run's threads, workers and share of a Ray node.", ge=1)
+    gpus_per_run: float = setting(0.0, "With Ray, each run's share of a GPU.", ge=0)
+    num_parallel: int | None = setting(None, "Local runs at once; by default as many as fit.", ge=1)
+    retries: int = setting(2, "How often a run resumes after its process or node dies.", ge=0)
+    ray_address: str | None = setting(None, "Run on this Ray cluster: host:port, or auto.")
 
 
 def comma_list(text: str | None) -> list[str]:

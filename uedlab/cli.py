@@ -6,21 +6,42 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 
-from uedlab.arguments import EvalSettings, PluginSettings, comma_list
+from uedlab.arguments import (
+    EvalSettings,
+    ExportSettings,
+    PluginSettings,
+    ReportSettings,
+    SweepSettings,
+    comma_list,
+)
 from uedlab.envs.registry import domains
 from uedlab.training.listing import listing
 from uedlab.training.resolve import resolve, train_sections
-from uedlab.util.errors import Diverged, Interrupted, SimulatorFailed, UserError, notice, unknown
+from uedlab.util.cores import launched_as
+from uedlab.util.errors import (
+    Diverged,
+    Interrupted,
+    SimulatorFailed,
+    Unfinished,
+    UserError,
+    notice,
+    unknown,
+)
 from uedlab.util.flags import parse_flags, plugins_named
 from uedlab.util.plugins import load_plugins
 from uedlab.util.registry import load
-from uedlab.util.settings import build
+from uedlab.util.settings import Section, build
 from uedlab.version import __version__
 
 
 def _train(words: Sequence[str]) -> None:
     """Train a student under a curriculum."""
-    plan = resolve(parse_flags("uedlab train", _train.__doc__, train_sections(), words))
+    flags = parse_flags("uedlab train", _train.__doc__, train_sections(), words)
+    if launched_as().rank > 0:
+        from uedlab.training.distributed import follow
+
+        return follow()
+    plan = resolve(flags)
     from uedlab.training.loop import carry_out
 
     run = carry_out(plan)
@@ -50,9 +71,39 @@ def _check(words: Sequence[str]) -> None:
     report(flags["id"])
 
 
+def _sweep(words: Sequence[str]) -> None:
+    """Train and evaluate every setting of a grid, over several seeds."""
+    sections: list[type[Section]] = [SweepSettings, *train_sections()]
+    flags = parse_flags("uedlab sweep", _sweep.__doc__, sections, words, argument="grid")
+    from uedlab.training.sweeps.command import sweep
+
+    sweep(flags.pop("grid"), **flags)
+
+
+def _report(words: Sequence[str]) -> None:
+    """Make tables, figures and a page from runs and their evaluations."""
+    flags = parse_flags("uedlab report", _report.__doc__, [ReportSettings], words, "runs", "+")
+    options = build(ReportSettings, flags)
+    from uedlab.evaluation.reports.command import write_report
+
+    print(f"Wrote {write_report(flags['runs'], options)}")
+
+
+def _levels(words: Sequence[str]) -> None:
+    """Export the top levels of a run's buffer, as files and a picture."""
+    flags = parse_flags("uedlab levels", _levels.__doc__, [ExportSettings], words, argument="run")
+    options = build(ExportSettings, flags)
+    from uedlab.training.stored_levels import export_top_levels
+
+    print(f"Wrote {export_top_levels(flags['run'], options)}")
+
+
 _COMMANDS: dict[str, Callable[[Sequence[str]], None]] = {
     "train": _train,
     "eval": _eval,
+    "sweep": _sweep,
+    "report": _report,
+    "levels": _levels,
     "list": _list,
     "check": _check,
 }
@@ -63,9 +114,9 @@ def _dispatch(words: Sequence[str]) -> None:
     if not words or words[0] in ("-h", "--help"):
         print("usage: uedlab COMMAND [--help | --name value ...]\n")
         for name, command in _COMMANDS.items():
-            print(f"  {name:7}{command.__doc__}")
+            print(f"  {name:10}{command.__doc__}")
         for name, (_, summary) in of_domains.items():
-            print(f"  {name:7}{summary}")
+            print(f"  {name:10}{summary}")
     elif words[0] == "--version":
         print(f"uedlab {__version__}")
     elif words[0] in _COMMANDS:
@@ -91,7 +142,7 @@ def main(words: Sequence[str] | None = None) -> int:
         return 1
     except BrokenPipeError:
         return 128 + signal.SIGPIPE
-    except (OSError, SimulatorFailed) as error:
+    except (OSError, SimulatorFailed, Unfinished) as error:
         notice(f"error: {error}")
         return 1
     except KeyboardInterrupt as interrupt:

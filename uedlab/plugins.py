@@ -30,9 +30,12 @@ def register_method(
     settings: Sequence[type[Section]] = (),
     needs: Sequence[str] = (),
     can_carry: bool = False,
+    can_split: bool = False,
 ) -> None:
     """Add `--method name`. `method` is a `Method` subclass or "module:Class"."""
-    methods.register(name, MethodEntry(method, summary, settings, needs, can_carry))
+    methods.register(
+        name, MethodEntry(method, summary, settings, needs, can_carry, can_split=can_split)
+    )
 
 
 def register_score(name: str, score: Score | LevelScore) -> None:

@@ -16,6 +16,7 @@ from uedlab.algos.rollout import Rollout
 from uedlab.arguments import LearnerSettings
 from uedlab.models.network import Network
 from uedlab.util.errors import Diverged
+from uedlab.util.ranks import ALONE, Ranks
 from uedlab.util.state import Stateful
 
 # A network to be pulled towards, and the weight of KL(its policy || ours) in the loss.
@@ -36,10 +37,11 @@ class Batch:
     advantages: Tensor
 
     @classmethod
-    def of(cls, rollout: Rollout, network: Network) -> "Batch":
+    def of(cls, rollout: Rollout, network: Network, ranks: Ranks = ALONE) -> "Batch":
+        own = ranks.own(rollout.starts.shape[1])
         arrays = rollout.starts, rollout.actions, rollout.policies, rollout.values, rollout.targets
         starts, actions, policies, values, targets = (
-            torch.as_tensor(array, device=network.device) for array in arrays
+            torch.as_tensor(array[:, own], device=network.device) for array in arrays
         )
         log_probs, _ = network.distribution.evaluate(policies, actions)
         state = rollout.first_state
@@ -72,10 +74,10 @@ class Learner(Stateful, ABC):
 
     saved = ("popart",)
 
-    def __init__(self, network: Network, settings: LearnerSettings) -> None:
-        self.network, self.settings = network, settings
+    def __init__(self, network: Network, settings: LearnerSettings, ranks: Ranks = ALONE) -> None:
+        self.network, self.settings, self.ranks = network, settings, ranks
         self.optimizer = self.make_optimizer()
-        self.popart = PopArt(network.value_layer) if settings.use_popart else None
+        self.popart = PopArt(network.value_layer, ranks=ranks) if settings.use_popart else None
         # The share of the budget that is spent. The training loop keeps it current.
         self.progress = 0.0
 
@@ -114,7 +116,7 @@ class Learner(Stateful, ABC):
         """Learn from one rollout. Returns statistics, averaged over the minibatches."""
         for group in self.optimizer.param_groups:
             group["lr"] = self.lr
-        parts = self.minibatches(Batch.of(rollout, self.network), rng)
+        parts = self.minibatches(Batch.of(rollout, self.network, self.ranks), rng)
         steps = [self.step(part, imitate) for part in parts]
         stats = {name: sum(step[name] for step in steps) / len(steps) for name in steps[0]}
         if (variance := float(rollout.targets.var())) > 0:
@@ -144,6 +146,9 @@ class Learner(Stateful, ABC):
             loss = loss + weight * terms["cloning_loss"]
         self.optimizer.zero_grad()
         loss.backward()
+        loss, terms = loss.detach(), {name: term.detach() for name, term in terms.items()}
+        gradients = [one.grad for one in network.parameters() if one.grad is not None]
+        self.ranks.average([*gradients, loss, *terms.values()])
         limit = settings.max_grad_norm if settings.max_grad_norm > 0 else math.inf
         terms["grad_norm"] = torch.nn.utils.clip_grad_norm_(network.parameters(), limit)
         stats = {name: term.item() for name, term in terms.items()}

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from uedlab.algos.agent import Agent
+from uedlab.algos.all_lanes import AllLanes
 from uedlab.algos.returns import CUT_OFF, RUNNING, TERMINATED, TIME_LIMIT
 from uedlab.algos.rollout import Endings, Rollout
 from uedlab.arguments import RolloutSettings
@@ -15,6 +16,7 @@ from uedlab.envs.wrappers import ClipRewards, Monitor, NormalizeReturns
 from uedlab.models.frozen import frozen_weights
 from uedlab.models.network import Network
 from uedlab.util.errors import notice
+from uedlab.util.ranks import ALONE, Ranks
 from uedlab.util.state import Stateful
 
 
@@ -28,10 +30,15 @@ class Player(Stateful):
     saved = ("env", "under_way", "levels", "observations", "memory", "starting")
 
     def __init__(
-        self, env: VectorEnv, settings: RolloutSettings, solved: Callable[[np.ndarray], np.ndarray]
+        self,
+        env: VectorEnv,
+        settings: RolloutSettings,
+        solved: Callable[[np.ndarray], np.ndarray],
+        ranks: Ranks = ALONE,
     ) -> None:
-        self.settings, self._solved = settings, solved
-        self._monitor = Monitor(env)
+        """With several `ranks`, `env` has this rank's lanes, and so do observations and memory."""
+        self.settings, self._solved, self._ranks = settings, solved, ranks
+        self._monitor = Monitor(AllLanes(env, ranks) if ranks.size > 1 else env)
         self.env: VectorEnv = self._monitor
         if settings.normalize_returns:
             self.env = NormalizeReturns(self.env)
@@ -41,18 +48,18 @@ class Player(Stateful):
         self.levels: Levels = np.empty(0)
         self.observations: Observations = {}
         self.memory = torch.empty(0)
-        self.starting = np.ones(env.num_lanes, bool)
+        self.starting = np.ones(self.env.num_lanes, bool)
 
     @frozen_weights()
     def play(self, agent: Agent, source: LevelSource | Levels) -> Rollout:
         """One rollout. Each episode takes a new level from a sampler; given an array of levels
         instead, each lane repeats its own."""
-        network, settings = agent.network, self.settings
+        network, settings, ranks = agent.network, self.settings, self._ranks
         if not self.under_way:
             self._begin(network, source)
         self.memory = self.memory.to(network.device)
         first_levels, first_state = self.levels.copy(), self.memory
-        shape = (settings.num_steps, self.env.num_lanes)
+        shape, own = (settings.num_steps, self.env.num_lanes), ranks.own(self.env.num_lanes)
         rewards, final_values = np.zeros(shape, np.float32), np.zeros(shape, np.float32)
         ends, starts = np.full(shape, RUNNING, np.uint8), np.zeros(shape, bool)
         inputs, policies, actions, values, endings = [], [], [], [], []
@@ -61,7 +68,7 @@ class Player(Stateful):
             starts[t] = self.starting
             inputs.append(network.inputs(self.observations))
             policy, value, self.memory = network.step(inputs[t], self.memory)
-            policies.append(policy.cpu().numpy())
+            policies.append(ranks.joined(policy.cpu().numpy()))
             values.append(value)
             actions.append(network.distribution.sample(policies[t], agent.rng))
             step = self.env.step(actions[t])
@@ -78,7 +85,7 @@ class Player(Stateful):
                 ends[t] = CUT_OFF
             ends[t, step.truncated], ends[t, step.terminated] = TIME_LIMIT, TERMINATED
             if is_last or settings.bootstrap_timelimits:
-                self._value_ends(agent, ends[t], final_values[t])
+                self._value_ends(agent, ends[t, own], final_values[t, own])
             everything_ends = is_last and not settings.carry_episodes
             lanes = np.flatnonzero(self.starting | everything_ends)
             endings.append(self._endings(t, lanes))
@@ -94,10 +101,10 @@ class Player(Stateful):
             starts=starts,
             policies=np.stack(policies),
             actions=np.stack(actions),
-            values=agent.learner.true_values(torch.stack(values)),
+            values=self._of_all_lanes(agent.learner.true_values(torch.stack(values))),
             rewards=rewards,
             ends=ends,
-            final_values=final_values,
+            final_values=self._of_all_lanes(final_values[:, own]),
             endings=Endings(*map(np.concatenate, zip(*endings, strict=True))),
         )
         agent.count(rollout)
@@ -107,14 +114,16 @@ class Player(Stateful):
         lanes = self.env.num_lanes
         self.levels = (source if isinstance(source, np.ndarray) else source.sample(lanes)).copy()
         self.observations = self.env.reset(np.arange(lanes), self.levels)
-        self.memory, self.starting = network.initial_state(lanes), np.ones(lanes, bool)
+        self.memory = network.initial_state(lanes // self._ranks.size)
+        self.starting = np.ones(lanes, bool)
 
     def _restart(self, lanes: np.ndarray, source: LevelSource | Levels) -> None:
         if not isinstance(source, np.ndarray):
             self.levels[lanes] = source.sample(len(lanes))
+        _, own = self._ranks.own_among(lanes, self.env.num_lanes)
         for name, fresh in self.env.reset(lanes, self.levels[lanes]).items():
-            self.observations[name][lanes] = fresh
-        rows = torch.as_tensor(lanes, device=self.memory.device)
+            self.observations[name][own] = fresh
+        rows = torch.as_tensor(own, device=self.memory.device)
         self.memory = self.memory.index_fill(0, rows, 0)
 
     def _value_ends(self, agent: Agent, ends: np.ndarray, final_values: np.ndarray) -> None:
@@ -125,6 +134,9 @@ class Player(Stateful):
             memory = self.memory[torch.as_tensor(lanes, device=self.memory.device)]
             _, values, _ = network.step(network.inputs(last), memory)
             final_values[lanes] = agent.learner.true_values(values)
+
+    def _of_all_lanes(self, per_step: np.ndarray) -> np.ndarray:
+        return np.ascontiguousarray(self._ranks.joined(per_step.T).T)
 
     def _endings(self, t: int, lanes: np.ndarray) -> Endings:
         returns, finished = self._monitor.returns[lanes], self.starting[lanes]

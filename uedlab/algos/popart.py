@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from uedlab.util.ranks import ALONE, Ranks
 from uedlab.util.state import Stateful
 
 Values = TypeVar("Values", Tensor, np.ndarray)
@@ -17,8 +18,8 @@ class PopArt(Stateful):
 
     saved = ("first", "second", "debias")
 
-    def __init__(self, layer: nn.Linear, beta: float = 0.99999) -> None:
-        self._layer, self._beta = layer, beta
+    def __init__(self, layer: nn.Linear, beta: float = 0.99999, ranks: Ranks = ALONE) -> None:
+        self._layer, self._beta, self._ranks = layer, beta, ranks
         self.first = self.second = self.debias = 0.0
 
     @property
@@ -34,8 +35,9 @@ class PopArt(Stateful):
     def update(self, targets: Tensor) -> None:
         """Denormalised predictions are the same after this as before."""
         old_mean, old_std, share = self.mean, self.std, 1 - self._beta
-        self.first += share * (targets.mean().item() - self.first)
-        self.second += share * (targets.square().mean().item() - self.second)
+        self._ranks.average([first := targets.mean(), second := targets.square().mean()])
+        self.first += share * (first.item() - self.first)
+        self.second += share * (second.item() - self.second)
         self.debias += share * (1 - self.debias)
         self._layer.weight.mul_(old_std / self.std)
         self._layer.bias.mul_(old_std).add_(old_mean - self.mean).div_(self.std)

@@ -11,19 +11,17 @@ from torch.nn import functional
 from uedlab.algos.learner import Batch, Learner
 
 
-def _standardized(batch: Batch) -> Batch:
-    raw = batch.advantages
-    deviation = raw.std() if raw.numel() > 1 else 0.0
-    return replace(batch, advantages=(raw - raw.mean()) / (deviation + 1e-5))
-
-
 class PPO(Learner):
     def minibatches(self, batch: Batch, rng: np.random.Generator) -> Iterator[Batch]:
         per_minibatch = self.settings.normalize_advantages == "minibatch"
-        batch = batch if per_minibatch else _standardized(batch)
+        batch = batch if per_minibatch else self._standardized(batch)
         for _ in range(self.settings.ppo_epoch):
             parts = batch.split(self.settings.num_mini_batch, rng)
-            yield from map(_standardized, parts) if per_minibatch else parts
+            yield from map(self._standardized, parts) if per_minibatch else parts
+
+    def _standardized(self, batch: Batch) -> Batch:
+        mean, deviation = self.ranks.mean_and_std(batch.advantages)
+        return replace(batch, advantages=(batch.advantages - mean) / (deviation + 1e-5))
 
     def losses(self, batch: Batch, log_probs: Tensor, values: Tensor) -> dict[str, Tensor]:
         clip = self.settings.clip_param

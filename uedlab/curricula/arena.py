@@ -20,6 +20,7 @@ from uedlab.envs.registry import student_network_class
 from uedlab.envs.vector import Levels, VectorEnv
 from uedlab.envs.wrappers import Watch
 from uedlab.models.network import Network
+from uedlab.util.ranks import ALONE, Ranks
 from uedlab.util.seeding import stream
 from uedlab.util.settings import Settings
 from uedlab.util.state import Stateful
@@ -36,11 +37,13 @@ class Arena(Stateful):
 
     saved = ("agents", "player", "maker")
 
-    def __init__(self, domain: Domain, device: torch.device) -> None:
+    def __init__(self, domain: Domain, device: torch.device, ranks: Ranks = ALONE) -> None:
+        self.ranks = ranks
         self.domain, self.settings, self.device = domain, domain.settings, device
         self.num_lanes = self.settings.of(RolloutSettings).num_processes
         self._to_close: list[VectorEnv | Window] = []
-        self._window = self.closing(Window()) if self.settings.of(LogSettings).render else None
+        renders = self.settings.of(LogSettings).render and ranks.rank == 0
+        self._window = self.closing(Window()) if renders else None
         self.maker = LevelMaker(domain, self.rng("levels"))
         self.player = self._make_player(self.num_lanes)
         self.agents: dict[str, Agent] = {}
@@ -65,7 +68,7 @@ class Arena(Stateful):
         rng, learning = self.rng(role), settings.of(LearnerSettings)
         torch.manual_seed(int(rng.integers(2**63)))
         network = kind(env.observation_space, env.action_space, settings).to(self.device)
-        self.agents[role] = Agent(_LEARNERS[learning.algo](network, learning), rng)
+        self.agents[role] = Agent(_LEARNERS[learning.algo](network, learning, self.ranks), rng)
         return self.agents[role]
 
     def play(self, agent: Agent, source: LevelSource | Levels) -> Rollout:
@@ -87,9 +90,9 @@ class Arena(Stateful):
             resource.close()
 
     def _make_player(self, lanes: int) -> Player:
-        env = self.domain.make_env(lanes)
+        env = self.domain.make_env(lanes // self.ranks.size)
         env = Watch(env, self._window.show) if self._window else env
-        return Player(env, self.settings.of(RolloutSettings), self.domain.solved)
+        return Player(env, self.settings.of(RolloutSettings), self.domain.solved, self.ranks)
 
 
 @dataclass

@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from uedlab.algos.episodes import Episode
-from uedlab.curricula.samplers import LevelMaker, Sampler, buffer_stats
+from uedlab.curricula.samplers import LevelMaker, Sampler, StoredLevel, buffer_stats
 from uedlab.curricula.settings import LearnabilitySettings
 from uedlab.curricula.store import LevelStore
 from uedlab.envs.domain import Domain
@@ -94,6 +94,9 @@ class LearnabilitySampler(Sampler):
         held = slice(len(self.store))
         levels, chances = self.store.levels, self._chances()
         return buffer_stats(self.domain, levels, chances, self.weights[held], self.depths[held])
+
+    def stored(self) -> list[StoredLevel]:
+        return [*map(StoredLevel, self.store.levels, self.weights.tolist(), self.depths.tolist())]
 
     def _chances(self) -> np.ndarray:
         weights = self.weights[: len(self.store)]

@@ -1,7 +1,7 @@
 """Methods by name. Importing this is cheap: a method's code loads when it is used."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from uedlab.arguments import MethodSwitches
@@ -36,6 +36,8 @@ class MethodEntry:
     switches: Mapping[str, Any] = field(default_factory=dict)
     # What it starts from on a domain that recommends nothing for it.
     defaults: Mapping[str, Any] = field(default_factory=dict)
+    # Whether it plays only through `play` and learns from whole rollouts, as torchrun needs.
+    can_split: bool = False
 
     @property
     def all_switches(self) -> dict[str, Any]:
@@ -137,7 +139,8 @@ _BUILT_IN = {
     ),
 }
 for _name, _entry in _BUILT_IN.items():
-    methods.register(_name, _entry)
+    # The parallel methods learn from some lanes only, and those would all lie on one rank.
+    methods.register(_name, replace(_entry, can_split=ParallelSettings not in _entry.settings))
 methods.mark_built_in()
 
 

@@ -11,7 +11,7 @@ from uedlab.algos.episodes import Episode, on_first_copies
 from uedlab.arguments import RolloutSettings
 from uedlab.curricula.buffer import FixedBuffer, LevelBuffer, Parents
 from uedlab.curricula.level_scores import LevelScore
-from uedlab.curricula.samplers import Sampler, buffer_stats
+from uedlab.curricula.samplers import Sampler, StoredLevel, buffer_stats
 from uedlab.curricula.scores import OF_DISCRETE_POLICIES, Evidence, scores
 from uedlab.curricula.settings import UNSCORED, ReplaySettings
 from uedlab.envs.domain import Domain
@@ -115,6 +115,19 @@ class ReplaySampler(Sampler):
         chances = buffer.distribution() if len(slots) else np.empty(0)
         levels = buffer.store.levels[slots]
         return buffer_stats(self.domain, levels, chances, buffer.scores[slots], depths)
+
+    def stored(self) -> list[StoredLevel]:
+        buffer = self.buffer
+        histories = ((slot, buffer.histories[slot]) for slot in buffer.replayable)
+        return [
+            StoredLevel(
+                buffer.store.levels[slot],
+                buffer.scores.item(slot),
+                len(one.ancestors),
+                [*one.ancestors, one.id],
+            )
+            for slot, one in histories
+        ]
 
     def _wanted(self, levels: Levels) -> np.ndarray:
         if self.settings.reject_unsolvable_seeds:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,15 @@ from uedlab.util.errors import UserError
 from uedlab.util.state import Stateful
 
 _SOLVABLE_ATTEMPTS = 200
+
+
+class StoredLevel(NamedTuple):
+    level: np.ndarray
+    score: float
+    # How many generations of edits lie behind it.
+    depth: int = 0
+    # If the sampler keeps them: its ancestors' ids, oldest first, then its own.
+    lineage: Sequence[int] = ()
 
 
 class Sampler(Stateful, ABC):
@@ -27,6 +37,10 @@ class Sampler(Stateful, ABC):
     def stats(self) -> dict[str, float | None]:
         """Log columns."""
         return {}
+
+    def stored(self) -> list[StoredLevel]:
+        """The levels that it holds for replay."""
+        return []
 
 
 class LevelMaker(Sampler):
@@ -104,6 +118,9 @@ class Prefetch(Sampler):
 
     def stats(self) -> dict[str, float | None]:
         return self.sampler.stats()
+
+    def stored(self) -> list[StoredLevel]:
+        return self.sampler.stored()
 
 
 def buffer_stats(

@@ -24,20 +24,21 @@ class Teacher(Stateful):
 
     def __init__(self, arena: Arena) -> None:
         self.settings = arena.settings.of(TeacherSettings)
-        self._env = arena.closing(arena.domain.make_design_env(arena.num_lanes))
+        self._env = arena.closing(arena.domain.make_design_env(arena.num_lanes // arena.ranks.size))
+        self._ranks = arena.ranks
         if (steps := self._env.num_steps * arena.num_lanes) < 2:
             raise UserError(f"the teacher's rollout has {steps} step; raise --num_processes.")
         own = self.settings.as_agent(arena.settings, self._env.num_steps)
         network = teacher_network_class(arena.domain.env_id, self.settings.teacher_network)
         self.agent = arena.add_agent(TEACHER, network, self._env, own)
-        self._player = Player(self._env, own.of(RolloutSettings), np.isfinite)
+        self._player = Player(self._env, own.of(RolloutSettings), np.isfinite, arena.ranks)
         self.rng, self.moments = arena.rng("designs"), RunningMoments()
 
     def design(self) -> Levels:
         """One level per lane."""
-        blanks = self._env.blank(self._env.num_lanes, self.rng)
+        blanks = self._env.blank(self._player.env.num_lanes, self.rng)
         self._rollout = self._player.play(self.agent, blanks)
-        return self._env.designed()
+        return self._ranks.joined(self._env.designed())
 
     def learn(self, rewards: np.ndarray) -> None:
         """The rewards come at the last step of each design."""

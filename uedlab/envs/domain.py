@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from uedlab.envs.vector import DesignEnv, Levels, VectorEnv
 from uedlab.util.errors import UserError
 from uedlab.util.settings import Section, Settings
 
+Metric = Literal["solved_rate", "return"]
+REPLAY_PAPER, ACCEL_PAPER = "Jiang et al., 2021", "Parker-Holder et al., 2022"
 # The parts that a domain may lack, as messages name them.
 OPTIONAL_PARTS = {
     "mutate": "a level mutator",
@@ -130,9 +132,35 @@ class Reference:
 
     preset: str
     suite: str
-    # One mean over the suite per training seed.
-    solved_rates: Sequence[float]
+    # One mean over the suite per training seed, with sampled actions.
+    scores: Sequence[float]
     source: str
+    budget: str = "its whole budget"
+    metric: Metric = "solved_rate"
+    published: bool = True
+
+
+def references(
+    scores: Mapping[str, Sequence[float]],
+    suite: str,
+    source: str,
+    budget: str,
+    metric: Metric = "solved_rate",
+) -> list[Reference]:
+    return [Reference(preset, suite, own, source, budget, metric) for preset, own in scores.items()]
+
+
+@dataclass(frozen=True)
+class WorstCaseSet:
+    """The levels of `eval --cvar`. They are the same for every run, whatever it trained on."""
+
+    # Its rules apply, and by default its generator does, with default settings.
+    env_id: str
+    size: int
+    # Instead: `(count, rng) -> levels`, or "module:function".
+    generate: Any = None
+    # Whether levels are judged by return, not success.
+    by_return: bool = False
 
 
 @dataclass(frozen=True)
@@ -166,6 +194,10 @@ class Manifest:
     commands: Mapping[str, tuple[str, str]] = field(default_factory=dict)
     # Gives more ids that it takes, if no other domain has them.
     other_ids: Callable[[], Sequence[str]] = list
+    worst_case: WorstCaseSet | None = None
+    # What reports compare by default, and the return from which their optimality gap is 0.
+    metric: Metric = "solved_rate"
+    best_return: float | None = None
 
 
 def built_in_presets(folder: str) -> dict[str, Path]:

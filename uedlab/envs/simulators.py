@@ -11,7 +11,7 @@ from gymnasium import spaces
 
 from uedlab.arguments import ComputeSettings
 from uedlab.envs.vector import Levels, Observations, Step, VectorEnv
-from uedlab.util.cores import usable_cores
+from uedlab.util.cores import own_cores
 from uedlab.util.settings import Settings
 from uedlab.util.workers import InProcess, Worker, call_all
 
@@ -113,9 +113,7 @@ class SimulatorEnv(VectorEnv):
         shared = _SharedArrays(num_lanes, seen), _SharedArrays(num_lanes, rest)
         self._seen, self._rest = (arrays.views() for arrays in shared)
         self._make_group = partial(_Group, make), *shared
-        self._num_workers = min(
-            settings.of(ComputeSettings).num_workers or usable_cores(), num_lanes
-        )
+        self._num_workers = min(settings.of(ComputeSettings).num_workers or own_cores(), num_lanes)
         self._workers: list[Worker | InProcess] = []
         self._running = np.zeros(num_lanes, bool)
         # By lane: the level and the actions so far.

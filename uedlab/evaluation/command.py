@@ -1,6 +1,5 @@
 """`uedlab eval`: runs in, a CSV and a printed summary out."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,13 +10,15 @@ from rich.progress import track
 from uedlab.arguments import CommandSettings, EvalSettings
 from uedlab.envs.registry import manifest_for
 from uedlab.evaluation.api import Results, play_trials
-from uedlab.evaluation.trials import Trial, chosen_trials
-from uedlab.evaluation.watching import FRAMES_PER_SECOND, episode_frames, save_gif
+from uedlab.evaluation.records import save_record, with_prefix
+from uedlab.evaluation.trials import chosen_trials
+from uedlab.evaluation.watching import FRAMES_PER_SECOND, watch
+from uedlab.evaluation.worst_case import WorstCaseStudy
 from uedlab.runs.folder import RunFolder
 from uedlab.runs.policy import Policy, load_policy
 from uedlab.runs.table import csv_text
 from uedlab.util.errors import UserError, warn
-from uedlab.util.files import expand, write_text
+from uedlab.util.files import expand, make_folder, write_text
 from uedlab.util.window import Window
 
 Rows = dict[str, list[float]]
@@ -29,55 +30,50 @@ def run_eval(options: EvalSettings) -> Path:
         warn("--singleton_env has no effect on evaluation.")
     if options.benchmark and options.env_names:
         warn("--benchmark overrides --env_names.")
+    if not options.cvar:
+        for name in ("cvar_alphas", "cvar_num_levels", "cvar_num_episodes"):
+            if getattr(options, name) != EvalSettings.model_fields[name].default:
+                warn(f"--{name} has no effect without --cvar.")
     runs = _find_runs(options)
     policies = [load_policy(run.path, options.model_tar, options.model_name) for run in runs]
     trials = [chosen_trials(options, policy) for policy in policies]
     if len({tuple(trial.name for trial in own) for own in trials}) > 1:
         raise UserError("these runs have different default environments; give --env_names.")
+    studies = [WorstCaseStudy(policy, options) for policy in policies if options.cvar]
+    if len({study.trial.name for study in studies}) > 1:
+        raise UserError("--cvar needs runs of one domain.")
+    for run in runs:
+        if options.strip and not run.archives():
+            raise UserError(
+                f"--strip: {run.path} has no model_<count>.tar. Train with --archive_interval."
+            )
     window = Window(FRAMES_PER_SECOND) if options.render else None
-    folder = expand(options.result_path)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise UserError(f"cannot make --result_path {folder}: {error.strerror}.") from None
+    folder = make_folder(expand(options.result_path), "--result_path")
 
     results = []
     for run, policy, own in zip(runs, policies, trials, strict=True):
         print(f"{run.path.name}: {policy.counters or 'the checkpoint has no counters'}")
         shown = track(own, "evaluating", console=Console(stderr=True)) if options.verbose else own
         results.append(play_trials(policy, shown, options))
-
+    worst_cases = [study.measure() for study in studies]
     means = _means_by_run(results)
-    rows = means if options.accumulator or options.levels else _returns_by_episode(results)
+    for alpha in worst_cases[0].cvar if worst_cases else ():
+        means[f"cvar:{alpha:g}"] = [one.cvar[alpha] for one in worst_cases]
+    by_run = options.accumulator or options.levels or options.cvar
+    rows = means if by_run else _returns_by_episode(results)
     _print_summary(means | rows, results)
-    _print_reference(policies[0], options.benchmark)
+    _print_references(policies[0], options.benchmark)
     path = _write(folder, options, rows)
-    print(f"Wrote {path}")
-    if window or options.record_video:
-        for run, policy, own in zip(runs, policies, trials, strict=True):
-            _watch(run, policy, own, options, window)
+    for run, study, worst in zip(runs, studies, worst_cases, strict=False):
+        study.save(worst, path.with_name(f"{path.stem}-cvar") / run.path.name)
+    save_record(path, options, runs, policies, means)
+    print(f"Wrote {path}" + (f", and the worst levels under {path.stem}-cvar/" if studies else ""))
+
+    for run, policy, own in zip(runs, policies, trials, strict=True):
+        watch(run, policy, own, options, window)
     if window:
         window.close()
     return path
-
-
-def _watch(
-    run: RunFolder,
-    policy: Policy,
-    trials: Sequence[Trial],
-    options: EvalSettings,
-    window: Window | None,
-) -> None:
-    for trial in trials:
-        frames = episode_frames(trial, policy.network, options)
-        if not frames:
-            warn(f"{trial.name} cannot draw itself.")
-        elif options.record_video:
-            save_gif(path := expand("videos") / f"{run.path.name}-{trial.name}.gif", frames)
-            print(f"Wrote {path}")
-        if window:
-            for frame in frames:
-                window.show(frame)
 
 
 def _find_runs(options: EvalSettings) -> list[RunFolder]:
@@ -86,15 +82,10 @@ def _find_runs(options: EvalSettings) -> list[RunFolder]:
         if options.max_seeds is not None:
             warn("--max_seeds has no effect without --prefix.")
         return [RunFolder.under(options.base_path, options.xpid)]
-    numbered = sorted(
-        (match[1], int(match[2]), path)
-        for path in base.glob("*_*/")
-        if path.name.startswith(options.prefix)
-        if (match := re.fullmatch(r"(.*)_(\d+)", path.name))
-    )
+    numbered = with_prefix(base.glob("*_*/"), options.prefix)
     if not numbered:
         raise UserError(f"no run in {base} is named {options.prefix}*_<digits>.")
-    return [RunFolder.existing(path) for *_, path in numbered[: options.max_seeds]]
+    return [RunFolder.existing(path) for path in numbered[: options.max_seeds]]
 
 
 def _means_by_run(results: Sequence[Results]) -> Rows:
@@ -120,20 +111,24 @@ def _print_summary(rows: Rows, results: Sequence[Results]) -> None:
     for name, values in rows.items():
         low, median, high = np.percentile(values, [25, 50, 75])
         print(f"{'iq_' + name:{width}}  {low:.2f}--{median:.2f}--{high:.2f}")
+    if not results[0]:
+        return
+    print(f"Mean return: {np.mean([run.mean_return for run in results]):.3f}")
     rates = [run.solved_rate for run in results]
     each = f" (runs: {', '.join(f'{rate:.3f}' for rate in rates)})" if len(rates) > 1 else ""
     print(f"Mean solved rate over {len(results[0])} environments: {np.mean(rates):.3f}{each}")
 
 
-def _print_reference(policy: Policy, benchmark: str | None) -> None:
+def _print_references(policy: Policy, benchmark: str | None) -> None:
     command = policy.settings.of(CommandSettings)
-    for reference in manifest_for(str(command.env_name)).references:
-        if (reference.preset, reference.suite) == (command.preset, benchmark):
-            rates = reference.solved_rates
+    for known in manifest_for(str(command.env_name)).references:
+        if (known.preset, known.suite) == (command.preset, benchmark):
+            scores = known.scores
             print(
-                f"For comparison, {reference.preset} unchanged and run to its end: mean "
-                f"{np.mean(rates):.3f}, from {min(rates):.3f} to {max(rates):.3f} over "
-                f"{len(rates)} seeds ({reference.source})."
+                f"For comparison, {known.preset} unchanged, after {known.budget}: mean "
+                f"{known.metric.replace('_', ' ')} {np.mean(scores):.3f}, "
+                f"from {min(scores):.3f} to {max(scores):.3f} over {len(scores)} seeds "
+                f"({known.source})."
             )
 
 

@@ -110,8 +110,9 @@ def chosen_trials(options: EvalSettings, policy: Policy) -> list[Trial]:
         )
     else:
         asked = suite(options.benchmark) if options.benchmark else comma_list(options.env_names)
-        env_ids = asked or manifest_for(trained_on).eval_env_ids or [trained_on]
-        trials = id_trials(env_ids, settings)
+        usual = manifest_for(trained_on).eval_env_ids or [trained_on]
+        watches = options.render or options.record_video or options.strip
+        trials = id_trials(asked or (usual if watches or not options.cvar else []), settings)
     for trial in trials:
         trial.check(policy.network)
     return trials

@@ -1,6 +1,7 @@
-"""One more episode of each trial, to look at: in a window, or as a GIF."""
+"""One more episode of each trial, to look at: in a window, as a GIF, or as a strip."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -12,11 +13,56 @@ from uedlab.arguments import EvalSettings
 from uedlab.envs.wrappers import Watch
 from uedlab.evaluation.trials import Trial
 from uedlab.models.network import Network
-from uedlab.util.files import atomic_write
+from uedlab.runs.folder import RunFolder, evenly_spaced
+from uedlab.runs.policy import Policy, load_policy
+from uedlab.util.errors import warn
+from uedlab.util.files import atomic_write, expand
+from uedlab.util.images import captioned, image_grid
 from uedlab.util.seeding import stream
+from uedlab.util.window import Window
 
 FRAMES_PER_SECOND = 20
 MAX_STEPS = 1000
+_MOST_PANELS, _MOST_STRIP_FRAMES = 6, 250
+
+
+def watch(
+    run: RunFolder,
+    policy: Policy,
+    trials: Sequence[Trial],
+    options: EvalSettings,
+    window: Window | None,
+) -> None:
+    for trial in trials if window or options.record_video or options.strip else ():
+        frames = episode_frames(trial, policy.network, options)
+        if not frames:
+            warn(f"{trial.name} cannot draw itself.")
+            continue
+        stem = expand("videos") / f"{run.path.name}-{trial.name.replace('/', '-')}"
+        if options.record_video:
+            save_gif(path := Path(f"{stem}.gif"), frames)
+            print(f"Wrote {path}")
+        if options.strip:
+            save_gif(path := Path(f"{stem}-strip.gif"), strip(run, trial, options))
+            print(f"Wrote {path}")
+        for frame in frames if window else ():
+            assert window
+            window.show(frame)
+
+
+def strip(run: RunFolder, trial: Trial, options: EvalSettings) -> Iterator[np.ndarray]:
+    """The archived students side by side on one level. Each stands still once it has ended."""
+    films = {
+        name: episode_frames(
+            trial, load_policy(run.path, name, options.model_name).network, options
+        )
+        for name in evenly_spaced(list(run.archives().values()), _MOST_PANELS)
+    }
+    longest = max(map(len, films.values()))
+    for t in (*range(0, longest, math.ceil(longest / _MOST_STRIP_FRAMES)), *[longest] * 10):
+        steps = {name: min(t, len(film) - 1) for name, film in films.items()}
+        panels = [captioned(films[name][k], f"{name}, step {k}") for name, k in steps.items()]
+        yield np.asarray(image_grid(panels, len(panels)))
 
 
 def episode_frames(trial: Trial, network: Network, options: EvalSettings) -> list[np.ndarray]:
@@ -27,9 +73,10 @@ def episode_frames(trial: Trial, network: Network, options: EvalSettings) -> lis
     return frames
 
 
-def save_gif(path: Path, frames: Sequence[np.ndarray]) -> None:
-    first, *rest = map(Image.fromarray, frames)
+def save_gif(path: Path, frames: Iterable[np.ndarray], rate: float = FRAMES_PER_SECOND) -> None:
+    rest = map(Image.fromarray, frames)
+    first = next(rest)
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic_write(path) as file:
-        duration = 1000 // FRAMES_PER_SECOND
+        duration = round(1000 / rate)
         first.save(file, "GIF", save_all=True, append_images=rest, duration=duration, loop=0)

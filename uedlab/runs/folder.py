@@ -3,15 +3,16 @@
 import json
 import os
 import platform
+import re
 import secrets
 import subprocess
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from filelock import FileLock, Timeout
 
@@ -22,6 +23,7 @@ from uedlab.util.readers import read_text
 from uedlab.util.settings import Settings
 from uedlab.version import __version__
 
+T = TypeVar("T")
 FORMAT_VERSION = 1
 LATEST = "latest"
 _MAX_NAME_BYTES = 255
@@ -33,6 +35,13 @@ def require_known_version(version: Any, newest: int, path: Path) -> None:
             f"{path} has format version {version!r}; this uedlab reads up to {newest}. "
             "Upgrade uedlab."
         )
+
+
+def evenly_spaced(items: Sequence[T], count: int) -> list[T]:
+    """At most `count` of them: the first, the last, and others at even ranks between."""
+    if len(items) <= count:
+        return list(items)
+    return [items[i * (len(items) - 1) // (count - 1)] for i in range(count - 1)] + [items[-1]]
 
 
 def fresh_name(method: str) -> str:
@@ -68,6 +77,11 @@ class RunFolder:
         """An existing run to read from; here `xpid` may be a path."""
         return cls.existing(expand(log_dir) / Path(xpid).expanduser())
 
+    @classmethod
+    def found(cls, name: str, log_dir: str) -> "RunFolder":
+        """The run at this path, or else of this name."""
+        return cls.existing(name) if expand(name).is_dir() else cls.under(log_dir, name)
+
     @property
     def meta_file(self) -> Path:
         return self.path / "meta.json"
@@ -82,6 +96,16 @@ class RunFolder:
 
     def checkpoint(self, stem: str = "model") -> Path:
         return self.path / f"{stem.removesuffix('.tar')}.tar"
+
+    @property
+    def evaluations(self) -> Path:
+        """Where a sweep puts the run's results."""
+        return self.path / "eval"
+
+    def archives(self) -> dict[int, str]:
+        """The kept checkpoints' names by their counts, earliest first."""
+        found = (re.fullmatch(r"model_(\d+)", path.stem) for path in self.path.glob("model_*.tar"))
+        return dict(sorted((int(match[1]), match[0]) for match in found if match))
 
     @property
     def is_used(self) -> bool:

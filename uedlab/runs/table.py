@@ -18,6 +18,11 @@ def csv_text(rows: Iterable[Iterable[Any]]) -> str:
     return text.getvalue()
 
 
+def as_text_cell(text: str) -> str:
+    """A user's text, marked so that a spreadsheet never runs it as a formula."""
+    return f"'{text}" if text.startswith(tuple("=+-@\t\r")) else text
+
+
 def read_table(folder: Path) -> list[dict[str, str]]:
     """The rows of a run's `logs.csv`. A last line that a crash cut short is left out."""
     path = folder / "logs.csv"

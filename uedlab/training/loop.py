@@ -2,7 +2,7 @@
 
 import copy
 import shlex
-from contextlib import closing
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from uedlab.arguments import ComputeSettings, RunSettings
 from uedlab.runs.checkpoint import load_checkpoint, must_fit, save_checkpoint
 from uedlab.runs.folder import RunFolder, fresh_name
 from uedlab.runs.policy import Counters
+from uedlab.training.distributed import leading
 from uedlab.training.finetune import take_over
 from uedlab.training.progress import ProgressDisplay
 from uedlab.training.recorder import Recorder, is_due
@@ -18,7 +19,7 @@ from uedlab.training.resolve import Plan, already_exists, resolve
 from uedlab.training.signals import StopRequest
 from uedlab.training.trainer import Trainer
 from uedlab.util.compute import default_threads, tuned_torch
-from uedlab.util.cores import usable_cores
+from uedlab.util.cores import launched_as, usable_cores
 from uedlab.util.errors import Interrupted, SimulatorFailed, UserError, notice, warn
 from uedlab.util.settings import Settings
 
@@ -37,14 +38,16 @@ class Run:
 
 def train(**settings: Any) -> Run:
     """Train as `uedlab train` does; keywords are its flags. With `dry_run`, only check them."""
+    if launched_as().size > 1:
+        raise UserError("under torchrun, use the command: torchrun ... -m uedlab train ...")
     return carry_out(resolve(settings))
 
 
 def carry_out(plan: Plan) -> Run:
     settings = _with_name_and_threads(plan.settings)
     folder = RunFolder.named(settings["log_dir"], settings["xpid"])
-    with tuned_torch(settings["num_threads"]):
-        session = _Session(Settings(settings), folder)  # may refuse, so before any writing
+    with tuned_torch(settings["num_threads"]), _trainer_for(Settings(settings)) as trainer:
+        session = _Session(trainer, folder)  # may refuse, so before any writing
         with closing(session.trainer.arena):
             if not (plan.resumes and folder.checkpoint().exists()):
                 take_over(session.trainer.arena.student.learner, session.settings)
@@ -57,6 +60,10 @@ def carry_out(plan: Plan) -> Run:
     return Run(folder.path, session.settings, session.trainer.counters)
 
 
+def _trainer_for(settings: Settings) -> AbstractContextManager[Trainer]:
+    return leading(settings) if launched_as().size > 1 else nullcontext(Trainer(settings))
+
+
 def _with_name_and_threads(settings: Settings) -> dict[str, Any]:
     threads = settings.of(ComputeSettings).num_threads or default_threads()
     if threads > usable_cores():
@@ -66,10 +73,9 @@ def _with_name_and_threads(settings: Settings) -> dict[str, Any]:
 
 
 class _Session:
-    def __init__(self, settings: Settings, folder: RunFolder) -> None:
-        self.settings, self.folder = settings, folder
-        self.saving = settings.of(RunSettings)
-        self.trainer = Trainer(settings)
+    def __init__(self, trainer: Trainer, folder: RunFolder) -> None:
+        self.trainer, self.settings, self.folder = trainer, trainer.arena.settings, folder
+        self.saving = self.settings.of(RunSettings)
         self.recorder = Recorder(self.trainer)
 
     def run(self, plan: Plan) -> None:

@@ -18,11 +18,14 @@ from uedlab.arguments import (
     comma_list,
 )
 from uedlab.curricula.registry import method_named_by, methods
+from uedlab.curricula.settings import TeacherSettings
 from uedlab.envs.domain import Manifest
-from uedlab.envs.registry import default_env_id, domains, make_domain, manifest_for, network_name
+from uedlab.envs.registry import default_env_id, make_domain, manifest_for, network_name
 from uedlab.runs.folder import LATEST, RunFolder
+from uedlab.runs.identity import train_sections
 from uedlab.runs.provenance import NEEDED_TO_TRAIN
 from uedlab.training.presets import read_preset, read_settings
+from uedlab.util.cores import launched_as
 from uedlab.util.errors import UserError, notice, warn
 from uedlab.util.files import expand
 from uedlab.util.plugins import load_plugins
@@ -39,13 +42,6 @@ class Plan:
     headline: str
     # The run that this carries on, if there is one.
     resumes: RunFolder | None
-
-
-def train_sections() -> list[type[Section]]:
-    """Every section that `train` has flags for, in use or not."""
-    of_methods = [section for entry in methods.values() for section in entry.settings]
-    of_domains = [manifest.settings for manifest in domains.values() if manifest.settings]
-    return list(dict.fromkeys([*CORE_SECTIONS, *of_methods, *of_domains, UnusedSettings]))
 
 
 def resolve(given: Mapping[str, Any]) -> Plan:
@@ -240,11 +236,33 @@ def _check(settings: Settings, active: Sections) -> None:
         )
     for section in active:
         settings.of(section).check(settings)
+    _check_split(settings, launched_as().size)
     for env_id in comma_list(settings["test_env_names"]):
         manifest_for(env_id)
     domain = make_domain(settings["env_name"], settings)
     for part in method.needs:
         domain.require(part, f"--method {name}")
+
+
+def _check_split(settings: Settings, ranks: int) -> None:
+    if ranks == 1:
+        return
+    if not methods[settings["method"]].can_split:
+        raise UserError(
+            f"--method {settings['method']} cannot be split over ranks; run it without torchrun."
+        )
+    lanes = settings["num_processes"]
+    of_teacher = TeacherSettings in methods[settings["method"]].settings
+    parts = [settings["num_mini_batch"], *[settings["adv_num_mini_batch"]] * of_teacher]
+    by_lane = [settings["recurrent_agent"], settings["recurrent_adversary_env"]]
+    needed = (
+        n for n, whole in zip(parts, by_lane, strict=False) if whole and settings["algo"] == "ppo"
+    )
+    if lanes % (unit := ranks * math.lcm(*needed)):
+        raise UserError(
+            f"--num_processes {lanes} must be a multiple of {unit}: each of {ranks} ranks takes "
+            "an equal share, which a recurrent network's minibatches split again."
+        )
 
 
 def _warn_of_unused(

@@ -10,6 +10,8 @@ from uedlab.curricula.registry import methods
 from uedlab.envs.registry import make_domain
 from uedlab.runs.policy import Counters
 from uedlab.util.compute import choose_device
+from uedlab.util.errors import UserError
+from uedlab.util.ranks import ALONE, Ranks
 from uedlab.util.registry import load
 from uedlab.util.settings import Settings
 from uedlab.util.state import Stateful
@@ -18,10 +20,10 @@ from uedlab.util.state import Stateful
 class Trainer(Stateful):
     saved = ("cycles", "arena", "method")
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, ranks: Ranks = ALONE) -> None:
         compute = settings.of(ComputeSettings)
         device = choose_device("cpu" if compute.no_cuda else compute.device)
-        self.arena = Arena(make_domain(settings["env_name"], settings), device)
+        self.arena = Arena(make_domain(settings["env_name"], settings), device, ranks)
         self.method: Method = load(methods[settings["method"]].method)(self.arena)
         budget = settings.of(BudgetSettings)
         self._max_cycles = budget.num_env_steps // settings.of(RolloutSettings).steps_per_rollout
@@ -62,6 +64,8 @@ class Trainer(Stateful):
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        if (ranks := len(state.get("players", [0]))) != self.arena.ranks.size:
+            raise UserError(f"the run was saved by {ranks} rank(s); resume it with as many.")
         for role, agent in self.arena.agents.items():
             agent.network.load_state_dict(state["agent_state_dict"][role])
             agent.learner.load_optimizer(state["optimizer_state_dict"][role])

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import torch
 
-from uedlab.util.cores import usable_cores
+from uedlab.util.cores import launched_as, own_cores
 from uedlab.util.errors import UserError
 
 _MOST_USEFUL_THREADS = 8
@@ -15,12 +15,14 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 
 
 def default_threads() -> int:
-    return min(usable_cores(), _MOST_USEFUL_THREADS)
+    return min(own_cores(), _MOST_USEFUL_THREADS)
 
 
 def choose_device(name: str) -> torch.device:
     if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name == "cuda" and launched_as().size > 1:
+        name = f"cuda:{launched_as().local_rank}"
     try:
         device = torch.device(name)
         torch.zeros(1, device=device).cpu()

@@ -20,6 +20,10 @@ class SimulatorFailed(RuntimeError):
     """A simulator raised an error, or its worker process died."""
 
 
+class Unfinished(RuntimeError):
+    """Part of the work could not be done. The rest is saved."""
+
+
 class Interrupted(KeyboardInterrupt):
     """A signal ended the run early, after it had saved."""
 

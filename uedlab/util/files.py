@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+from uedlab.util.errors import UserError
+
 
 def expand(path: str | Path) -> Path:
     """An absolute path with `~` and `$VAR` expanded."""
@@ -25,6 +27,14 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
     finally:
         partial.unlink(missing_ok=True)
     _sync_folder(path.parent)
+
+
+def make_folder(path: Path, flag: str) -> Path:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UserError(f"cannot make {flag} {path}: {error.strerror}.") from None
+    return path
 
 
 def write_text(path: Path, text: str) -> None:

@@ -3,7 +3,7 @@
 import argparse
 import inspect
 from collections.abc import Iterable, Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from pydantic.fields import FieldInfo
 
@@ -31,15 +31,16 @@ def parse_flags(
     sections: Iterable[type[Section]],
     words: Sequence[str],
     argument: str = "",
-) -> dict[str, str]:
+    nargs: str | None = None,
+) -> dict[str, Any]:
     """The flags given in `words`, by name, as text. A bare boolean flag is "true".
 
-    `argument` names a word that must be given without a flag.
+    `argument` names what must be given without a flag: one word, or with `nargs` a list.
     """
     usage = " ".join(filter(None, ["%(prog)s", argument.upper(), "[--name value ...]"]))
     parser = Parser(program, usage, summary, argument_default=argparse.SUPPRESS)
     if argument:
-        parser.add_argument(argument)
+        parser.add_argument(argument, nargs=nargs)
     flags = ["--help"]
     for section in sections:
         group = parser.add_argument_group(inspect.getdoc(section))

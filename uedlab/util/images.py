@@ -4,14 +4,27 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont
 
-_GAP = 4
+_GAP, _LINE_HEIGHT = 4, 14
 
 
-def image_grid(pictures: Sequence[np.ndarray]) -> Image.Image:
-    """A near-square grid of (height, width, 3) uint8 pictures."""
-    columns = math.ceil(math.sqrt(len(pictures)))
+def captioned(picture: np.ndarray, text: str) -> np.ndarray:
+    """The picture above its text, widened if the text needs it."""
+    font, lines = ImageFont.load_default(11), text.splitlines()
+    width = max(picture.shape[1], *(math.ceil(font.getlength(line)) + _GAP for line in lines))
+    image = Image.new("RGB", (width, len(picture) + _LINE_HEIGHT * len(lines) + _GAP), "white")
+    image.paste(Image.fromarray(picture))
+    for index, line in enumerate(lines):
+        ImageDraw.Draw(image).text(
+            (1, len(picture) + 2 + _LINE_HEIGHT * index), line, "black", font
+        )
+    return np.asarray(image)
+
+
+def image_grid(pictures: Sequence[np.ndarray], columns: int | None = None) -> Image.Image:
+    """A grid, by default near-square, of (height, width, 3) uint8 pictures."""
+    columns = columns or math.ceil(math.sqrt(len(pictures)))
     rows = math.ceil(len(pictures) / columns)
     height = max(picture.shape[0] for picture in pictures) + _GAP
     width = max(picture.shape[1] for picture in pictures) + _GAP

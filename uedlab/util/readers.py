@@ -3,24 +3,26 @@
 import codecs
 from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
 import yaml
 
 from uedlab.util.errors import UserError
 
 MAX_TEXT_BYTES = 4 * 2**20
+_MAX_DEPTH, _MAX_NODES = 16, 100_000
 _PLAIN_SPACES = str.maketrans("\t\xa0", "  ")
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
     """UTF-8 or UTF-16 text, without its byte-order mark and with `\\n` line ends."""
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_TEXT_BYTES + 1)
+            data = file.read(max_bytes + 1)
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}.") from None
-    if len(data) > MAX_TEXT_BYTES:
-        raise UserError(f"{path} is larger than {MAX_TEXT_BYTES // 2**20} MB, the limit.")
+    if len(data) > max_bytes:
+        raise UserError(f"{path} is larger than {max_bytes // 2**20} MB, the limit.")
     is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
@@ -31,6 +33,45 @@ def read_text(path: Path) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
 
 
+def _compose(path: Path) -> yaml.Node | None:
+    try:
+        return yaml.compose(read_text(path).translate(_PLAIN_SPACES), Loader=yaml.BaseLoader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise UserError(f"{path}, line {line}: not valid YAML: {error.problem}.") from None
+    except (yaml.YAMLError, RecursionError) as error:
+        raise UserError(f"{path}: not valid YAML: {error}") from None
+
+
+def read_nested_yaml(path: Path) -> dict[str, Any]:
+    """A YAML or JSON mapping, as dicts, lists and text. A name may stand once in its block."""
+    budget = iter(range(_MAX_NODES))  # aliases can make a small file stand for a huge one
+
+    def plain(node: yaml.Node, depth: int) -> Any:
+        place = f"{path}, line {node.start_mark.line + 1}"
+        if depth > _MAX_DEPTH or next(budget, None) is None:
+            raise UserError(
+                f"{place}: over {_MAX_DEPTH} levels deep or {_MAX_NODES:,} values in all."
+            )
+        if isinstance(node, yaml.ScalarNode):
+            return node.value
+        if isinstance(node, yaml.SequenceNode):
+            return [plain(item, depth + 1) for item in node.value]
+        block: dict[str, Any] = {}
+        for key, value in node.value:
+            if not isinstance(key.value, str) or key.value in block:
+                line = key.start_mark.line + 1
+                raise UserError(
+                    f"{path}, line {line}: a name must be plain text, and set only once."
+                )
+            block[key.value] = plain(value, depth + 1)
+        return block
+
+    if not isinstance(root := _compose(path), yaml.MappingNode):
+        raise UserError(f"{path}: expected `name: value` lines.")
+    return plain(root, 0)
+
+
 def read_flat_yaml(path: Path, blocks: Collection[str] = ()) -> dict[str, tuple[str, int]]:
     """The `name: value` lines of a YAML or JSON file, as name -> (text, line number).
 
@@ -38,13 +79,7 @@ def read_flat_yaml(path: Path, blocks: Collection[str] = ()) -> dict[str, tuple[
     A list becomes its items joined by commas. Only the names in `blocks` may hold a nested
     block, which stays YAML text.
     """
-    try:
-        root = yaml.compose(read_text(path).translate(_PLAIN_SPACES), Loader=yaml.BaseLoader)
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise UserError(f"{path}, line {line}: not valid YAML: {error.problem}.") from None
-    except (yaml.YAMLError, RecursionError) as error:
-        raise UserError(f"{path}: not valid YAML: {error}") from None
+    root = _compose(path)
     if root is None:
         return {}
     if not isinstance(root, yaml.MappingNode):

@@ -76,6 +76,10 @@ class Section(BaseModel):
         """Settings that others leave without effect, each with why: "with --algo a2c"."""
         return {}
 
+    def name_parts(self, spelled: Mapping[str, str], settings: "Settings") -> Mapping[str, str]:
+        """What a domain adds to a sweep's run names: after the "env", the "learner", or "last"."""
+        return {}
+
 
 def _whole_number(text: str) -> int | str:
     try:

@@ -10,7 +10,7 @@ import numpy as np
 from uedlab.algos.attempts import attempt_levels
 from uedlab.curricula.arena import STUDENT, Arena, Cycle, Method
 from uedlab.curricula.learnable import learnability, require_success_test
-from uedlab.curricula.samplers import LevelMaker, Prefetch, Sampler, buffer_stats
+from uedlab.curricula.samplers import LevelMaker, Prefetch, Sampler, StoredLevel, buffer_stats
 from uedlab.curricula.settings import SFLSettings
 from uedlab.envs.domain import Domain
 from uedlab.envs.vector import Levels
@@ -43,14 +43,25 @@ class SFL(Method):
         return Cycle(rollout, new_levels=new_levels, stats={"scoring_steps": self.scoring_steps})
 
     def search(self) -> None:
-        student, settings = self.student, self.settings
+        student, settings, ranks = self.student, self.settings, self.arena.ranks
         levels = self.arena.maker.sample(settings.sfl_num_candidates)
         limits = settings.sfl_num_episodes, settings.sfl_num_steps
-        played = attempt_levels(student.network, self.scoring_env, levels, student.rng, *limits)
-        self.shortlist.choose(levels, success_rates(self.arena.domain, played.returns))
-        self.scoring_steps += played.steps
-        student.played_steps += played.steps
-        student.episodes += int(np.isfinite(played.returns).sum())
+        # Each rank plays a share, and must leave the student's stream as the others do.
+        rng = (
+            student.rng
+            if ranks.size == 1
+            else self.arena.rng(f"sfl {student.updates} {ranks.rank}")
+        )
+        share = levels[ranks.own(len(levels))]
+        played = ranks.each(attempt_levels(student.network, self.scoring_env, share, rng, *limits))
+        returns, steps = (
+            np.vstack([one.returns for one in played]),
+            sum(one.steps for one in played),
+        )
+        self.shortlist.choose(levels, success_rates(self.arena.domain, returns))
+        self.scoring_steps += steps
+        student.played_steps += steps
+        student.episodes += int(np.isfinite(returns).sum())
 
     def samplers(self) -> Mapping[str, Sampler]:
         return {STUDENT: self.shortlist}
@@ -88,6 +99,9 @@ class Shortlist(Sampler):
         if kept < count:
             parts.append(self.maker.sample(count - kept))
         return np.concatenate(parts)[self.rng.permutation(count)]
+
+    def stored(self) -> list[StoredLevel]:
+        return [*map(StoredLevel, self.levels, self.scores.tolist())]
 
     def stats(self) -> dict[str, float | None]:
         chances, depths = np.ones(len(self.levels)) / len(self.levels), np.zeros(len(self.levels))

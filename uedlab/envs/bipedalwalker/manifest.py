@@ -1,7 +1,8 @@
 """The walker domain's ids, suites and presets. Importing this is cheap."""
 
 from uedlab.envs.bipedalwalker.ids import TASKS
-from uedlab.envs.domain import Manifest, built_in_presets
+from uedlab.envs.bipedalwalker.scores import REFERENCES
+from uedlab.envs.domain import Manifest, WorstCaseSet, built_in_presets
 
 _STOCK = ("BipedalWalker-v3", "BipedalWalkerHardcore-v3")
 _MEDIUM = ("Stairs", "PitGap", "StumpHeight", "Roughness")
@@ -21,5 +22,8 @@ MANIFEST = Manifest(
     test_env_ids=_STOCK[:1],
     presets=built_in_presets("bipedalwalker"),
     recommended={"dr": "walker_fast"},
+    references=REFERENCES,
+    worst_case=WorstCaseSet("BipedalWalker-Adversarial-v0", 1000, by_return=True),
+    best_return=300,
     fallback_preset="walker_episodic",
 )

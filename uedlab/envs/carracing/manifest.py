@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 
-from uedlab.envs.domain import Manifest, built_in_presets
+from uedlab.envs.carracing.scores import REFERENCES
+from uedlab.envs.domain import Manifest, WorstCaseSet, built_in_presets
 from uedlab.util.errors import UserError
 from uedlab.util.settings import Section, Settings, setting
 
@@ -54,6 +55,13 @@ class CarSettings(Section):
             idle |= dict.fromkeys(of_teachers, "without a trained teacher")
         return idle
 
+    def name_parts(self, spelled: Mapping[str, str], settings: Settings) -> Mapping[str, str]:
+        unclipped = "-no_clipv-gamma-{gamma}-lambda{gae_lambda}-gclip{clip_param}"
+        return {
+            "env": f"_{self.num_control_points}pts{'_gray' * self.grayscale}",
+            "learner": "" if settings["clip_value_loss"] else unclipped.format(**spelled),
+        }
+
     def check(self, settings: Settings) -> None:
         if self.sparse_rewards and self.num_goal_bins < 2:
             raise UserError("--sparse_rewards needs --num_goal_bins 2 or more, such as 24.")
@@ -74,6 +82,10 @@ MANIFEST = Manifest(
     test_env_ids=(VANILLA_ID,),
     presets=built_in_presets("carracing"),
     recommended={"dr": "car_fast"},
+    references=REFERENCES,
+    worst_case=WorstCaseSet(TRAINING_ID, 100, by_return=True),
+    metric="return",
+    best_return=900,
     fallback_preset="car_episodic",
     commands={"tracks": (f"{_HERE}.f1:command", "Fetch the F1 tracks: uedlab tracks fetch.")},
 )

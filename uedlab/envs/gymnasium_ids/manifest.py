@@ -66,6 +66,7 @@ MANIFEST = Manifest(
     teacher_networks=_NETWORKS,
     presets=built_in_presets("gymnasium_ids"),
     recommended={"dr": "gym_fast"},
+    metric="return",
     fallback_preset="gym_episodic",
 )
 

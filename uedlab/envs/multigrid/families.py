@@ -9,6 +9,7 @@ from numba import njit
 
 from uedlab.envs.multigrid.cells import FLOOR, GOAL, LAVA, START, WALL, empty_rooms
 from uedlab.envs.multigrid.ids import Task
+from uedlab.envs.multigrid.metrics import UNREACHABLE, shortest_paths
 from uedlab.envs.multigrid.placing import scatter
 from uedlab.envs.multigrid.text import from_text
 
@@ -102,3 +103,22 @@ FAMILIES: dict[str, Callable[[Task, np.random.Generator], np.ndarray]] = {
     family.__name__: family
     for family in (layout, corridors, perfect, crossing, four_rooms, cluttered)
 }
+
+
+def worst_case_pool(count: int, rng: np.random.Generator) -> np.ndarray:
+    """The first solvable mazes of 60 wall draws with replacement (Rutherford et al., 2024).
+
+    They are drawn in whole blocks, so that a smaller set is the start of a larger one.
+    """
+    side, block = 13, 1000
+    found: list[np.ndarray] = []
+    rows = np.arange(block)
+    while sum(map(len, found)) < count:
+        cells = np.full((block, side**2), FLOOR, np.uint8)
+        cells[rows[:, None], rng.integers(side**2, size=(block, 60))] = WALL
+        goals, starts = (rng.random(cells.shape) + (cells == WALL)).argsort(axis=1)[:, :2].T
+        cells[rows, goals], cells[rows, starts] = GOAL, START + rng.integers(4, size=block)
+        mazes = empty_rooms(block, side + 2)
+        mazes[:, 1:-1, 1:-1] = cells.reshape(block, side, side)
+        found.append(mazes[shortest_paths(mazes) != UNREACHABLE])
+    return np.concatenate(found)[:count]

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import Literal
 
-from uedlab.envs.domain import Manifest, Reference, built_in_presets
+from uedlab.envs.domain import Manifest, WorstCaseSet, built_in_presets
 from uedlab.envs.multigrid.ids import TASKS
+from uedlab.envs.multigrid.scores import REFERENCES
 from uedlab.util.settings import Section, Settings, setting
 
 
@@ -32,6 +33,9 @@ class MazeSettings(Section):
             {} if self.maze_edits == "toggle" else {"goal_move_prob": "without --maze_edits toggle"}
         )
 
+    def name_parts(self, spelled: Mapping[str, str], settings: Settings) -> Mapping[str, str]:
+        return {"last": "-global" * self.use_global_critic}
+
     @property
     def fully_observed(self) -> bool:
         return self.use_global_critic or self.use_global_policy
@@ -52,13 +56,6 @@ _IN_BOTH_SUITES = _ids(
     "PerfectMazeMedium",
 )
 
-_ACCEL_PAPER = "Parker-Holder et al., 2022"
-_PUBLISHED = {
-    "mg_60b_uni_accel_empty": (0.9133, 0.9508, 0.785, 0.95, 0.7742),
-    "mg_60b_uni_dr": (0.6317, 0.41, 0.7258, 0.6358, 0.6983),
-    "mg_60b_uni_robust_plr": (0.7192, 0.7275, 0.7683, 0.5358, 0.7925),
-}
-
 MANIFEST = Manifest(
     name="multigrid",
     env_ids=tuple(TASKS),
@@ -73,12 +70,16 @@ MANIFEST = Manifest(
         "planes": "uedlab.envs.multigrid.networks:PlanesTeacher",
     },
     suites={
-        "maze": _IN_BOTH_SUITES + _ids("PerfectMazeLarge", "PerfectMazeXL"),
         "maze12": (
             *_IN_BOTH_SUITES,
             *_ids("Maze3", "SmallCorridor"),
             "MiniGrid-SimpleCrossingS11N5-v0",
             "MiniGrid-FourRooms-v0",
+        ),
+        "maze": _IN_BOTH_SUITES + _ids("PerfectMazeLarge", "PerfectMazeXL"),
+        "maze7": (
+            *_ids("SixteenRooms", "Labyrinth", "Labyrinth2", "Maze", "Maze2", "SmallCorridor"),
+            "MiniGrid-SimpleCrossingS11N5-v0",
         ),
     },
     eval_env_ids=_ids("Labyrinth"),
@@ -96,9 +97,12 @@ MANIFEST = Manifest(
         **dict.fromkeys(["paired", "flexible_paired", "minimax"], "maze_paired"),
         "repaired": "maze_repaired",
     },
-    references=[
-        Reference("maze_fast", "maze12", (0.912, 0.907, 0.866), "docs/performance.md"),
-        *(Reference(preset, "maze12", rates, _ACCEL_PAPER) for preset, rates in _PUBLISHED.items()),
-    ],
+    references=REFERENCES,
+    worst_case=WorstCaseSet(
+        "MultiGrid-GoalLastAdversarialEnv60-v0",
+        10_000,
+        "uedlab.envs.multigrid.families:worst_case_pool",
+    ),
+    best_return=1,
     is_default=True,
 )

@@ -1,0 +1,71 @@
+"""The record beside an eval CSV: which runs its columns are, and how they were played."""
+
+import json
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from uedlab.arguments import EvalSettings
+from uedlab.runs.folder import RunFolder, require_known_version
+from uedlab.runs.policy import Policy
+from uedlab.util.errors import UserError
+from uedlab.util.files import write_text
+from uedlab.util.readers import read_text
+
+FORMAT_VERSION = 1
+_PROTOCOL = (
+    *("model_tar", "model_name", "env_names", "benchmark", "levels", "num_episodes"),
+    *("deterministic", "seed", "cvar", "cvar_alphas", "cvar_num_levels", "cvar_num_episodes"),
+)
+
+
+def protocol_of(options: EvalSettings) -> dict[str, Any]:
+    protocol = {name: getattr(options, name) for name in _PROTOCOL}
+    return protocol | {"model_tar": options.model_tar.removesuffix(".tar")}
+
+
+def with_prefix(folders: Iterable[Path], prefix: str) -> list[Path]:
+    """Those named `<prefix>*_<digits>`, in the order of an eval CSV's columns."""
+    named = ((re.fullmatch(r"(.*)_(\d+)", f.name), f) for f in folders if f.name.startswith(prefix))
+    return [path for *_, path in sorted((m[1], int(m[2]), path) for m, path in named if m)]
+
+
+def save_record(
+    table: Path,
+    options: EvalSettings,
+    runs: Sequence[RunFolder],
+    policies: Sequence[Policy],
+    means: Mapping[str, Sequence[float]],
+) -> None:
+    """Paths are relative, so that runs and results can be moved together."""
+    entries = [
+        {
+            "path": os.path.relpath(run.path, table.parent.resolve()),
+            "date_start": run.read_meta().get("date_start"),
+            "cycles": policy.counters.cycles if policy.counters else None,
+            "means": {name: values[index] for name, values in means.items()},
+        }
+        for index, (run, policy) in enumerate(zip(runs, policies, strict=True))
+    ]
+    record = {"format_version": FORMAT_VERSION, "protocol": protocol_of(options), "runs": entries}
+    write_text(table.with_suffix(".json"), json.dumps(record, indent=2) + "\n")
+
+
+def load_record(table: Path) -> dict[str, Any] | None:
+    """None for a CSV without one, such as dcd's."""
+    if not (path := table.with_suffix(".json")).is_file():
+        return None
+    try:
+        record = json.loads(read_text(path))
+        require_known_version(record["format_version"], FORMAT_VERSION, path)
+        record["protocol"] = {name: record["protocol"][name] for name in _PROTOCOL}
+        for run in record["runs"]:
+            run["path"] = (table.parent.resolve() / run["path"]).resolve()
+            run["means"] = {name: float(value) for name, value in run["means"].items()}
+    except UserError:
+        raise
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        raise UserError(f"{path} is damaged. Evaluate again, or delete it.") from None
+    return record

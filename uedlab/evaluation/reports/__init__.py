@@ -1,0 +1,1 @@
+"""From runs and their evaluations to tables, figures and one page."""

@@ -1,0 +1,82 @@
+"""A run's log, ours or dcd's, as columns of numbers."""
+
+import csv
+import io
+from pathlib import Path
+
+import numpy as np
+
+from uedlab.runs.folder import RunFolder
+from uedlab.util.errors import UserError
+from uedlab.util.readers import read_text
+
+Log = dict[str, np.ndarray]
+_MAX_LOG_BYTES = 2**30
+_LONGEST_USUAL_GAP = 20  # in median gaps between rows
+
+
+def number(cell: str) -> float:
+    try:
+        return float(cell)
+    except ValueError:
+        return np.nan
+
+
+def _rows(path: Path) -> list[list[str]]:
+    """Whole lines only: a run may be writing its last."""
+    text = read_text(path, _MAX_LOG_BYTES) if path.is_file() else ""
+    try:
+        return [row for row in csv.reader(io.StringIO(text[: text.rfind("\n") + 1])) if row]
+    except csv.Error as error:
+        raise UserError(f"{path} is damaged: {error}.") from None
+
+
+def read_log(run: RunFolder) -> Log:
+    """Missing values are NaN. It adds `env_steps` and `minutes`."""
+    rows = _rows(run.path / "logs.csv")
+    # dcd's header lacks the columns that came later, and after a resume it repeats rows.
+    headers = rows[:1] + _rows(run.path / "fields.csv")[-1:]
+    names = [name.lstrip("# ") for name in max(headers, key=len, default=[])]
+    if not {"_tick", "_time", "steps"} <= set(names):
+        return {}
+    by_steps: dict[float, list[float]] = {}
+    for row in rows:
+        values = [*map(number, row), *[np.nan] * len(names)][: len(names)]
+        if np.isfinite(steps := values[names.index("steps")]):
+            by_steps[steps] = values
+    if not by_steps:
+        return {}
+    log = dict(zip(names, np.array([by_steps[steps] for steps in sorted(by_steps)]).T, strict=True))
+    steps = log.get("total_env_steps", log["steps"])
+    if "total_env_steps" in log:
+        seconds = np.diff(steps, prepend=0) / log["sps"]
+    else:  # a long gap is a pause between two starts
+        gaps = np.diff(log["_time"], prepend=log["_time"][0])
+        usual = np.median(gaps[1:]) if len(gaps) > 1 else 0
+        seconds = np.where((gaps < 0) | (gaps > _LONGEST_USUAL_GAP * usual), usual, gaps)
+    return log | {"env_steps": steps, "minutes": seconds.cumsum() / 60}
+
+
+def series(log: Log, x: str, columns: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    """The mean of the columns, in the rows that have them all."""
+    if not (columns and log.keys() >= {x, *columns}):
+        return np.empty(0), np.empty(0)
+    values = np.mean([log[name] for name in columns], axis=0)
+    known = np.isfinite(values + log[x])
+    return log[x][known], values[known]
+
+
+def aligned(
+    runs: list[tuple[np.ndarray, np.ndarray]], points: int = 60
+) -> tuple[np.ndarray, np.ndarray]:
+    """The runs on one grid over the span that they share. Denser logs are averaged in bins."""
+    runs = [run for run in runs if len(run[0])]
+    if not runs:
+        return np.empty(0), np.empty((0, 0))
+    first, last = max(x[0] for x, _ in runs), min(x[-1] for x, _ in runs)
+    grid = np.linspace(first, max(first, last), min(points, max(len(x) for x, _ in runs)))
+    values = []
+    for x, y in runs:
+        bins = np.array_split(np.arange(len(x)), min(len(x), points))
+        values.append(np.interp(grid, [x[b].mean() for b in bins], [y[b].mean() for b in bins]))
+    return grid, np.array(values)

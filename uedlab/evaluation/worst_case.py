@@ -1,0 +1,146 @@
+"""Worst-case evaluation: the conditional value at risk of Rutherford et al. (2024).
+
+One pass finds the worst levels and a second measures them, so that bad luck is not weakness.
+"""
+
+import hashlib
+import json
+import math
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from uedlab.algos.attempts import attempt_levels
+from uedlab.arguments import EvalSettings, comma_list
+from uedlab.envs.registry import make_domain, manifest_for
+from uedlab.evaluation.level_files import save_levels
+from uedlab.evaluation.trials import id_trials
+from uedlab.runs.policy import Policy, load_policy
+from uedlab.util.compute import tuned_torch
+from uedlab.util.errors import UserError
+from uedlab.util.files import write_text
+from uedlab.util.registry import load
+from uedlab.util.seeding import stream
+from uedlab.util.settings import Settings, build, parse_value
+
+FORMAT_VERSION = 1
+# No preset is tuned on the levels of this seed.
+LEVEL_SEED = 2408_15099
+_ALPHAS = (0.01, 0.1, 1, 2, 5, 10, 20, 50, 100)
+_SAVED_LEVELS = 16
+_LEVELS_AT_ONCE = 10_000
+
+
+def levels_selected(alpha: float, count: int) -> int:
+    return math.floor(Fraction(str(alpha)) * count / 100)
+
+
+@dataclass(frozen=True)
+class WorstCase:
+    """Each level's success rate or return, in the pass that ranks and the one that measures."""
+
+    ranking: np.ndarray
+    measured: np.ndarray
+    alphas: Sequence[float]
+
+    @property
+    def worst_first(self) -> np.ndarray:
+        return self.ranking.argsort(kind="stable")
+
+    @property
+    def cvar(self) -> dict[float, float]:
+        """By the share of worst levels, in percent."""
+        ordered = self.measured[self.worst_first]
+        return {a: float(ordered[: levels_selected(a, len(ordered))].mean()) for a in self.alphas}
+
+
+class WorstCaseStudy:
+    """Checks everything on creation; `measure` does the work."""
+
+    def __init__(self, policy: Policy, options: EvalSettings) -> None:
+        manifest = manifest_for(policy.settings["env_name"])
+        if manifest.worst_case is None:
+            raise UserError(
+                f"--cvar needs a fixed level set, which the domain {manifest.name} lacks."
+            )
+        self._set, self._network, self._options = manifest.worst_case, policy.network, options
+        self._count = options.cvar_num_levels or self._set.size
+        if self._count > self._set.size:
+            raise UserError(f"--cvar_num_levels is at most {self._set.size:,} for {manifest.name}.")
+        self._alphas = _alphas(options.cvar_alphas, self._count)
+        settings = Settings({**policy.settings, "num_workers": options.num_workers})
+        [self.trial] = id_trials([self._set.env_id], settings)
+        self.trial.check(policy.network)
+        self._seeds = options.seed, options.seed + 1
+
+    def levels(self) -> np.ndarray:
+        generate = load(self._set.generate) or make_domain(self._set.env_id).generate
+        return generate(self._set.size, stream(LEVEL_SEED, "worst case"))[: self._count]
+
+    def measure(self) -> WorstCase:
+        levels = self.levels()
+        with tuned_torch(self._options.num_threads):
+            ranking, measured = (self._play(levels, seed) for seed in self._seeds)
+        return WorstCase(ranking, measured, self._alphas)
+
+    def _play(self, levels: np.ndarray, seed: int) -> np.ndarray:
+        options, domain, means = self._options, self.trial.domain, []
+        episodes, rng = (
+            options.cvar_num_episodes,
+            None if options.deterministic else stream(seed, "cvar"),
+        )
+        with closing(domain.make_env(min(options.lanes, len(levels) * episodes))) as env:
+            for part in np.array_split(levels, math.ceil(len(levels) / _LEVELS_AT_ONCE)):
+                returns = attempt_levels(self._network, env, part.repeat(episodes, 0), rng).returns[
+                    :, 0
+                ]
+                outcomes = returns if self._set.by_return else domain.solved(returns)
+                means.append(outcomes.reshape(-1, episodes).mean(axis=1))
+        return np.concatenate(means)
+
+    def save(self, result: WorstCase, folder: Path) -> None:
+        levels, worst = self.levels(), result.worst_first[:_SAVED_LEVELS]
+        captions = [
+            f"level {i}: {result.ranking[i]:.3g}, then {result.measured[i]:.3g}" for i in worst
+        ]
+        save_levels(folder, self.trial.domain, levels[worst], captions)
+        record = {
+            "format_version": FORMAT_VERSION,
+            "env_id": self._set.env_id,
+            "metric": "return" if self._set.by_return else "solved_rate",
+            "level_seed": LEVEL_SEED,
+            "levels_sha256": hashlib.sha256(levels.tobytes()).hexdigest(),
+            "action_seeds": self._seeds,
+            "episodes": self._options.cvar_num_episodes,
+            "ranking": result.ranking.tolist(),
+            "measured": result.measured.tolist(),
+        }
+        write_text(folder / "rates.json", json.dumps(record) + "\n")
+
+
+def _alphas(text: str | None, count: int) -> list[float]:
+    if text is None:
+        return [alpha for alpha in _ALPHAS if levels_selected(alpha, count)]
+    try:
+        alphas = sorted({float(word.rstrip("%")) for word in comma_list(text)})
+    except ValueError:
+        alphas = []
+    if not alphas or not all(0 < alpha <= 100 for alpha in alphas):
+        raise UserError(
+            f"--cvar_alphas must list percentages above 0, like 1,10,100, not {text!r}."
+        )
+    if not levels_selected(alphas[0], count):
+        raise UserError(f"--cvar_alphas: {alphas[0]:g}% of {count:,} levels selects none.")
+    return alphas
+
+
+def cvar(policy: Policy | str | Path, **flags: Any) -> WorstCase:
+    """As `uedlab eval --cvar` does; keywords are its flags. Nothing is written."""
+    policy = policy if isinstance(policy, Policy) else load_policy(policy)
+    typed = {name: parse_value(name, value, [EvalSettings]) for name, value in flags.items()}
+    return WorstCaseStudy(policy, build(EvalSettings, typed)).measure()

@@ -1,0 +1,81 @@
+"""`uedlab levels`: the levels in a run's buffer."""
+
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from uedlab.arguments import ExportSettings
+from uedlab.curricula.samplers import StoredLevel
+from uedlab.envs.domain import Domain
+from uedlab.evaluation.level_files import save_levels
+from uedlab.runs.checkpoint import load_checkpoint, must_fit
+from uedlab.runs.folder import RunFolder
+from uedlab.runs.provenance import NEEDED_TO_TRAIN
+from uedlab.runs.table import csv_text
+from uedlab.training.trainer import Trainer
+from uedlab.util.errors import UserError
+from uedlab.util.files import expand, make_folder, write_text
+from uedlab.util.settings import Settings
+
+_ANCESTORS_SHOWN = 3
+
+
+def stored_levels(
+    run: RunFolder, checkpoint: str = "model", role: str = "agent"
+) -> tuple[Domain, list[StoredLevel]]:
+    """The highest score first."""
+    if run.is_from_dcd:
+        raise UserError(
+            f"{run.path} was written by dcd, whose buffers are pickled; we do not load them."
+        )
+    settings = Settings({**run.settings(NEEDED_TO_TRAIN), "device": "cpu", "render": False})
+    state = load_checkpoint(path := run.checkpoint(checkpoint))
+    with torch.random.fork_rng(devices=[]):
+        trainer = Trainer(settings)
+    with closing(trainer.arena), must_fit(path):
+        trainer.method.load_state_dict(state["method"])
+    samplers = trainer.method.samplers()
+    # REPAIRED's students may share the one buffer.
+    sampler = (
+        next(iter(samplers.values()))
+        if len(samplers) == 1 and role == "agent"
+        else samplers.get(role)
+    )
+    if not (stored := sampler.stored() if sampler else []):
+        raise UserError(f"{path} holds no levels for {role} (--method {settings['method']}).")
+    return trainer.arena.domain, sorted(stored, key=lambda one: -one.score)
+
+
+def export_top_levels(name: str, options: ExportSettings) -> Path:
+    run = RunFolder.found(name, options.base_path)
+    domain, stored = stored_levels(run, options.model_tar, options.model_name)
+    folder = expand(options.out or f"levels/{run.path.name}-{options.model_tar}")
+    if folder.is_dir() and any(folder.iterdir()):
+        raise UserError(f"{folder} is not empty; give another --out.")
+    top = stored[: options.top]
+    levels = np.stack([one.level for one in top])
+    files = save_levels(make_folder(folder, "--out"), domain, levels, [*map(_caption, top)])
+    metrics = domain.metrics(levels)
+    rows = [
+        [
+            file,
+            one.score,
+            one.depth,
+            " ".join(map(str, one.lineage)),
+            *(m[i] for m in metrics.values()),
+        ]
+        for i, (file, one) in enumerate(zip(files, top, strict=True))
+    ]
+    write_text(
+        folder / "levels.csv", csv_text([["file", "score", "depth", "lineage", *metrics], *rows])
+    )
+    return folder
+
+
+def _caption(stored: StoredLevel) -> str:
+    ids = [f"#{number}" for number in stored.lineage]
+    if len(ids) > _ANCESTORS_SHOWN + 1:
+        ids[1 : 1 - _ANCESTORS_SHOWN] = ["..."]
+    return f"score {stored.score:.3g}, generation {stored.depth}\n{' > '.join(ids)}"

@@ -1,0 +1,1 @@
+"""Many runs from one file: grids, run names, and local processes or a Ray cluster."""

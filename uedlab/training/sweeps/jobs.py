@@ -1,0 +1,81 @@
+"""One run of a sweep: train it unless it is finished, then evaluate it unless that is done."""
+
+import json
+import os
+import sys
+import traceback
+from contextlib import redirect_stderr, redirect_stdout, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from uedlab.arguments import EvalSettings
+from uedlab.evaluation.command import run_eval
+from uedlab.evaluation.records import load_record, protocol_of
+from uedlab.runs.folder import RunFolder
+from uedlab.training.loop import train
+from uedlab.util.errors import Diverged, SimulatorFailed, UserError
+from uedlab.util.plugins import load_plugins
+from uedlab.util.settings import build
+
+OK, FAILED, STOPPED = 0, 1, 130
+
+
+@dataclass(frozen=True)
+class Job:
+    """Plain values, so that it can travel to another process or machine."""
+
+    flags: dict[str, Any]
+    evaluation: dict[str, Any] | None
+    plugins: list[str]
+    working_folder: str
+
+    @property
+    def folder(self) -> RunFolder:
+        return RunFolder.named(self.flags["log_dir"], self.flags["xpid"])
+
+    @property
+    def log(self) -> Path:
+        return self.folder.path.parent / "sweep-logs" / f"{self.flags['xpid']}.log"
+
+    @property
+    def _eval_options(self) -> EvalSettings:
+        run = {"base_path": self.flags["log_dir"], "xpid": self.flags["xpid"]}
+        return build(
+            EvalSettings, {**(self.evaluation or {}), **run, "result_path": self.folder.evaluations}
+        )
+
+    def is_trained(self) -> bool:
+        return self.folder.meta_file.is_file() and bool(self.folder.read_meta().get("successful"))
+
+    def is_evaluated(self) -> bool:
+        if self.evaluation is None:
+            return True
+        records = map(load_record, self.folder.evaluations.glob("*.csv"))
+        return protocol_of(self._eval_options) in (one["protocol"] for one in records if one)
+
+    def carry_out(self) -> int:
+        """In a process of its own. All output goes to `log`."""
+        self.log.parent.mkdir(parents=True, exist_ok=True)
+        with self.log.open("a", 1, "utf-8") as log, redirect_stdout(log), redirect_stderr(log):
+            try:
+                with suppress(FileNotFoundError):  # another machine may not have it
+                    os.chdir(self.working_folder)
+                load_plugins(self.plugins)
+                if not self.is_trained():
+                    train(**self.flags | {"checkpoint": True})
+                if not self.is_evaluated():
+                    run_eval(self._eval_options)
+            except (UserError, Diverged, SimulatorFailed, OSError) as error:
+                print(f"error: {error}")
+                return FAILED
+            except KeyboardInterrupt:
+                return STOPPED
+            except Exception:  # a plugin may raise anything
+                traceback.print_exc()
+                return FAILED
+        return OK
+
+
+if __name__ == "__main__":
+    sys.exit(Job(**json.loads(sys.argv[1])).carry_out())
