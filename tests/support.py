@@ -117,3 +117,13 @@ def circle(radius=50, points=200):
     """A round track's centre line."""
     angles = np.linspace(0, 2 * np.pi, points + 1)
     return radius * np.stack([np.cos(angles), np.sin(angles)], axis=1)
+
+
+def balance(observation):
+    """A CartPole expert that always scores 500."""
+    return int(observation @ [0.1, 0.5, 10, 2] > 0)
+
+
+def contents(dataset):
+    """All of a dataset's episodes, so that `==` compares them bit for bit."""
+    return [plain(vars(episode)) for episode in dataset]

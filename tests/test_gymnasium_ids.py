@@ -64,7 +64,7 @@ def test_every_kind_of_space_trains(monkeypatch, observations, actions):
     spec = gymnasium.envs.registration.EnvSpec("Sampled-v0", lambda: Sampled(observations, actions))
     monkeypatch.setitem(gymnasium.registry, spec.id, spec)
     trainer = trained("dr", 1, env_name=spec.id, num_workers=1, max_episode_steps=5)
-    assert trainer.arena.student.recent == [5] * 10
+    assert trainer.arena.student.recent == [5] * 16
 
 
 def test_the_old_api_tells_time_outs_from_endings():

@@ -11,8 +11,7 @@ from support import MINI, TINY_METHODS, command, plain, rows, tiny, words
 
 import uedlab
 from uedlab.runs.checkpoint import load_checkpoint
-from uedlab.runs.folder import RunFolder
-from uedlab.util.files import atomic_write
+from uedlab.util.files import atomic_write, claimed
 
 CYCLE = 4 * 24
 # Everything that has state is on. The rate is constant, as a schedule follows the budget.
@@ -154,7 +153,7 @@ def test_a_second_start_never_touches_a_run(cli):
     ]:
         result = cli("train", *flags, *more)
         assert (result[0], message in result[2]) == (status, True)
-    with RunFolder(Path("logs/run")).claimed():
+    with claimed(Path("logs/run")):
         assert "another process" in cli("train", *flags, "--checkpoint", "--num_env_steps=1e4")[2]
     assert before == {path: path.read_bytes() for path in before}
 

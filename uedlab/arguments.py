@@ -141,6 +141,7 @@ class LearnerSettings(Section):
     )
     eps: float = setting(1e-5, "The optimiser's epsilon.", gt=0)
     entropy_coef: float = setting(0.0, "Weight of the entropy bonus.", ge=0)
+    policy_loss_coef: float = setting(1.0, "Weight of the policy loss.", ge=0)
     value_loss_coef: float = setting(0.5, "Weight of the value loss.", ge=0)
     max_grad_norm: float = setting(0.5, "Gradient norm clip; 0 or less is off.")
     ppo_epoch: int = setting(5, "Passes over each rollout.", ge=1)
@@ -197,9 +198,15 @@ class RunSettings(Section):
     disable_checkpoint: bool = setting(False, "Never save a checkpoint.")
     checkpoint_interval: int = setting(100, "Period of model.tar; 0 saves at the end only.", ge=0)
     archive_interval: int = setting(0, "Period of kept copies, model_<count>.tar; 0 is off.", ge=0)
+    keep_checkpoints: int | None = setting(
+        None, "At the end, keep only this many of those copies, evenly spaced.", ge=1
+    )
     checkpoint_basis: Literal["num_updates", "student_grad_updates"] = setting(
         "num_updates", "Those periods count cycles, or cycles in which the student trained."
     )
+
+    def idle(self, settings: Settings) -> Mapping[str, str]:
+        return {} if self.archive_interval else {"keep_checkpoints": "without --archive_interval"}
 
 
 class FinetuneSettings(Section):
@@ -239,6 +246,8 @@ class TestSettings(Section):
     test_interval: int = setting(250, "Cycles per test, on logged cycles; 0 is off.", ge=0)
     test_num_episodes: int = setting(10, "Episodes per test environment.", ge=1)
     test_num_processes: int = setting(2, "Lanes per test environment.", ge=1)
+    final_episodes: int = setting(0, "Greedy episodes at the end, into final_eval.json.", ge=0)
+    final_videos: bool = setting(False, "At the end, a GIF of each checkpoint on one level.")
 
 
 class ComputeSettings(Section):
@@ -320,6 +329,9 @@ class EvalSettings(PluginSettings):
     verbose: bool = setting(False, "Show a progress bar.")
     render: bool = setting(False, "Show one more episode per environment in a window.")
     record_video: bool = setting(False, "Save one more episode per environment as videos/*.gif.")
+    expert_return: float | None = setting(
+        None, "Also give (return - random play's) / (this - random play's)."
+    )
     strip: bool = setting(False, "Save a GIF of one level under each archived checkpoint.")
     cvar: bool = setting(False, "Measure the worst case, on a level set that the domain fixes.")
     cvar_alphas: str | None = setting(

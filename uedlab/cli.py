@@ -14,6 +14,8 @@ from uedlab.arguments import (
     SweepSettings,
     comma_list,
 )
+from uedlab.demos import commands as demos
+from uedlab.demos.experts.catalog import experts
 from uedlab.envs.registry import domains
 from uedlab.training.listing import listing
 from uedlab.training.resolve import resolve, train_sections
@@ -58,9 +60,9 @@ def _eval(words: Sequence[str]) -> None:
 
 
 def _list(words: Sequence[str]) -> None:
-    """Show the methods, scores, domains, presets and ids."""
+    """Show the methods, scores, domains, presets, ids and experts."""
     parse_flags("uedlab list", _list.__doc__, [PluginSettings], words)
-    print(listing())
+    print(listing(experts))
 
 
 def _check(words: Sequence[str]) -> None:
@@ -104,6 +106,11 @@ _COMMANDS: dict[str, Callable[[Sequence[str]], None]] = {
     "sweep": _sweep,
     "report": _report,
     "levels": _levels,
+    "collect": demos.collect,
+    "dataset": demos.dataset,
+    "replay": demos.replay,
+    "imitate": demos.imitate,
+    "pipeline": demos.pipeline,
     "list": _list,
     "check": _check,
 }

@@ -6,7 +6,7 @@ from uedlab.algos.learner import Imitation, Learner
 from uedlab.algos.rollout import Rollout
 from uedlab.util.state import Stateful
 
-_RECENT_EPISODES = 10
+_RECENT_EPISODES = 100
 
 
 class Agent(Stateful):

@@ -15,6 +15,7 @@ class Attempts(NamedTuple):
     # Indexed [level][episode]; NaN for an episode that the step budget did not reach the end of.
     returns: np.ndarray
     steps: int
+    lengths: np.ndarray
 
 
 @frozen_weights()
@@ -33,6 +34,7 @@ def attempt_levels(
     """
     monitor, space = Monitor(env), env.action_space
     returns = np.full((len(levels), episodes), np.nan)
+    lengths = np.zeros(returns.shape, np.int64)
     finished, steps = np.zeros((2, len(levels)), np.int64)
     started = min(env.num_lanes, len(levels))
     # Row i of these is lane `lanes[i]`.
@@ -49,6 +51,7 @@ def attempt_levels(
         if not (ended.any() or out_of_steps.any()):
             continue
         returns[playing[ended], finished[playing[ended]]] = monitor.returns[lanes[ended]]
+        lengths[playing[ended], finished[playing[ended]]] = monitor.lengths[lanes[ended]]
         finished[playing[ended]] += 1
 
         free = np.flatnonzero(out_of_steps | (finished[playing] == episodes))
@@ -66,4 +69,4 @@ def attempt_levels(
             lanes, playing = lanes[busy], playing[busy]
             memory = memory[torch.as_tensor(busy, device=memory.device)]
             observations = {name: part[busy] for name, part in observations.items()}
-    return Attempts(returns, int(steps.sum()))
+    return Attempts(returns, int(steps.sum()), lengths)

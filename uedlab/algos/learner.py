@@ -114,8 +114,6 @@ class Learner(Stateful, ABC):
         self, rollout: Rollout, rng: np.random.Generator, imitate: Imitation | None = None
     ) -> dict[str, float]:
         """Learn from one rollout. Returns statistics, averaged over the minibatches."""
-        for group in self.optimizer.param_groups:
-            group["lr"] = self.lr
         parts = self.minibatches(Batch.of(rollout, self.network, self.ranks), rng)
         steps = [self.step(part, imitate) for part in parts]
         stats = {name: sum(step[name] for step in steps) / len(steps) for name in steps[0]}
@@ -134,7 +132,7 @@ class Learner(Stateful, ABC):
         log_probs, entropies = network.distribution.evaluate(policies, batch.actions)
         terms = {**self.losses(batch, log_probs, values), "dist_entropy": entropies.mean()}
         loss = (
-            terms["pg_loss"]
+            settings.policy_loss_coef * terms["pg_loss"]
             + settings.value_loss_coef * terms["value_loss"]
             - settings.entropy_coef * terms["dist_entropy"]
         )
@@ -144,6 +142,13 @@ class Learner(Stateful, ABC):
                 wanted, _ = other.unroll(batch.inputs, torch.zeros_like(batch.state), batch.starts)
             terms["cloning_loss"] = network.distribution.kl(wanted, policies).mean()
             loss = loss + weight * terms["cloning_loss"]
+        return self.descend(loss, terms)
+
+    def descend(self, loss: Tensor, terms: dict[str, Tensor]) -> dict[str, float]:
+        """One clipped optimiser step. Returns the terms' values and the gradient's norm."""
+        settings, network = self.settings, self.network
+        for group in self.optimizer.param_groups:
+            group["lr"] = self.lr
         self.optimizer.zero_grad()
         loss.backward()
         loss, terms = loss.detach(), {name: term.detach() for name, term in terms.items()}

@@ -1,7 +1,7 @@
 """What a method is handed, and what it hands back."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -29,6 +29,7 @@ from uedlab.util.window import Window
 # The roles, by dcd's names for them.
 STUDENT, ANTAGONIST, TEACHER = "agent", "adversary_agent", "adversary_env"
 _LEARNERS = {"ppo": PPO, "a2c": A2C}
+Wrapped = TypeVar("Wrapped", bound=VectorEnv)
 Closable = TypeVar("Closable", bound=VectorEnv | Window)
 
 
@@ -79,6 +80,11 @@ class Arena(Stateful):
         """From now on a rollout has `factor` times `num_lanes` lanes."""
         self.player.env.close()
         self.player = self._make_player(factor * self.num_lanes)
+
+    def wrap_env(self, wrapper: Callable[[VectorEnv], Wrapped]) -> Wrapped:
+        """From now on rollouts are played through this wrapper. Call it before the first."""
+        self.player.env = wrapped = wrapper(self.player.env)
+        return wrapped
 
     def closing(self, resource: Closable) -> Closable:
         """Have it closed when the run ends."""

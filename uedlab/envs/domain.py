@@ -23,6 +23,7 @@ OPTIONAL_PARTS = {
     "picture": "level pictures",
     "best_episode": "an exact solver",
     "from_unit": "levels that are a box of numbers",
+    "instruction": "instructions",
     "solved": "a success test of its own",
 }
 
@@ -41,6 +42,10 @@ class Domain(ABC):
     return_bounds: tuple[float, float] | None = None
     # Whether a screenshot also lists its levels' metrics.
     screenshots_as_csv = False
+    # Whether its env has `oracle`.
+    has_oracle = False
+    # The pace of videos.
+    frames_per_second = 20.0
     # Optional part -> how a user can supply it.
     hints: ClassVar[Mapping[str, str]] = {}
 
@@ -75,6 +80,14 @@ class Domain(ABC):
     def from_unit(self, points: np.ndarray, rng: np.random.Generator) -> Levels:
         """The levels at points of the unit cube of `unit_size()` dimensions."""
         raise NotImplementedError
+
+    def instruction(self, level: np.ndarray) -> str:
+        """What the agent is told to do."""
+        raise NotImplementedError
+
+    def reset_seed(self, level: np.ndarray) -> int | None:
+        """The seed with which the underlying Gymnasium env plays this level, if there is one."""
+        return None
 
     def unit_size(self) -> int:
         raise NotImplementedError
@@ -178,7 +191,7 @@ class Manifest:
     teacher_networks: Mapping[str, Any] = field(default_factory=dict)
     # Benchmark name -> env ids.
     suites: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    # What `eval` and the tests during training play by default; else the training id.
+    # What `eval` plays by default, else the training id; and what tests during training play.
     eval_env_ids: Sequence[str] = ()
     test_env_ids: Sequence[str] = ()
     # Preset name -> YAML file.
@@ -194,6 +207,12 @@ class Manifest:
     commands: Mapping[str, tuple[str, str]] = field(default_factory=dict)
     # Gives more ids that it takes, if no other domain has them.
     other_ids: Callable[[], Sequence[str]] = list
+    # Whether, without `test_env_ids`, tests during training play the training id.
+    tests_on_own_id: bool = False
+    # It also takes every id that starts with this, and checks it when the domain is made.
+    id_prefix: str | None = None
+    # A person's controls: key=action pairs. `none` is for no key, and makes play run in real time.
+    keys: str | None = None
     worst_case: WorstCaseSet | None = None
     # What reports compare by default, and the return from which their optimality gap is 0.
     metric: Metric = "solved_rate"

@@ -19,6 +19,10 @@ if TYPE_CHECKING:
     from uedlab.models.network import Network
 
 
+def gymnasium_id(env_id: str) -> str:
+    return "uedlab/" + env_id.replace("/", "-")
+
+
 class _Domains(Registry[Manifest]):
     def __init__(self) -> None:
         super().__init__("domain", "uedlab.domains")
@@ -35,7 +39,7 @@ class _Domains(Registry[Manifest]):
             if env_id not in self.by_env_id:
                 self.by_env_id[env_id] = value
                 view = "uedlab.envs.gym_view:GymView"
-                gymnasium.register(f"uedlab/{env_id}", view, kwargs={"env_id": env_id})
+                gymnasium.register(gymnasium_id(env_id), view, kwargs={"env_id": env_id})
 
 
 domains = _Domains()
@@ -48,6 +52,9 @@ def register(manifest: Manifest) -> None:
 
 def manifest_for(env_id: str) -> Manifest:
     owners = {one: manifest for manifest in domains.values() for one in manifest.other_ids()}
+    for manifest in domains.values():
+        if manifest.id_prefix and env_id.startswith(manifest.id_prefix):
+            owners[env_id] = manifest
     owners |= domains.by_env_id
     if env_id not in owners:
         raise unknown("environment id", env_id, owners)

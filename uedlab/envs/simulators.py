@@ -32,6 +32,9 @@ class Simulator(ABC):
     def render(self) -> np.ndarray | None:
         return None
 
+    def oracle(self) -> Any:
+        raise NotImplementedError
+
     def close(self) -> None:  # noqa: B027
         """Release whatever it holds."""
 
@@ -77,6 +80,9 @@ class _Group:
 
     def render(self, lane: int) -> np.ndarray | None:
         return self._simulators[lane].render() if lane in self._simulators else None
+
+    def oracle(self, lane: int) -> Any:
+        return self._simulators[lane].oracle()
 
     def close(self) -> None:
         for simulator in self._simulators.values():
@@ -157,6 +163,9 @@ class SimulatorEnv(VectorEnv):
 
     def render(self, lane: int) -> np.ndarray | None:
         return call_all([(self._workers[lane % self._num_workers], "render", (lane,))])[0]
+
+    def oracle(self, lane: int) -> Any:
+        return call_all([(self._workers[lane % self._num_workers], "oracle", (lane,))])[0]
 
     def close(self) -> None:
         while self._workers:

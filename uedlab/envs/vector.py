@@ -1,7 +1,7 @@
 """The vector env contract: many lanes, reset to given levels, stepped together."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
@@ -58,6 +58,10 @@ class VectorEnv(Stateful, ABC):
         """The lane as it is now, (height, width, 3) uint8, or None if the env cannot draw."""
         return None
 
+    def oracle(self, lane: int) -> Any:
+        """A scripted expert's action, or None if it has none. Ask at every step of an episode."""
+        raise NotImplementedError
+
     def close(self) -> None:
         """Release whatever the env holds."""
 
@@ -81,6 +85,9 @@ class Wrapper(VectorEnv):
 
     def render(self, lane: int) -> np.ndarray | None:
         return self.env.render(lane)
+
+    def oracle(self, lane: int) -> Any:
+        return self.env.oracle(lane)
 
     def close(self) -> None:
         self.env.close()

@@ -11,21 +11,23 @@ from uedlab.arguments import CommandSettings, EvalSettings
 from uedlab.envs.registry import manifest_for
 from uedlab.evaluation.api import Results, play_trials
 from uedlab.evaluation.records import save_record, with_prefix
-from uedlab.evaluation.trials import chosen_trials
+from uedlab.evaluation.trials import Trial, chosen_trials
 from uedlab.evaluation.watching import FRAMES_PER_SECOND, watch
 from uedlab.evaluation.worst_case import WorstCaseStudy
+from uedlab.models.random_play import RandomPlay
 from uedlab.runs.folder import RunFolder
 from uedlab.runs.policy import Policy, load_policy
 from uedlab.runs.table import csv_text
 from uedlab.util.errors import UserError, warn
 from uedlab.util.files import expand, make_folder, write_text
+from uedlab.util.summaries import describe, summary_of
 from uedlab.util.window import Window
 
 Rows = dict[str, list[float]]
 
 
-def run_eval(options: EvalSettings) -> Path:
-    """Everything is loaded and checked before the first episode. Returns the CSV's path."""
+def run_eval(options: EvalSettings) -> tuple[Path, Rows]:
+    """All is checked before the first episode. Returns the CSV's path and each run's means."""
     if options.singleton_env:
         warn("--singleton_env has no effect on evaluation.")
     if options.benchmark and options.env_names:
@@ -57,9 +59,13 @@ def run_eval(options: EvalSettings) -> Path:
         results.append(play_trials(policy, shown, options))
     worst_cases = [study.measure() for study in studies]
     means = _means_by_run(results)
+    if options.expert_return is not None:
+        means |= _normalized(means, trials[0], policies[0], options)
     for alpha in worst_cases[0].cvar if worst_cases else ():
         means[f"cvar:{alpha:g}"] = [one.cvar[alpha] for one in worst_cases]
-    by_run = options.accumulator or options.levels or options.cvar
+    by_run = (
+        options.accumulator or options.levels or options.cvar or options.expert_return is not None
+    )
     rows = means if by_run else _returns_by_episode(results)
     _print_summary(means | rows, results)
     _print_references(policies[0], options.benchmark)
@@ -73,7 +79,7 @@ def run_eval(options: EvalSettings) -> Path:
         watch(run, policy, own, options, window)
     if window:
         window.close()
-    return path
+    return path, means
 
 
 def _find_runs(options: EvalSettings) -> list[RunFolder]:
@@ -96,6 +102,24 @@ def _means_by_run(results: Sequence[Results]) -> Rows:
     return rows
 
 
+def _normalized(
+    means: Rows, trials: Sequence[Trial], policy: Policy, options: EvalSettings
+) -> Rows:
+    """0 is random play on the same levels, and 1 the expert."""
+    spaces = policy.network.observation_space, policy.network.action_space
+    random, rows = RandomPlay(*spaces, policy.settings), Rows()
+    for trial in trials:
+        floor = trial.play(random, options.num_episodes, options.lanes, options.seed).mean_return
+        if options.expert_return is None or options.expert_return <= floor:
+            warn(f"--expert_return is no better than random play on {trial.name}, {floor:.4g}.")
+            continue
+        returns = np.array(means[f"test_returns:{trial.name}"])
+        rows[f"normalized_return:{trial.name}"] = (
+            (returns - floor) / (options.expert_return - floor)
+        ).tolist()
+    return rows
+
+
 def _returns_by_episode(results: Sequence[Results]) -> Rows:
     return {
         f"test_returns:{name}": [value for run in results for value in run[name].returns.tolist()]
@@ -113,6 +137,12 @@ def _print_summary(rows: Rows, results: Sequence[Results]) -> None:
         print(f"{'iq_' + name:{width}}  {low:.2f}--{median:.2f}--{high:.2f}")
     if not results[0]:
         return
+    for name in results[0]:
+        pooled = (
+            np.concatenate([getattr(run[name], part) for run in results])
+            for part in ("returns", "lengths")
+        )
+        print(f"{name}: {describe(summary_of(*pooled))}")
     print(f"Mean return: {np.mean([run.mean_return for run in results]):.3f}")
     rates = [run.solved_rate for run in results]
     each = f" (runs: {', '.join(f'{rate:.3f}' for rate in rates)})" if len(rates) > 1 else ""

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from uedlab.util.files import expand
 from uedlab.util.readers import read_text
 from uedlab.util.seeding import stream
 from uedlab.util.settings import Settings
+from uedlab.util.summaries import summary_of
 
 # What lies beside levels in a folder without being one.
 _NOT_LEVELS = (".png", ".gif", ".jpg", ".md", ".pdf", ".db", ".ini")
@@ -30,6 +32,11 @@ class Result:
 
     returns: np.ndarray
     solved: np.ndarray
+    lengths: np.ndarray
+
+    def summary(self) -> dict[str, Any]:
+        """`episodes`, `steps`, and the min, mean, std and max of return and length."""
+        return summary_of(self.returns, self.lengths)
 
     @property
     def solved_rate(self) -> float:
@@ -67,8 +74,10 @@ class Trial:
     ) -> Result:
         rng = None if deterministic else stream(seed, "test actions", self.name)
         with closing(self.domain.make_env(min(lanes, episodes))) as env:
-            returns = attempt_levels(network, env, self.levels(episodes, seed), rng).returns[:, 0]
-        return Result(returns, self.domain.solved(returns))
+            played = attempt_levels(network, env, self.levels(episodes, seed), rng)
+        return Result(
+            played.returns[:, 0], self.domain.solved(played.returns[:, 0]), played.lengths[:, 0]
+        )
 
 
 def id_trials(env_ids: Sequence[str], run_settings: Settings) -> list[Trial]:

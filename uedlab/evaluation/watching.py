@@ -1,12 +1,11 @@
 """One more episode of each trial, to look at: in a window, as a GIF, or as a strip."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from uedlab.algos.attempts import attempt_levels
 from uedlab.arguments import EvalSettings
@@ -16,8 +15,8 @@ from uedlab.models.network import Network
 from uedlab.runs.folder import RunFolder, evenly_spaced
 from uedlab.runs.policy import Policy, load_policy
 from uedlab.util.errors import warn
-from uedlab.util.files import atomic_write, expand
-from uedlab.util.images import captioned, image_grid
+from uedlab.util.files import expand
+from uedlab.util.images import captioned, image_grid, save_gif
 from uedlab.util.seeding import stream
 from uedlab.util.window import Window
 
@@ -38,12 +37,13 @@ def watch(
         if not frames:
             warn(f"{trial.name} cannot draw itself.")
             continue
+        rate = trial.domain.frames_per_second
         stem = expand("videos") / f"{run.path.name}-{trial.name.replace('/', '-')}"
         if options.record_video:
-            save_gif(path := Path(f"{stem}.gif"), frames)
+            save_gif(path := Path(f"{stem}.gif"), frames, rate)
             print(f"Wrote {path}")
         if options.strip:
-            save_gif(path := Path(f"{stem}-strip.gif"), strip(run, trial, options))
+            save_gif(path := Path(f"{stem}-strip.gif"), strip(run, trial, options), rate)
             print(f"Wrote {path}")
         for frame in frames if window else ():
             assert window
@@ -71,12 +71,3 @@ def episode_frames(trial: Trial, network: Network, options: EvalSettings) -> lis
     with closing(Watch(trial.domain.make_env(1), frames.append)) as env:
         attempt_levels(network, env, trial.levels(1, options.seed), rng, max_steps=MAX_STEPS)
     return frames
-
-
-def save_gif(path: Path, frames: Iterable[np.ndarray], rate: float = FRAMES_PER_SECOND) -> None:
-    rest = map(Image.fromarray, frames)
-    first = next(rest)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with atomic_write(path) as file:
-        duration = round(1000 / rate)
-        first.save(file, "GIF", save_all=True, append_images=rest, duration=duration, loop=0)

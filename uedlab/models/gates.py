@@ -197,8 +197,21 @@ def _share(part: int, parts: int, lanes: int) -> slice:
     return slice(min(part * each, lanes), min((part + 1) * each, lanes))
 
 
+def scan_forward(is_lstm: bool, threads: int, *arrays: np.ndarray) -> None:
+    """`arrays` are those of `_forward`. One thread needs no pool."""
+    if threads == 1:
+        return _forward(is_lstm, 0, arrays[-1].shape[2], *arrays)
+    return _forward_in_threads(is_lstm, threads, *arrays)
+
+
+def scan_backward(is_lstm: bool, threads: int, *arrays: np.ndarray) -> None:
+    if threads == 1:
+        return _backward(is_lstm, 0, arrays[-1].shape[2], *arrays)
+    return _backward_in_threads(is_lstm, threads, *arrays)
+
+
 @_threaded
-def scan_forward(
+def _forward_in_threads(
     is_lstm: bool,
     threads: int,
     weight: np.ndarray,
@@ -243,7 +256,7 @@ def _forward(
 
 
 @_threaded
-def scan_backward(
+def _backward_in_threads(
     is_lstm: bool,
     threads: int,
     weight: np.ndarray,

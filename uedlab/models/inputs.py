@@ -1,18 +1,31 @@
 """Kinds of observation that networks read in a way of their own."""
 
+import re
+
 import numpy as np
 from gymnasium import spaces
 
 _SMALLEST_IMAGE = 16
 
 
-class Words(spaces.Box):
-    """A text's first words as numbers below `BUCKETS`, padded with 0."""
+class Utf8(spaces.Box):
+    """A text as its bytes, padded with 0, so that it travels like any array and loses nothing."""
 
-    LENGTH, BUCKETS = 32, 4096
+    def __init__(self, length: int = 256) -> None:
+        super().__init__(0, 255, (length,), np.uint8)
 
-    def __init__(self) -> None:
-        super().__init__(0, self.BUCKETS - 1, (self.LENGTH,), np.int32)
+    def encode(self, text: str) -> np.ndarray:
+        """A longer text is cut."""
+        length = self.shape[0]
+        return np.frombuffer(text.encode()[:length].ljust(length, b"\0"), np.uint8)
+
+
+def text_of(row: np.ndarray) -> str:
+    return row.tobytes().rstrip(b"\0").decode(errors="ignore")
+
+
+def words_of(text: str) -> list[str]:
+    return re.findall(r"\w+|[^\w\s]", text.lower())
 
 
 def is_image(space: spaces.Space) -> bool:

@@ -4,7 +4,9 @@ Inputs are projected in one product before the time loop and weight gradients ar
 product after it. Inside the loop are only the hidden-to-hidden product and the fused gates.
 """
 
+import os
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numba
@@ -19,14 +21,19 @@ from uedlab.models.products import linear, weight_gradient
 from uedlab.models.tiles import panels
 
 
+@cache
+def _pool_owner() -> int:
+    return os.getpid()
+
+
 def _threads() -> int:
     """Numba's pool follows torch's size. Each lane's result is the same on any number."""
     asked = torch.get_num_threads()
-    threads = min(asked, numba.config.NUMBA_NUM_THREADS)
-    numba.set_num_threads(threads)
-    if (
-        torch.get_num_threads() != asked
-    ):  # starting numba's pool resets OpenMP's, which torch shares
+    # In a forked process the parent's pool silently runs nothing.
+    if asked == 1 or _pool_owner() != os.getpid():
+        return 1
+    numba.set_num_threads(threads := min(asked, numba.config.NUMBA_NUM_THREADS))
+    if torch.get_num_threads() != asked:  # starting the pool resets OpenMP's, which torch shares
         torch.set_num_threads(asked)
     return threads
 

@@ -1,24 +1,21 @@
 """Where a run's files are, who may write them, and `meta.json`."""
 
 import json
-import os
 import platform
 import re
 import secrets
 import subprocess
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from importlib import metadata
 from pathlib import Path
 from typing import Any, TypeVar
 
-from filelock import FileLock, Timeout
-
 from uedlab.runs.provenance import NEEDED_TO_PLAY, plugins_used, require_plugins
 from uedlab.util.errors import UserError, unknown, warn
-from uedlab.util.files import expand, write_text
+from uedlab.util.files import expand, is_used, write_text
 from uedlab.util.readers import read_text
 from uedlab.util.settings import Settings
 from uedlab.version import __version__
@@ -109,26 +106,7 @@ class RunFolder:
 
     @property
     def is_used(self) -> bool:
-        """Hidden files, such as the lock and half-written ones, do not count."""
-        if not self.path.is_dir():
-            return os.path.lexists(self.path)
-        return any(not entry.name.startswith(".") for entry in self.path.iterdir())
-
-    @contextmanager
-    def claimed(self) -> Iterator[None]:
-        """Create the folder and be its only writer. The claim ends with the process."""
-        lock = FileLock(self.path / ".lock")
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire(timeout=0)
-        except Timeout:
-            raise UserError(f"another process is writing {self.path}.") from None
-        except OSError as error:
-            raise UserError(f"cannot write to {self.path}: {error.strerror}.") from None
-        try:
-            yield
-        finally:
-            lock.release()
+        return is_used(self.path)
 
     def link_as_latest(self) -> None:
         link = self.path.with_name(LATEST)

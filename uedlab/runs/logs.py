@@ -2,15 +2,13 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from datetime import datetime
 
 import numpy as np
 from torch.utils.tensorboard import SummaryWriter
 
 from uedlab.runs.folder import RunFolder
 from uedlab.runs.table import Table, csv_text
-from uedlab.util.errors import notice
-from uedlab.util.files import atomic_write, write_text
+from uedlab.util.files import atomic_write, log_message, write_text
 from uedlab.util.images import image_grid
 
 Row = dict[str, float | None]
@@ -48,10 +46,7 @@ class Logs:
         write_text(self._folder.screenshots / f"update{cycle}{label}.csv", csv_text(rows))
 
     def message(self, text: str, show: bool = True) -> None:
-        with (self._folder.path / "out.log").open("a", encoding="utf-8") as file:
-            file.write(f"{datetime.now():%Y-%m-%d %H:%M:%S} {text}\n")
-        if show:
-            notice(text)
+        log_message(self._folder.path, text, show)
 
     def sync(self) -> None:
         """Call before a checkpoint, which counts on these rows being there."""

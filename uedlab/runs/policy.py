@@ -10,6 +10,7 @@ import torch
 
 from uedlab.arguments import CommandSettings
 from uedlab.envs.registry import make_domain, make_network
+from uedlab.models.inputs import Utf8
 from uedlab.models.network import Network
 from uedlab.runs.checkpoint import load_from_run, must_fit
 from uedlab.runs.folder import RunFolder
@@ -53,10 +54,16 @@ class Policy:
         """`observation` is a dict, or the bare value if the env's dict has one entry."""
         if not isinstance(observation, Mapping) and len(self.network.observation_space) == 1:
             observation = dict.fromkeys(self.network.observation_space, observation)
-        batch = {name: np.array(value)[None] for name, value in observation.items()}
+        batch = {name: self._as_array(name, value)[None] for name, value in observation.items()}
         policy, _, self._memory = self.network.step(self.network.inputs(batch), self._memory)
         action = self.network.choose(policy, None if deterministic else self._rng)[0]
         return action.item() if action.ndim == 0 else action
+
+    def _as_array(self, name: str, value: Any) -> np.ndarray:
+        space = self.network.observation_space.get(name)
+        if isinstance(value, str) and isinstance(space, Utf8):
+            value = space.encode(value)
+        return np.array(value)
 
 
 def load_policy(

@@ -31,7 +31,11 @@ def plugins_used(settings: Mapping[str, Any]) -> list[dict[str, str]]:
         for (kind, registry), name in zip(_REGISTRIES.items(), names, strict=True)
         if (source := registry.source(name))
     ]
-    if settings["plugin"] and settings["env_name"] not in domains.by_env_id:
+    if (
+        settings["plugin"]
+        and settings["env_name"] not in domains.by_env_id
+        and not manifest_for(settings["env_name"]).id_prefix
+    ):
         source = f"--plugin {settings['plugin']}"  # it may have registered the id with Gymnasium
         used.append({"kind": _ID, "name": settings["env_name"], "source": source})
     return used

@@ -41,7 +41,7 @@ def _methods_on(manifest: Manifest) -> list[str]:
     ]
 
 
-def listing() -> str:
+def listing(experts: Iterable[str]) -> str:
     lines = ["Methods", *(f"  {name:16} {methods[name].summary}" for name in methods)]
     lines += ["", "Level replay", _names("scores", scores)]
     for manifest in domains.values():
@@ -55,4 +55,5 @@ def listing() -> str:
             _names("benchmarks", manifest.suites),
             _names("ids", [*manifest.env_ids, *(["..."] if manifest.other_ids() else [])]),
         ]
-    return "\n".join(lines)
+    kinds = ["oracle", "random", "human", *experts]
+    return "\n".join([*lines, "", "Demonstrations", _names("experts", kinds)])

@@ -11,7 +11,9 @@ from uedlab.arguments import ComputeSettings, RunSettings
 from uedlab.runs.checkpoint import load_checkpoint, must_fit, save_checkpoint
 from uedlab.runs.folder import RunFolder, fresh_name
 from uedlab.runs.policy import Counters
+from uedlab.runs.table import read_table
 from uedlab.training.distributed import leading
+from uedlab.training.finale import finish
 from uedlab.training.finetune import take_over
 from uedlab.training.progress import ProgressDisplay
 from uedlab.training.recorder import Recorder, is_due
@@ -21,6 +23,7 @@ from uedlab.training.trainer import Trainer
 from uedlab.util.compute import default_threads, tuned_torch
 from uedlab.util.cores import launched_as, usable_cores
 from uedlab.util.errors import Interrupted, SimulatorFailed, UserError, notice, warn
+from uedlab.util.files import claimed
 from uedlab.util.settings import Settings
 
 
@@ -31,6 +34,11 @@ class Run:
     path: Path
     settings: Settings
     counters: Counters
+
+    @property
+    def history(self) -> list[dict[str, float]]:
+        """The rows of `logs.csv`, without their empty cells."""
+        return [{k: float(v) for k, v in row.items() if v} for row in read_table(self.path)]
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -55,7 +63,7 @@ def carry_out(plan: Plan) -> Run:
                 return Run(folder.path, plan.settings, session.trainer.counters)
             if missing := session.trainer.arena.domain.missing_data():
                 raise UserError(f"cannot train on {settings['env_name']}: {missing}.")
-            with folder.claimed():
+            with claimed(folder.path):
                 session.run(plan)
     return Run(folder.path, session.settings, session.trainer.counters)
 
@@ -101,6 +109,7 @@ class _Session:
                 if stop.signal and not trainer.finished:
                     logs.message(f"Stopped by {stop.signal.name}: {trainer.counters}. {self._hint}")
                     raise Interrupted(stop.signal)
+                finish(folder, self.settings, trainer.arena.student.network, logs)
                 folder.record_end()
                 logs.message(f"Finished: {trainer.counters}.")
                 if not trainer.counters.student_grad_updates:

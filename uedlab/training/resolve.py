@@ -70,7 +70,8 @@ def resolve(given: Mapping[str, Any]) -> Plan:
     values["env_name"] = values.get("env_name") or default_env_id()
     manifest = manifest_for(values["env_name"])
     values["network"] = network_name(manifest.networks, values.get("network"))
-    values.setdefault("test_env_names", ",".join(manifest.test_env_ids))
+    own_id = [values["env_name"]] * manifest.tests_on_own_id
+    values.setdefault("test_env_names", ",".join(manifest.test_env_ids or own_id))
     if resumes:
         values["xpid"] = resumes.path.name
     active = _active_sections(values["method"], manifest)

@@ -75,6 +75,15 @@ class RowBuilder(Stateful):
         extra["train_return"] = _mean(endings.returns[endings.finished])
         extra["train_solved_rate"] = _mean(endings.solved[endings.finished])
         extra["train_episode_length"] = _mean(endings.lengths[endings.finished])
+        for count in (10, 100):
+            last = np.array(student.recent[-count:])
+            extra[f"return_mean_{count}"] = _mean(last)
+            extra[f"return_std_{count}"] = float(last.std()) if len(last) else None
+        if (actions := cycle.rollout.actions).dtype.kind == "i":
+            greedy = student.network.distribution.mode(
+                cycle.rollout.policies.reshape(-1, student.network.policy_size)
+            )
+            extra["non_greedy_share"] = float((greedy.reshape(actions.shape) != actions).mean())
         for role, agent in agents.items():
             extra |= _learning_stats(
                 role, agent, (*_DIAGNOSTICS, *agent.stats.keys() & _OCCASIONAL)
@@ -93,7 +102,8 @@ class RowBuilder(Stateful):
 
     def _role(self, role: str, losses: tuple[str, ...]) -> Row:
         agent = self._arena.agents.get(role)
-        mean_return = _mean(np.array(agent.recent)) if agent else 0
+        recent = np.array(agent.recent if agent else [0])
+        mean_return = _mean(recent if role == TEACHER else recent[-10:]) if agent else 0
         return {_NAMES[role][0]: mean_return, **_learning_stats(role, agent, losses)}
 
 

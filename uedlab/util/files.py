@@ -1,12 +1,16 @@
 """Writing files so that a crash leaves the old content or the new, never a part."""
 
 import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from pathlib import Path
 from typing import BinaryIO
 
-from uedlab.util.errors import UserError
+from filelock import FileLock, Timeout
+
+from uedlab.util.errors import UserError, notice
 
 
 def expand(path: str | Path) -> Path:
@@ -29,6 +33,44 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
     _sync_folder(path.parent)
 
 
+@contextmanager
+def staged(path: Path, flag: str = "--out") -> Iterator[Path]:
+    """A place to build a new file or folder, which moves to `path` once it is whole."""
+    if path.exists() and not (path.is_dir() and not any(path.iterdir())):
+        raise UserError(f"{path} already exists; give another {flag}.")
+    beside = make_folder(path.parent, flag)
+    with tempfile.TemporaryDirectory(".partial", ".", beside) as folder:
+        yield (draft := Path(folder) / path.name)
+        if path.is_dir():
+            path.rmdir()
+        draft.replace(path)
+    _sync_folder(beside)
+
+
+@contextmanager
+def claimed(folder: Path, seconds: float = 0) -> Iterator[None]:
+    """Create the folder and be its only writer. The claim ends with the process."""
+    lock = FileLock(folder / ".lock")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire(timeout=seconds)
+    except Timeout:
+        raise UserError(f"another process is writing {folder}.") from None
+    except OSError as error:
+        raise UserError(f"cannot write to {folder}: {error.strerror}.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def is_used(folder: Path) -> bool:
+    """Hidden files, such as the lock and half-written ones, do not count."""
+    if not folder.is_dir():
+        return os.path.lexists(folder)
+    return any(not entry.name.startswith(".") for entry in folder.iterdir())
+
+
 def make_folder(path: Path, flag: str) -> Path:
     try:
         path.mkdir(parents=True, exist_ok=True)
@@ -40,6 +82,13 @@ def make_folder(path: Path, flag: str) -> Path:
 def write_text(path: Path, text: str) -> None:
     with atomic_write(path) as file:
         file.write(text.encode(errors="backslashreplace"))
+
+
+def log_message(folder: Path, text: str, show: bool = True) -> None:
+    with (folder / "out.log").open("a", encoding="utf-8", errors="backslashreplace") as file:
+        file.write(f"{datetime.now():%Y-%m-%d %H:%M:%S} {text}\n")
+    if show:
+        notice(text)
 
 
 def _sync_folder(folder: Path) -> None:

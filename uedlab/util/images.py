@@ -1,10 +1,13 @@
 """Pictures side by side."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
+
+from uedlab.util.files import atomic_write
 
 _GAP, _LINE_HEIGHT = 4, 14
 
@@ -33,3 +36,12 @@ def image_grid(pictures: Sequence[np.ndarray], columns: int | None = None) -> Im
         row, column = divmod(index, columns)
         grid.paste(Image.fromarray(picture), (column * width + _GAP, row * height + _GAP))
     return grid
+
+
+def save_gif(path: Path, frames: Iterable[np.ndarray], rate: float) -> None:
+    rest = map(Image.fromarray, frames)
+    first = next(rest)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with atomic_write(path) as file:
+        duration = max(10 * round(100 / rate), 20)  # a GIF counts in hundredths
+        first.save(file, "GIF", save_all=True, append_images=rest, duration=duration, loop=0)

@@ -5,24 +5,42 @@ import importlib.util
 import sys
 from collections.abc import Iterable
 from pathlib import Path
+from types import ModuleType
+from typing import Any
 
 from uedlab.util.errors import UserError
 from uedlab.util.files import expand
 from uedlab.util.registry import coming_from
 
 
-def load_plugins(names: Iterable[str]) -> None:
+def load_plugins(names: Iterable[str]) -> list[ModuleType]:
     """Each is a `.py` file or a module's name. It registers what it offers as it is imported."""
+    modules = []
     for name in names:
         try:
             with coming_from(f"--plugin {name}"):
                 if name.endswith(".py"):
-                    _import_file(expand(name).resolve())
+                    modules.append(_import_file(expand(name).resolve()))
                 else:
-                    _import_module(name)
+                    modules.append(_import_module(name))
         except Exception as error:
             cause = error if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
             raise UserError(f"--plugin {name}: {cause}{_where(error, name)}") from error
+    return modules
+
+
+def import_path(target: Any) -> Any:
+    """What `module:name` or `file.py:name` names. Anything but text comes back as it is."""
+    if not isinstance(target, str):
+        return target
+    source, colon, name = target.rpartition(":")
+    if not colon:
+        source, _, name = target.rpartition(".")
+    if not source:
+        raise UserError(f"{target!r} should look like module:name or file.py:name.")
+    if not hasattr(module := load_plugins([source])[0], name):
+        raise UserError(f"{source} has no {name!r}.")
+    return getattr(module, name)
 
 
 def _where(error: BaseException, name: str) -> str:
@@ -34,26 +52,26 @@ def _where(error: BaseException, name: str) -> str:
     return line
 
 
-def _import_module(name: str) -> None:
+def _import_module(name: str) -> ModuleType:
     """The working folder is searched last, so that `uedlab` finds what `python -m` would."""
     here = str(Path.cwd())
     if added := here not in sys.path:
         sys.path.append(here)
     try:
-        importlib.import_module(name)
+        return importlib.import_module(name)
     finally:
         if added:
             sys.path.remove(here)
 
 
-def _import_file(path: Path) -> None:
+def _import_file(path: Path) -> ModuleType:
     if not path.is_file():
         raise UserError(f"there is no file {path}.")
     name = path.stem
     # Its own name if that is free, so that "module:Class" strings in it resolve.
     while name in sys.modules or _names_another_module(name, path):
         if getattr(sys.modules.get(name), "__file__", None) == str(path):
-            return
+            return sys.modules[name]
         name += "_"
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec and spec.loader
@@ -63,6 +81,7 @@ def _import_file(path: Path) -> None:
     except BaseException:
         del sys.modules[name]
         raise
+    return module
 
 
 def _names_another_module(name: str, path: Path) -> bool:

@@ -1,7 +1,9 @@
 """The one place where users' text files are opened and decoded."""
 
 import codecs
-from collections.abc import Collection
+import csv
+import shutil
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -33,9 +35,44 @@ def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
 
 
+def as_utf8_lines(path: Path, spare: Path) -> Path:
+    """For text too large to hold: `path` if it is UTF-8 with `\\n` in its line ends, else a copy
+    at `spare` that is."""
+    with path.open("rb") as file:
+        head = file.read(2**20)
+    is_utf16 = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    if not is_utf16 and (b"\n" in head or b"\r" not in head):
+        return path
+    encoding = "utf-16" if is_utf16 else "utf-8-sig"
+    try:
+        with path.open(encoding=encoding) as text, spare.open("w", encoding="utf-8") as copy:
+            shutil.copyfileobj(text, copy)
+    except UnicodeError:
+        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    return spare
+
+
+def csv_rows(text: str) -> Iterator[tuple[int, list[str]]]:
+    """Line numbers and cells, without empty rows. The last row shows what parts the cells; where
+    that is no comma, a comma is a decimal mark."""
+    rows = [(n, line) for n, line in enumerate(text.splitlines(), 1) if line.strip(' \t,;"')]
+    delimiter = next((mark for mark in ";\t," if rows and mark in rows[-1][1]), " ")
+    for number, line in rows:
+        try:
+            [cells] = csv.reader([line.strip(" ")], delimiter=delimiter, skipinitialspace=True)
+        except csv.Error as error:
+            raise UserError(f"line {number}: {error}.") from None
+        marks = str.maketrans("\u2212,", "-," if delimiter == "," else "-.")
+        yield number, [cell.strip().translate(marks) for cell in cells]
+
+
+def yaml_text(path: Path) -> str:
+    return read_text(path).translate(_PLAIN_SPACES)
+
+
 def _compose(path: Path) -> yaml.Node | None:
     try:
-        return yaml.compose(read_text(path).translate(_PLAIN_SPACES), Loader=yaml.BaseLoader)
+        return yaml.compose(yaml_text(path), Loader=yaml.BaseLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise UserError(f"{path}, line {line}: not valid YAML: {error.problem}.") from None

@@ -1,6 +1,7 @@
 """Typed settings, declared once and filled from flags, files or keywords."""
 
 import json
+import os
 import types
 import typing
 from collections.abc import Iterable, Iterator, Mapping
@@ -59,7 +60,7 @@ class Section(BaseModel):
         if info.field_name in cls.blocks and isinstance(value, Mapping):
             return json.dumps(dict(value))
         if kind is str and hasattr(value, "__fspath__"):
-            return str(value)
+            return os.fspath(value)
         if not isinstance(value, str):
             return value
         text = value.strip()
@@ -107,6 +108,14 @@ def build(section: type[S], values: Mapping[str, Any]) -> S:
             raise unknown(f"--{name} value", str(values[name]), options) from None
         reason = problem["msg"].replace("Input should", "it should")
         raise UserError(f"--{name} cannot be {values[name]!r}: {reason}.") from None
+
+
+def from_keywords(section: type[S], keywords: Mapping[str, Any]) -> S:
+    """`build`, but a name that the section lacks is an error."""
+    values = {canonical(name): value for name, value in keywords.items()}
+    for name in values.keys() - section.model_fields.keys():
+        raise unknown("setting", name, section.model_fields)
+    return build(section, values)
 
 
 def canonical(name: str) -> str:

@@ -12,34 +12,57 @@ _SIDE = 512
 class Window:
     """Shows at most `frames_per_second`, or with 0 as many as come. Closing it is harmless."""
 
-    def __init__(self, frames_per_second: int = 0) -> None:
+    def __init__(self, frames_per_second: float = 0, without: str = "eval --record_video") -> None:
         os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-        with needs_extra("--render", "pygame-ce"):
+        with needs_extra("a window", "pygame-ce"):
             import pygame
         try:
             pygame.display.init()
         except pygame.error as error:
-            raise UserError(f"--render cannot open a window: {error}.") from None
+            raise UserError(f"cannot open a window: {error}.") from None
         invisible = pygame.display.get_driver() in ("offscreen", "dummy")
         if invisible and "SDL_VIDEODRIVER" not in os.environ:
-            raise UserError("--render needs a display. Without one, use `eval --record_video`.")
+            raise UserError(f"a window needs a display. Without one, use `{without}`.")
         self._pygame, self._rate, self._clock = pygame, frames_per_second, pygame.time.Clock()
         self._screen = pygame.display.set_mode((_SIDE, _SIDE))
         pygame.display.set_caption("uedlab")
+        # The keys that are down, the latest last.
+        self.held: list[str] = []
 
-    def show(self, picture: np.ndarray) -> None:
+    @property
+    def is_open(self) -> bool:
+        return bool(self._pygame.display.get_init())
+
+    def show(self, picture: np.ndarray, title: str = "uedlab") -> list[str]:
+        """Returns the keys pressed since the last picture, by pygame's names."""
         pygame = self._pygame
-        if pygame.display.get_init() and pygame.event.get(pygame.QUIT):
-            self.close()
-        if not pygame.display.get_init():
-            return
-        pygame.event.clear()
-        surface = pygame.surfarray.make_surface(picture.swapaxes(0, 1))
-        place = surface.get_rect().fit(self._screen.get_rect())
-        self._screen.fill("white")
-        self._screen.blit(pygame.transform.scale(surface, place.size), place)
-        pygame.display.flip()
-        self._clock.tick(self._rate)
+        if self.is_open:
+            surface = pygame.surfarray.make_surface(picture.swapaxes(0, 1))
+            place = surface.get_rect().fit(self._screen.get_rect())
+            self._screen.fill("white")
+            self._screen.blit(pygame.transform.scale(surface, place.size), place)
+            pygame.display.set_caption(title)
+            pygame.display.flip()
+            self._clock.tick(self._rate)
+        return self._presses()
+
+    def knows(self, key: str) -> bool:
+        try:
+            return self._pygame.key.name(self._pygame.key.key_code(key)) == key
+        except ValueError:
+            return False
+
+    def _presses(self) -> list[str]:
+        pygame, presses = self._pygame, []
+        for event in pygame.event.get() if self.is_open else ():
+            if event.type == pygame.QUIT:
+                self.close()
+                break
+            if event.type in (pygame.KEYDOWN, pygame.KEYUP):
+                name, is_down = pygame.key.name(event.key), event.type == pygame.KEYDOWN
+                self.held = [key for key in self.held if key != name] + [name] * is_down
+                presses += [name] * is_down
+        return presses
 
     def close(self) -> None:
         self._pygame.display.quit()

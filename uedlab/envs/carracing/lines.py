@@ -1,12 +1,12 @@
 """A centre line as CSV text."""
 
-import csv
 import re
 
 import numpy as np
 
 from uedlab.envs.carracing.curves import length_of
 from uedlab.util.errors import UserError
+from uedlab.util.readers import csv_rows
 
 MAX_POINTS, _MAX_EXTENT = 20_000, 20_000
 _MIN_POINTS, _MIN_LENGTH = 8, 50
@@ -20,24 +20,15 @@ def to_text(line: np.ndarray) -> str:
 def from_text(text: str) -> np.ndarray:
     """x and y are the columns so named, or else the first two. Under a `dx_e5,dy_e5` header, each
     row is instead the difference from the row before, in units of 1e-5."""
-    rows = [
-        (number, line) for number, line in enumerate(text.splitlines(), 1) if line.strip(" \t,;")
-    ]
-    delimiter = next((mark for mark in ";\t," if rows and mark in rows[-1][1]), " ")
     header: list[str] = []
     points = []
-    for number, line in rows:
-        cells = [
-            cell.strip()
-            for cell in next(
-                csv.reader([line.strip(" ")], delimiter=delimiter, skipinitialspace=True)
-            )
-        ]
+    for number, cells in csv_rows(text):
         try:
-            points.append([_number(cells[index], delimiter) for index in _columns(header)])
+            points.append([float(cells[index]) for index in _columns(header)])
         except (ValueError, IndexError):
             if points or re.match(r"[-+.]?\d", cells[0]):
-                raise UserError(f"line {number}: expected x and y, not {line[:60]!r}.") from None
+                found = ",".join(cells)[:60]
+                raise UserError(f"line {number}: expected x and y, not {found!r}.") from None
             header = [cell.lstrip("# ").lower() for cell in cells]
     line_points = np.array(points).reshape(-1, 2)
     return checked(
@@ -48,11 +39,6 @@ def from_text(text: str) -> np.ndarray:
 def _columns(header: list[str]) -> list[int]:
     names = [re.split(r"[\W_]", name)[0] for name in header]
     return [names.index("x"), names.index("y")] if {"x", "y"} <= set(names) else [0, 1]
-
-
-def _number(cell: str, delimiter: str) -> float:
-    """Where commas do not part the cells, a comma is a decimal mark."""
-    return float((cell if delimiter == "," else cell.replace(",", ".")).replace("\u2212", "-"))
 
 
 def checked(line: np.ndarray) -> np.ndarray:

@@ -85,6 +85,7 @@ MANIFEST = Manifest(
     references=REFERENCES,
     worst_case=WorstCaseSet(TRAINING_ID, 100, by_return=True),
     metric="return",
+    keys="none=0 0 0,left=-1 0 0,right=1 0 0,up=0 0.5 0,down=0 0 0.8",
     best_return=900,
     fallback_preset="car_episodic",
     commands={"tracks": (f"{_HERE}.f1:command", "Fetch the F1 tracks: uedlab tracks fetch.")},

@@ -1,54 +1,32 @@
 """An environment of Gymnasium's API, or of gym's old one, as a `Simulator`."""
 
-import inspect
-import re
-import zlib
-from collections.abc import Callable, Iterator, Mapping
-from functools import reduce
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from uedlab.envs.nesting import flattened
+from uedlab.envs.old_gym import FromOldGym
 from uedlab.envs.simulators import Simulator
-from uedlab.models.inputs import Words
+from uedlab.models.inputs import Utf8
 from uedlab.util.errors import UserError
 
 Parameters = dict[str, float]
+_USUAL_TEXT_BYTES, _MOST_TEXT_BYTES = 256, 4096
 
 
-def _converted(space: Any) -> spaces.Space:
-    """By class name, so that gym's spaces convert without gym being imported."""
-    kinds = {kind.__name__ for kind in type(space).__mro__}
-    if "Box" in kinds:
-        return spaces.Box(space.low, space.high, dtype=space.dtype)
-    if "Discrete" in kinds:
-        return spaces.Discrete(space.n, start=getattr(space, "start", 0))
-    if "MultiDiscrete" in kinds:
-        return spaces.MultiDiscrete(space.nvec, start=getattr(space, "start", None))
-    if "MultiBinary" in kinds:
-        return spaces.MultiDiscrete(np.full(space.shape, 2))
-    if "Text" in kinds or getattr(space, "dtype", None) == np.dtype(str):
-        return Words()
+def as_array_space(space: Any) -> spaces.Space:
+    if isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete):
+        return space
+    if isinstance(space, spaces.MultiBinary):
+        return spaces.MultiDiscrete(np.full(space.shape, 2), dtype=np.int8)
+    if isinstance(space, spaces.Text):
+        widest = max(len(character.encode()) for character in space.character_set)
+        return Utf8(min(widest * space.max_length, _MOST_TEXT_BYTES))
+    if getattr(space, "dtype", None) == np.dtype(str):
+        return Utf8(_USUAL_TEXT_BYTES)
     raise UserError(f"the space {space} is not supported.")
-
-
-def _leaves(
-    space: Any, path: tuple[Any, ...] = ()
-) -> Iterator[tuple[tuple[Any, ...], spaces.Space]]:
-    parts = getattr(space, "spaces", None)
-    if parts is None:
-        yield path, _converted(space)
-        return
-    for key, part in parts.items() if isinstance(parts, Mapping) else enumerate(parts):
-        yield from _leaves(part, (*path, key))
-
-
-def word_ids(text: str) -> np.ndarray:
-    """Hashed, so that no vocabulary has to be known or saved. 0 pads."""
-    words = re.findall(r"\w+|[^\w\s]", text.lower())[: Words.LENGTH]
-    ids = [1 + zlib.crc32(word.encode()) % (Words.BUCKETS - 1) for word in words]
-    return np.pad(np.array(ids, np.int32), (0, Words.LENGTH - len(ids)))
 
 
 class Adapter(Simulator):
@@ -63,63 +41,50 @@ class Adapter(Simulator):
         max_steps: int | None,
     ) -> None:
         self._make, self._apply, self._parameters_of = make, apply, parameters_of
-        self.env, self._parameters = (make(), {}) if apply else (make(**example), example)
+        self._build({} if apply else example)
         if apply:
             apply(self.env, **example)
         self._max_steps = max_steps or getattr(self.spec, "max_episode_steps", None) or 1000
-        leaves = list(_leaves(self.env.observation_space))
-        self._paths = {"/".join(map(str, path)) or "observation": path for path, _ in leaves}
-        self.observation_space = spaces.Dict(
-            dict(zip(self._paths, dict(leaves).values(), strict=True))
-        )
-        self.action_space = _converted(self.env.action_space)
+        leaves = flattened(self._modern.observation_space)
+        self.observation_space = spaces.Dict({k: as_array_space(v) for k, v in leaves.items()})
+        self.action_space = as_array_space(self._modern.action_space)
+
+    def _build(self, parameters: Parameters) -> None:
+        self.env, self._parameters = self._make(**parameters), parameters
+        self._modern = FromOldGym(self.env)
 
     @property
     def spec(self) -> Any:
         return getattr(self.env, "spec", None)
 
     def reset(self, level: np.ndarray) -> Mapping[str, Any]:
-        parameters, seed, self._steps = self._parameters_of(level), int(level[-1]), 0
+        parameters, self._steps = self._parameters_of(level), 0
         if self._apply:
             self._apply(self.env, **parameters)
         elif parameters != self._parameters:
             self.close()
-            self.env, self._parameters = self._make(**parameters), parameters
-        if "seed" in inspect.signature(getattr(self.env, "unwrapped", self.env).reset).parameters:
-            first = self.env.reset(seed=seed)
-        else:
-            self.env.seed(seed)
-            first = self.env.reset()
-        has_info = isinstance(first, tuple) and len(first) == 2 and isinstance(first[1], dict)
-        return self._observe(first[0] if has_info else first)
+            self._build(parameters)
+        return self._observe(self._modern.reset(seed=int(level[-1]))[0])
 
     def step(self, action: Any) -> tuple[Mapping[str, Any], float, bool, bool]:
         if isinstance(space := self.action_space, spaces.Box):
             action = np.asarray(action.clip(space.low, space.high))
         elif not action.ndim:
             action = action.item()
-        observation, reward, *flags, info = self.env.step(action)
-        if len(flags) == 1:  # the old API
-            timed_out = info.get("TimeLimit.truncated", False)
-            flags = [flags[0] and not timed_out, timed_out]
+        observation, reward, terminated, truncated, _ = self._modern.step(action)
         self._steps += 1
-        truncated = bool(flags[1]) or self._steps >= self._max_steps
-        return self._observe(observation), float(reward), bool(flags[0]), truncated
+        truncated = truncated or self._steps >= self._max_steps
+        return self._observe(observation), reward, terminated, truncated
 
     def render(self) -> np.ndarray | None:
-        inner = getattr(self.env, "unwrapped", self.env)
-        if "rgb_array" not in getattr(inner, "metadata", {}).get("render_modes", ()):
-            return None
-        inner.render_mode = "rgb_array"
-        return inner.render()
+        return self._modern.render()
 
     def close(self) -> None:
-        if hasattr(self.env, "close"):
-            self.env.close()
+        self._modern.close()
 
     def _observe(self, observation: Any) -> dict[str, Any]:
-        parts = {
-            name: reduce(lambda part, key: part[key], path, observation)
-            for name, path in self._paths.items()
-        }
-        return {name: word_ids(p) if isinstance(p, str) else p for name, p in parts.items()}
+        parts = flattened(observation, self._modern.observation_space)
+        for name, space in self.observation_space.items():
+            if isinstance(space, Utf8):
+                parts[name] = space.encode(parts[name])
+        return parts

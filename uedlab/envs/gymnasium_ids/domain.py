@@ -60,6 +60,9 @@ class GymnasiumDomain(BoxDomain):
         columns = zip(self.names, level.tolist(), self._whole, strict=False)
         return {name: round(value) if whole else value for name, value, whole in columns}
 
+    def reset_seed(self, level: np.ndarray) -> int:
+        return int(level[-1])
+
     def make_env(self, num_lanes: int) -> SimulatorEnv:
         return SimulatorEnv(num_lanes, self._make_simulator, self.settings)
 

@@ -25,6 +25,7 @@ from uedlab.util.settings import Settings
 
 
 class MazeDomain(Domain):
+    has_oracle = True
     solved_metrics: ClassVar[Mapping[str, str]] = {"solved_path_length": "shortest_path_length"}
 
     def __init__(self, env_id: str, settings: Settings) -> None:

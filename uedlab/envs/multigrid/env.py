@@ -17,6 +17,7 @@ from uedlab.envs.multigrid.cells import (
     whole_grid_images,
 )
 from uedlab.envs.multigrid.ids import Task
+from uedlab.envs.multigrid.metrics import first_action
 from uedlab.envs.multigrid.pictures import picture
 from uedlab.envs.vector import Levels, Observations, Step, VectorEnv
 
@@ -63,6 +64,10 @@ class MazeEnv(VectorEnv):
 
     def render(self, lane: int) -> np.ndarray:
         return picture(self._with_agents(np.array([lane]))[0])
+
+    def oracle(self, lane: int) -> int | None:
+        """The first action of a shortest way to the goal."""
+        return first_action(self._with_agents(np.array([lane]))[0])
 
     def _observe(self, lanes: np.ndarray) -> Observations:
         image, direction = _views(self.grids, self.agents, lanes, self.task.opaque)

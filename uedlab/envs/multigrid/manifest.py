@@ -96,6 +96,7 @@ MANIFEST = Manifest(
         "sfl": "maze_sfl",
         **dict.fromkeys(["paired", "flexible_paired", "minimax"], "maze_paired"),
         "repaired": "maze_repaired",
+        **dict.fromkeys(["bc", "dagger"], "maze_clone"),
     },
     references=REFERENCES,
     worst_case=WorstCaseSet(
@@ -103,6 +104,7 @@ MANIFEST = Manifest(
         10_000,
         "uedlab.envs.multigrid.families:worst_case_pool",
     ),
+    keys="left=0,right=1,up=2",
     best_return=1,
     is_default=True,
 )

@@ -3,7 +3,7 @@
 import numpy as np
 from numba import njit
 
-from uedlab.envs.multigrid.cells import DX, DY, GOAL, LAVA, START, WALL
+from uedlab.envs.multigrid.cells import DX, DY, FLOOR, GOAL, LAVA, START, WALL
 from uedlab.envs.vector import Levels
 
 UNREACHABLE = -1
@@ -55,6 +55,19 @@ def fewest_actions(level: np.ndarray) -> int:
                 distance[pose] = distance[y, x, heading] + 1
                 queue.append(pose)
     return UNREACHABLE
+
+
+def first_action(level: np.ndarray) -> int | None:
+    """Of the fewest actions to the goal: forward if that is one, else left, else right."""
+    [(y, x)], left = np.argwhere(level >= START), fewest_actions(level)
+    if left == UNREACHABLE:
+        return None
+    heading, turned, moved = int(level[y, x]) - START, level.copy(), level.copy()
+    ahead = y + DY[heading], x + DX[heading]
+    moved[y, x], moved[ahead], turned[y, x] = FLOOR, level[y, x], START + (heading + 3) % 4
+    if left == 1 or (level[ahead] == FLOOR and fewest_actions(moved) == left - 1):
+        return 2
+    return 0 if fewest_actions(turned) == left - 1 else 1
 
 
 def level_metrics(levels: Levels) -> dict[str, np.ndarray]:

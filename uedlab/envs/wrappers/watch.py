@@ -11,7 +11,7 @@ from uedlab.util.errors import UserError
 class Watch(Wrapper):
     """Hands `show` a picture of lane 0 after each reset and step. It adds no state."""
 
-    def __init__(self, env: VectorEnv, show: Callable[[np.ndarray], None]) -> None:
+    def __init__(self, env: VectorEnv, show: Callable[[np.ndarray], object]) -> None:
         super().__init__(env)
         if type(env).render is VectorEnv.render:
             raise UserError("this environment cannot draw itself: it has no `render`.")

@@ -1,0 +1,1 @@
+"""Demonstrations: collecting, storing and replaying them, and learning from them."""

@@ -1,0 +1,41 @@
+"""The environment of a dataset: an id, and those of its settings that are not defaults."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from uedlab.arguments import LevelSettings
+from uedlab.demos.settings import environment_sections
+from uedlab.envs.domain import Domain
+from uedlab.envs.registry import make_domain, manifest_for
+from uedlab.util.errors import UserError, warn
+from uedlab.util.settings import Section, build, parse_value
+
+
+def environment_for(
+    env_name: str | None, given: Mapping[str, Any], inherited: Mapping[str, Any]
+) -> dict[str, Any]:
+    """`inherited` are an expert's or a dataset's settings. They hold within their own domain."""
+    if not (env_name := env_name or inherited.get("env_name")):
+        raise UserError("give --env_name: nothing else says which environment it is.")
+    manifest, theirs = manifest_for(env_name), inherited.get("env_name")
+    # Ids that a domain merely wraps have nothing in common.
+    carries = theirs == env_name or (
+        theirs and manifest_for(theirs) is manifest and not manifest.other_ids()
+    )
+    given = {
+        name: parse_value(name, value, environment_sections()) for name, value in given.items()
+    }
+    environment, unused = {"env_name": env_name}, set(given)
+    sections: list[type[Section] | None] = [LevelSettings, manifest.settings]
+    for section in filter(None, sections):
+        values = build(section, {**(inherited if carries else {}), **given})
+        environment |= values.model_dump(exclude_defaults=True)
+        unused -= section.model_fields.keys()
+    for name in sorted(unused):
+        warn(f"--{name} has no effect on {env_name}.")
+    return environment
+
+
+def domain_in_process(environment: Mapping[str, Any]) -> Domain:
+    """As tests play it, so that returns can be compared with `eval`'s."""
+    return make_domain(environment["env_name"], {**environment, "num_workers": 1}).for_testing()

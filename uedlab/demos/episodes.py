@@ -1,0 +1,159 @@
+"""A recorded episode, and what every kind of dataset offers."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from uedlab.demos.spaces import to_json
+from uedlab.envs.nesting import BARE
+from uedlab.envs.vector import Observations
+from uedlab.models.inputs import Utf8, text_of
+from uedlab.util.errors import UserError
+from uedlab.util.summaries import summary_of
+
+
+@dataclass
+class Demonstration:
+    """T steps. `observations` and `frames` have T + 1 rows: one before each action, and the last.
+
+    Formats that keep no last observation give T rows, and no end flag is set.
+    """
+
+    observations: Observations
+    actions: np.ndarray
+    rewards: np.ndarray
+    terminations: np.ndarray
+    truncations: np.ndarray
+    seed: int | None = None
+    level: np.ndarray | None = None
+    frames: np.ndarray | None = None
+    # What else its source held, such as Minari's infos.
+    extras: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.actions)
+
+    @property
+    def total_reward(self) -> float:
+        return float(self.rewards.sum(dtype=np.float64))
+
+    @property
+    def num_observations(self) -> int:
+        return len(next(iter(self.observations.values())))
+
+    def checked(self) -> "Demonstration":
+        steps, seen = len(self), {len(rows) for rows in self.observations.values()}
+        per_step = (self.rewards, self.terminations, self.truncations)
+        if not steps or seen not in ({steps}, {steps + 1}) or {*map(len, per_step)} != {steps}:
+            raise ValueError(
+                f"{steps} actions do not fit {len(self.rewards)} rewards and "
+                f"{max(seen, default=0)} observations"
+            )
+        return self
+
+    def fitted_to(self, seen: spaces.Dict, acted: spaces.Space) -> "Demonstration":
+        """In an env's own shapes and types. Flat rows are cut into the env's parts, in order."""
+        given = self.observations
+        sizes = [int(np.prod(part.shape or ())) for part in seen.values()]
+        if list(given) == [BARE] and given[BARE][0].size == sum(sizes):
+            flat = given[BARE].reshape(self.num_observations, -1)
+            given = dict(zip(seen, np.split(flat, np.cumsum(sizes)[:-1], axis=1), strict=True))
+        observations = {name: _fitted(given.get(name), part, name) for name, part in seen.items()}
+        actions = _fitted(self.actions, acted, "action")
+        if not isinstance(acted, spaces.Box):
+            exact = np.array_equal(actions.ravel(), self.actions.ravel())
+            if not (exact and all(map(acted.contains, np.unique(actions, axis=0)))):
+                raise UserError(f"the dataset has actions outside the environment's {acted}.")
+        return replace(self, observations=observations, actions=actions)
+
+
+def _fitted(rows: np.ndarray | None, space: spaces.Space, name: str) -> np.ndarray:
+    shape = space.shape or ()
+    if rows is not None and isinstance(space, Utf8):
+        return np.stack([space.encode(text_of(row.astype(np.uint8))) for row in rows])
+    if rows is None or rows[0].size != np.prod(shape):
+        found = "none" if rows is None else f"shape {rows.shape[1:]}"
+        raise UserError(f"the environment's {name} has shape {shape}, but the dataset has {found}.")
+    return rows.reshape(-1, *shape).astype(space.dtype, copy=False)
+
+
+@dataclass(frozen=True)
+class Description:
+    observation_space: spaces.Dict
+    action_space: spaces.Space
+    # `env_name` and the domain's settings, where they are known.
+    environment: Mapping[str, Any] = field(default_factory=dict)
+    # Minari's metadata, kept for the way back.
+    minari: Mapping[str, Any] = field(default_factory=dict)
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "observation_space": to_json(self.observation_space),
+            "action_space": to_json(self.action_space),
+            "environment": dict(self.environment),
+            "minari": dict(self.minari),
+        }
+
+
+class Episodes:
+    """A dataset in any format: a sequence of `Demonstration`s, each read when it is asked for."""
+
+    format: str
+    name: str
+    description: Description
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def read(self, index: int) -> Demonstration: ...
+
+    def __getitem__(self, index: int) -> Demonstration:
+        index = range(len(self))[index]
+        with damage_explained(f"{self.name}, episode {index}"):
+            return self.read(index).checked()
+
+    def __iter__(self) -> Iterator[Demonstration]:
+        return (self[index] for index in range(len(self)))
+
+    @cached_property
+    def totals(self) -> np.ndarray:
+        """For each episode: its return and its length."""
+        return np.array([(one.total_reward, len(one)) for one in self]).reshape(-1, 2)
+
+    @property
+    def returns(self) -> np.ndarray:
+        return self.totals[:, 0]
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return self.totals[:, 1].astype(np.int64)
+
+    def info(self) -> dict[str, Any]:
+        described = self.description
+        seen = {name: list(part.shape or ()) for name, part in described.observation_space.items()}
+        return {
+            "format": self.format,
+            "env_name": described.environment.get("env_name"),
+            **summary_of(self.returns, self.lengths),
+            "action_shape": list(described.action_space.shape or ()),
+            "action_dtype": str(described.action_space.dtype),
+            "observation_shapes": seen,
+        }
+
+
+@contextmanager
+def damage_explained(place: str) -> Iterator[None]:
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:  # zipfile, NumPy and h5py raise many kinds for a damaged file
+        cause = f"it has no {error}" if isinstance(error, KeyError) else error
+        raise UserError(f"cannot read {place}: {cause}") from error

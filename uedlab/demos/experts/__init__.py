@@ -1,0 +1,1 @@
+"""Whoever demonstrates: a trained network, a script or a person."""

@@ -1,0 +1,80 @@
+"""From what `--expert` says to an expert."""
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from uedlab.demos.experts import sb3
+from uedlab.demos.experts.base import Expert, FunctionExpert, NetworkExpert, Oracle, RandomExpert
+from uedlab.demos.experts.catalog import experts
+from uedlab.demos.settings import ExpertSettings
+from uedlab.envs.domain import Domain
+from uedlab.envs.vector import VectorEnv
+from uedlab.runs.folder import RunFolder
+from uedlab.runs.policy import Policy, load_policy
+from uedlab.util.errors import UserError, unknown
+from uedlab.util.files import expand
+
+HUMAN = "human"
+
+
+@dataclass(frozen=True)
+class Choice:
+    # What a dataset records, to notice another expert on resuming.
+    name: str
+    make: Callable[[Domain, VectorEnv], Expert]
+    # The settings of the environment that it is meant for, as far as they are known.
+    environment: Mapping[str, Any] = field(default_factory=dict)
+    threshold: float | None = None
+
+
+def choose(
+    source: Any, options: ExpertSettings, log_dir: str, algorithm: str | None = None
+) -> Choice:
+    if isinstance(source, Policy):
+        return Choice("a policy", partial(_student, source, options.greedy), source.settings)
+    if callable(source):
+        return Choice(
+            getattr(source, "__name__", "a function"), lambda _, env: FunctionExpert(env, source)
+        )
+    if (name := os.fspath(source)) == "random":
+        return Choice(name, lambda _, env: RandomExpert(env))
+    if name == "oracle":
+        return Choice(name, _oracle)
+    if name in experts:
+        entry = experts[name]
+        found = choose(entry.source, options, log_dir, entry.algorithm)
+        environment = {**found.environment, "env_name": entry.env_name}
+        return replace(found, name=name, environment=environment, threshold=entry.threshold)
+    path, by_name = expand(name), expand(log_dir) / name
+    if path.is_dir() or by_name.is_dir():
+        run = RunFolder.found(name, log_dir)
+        policy = load_policy(run.path, options.expert_checkpoint)
+        return replace(choose(policy, options, log_dir), name=run.path.name)
+    for file in (path, path.with_name(f"{path.name}.zip")):
+        if file.is_file():
+            return Choice(file.name, partial(sb3.load, file, options, algorithm))
+    is_repo = re.fullmatch(r"\w[\w-]*/[\w-]+", name) and not path.parent.is_dir()
+    if is_repo or name.startswith(sb3.HUB):
+        return Choice(name, partial(sb3.load, sb3.download(name), options, algorithm))
+    if os.sep in name or name.endswith(".zip"):
+        raise UserError(f"--expert: there is no run or file {path}.")
+    raise unknown("expert", name, ["oracle", "random", HUMAN, *experts])
+
+
+def _student(policy: Policy, greedy: bool, domain: Domain, env: VectorEnv) -> Expert:
+    if not policy.network.can_play(env.observation_space, env.action_space):
+        raise UserError(
+            f"the expert cannot play {domain.env_id}: its observations or actions differ from "
+            f"those of {policy.settings.get('env_name')}."
+        )
+    return NetworkExpert(env, policy.network, greedy)
+
+
+def _oracle(domain: Domain, env: VectorEnv) -> Expert:
+    if not domain.has_oracle:
+        raise UserError(f"{domain.env_id} has no oracle. Give a trained expert, random or human.")
+    return Oracle(env)

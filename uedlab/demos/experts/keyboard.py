@@ -1,0 +1,66 @@
+"""A person at the keyboard."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from uedlab.arguments import comma_list
+from uedlab.demos.experts.base import Expert
+from uedlab.envs.domain import Domain
+from uedlab.envs.registry import manifest_for
+from uedlab.envs.vector import Observations, VectorEnv
+from uedlab.util.errors import UserError, notice
+from uedlab.util.window import Window
+
+_NO_KEY = "none"
+
+
+class Person(Expert):
+    """If `none` has an action, the game runs on by itself; otherwise it waits for each key."""
+
+    def __init__(self, keys: str | None, fps: float, domain: Domain, env: VectorEnv) -> None:
+        super().__init__(env)
+        self._space = env.action_space
+        keys = keys or manifest_for(domain.env_id).keys or self._digits()
+        self._actions = dict(map(self._binding, comma_list(keys)))
+        self._window = Window(fps, without="--expert random")
+        for key in self._actions.keys() - {_NO_KEY}:
+            if not self._window.knows(key):
+                raise UserError(f"--keys: {key!r} is not a key. Names are like left, space and a.")
+        notice(f"Keys: {keys}. Escape stops; finished episodes are kept.")
+
+    def _digits(self) -> str:
+        if not (isinstance(self._space, spaces.Discrete) and self._space.n <= 10):
+            raise UserError(
+                "this environment needs --keys, such as 'none=0 0,left=-1 0,right=1 0'."
+            )
+        return ",".join(f"{digit}={self._space.start + digit}" for digit in range(self._space.n))
+
+    def _binding(self, pair: str) -> tuple[str, Any]:
+        key, _, text = pair.rpartition("=")
+        try:
+            action = np.array(text.split(), self._space.dtype).reshape(self._space.shape or ())
+            if self._space.contains(action):
+                return key.strip().lower(), action
+        except (ValueError, OverflowError):
+            pass
+        raise UserError(f"--keys: {pair!r} is not key=action, with an action in {self._space}.")
+
+    def act(self, seen: Observations, starts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        if (picture := self.env.render(0)) is None:
+            raise UserError("this environment cannot draw itself, so a person cannot play it.")
+        window, runs_on = self._window, _NO_KEY in self._actions
+        while True:
+            pressed = window.show(picture)
+            if "escape" in pressed or not window.is_open:
+                raise KeyboardInterrupt
+            chosen = [key for key in window.held * runs_on + pressed if key in self._actions]
+            if chosen and runs_on and isinstance(self._space, spaces.Box):
+                total = sum(self._actions[key] for key in dict.fromkeys(chosen))
+                return np.clip(total, self._space.low, self._space.high)[None]
+            if chosen or runs_on:
+                return self._actions[(chosen or [_NO_KEY])[-1]][None]
+
+    def close(self) -> None:
+        self._window.close()

@@ -1,0 +1,1 @@
+"""Stages named in one YAML file, run in turn."""

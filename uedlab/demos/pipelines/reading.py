@@ -1,0 +1,156 @@
+"""A pipeline file with its overrides, checked before anything runs."""
+
+import inspect
+import re
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from uedlab.arguments import CommandSettings
+from uedlab.demos.pipelines.stages import KINDS
+from uedlab.demos.settings import environment_sections
+from uedlab.envs.registry import manifest_for
+from uedlab.util.errors import UserError, needs_extra, unknown
+from uedlab.util.plugins import import_path
+from uedlab.util.readers import read_nested_yaml, yaml_text
+from uedlab.util.settings import Section, build, canonical, parse_value, setting
+
+FORMAT_VERSION = 1
+TARGET = "_target_"
+_TOP = ("format_version", "output", "variables", "environment", "stages")
+# What a stage has besides its flags.
+CONTROLS = ("kind", "function", "variables", "logger", "skip", "save")
+
+
+class Controls(Section):
+    kind: str | None = setting(None, "By default the stage's name.")
+    skip: bool = setting(False, "Do not run it.")
+    save: bool = setting(True, "False removes its files when the pipeline ends.")
+
+
+@contextmanager
+def blamed(place: Any) -> Iterator[None]:
+    try:
+        yield
+    except (UserError, OmegaConfBaseException, yaml.YAMLError) as error:
+        raise UserError(f"{place}: {str(error).splitlines()[0]}") from None
+
+
+def read_pipeline(path: Path, overrides: Sequence[str]) -> DictConfig:
+    read_nested_yaml(path)  # for its limits, and errors with line numbers
+    with blamed(path):
+        config = OmegaConf.create(
+            _with_plain_names(OmegaConf.to_container(OmegaConf.create(yaml_text(path))))
+        )
+        assert isinstance(config, DictConfig)
+        config._set_flag("allow_objects", True)
+        for override in overrides:
+            if "=" not in override:
+                raise UserError(f"an override looks like stages.eval.seed=3, not {override!r}.")
+            config.merge_with_dotlist([override])
+        _check(OmegaConf.to_container(config))
+    return config
+
+
+def _with_plain_names(file: Any) -> dict[str, Any]:
+    """Our own keys may be written in any case, and with hyphens."""
+
+    def plain(block: Any) -> Any:
+        return (
+            {canonical(str(k)): v for k, v in block.items()} if isinstance(block, dict) else block
+        )
+
+    file = plain(file)
+    file["environment"] = plain(file.get("environment") or {})
+    if isinstance(stages := file.get("stages"), dict):
+        file["stages"] = {name: plain(stage or {}) for name, stage in stages.items()}
+    return file
+
+
+def _check(file: Any) -> None:
+    _known(file, _TOP)
+    if file.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
+        raise UserError(f"this uedlab reads format_version {FORMAT_VERSION}. Upgrade uedlab.")
+    for name in _TOP[2:]:
+        if not isinstance(file.get(name) or {}, dict):
+            raise UserError(f"`{name}` must hold `name: value` lines.")
+    if not file.get("stages"):
+        raise UserError("there are no `stages`.")
+    _check_flags(file["environment"], environment_sections(), ["env_name"])
+    if _is_final(env_name := file["environment"].get("env_name")) and env_name:
+        manifest_for(str(build(CommandSettings, {"env_name": env_name}).env_name))
+    earlier: list[str] = []
+    for name, stage in file["stages"].items():
+        with blamed(f"stage {name}"):
+            if not re.fullmatch(r"\w[\w-]*", str(name)) or not isinstance(stage, dict):
+                raise UserError("a stage has a plain name, and `name: value` lines.")
+            _check_stage(name, stage)
+            earlier.append(name)
+            _check_references(stage, file, earlier)
+    _check_references([file.get(name) for name in _TOP[:-1]], file, [])
+
+
+def _check_stage(name: str, stage: dict[str, Any]) -> None:
+    flags = {key: value for key, value in stage.items() if key not in CONTROLS}
+    controls = build(Controls, {key: value for key, value in stage.items() if _is_final(value)})
+    if (
+        (logger := stage.get("logger"))
+        and not (isinstance(logger, dict) and TARGET in logger)
+        and _is_final(logger)
+    ):
+        _known(logger if isinstance(logger, dict) else [logger], ["wandb"])
+        with needs_extra("the wandb logger", "wandb"):
+            import wandb  # noqa: F401
+    if function := stage.get("function"):
+        try:
+            if _is_final(function):
+                inspect.signature(import_path(function)).bind(None, **flags)
+        except TypeError as error:
+            raise UserError(f"{function}: {error}.") from None
+    elif (kind := controls.kind or name) in KINDS:
+        _check_flags(flags, KINDS[kind].sections(), [*KINDS[kind].more_keys, *CONTROLS])
+    else:
+        raise unknown("kind", kind, KINDS)
+
+
+def _check_flags(flags: dict[str, Any], sections: Sequence[Any], more: Collection[str]) -> None:
+    _known(flags, [*more, *(name for section in sections for name in section.model_fields)])
+    for name, value in flags.items():
+        if name not in more and _is_final(value):
+            parse_value(name, value, sections)
+
+
+def _known(keys: Collection[Any], known: Collection[str]) -> None:
+    for key in keys:
+        if key not in known:
+            raise unknown("key", str(key), known)
+
+
+def _is_final(value: Any) -> bool:
+    return "${" not in str(value) and TARGET not in str(value)
+
+
+def _check_references(value: Any, file: dict[str, Any], stages: Sequence[str]) -> None:
+    if isinstance(value, dict | list):
+        if isinstance(value, dict) and TARGET in value:
+            import_path(value[TARGET])
+        for item in value.values() if isinstance(value, dict) else value:
+            _check_references(item, file, stages)
+        return
+    for reference in re.findall(r"(?<!\\)\$\{(\w[\w.-]*)\}", str(value)):
+        node: Any = {
+            "output": None,
+            **file,
+            "stages": {name: file["stages"][name] for name in stages},
+        }
+        for depth, key in enumerate(reference.split(".")):
+            if not isinstance(node, dict) or (depth, key) == (2, "result"):
+                break
+            if key not in node:
+                raise UserError(f"${{{reference}}} names nothing that comes before it.")
+            node = node[key]

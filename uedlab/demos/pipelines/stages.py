@@ -1,0 +1,108 @@
+"""The kinds of stage: their keys, and what each takes from those before it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from uedlab.arguments import EvalSettings
+from uedlab.demos.collect import collect
+from uedlab.demos.environment import environment_for
+from uedlab.demos.feedback import feedback_file
+from uedlab.demos.formats import open_dataset
+from uedlab.demos.imitation.command import imitate
+from uedlab.demos.replay import replay
+from uedlab.demos.settings import CollectSettings, EpochSettings, ViewSettings, environment_sections
+from uedlab.evaluation.command import run_eval
+from uedlab.runs.identity import train_sections
+from uedlab.training.loop import train
+from uedlab.util.errors import UserError
+from uedlab.util.settings import Section, build
+
+Result = dict[str, Any]
+
+
+@dataclass
+class Context:
+    """What a stage is handed, a user's function included."""
+
+    # Its own folder, which does not exist yet.
+    folder: Path
+    environment: dict[str, Any]
+    variables: dict[str, Any]
+    log: Callable[[dict[str, Any]], None]
+    # The latest `run` and `dataset` that earlier stages gave.
+    latest: dict[str, Any] = field(default_factory=dict)
+
+    def take(self, flags: dict[str, Any], name: str) -> Any:
+        if (found := flags.pop(name, None) or self.latest.get(name)) is None:
+            raise UserError(
+                f"the stage {self.folder.name} needs `{name}`, or an earlier stage that makes one."
+            )
+        return found
+
+    @property
+    def as_run(self) -> dict[str, Any]:
+        return {"log_dir": str(self.folder.parent), "xpid": self.folder.name}
+
+
+def _train(context: Context, **flags: Any) -> Result:
+    return {"run": str(train(**context.environment | context.as_run | flags).path)}
+
+
+def _collect(context: Context, **flags: Any) -> Result:
+    defaults = {"expert": context.latest.get("run"), "out": context.folder}
+    store = collect(**context.environment | defaults | flags)
+    return {"dataset": store.name, **store.info()}
+
+
+def _replay(context: Context, **flags: Any) -> Result:
+    dataset = context.take(flags, "dataset")
+    if flags.get("gif"):
+        flags["gif"] = str(context.folder / flags["gif"])
+    replay(dataset, **flags)
+    return {"gif": flags.get("gif")}
+
+
+def _feedback(context: Context, **flags: Any) -> Result:
+    dataset = open_dataset(context.take(flags, "dataset"), flags.get("split", "train"))
+    replay(dataset, **{"feedback": not flags.get("labels")} | flags)
+    return {"labels": str(feedback_file(dataset))}
+
+
+def _imitate(context: Context, **flags: Any) -> Result:
+    defaults = {"dataset": context.latest.get("dataset"), **context.as_run}
+    return {"run": str(imitate(**context.environment | defaults | flags).path)}
+
+
+def _eval(context: Context, **flags: Any) -> Result:
+    if not flags.keys() & {"xpid", "prefix"}:
+        run = Path(context.take(flags, "run"))
+        flags = {"base_path": str(run.parent), "xpid": run.name} | flags
+    if context.environment and not flags.keys() & {"benchmark", "levels", "cvar"}:
+        flags.setdefault("env_names", environment_for(None, {}, context.environment)["env_name"])
+    defaults = {"result_path": str(context.folder), "accumulator": "mean"}
+    table, means = run_eval(build(EvalSettings, defaults | flags))
+    by_kind: dict[str, list[float]] = {}
+    for name, values in means.items():
+        by_kind.setdefault(name if name.startswith("cvar") else name.partition(":")[0], []).extend(
+            values
+        )
+    return {"table": str(table), **{kind: sum(one) / len(one) for kind, one in by_kind.items()}}
+
+
+@dataclass(frozen=True)
+class Kind:
+    function: Callable[..., Result]
+    sections: Callable[[], Sequence[type[Section]]]
+    more_keys: Sequence[str] = ()
+
+
+KINDS = {
+    "train": Kind(_train, train_sections),
+    "collect": Kind(_collect, lambda: [CollectSettings, *environment_sections()]),
+    "replay": Kind(_replay, lambda: [ViewSettings], ["dataset"]),
+    "feedback": Kind(_feedback, lambda: [ViewSettings], ["dataset"]),
+    "imitate": Kind(_imitate, lambda: [EpochSettings, *train_sections()]),
+    "eval": Kind(_eval, lambda: [EvalSettings], ["run"]),
+}

@@ -1,0 +1,190 @@
+"""Numbered attempts. Each depends on the seed and its number alone, whichever worker plays it."""
+
+import io
+import os
+from collections import deque
+from collections.abc import Generator, Mapping
+from contextlib import ExitStack, closing, redirect_stderr, redirect_stdout
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from gymnasium import spaces
+
+from uedlab.curricula.samplers import LevelMaker
+from uedlab.demos.environment import domain_in_process, environment_for
+from uedlab.demos.episodes import Demonstration, Description
+from uedlab.demos.experts.base import Expert, Noisy
+from uedlab.demos.experts.choosing import HUMAN, Choice, choose
+from uedlab.demos.experts.keyboard import Person
+from uedlab.demos.settings import PlaySettings
+from uedlab.envs.vector import VectorEnv
+from uedlab.envs.wrappers import Watch
+from uedlab.models.frozen import frozen_weights
+from uedlab.runs.folder import RunFolder
+from uedlab.training.stored_levels import stored_levels
+from uedlab.util.cores import own_cores
+from uedlab.util.errors import UserError, warn
+from uedlab.util.plugins import import_path
+from uedlab.util.seeding import stream
+from uedlab.util.workers import InProcess, Worker
+
+_ONLY_LANE = np.zeros(1, np.int64)
+
+
+def play_episode(
+    env: VectorEnv, expert: Expert, level: np.ndarray, rng: np.random.Generator
+) -> Demonstration:
+    """One episode in an env of one lane."""
+    space, seen = env.action_space, [env.reset(_ONLY_LANE, level[None])]
+    actions: list[np.ndarray] = []
+    outcomes: list[Any] = []
+    while not (outcomes and outcomes[-1].done[0]):
+        action = expert.act(seen[-1], np.array([not actions]), rng)
+        action = action.clip(space.low, space.high) if isinstance(space, spaces.Box) else action
+        actions.append(action.astype(space.dtype).reshape(1, *space.shape or ()))
+        outcomes.append(env.step(actions[-1]))
+        seen.append(outcomes[-1].observations)
+    observations = {
+        name: np.concatenate([one[name] for one in seen]) for name in env.observation_space
+    }
+    rewards, terminated, truncated = map(np.concatenate, list(zip(*outcomes, strict=True))[1:])
+    return Demonstration(observations, np.concatenate(actions), rewards, terminated, truncated)
+
+
+class Attempt(NamedTuple):
+    number: int
+    episode: Demonstration
+    # What was printed meanwhile.
+    messages: str
+
+
+class Game:
+    """An expert, an environment and a source of levels. Making one checks that they fit."""
+
+    def __init__(
+        self,
+        options: PlaySettings,
+        objects: Mapping[str, Any],
+        given: Mapping[str, Any],
+        frames: bool,
+    ) -> None:
+        """`objects` may hold a Python `expert` or `play_function`; `given` are a domain's flags."""
+        self.options, self.frames = options, frames
+        if (source := objects.get("expert") or options.expert) is None:
+            raise UserError("give --expert: a run, a model file, a name, oracle, random or human.")
+        if source == HUMAN:
+            self.choice = Choice(HUMAN, partial(Person, options.keys, options.fps))
+        else:
+            self.choice = choose(source, options, options.log_dir)
+            for name in {"keys", "fps"} & options.model_fields_set:
+                warn(f"--{name} has no effect without --expert {HUMAN}.")
+        self.play = import_path(
+            objects.get("play_function") or options.play_function or play_episode
+        )
+        inherited, self.levels = self.choice.environment, None
+        if options.buffer:
+            theirs, stored = stored_levels(RunFolder.found(options.buffer, options.log_dir))
+            inherited, self.levels = (
+                inherited or theirs.settings,
+                np.stack([one.level for one in stored]),
+            )
+        self.environment = environment_for(options.env_name, given, inherited)
+        domain = domain_in_process(self.environment)
+        if options.buffer and type(theirs) is not type(domain):
+            raise UserError(f"--buffer holds levels of {theirs.env_id}, not of {domain.env_id}.")
+        if missing := domain.missing_data():
+            raise UserError(f"cannot play {domain.env_id}: {missing}.")
+        with closing(_Seat(self)) as seat:
+            self.description = Description(
+                seat.env.observation_space, seat.env.action_space, self.environment
+            )
+            seat.check()
+
+    def attempts(self, numbers: range) -> Generator[Attempt, None, None]:
+        """In order. Close it to stop the workers."""
+        count = min(self.options.num_workers or own_cores(), len(numbers))
+        count = min(count, 1) if self.choice.name == HUMAN else count
+        with ExitStack() as stack:
+            kind = Worker if count > 1 else InProcess
+            workers = [
+                stack.enter_context(closing(kind(partial(_Seat, self), seat)))
+                for seat in range(count)
+            ]
+            # A worker has its next attempt waiting; this process plays only what is asked for.
+            ahead, waiting = 2 * count if count > 1 else 1, deque[Worker | InProcess]()
+            for number in numbers:
+                waiting.append(workers[number % count])
+                waiting[-1].send("attempt", (number,))
+                if len(waiting) == ahead:
+                    yield waiting.popleft().receive()
+            while waiting:
+                yield waiting.popleft().receive()
+
+
+class _Seat:
+    """One worker's env and its copy of the expert."""
+
+    def __init__(self, game: Game, number: int | None = None) -> None:
+        self._game, self._domain = game, domain_in_process(game.environment)
+        self._pictures: list[np.ndarray] = []
+        self.env = self._domain.make_env(1)
+        self._expert = game.choice.make(self._domain, self.env)
+        if game.options.epsilon:
+            self._expert = Noisy(self._expert, game.options.epsilon)
+        self.env = Watch(self.env, self._pictures.append) if game.frames else self.env
+        self._cores: set[int] = set()
+        if number is not None:
+            torch.set_num_threads(1)
+            if game.options.pin_cpus:
+                self._cores = os.sched_getaffinity(0)
+                os.sched_setaffinity(0, [sorted(self._cores)[number % len(self._cores)]])
+
+    def check(self) -> None:
+        if self._game.options.pin_cpus and not hasattr(os, "sched_setaffinity"):
+            raise UserError("--pin_cpus needs Linux.")
+        if self._game.frames or self._game.choice.name == HUMAN:
+            self.env.reset(_ONLY_LANE, self._level(0)[0][None])
+            if self.env.render(0) is None:
+                raise UserError(f"{self._domain.env_id} cannot draw itself.")
+
+    def _level(self, number: int) -> tuple[np.ndarray, int | None]:
+        if (stored := self._game.levels) is not None:
+            return stored[number % len(stored)], None
+        seed = int(stream(self._game.options.seed, "collect", number).integers(2**62))
+        if self._game.environment.get("singleton_env"):
+            seed = self._game.options.seed
+        return LevelMaker(self._domain, np.random.default_rng(seed)).sample(1)[0], seed
+
+    @frozen_weights()
+    def attempt(self, number: int) -> Attempt:
+        (level, seed), printed = self._level(number), io.StringIO()
+        rng = stream(self._game.options.seed, "demonstrate", number)
+        self._pictures.clear()
+        with redirect_stdout(printed), redirect_stderr(printed):
+            episode = self._game.play(self.env, self._expert, level, rng).checked()
+        own_seed = self._domain.reset_seed(level)
+        episode = replace(episode, level=level, seed=seed if own_seed is None else own_seed)
+        if self._pictures:
+            episode.frames = np.stack(self._pictures)
+        return Attempt(number, episode, printed.getvalue())
+
+    def close(self) -> None:
+        self._expert.close()
+        self.env.close()
+        if self._cores:
+            os.sched_setaffinity(0, self._cores)
+
+
+def split_flags(
+    section: type[PlaySettings], flags: Mapping[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
+    """The section's plain values, its Python objects, and the rest, which are a domain's."""
+    own = {name: value for name, value in flags.items() if name in section.model_fields}
+    objects = {
+        name: value for name, value in own.items() if callable(value) or hasattr(value, "act")
+    }
+    plain = {name: value for name, value in own.items() if name not in objects}
+    return plain, objects, {name: value for name, value in flags.items() if name not in own}

@@ -1,0 +1,81 @@
+"""`uedlab replay`: in a window, with or without feedback, or into a GIF."""
+
+import re
+import time
+from contextlib import closing
+from typing import Any
+
+from uedlab.demos.episodes import Episodes
+from uedlab.demos.feedback import Press, add_presses, feedback_file, read_presses
+from uedlab.demos.formats import open_dataset
+from uedlab.demos.settings import ViewSettings
+from uedlab.demos.simulation import pictures_of
+from uedlab.util.errors import UserError, notice
+from uedlab.util.files import expand
+from uedlab.util.images import save_gif
+from uedlab.util.settings import from_keywords
+from uedlab.util.window import Window
+
+_VALUES = dict.fromkeys(["+", "=", "[+]", "up"], 1) | dict.fromkeys(["-", "[-]", "down"], -1)
+_KEYS = "Space pauses, right and left step, r repeats, n goes on, and escape stops."
+
+
+def replay(dataset: Any, **flags: Any) -> None:
+    """Keywords are the command's flags."""
+    options = from_keywords(ViewSettings, flags)
+    source = open_dataset(dataset, options.split)
+    if options.feedback and options.gif:
+        raise UserError("--feedback needs a window, so it cannot go with --gif.")
+    indices = _indices(options.episodes or ("0" if options.gif else f"0-{len(source) - 1}"), source)
+    if options.labels:
+        add_presses(source, presses := read_presses(expand(options.labels), source))
+        notice(f"Added {len(presses):,} labels to {feedback_file(source)}.")
+    if options.gif:
+        pictures = (
+            one for index in indices for one in pictures_of(source, index, options.resimulate)
+        )
+        save_gif(path := expand(options.gif), pictures, options.fps)
+        notice(f"Wrote {path}")
+    elif options.feedback or not options.labels:
+        with closing(Window(options.fps, without="--gif FILE")) as window:
+            notice(
+                _KEYS + f" + and - add labels to {feedback_file(source)}."
+                if options.feedback
+                else _KEYS
+            )
+            for index in indices:
+                if window.is_open:
+                    _show(window, source, index, options)
+
+
+def _indices(text: str, source: Episodes) -> list[int]:
+    indices: list[int] = []
+    for part in text.split(","):
+        match = re.fullmatch(r"\s*(\d+)\s*(?:-\s*(\d+)\s*)?", part)
+        if not (match and int(match[1]) <= (last := int(match[2] or match[1])) < len(source)):
+            raise UserError(
+                f"--episodes {text}: give some like 0,3-5; {source.name} has {len(source):,}."
+            )
+        indices += range(int(match[1]), last + 1)
+    return indices
+
+
+def _show(window: Window, source: Episodes, index: int, options: ViewSettings) -> None:
+    pictures = pictures_of(source, index, options.resimulate)
+    frame, paused, last = 0, False, len(pictures) - 1
+    while frame <= last and window.is_open:
+        keys = window.show(pictures[frame], f"episode {index}, step {frame} of {last}")
+        # A press judges the action that led to the picture; while paused, that one alone.
+        step = max(frame - 1, 0)
+        first = step if paused else max(step - round(options.credit_seconds * options.fps), 0)
+        values = [_VALUES[key] for key in keys if key in _VALUES and options.feedback]
+        if values:
+            add_presses(source, [Press(index, step, value, first, time.time()) for value in values])
+        if "escape" in keys:
+            window.close()
+        if "n" in keys:
+            return
+        paused ^= keys.count("space") % 2 == 1
+        if moves := keys.count("right") - keys.count("left"):
+            frame, paused = min(max(frame + moves, 0), last), True
+        frame = 0 if "r" in keys else frame + (not paused)

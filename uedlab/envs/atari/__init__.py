@@ -1,0 +1,1 @@
+"""Atari games from `ale-py`, with the usual preprocessing."""

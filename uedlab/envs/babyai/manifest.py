@@ -1,0 +1,33 @@
+"""The BabyAI domain's ids, settings and presets. Importing this is cheap."""
+
+from uedlab.envs.domain import Manifest, built_in_presets
+from uedlab.util.settings import Section, setting
+
+# An id may end in one of these, to test on held-out or on other levels' instructions.
+HELD_OUT, SHUFFLED = "+held_out", "+shuffled"
+
+
+class InstructionSettings(Section):
+    """BabyAI"""
+
+    held_out_instructions: str | None = setting(
+        None,
+        "Comma list of phrases, such as 'red ball'. Instructions that hold one appear only in "
+        f"<id>{HELD_OUT}.",
+    )
+
+
+MANIFEST = Manifest(
+    name="babyai",
+    env_ids=("BabyAI-GoToLocal-v0", "BabyAI-GoToObj-v0"),
+    id_prefix="BabyAI-",
+    domain="uedlab.envs.babyai.domain:BabyAIDomain",
+    settings=InstructionSettings,
+    networks={"gated_attention": "uedlab.envs.babyai.networks:GatedAttention"},
+    presets=built_in_presets("babyai"),
+    recommended={"dr": "babyai_a2c"},
+    fallback_preset="babyai_episodic",
+    tests_on_own_id=True,
+    best_return=1,
+    keys="left=0,right=1,up=2,p=3,d=4,space=5,return=6",
+)

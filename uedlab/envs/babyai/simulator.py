@@ -1,0 +1,82 @@
+"""One BabyAI level at a time, with its bot."""
+
+import io
+import textwrap
+from collections.abc import Mapping, Sequence
+from contextlib import redirect_stdout
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from uedlab.envs.babyai.manifest import HELD_OUT, SHUFFLED
+from uedlab.envs.simulators import Simulator
+from uedlab.models.inputs import Utf8
+from uedlab.util.errors import UserError, needs_extra
+from uedlab.util.images import captioned
+
+with needs_extra("BabyAI", "minigrid"):
+    from minigrid.utils.baby_ai_bot import BabyAIBot
+
+LAST_STEP = 1023
+_MISSION = Utf8()
+_MOST_DRAWS = 2000
+
+
+class BabyAISimulator(Simulator):
+    """A level is a seed. From it, levels are drawn until the instruction is on the right side of
+    the split."""
+
+    observation_space = spaces.Dict(
+        image=spaces.Box(0, 255, (7, 7, 3), np.uint8),
+        direction=spaces.Discrete(4),
+        mission=_MISSION,
+        step=spaces.Box(0, LAST_STEP, (), np.int64),
+    )
+    action_space = spaces.Discrete(7)
+
+    def __init__(self, env_id: str, variant: str, held_out: Sequence[str]) -> None:
+        self._env: Any = gymnasium.make(env_id, disable_env_checker=True).unwrapped
+        self._variant, self._held_out = variant, held_out
+
+    def reset(self, level: np.ndarray) -> Mapping[str, Any]:
+        seed = int(level[-1])
+        other = self._draw(seed + 2**32)["mission"] if self._variant == SHUFFLED else None
+        seen = self._draw(seed)
+        self.instruction = other or seen["mission"]
+        self._encoded = _MISSION.encode(self.instruction)
+        self._bot, self._last_action = None, None
+        return self._observe(seen)
+
+    def _draw(self, seed: int) -> dict[str, Any]:
+        with redirect_stdout(io.StringIO()):  # it prints each rejected layout
+            for draw in range(_MOST_DRAWS):
+                seen, _ = self._env.reset(seed=None if draw else seed)
+                is_held_out = any(phrase in seen["mission"] for phrase in self._held_out)
+                if is_held_out == (self._variant == HELD_OUT):
+                    return seen
+        which = "no" if self._variant == HELD_OUT else "every"
+        raise UserError(f"{which} instruction holds {' or '.join(map(repr, self._held_out))}.")
+
+    def step(self, action: Any) -> tuple[Mapping[str, Any], float, bool, bool]:
+        self._last_action = self._env.actions(int(action))
+        seen, reward, terminated, truncated, _ = self._env.step(self._last_action)
+        return self._observe(seen), reward, terminated, truncated
+
+    def _observe(self, seen: dict[str, Any]) -> dict[str, Any]:
+        return seen | {"mission": self._encoded, "step": min(self._env.step_count, LAST_STEP)}
+
+    def oracle(self) -> int | None:
+        """The bot can lose its way after others' actions. A new one then plans from here."""
+        for bot, last_action in ((self._bot, self._last_action), (None, None)):
+            try:
+                self._bot = bot or BabyAIBot(self._env)
+                return int(self._bot.replan(last_action if bot else None))  # type: ignore[attr-defined]
+            except Exception:  # it raises many kinds
+                self._bot = None
+        return None
+
+    def render(self) -> np.ndarray:
+        frame = self._env.get_frame(tile_size=24 if self._env.width < 12 else 12)
+        return captioned(frame, textwrap.fill(self.instruction, frame.shape[1] // 7))
