@@ -23,11 +23,9 @@ STUDENT_GFLOP = 113.0
 # Multiplies per teacher step: the convolution, both LSTM projections, and the heads.
 TEACHER_MULTIPLIES = 169 * 27 * 128 + (21_692 + 256) * 1024 + 2 * 256 * 32 + 32 * 170
 TEACHER_GFLOP = 2 * TEACHER_MULTIPLIES * 27 * 32 * PASSES / 1e9
-_RSS_UNITS_PER_GB = 1e9 if sys.platform == "darwin" else 1e6
-CASES = {
-    "dr": ("mg_25b_dr", STUDENT_GFLOP),
-    "paired": ("mg_25b_paired", 2 * STUDENT_GFLOP + TEACHER_GFLOP),
-}
+RSS_UNITS_PER_GB = 1e9 if sys.platform == "darwin" else 1e6
+GFLOP = {"dr": STUDENT_GFLOP, "paired": 2 * STUDENT_GFLOP + TEACHER_GFLOP}
+CASES = {"dr": "mg_25b_dr", "paired": "mg_25b_paired"}
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -43,7 +41,7 @@ def sgemm_rate(side: int = 2048) -> float:
 
 
 def measure(case: str, warm_up: int, cycles: int) -> None:
-    preset, gflop = CASES[case]
+    preset, gflop = CASES[case], GFLOP[case]
     trainer = Trainer(resolve({"preset": preset, "device": "cpu"}).settings)
     for _ in range(warm_up):
         trainer.cycle()
@@ -51,7 +49,7 @@ def measure(case: str, warm_up: int, cycles: int) -> None:
     pairs = [(seconds(trainer.cycle), sgemm_rate()) for _ in range(cycles)]
     times, rates = zip(*pairs, strict=True)
     cycle, floor = statistics.median(times), gflop / statistics.median(rates)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / _RSS_UNITS_PER_GB
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / RSS_UNITS_PER_GB
     print(
         f"{preset}: {cycle:.2f} s a cycle (median of {cycles}, {min(times):.2f}-{max(times):.2f}); "
         f"floor {floor:.2f} s ({gflop:.0f} GFLOP at {gflop / floor:.0f} GFLOP/s); "

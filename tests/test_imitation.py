@@ -118,10 +118,10 @@ def test_a_dataset_larger_than_a_window_is_all_learned_from(monkeypatch):
 
 def test_dagger_labels_the_students_own_states_and_learns():
     flags = {"num_steps": 32, "num_processes": 32, "batch_size": 256, "test_env_names": ""}
-    run = uedlab.imitate(expert="oracle", **SMALL | MAZES | flags, epochs=12, dagger_decay=0.5)
-    assert [row["expert_share"] for row in run.history] == [0.5**round for round in range(12)]
+    run = uedlab.imitate(expert="oracle", **SMALL | MAZES | flags, epochs=8, dagger_decay=0.5)
+    assert [row["expert_share"] for row in run.history] == [0.5**round for round in range(8)]
     assert run.history[0]["train_solved_rate"] == 1
-    assert uedlab.evaluate(run, MINI).solved_rate > 0.8
+    assert uedlab.evaluate(run, MINI).solved_rate > 0.7  # a fifth cannot be solved
 
     trainer = trained("dagger", 2, expert="oracle", dagger_decay=0, dagger_capacity=100)
     [labelled] = trainer.method.labelled

@@ -1,6 +1,7 @@
 """An object in a process of its own, whose methods are called over a pipe."""
 
 import multiprocessing
+import os
 import signal
 import sys
 import traceback
@@ -64,6 +65,9 @@ def _serve(pipe: Connection, make: CloudpickleWrapper, arguments: tuple[Any, ...
         end.close()
     for kind in (signal.SIGINT, signal.SIGTERM):  # the parent finishes its cycle and saves
         signal.signal(kind, signal.SIG_IGN)
+    # A waking worker must not push aside the parent, which has yet to wake the others.
+    with suppress(AttributeError, OSError):
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     served = make.fn(*arguments)
     with suppress(EOFError, ConnectionError):
         while True:

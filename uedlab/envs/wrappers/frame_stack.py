@@ -1,5 +1,7 @@
 """Recent observations as one."""
 
+from itertools import pairwise
+
 import numpy as np
 from gymnasium import spaces
 
@@ -32,7 +34,8 @@ class FrameStack(Wrapper):
 
     def step(self, actions: np.ndarray) -> Step:
         step = self.env.step(actions)
-        self.frames[:-1] = self.frames[1:]
+        for older, newer in pairwise(self.frames):  # one overlapping move would copy twice
+            older[:] = newer
         self.frames[-1] = step.observations[self._name]
         stacked = np.concatenate(self.frames, self._axis)
         return step._replace(observations={**step.observations, self._name: stacked})
