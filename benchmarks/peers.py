@@ -122,7 +122,9 @@ def compare(name: str, python: Path, more: list[str]) -> None:
     timed([*ours, "--max_student_updates=1"], "total_student_grad_updates")  # fills numba's cache
     timings = {
         "minimax": timed(theirs, "n_updates"),
-        "uedlab": timed([*ours, f"--max_student_updates={case.updates}"], "total_student_grad_updates"),
+        "uedlab": timed(
+            [*ours, f"--max_student_updates={case.updates}"], "total_student_grad_updates"
+        ),
     }
     for library, one in timings.items():
         scoring = f"{one.scoring:9.3f}" if case.training_share < 1 else f"{'-':>9}"
@@ -140,7 +142,9 @@ def compare(name: str, python: Path, more: list[str]) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags go to `uedlab train`.")
+    parser = argparse.ArgumentParser(
+        description=__doc__, epilog="Other flags go to `uedlab train`."
+    )
     parser.add_argument("--case", choices=CASES, action="append", help="by default all")
     parser.add_argument("--venv", type=Path, default=Path(".venv-minimax"))
     options, more = parser.parse_known_args()

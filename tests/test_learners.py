@@ -8,6 +8,7 @@ from torch import nn
 
 from uedlab.algos.a2c import A2C
 from uedlab.algos.learner import Batch
+from uedlab.algos.optimizers import Optimizer
 from uedlab.algos.popart import PopArt
 from uedlab.algos.ppo import PPO
 from uedlab.algos.returns import value_targets
@@ -155,3 +156,23 @@ def test_rollouts_hold_denormalised_values():
     popart = agent.learner.popart
     close(rollout.values, outputs.detach() * popart.std + popart.mean)
     assert popart.mean != 0
+
+
+@pytest.mark.parametrize("name", ["adam", "rmsprop"])
+def test_the_optimiser_is_torchs_in_any_memory_layout(name):
+    torch.manual_seed(0)
+    plain = torch.randn(5, 3, requires_grad=True)
+    by_column = plain.detach().t().contiguous().t().requires_grad_()
+    theirs = {"adam": torch.optim.Adam, "rmsprop": torch.optim.RMSprop}[name](
+        [plain], 0.1, eps=1e-5
+    )
+    ours = Optimizer([by_column], LearnerSettings(optimizer=name))
+    for step in range(4):
+        if step == 2:
+            ours.load_state_dict(theirs.state_dict())
+        for optimizer, tensor in ((theirs, plain), (ours, by_column)):
+            optimizer.zero_grad()
+            (tensor.sin() * torch.arange(15).view(5, 3)).sum().backward()
+        theirs.step()
+        ours.step(0.1)
+        torch.testing.assert_close(by_column, plain)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from support import MINI, close
 
 from uedlab import make_domain
-from uedlab.envs.multigrid.networks import ConvTeacher
+from uedlab.envs.multigrid.teachers import ConvTeacher
 from uedlab.envs.registry import make_network
 from uedlab.models.core import Core
 from uedlab.models.distinct import distinct_rows

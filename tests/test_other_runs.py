@@ -153,7 +153,9 @@ def test_finetuning_our_own_run():
 
 
 @pytest.mark.parametrize(
-    "folder", sorted((ROOT / "tests/fixtures").glob("format_*/*/")), ids=lambda p: p.name
+    "folder",
+    sorted(file.parent for file in (ROOT / "tests/fixtures").glob("format_*/*/meta.json")),
+    ids=lambda p: p.name,
 )
 def test_released_formats_open_whole(folder):
     shutil.copytree(folder, "logs/run")

@@ -8,6 +8,7 @@ from uedlab.curricula.arena import ANTAGONIST, STUDENT, TEACHER
 from uedlab.curricula.methods.paired import LaneReturns, teacher_rewards
 from uedlab.curricula.settings import TeacherSettings
 from uedlab.curricula.teacher import scaled_rewards
+from uedlab.models.network import ActorCritic
 from uedlab.util.moments import RunningMoments
 
 
@@ -100,3 +101,21 @@ def test_cloning_schedule(two_way):
     for due in (False, True, False, True):
         trainer.cycle()
         assert ["cloning_loss" in a.stats for a in trainer.arena.students] == [due, due and two_way]
+
+
+@pytest.mark.parametrize("arch", ["lstm", "gru"])
+def test_projecting_only_the_changes_equals_the_plain_network(arch):
+    flags = {"teacher_network": "conv", "recurrent_adversary_env": True, "recurrent_arch": arch}
+    teacher = trained("paired", 1, **flags).method.teacher
+    teacher.design()
+    rollout, network = teacher._rollout, teacher.agent.network
+    # Twice over, so that a design also starts in mid-sequence.
+    inputs = {name: torch.cat([tensor, tensor]) for name, tensor in rollout.inputs.items()}
+    starts, outcomes = torch.tensor(rollout.starts).repeat(2, 1), []
+    for kind in (type(network), ActorCritic):
+        policies, values = kind.unroll(network, inputs, rollout.first_state, starts)
+        loss = (100 * policies).sin().sum() + values.square().sum()
+        outcomes.append([policies, values, *torch.autograd.grad(loss, network.parameters())])
+    for fast, slow in zip(*outcomes, strict=True):
+        torch.testing.assert_close(fast, slow, rtol=1e-3, atol=1e-4 * slow.abs().max().item())
+    close(rollout.values, values[: len(rollout.values)].detach())

@@ -1,5 +1,6 @@
 """The `uedlab` command. Torch is imported only once the flags have been read."""
 
+import gc
 import io
 import json
 import signal
@@ -137,6 +138,7 @@ def _dispatch(words: Sequence[str]) -> None:
 
 def main(words: Sequence[str] | None = None) -> int:
     """The exit status: 2 for a user's mistake, 1 for a failure, 128 + n after signal n."""
+    gc.set_threshold(100_000)  # importing torch would set off hundreds of collections
     if isinstance(sys.stdout, io.TextIOWrapper):  # users' names may not fit the locale
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -5,12 +5,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from uedlab.algos.optimizers import Optimizer
 from uedlab.algos.popart import PopArt
 from uedlab.algos.rollout import Rollout
 from uedlab.arguments import LearnerSettings
@@ -76,27 +76,15 @@ class Learner(Stateful, ABC):
 
     def __init__(self, network: Network, settings: LearnerSettings, ranks: Ranks = ALONE) -> None:
         self.network, self.settings, self.ranks = network, settings, ranks
-        self.optimizer = self.make_optimizer()
+        self.optimizer = Optimizer(network.parameters(), settings)
         self.popart = PopArt(network.value_layer, ranks=ranks) if settings.use_popart else None
         # The share of the budget that is spent. The training loop keeps it current.
         self.progress = 0.0
-
-    def make_optimizer(self) -> torch.optim.Optimizer:
-        fused = self.network.device.type in ("cpu", "cuda")
-        lr, eps = self.settings.lr, self.settings.eps
-        if self.settings.uses_adam:
-            return torch.optim.Adam(self.network.parameters(), lr=lr, eps=eps, fused=fused)
-        return torch.optim.RMSprop(self.network.parameters(), lr, self.settings.alpha, eps)
 
     def true_values(self, outputs: Tensor) -> np.ndarray:
         """The critic's outputs in the units of the rewards."""
         values = outputs.cpu().numpy()
         return self.popart.denormalize(values) if self.popart else values
-
-    def load_optimizer(self, state: dict[str, Any]) -> None:
-        """Take the moments only. Options stay those of this run and this device."""
-        groups = self.optimizer.state_dict()["param_groups"]
-        self.optimizer.load_state_dict({"state": state["state"], "param_groups": groups})
 
     @abstractmethod
     def minibatches(self, batch: Batch, rng: np.random.Generator) -> Iterator[Batch]: ...
@@ -147,8 +135,6 @@ class Learner(Stateful, ABC):
     def descend(self, loss: Tensor, terms: dict[str, Tensor]) -> dict[str, float]:
         """One clipped optimiser step. Returns the terms' values and the gradient's norm."""
         settings, network = self.settings, self.network
-        for group in self.optimizer.param_groups:
-            group["lr"] = self.lr
         self.optimizer.zero_grad()
         loss.backward()
         loss, terms = loss.detach(), {name: term.detach() for name, term in terms.items()}
@@ -159,5 +145,5 @@ class Learner(Stateful, ABC):
         stats = {name: term.item() for name, term in terms.items()}
         if not math.isfinite(loss.item() + stats["grad_norm"]):
             raise Diverged("the loss or its gradient is not finite")
-        self.optimizer.step()
+        self.optimizer.step(self.lr)
         return stats

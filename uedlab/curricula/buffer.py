@@ -32,16 +32,19 @@ class LevelBuffer(Stateful):
         self.draws = self.proposals = 0
         # The latest batch's levels that await a first score. A history's id numbers its proposal.
         self._candidates: dict[bytes, History] = {}
+        # Worked out from the scores, and kept until one changes.
         self._by_score: np.ndarray | None = None
+        self._score_sums: np.ndarray | None = None
+        self._slots = np.arange(self.store.capacity)
 
     @property
     def replayable(self) -> np.ndarray:
         """The slots that can be drawn."""
-        return np.arange(len(self.store))
+        return self._slots[: len(self.store)]
 
     @property
     def staleness(self) -> np.ndarray:
-        return self.draws - self.drawn_at[self.replayable]
+        return self.draws - self.drawn_at[: len(self.store)]
 
     @property
     def fill(self) -> float:
@@ -68,8 +71,11 @@ class LevelBuffer(Stateful):
     def draw(self, rng: np.random.Generator) -> int:
         """One slot. Every draw changes staleness, so a batch is drawn one by one."""
         by_staleness = rng.random() < self.settings.staleness_coef
-        cumulative = (self._staleness_term() if by_staleness else self._score_term()).cumsum()
-        slot = int(self.replayable[cumulative.searchsorted(rng.random() * cumulative[-1], "right")])
+        if self._score_sums is None and not by_staleness:
+            self._score_sums = self._score_term().cumsum()
+        cumulative: Any = self._staleness_sums() if by_staleness else self._score_sums
+        point = cumulative.dtype.type(rng.random() * cumulative[-1])
+        slot = int(self.replayable[cumulative.searchsorted(point, "right")])
         self.mark_drawn(slot)
         return slot
 
@@ -110,6 +116,8 @@ class LevelBuffer(Stateful):
     def _admit(self, level: np.ndarray, score: float, history: History) -> None:
         slot = len(self.store)
         if slot == self.store.capacity:
+            if score < self.scores.min():
+                return
             by_score = self.settings.level_replay_seed_buffer_priority == "score"
             slot = int((self.scores if by_score else self.distribution()).argmin())
             if score < self.scores[slot]:
@@ -126,7 +134,7 @@ class LevelBuffer(Stateful):
         return self.proposals - history.id
 
     def _set_score(self, slot: int, score: float) -> None:
-        self.scores[slot], self._by_score = score, None
+        self.scores[slot], self._by_score, self._score_sums = score, None, None
 
     def _score_term(self) -> np.ndarray:
         if self._by_score is None:
@@ -139,6 +147,16 @@ class LevelBuffer(Stateful):
         transform = self.settings.staleness_transform
         return self._weigh(self.staleness, transform, self.settings.staleness_temperature)
 
+    def _staleness_sums(self) -> np.ndarray:
+        """The usual staleness weights are the ages themselves, and need no normalising."""
+        is_linear = (self.settings.staleness_transform, self.settings.staleness_temperature) == (
+            "power",
+            1,
+        )
+        if is_linear and (sums := self.staleness.cumsum())[-1]:
+            return sums
+        return self._staleness_term().cumsum()
+
     def _weigh(self, values: np.ndarray, transform: str, temperature: float) -> np.ndarray:
         # Without staleness, a level scored 0 would otherwise never be drawn again.
         floor = 0.0 if self.settings.staleness_coef > 0 else 1e-3
@@ -150,7 +168,7 @@ class LevelBuffer(Stateful):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         self.histories = [History(*fields) for fields in state["histories"]]
-        self._candidates, self._by_score = {}, None
+        self._candidates, self._by_score, self._score_sums = {}, None, None
 
 
 class ParallelBuffer(LevelBuffer):
@@ -185,6 +203,10 @@ class FixedBuffer(LevelBuffer):
     @property
     def replayable(self) -> np.ndarray:
         return np.flatnonzero(self.scored)
+
+    @property
+    def staleness(self) -> np.ndarray:
+        return super().staleness[self.scored]
 
     @property
     def fill(self) -> float:

@@ -1,5 +1,7 @@
 """From scores or staleness to probabilities."""
 
+from functools import lru_cache
+
 import numpy as np
 
 
@@ -36,7 +38,8 @@ def probabilities(
 
 def _power(values: np.ndarray, temperature: float) -> np.ndarray:
     """Scaled by the largest first, so that a low temperature cannot overflow."""
-    return (values / (values.max() or 1)) ** (1 / temperature)
+    shares = values / (values.max() or 1)
+    return shares if temperature == 1 else shares ** (1 / temperature)
 
 
 def _greedy(values: np.ndarray) -> np.ndarray:
@@ -46,6 +49,17 @@ def _greedy(values: np.ndarray) -> np.ndarray:
 
 def _rank_weights(values: np.ndarray, temperature: float) -> np.ndarray:
     """Tied values share the total weight of their ranks."""
-    _, group, sizes = np.unique(-values, return_inverse=True, return_counts=True)
-    by_rank = np.arange(1, len(values) + 1) ** (-1 / temperature)
-    return (np.add.reduceat(by_rank, sizes.cumsum() - sizes) / sizes)[group]
+    order = values.argsort()[::-1]
+    ordered, weights = values[order], np.empty(len(values))
+    weights[order] = by_rank = _by_rank(len(values), temperature)
+    if (tied := ordered[1:] == ordered[:-1]).any():
+        ranks = np.flatnonzero(np.append(tied, False) | np.append(False, tied))
+        firsts = np.flatnonzero(~np.append(False, tied)[ranks])
+        sizes = np.diff(firsts, append=len(ranks))
+        weights[order[ranks]] = (np.add.reduceat(by_rank[ranks], firsts) / sizes).repeat(sizes)
+    return weights
+
+
+@lru_cache(2)
+def _by_rank(count: int, temperature: float) -> np.ndarray:
+    return np.arange(1, count + 1) ** (-1 / temperature)

@@ -48,6 +48,16 @@ class Core(nn.Module):
             inputs = inputs.index_select(0, rows).unflatten(0, starts.shape)
         return self.unroll_packed(inputs, state, starts) if self.state_size else inputs
 
+    def step_projected(self, projected: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """`step` on the CPU without gradients, given the inputs times `rnn.weight_ih_l0`."""
+        return derived(self._recurrence_after_projection).step(projected, state)
+
+    def unroll_projected(self, projected: Tensor, state: Tensor, starts: Tensor) -> Tensor:
+        _, *weights = self.rnn.parameters()
+        return FusedScan.apply(
+            self.is_lstm, projected.flatten(0, 1), None, state, starts, None, *weights
+        )
+
     def unroll_packed(self, inputs: Tensor, state: Tensor, starts: Tensor) -> Tensor:
         """`unroll` in one call to torch's module, with each episode a packed sequence."""
         steps, lanes = starts.shape
@@ -69,6 +79,9 @@ class Core(nn.Module):
 
     def _recurrence(self) -> Recurrence:
         return Recurrence(self.is_lstm, list(self.rnn.parameters()))
+
+    def _recurrence_after_projection(self) -> Recurrence:
+        return Recurrence(self.is_lstm, [None, *list(self.rnn.parameters())[1:]])
 
     def _torch_state(self, state: Tensor) -> Tensor | tuple[Tensor, ...]:
         if self.is_lstm:

@@ -41,8 +41,9 @@ def _threads() -> int:
 class Recurrence:
     """The time loop without gradients, with the weights laid out once."""
 
-    def __init__(self, is_lstm: bool, weights: Sequence[Tensor]) -> None:
-        self._w_ih, w_hh, self._b_ih, b_hh = (weight.detach() for weight in weights)
+    def __init__(self, is_lstm: bool, weights: Sequence[Any]) -> None:
+        self._w_ih = None if weights[0] is None else weights[0].detach()
+        w_hh, self._b_ih, b_hh = (weight.detach() for weight in weights[1:])
         self._is_lstm, self._size = is_lstm, w_hh.shape[1]
         self._fixed = (is_lstm, _threads(), panels(w_hh.numpy().T), b_hh.numpy())
 
@@ -50,7 +51,9 @@ class Recurrence:
         self, inputs: Tensor, rows: Tensor | None, state: Tensor, starts: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """The activated gates and the tape."""
-        projected = linear(inputs, self._w_ih, self._b_ih)
+        projected = (
+            inputs + self._b_ih if self._w_ih is None else linear(inputs, self._w_ih, self._b_ih)
+        )
         if rows is not None:
             projected = projected.index_select(0, rows)
         gates = projected.numpy().reshape(*starts.shape, -1)
@@ -73,6 +76,7 @@ class FusedScan(torch.autograd.Function):
 
     With `rows` (T * N,), inputs hold each distinct row once and `rows` indexes them. A lane's
     state is zeroed before each step where `starts` is set. The initial state gets no gradient.
+    If the first of the `weights` is None, inputs are already multiplied by it.
     """
 
     @staticmethod
@@ -112,7 +116,9 @@ class FusedScan(torch.autograd.Function):
             sums = kernels.sum_by_row(gate_grads.numpy(), rows.numpy(), len(inputs))
             gate_grads = torch.from_numpy(sums)
         b_ih_grad = gate_grads.sum(0)
-        input_grads = linear(gate_grads, w_ih.t()) if ctx.needs_input_grad[1] else None
-        weight_grads = weight_gradient(gate_grads, inputs), w_hh_grad
+        input_grads: Tensor | None = gate_grads
+        if w_ih is not None:
+            input_grads = linear(gate_grads, w_ih.t()) if ctx.needs_input_grad[1] else None
+        weight_grads = None if w_ih is None else weight_gradient(gate_grads, inputs), w_hh_grad
         bias_grads = b_ih_grad, b_ih_grad.clone() if b_hh_grad is None else b_hh_grad
         return None, input_grads, None, None, None, *weight_grads, *bias_grads

@@ -69,7 +69,7 @@ def must_fit(path: Path, what: str = "its run") -> Iterator[None]:
         yield
     except UserError:
         raise
-    except (KeyError, RuntimeError, TypeError, ValueError) as error:
+    except (LookupError, RuntimeError, TypeError, ValueError) as error:
         detail = " ".join(str(error).split())[:300]
         raise UserError(f"the checkpoint {path} does not fit {what}: {detail}") from None
 

@@ -32,7 +32,7 @@ def take_over(learner: Learner, settings: Settings) -> None:
         names = [name for name, _ in learner.network.named_parameters()]
         if moments:
             by_index = {i: moments[name] for i, name in enumerate(names) if name in moments}
-            learner.load_optimizer({"state": by_index})
+            learner.optimizer.load_state_dict({"state": by_index})
     notice(f"Took the student{' and its optimiser' if moments else ''} from {path}.")
 
 

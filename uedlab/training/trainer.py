@@ -68,6 +68,6 @@ class Trainer(Stateful):
             raise UserError(f"the run was saved by {ranks} rank(s); resume it with as many.")
         for role, agent in self.arena.agents.items():
             agent.network.load_state_dict(state["agent_state_dict"][role])
-            agent.learner.load_optimizer(state["optimizer_state_dict"][role])
+            agent.learner.optimizer.load_state_dict(state["optimizer_state_dict"][role])
         torch.set_rng_state(state["torch_rng"])
         super().load_state_dict(state)

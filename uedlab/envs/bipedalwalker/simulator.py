@@ -21,6 +21,27 @@ _FINISH = 190 * STEP
 _MOTOR_SPEEDS = (stock.SPEED_HIP, stock.SPEED_KNEE) * 2
 
 
+class _Contacts(Box2D.b2ContactListener):
+    """Gymnasium's rules, with far fewer calls into Box2D."""
+
+    def __init__(self, course: "Course") -> None:
+        super().__init__()
+        self._course = course
+        self._hull = int(course.hull.fixtures[0].this)
+        self._feet = {int(leg.fixtures[0].this): leg for leg in course.legs[1::2]}
+
+    def BeginContact(self, contact: Any) -> None:
+        for fixture in (int(contact.fixtureA.this), int(contact.fixtureB.this)):
+            self._course.game_over |= fixture == self._hull
+            if fixture in self._feet:
+                self._feet[fixture].ground_contact = True
+
+    def EndContact(self, contact: Any) -> None:
+        for fixture in (int(contact.fixtureA.this), int(contact.fixtureB.this)):
+            if fixture in self._feet:
+                self._feet[fixture].ground_contact = False
+
+
 class Course(stock.BipedalWalker):
     """Built by `reset`, from `parameters` or, if there are none, as Gymnasium builds it."""
 
@@ -30,7 +51,9 @@ class Course(stock.BipedalWalker):
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         self._destroy()
         self.world = Box2D.b2World()  # in a reused world, an episode depends on earlier ones
-        return super().reset(seed=seed)
+        first = super().reset(seed=seed)
+        self.world.contactListener = self._contacts = _Contacts(self)
+        return first
 
     def _generate_terrain(self, hardcore: bool) -> None:
         if self.parameters:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import torch
 from gymnasium import spaces
+from numba import njit
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -57,9 +58,25 @@ class ConvDriver(_Driver):
             channels = filters
         self._add_core_and_heads(channels, 100, settings)
 
+    def prepare(self, observations: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
+        return {"image": _channels_last(observations["image"])}
+
     def encode(self, inputs: Inputs) -> Tensor:
-        images = inputs["image"].contiguous(memory_format=torch.channels_last)
+        images = inputs["image"].permute(0, 3, 1, 2)
         return self.convolutions(images.float().div_(128).sub_(1)).flatten(1)
+
+
+@njit(cache=True)
+def _channels_last(images: np.ndarray) -> np.ndarray:
+    """Convolutions are quickest in this layout, and torch takes longer to make it than they do."""
+    count, channels, height, width = images.shape
+    result = np.empty((count, height, width, channels), images.dtype)
+    for index in range(count):
+        for y in range(height):
+            for channel in range(channels):
+                for x in range(width):
+                    result[index, y, x, channel] = images[index, channel, y, x]
+    return result
 
 
 class PooledDriver(_Driver):

@@ -14,7 +14,7 @@ with needs_extra("CarRacing", "Box2D pygame-ce"):
     import Box2D
     from gymnasium.envs.box2d import car_dynamics
 
-_FRAME_SECONDS, _FRAME_COST = 0.02, 0.1
+_FRAME_SECONDS, _FRAME_COST, _GAS_PER_FRAME = 0.02, 0.1, 0.1
 _HULL_PARTS = [getattr(car_dynamics, f"HULL_POLY{part}") for part in (1, 2, 3, 4)]
 _HULL = car_dynamics.SIZE * np.array([part + part[-1:] * (8 - len(part)) for part in _HULL_PARTS])
 
@@ -36,7 +36,8 @@ class Race:
     def frame(self, steer: float, gas: float, brake: float) -> float:
         """Returns the score's change. Tiles touched at the start pay in the first frame."""
         self.car.steer(-steer)
-        self.car.gas(gas)
+        for wheel in self.car.wheels[2:]:  # as `Car.gas`, whose NumPy scalars slow each frame
+            wheel.gas += min(gas - wheel.gas, _GAS_PER_FRAME)
         self.car.brake(brake)
         self._simulate()
         self.frames += 1

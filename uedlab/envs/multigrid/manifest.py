@@ -66,8 +66,8 @@ MANIFEST = Manifest(
         "planes": "uedlab.envs.multigrid.networks:PlanesStudent",
     },
     teacher_networks={
-        "conv": "uedlab.envs.multigrid.networks:ConvTeacher",
-        "planes": "uedlab.envs.multigrid.networks:PlanesTeacher",
+        "conv": "uedlab.envs.multigrid.teachers:ConvTeacher",
+        "planes": "uedlab.envs.multigrid.teachers:PlanesTeacher",
     },
     suites={
         "maze12": (

@@ -1,4 +1,4 @@
-"""Maze networks: the papers' student and teacher, and much smaller ones."""
+"""Maze students: the papers', and a much smaller one."""
 
 from collections import OrderedDict
 from collections.abc import Mapping
@@ -11,8 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from uedlab.arguments import NetworkSettings
-from uedlab.envs.multigrid.cells import CHANNELS, GOAL, LAVA, START, WALL
-from uedlab.envs.multigrid.design import NOISE_SIZE
+from uedlab.envs.multigrid.cells import CHANNELS, GOAL, LAVA, WALL
 from uedlab.envs.multigrid.env import VIEW
 from uedlab.envs.multigrid.manifest import MazeSettings
 from uedlab.models.core import Core
@@ -23,31 +22,25 @@ from uedlab.models.network import ActorCritic, Inputs
 from uedlab.util.errors import UserError
 from uedlab.util.settings import Settings
 
-_IMAGE_SCALE = 10
+IMAGE_SCALE = 10
 _HEAD_WIDTH = 32
 
 
-def _scaled(images: Tensor) -> Tensor:
-    return images.permute(0, 3, 1, 2).float() / _IMAGE_SCALE
+def scaled(images: Tensor) -> Tensor:
+    return images.permute(0, 3, 1, 2).float() / IMAGE_SCALE
 
 
-def _one_hot(values: np.ndarray, count: int) -> np.ndarray:
+def one_hot(values: np.ndarray, count: int) -> np.ndarray:
     return (values == np.arange(count)).astype(np.float32)
 
 
-def _side(space: spaces.Dict, name: str) -> int:
+def side_of(space: spaces.Dict, name: str) -> int:
     shape = space[name].shape
     assert shape is not None
     return shape[0]
 
 
-def _step_count(space: spaces.Dict) -> int:
-    time_step = space["time_step"]
-    assert isinstance(time_step, spaces.Box)
-    return int(time_step.high[0]) + 1
-
-
-class _PaperNetwork(ActorCritic):
+class PaperNetwork(ActorCritic):
     """The core and heads of the papers, under the parameter names of dcd's checkpoints."""
 
     def _add_core_and_heads(
@@ -69,7 +62,7 @@ class _PaperNetwork(ActorCritic):
         return self.actor(memory), self.critic(memory)
 
 
-class ConvStudent(_PaperNetwork):
+class ConvStudent(PaperNetwork):
     """The papers' student: 16 filters on the view, and a heading embedding."""
 
     observations_repeat = True
@@ -84,7 +77,7 @@ class ConvStudent(_PaperNetwork):
         self._global_critic = options.use_global_critic and not options.use_global_policy
         local_size, global_size = 16 * (VIEW - 2) ** 2, 0
         if options.fully_observed:
-            self._grid_side = _side(observation_space, "full_obs")
+            self._grid_side = side_of(observation_space, "full_obs")
             self.global_image_conv = nn.Sequential(
                 xavier_conv(3, 8, 2, 2), nn.ReLU(), xavier_conv(8, 16)
             )
@@ -109,7 +102,7 @@ class ConvStudent(_PaperNetwork):
         return super().can_play(observation_space, action_space)
 
     def prepare(self, observations: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
-        prepared = {**observations, "direction": _one_hot(observations["direction"], 4)}
+        prepared = {**observations, "direction": one_hot(observations["direction"], 4)}
         if self._global_critic:
             shape = (len(prepared["image"]), self._grid_side, self._grid_side, 3)
             if "full_obs" not in prepared or prepared["full_obs"].shape != shape:
@@ -126,7 +119,7 @@ class ConvStudent(_PaperNetwork):
         return self.actor(memory), self.critic(torch.cat([memory, self._whole_grid(inputs)], 1))
 
     def _whole_grid(self, inputs: Inputs) -> Tensor:
-        return self.global_image_conv(_scaled(inputs["full_obs"])).flatten(1)
+        return self.global_image_conv(scaled(inputs["full_obs"])).flatten(1)
 
     def _view(self, images: Tensor) -> Tensor:
         return functional.linear(images.flatten(1).float(), *derived(self._dense_conv)).relu_()
@@ -141,33 +134,8 @@ class ConvStudent(_PaperNetwork):
 def _spread_matrix() -> Tensor:
     """Maps a flat 3x3 filter to its weight on each value of the view, at each position."""
     values = VIEW * VIEW * 3
-    patches = functional.unfold(_scaled(torch.eye(values).view(values, VIEW, VIEW, 3)), 3)
+    patches = functional.unfold(scaled(torch.eye(values).view(values, VIEW, VIEW, 3)), 3)
     return patches.permute(1, 2, 0).flatten(1)
-
-
-class ConvTeacher(_PaperNetwork):
-    """The papers' teacher: 128 filters on the grid, a step embedding and the noise vector."""
-
-    def __init__(
-        self,
-        observation_space: spaces.Dict,
-        action_space: spaces.Space,
-        settings: Settings,
-    ) -> None:
-        super().__init__(observation_space, action_space, settings)
-        self.image_conv = nn.Sequential(xavier_conv(3, 128), nn.ReLU(inplace=True))
-        self.scalar_embed = nn.Linear(_step_count(observation_space), 10)
-        features = 128 * (_side(observation_space, "image") - 2) ** 2
-        features += 10 + NOISE_SIZE
-        self._add_core_and_heads(settings.of(NetworkSettings).core, features, settings)
-
-    def prepare(self, observations: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
-        step = _one_hot(observations["time_step"], self.scalar_embed.in_features)
-        return {**observations, "time_step": step}
-
-    def encode(self, inputs: Inputs) -> Tensor:
-        grid = self.image_conv(_scaled(inputs["image"]).contiguous()).flatten(1)
-        return torch.cat([grid, self.scalar_embed(inputs["time_step"]), inputs["random_z"]], dim=1)
 
 
 class PlanesStudent(MLP):
@@ -190,20 +158,6 @@ class PlanesStudent(MLP):
         if images.shape[1:] != (VIEW, VIEW, 3) or directions.shape != (len(images), 1):
             raise ValueError("expected a batch of maze observations")
         return {"features": _planes(images, directions)}
-
-
-class PlanesTeacher(MLP):
-    """Reads the interior as wall, goal and start planes, with the step and the noise vector."""
-
-    def feature_size(self) -> int:
-        cells = (_side(self.observation_space, "image") - 2) ** 2
-        return 3 * cells + _step_count(self.observation_space) + NOISE_SIZE
-
-    def prepare(self, observations: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
-        kinds = observations["image"][:, 1:-1, 1:-1, :1]
-        planes = (kinds == CHANNELS[[WALL, GOAL, START], 0]).reshape(len(kinds), -1)
-        step = _one_hot(observations["time_step"], _step_count(self.observation_space))
-        return {"features": np.concatenate([planes, step, observations["random_z"]], axis=1)}
 
 
 _NUM_PLANE_FEATURES = 2 * VIEW**2 + 4

@@ -1,0 +1,77 @@
+"""Torch's Adam and RMSprop, through their functional forms.
+
+Torch's optimiser classes import its compiler, which takes longer than all other start-up. The
+state here is laid out as theirs is.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim.adam import adam
+from torch.optim.rmsprop import rmsprop
+
+from uedlab.arguments import LearnerSettings
+
+_BETA1, _BETA2 = 0.9, 0.999
+
+
+class Optimizer:
+    def __init__(self, parameters: Iterable[Tensor], settings: LearnerSettings) -> None:
+        self._parameters, self._settings = list(parameters), settings
+        self._moments = ("exp_avg", "exp_avg_sq") if settings.uses_adam else ("square_avg",)
+        self._fused = settings.uses_adam and self._parameters[0].device.type in ("cpu", "cuda")
+        self.state: dict[Tensor, dict[str, Tensor]] = {}
+
+    def zero_grad(self) -> None:
+        for parameter in self._parameters:
+            parameter.grad = None
+
+    @torch.no_grad()
+    def step(self, lr: float) -> None:
+        learning = [one for one in self._parameters if one.grad is not None]
+        states = [self.state.get(one) or self._start(one) for one in learning]
+        moments = [[state[name] for state in states] for name in self._moments]
+        tensors: list[Any] = [learning, [one.grad for one in learning], *moments]
+        steps = [state["step"] for state in states]
+        options: dict[str, Any] = {
+            "lr": lr,
+            "eps": self._settings.eps,
+            "weight_decay": 0,
+            "maximize": False,
+        }
+        if self._settings.uses_adam:
+            options |= {"beta1": _BETA1, "beta2": _BETA2, "amsgrad": False, "fused": self._fused}
+            tensors += [[], steps]
+            adam(*tensors, **options)
+        else:
+            options |= {"alpha": self._settings.alpha, "momentum": 0, "centered": False}
+            tensors += [[], [], steps]
+            rmsprop(*tensors, **options)
+
+    def _start(self, parameter: Tensor) -> dict[str, Tensor]:
+        step = torch.zeros(
+            (), dtype=torch.float32, device=parameter.device if self._fused else "cpu"
+        )
+        self.state[parameter] = {"step": step} | {
+            name: torch.zeros_like(parameter) for name in self._moments
+        }
+        return self.state[parameter]
+
+    def state_dict(self) -> dict[str, Any]:
+        settings, numbered = self._settings, dict(enumerate(self._parameters))
+        own = {"betas": (_BETA1, _BETA2)} if settings.uses_adam else {"alpha": settings.alpha}
+        return {
+            "state": {i: dict(self.state[one]) for i, one in numbered.items() if one in self.state},
+            "param_groups": [
+                {"lr": settings.lr, "eps": settings.eps, **own, "params": [*numbered]}
+            ],
+        }
+
+    def load_state_dict(self, saved: dict[str, Any]) -> None:
+        """Takes the moments only. Options, device and memory layout stay those of this run."""
+        self.state = {}
+        for index, theirs in saved["state"].items():
+            for name, tensor in self._start(self._parameters[index]).items():
+                tensor.copy_(torch.as_tensor(theirs[name]).reshape(tensor.shape))

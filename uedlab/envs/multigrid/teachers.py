@@ -1,0 +1,118 @@
+"""Maze teachers: the papers', and a much smaller one."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+from torch.nn import functional
+
+from uedlab.arguments import NetworkSettings
+from uedlab.envs.multigrid.cells import CHANNELS, GOAL, START, WALL
+from uedlab.envs.multigrid.changes import ProjectChanges, changed_patches
+from uedlab.envs.multigrid.design import NOISE_SIZE
+from uedlab.envs.multigrid.networks import IMAGE_SCALE, PaperNetwork, one_hot, scaled, side_of
+from uedlab.models.frozen import derived
+from uedlab.models.layers import xavier_conv
+from uedlab.models.mlp import MLP
+from uedlab.models.network import Inputs
+from uedlab.util.settings import Settings
+
+
+def _step_count(space: spaces.Dict) -> int:
+    time_step = space["time_step"]
+    assert isinstance(time_step, spaces.Box)
+    return int(time_step.high[0]) + 1
+
+
+class ConvTeacher(PaperNetwork):
+    """The papers' teacher: 128 filters on the grid, a step embedding and the noise vector."""
+
+    def __init__(
+        self,
+        observation_space: spaces.Dict,
+        action_space: spaces.Space,
+        settings: Settings,
+    ) -> None:
+        super().__init__(observation_space, action_space, settings)
+        self.image_conv = nn.Sequential(xavier_conv(3, 128), nn.ReLU(inplace=True))
+        self.scalar_embed = nn.Linear(_step_count(observation_space), 10)
+        features = 128 * (side_of(observation_space, "image") - 2) ** 2
+        features += 10 + NOISE_SIZE
+        self._add_core_and_heads(settings.of(NetworkSettings).core, features, settings)
+        if self.state_size:
+            by_column = next(self.rnn.parameters()).detach().t().contiguous().t()
+            self.rnn.rnn.weight_ih_l0 = nn.Parameter(by_column)
+
+    def prepare(self, observations: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
+        step = one_hot(observations["time_step"], self.scalar_embed.in_features)
+        return {**observations, "time_step": step}
+
+    def encode(self, inputs: Inputs) -> Tensor:
+        grid = self.image_conv(scaled(inputs["image"]).contiguous()).flatten(1)
+        return torch.cat([grid, self._extras(inputs)], dim=1)
+
+    def step(self, inputs: Inputs, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        if not (self.state_size and state.is_cpu) or torch.is_grad_enabled():
+            return super().step(inputs, state)
+        images, known = inputs["image"].numpy()[None], derived(self._no_step_yet)
+        of_grid, of_extras = self._projected(images, self._extras(inputs), known.get(len(state)))
+        known[len(state)] = images[0].copy(), of_grid[0]
+        memory, state = self.rnn.step_projected(of_grid[0] + of_extras, state)
+        policy, value = self.heads(memory, inputs)
+        return policy, value[:, 0], state
+
+    def unroll(self, inputs: Inputs, state: Tensor, starts: Tensor) -> tuple[Tensor, Tensor]:
+        if not (self.state_size and state.is_cpu):
+            return super().unroll(inputs, state, starts)
+        of_grid, of_extras = self._projected(inputs["image"].numpy(), self._extras(inputs), None)
+        memory = self.rnn.unroll_projected(of_grid + of_extras.view_as(of_grid), state, starts)
+        policy, value = self.heads(memory, inputs)
+        return policy, value[..., 0]
+
+    def _extras(self, inputs: Inputs) -> Tensor:
+        return torch.cat([self.scalar_embed(inputs["time_step"]), inputs["random_z"]], dim=-1)
+
+    def _no_step_yet(self) -> dict[int, tuple[np.ndarray, Tensor]]:
+        """By lane count: the last images and their projection."""
+        return {}
+
+    def _projected(
+        self, images: np.ndarray, extras: Tensor, last: tuple[np.ndarray, Tensor] | None
+    ) -> tuple[Tensor, Tensor]:
+        """The core's projection of images (T, N, ...) and of the extras. With no `last` step to
+        start from, an added row 0 holds the first image's whole projection."""
+        steps, lanes, *shape = images.shape
+        first, flat = images[0, :1], images.reshape(-1, *shape)
+        start = last[0] if last else first.repeat(lanes, axis=0)
+        now, before = np.concatenate([first, flat]), np.concatenate([first, start, flat[:-lanes]])
+        places, rows, versions = changed_patches(now, before, whole_first=not last)
+        weight, bias = self.image_conv.parameters()
+        new, old = functional.linear(
+            torch.from_numpy(versions) / IMAGE_SCALE, weight.flatten(1), bias
+        ).relu()
+        indices = torch.from_numpy(rows.copy())
+        sums, of_extras = ProjectChanges.apply(
+            self.rnn.rnn.weight_ih_l0,
+            new - old * (indices > 0)[:, None],
+            extras.flatten(0, -2),
+            places,
+            indices,
+            len(now),
+        )
+        return sums[1:].view(steps, lanes, -1).cumsum(0) + (last[1] if last else sums[0]), of_extras
+
+
+class PlanesTeacher(MLP):
+    """Reads the interior as wall, goal and start planes, with the step and the noise vector."""
+
+    def feature_size(self) -> int:
+        cells = (side_of(self.observation_space, "image") - 2) ** 2
+        return 3 * cells + _step_count(self.observation_space) + NOISE_SIZE
+
+    def prepare(self, observations: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
+        kinds = observations["image"][:, 1:-1, 1:-1, :1]
+        planes = (kinds == CHANNELS[[WALL, GOAL, START], 0]).reshape(len(kinds), -1)
+        step = one_hot(observations["time_step"], _step_count(self.observation_space))
+        return {"features": np.concatenate([planes, step, observations["random_z"]], axis=1)}
