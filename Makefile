@@ -3,7 +3,7 @@ BIN := .venv/bin
 # A fresh name, so that a second demo never meets the first.
 RUN := demo-$(shell date +%Y%m%d-%H%M%S)
 
-.PHONY: demo test test-slow lint install-dev
+.PHONY: demo test test-slow lint docs install-dev
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -23,6 +23,9 @@ demo: .venv/installed
 	$(BIN)/uedlab eval --base_path logs --xpid $(RUN) --benchmark maze12 --accumulator mean
 	@echo "Pictures of the training levels: logs/$(RUN)/screenshots/"
 	@echo "Learning curves: $(BIN)/tensorboard --logdir logs/$(RUN)"
+
+docs: .venv/installed
+	$(BIN)/python docs/make_flags.py
 
 lint: install-dev
 	$(BIN)/ruff check .

@@ -1,6 +1,7 @@
 """Shared by the tests: reference data, tiny runs and ways to compare them."""
 
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +12,7 @@ import torch
 
 from uedlab.algos.episodes import Episode, Trace
 from uedlab.envs.multigrid.text import from_text
+from uedlab.runs.checkpoint import load_checkpoint
 from uedlab.runs.table import read_table
 from uedlab.training.resolve import resolve
 from uedlab.training.trainer import Trainer
@@ -18,6 +20,7 @@ from uedlab.training.trainer import Trainer
 ROOT = Path(__file__).parents[1]
 REFERENCE = ROOT.parent / "shared" / "reference"
 MINI = "MultiGrid-MiniGoalLastAdversarial-v0"
+CYCLE = 4 * 24
 TINY = {
     "env_name": MINI,
     "num_processes": 4,
@@ -29,6 +32,14 @@ TINY = {
     "device": "cpu",
     "log_interval": 1,
     "test_env_names": "",
+}
+# Enough for the example domain to be learned.
+QUICK = {
+    "num_steps": 32,
+    "recurrent_agent": False,
+    "lr": 3e-3,
+    "num_env_steps": 40_000,
+    "num_threads": 1,
 }
 _REPLAY = {"level_replay_seed_buffer_size": 8, "level_replay_rho": 0.25}
 _REPLAYING = ("plr", "robust_plr", "accel", "parallel_plr", "parallel_accel", "repaired")
@@ -127,3 +138,19 @@ def balance(observation):
 def contents(dataset):
     """All of a dataset's episodes, so that `==` compares them bit for bit."""
     return [plain(vars(episode)) for episode in dataset]
+
+
+def assert_same(one, other):
+    one, other = Path(one), Path(other)
+    assert plain(load_checkpoint(one / "model.tar")) == plain(load_checkpoint(other / "model.tar"))
+    assert rows(one) == rows(other)
+
+
+def with_own_mounts(script):
+    if (
+        not shutil.which("unshare")
+        or subprocess.run(["unshare", "-rm", "true"], check=False).returncode
+    ):
+        pytest.skip("cannot make a mount namespace")
+    line = ["unshare", "-rm", "sh", "-c", script]
+    return subprocess.run(line, capture_output=True, text=True, timeout=280, check=False)

@@ -1,22 +1,47 @@
-"""The manual's code runs, and its flags, presets and links exist."""
+"""The manual's code and commands run, and its flags, presets and links exist."""
 
 import re
+import runpy
 import shlex
+import shutil
+from pathlib import Path
 
 import pytest
-from support import ROOT
+from support import MINI, ROOT, circle, tiny
 
-from uedlab.arguments import EvalSettings
+import uedlab
+from uedlab.envs.carracing.lines import to_text
 from uedlab.envs.registry import preset_files
-from uedlab.training.resolve import train_sections
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-OF_OTHER_PROGRAMS = {"help", "case", "presets", "seeds", "warm_up", "name"}
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+FLAGS = set(re.findall(r"--(\w+)", (ROOT / "docs/flags.md").read_text()))
+OF_OTHER_PROGRAMS = """help case presets seeds name from head port address nodes ntasks exclusive
+    block nproc_per_node nnodes rdzv_backend rdzv_endpoint index"""
+_SHORT = "--num_processes 4 --num_steps 8 --num_threads 1 --num_workers 1 --test_interval 0"
+_TRAINING = (
+    f"{_SHORT} --num_env_steps 96 --final_episodes 1 --final_videos false --archive_interval 1"
+)
+TINY_BUDGETS = {
+    "train": _TRAINING,
+    "imitate": f"{_SHORT} --epochs 1 --final_episodes 1 --final_videos false",
+    "eval": "--num_episodes 1 --num_workers 1",
+    "collect": "--episodes 2 --num_workers 1",
+    "frames": "--episodes 1",
+    "report": "--resamples 100",
+}
+# These reach the network, or take a cluster or minutes. Each has a test of its own.
+TESTED_ELSEWHERE = r"tracks fetch$|--ray_address|^pipeline|a_run_of_dcd"
 
 
-def blocks(language):
+def blocks(language, pages=PAGES):
     pattern = rf"```{language}\n(.*?)```"
-    return [block for page in PAGES for block in re.findall(pattern, page.read_text(), re.DOTALL)]
+    return [block for page in pages for block in re.findall(pattern, page.read_text(), re.DOTALL)]
+
+
+def commands(page):
+    pattern = r"^(?:uedlab |python -m (?=train|eval))(.*?)\s*(?:#.*)?$"
+    lines = re.findall(pattern, "".join(blocks("sh", [page])), re.MULTILINE)
+    return [line for line in lines if not re.search(TESTED_ELSEWHERE, line)]
 
 
 @pytest.mark.parametrize("code", blocks("python"), ids=range(len(blocks("python"))))
@@ -25,21 +50,58 @@ def test_python_examples_run(code, capsys):
     assert capsys.readouterr().out
 
 
-def test_training_commands_resolve(cli, tmp_path):
-    (tmp_path / "mine.yaml").write_text("seed: 3")
-    pattern = r"^(?:uedlab|python -m) train\b(.*)"
-    lines = re.findall(pattern, "".join(blocks("sh")), re.MULTILINE)
-    assert lines
-    for line in lines:
-        if not re.search("Hurdles|a_run_of_dcd", line):  # these have tests of their own
-            assert cli("train", *shlex.split(line, comments=True), "--dry_run")[0] == 0
+@pytest.mark.parametrize("page", [*filter(commands, PAGES)], ids=lambda page: page.name)
+def test_commands_run_on_tiny_budgets(cli, page):
+    Path("examples").mkdir()
+    Path("examples/hurdles").symlink_to(ROOT / "examples/hurdles")
+    grid = (ROOT / (name := "examples/compare_methods.yaml")).read_text()
+    Path(name).write_text(grid.replace("dr, accel, ", "").replace(": 1000", ": 10"))
+    Path("mine.yaml").write_text("seed: 3")
+    for name, text in (
+        ("my_mazes/a.txt", "####\n#>G#\n####"),
+        ("PATH/Italy.csv", to_text(circle())),
+    ):
+        Path(name).parent.mkdir()
+        Path(name).write_text(text)
+    for name in ("accel_1", "RUN", "NAME"):
+        run = uedlab.train(**tiny("learnability", xpid=name))
+    shutil.copy(run.path / "model.tar", run.path / "model_5000.tar")
+    for line in commands(page):
+        words = shlex.split(line)
+        budget = TINY_BUDGETS.get(words[words[0] == "dataset"], "")
+        budget = "" if "--checkpoint" in words else budget
+        budget += f" {_TRAINING} --num_trials 1" * (words[0] == "sweep")
+        budget += " --cvar_num_levels 10" * ("--cvar" in words)
+        status, _, notices = cli(*words, *budget.split())
+        assert status == 0, (line, notices)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_names_and_links_exist(page):
     text = page.read_text()
-    flags = {name for section in (*train_sections(), EvalSettings) for name in section.model_fields}
-    assert set(re.findall(r"--([a-z]\w*[a-z])\b", text)) <= flags | OF_OTHER_PROGRAMS
-    assert set(re.findall(r"`((?:mg|maze)_\w*[a-z])`", text)) <= set(preset_files())
-    for link in re.findall(r"\]\((?!http)([^)#]+)", text):
-        assert (page.parent / link).exists()
+    assert set(re.findall(r"--([a-z]\w*[a-z])\b", text)) <= FLAGS | set(OF_OTHER_PROGRAMS.split())
+    assert set(re.findall(r"`((?:mg|maze|cr|bipedal)_\w*[a-z])`", text)) <= set(preset_files())
+    for link, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", text):
+        target = page.parent / link if link else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", one).replace(" ", "-") for one in headings]
+
+
+def test_the_api_page_names_all_that_is_public():
+    named = set(re.findall(r"`(\w+)`", (ROOT / "docs/api.md").read_text()))
+    assert set(uedlab.__all__) - named == {"__version__"}
+    assert all(hasattr(uedlab, name) for name in uedlab.__all__)
+
+
+def test_the_flag_reference_is_current():
+    page = runpy.run_path(ROOT / "docs/make_flags.py")["page"]
+    assert page() == (ROOT / "docs/flags.md").read_text(), "run `make docs`"
+
+
+def test_the_readmes_gif_can_be_made(monkeypatch):
+    uedlab.train(**tiny("learnability", xpid="readme", archive_interval=5))
+    monkeypatch.setattr("sys.argv", ["", "readme", "--out=a.gif", f"--env_name={MINI}"])
+    runpy.run_path(ROOT / "docs/make_gif.py", run_name="__main__")
+    assert Path("a.gif").read_bytes().startswith(b"GIF")

@@ -2,25 +2,16 @@
 
 import json
 import os
-import re
 import runpy
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-from support import ROOT, command, rows, tiny, words
+from support import QUICK, ROOT, command, rows, tiny, words
 
 EXAMPLES = ROOT / "examples"
 HURDLES = EXAMPLES / "hurdles" / "uedlab_hurdles.py"
-QUICK = {
-    "num_steps": 32,
-    "recurrent_agent": False,
-    "lr": 3e-3,
-    "num_env_steps": 40_000,
-    "num_threads": 1,
-}
 
 
 def test_a_run_names_its_missing_plugin_and_never_imports_it():
@@ -94,44 +85,3 @@ def test_replay_inside_stable_baselines3():
     sampler = runpy.run_path(str(EXAMPLES / "sb3_replay.py"))["main"](steps=4000)
     assert sampler.buffer.draws > 5
     assert sampler.stats()["plr_max_score"] > 0
-
-
-@pytest.mark.slow
-def test_the_built_package_and_the_example_install_cleanly():
-    listed = subprocess.run(
-        ["git", "ls-files", "-co", "--exclude-standard"],
-        cwd=ROOT,
-        capture_output=True,
-        text=True,
-        check=True,
-    )
-    for name in listed.stdout.splitlines():
-        Path("source", name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(ROOT / name, Path("source", name))
-    # The real home, for pip's settings and cache.
-    home = os.environ | {"HOME": os.path.expanduser(f"~{Path(ROOT).owner()}")}  # noqa: PTH111
-    subprocess.run([sys.executable, "-m", "venv", "clean"], check=True)
-    for targets in (["-r", "source/requirements.txt", "./source"], ["./source/examples/hurdles"]):
-        subprocess.run(["clean/bin/pip", "install", "-q", *targets], check=True, env=home)
-    shutil.rmtree("source")
-
-    def installed(*arguments):
-        return subprocess.run(
-            ["clean/bin/uedlab", *arguments], capture_output=True, text=True, check=False
-        )
-
-    assert installed("check", "Hurdles-v0").returncode == 0
-    for method in ("dr", "plr", "accel"):
-        assert (
-            installed(
-                "train", "--env_name=Hurdles-v0", f"--method={method}", *words(QUICK)
-            ).returncode
-            == 0
-        )
-        assert float(re.search(r"environments: (\S+)", installed("eval").stdout)[1]) > 0.9
-    assert (
-        "needs a design env"
-        in installed("train", "--env_name=Hurdles-v0", "--method=paired").stderr
-    )
-    assert installed("train", "--preset=maze_fast", "--num_env_steps=40000").returncode == 0
-    assert installed("eval", "--benchmark=maze12", "--num_episodes=2").returncode == 0

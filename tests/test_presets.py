@@ -1,10 +1,11 @@
 import pytest
-from support import reference, words
+from support import ROOT, reference, words
 
 import uedlab
 from uedlab.envs.multigrid.manifest import MANIFEST
 from uedlab.training.resolve import resolve
 
+_DATASET = ROOT / "tests/fixtures/format_1/dataset"  # for the preset that imitates
 _SHRUNK = {"num_processes": 4, "num_steps": 8, "num_env_steps": 64, "recurrent_hidden_size": 4}
 _NO_TESTS = {"test_interval": 0, "num_threads": 1, "log_dir": "logs"}
 
@@ -12,7 +13,12 @@ _NO_TESTS = {"test_interval": 0, "num_threads": 1, "log_dir": "logs"}
 @pytest.mark.parametrize("preset", MANIFEST.presets)
 def test_every_preset_runs(preset):
     search = {"sfl_num_candidates": 4, "sfl_keep": 2, "sfl_num_steps": 9} if "sfl" in preset else {}
-    assert uedlab.train(preset=preset, **_SHRUNK, **_NO_TESTS, **search).counters.cycles == 2
+    assert (
+        uedlab.train(
+            preset=preset, **_SHRUNK, **_NO_TESTS, **search, dataset=_DATASET
+        ).counters.cycles
+        == 2
+    )
 
 
 def paper_experiments():
@@ -92,5 +98,5 @@ def test_newer_presets_hold_their_papers_settings(flags, table):
 
 def test_no_preset_trains_on_a_test_maze():
     for preset in MANIFEST.presets:
-        env_name = resolve({"preset": preset}).settings["env_name"]
+        env_name = resolve({"preset": preset, "dataset": _DATASET}).settings["env_name"]
         assert uedlab.make_domain(env_name).task.family == "design"

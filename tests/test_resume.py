@@ -7,13 +7,12 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import MINI, TINY_METHODS, command, plain, rows, tiny, words
+from support import CYCLE, MINI, TINY_METHODS, assert_same, plain, rows, tiny, words
 
 import uedlab
 from uedlab.runs.checkpoint import load_checkpoint
 from uedlab.util.files import atomic_write, claimed
 
-CYCLE = 4 * 24
 # Everything that has state is on. The rate is constant, as a schedule follows the budget.
 STATEFUL = {
     "log_dir": "logs",
@@ -51,12 +50,6 @@ COMBINATIONS = [
     {"method": "repaired", **CAR, "level_replay_prob": 0.9},
     {"method": "plr", "env_name": "CartPole-v1", "test_env_names": ""},
 ]
-
-
-def assert_same(one, other):
-    one, other = Path(one), Path(other)
-    assert plain(load_checkpoint(one / "model.tar")) == plain(load_checkpoint(other / "model.tar"))
-    assert rows(one) == rows(other)
 
 
 @pytest.fixture(scope="module")
@@ -130,16 +123,6 @@ def test_a_signal_saves_and_exits(number):
     assert not json.loads(Path("logs/stopped/meta.json").read_text())["successful"]
     flags["num_env_steps"] = (cycles + 2) * CYCLE
     assert_same(uedlab.train(**flags), uedlab.train(**flags, xpid="stopped", checkpoint=True))
-
-
-@pytest.mark.slow
-def test_repeated_kills_lose_nothing():
-    flags = tiny("accel", log_dir="logs", checkpoint_interval=1, num_env_steps=600 * CYCLE)
-    killed = flags | {"xpid": "killed", "checkpoint": True}
-    for attempt in range(5):
-        assert start_and_signal(killed, signal.SIGKILL, 1 + 37 * attempt) == -signal.SIGKILL
-    assert command("train", *words(killed)).returncode == 0
-    assert_same(uedlab.train(**flags), "logs/killed")
 
 
 def test_a_second_start_never_touches_a_run(cli):

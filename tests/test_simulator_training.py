@@ -43,7 +43,12 @@ def test_every_method_runs_or_the_list_says_why_not(cli, method, domain):
 
 
 def test_those_are_all_the_methods():
-    assert {name for name in methods if not methods.source(name)} == {*TINY_METHODS, "alp_gmm"}
+    assert {name for name in methods if not methods.source(name)} == {
+        *TINY_METHODS,
+        "alp_gmm",
+        "bc",
+        "dagger",
+    }
 
 
 @pytest.mark.parametrize(

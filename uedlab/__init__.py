@@ -16,6 +16,7 @@ from uedlab.envs.registry import domains, make_domain, register, register_built_
 from uedlab.envs.vector import DesignEnv, Step, VectorEnv
 from uedlab.plugins import register_env, register_method, register_network, register_score
 from uedlab.util.errors import Unfinished, UserError
+from uedlab.util.jit_cache import provide_jit_cache
 from uedlab.util.registry import load
 from uedlab.util.settings import Section, setting
 from uedlab.version import __version__
@@ -122,5 +123,6 @@ def __getattr__(name: str) -> Any:
     return load(f"{_LAZY[name]}:{name}")
 
 
+provide_jit_cache()
 register_built_in()
 domains.discover()

@@ -151,7 +151,13 @@ def main(words: Sequence[str] | None = None) -> int:
         return 1
     except BrokenPipeError:
         return 128 + signal.SIGPIPE
-    except (OSError, SimulatorFailed, Unfinished) as error:
+    except OSError as error:
+        cause = (
+            f"{error.filename}: {error.strerror}." if error.filename and error.strerror else error
+        )
+        notice(" ".join([f"error: {cause}", *getattr(error, "__notes__", ())]))
+        return 1
+    except (SimulatorFailed, Unfinished) as error:
         notice(f"error: {error}")
         return 1
     except KeyboardInterrupt as interrupt:

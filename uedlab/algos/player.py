@@ -15,7 +15,7 @@ from uedlab.envs.vector import Levels, Observations, VectorEnv
 from uedlab.envs.wrappers import ClipRewards, Monitor, NormalizeReturns
 from uedlab.models.frozen import frozen_weights
 from uedlab.models.network import Network
-from uedlab.util.errors import notice
+from uedlab.util.errors import Diverged, notice
 from uedlab.util.ranks import ALONE, Ranks
 from uedlab.util.state import Stateful
 
@@ -92,6 +92,8 @@ class Player(Stateful):
             if len(lanes) and not everything_ends:
                 self._restart(lanes, source)
 
+        if not (np.isfinite(rewards).all() and np.isfinite(self._monitor.returns).all()):
+            raise Diverged("a reward is not finite")
         self.under_way = settings.carry_episodes
         rollout = Rollout(
             settings=settings,

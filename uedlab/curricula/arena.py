@@ -10,6 +10,7 @@ import torch
 
 from uedlab.algos.a2c import A2C
 from uedlab.algos.agent import Agent
+from uedlab.algos.memory import require_room
 from uedlab.algos.player import LevelSource, Player
 from uedlab.algos.ppo import PPO
 from uedlab.algos.rollout import Rollout
@@ -49,6 +50,8 @@ class Arena(Stateful):
         self.player = self._make_player(self.num_lanes)
         self.agents: dict[str, Agent] = {}
         self.student = self.add_student(STUDENT)
+        steps = self.settings.of(RolloutSettings).steps_per_rollout // ranks.size
+        require_room(self.student.network, steps, self.settings.of(LearnerSettings).num_mini_batch)
 
     @property
     def students(self) -> list[Agent]:

@@ -1,6 +1,7 @@
 """`uedlab dataset frames`: PNG frames, actions and the mean image, for video prediction."""
 
 import json
+import os
 from collections.abc import Iterable, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -10,7 +11,6 @@ import numpy as np
 from PIL import Image
 
 from uedlab.demos.episodes import Demonstration
-from uedlab.demos.experts.catalog import experts
 from uedlab.demos.formats import location, open_dataset
 from uedlab.demos.playing import Game, split_flags
 from uedlab.demos.settings import FrameSettings
@@ -46,11 +46,11 @@ def export_frames(source: Any = None, **flags: Any) -> Path:
 
 
 def _is_expert(source: Any) -> bool:
-    if not isinstance(source, str | Path):
+    if not isinstance(source, str | os.PathLike):
         return callable(source) or hasattr(source, "act")
-    path = location(source)
-    is_named = source in ("oracle", "random", "human") or str(source) in experts
-    return is_named or path.suffix == ".zip" or (path / "meta.json").is_file()
+    if not (path := location(source)).exists():
+        return not str(source).startswith(("minari:", "hf://"))
+    return path.suffix == ".zip" or (path / "meta.json").is_file()
 
 
 def _write(out: Path, env_name: str, films: Iterable[tuple[Demonstration, Any]]) -> Path:

@@ -92,7 +92,7 @@ class Game:
                 np.stack([one.level for one in stored]),
             )
         self.environment = environment_for(options.env_name, given, inherited)
-        domain = domain_in_process(self.environment)
+        self.domain = domain = domain_in_process(self.environment)
         if options.buffer and type(theirs) is not type(domain):
             raise UserError(f"--buffer holds levels of {theirs.env_id}, not of {domain.env_id}.")
         if missing := domain.missing_data():
@@ -128,7 +128,7 @@ class _Seat:
     """One worker's env and its copy of the expert."""
 
     def __init__(self, game: Game, number: int | None = None) -> None:
-        self._game, self._domain = game, domain_in_process(game.environment)
+        self._game, self._domain = game, game.domain
         self._pictures: list[np.ndarray] = []
         self.env = self._domain.make_env(1)
         self._expert = game.choice.make(self._domain, self.env)

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 from torch.utils.tensorboard import SummaryWriter
 
+from uedlab.runs.events import trim_events
 from uedlab.runs.folder import RunFolder
 from uedlab.runs.table import Table, csv_text
 from uedlab.util.files import atomic_write, log_message, write_text
@@ -20,9 +21,8 @@ class Logs:
     def __init__(self, folder: RunFolder, rows: int, steps: int, cycles: int) -> None:
         self._folder = folder
         self.table = Table(folder.path, rows)
-        purge_step = steps + 1 if folder.tensorboard.exists() else None
-        self._board = SummaryWriter(str(folder.tensorboard), purge_step=purge_step, max_queue=1000,
-                                    flush_secs=10)  # fmt: skip
+        trim_events(folder.tensorboard, steps if cycles else -1)
+        self._board = SummaryWriter(str(folder.tensorboard), max_queue=1000, flush_secs=10)
         for path in folder.screenshots.glob("update*"):
             if (match := re.match(r"update(\d+)", path.name)) and int(match[1]) >= cycles:
                 path.unlink()

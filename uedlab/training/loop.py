@@ -22,7 +22,7 @@ from uedlab.training.signals import StopRequest
 from uedlab.training.trainer import Trainer
 from uedlab.util.compute import default_threads, tuned_torch
 from uedlab.util.cores import launched_as, usable_cores
-from uedlab.util.errors import Interrupted, SimulatorFailed, UserError, notice, warn
+from uedlab.util.errors import Diverged, Interrupted, SimulatorFailed, UserError, notice, warn
 from uedlab.util.files import claimed
 from uedlab.util.settings import Settings
 
@@ -64,7 +64,11 @@ def carry_out(plan: Plan) -> Run:
             if missing := session.trainer.arena.domain.missing_data():
                 raise UserError(f"cannot train on {settings['env_name']}: {missing}.")
             with claimed(folder.path):
-                session.run(plan)
+                try:
+                    session.run(plan)
+                except OSError as error:
+                    error.add_note("Any last checkpoint is whole; resume with --checkpoint true.")
+                    raise
     return Run(folder.path, session.settings, session.trainer.counters)
 
 
@@ -154,6 +158,9 @@ class _Session:
         periodic = count_rose and is_due(count, saving.checkpoint_interval)
         if saving.disable_checkpoint or not (archive or periodic or ending):
             return
+        networks = (agent.network for agent in self.trainer.arena.agents.values())
+        if not all(weight.isfinite().all() for one in networks for weight in one.parameters()):
+            raise Diverged("a weight is not finite")
         self.recorder.logs.sync()
         state = self._state
         if archive:  # first, so that a crash between the two cannot skip it

@@ -7,6 +7,7 @@ from typing import Any
 
 from uedlab.arguments import (
     CORE_SECTIONS,
+    BudgetSettings,
     FinetuneSettings,
     LearnerSettings,
     MethodSwitches,
@@ -224,6 +225,10 @@ def _refuse_changes(stored: Values, settings: Settings, active: Sections) -> Non
         )
     if changes:
         notice(f"Changed since the run began: {', '.join(changes)}.")
+    if settings["lr_decay_fraction"] and settings.of(BudgetSettings) != build(
+        BudgetSettings, stored
+    ):
+        notice("The learning rate now follows the new budget; if it had begun to fall, it jumps.")
 
 
 def _check(settings: Settings, active: Sections) -> None:

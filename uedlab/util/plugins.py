@@ -8,6 +8,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import cloudpickle
+
 from uedlab.util.errors import UserError
 from uedlab.util.files import expand
 from uedlab.util.registry import coming_from
@@ -81,6 +83,7 @@ def _import_file(path: Path) -> ModuleType:
     except BaseException:
         del sys.modules[name]
         raise
+    cloudpickle.register_pickle_by_value(module)  # a spawned worker could not import it
     return module
 
 

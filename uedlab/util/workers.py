@@ -23,11 +23,16 @@ _SECONDS_TO_CLOSE = 5
 _parent_ends: "weakref.WeakSet[Connection]" = weakref.WeakSet()
 
 
+def _start_method() -> str:
+    """A program that has chosen one with `multiprocessing.set_start_method` gets it."""
+    return multiprocessing.get_start_method(allow_none=True) or _START_METHOD
+
+
 class Worker:
     """Holds `make(*arguments)`. It ends with `close`, or when this process does."""
 
     def __init__(self, make: Callable[..., Any], *arguments: Any) -> None:
-        context: Any = multiprocessing.get_context(_START_METHOD)
+        context: Any = multiprocessing.get_context(_start_method())
         self._pipe, far_end = context.Pipe()
         _parent_ends.add(self._pipe)
         wrapped = CloudpickleWrapper(make)
