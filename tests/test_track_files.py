@@ -114,7 +114,13 @@ def test_usual_layouts_read_alike(header, row):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("1,2\n3,x\n", "line 2"), ("x,y\n1,2\n", "8 to"), (lines.to_text(LINE / 100), "Scale it")],
+    [
+        ("1,2\n3,x\n", "line 2"),
+        ("x,y\nn/a,2\n3,4\n", "line 2"),
+        ("1,2\n3,nan\n", "line 2"),
+        ("x,y\n1,2\n", "8 to"),
+        (lines.to_text(LINE / 100), "Scale it"),
+    ],
 )
 def test_a_bad_line_is_explained(text, message):
     with pytest.raises(uedlab.UserError, match=message):

@@ -29,7 +29,8 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
             os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:
-        error.filename, error.filename2 = str(path), None
+        if error.errno and error.filename in (None, str(partial)):
+            error.filename = str(path)
         raise
     finally:
         with suppress(OSError):

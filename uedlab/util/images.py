@@ -9,12 +9,12 @@ from PIL import Image, ImageDraw, ImageFont
 
 from uedlab.util.files import atomic_write
 
-_GAP, _LINE_HEIGHT = 4, 14
+_GAP, _LINE_HEIGHT = 4, 16
 
 
 def captioned(picture: np.ndarray, text: str) -> np.ndarray:
     """The picture above its text, widened if the text needs it."""
-    font, lines = ImageFont.load_default(11), text.splitlines()
+    font, lines = ImageFont.load_default(13), text.splitlines()
     width = max(picture.shape[1], *(math.ceil(font.getlength(line)) + _GAP for line in lines))
     image = Image.new("RGB", (width, len(picture) + _LINE_HEIGHT * len(lines) + _GAP), "white")
     image.paste(Image.fromarray(picture))

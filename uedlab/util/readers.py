@@ -53,17 +53,18 @@ def as_utf8_lines(path: Path, spare: Path) -> Path:
 
 
 def csv_rows(text: str) -> Iterator[tuple[int, list[str]]]:
-    """Line numbers and cells, without empty rows. The last row shows what parts the cells; where
+    """Line numbers and cells, without empty rows. The last rows show what parts the cells; where
     that is no comma, a comma is a decimal mark."""
     rows = [(n, line) for n, line in enumerate(text.splitlines(), 1) if line.strip(' \t,;"')]
-    delimiter = next((mark for mark in ";\t," if rows and mark in rows[-1][1]), " ")
+    marks = (mark for _, line in reversed(rows) for mark in ";\t," if mark in line)
+    delimiter = next(marks, " ")
     for number, line in rows:
         try:
             [cells] = csv.reader([line.strip(" ")], delimiter=delimiter, skipinitialspace=True)
         except csv.Error as error:
             raise UserError(f"line {number}: {error}.") from None
-        marks = str.maketrans("\u2212,", "-," if delimiter == "," else "-.")
-        yield number, [cell.strip().translate(marks) for cell in cells]
+        plain = str.maketrans("\u2212,", "-," if delimiter == "," else "-.")
+        yield number, [cell.strip().translate(plain) for cell in cells]
 
 
 def yaml_text(path: Path) -> str:

@@ -85,6 +85,11 @@ def _parsed(text: bytes) -> dict[str, Any]:
         raise ValueError("rewards must be one finite number")
     if isinstance(row["actions"], str):
         row["actions"] = json.loads(row["actions"])
+    for name in COLUMNS[:2]:
+        if not isinstance(row[name], str | dict):
+            numbers = np.array(row[name])
+            if numbers.dtype.kind not in "biuf" or not np.isfinite(numbers).all():
+                raise ValueError(f"{name} must be finite numbers")
     return row | {"episode_starts": start, "rewards": float(row["rewards"])}
 
 

@@ -24,7 +24,9 @@ class StepRows(Episodes):
 
     def __init__(self, name: str, folder: Path, starts: np.ndarray, rewards: np.ndarray) -> None:
         """Image paths count from `folder`."""
-        if not len(starts) or not starts[0]:
+        if not len(starts):
+            raise UserError(f"{name} holds no steps.")
+        if not starts[0]:
             raise UserError(f"{name}: the first row must have episode_starts set.")
         if len(starts) != len(rewards) or not np.isfinite(rewards).all():
             raise UserError(f"{name}: each row needs one finite reward.")

@@ -32,6 +32,9 @@ class Controls(Section):
     skip: bool = setting(False, "Do not run it.")
     save: bool = setting(True, "False removes its files when the pipeline ends.")
 
+    def kind_of(self, name: str) -> str:
+        return (self.kind or name).lower()
+
 
 @contextmanager
 def blamed(place: Any) -> Iterator[None]:
@@ -112,7 +115,7 @@ def _check_stage(name: str, stage: dict[str, Any]) -> None:
                 inspect.signature(import_path(function)).bind(None, **flags)
         except TypeError as error:
             raise UserError(f"{function}: {error}.") from None
-    elif (kind := controls.kind or name) in KINDS:
+    elif (kind := controls.kind_of(name)) in KINDS:
         _check_flags(flags, KINDS[kind].sections(), [*KINDS[kind].more_keys, *CONTROLS])
     else:
         raise unknown("kind", kind, KINDS)

@@ -121,7 +121,7 @@ class _Runner:
                 }
                 function = (
                     import_path(self.built(stage, "function"))
-                    or KINDS[controls.kind or name].function
+                    or KINDS[controls.kind_of(name)].function
                 )
                 folder = (self.folder if controls.save else self._unsaved) / name
                 result = function(

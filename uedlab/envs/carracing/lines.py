@@ -24,9 +24,11 @@ def from_text(text: str) -> np.ndarray:
     points = []
     for number, cells in csv_rows(text):
         try:
-            points.append([float(cells[index]) for index in _columns(header)])
+            if not np.isfinite(point := [float(cells[index]) for index in _columns(header)]).all():
+                raise ValueError
+            points.append(point)
         except (ValueError, IndexError):
-            if points or re.match(r"[-+.]?\d", cells[0]):
+            if points or any(re.fullmatch(r"[-+.,\d\se]*\d|-?(nan|inf)", cell) for cell in cells):
                 found = ",".join(cells)[:60]
                 raise UserError(f"line {number}: expected x and y, not {found!r}.") from None
             header = [cell.lstrip("# ").lower() for cell in cells]
