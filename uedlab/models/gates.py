@@ -218,13 +218,28 @@ def _forward_in_threads(
     bias: np.ndarray,
     state: np.ndarray,
     starts: np.ndarray,
+    inputs: np.ndarray,
+    rows: np.ndarray,
+    input_weight: np.ndarray,
     gates: np.ndarray,
     tape: np.ndarray,
 ) -> None:
-    """All steps. `state` is (parts, N, H), hidden first; `tape` is (3 or 4, T, N, H) to fill."""
     for part in prange(threads):
         own = _share(np.int64(part), threads, starts.shape[1])
-        _forward(is_lstm, own.start, own.stop, weight, bias, state, starts, gates, tape)
+        _forward(
+            is_lstm,
+            own.start,
+            own.stop,
+            weight,
+            bias,
+            state,
+            starts,
+            inputs,
+            rows,
+            input_weight,
+            gates,
+            tape,
+        )
 
 
 @_allocating
@@ -236,13 +251,30 @@ def _forward(
     bias: np.ndarray,
     state: np.ndarray,
     starts: np.ndarray,
+    inputs: np.ndarray,
+    rows: np.ndarray,
+    input_weight: np.ndarray,
     gates: np.ndarray,
     tape: np.ndarray,
 ) -> None:
+    """Fills `gates` (T, N, G) and `tape` (3 or 4, T, N, H). `state` is (parts, N, H), hidden first.
+
+    `rows` (T, N) indexes `inputs`, which are already projected unless there is an `input_weight`.
+    That is for a single step, and its last row is the bias.
+    """
     recurrent = room_for_product(stop - first, weight)
+    offset = first if len(input_weight) else 0
+    if len(input_weight):
+        own = np.ones((stop - first, inputs.shape[1] + 1), np.float32)
+        own[:, :-1], inputs = inputs[first:stop], room_for_product(stop - first, input_weight)
+        multiply(own, input_weight, inputs)
     hidden, extra = state[0, first:stop], state[-1, first:stop]
     for t in range(len(starts)):
         dropped, now = starts[t, first:stop], gates[t, first:stop]
+        for lane in range(stop - first):
+            source, target = inputs[rows[t, first + lane] - offset], now[lane]
+            for k in range(len(target)):
+                target[k] = source[k]
         hidden_in, cell_in = tape[HIDDEN_IN, t, first:stop], tape[-1, t, first:stop]
         _copy_unless(hidden, dropped, hidden_in)
         multiply(hidden_in, weight, recurrent)

@@ -119,4 +119,4 @@ class ActorCritic(Network):
         else:
             memory = self.rnn.unroll(self.encode(flat).unflatten(0, starts.shape), state, starts)
         policy, value = self.heads(memory.flatten(0, 1), flat)
-        return policy.unflatten(0, starts.shape), value.view(starts.shape)
+        return policy.unflatten(0, starts.shape), value.reshape(starts.shape)

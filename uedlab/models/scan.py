@@ -6,7 +6,7 @@ product after it. Inside the loop are only the hidden-to-hidden product and the 
 
 import os
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numba
@@ -19,6 +19,8 @@ from uedlab.models import gates as kernels
 from uedlab.models.gates import EXTRA, HIDDEN_IN, OUTPUT
 from uedlab.models.products import linear, weight_gradient
 from uedlab.models.tiles import panels
+
+_NO_WEIGHT = np.empty((0, 0, 0), np.float32)
 
 
 @cache
@@ -54,17 +56,38 @@ class Recurrence:
         projected = (
             inputs + self._b_ih if self._w_ih is None else linear(inputs, self._w_ih, self._b_ih)
         )
-        if rows is not None:
-            projected = projected.index_select(0, rows)
-        gates = projected.numpy().reshape(*starts.shape, -1)
+        return self._scan(projected, rows, _NO_WEIGHT, state, starts)
+
+    def _scan(
+        self,
+        inputs: Tensor,
+        rows: Tensor | None,
+        weight: np.ndarray,
+        state: Tensor,
+        starts: np.ndarray,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        indices = np.arange(starts.size) if rows is None else rows.numpy()
         parts = state.detach().numpy().reshape(len(state), -1, self._size).transpose(1, 0, 2)
+        gates = np.empty((*starts.shape, len(self._b_ih)), np.float32)
         tape = np.empty((3 + self._is_lstm, *starts.shape, self._size), np.float32)
-        kernels.scan_forward(*self._fixed, np.ascontiguousarray(parts), starts, gates, tape)
+        sources = np.ascontiguousarray(inputs.numpy()), indices.reshape(starts.shape), weight
+        kernels.scan_forward(
+            *self._fixed, np.ascontiguousarray(parts), starts, *sources, gates, tape
+        )
         return gates, tape
+
+    @cached_property
+    def _input_panels(self) -> np.ndarray:
+        assert self._w_ih is not None
+        return panels(np.vstack([self._w_ih.numpy().T, self._b_ih.numpy()]))
 
     def step(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """One step's output and the new state."""
-        _, tape = self.run(inputs, None, state, np.zeros((1, len(state)), bool))
+        starts = np.zeros((1, len(state)), bool)
+        if self._w_ih is None:
+            _, tape = self.run(inputs, None, state, starts)
+        else:
+            _, tape = self._scan(inputs, None, self._input_panels, state, starts)
         output = torch.from_numpy(tape[OUTPUT, 0])
         if not self._is_lstm:
             return output, output

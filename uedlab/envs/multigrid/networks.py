@@ -59,7 +59,20 @@ class PaperNetwork(ActorCritic):
         return nn.Sequential(orthogonal_linear(inputs, _HEAD_WIDTH), nn.Tanh())
 
     def heads(self, memory: Tensor, inputs: Inputs) -> tuple[Tensor, Tensor]:
-        return self.actor(memory), self.critic(memory)
+        first, first_bias, second, second_bias = derived(self._joined_heads)
+        hidden = functional.linear(memory, first, first_bias).tanh_()
+        outputs = functional.linear(hidden, second, second_bias)
+        return outputs[..., :-1], outputs[..., -1:]
+
+    def _joined_heads(self) -> tuple[Tensor, ...]:
+        """Actor and critic as one pair of layers, which halves the passes over the memory."""
+        pairs = list(zip(self.actor.parameters(), self.critic.parameters(), strict=True))
+        return (
+            torch.cat(pairs[0]),
+            torch.cat(pairs[1]),
+            torch.block_diag(*pairs[2]),
+            torch.cat(pairs[3]),
+        )
 
 
 class ConvStudent(PaperNetwork):
