@@ -5,9 +5,11 @@ shared machine. Run it when nothing else does.
 """
 
 import argparse
+import multiprocessing
 import statistics
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import gymnasium
@@ -60,15 +62,36 @@ def rate(play: Play, seconds: float) -> float:
     return frames / spent
 
 
+def _apart(make: Callable[[int], Play], seconds: float, turns: Any, rates: Any) -> None:
+    play = make(1)
+    while turns.get():
+        rates.put(rate(play, seconds))
+
+
 def compare(
     name: str, stock: Play, make: Callable[[int], Play], seconds: float, rounds: int
 ) -> None:
+    # Two processes that never wait for each other show what the machine's second core can add.
+    asked: Any = multiprocessing.Queue()
+    rates: Any = multiprocessing.Queue()
+    for _ in range(2):
+        multiprocessing.Process(
+            target=_apart, args=(make, seconds, asked, rates), daemon=True
+        ).start()
+
+    def unconnected() -> float:
+        for _ in range(2):
+            asked.put(True)
+        return rates.get() + rates.get()
+
     plays = stock, make(1), make(2)
-    turns = [[rate(play, seconds) for play in plays] for _ in range(1 + rounds)][1:]
-    gym, one, two = (statistics.median(rates) for rates in zip(*turns, strict=True))
+    turns = [[*(rate(play, seconds) for play in plays), unconnected()] for _ in range(1 + rounds)][
+        1:
+    ]
+    gym, one, two, apart = map(statistics.median, zip(*turns, strict=True))
     print(
         f"{name}: Gymnasium {gym:,.0f} frames/s; one worker {one:,.0f} ({one / gym:.1f}x); "
-        f"two workers {two:,.0f} ({two / one:.2f}x one)",
+        f"two workers {two:,.0f} ({two / one:.2f}x one); two unconnected {apart / one:.2f}x",
         flush=True,
     )
 
@@ -79,8 +102,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     timing = options.seconds, options.rounds
-    compare("CarRacing", theirs("CarRacing-v3"), lambda workers: ours(*CAR, workers), *timing)
-    compare("walker", theirs(WALKER[0]), lambda workers: ours(*WALKER, workers), *timing)
+    compare("CarRacing", theirs("CarRacing-v3"), partial(ours, *CAR), *timing)
+    compare("walker", theirs(WALKER[0]), partial(ours, *WALKER), *timing)
 
 
 if __name__ == "__main__":

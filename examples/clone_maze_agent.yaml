@@ -13,7 +13,7 @@ stages:
     benchmark: maze12
   collect:
     buffer: ${stages.teacher.result.run}
-    episodes: 10000
+    episodes: 5000
     threshold: 0.01
     greedy: false
     seed: ${variables.seed}

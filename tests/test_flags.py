@@ -29,7 +29,7 @@ CHANGES = [
             "solvable_only": True, "env_name": "MultiGrid-MiniAdversarial-v0", "method": "plr",
         },
     ),
-    ({"method": "dr", "algo": "a2c"}, {"alpha": 0.5}),
+    ({"method": "dr", "algo": "a2c", "optimizer": None}, {"alpha": 0.5}),
     ({"method": "dr", "network": "conv"}, {"use_global_critic": True, "use_global_policy": True}),
     (
         {"method": "plr", **_SCORED, "solvable_only": False, "level_replay_seed_buffer_size": 6},

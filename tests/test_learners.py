@@ -176,3 +176,17 @@ def test_the_optimiser_is_torchs_in_any_memory_layout(name):
         theirs.step()
         ours.step(0.1)
         torch.testing.assert_close(by_column, plain)
+
+
+@pytest.mark.parametrize("shape", [(16, 25), (25, 16)])
+def test_muon_steps_equally_far_in_every_direction_of_the_gradient(shape):
+    torch.manual_seed(0)
+    left, _, right = torch.linalg.svd(torch.randn(shape), full_matrices=False)
+    matrix, bias = torch.zeros(shape, requires_grad=True), torch.zeros(2, requires_grad=True)
+    matrix.grad, bias.grad = left * torch.logspace(0, 1.5, 16) @ right, torch.tensor([3.0, -4])
+    Optimizer([matrix, bias], LearnerSettings(optimizer="muon")).step(0.1)
+    # 0.1 x 0.2 x sqrt(25) = 0.1, times a singular value that five rounds bring near 1.
+    torch.testing.assert_close(
+        left.t() @ matrix @ right.t(), -0.095 * torch.eye(16), atol=0.03, rtol=0
+    )
+    torch.testing.assert_close(bias, torch.tensor([-0.1, 0.1]))

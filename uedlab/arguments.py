@@ -131,8 +131,8 @@ class LearnerSettings(Section):
     shapes_student = ("use_popart",)
 
     algo: Literal["ppo", "a2c"] = setting("ppo", "The policy-gradient algorithm.")
-    optimizer: Literal["adam", "rmsprop"] | None = setting(
-        None, "By default Adam for PPO and RMSprop for A2C."
+    optimizer: Literal["adam", "rmsprop", "muon"] | None = setting(
+        None, "By default Adam for PPO and RMSprop for A2C. Muon leaves biases and heads to Adam."
     )
     alpha: float = setting(0.99, "RMSprop's smoothing.", ge=0, lt=1)
     lr: float = setting(1e-4, "Learning rate.", gt=0)
@@ -162,7 +162,7 @@ class LearnerSettings(Section):
 
     @property
     def uses_adam(self) -> bool:
-        return self.optimizer == "adam" or (self.optimizer is None and self.algo == "ppo")
+        return self.optimizer in ("adam", "muon") or (self.optimizer is None and self.algo == "ppo")
 
     def idle(self, settings: Settings) -> Mapping[str, str]:
         of_ppo = ("ppo_epoch", "num_mini_batch", "clip_param", "clip_value_loss")

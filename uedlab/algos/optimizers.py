@@ -1,4 +1,4 @@
-"""Torch's Adam and RMSprop, through their functional forms.
+"""Torch's Adam and RMSprop, through their functional forms, and Muon.
 
 Torch's optimiser classes import its compiler, which takes longer than all other start-up. The
 state here is laid out as theirs is.
@@ -12,9 +12,12 @@ from torch import Tensor
 from torch.optim.adam import adam
 from torch.optim.rmsprop import rmsprop
 
+from uedlab.algos.muon import muon_step
 from uedlab.arguments import LearnerSettings
 
 _BETA1, _BETA2 = 0.9, 0.999
+# Narrower matrices are heads, which Muon leaves to Adam.
+_NARROWEST_HIDDEN_LAYER = 16
 
 
 class Optimizer:
@@ -31,6 +34,9 @@ class Optimizer:
     @torch.no_grad()
     def step(self, lr: float) -> None:
         learning = [one for one in self._parameters if one.grad is not None]
+        for matrix in filter(self._takes_muon, learning):
+            muon_step(matrix, (self.state.get(matrix) or self._start(matrix))["exp_avg"], lr)
+        learning = [one for one in learning if not self._takes_muon(one)]
         states = [self.state.get(one) or self._start(one) for one in learning]
         moments = [[state[name] for state in states] for name in self._moments]
         tensors: list[Any] = [learning, [one.grad for one in learning], *moments]
@@ -50,6 +56,15 @@ class Optimizer:
             tensors += [[], [], steps]
             rmsprop(*tensors, **options)
 
+    def _takes_muon(self, parameter: Tensor) -> bool:
+        is_hidden = parameter.ndim == 2 and min(parameter.shape) >= _NARROWEST_HIDDEN_LAYER
+        return is_hidden and self._settings.optimizer == "muon"
+
+    def is_like(self, saved: dict[str, Any]) -> bool:
+        """Whether a saved state, ours or torch's, is of the same kind of optimiser."""
+        ours, theirs = (one["param_groups"][0] for one in (self.state_dict(), saved))
+        return all((mark in ours) == (mark in theirs) for mark in ("betas", "muon"))
+
     def _start(self, parameter: Tensor) -> dict[str, Tensor]:
         step = torch.zeros(
             (), dtype=torch.float32, device=parameter.device if self._fused else "cpu"
@@ -61,7 +76,10 @@ class Optimizer:
 
     def state_dict(self) -> dict[str, Any]:
         settings, numbered = self._settings, dict(enumerate(self._parameters))
-        own = {"betas": (_BETA1, _BETA2)} if settings.uses_adam else {"alpha": settings.alpha}
+        own: dict[str, Any] = (
+            {"betas": (_BETA1, _BETA2)} if settings.uses_adam else {"alpha": settings.alpha}
+        )
+        own |= {"muon": True} if settings.optimizer == "muon" else {}
         return {
             "state": {i: dict(self.state[one]) for i, one in numbered.items() if one in self.state},
             "param_groups": [

@@ -40,7 +40,7 @@ def _moments_by_name(
     optimizer: dict[str, Any] | None, weights: dict[str, Tensor], learner: Learner
 ) -> dict[str, Any]:
     """Empty if the other run used another kind of optimiser. dcd orders parameters differently."""
-    if not optimizer or ("betas" in optimizer["param_groups"][0]) != learner.settings.uses_adam:
+    if not optimizer or not learner.optimizer.is_like(optimizer):
         return {}
     parameters = dict(learner.network.named_parameters())
     names = [name for name in weights if name in parameters]

@@ -7,7 +7,7 @@ num_edits: 10
 
 network: planes
 recurrent_arch: gru
-recurrent_hidden_size: 64
+recurrent_hidden_size: 96
 
 num_env_steps: 25e6
 num_processes: 256
@@ -15,7 +15,8 @@ num_steps: 64
 carry_episodes: true
 ppo_epoch: 1
 num_mini_batch: 4
-lr: 3e-3
+optimizer: muon
+lr: 5e-3
 lr_decay_fraction: 0.5
 entropy_coef: 0.01
 
