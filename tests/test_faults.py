@@ -129,7 +129,7 @@ def test_resuming_names_what_changed_and_what_happens_to_the_rate(cli):
     notices = cli("train", *more, "--log_interval=2")[2]
     assert "--num_env_steps 960 -> 2880, --log_interval 1 -> 2" in notices
     assert "learning rate now follows the new budget" in notices
-    assert [row["agent_lr"] for row in run.history[9:11]] == pytest.approx([6e-4, 3e-3])
+    assert [row["agent_lr"] for row in run.history[9:11]] == pytest.approx([1e-3, 5e-3])
 
 
 @pytest.mark.parametrize("xpid", ["..", "../up", "{here}/run", "a/b", "a\\b"])

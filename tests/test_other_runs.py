@@ -80,7 +80,7 @@ class _Sampler:
 @pytest.fixture
 def like_dcd():
     """A folder as dcd's PLR runs write it, with the parameters in another order than ours."""
-    agent = trained(cycles=1, network="conv", recurrent_arch="lstm").arena.student
+    agent = trained(cycles=1, network="conv", recurrent_arch="lstm", optimizer="adam").arena.student
     named = dict(reversed([*agent.network.named_parameters()]))
     moments = {100 + i: agent.learner.optimizer.state[p] for i, p in enumerate(named.values())}
     state = {

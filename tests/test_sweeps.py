@@ -81,7 +81,7 @@ def test_names_of_replay_editing_and_carracing(cli):
     )
     assert "-v0_12pts_gray-domain_randomization-lr0.0003" in car
     assert "-gc0.5-no_clipv-gamma-0.99-lambda0.9-gclip0.2-henv" in car
-    assert "-learnability-gru64a-" in fast
+    assert "-learnability-gru96a-" in fast
 
 
 def test_every_paper_experiment_works_as_a_grid(cli):

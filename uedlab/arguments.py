@@ -128,7 +128,7 @@ class NetworkSettings(Section):
 class LearnerSettings(Section):
     """Learning"""
 
-    shapes_student = ("use_popart",)
+    shapes_student = ("use_popart", "optimizer")
 
     algo: Literal["ppo", "a2c"] = setting("ppo", "The policy-gradient algorithm.")
     optimizer: Literal["adam", "rmsprop", "muon"] | None = setting(

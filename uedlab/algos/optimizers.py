@@ -35,7 +35,9 @@ class Optimizer:
     def step(self, lr: float) -> None:
         learning = [one for one in self._parameters if one.grad is not None]
         for matrix in filter(self._takes_muon, learning):
-            muon_step(matrix, (self.state.get(matrix) or self._start(matrix))["exp_avg"], lr)
+            state = self.state.get(matrix) or self._start(matrix)
+            state["step"] += 1
+            muon_step(matrix, state["exp_avg"], lr)
         learning = [one for one in learning if not self._takes_muon(one)]
         states = [self.state.get(one) or self._start(one) for one in learning]
         moments = [[state[name] for state in states] for name in self._moments]

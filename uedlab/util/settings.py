@@ -43,7 +43,7 @@ class Section(BaseModel):
     # Settings that a resumed run may change, because they do not alter what it learns.
     # "*" stands for all of them.
     adjustable: ClassVar[tuple[str, ...]] = ()
-    # Settings that decide what the student's weights are. Fine-tuning takes them over.
+    # Settings that decide what the student's weights and moments are. Fine-tuning takes them over.
     shapes_student: ClassVar[tuple[str, ...]] = ()
 
     # Text settings that a config file may give as a nested YAML block.

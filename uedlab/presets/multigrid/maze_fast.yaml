@@ -14,7 +14,7 @@ num_processes: 256
 num_steps: 64
 carry_episodes: true
 ppo_epoch: 1
-num_mini_batch: 4
+num_mini_batch: 8
 optimizer: muon
 lr: 5e-3
 lr_decay_fraction: 0.5
