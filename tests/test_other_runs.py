@@ -144,7 +144,7 @@ def test_finetuning_our_own_run():
     run = finetune("source", model_finetune="model_5", xpid="tuned")
     assert run.settings["use_popart"]
     assert optimiser_steps(run) == {5 * 2 + 1}
-    assert optimiser_steps(finetune("source", algo="a2c")) == {1}
+    assert optimiser_steps(finetune("source", algo="a2c", optimizer="rmsprop")) == {1}
     with pytest.raises(uedlab.UserError, match="does not fit"):
         finetune("source", recurrent_arch="lstm")
     shutil.rmtree(source)  # a run with a checkpoint of its own no longer needs it

@@ -9,7 +9,7 @@ network: planes
 recurrent_arch: gru
 recurrent_hidden_size: 96
 
-num_env_steps: 25e6
+num_env_steps: 20e6
 num_processes: 256
 num_steps: 64
 carry_episodes: true
