@@ -16,7 +16,7 @@ _60_WALLS = {
     "mg_60b_uni_robust_plr": (0.7192, 0.7275, 0.7683, 0.5358, 0.7925),
 }
 REFERENCES = [
-    Reference("maze_fast", "maze12", (0.912, 0.907, 0.866), "docs/performance.md", published=False),
+    Reference("maze_fast", "maze12", (0.965, 0.917, 0.959), "docs/performance.md", published=False),
     *references(_25_WALLS, "maze7", REPLAY_PAPER, "250M steps"),
     *references(_60_WALLS, "maze12", ACCEL_PAPER, "20,000 updates"),
 ]
