@@ -16,7 +16,7 @@ from uedlab.envs.registry import preset_files
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 FLAGS = set(re.findall(r"--(\w+)", (ROOT / "docs/flags.md").read_text()))
 OF_OTHER_PROGRAMS = """help case presets seeds name from head port address nodes ntasks exclusive
-    block nproc_per_node nnodes rdzv_backend rdzv_endpoint index"""
+    block nproc_per_node nnodes rdzv_backend rdzv_endpoint index cycles rounds seconds"""
 _SHORT = "--num_processes 4 --num_steps 8 --num_threads 1 --num_workers 1 --test_interval 0"
 _TRAINING = (
     f"{_SHORT} --num_env_steps 96 --final_episodes 1 --final_videos false --archive_interval 1"
