@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from uedlab.demos.episodes import Demonstration
-from uedlab.demos.formats import location, open_dataset
+from uedlab.demos.formats import hugging_face, location, minari, open_dataset
 from uedlab.demos.playing import Game, split_flags
 from uedlab.demos.settings import FrameSettings
 from uedlab.demos.simulation import pictures_of
@@ -49,7 +49,7 @@ def _is_expert(source: Any) -> bool:
     if not isinstance(source, str | os.PathLike):
         return callable(source) or hasattr(source, "act")
     if not (path := location(source)).exists():
-        return not str(source).startswith(("minari:", "hf://"))
+        return not str(source).startswith((minari.PREFIX, hugging_face.HUB))
     return path.suffix == ".zip" or (path / "meta.json").is_file()
 
 

@@ -55,7 +55,8 @@ class Store(Episodes):
         return self.path / "episodes" / f"{index:07d}.npz"
 
     def append(self, episode: Demonstration, attempt: int | None = None) -> None:
-        arrays = {name: getattr(episode.checked(), name) for name in _PER_STEP}
+        episode.checked()
+        arrays = {name: getattr(episode, name) for name in _PER_STEP}
         arrays |= {f"observations/{name}": rows for name, rows in episode.observations.items()}
         arrays |= {f"extras/{name}": rows for name, rows in episode.extras.items()}
         arrays |= {name: getattr(episode, name) for name in ("seed", "level", "frames")}

@@ -51,13 +51,15 @@ def register(manifest: Manifest) -> None:
 
 
 def manifest_for(env_id: str) -> Manifest:
+    domains.discover()
+    if env_id in domains.by_env_id:
+        return domains.by_env_id[env_id]
     owners = {one: manifest for manifest in domains.values() for one in manifest.other_ids()}
     for manifest in domains.values():
         if manifest.id_prefix and env_id.startswith(manifest.id_prefix):
             owners[env_id] = manifest
-    owners |= domains.by_env_id
     if env_id not in owners:
-        raise unknown("environment id", env_id, owners)
+        raise unknown("environment id", env_id, owners | domains.by_env_id)
     return owners[env_id]
 
 

@@ -26,7 +26,7 @@ from uedlab.util.errors import UserError
 from uedlab.util.files import write_text
 from uedlab.util.registry import load
 from uedlab.util.seeding import stream
-from uedlab.util.settings import Settings, build, parse_value
+from uedlab.util.settings import Settings, from_keywords
 
 FORMAT_VERSION = 1
 # No preset is tuned on the levels of this seed.
@@ -142,5 +142,4 @@ def _alphas(text: str | None, count: int) -> list[float]:
 def cvar(policy: Policy | str | Path, **flags: Any) -> WorstCase:
     """As `uedlab eval --cvar` does; keywords are its flags. Nothing is written."""
     policy = policy if isinstance(policy, Policy) else load_policy(policy)
-    typed = {name: parse_value(name, value, [EvalSettings]) for name, value in flags.items()}
-    return WorstCaseStudy(policy, build(EvalSettings, typed)).measure()
+    return WorstCaseStudy(policy, from_keywords(EvalSettings, flags)).measure()

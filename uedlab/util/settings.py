@@ -112,10 +112,8 @@ def build(section: type[S], values: Mapping[str, Any]) -> S:
 
 def from_keywords(section: type[S], keywords: Mapping[str, Any]) -> S:
     """`build`, but a name that the section lacks is an error."""
-    values = {canonical(name): value for name, value in keywords.items()}
-    for name in values.keys() - section.model_fields.keys():
-        raise unknown("setting", name, section.model_fields)
-    return build(section, values)
+    typed = {name: parse_value(name, value, [section]) for name, value in keywords.items()}
+    return build(section, typed)
 
 
 def canonical(name: str) -> str:

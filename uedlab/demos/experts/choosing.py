@@ -10,6 +10,7 @@ from typing import Any
 from uedlab.demos.experts import sb3
 from uedlab.demos.experts.base import Expert, FunctionExpert, NetworkExpert, Oracle, RandomExpert
 from uedlab.demos.experts.catalog import experts
+from uedlab.demos.formats.hugging_face import HUB
 from uedlab.demos.settings import ExpertSettings
 from uedlab.envs.domain import Domain
 from uedlab.envs.vector import VectorEnv
@@ -58,7 +59,7 @@ def choose(
         if file.is_file():
             return Choice(file.name, partial(sb3.load, file, options, algorithm))
     is_repo = re.fullmatch(r"\w[\w-]*/[\w-]+", name) and not path.parent.is_dir()
-    if is_repo or name.startswith(sb3.HUB):
+    if is_repo or name.startswith(HUB):
         return Choice(name, partial(sb3.load, sb3.download(name), options, algorithm))
     if os.sep in name or name.endswith(".zip"):
         raise UserError(f"--expert: there is no run or file {path}.")

@@ -16,6 +16,7 @@ from torch.nn import functional
 
 from uedlab.demos.episodes import damage_explained
 from uedlab.demos.experts.base import Expert, NetworkExpert
+from uedlab.demos.formats.hugging_face import HUB
 from uedlab.demos.settings import ExpertSettings
 from uedlab.envs.domain import Domain
 from uedlab.envs.nesting import BARE, nested
@@ -25,7 +26,6 @@ from uedlab.models.network import Inputs, Network
 from uedlab.util.errors import UserError, needs_extra
 from uedlab.util.settings import Settings
 
-HUB = "hf://"
 _STATISTICS = "vec_normalize.pkl"
 # Where the layers from observation to action are, in the order in which they run.
 _LAYERS = {

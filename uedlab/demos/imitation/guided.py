@@ -21,8 +21,9 @@ class Guided(Wrapper):
     def reset(self, lanes: np.ndarray, levels: Levels) -> Observations:
         fresh = self.env.reset(lanes, levels)
         for name, rows in fresh.items():
-            blank = np.zeros((self.num_lanes, *rows.shape[1:]), rows.dtype)
-            self._seen.setdefault(name, blank)[lanes] = rows
+            if name not in self._seen:
+                self._seen[name] = np.zeros((self.num_lanes, *rows.shape[1:]), rows.dtype)
+            self._seen[name][lanes] = rows
         self._starts[lanes] = True
         return fresh
 

@@ -101,11 +101,7 @@ def _check(file: Any) -> None:
 def _check_stage(name: str, stage: dict[str, Any]) -> None:
     flags = {key: value for key, value in stage.items() if key not in CONTROLS}
     controls = build(Controls, {key: value for key, value in stage.items() if _is_final(value)})
-    if (
-        (logger := stage.get("logger"))
-        and not (isinstance(logger, dict) and TARGET in logger)
-        and _is_final(logger)
-    ):
+    if (logger := stage.get("logger")) and _is_final(logger):
         _known(logger if isinstance(logger, dict) else [logger], ["wandb"])
         with needs_extra("the wandb logger", "wandb"):
             import wandb  # noqa: F401

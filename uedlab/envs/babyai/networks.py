@@ -14,7 +14,7 @@ from uedlab.arguments import NetworkSettings
 from uedlab.models.core import Core
 from uedlab.models.distinct import distinct_rows
 from uedlab.models.frozen import derived
-from uedlab.models.inputs import words_of
+from uedlab.models.inputs import text_of, words_of
 from uedlab.models.layers import orthogonal_linear
 from uedlab.models.network import ActorCritic, Inputs
 from uedlab.util.settings import Settings
@@ -31,7 +31,7 @@ _WORD_SIZE, _INSTRUCTION_SIZE, _STEP_SIZE = 32, 256, 32
 
 @lru_cache(2**14)
 def _word_ids(text: bytes, vocabulary: tuple[str, ...]) -> np.ndarray:
-    words = words_of(text.rstrip(b"\0").decode(errors="ignore"))[:_MOST_WORDS]
+    words = words_of(text_of(np.frombuffer(text, np.uint8)))[:_MOST_WORDS]
     ids = [2 + vocabulary.index(word) if word in vocabulary else UNKNOWN for word in words]
     return np.array((ids or [UNKNOWN]) + [PADDING] * (_MOST_WORDS - max(len(ids), 1)), np.int32)
 

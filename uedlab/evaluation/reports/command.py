@@ -15,7 +15,7 @@ from uedlab.evaluation.reports.sources import gather
 from uedlab.evaluation.reports.tables import Table, tables_of
 from uedlab.util.errors import UserError, warn
 from uedlab.util.files import atomic_write, expand, make_folder, write_text
-from uedlab.util.settings import build, parse_value
+from uedlab.util.settings import from_keywords
 
 _MARK = '<meta name="generator" content="uedlab report">'
 _ORDER = (
@@ -45,8 +45,7 @@ td { white-space: nowrap; }
 
 def report(*runs: str | Path, **flags: object) -> Path:
     """As `uedlab report` does; keywords are its flags. Returns the page's path."""
-    typed = {name: parse_value(name, value, [ReportSettings]) for name, value in flags.items()}
-    return write_report(runs, build(ReportSettings, typed))
+    return write_report(runs, from_keywords(ReportSettings, flags))
 
 
 def write_report(sources: Sequence[str | Path], options: ReportSettings) -> Path:
