@@ -18,6 +18,8 @@ from tensorboard.backend.event_processing.event_file_loader import EventFileLoad
 
 import uedlab
 from uedlab.algos.optimizers import Optimizer
+from uedlab.training.trainer import Trainer
+from uedlab.util.errors import SimulatorFailed
 
 
 def plotted(run):
@@ -121,6 +123,26 @@ def test_so_does_a_loss_or_a_weight(cli, monkeypatch, at_step, cause):
     policy = uedlab.load_policy("logs/latest")
     assert policy.counters.cycles == 2
     assert all(weight.isfinite().all() for weight in policy.network.parameters())
+
+
+def test_a_simulator_that_fails_on_diverged_weights_leaves_the_checkpoint(cli, monkeypatch):
+    cycle = Trainer.cycle
+
+    def diverge_then_fail(trainer):
+        if trainer.cycles == 3:
+            raise SimulatorFailed("the action is not a number")
+        outcome = cycle(trainer)
+        if trainer.cycles == 3:
+            next(trainer.arena.student.network.parameters()).data.fill_(np.nan)
+        return outcome
+
+    monkeypatch.setattr(Trainer, "cycle", diverge_then_fail)
+    flags = tiny(env_name="CartPole-v1", checkpoint_interval=2, log_dir="logs")
+    status, _, notices = cli("train", *words(flags))
+    policy = uedlab.load_policy("logs/latest")
+    assert policy.counters.cycles == 2
+    assert all(weight.isfinite().all() for weight in policy.network.parameters())
+    assert (status, "a weight" in notices) == (1, True)
 
 
 def test_resuming_names_what_changed_and_what_happens_to_the_rate(cli):

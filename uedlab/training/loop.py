@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from uedlab.arguments import ComputeSettings, RunSettings
 from uedlab.runs.checkpoint import load_checkpoint, must_fit, save_checkpoint
 from uedlab.runs.folder import RunFolder, fresh_name
@@ -137,8 +139,7 @@ class _Session:
             self.recorder.record(self.trainer.cycle())
         except SimulatorFailed:
             if before:
-                self.recorder.logs.sync()
-                save_checkpoint(self.folder.checkpoint(), before)
+                self._write(before)
                 self.recorder.logs.message(f"Failed after {before['cycles']} cycles. {self._hint}")
             raise
 
@@ -158,13 +159,15 @@ class _Session:
         periodic = count_rose and is_due(count, saving.checkpoint_interval)
         if saving.disable_checkpoint or not (archive or periodic or ending):
             return
-        networks = (agent.network for agent in self.trainer.arena.agents.values())
-        if not all(weight.isfinite().all() for one in networks for weight in one.parameters()):
+        self._write(self._state, f"model_{count}" if archive else None)
+
+    def _write(self, state: dict[str, Any], archive: str | None = None) -> None:
+        entries = (entry for one in state["agent_state_dict"].values() for entry in one.values())
+        if not all(entry.isfinite().all() for entry in entries if torch.is_tensor(entry)):
             raise Diverged("a weight is not finite")
         self.recorder.logs.sync()
-        state = self._state
         if archive:  # first, so that a crash between the two cannot skip it
-            save_checkpoint(self.folder.checkpoint(f"model_{count}"), state)
+            save_checkpoint(self.folder.checkpoint(archive), state)
         save_checkpoint(self.folder.checkpoint(), state)
 
     def _restore(self) -> None:
