@@ -162,7 +162,7 @@ def test_render_without_a_display_is_refused(monkeypatch):
     for name in ("DISPLAY", "WAYLAND_DISPLAY", "XDG_RUNTIME_DIR", "SDL_VIDEODRIVER"):
         monkeypatch.delenv(name, raising=False)
     result = command("train", *words(tiny(render=True)))
-    assert (result.returncode, "needs a display" in result.stderr) == (2, True)
+    assert (result.returncode, "--render needs a display" in result.stderr) == (2, True)
 
 
 def test_lempel_ziv_by_hand():

@@ -37,7 +37,7 @@ def replay(dataset: Any, **flags: Any) -> None:
         save_gif(path := expand(options.gif), pictures, options.fps)
         notice(f"Wrote {path}")
     elif options.feedback or not options.labels:
-        with closing(Window(options.fps, without="--gif FILE")) as window:
+        with closing(Window(options.fps, "replay", without="--gif FILE")) as window:
             notice(
                 _KEYS + f" + and - add labels to {feedback_file(source)}."
                 if options.feedback

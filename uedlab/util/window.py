@@ -12,17 +12,22 @@ _SIDE = 512
 class Window:
     """Shows at most `frames_per_second`, or with 0 as many as come. Closing it is harmless."""
 
-    def __init__(self, frames_per_second: float = 0, without: str = "eval --record_video") -> None:
+    def __init__(
+        self,
+        frames_per_second: float = 0,
+        user: str = "--render",
+        without: str = "eval --record_video",
+    ) -> None:
         os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-        with needs_extra("a window", "pygame-ce"):
+        with needs_extra(user, "pygame-ce"):
             import pygame
         try:
             pygame.display.init()
         except pygame.error as error:
-            raise UserError(f"cannot open a window: {error}.") from None
+            raise UserError(f"{user} cannot open a window: {error}.") from None
         invisible = pygame.display.get_driver() in ("offscreen", "dummy")
         if invisible and "SDL_VIDEODRIVER" not in os.environ:
-            raise UserError(f"a window needs a display. Without one, use `{without}`.")
+            raise UserError(f"{user} needs a display. Without one, use `{without}`.")
         self._pygame, self._rate, self._clock = pygame, frames_per_second, pygame.time.Clock()
         self._screen = pygame.display.set_mode((_SIDE, _SIDE))
         pygame.display.set_caption("uedlab")

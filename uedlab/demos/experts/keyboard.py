@@ -24,7 +24,7 @@ class Person(Expert):
         self._space = env.action_space
         keys = keys or manifest_for(domain.env_id).keys or self._digits()
         self._actions = dict(map(self._binding, comma_list(keys)))
-        self._window = Window(fps, without="--expert random")
+        self._window = Window(fps, "--expert human", without="--expert random")
         for key in self._actions.keys() - {_NO_KEY}:
             if not self._window.knows(key):
                 raise UserError(f"--keys: {key!r} is not a key. Names are like left, space and a.")
