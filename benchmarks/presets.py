@@ -1,4 +1,4 @@
-"""Trains presets to their end, one process at a time, and scores each run on `maze12`."""
+"""Trains presets to their end, one process at a time, and scores each run on the maze tests."""
 
 import argparse
 import os
@@ -20,6 +20,15 @@ def train(flags: list[str]) -> tuple[float, float]:
     return time.perf_counter() - start, usage.ru_maxrss / 1e6
 
 
+def scores(run: Path) -> str:
+    found = {
+        "maze12": uedlab.evaluate(run, benchmark="maze12").solved_rate,
+        "CVaR(1)": uedlab.cvar(run).cvar[1],
+        "PerfectMazeLarge": uedlab.evaluate(run, "MultiGrid-PerfectMazeLarge-v0").solved_rate,
+    }
+    return ", ".join(f"{name} {score:.3f}" for name, score in found.items())
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags go to `train`.")
     parser.add_argument("--presets", nargs="+", default=["maze_fast"])
@@ -31,8 +40,9 @@ def main() -> None:
             name = f"{preset}_{seed}"
             flags = ["--preset", preset, "--seed", seed, "--xpid", name, *others]
             wall, peak = train([*flags, "--log_dir", str(options.log_dir)])
-            rate = uedlab.evaluate(options.log_dir / name, benchmark="maze12").solved_rate
-            print(f"{name}: maze12 {rate:.3f}, {wall:.0f} s, {peak:.2f} GB", flush=True)
+            print(
+                f"{name}: {wall:.0f} s, {peak:.2f} GB, {scores(options.log_dir / name)}", flush=True
+            )
 
 
 if __name__ == "__main__":

@@ -11,8 +11,10 @@ import numpy as np
 import uedlab
 from uedlab.algos.attempts import attempt_levels
 from uedlab.envs.multigrid import placing
-from uedlab.envs.multigrid.cells import WALL
+from uedlab.envs.multigrid.cells import DX, DY, FLOOR, GOAL, START, WALL
+from uedlab.envs.multigrid.env import MazeEnv
 from uedlab.envs.multigrid.families import worst_case_pool
+from uedlab.envs.multigrid.ids import Task
 from uedlab.envs.multigrid.metrics import shortest_paths
 from uedlab.util.compute import tuned_torch
 from uedlab.util.seeding import stream
@@ -21,28 +23,48 @@ LEVELS_PER_SET = 400
 WORST_CASE_ID = "MultiGrid-GoalLastAdversarialEnv60-v0"
 # Name -> side, share of walls, rounds of edits that lengthen the shortest path.
 SETS = {"winding15": (15, 0.35, 600), "winding21": (21, 0.35, 300), "dense41": (41, 0.4, 0)}
+# Name -> side.
+GROWN = {"grown15": 15, "grown25": 25, "grown41": 41}
+
+
+def grown_maze(side: int, rng: np.random.Generator) -> np.ndarray:
+    """Floor grows from the start, never into a loop. The goal is on the cell farthest from it."""
+    level, start = np.full((side, side), WALL, np.uint8), tuple(rng.integers(1, side - 1, 2))
+    level[start], depths, tips = FLOOR, {start: 0}, [start]
+    while tips:
+        # Mostly the newest tip, for corridors as well as branches.
+        y, x = tip = tips[-1 if rng.random() < 0.7 else rng.integers(len(tips))]
+        free = [
+            (b, a)
+            for b, a in zip(y + DY, x + DX, strict=True)
+            if min(a, b) > 0 and max(a, b) < side - 1 and level[b, a] == WALL
+            if (level[b + DY, a + DX] == FLOOR).sum() == 1
+        ]
+        if not free:
+            tips.remove(tip)
+            continue
+        tips.append(cell := free[rng.integers(len(free))])
+        level[cell], depths[cell] = FLOOR, depths[tip] + 1
+    level[max(depths, key=depths.__getitem__)], level[start] = GOAL, START + rng.integers(4)
+    return level
 
 
 def make_levels(name: str) -> np.ndarray:
+    if name in GROWN:
+        rng = stream(0, "validation", name)
+        return np.stack([grown_maze(GROWN[name], rng) for _ in range(LEVELS_PER_SET // 2)])
     side, wall_share, rounds = SETS[name]
     rng, drawn = stream(0, "validation", name), 20 * LEVELS_PER_SET
     walls = np.full(drawn, int(wall_share * (side - 2) ** 2))
     levels = placing.scatter(side, walls, WALL, rng.integers(4, size=drawn), rng)
     levels = levels[shortest_paths(levels) > 0][:LEVELS_PER_SET]
-    lengths = shortest_paths(levels)
-    for _ in range(rounds):
-        children = placing.toggled(levels, 2, 0.05, rng)
-        child_lengths = shortest_paths(children)
-        kept = child_lengths >= lengths
-        levels[kept], lengths[kept] = children[kept], child_lengths[kept]
-    return levels
+    return placing.lengthened(levels, rounds, 0.05, rng)
 
 
-def solved_rate(policy: uedlab.Policy, levels: np.ndarray) -> float:
-    domain = uedlab.make_domain(policy.settings["env_name"], policy.settings).rules_for(levels[0])
-    env = domain.make_env(len(levels))
+def solved_rate(policy: uedlab.Policy, levels: np.ndarray, opaque: bool = False) -> float:
+    env = MazeEnv(len(levels), Task(len(levels[0]), 2 * levels[0].size, opaque))
     returns = attempt_levels(policy.network, env, levels, stream(0, "actions")).returns
-    return float(domain.solved(returns).mean())
+    return float((returns > 0).mean())
 
 
 def worst_case(policy: uedlab.Policy) -> float:
@@ -61,11 +83,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runs", nargs="+", type=Path)
     runs = parser.parse_args().runs
-    sets = {name: make_levels(name) for name in SETS}
+    sets = {name: make_levels(name) for name in (*SETS, *GROWN)}
     with tuned_torch(1):
         for run in runs:
             policy = uedlab.load_policy(run)
             rates = {name: solved_rate(policy, levels) for name, levels in sets.items()}
+            rates["opaque winding15"] = solved_rate(policy, sets["winding15"], opaque=True)
             rates["worst 1%"] = worst_case(policy)
             each = "  ".join(f"{name} {rate:.3f}" for name, rate in rates.items())
             print(f"{run.name}: {each}", flush=True)

@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 from support import ROOT, tiny, words
 
+import uedlab
+
 
 @pytest.fixture
 def resolved(cli):
@@ -105,8 +107,8 @@ def test_booleans_are_read_as_dcd_reads_them(resolved):
 @pytest.mark.parametrize(
     ("flags", "method", "network"),
     [
-        ("", "learnability", "planes"),
-        ("--method accel", "accel", "planes"),
+        ("", "learnability", "planes_skip"),
+        ("--method accel", "accel", "planes_skip"),
         ("--ued_algo domain_randomization", "dr", "conv"),
         ("--ued_algo domain_randomization --use_plr", "plr", "conv"),
         ("--use_plr false", "paired", "conv"),
@@ -131,3 +133,11 @@ def test_the_scripts_run_from_another_folder():
     assert "Finished" in subprocess.run(run, capture_output=True, text=True, check=True).stderr
     subprocess.run([sys.executable, ROOT / "eval.py", "--num_episodes=1"], check=True)
     assert Path("eval_results/latest-model-agent.csv").exists()
+
+
+def test_a_presets_redraw_gives_way_to_the_users_score():
+    flags = {"method": "plr", "dry_run": True}
+    assert uedlab.train(**flags).settings["level_replay_redraw"] is True
+    assert (
+        uedlab.train(**flags, level_replay_strategy="mna").settings["level_replay_redraw"] is None
+    )

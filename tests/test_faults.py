@@ -177,3 +177,20 @@ def test_memory_is_flat_over_ten_times_the_cycles(method):
         held.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
     assert held[1] - held[0] < 100_000
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="reads peak memory in Linux's units")
+def test_a_whole_runs_peak_memory_is_flat_over_ten_times_maze_fasts_cycles():
+    """Logs, tests, pictures and checkpoints included. Fewer lanes keep it to minutes."""
+    usual = uedlab.train(preset="maze_fast", dry_run=True).settings
+    cycles, peaks = usual["num_env_steps"] // (usual["num_processes"] * usual["num_steps"]), []
+    for updates in (1, cycles, 10 * cycles):  # the first may have to compile
+        flags = {"preset": "maze_fast", "max_student_updates": updates, "num_threads": 1}
+        flags |= {"num_processes": 32, "num_steps": 16, "num_mini_batch": 1}
+        process = subprocess.Popen([sys.executable, "-m", "uedlab", "train", *words(flags)])
+        _, status, usage = os.wait4(process.pid, 0)
+        assert status == 0
+        peaks.append(usage.ru_maxrss / 1000)
+    print(f"Peak MB: {peaks[1]:.0f} after {cycles} cycles, {peaks[2]:.0f} after ten times as many")
+    assert peaks[2] - peaks[1] < 20

@@ -7,7 +7,7 @@ from support import plain, reference, tiny, trained, words
 
 from uedlab.arguments import EvalSettings, UnusedSettings
 from uedlab.envs.carracing.manifest import CarSettings
-from uedlab.training.resolve import train_sections
+from uedlab.runs.identity import train_sections
 
 _SCORED = {"level_replay_strategy": "value_l1", "level_replay_prob": 0.6, "num_steps": 60}
 # Flags to start from, and for each of these a change that must alter the trained weights.

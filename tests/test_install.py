@@ -57,9 +57,11 @@ def test_read_only_with_no_home_to_write_to(from_wheel):
         "set -e; mkdir home; export HOME=$PWD/home;"
         f"for folder in {from_wheel} home; do mount --bind -o ro $folder $folder; done;"
         f"{uedlab} train --preset maze_fast --num_env_steps 2e4 --log_dir logs;"
-        f"{uedlab} eval --base_path logs --benchmark maze12 --num_episodes 1"
+        f"{uedlab} eval --base_path logs --benchmark maze12 --num_episodes 1;"
+        f"{uedlab} eval --xpid pretrained:maze --num_episodes 1 --record_video"
     )
     assert "Mean solved rate over 12" in done.stdout, done.stderr
+    assert Path("videos/pretrained-maze-MultiGrid-Labyrinth-v0.gif").is_file(), done.stderr
     assert not list(from_wheel.rglob("*.nbi"))
 
 

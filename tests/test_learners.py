@@ -100,7 +100,7 @@ def test_ppo_reference():
         close(network.values.detach(), steps["values_after"])
 
 
-@pytest.mark.parametrize("network", ["conv", "planes"])
+@pytest.mark.parametrize("network", ["conv", "planes", "planes_skip"])
 @pytest.mark.parametrize("core", [{"recurrent_arch": "lstm"}, {}, {"recurrent_agent": False}])
 def test_the_first_minibatch_reproduces_the_rollout(network, core):
     arena = trained(cycles=2, network=network, **core).arena  # so that memory is carried in

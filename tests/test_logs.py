@@ -144,7 +144,7 @@ def test_progress_and_verbose_rows(cli):
     _, output, notices = cli("train", *words(tiny(verbose=True)))
     assert output.count("agent_pg_loss=") == 10
     assert notices.startswith(
-        "Using the recommended settings (preset maze_dr): method dr, network planes"
+        "Using the recommended settings (preset maze_dr): method dr, network planes_skip"
     )
     assert "steps/s" in notices
 

@@ -149,3 +149,22 @@ def test_gymnasium_view_plays_a_given_level():
 def test_bad_mazes_are_explained(text, complaint):
     with pytest.raises(UserError, match=complaint):
         from_text(text)
+
+
+def test_lengthening_finds_the_only_detour():
+    level, rng = maze("#####", "#>.G#", "#...#", "#####"), np.random.default_rng(0)
+    [child] = placing.lengthened(level[None], 200, 0, rng)
+    assert to_text(child).split() == ["#####", "#>#G#", "#...#", "#####"]
+
+
+@given(seeds)
+def test_lengthening_never_shortens_or_cuts_a_path(seed):
+    rng = np.random.default_rng(seed)
+    domain = make_domain("MultiGrid-GoalLastAdversarial-v0", {"maze_edits": "lengthen"})
+    parents = domain.generate(20, rng)
+    parents = parents[domain.solvable(parents)]
+    children = domain.mutate(parents, 25, rng)
+    before, after = (level_metrics(one)["shortest_path_length"] for one in (parents, children))
+    assert domain.solvable(children).all()
+    assert (after >= before).all()
+    assert after.sum() > before.sum()

@@ -100,7 +100,7 @@ def test_the_papers_teacher_has_its_published_size():
     assert size(ConvTeacher(env.observation_space, env.action_space, settings)) == 1_397_836
 
 
-@pytest.mark.parametrize("network", ["conv", "planes", "mlp"])
+@pytest.mark.parametrize("network", ["conv", "planes", "planes_skip", "mlp"])
 def test_rows_of_a_batch_do_not_mix(network):
     model, seen = student(MINI, network=network, recurrent_hidden_size=8)
     seen["direction"] = np.arange(4, dtype=np.uint8)[:, None]

@@ -155,3 +155,12 @@ def test_checkpoints_load_safely_with_plain_torch():
     state = torch.load(run.path / "model.tar", weights_only=True)["runner_state_dict"]
     assert list(state["agent_state_dict"]) == ["agent", "adversary_agent", "adversary_env"]
     assert list(state["method"]["buffers"]) == ["agent", "adversary_agent"]
+
+
+def test_a_time_budget_ends_the_run_and_carries_over(monkeypatch):
+    ticks = iter(range(0, 10**6, 15))
+    monkeypatch.setattr("time.process_time", lambda: next(ticks))  # 15 seconds a cycle
+    flags = tiny(xpid="timed", lr=1.0e-3, lr_decay_fraction=1, num_env_steps=10**6)
+    run = uedlab.train(**flags, max_core_minutes=1)
+    assert [row["agent_lr"] for row in run.history] == pytest.approx([1e-3, 7.5e-4, 5e-4, 2.5e-4])
+    assert uedlab.train(**flags, max_core_minutes=1.5, checkpoint=True).counters.cycles == 6

@@ -40,7 +40,7 @@ def test_the_level_set_is_fixed_whatever_the_run_trained_on():
     runs = [
         uedlab.train(**tiny(**flags)) for flags in ({}, {"use_reset_random_dr": True, "seed": 5})
     ]
-    one, other = (WorstCaseStudy(uedlab.load_policy(run), EvalSettings()).levels() for run in runs)
+    one, other = (WorstCaseStudy(uedlab.load_policy(run), EvalSettings()).levels for run in runs)
     assert one.shape == (10_000, 15, 15) and np.array_equal(one, other)
     assert MazeDomain(MINI, runs[0].settings).solvable(one).all()
     # 60 draws with replacement fill 169 x (1 - (168/169)^60) = 50.7 cells.

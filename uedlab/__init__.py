@@ -13,7 +13,7 @@ from uedlab.demos.experts.catalog import experts, register_expert
 from uedlab.envs.domain import Domain, Manifest
 from uedlab.envs.old_gym import FromOldGym, ToOldGym
 from uedlab.envs.registry import domains, make_domain, register, register_built_in
-from uedlab.envs.vector import DesignEnv, Step, VectorEnv
+from uedlab.envs.vector import DesignEnv, RecallEnv, Step, VectorEnv
 from uedlab.plugins import register_env, register_method, register_network, register_score
 from uedlab.util.errors import Unfinished, UserError
 from uedlab.util.jit_cache import provide_jit_cache
@@ -56,6 +56,7 @@ __all__ = [
     "MethodEntry",
     "Network",
     "Policy",
+    "RecallEnv",
     "ReplaySampler",
     "Sampler",
     "Section",

@@ -46,13 +46,19 @@ class MethodSwitches(Section):
 class BudgetSettings(Section):
     """Budget"""
 
-    adjustable = ("num_env_steps", "max_student_updates")
+    adjustable = ("num_env_steps", "max_student_updates", "max_core_minutes")
 
     num_env_steps: int = setting(
         500_000, "The run has this many steps / (lanes x rollout length) cycles.", ge=1
     )
     max_student_updates: int | None = setting(
         None, "Stop sooner, once the student has trained in this many cycles.", ge=1
+    )
+    max_core_minutes: float | None = setting(
+        None,
+        "Stop sooner, once cycles have taken this much processor time, over all threads but "
+        "without simulator workers. Such a run does not repeat exactly.",
+        gt=0,
     )
 
     def check(self, settings: Settings) -> None:
@@ -143,6 +149,9 @@ class LearnerSettings(Section):
     entropy_coef: float = setting(0.0, "Weight of the entropy bonus.", ge=0)
     policy_loss_coef: float = setting(1.0, "Weight of the policy loss.", ge=0)
     value_loss_coef: float = setting(0.5, "Weight of the value loss.", ge=0)
+    recall_coef: float = setting(
+        0.0, "Weight of a loss that asks the student's memory about its episode so far.", ge=0
+    )
     max_grad_norm: float = setting(0.5, "Gradient norm clip; 0 or less is off.")
     ppo_epoch: int = setting(5, "Passes over each rollout.", ge=1)
     num_mini_batch: int = setting(1, "Minibatches per pass.", ge=1)
@@ -305,7 +314,7 @@ class EvalSettings(PluginSettings):
     """Evaluation"""
 
     base_path: str = setting("~/logs/dcd", "The folder that holds runs.")
-    xpid: str = setting("latest", "The run's name.")
+    xpid: str = setting("latest", "The run's name, or a shipped student's: pretrained:maze.")
     prefix: str | None = setting(None, "Instead, all runs named <prefix>*_<digits>.")
     max_seeds: int | None = setting(None, "At most this many of those runs.", ge=1)
     model_tar: str = setting("model", "The checkpoint's name, without .tar.")

@@ -18,8 +18,9 @@ from uedlab.arguments import (
 from uedlab.demos import commands as demos
 from uedlab.demos.experts.catalog import experts
 from uedlab.envs.registry import domains
+from uedlab.runs.identity import train_sections
 from uedlab.training.listing import listing
-from uedlab.training.resolve import resolve, train_sections
+from uedlab.training.resolve import resolve
 from uedlab.util.cores import launched_as
 from uedlab.util.errors import (
     Diverged,

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from uedlab.algos.optimizers import Optimizer
 from uedlab.algos.popart import PopArt
+from uedlab.algos.recall import Recall, can_recall
 from uedlab.algos.rollout import Rollout
 from uedlab.arguments import LearnerSettings
 from uedlab.models.network import Network
@@ -35,6 +36,7 @@ class Batch:
     old_values: Tensor
     targets: Tensor
     advantages: Tensor
+    answers: Tensor | None = None
 
     @classmethod
     def of(cls, rollout: Rollout, network: Network, ranks: Ranks = ALONE) -> "Batch":
@@ -44,10 +46,8 @@ class Batch:
             torch.as_tensor(array[:, own], device=network.device) for array in arrays
         )
         log_probs, _ = network.distribution.evaluate(policies, actions)
-        state = rollout.first_state
-        return cls(
-            rollout.inputs, state, starts, actions, log_probs, values, targets, targets - values
-        )
+        per_step = starts, actions, log_probs, values, targets, targets - values
+        return cls(rollout.inputs, rollout.first_state, *per_step, rollout.answers)
 
     def split(self, parts: int, rng: np.random.Generator) -> Iterator["Batch"]:
         """Shuffled minibatches: whole lanes if there is memory, else single steps."""
@@ -66,18 +66,30 @@ class Batch:
     def _mapped(self, change: Callable[[Tensor], Tensor]) -> "Batch":
         inputs = {name: change(tensor) for name, tensor in self.inputs.items()}
         per_step = (self.starts, self.actions, self.old_log_probs, self.old_values, self.targets)
-        return Batch(inputs, self.state, *map(change, (*per_step, self.advantages)))
+        changed = Batch(inputs, self.state, *map(change, (*per_step, self.advantages)))
+        return replace(changed, answers=None if self.answers is None else change(self.answers))
 
 
 class Learner(Stateful, ABC):
     """Trains one network. A subclass says which minibatches it takes and what their loss is."""
 
-    saved = ("popart",)
+    saved = ("popart", "recall")
+    saved_optionally = ("recall",)
 
-    def __init__(self, network: Network, settings: LearnerSettings, ranks: Ranks = ALONE) -> None:
+    def __init__(
+        self,
+        network: Network,
+        settings: LearnerSettings,
+        ranks: Ranks = ALONE,
+        questions: np.ndarray | None = None,
+    ) -> None:
+        """`questions` are the weights of the rollouts' answers in the recall loss."""
         self.network, self.settings, self.ranks = network, settings, ranks
         self.optimizer = Optimizer(network.parameters(), settings)
         self.popart = PopArt(network.value_layer, ranks=ranks) if settings.use_popart else None
+        self.recall: Recall | None = None
+        if questions is not None and can_recall(network):
+            self.recall = Recall(network, questions, settings)
         # The share of the budget that is spent. The training loop keeps it current.
         self.progress = 0.0
 
@@ -116,7 +128,7 @@ class Learner(Stateful, ABC):
             self.popart.update(batch.targets)
             targets, old_values = map(self.popart.normalize, (batch.targets, batch.old_values))
             batch = replace(batch, targets=targets, old_values=old_values)
-        policies, values = network.unroll(batch.inputs, batch.state, batch.starts)
+        policies, values, recall_loss = self._unroll(batch)
         log_probs, entropies = network.distribution.evaluate(policies, batch.actions)
         terms = {**self.losses(batch, log_probs, values), "dist_entropy": entropies.mean()}
         loss = (
@@ -124,6 +136,8 @@ class Learner(Stateful, ABC):
             + settings.value_loss_coef * terms["value_loss"]
             - settings.entropy_coef * terms["dist_entropy"]
         )
+        if recall_loss is not None:
+            terms["recall_loss"], loss = recall_loss, loss + settings.recall_coef * recall_loss
         if imitate:
             other, weight = imitate
             with torch.no_grad():
@@ -132,18 +146,26 @@ class Learner(Stateful, ABC):
             loss = loss + weight * terms["cloning_loss"]
         return self.descend(loss, terms)
 
+    def _unroll(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor | None]:
+        if self.recall and batch.answers is not None:
+            return self.recall.unroll(batch.inputs, batch.state, batch.starts, batch.answers)
+        return *self.network.unroll(batch.inputs, batch.state, batch.starts), None
+
     def descend(self, loss: Tensor, terms: dict[str, Tensor]) -> dict[str, float]:
         """One clipped optimiser step. Returns the terms' values and the gradient's norm."""
         settings, network = self.settings, self.network
-        self.optimizer.zero_grad()
+        optimizers = [self.optimizer, *([self.recall.optimizer] if self.recall else [])]
+        for optimizer in optimizers:
+            optimizer.zero_grad()
         loss.backward()
         loss, terms = loss.detach(), {name: term.detach() for name, term in terms.items()}
-        gradients = [one.grad for one in network.parameters() if one.grad is not None]
+        gradients = [gradient for optimizer in optimizers for gradient in optimizer.gradients()]
         self.ranks.average([*gradients, loss, *terms.values()])
         limit = settings.max_grad_norm if settings.max_grad_norm > 0 else math.inf
         terms["grad_norm"] = torch.nn.utils.clip_grad_norm_(network.parameters(), limit)
         stats = {name: term.item() for name, term in terms.items()}
         if not math.isfinite(loss.item() + stats["grad_norm"]):
             raise Diverged("the loss or its gradient is not finite")
-        self.optimizer.step(self.lr)
+        for optimizer in optimizers:
+            optimizer.step(self.lr)
         return stats

@@ -31,6 +31,9 @@ class Optimizer:
         for parameter in self._parameters:
             parameter.grad = None
 
+    def gradients(self) -> list[Tensor]:
+        return [one.grad for one in self._parameters if one.grad is not None]
+
     @torch.no_grad()
     def step(self, lr: float) -> None:
         learning = [one for one in self._parameters if one.grad is not None]

@@ -35,9 +35,13 @@ class Player(Stateful):
         settings: RolloutSettings,
         solved: Callable[[np.ndarray], np.ndarray],
         ranks: Ranks = ALONE,
+        answers: Callable[[], np.ndarray] | None = None,
     ) -> None:
-        """With several `ranks`, `env` has this rank's lanes, and so do observations and memory."""
-        self.settings, self._solved, self._ranks = settings, solved, ranks
+        """With several `ranks`, `env` has this rank's lanes, and so do observations and memory.
+
+        Rollouts record what `answers` gives before each step.
+        """
+        self.settings, self._solved, self._ranks, self._answers = settings, solved, ranks, answers
         self._monitor = Monitor(AllLanes(env, ranks) if ranks.size > 1 else env)
         self.env: VectorEnv = self._monitor
         if settings.normalize_returns:
@@ -62,11 +66,13 @@ class Player(Stateful):
         shape, own = (settings.num_steps, self.env.num_lanes), ranks.own(self.env.num_lanes)
         rewards, final_values = np.zeros(shape, np.float32), np.zeros(shape, np.float32)
         ends, starts = np.full(shape, RUNNING, np.uint8), np.zeros(shape, bool)
-        inputs, policies, actions, values, endings = [], [], [], [], []
+        inputs, policies, actions, values, endings, answers = [], [], [], [], [], []
 
         for t in range(settings.num_steps):
             starts[t] = self.starting
             inputs.append(network.inputs(self.observations))
+            if self._answers:
+                answers.append(self._answers())
             policy, value, self.memory = network.step(inputs[t], self.memory)
             policies.append(ranks.joined(policy.cpu().numpy()))
             values.append(value)
@@ -108,6 +114,7 @@ class Player(Stateful):
             ends=ends,
             final_values=self._of_all_lanes(final_values[:, own]),
             endings=Endings(*map(np.concatenate, zip(*endings, strict=True))),
+            answers=torch.as_tensor(np.stack(answers), device=network.device) if answers else None,
         )
         agent.count(rollout)
         return rollout

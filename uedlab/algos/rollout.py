@@ -43,6 +43,8 @@ class Rollout:
     # The value of the true last observation, where the rollout or a bootstrapped limit ends play.
     final_values: np.ndarray
     endings: Endings
+    # For the recall loss, of this rank's lanes as `inputs` are.
+    answers: Tensor | None = None
 
     def lanes(self, first: int, stop: int) -> "Rollout":
         """The rollout of these lanes alone."""
@@ -54,6 +56,7 @@ class Rollout:
             first_levels=self.first_levels[first:stop],
             first_state=self.first_state[first:stop],
             inputs={name: tensor[:, first:stop] for name, tensor in self.inputs.items()},
+            answers=None if self.answers is None else self.answers[:, first:stop],
             endings=endings._replace(lanes=endings.lanes - first),
             **{name: getattr(self, name)[:, first:stop].copy() for name in per_step},
         )

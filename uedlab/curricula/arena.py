@@ -21,6 +21,7 @@ from uedlab.envs.registry import student_network_class
 from uedlab.envs.vector import Levels, VectorEnv
 from uedlab.envs.wrappers import Watch
 from uedlab.models.network import Network
+from uedlab.util.errors import warn
 from uedlab.util.ranks import ALONE, Ranks
 from uedlab.util.seeding import stream
 from uedlab.util.settings import Settings
@@ -47,9 +48,13 @@ class Arena(Stateful):
         renders = self.settings.of(LogSettings).render and ranks.rank == 0
         self._window = self.closing(Window()) if renders else None
         self.maker = LevelMaker(domain, self.rng("levels"))
+        self._questions: np.ndarray | None = None
         self.player = self._make_player(self.num_lanes)
         self.agents: dict[str, Agent] = {}
         self.student = self.add_student(STUDENT)
+        if self.settings.of(LearnerSettings).recall_coef and not self.student.learner.recall:
+            lack = "a recall env" if self._questions is None else "a recurrent ActorCritic"
+            warn(f"--recall_coef has no effect on {domain.env_id} without {lack}.")
         steps = self.settings.of(RolloutSettings).steps_per_rollout // ranks.size
         require_room(self.student.network, steps, self.settings.of(LearnerSettings).num_mini_batch)
 
@@ -62,17 +67,22 @@ class Arena(Stateful):
         return stream(self.settings.of(CommandSettings).seed, purpose)
 
     def add_student(self, role: str) -> Agent:
-        return self.add_agent(
-            role, student_network_class(self.domain), self.player.env, self.settings
-        )
+        kind = student_network_class(self.domain)
+        return self.add_agent(role, kind, self.player.env, self.settings, self._questions)
 
     def add_agent(
-        self, role: str, kind: type[Network], env: VectorEnv, settings: Settings
+        self,
+        role: str,
+        kind: type[Network],
+        env: VectorEnv,
+        settings: Settings,
+        questions: np.ndarray | None = None,
     ) -> Agent:
         rng, learning = self.rng(role), settings.of(LearnerSettings)
         torch.manual_seed(int(rng.integers(2**63)))
         network = kind(env.observation_space, env.action_space, settings).to(self.device)
-        self.agents[role] = Agent(_LEARNERS[learning.algo](network, learning, self.ranks), rng)
+        learner = _LEARNERS[learning.algo](network, learning, self.ranks, questions)
+        self.agents[role] = Agent(learner, rng)
         return self.agents[role]
 
     def play(self, agent: Agent, source: LevelSource | Levels) -> Rollout:
@@ -99,9 +109,15 @@ class Arena(Stateful):
             resource.close()
 
     def _make_player(self, lanes: int) -> Player:
-        env = self.domain.make_env(lanes // self.ranks.size)
+        domain, own_lanes, answers = self.domain, lanes // self.ranks.size, None
+        env: VectorEnv
+        if self.settings.of(LearnerSettings).recall_coef and domain.has("make_recall_env"):
+            env = asking = domain.make_recall_env(own_lanes)
+            self._questions, answers = asking.question_weights, asking.answers
+        else:
+            env = domain.make_env(own_lanes)
         env = Watch(env, self._window.show) if self._window else env
-        return Player(env, self.settings.of(RolloutSettings), self.domain.solved, self.ranks)
+        return Player(env, self.settings.of(RolloutSettings), domain.solved, self.ranks, answers)
 
 
 @dataclass

@@ -210,6 +210,19 @@ def make_design_env(domain: Domain, env: VectorEnv) -> None:
     env.reset(_ALL, designed)
 
 
+def make_recall_env(domain: Domain, env: VectorEnv) -> None:
+    """It plays as the usual env does, and answers 0 or 1 for each lane and question."""
+    with closing(domain.make_recall_env(_LANES)) as asking:
+        for one in (env, asking):
+            one.reset(_ALL, _levels(domain))
+        usual, asked = _play_out(env), _play_out(asking)
+        answers, shape = asking.answers(), (_LANES, len(asking.question_weights))
+    same = all(_episode(usual, lane) == _episode(asked, lane) for lane in range(_LANES))
+    _expect(same, "its episodes differ")
+    _expect(answers.shape == shape, f"its answers have shape {answers.shape}")
+    _expect(np.isin(answers, (0, 1)).all(), "an answer is neither 0 nor 1")
+
+
 def network(domain: Domain, env: VectorEnv) -> None:
     """The default network reads the observations and picks actions that the env takes."""
     student = make_network(domain, env).requires_grad_(False)
@@ -221,7 +234,7 @@ def network(domain: Domain, env: VectorEnv) -> None:
 
 _CHECKS = (
     *(generator, resets, steps, idle_lanes, repeatable, owned_arrays, saved_episodes),
-    *(text_form, measures, mutate, picture, make_design_env, network),
+    *(text_form, measures, mutate, picture, make_design_env, make_recall_env, network),
 )
 
 

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from uedlab.envs.vector import DesignEnv, Levels, VectorEnv
+from uedlab.envs.vector import DesignEnv, Levels, RecallEnv, VectorEnv
 from uedlab.util.errors import UserError
 from uedlab.util.settings import Section, Settings
 
@@ -19,6 +19,7 @@ REPLAY_PAPER, ACCEL_PAPER = "Jiang et al., 2021", "Parker-Holder et al., 2022"
 OPTIONAL_PARTS = {
     "mutate": "a level mutator",
     "make_design_env": "a design env",
+    "make_recall_env": "a recall env",
     "solvable": "a solvability test",
     "picture": "level pictures",
     "best_episode": "an exact solver",
@@ -64,6 +65,10 @@ class Domain(ABC):
         raise NotImplementedError
 
     def make_design_env(self, num_lanes: int) -> DesignEnv:
+        raise NotImplementedError
+
+    def make_recall_env(self, num_lanes: int) -> RecallEnv:
+        """It must play as `make_env`'s does. Only training uses it."""
         raise NotImplementedError
 
     def solvable(self, levels: Levels) -> np.ndarray:
@@ -217,6 +222,8 @@ class Manifest:
     # What reports compare by default, and the return from which their optimality gap is 0.
     metric: Metric = "solved_rate"
     best_return: float | None = None
+    # Name -> a run folder that ships with the domain, to be named `pretrained:<name>`.
+    pretrained: Mapping[str, Path] = field(default_factory=dict)
 
 
 def built_in_presets(folder: str) -> dict[str, Path]:

@@ -83,6 +83,10 @@ def preset_files() -> dict[str, Path]:
     return {key: path for manifest in domains.values() for key, path in manifest.presets.items()}
 
 
+def pretrained_runs() -> dict[str, Path]:
+    return {key: path for manifest in domains.values() for key, path in manifest.pretrained.items()}
+
+
 def networks_for(own: Mapping[str, Any]) -> dict[str, Any]:
     """A domain's own networks, then the general ones. The first is the default."""
     return {**own, **{name: networks[name] for name in networks if name not in own}}

@@ -93,6 +93,17 @@ class Wrapper(VectorEnv):
         self.env.close()
 
 
+class RecallEnv(VectorEnv):
+    """A student's env that also answers yes/no questions about each episode: `--recall_coef`."""
+
+    # Each question's share of the loss.
+    question_weights: np.ndarray
+
+    @abstractmethod
+    def answers(self) -> np.ndarray:
+        """(lanes, questions) of 0 and 1, as of each lane's latest observation."""
+
+
 class DesignEnv(VectorEnv):
     """A teacher's editor. Each episode takes `num_steps` steps and builds one level."""
 

@@ -15,7 +15,7 @@ from uedlab.evaluation.trials import Trial, chosen_trials
 from uedlab.evaluation.watching import FRAMES_PER_SECOND, watch
 from uedlab.evaluation.worst_case import WorstCaseStudy
 from uedlab.models.random_play import RandomPlay
-from uedlab.runs.folder import RunFolder
+from uedlab.runs.folder import PRETRAINED, RunFolder
 from uedlab.runs.policy import Policy, load_policy
 from uedlab.runs.table import csv_text
 from uedlab.util.errors import UserError, warn
@@ -163,7 +163,7 @@ def _print_references(policy: Policy, benchmark: str | None) -> None:
 
 
 def _write(folder: Path, options: EvalSettings, rows: Rows) -> Path:
-    run_name = Path(options.prefix or options.xpid).name
+    run_name = Path(options.prefix or options.xpid).name.replace(PRETRAINED, "pretrained-")
     stem = f"{run_name}-{Path(options.model_tar).name.removesuffix('.tar')}-{options.model_name}"
     while (path := folder / f"{stem}.csv").exists():
         stem += "_redo"

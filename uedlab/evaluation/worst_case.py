@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -78,14 +79,14 @@ class WorstCaseStudy:
         self.trial.check(policy.network)
         self._seeds = options.seed, options.seed + 1
 
+    @cached_property
     def levels(self) -> np.ndarray:
         generate = load(self._set.generate) or make_domain(self._set.env_id).generate
         return generate(self._set.size, stream(LEVEL_SEED, "worst case"))[: self._count]
 
     def measure(self) -> WorstCase:
-        levels = self.levels()
         with tuned_torch(self._options.num_threads):
-            ranking, measured = (self._play(levels, seed) for seed in self._seeds)
+            ranking, measured = (self._play(self.levels, seed) for seed in self._seeds)
         return WorstCase(ranking, measured, self._alphas)
 
     def _play(self, levels: np.ndarray, seed: int) -> np.ndarray:
@@ -96,15 +97,14 @@ class WorstCaseStudy:
         )
         with closing(domain.make_env(min(options.lanes, len(levels) * episodes))) as env:
             for part in np.array_split(levels, math.ceil(len(levels) / _LEVELS_AT_ONCE)):
-                returns = attempt_levels(self._network, env, part.repeat(episodes, 0), rng).returns[
-                    :, 0
-                ]
+                played = attempt_levels(self._network, env, part.repeat(episodes, 0), rng)
+                returns = played.returns[:, 0]
                 outcomes = returns if self._set.by_return else domain.solved(returns)
                 means.append(outcomes.reshape(-1, episodes).mean(axis=1))
         return np.concatenate(means)
 
     def save(self, result: WorstCase, folder: Path) -> None:
-        levels, worst = self.levels(), result.worst_first[:_SAVED_LEVELS]
+        levels, worst = self.levels, result.worst_first[:_SAVED_LEVELS]
         captions = [
             f"level {i}: {result.ranking[i]:.3g}, then {result.measured[i]:.3g}" for i in worst
         ]

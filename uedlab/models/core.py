@@ -25,6 +25,13 @@ class Core(nn.Module):
             for name, parameter in self.rnn.named_parameters():
                 (nn.init.orthogonal_ if name.startswith("weight") else nn.init.zeros_)(parameter)
 
+    @torch.no_grad()
+    def spread_time_scales(self) -> None:
+        """Start the units off keeping from 27% to 95% of their state a step, not all 50%."""
+        if self.state_size:  # the second gate is an LSTM's forget gate and a GRU's update gate
+            *_, bias = self.rnn.parameters()
+            bias.view(-1, self.output_size)[1] = torch.linspace(-1, 3, self.output_size)
+
     def step(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """Inputs (N, D) give outputs (N, H) and the new state."""
         if not self.state_size:

@@ -22,6 +22,8 @@ class MLP(ActorCritic):
     override `prepare` and `feature_size`.
     """
 
+    trunk_width = _WIDTH
+
     def __init__(
         self, observation_space: spaces.Dict, action_space: spaces.Space, settings: Settings
     ) -> None:
@@ -29,9 +31,9 @@ class MLP(ActorCritic):
         shape = settings.of(NetworkSettings)
         self.encoder = orthogonal_linear(self.feature_size(), _WIDTH)
         self.rnn = Core(shape.core, _WIDTH, shape.recurrent_hidden_size)
-        self.trunk = orthogonal_linear(self.rnn.output_size, _WIDTH)
-        self.actor: nn.Module = self.distribution.head(_WIDTH)
-        self.critic: nn.Module = orthogonal_linear(_WIDTH, 1, gain=1)
+        self.trunk = orthogonal_linear(self.rnn.output_size, self.trunk_width)
+        self.actor: nn.Module = self.distribution.head(self.trunk_width)
+        self.critic: nn.Module = orthogonal_linear(self.trunk_width, 1, gain=1)
 
     def encode(self, inputs: Inputs) -> Tensor:
         return self.encoder(inputs["features"].float()).relu_()

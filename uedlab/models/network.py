@@ -111,12 +111,22 @@ class ActorCritic(Network):
         return policy, value[:, 0], state
 
     def unroll(self, inputs: Inputs, state: Tensor, starts: Tensor) -> tuple[Tensor, Tensor]:
-        flat = {name: tensor.flatten(0, 1) for name, tensor in inputs.items()}
+        return self.unroll_heads(self.unroll_core(inputs, state, starts), inputs)
+
+    def unroll_core(self, inputs: Inputs, state: Tensor, starts: Tensor) -> Tensor:
+        """The first half of `unroll`: the core's outputs (T, N, H)."""
+        flat = _flattened(inputs)
         if self.observations_repeat and starts.is_cpu:
             firsts, rows = distinct_rows(flat.values())
             distinct = {name: tensor.index_select(0, firsts) for name, tensor in flat.items()}
-            memory = self.rnn.unroll(self.encode(distinct), state, starts, rows)
-        else:
-            memory = self.rnn.unroll(self.encode(flat).unflatten(0, starts.shape), state, starts)
-        policy, value = self.heads(memory.flatten(0, 1), flat)
-        return policy.unflatten(0, starts.shape), value.reshape(starts.shape)
+            return self.rnn.unroll(self.encode(distinct), state, starts, rows)
+        return self.rnn.unroll(self.encode(flat).unflatten(0, starts.shape), state, starts)
+
+    def unroll_heads(self, memory: Tensor, inputs: Inputs) -> tuple[Tensor, Tensor]:
+        """The second half: policy parameters and values."""
+        policy, value = self.heads(memory.flatten(0, 1), _flattened(inputs))
+        return policy.unflatten(0, memory.shape[:2]), value.reshape(memory.shape[:2])
+
+
+def _flattened(inputs: Inputs) -> dict[str, Tensor]:
+    return {name: tensor.flatten(0, 1) for name, tensor in inputs.items()}

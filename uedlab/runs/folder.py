@@ -13,6 +13,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, TypeVar
 
+from uedlab.envs.registry import pretrained_runs
 from uedlab.runs.provenance import NEEDED_TO_PLAY, plugins_used, require_plugins
 from uedlab.util.errors import UserError, unknown, warn
 from uedlab.util.files import expand, is_used, write_text
@@ -22,7 +23,7 @@ from uedlab.version import __version__
 
 T = TypeVar("T")
 FORMAT_VERSION = 1
-LATEST = "latest"
+LATEST, PRETRAINED = "latest", "pretrained:"
 _MAX_NAME_BYTES = 255
 
 
@@ -61,11 +62,17 @@ class RunFolder:
 
     @classmethod
     def existing(cls, path: str | Path) -> "RunFolder":
+        """`pretrained:<name>` is a shipped run, unless a folder has that name."""
         folder = cls(expand(path))
         if folder.meta_file.is_file():
             return cls(folder.path.resolve())
         if folder.path.is_dir():
             raise UserError(f"{folder.path} is not a run folder: it has no meta.json.")
+        if (name := folder.path.name).startswith(PRETRAINED):
+            shipped = {PRETRAINED + key: run for key, run in pretrained_runs().items()}
+            if name not in shipped:
+                raise unknown("pretrained student", name, shipped)
+            return cls(shipped[name].resolve())
         others = [file.parent.name for file in sorted(folder.path.parent.glob("*/meta.json"))]
         raise UserError(f"{folder.path.parent}: {unknown('run', folder.path.name, others)}")
 

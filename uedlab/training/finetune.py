@@ -27,7 +27,7 @@ def take_over(learner: Learner, settings: Settings) -> None:
         weights = state["agent_state_dict"][STUDENT]
         learner.network.load_state_dict(weights)
         if learner.popart and folder.settings(needed=()).get("use_popart") and "arena" in state:
-            learner.load_state_dict(state["arena"]["agents"][STUDENT]["learner"])
+            learner.popart.load_state_dict(state["arena"]["agents"][STUDENT]["learner"]["popart"])
         moments = _moments_by_name(state["optimizer_state_dict"].get(STUDENT), weights, learner)
         names = [name for name, _ in learner.network.named_parameters()]
         if moments:

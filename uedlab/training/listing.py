@@ -7,6 +7,7 @@ from uedlab.curricula.registry import methods
 from uedlab.curricula.scores import scores
 from uedlab.envs.domain import OPTIONAL_PARTS, Manifest
 from uedlab.envs.registry import domains, make_domain, networks_for
+from uedlab.runs.folder import PRETRAINED
 
 
 def _names(title: str, names: Iterable[str]) -> str:
@@ -53,6 +54,7 @@ def listing(experts: Iterable[str]) -> str:
             _names("presets", manifest.presets),
             _names("networks", networks_for(manifest.networks)),
             _names("benchmarks", manifest.suites),
+            _names("trained students", (PRETRAINED + name for name in manifest.pretrained)),
             _names("ids", [*manifest.env_ids, *(["..."] if manifest.other_ids() else [])]),
         ]
     kinds = ["oracle", "random", "human", *experts]

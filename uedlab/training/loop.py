@@ -19,7 +19,8 @@ from uedlab.training.finale import finish
 from uedlab.training.finetune import take_over
 from uedlab.training.progress import ProgressDisplay
 from uedlab.training.recorder import Recorder, is_due
-from uedlab.training.resolve import Plan, already_exists, resolve
+from uedlab.training.resolve import Plan, resolve
+from uedlab.training.resuming import already_exists
 from uedlab.training.signals import StopRequest
 from uedlab.training.trainer import Trainer
 from uedlab.util.compute import default_threads, tuned_torch

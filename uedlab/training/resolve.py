@@ -7,7 +7,6 @@ from typing import Any
 
 from uedlab.arguments import (
     CORE_SECTIONS,
-    BudgetSettings,
     FinetuneSettings,
     LearnerSettings,
     MethodSwitches,
@@ -15,25 +14,21 @@ from uedlab.arguments import (
     PluginSettings,
     RolloutSettings,
     RunSettings,
-    UnusedSettings,
     comma_list,
 )
 from uedlab.curricula.registry import method_named_by, methods
-from uedlab.curricula.settings import TeacherSettings
 from uedlab.envs.domain import Manifest
-from uedlab.envs.registry import default_env_id, make_domain, manifest_for, network_name
-from uedlab.runs.folder import LATEST, RunFolder
+from uedlab.envs.registry import default_env_id, manifest_for, network_name
+from uedlab.runs.folder import RunFolder
 from uedlab.runs.identity import train_sections
 from uedlab.runs.provenance import NEEDED_TO_TRAIN
+from uedlab.training.checks import check_together, warn_of_unused
 from uedlab.training.presets import read_preset, read_settings
-from uedlab.util.cores import launched_as
-from uedlab.util.errors import UserError, notice, warn
+from uedlab.training.resuming import refuse_changes, run_to_resume
+from uedlab.util.errors import UserError, notice
 from uedlab.util.files import expand
 from uedlab.util.plugins import load_plugins
-from uedlab.util.settings import Section, Settings, build, canonical, parse_value
-
-Values = dict[str, Any]
-Sections = Sequence[type[Section]]
+from uedlab.util.settings import Section, Sections, Settings, Values, build, canonical, parse_value
 
 
 @dataclass(frozen=True)
@@ -55,7 +50,7 @@ def resolve(given: Mapping[str, Any]) -> Plan:
     asked = file | flags
     preset = read_preset(asked["preset"], sections) if asked.get("preset") else {}
 
-    resumes = _run_to_resume(build(RunSettings, preset | asked))
+    resumes = run_to_resume(build(RunSettings, preset | asked))
     stored: Values = {}
     if resumes:
         stored = dict(resumes.settings(NEEDED_TO_TRAIN)) | {"config": None, "plugin": None}
@@ -65,6 +60,8 @@ def resolve(given: Mapping[str, Any]) -> Plan:
         origin = f"the settings stored in {resumes.path}"
     else:
         base, origin = _starting_point(asked, preset, sections)
+        if "level_replay_strategy" in asked:  # a preset's choice was made for its own score
+            base.append({"level_replay_redraw": None})
         base.append(_student_to_finetune(preset | asked, sections))
     values = _merge([*base, file, flags])
 
@@ -84,37 +81,10 @@ def resolve(given: Mapping[str, Any]) -> Plan:
     headline = f"Using {origin}: method {values['method']}, network {_describe_network(settings)}."
     notice("\n".join([headline, *adjustments]))
     if resumes:
-        _refuse_changes(stored, settings, active)
-    _check(settings, active)
-    _warn_of_unused(asked, preset, settings, active, sections)
+        refuse_changes(stored, settings, active)
+    check_together(settings, active)
+    warn_of_unused(asked, preset, settings, active, sections)
     return Plan(settings, headline, resumes)
-
-
-def _run_to_resume(run: RunSettings) -> RunFolder | None:
-    if run.xpid is None:
-        return None
-    folder = RunFolder.named(run.log_dir, run.xpid)
-    if run.checkpoint and folder.is_used:
-        if RunFolder.existing(folder.path).is_from_dcd:
-            raise UserError(
-                f"{folder.path} was written by dcd and cannot be resumed. Carry its student on "
-                f"in a new run: another --xpid, with --xpid_finetune {run.xpid}."
-            )
-        return RunFolder.existing(folder.path)
-    if run.xpid == LATEST:
-        raise UserError(
-            f"--xpid {LATEST} is only the link to the newest run. Give another name, or none; "
-            "with --checkpoint true it resumes that run."
-        )
-    if folder.is_used:
-        raise already_exists(folder)
-    return None
-
-
-def already_exists(folder: RunFolder) -> UserError:
-    return UserError(
-        f"{folder.path} already exists. Resume it with --checkpoint true, or give another --xpid."
-    )
 
 
 def _starting_point(asked: Values, preset: Values, sections: Sections) -> tuple[list[Values], str]:
@@ -202,85 +172,3 @@ def _describe_network(settings: Settings) -> str:
     shape = settings.of(NetworkSettings)
     core = f"{shape.core} {shape.recurrent_hidden_size}" if shape.core else "no memory"
     return f"{shape.network} ({core})"
-
-
-def _refuse_changes(stored: Values, settings: Settings, active: Sections) -> None:
-    changes: list[str] = []
-    refused: list[str] = []
-    for section in active:
-        before = build(section, stored).model_dump()
-        for name, value in settings.of(section).model_dump().items():
-            if value != before[name] and name not in (
-                "checkpoint",
-                "config",
-                "dry_run",
-                "log_dir",
-                "plugin",
-            ):
-                allowed = name in section.adjustable or "*" in section.adjustable
-                (changes if allowed else refused).append(f"--{name} {before[name]} -> {value}")
-    if refused:
-        raise UserError(
-            f"a resumed run cannot change {', '.join(refused)}. Give another --xpid for a new run."
-        )
-    if changes:
-        notice(f"Changed since the run began: {', '.join(changes)}.")
-    if settings["lr_decay_fraction"] and settings.of(BudgetSettings) != build(
-        BudgetSettings, stored
-    ):
-        notice("The learning rate now follows the new budget; if it had begun to fall, it jumps.")
-
-
-def _check(settings: Settings, active: Sections) -> None:
-    name = settings["method"]
-    method = methods[name]
-    if settings["carry_episodes"] and not method.can_carry:
-        able = ", ".join(other for other in methods if methods[other].can_carry)
-        raise UserError(
-            f"--method {name} needs whole episodes in each rollout, so it cannot run with "
-            f"--carry_episodes true. These can: {able}."
-        )
-    for section in active:
-        settings.of(section).check(settings)
-    _check_split(settings, launched_as().size)
-    for env_id in comma_list(settings["test_env_names"]):
-        manifest_for(env_id)
-    domain = make_domain(settings["env_name"], settings)
-    for part in method.needs:
-        domain.require(part, f"--method {name}")
-
-
-def _check_split(settings: Settings, ranks: int) -> None:
-    if ranks == 1:
-        return
-    if not methods[settings["method"]].can_split:
-        raise UserError(
-            f"--method {settings['method']} cannot be split over ranks; run it without torchrun."
-        )
-    lanes = settings["num_processes"]
-    of_teacher = TeacherSettings in methods[settings["method"]].settings
-    parts = [settings["num_mini_batch"], *[settings["adv_num_mini_batch"]] * of_teacher]
-    by_lane = [settings["recurrent_agent"], settings["recurrent_adversary_env"]]
-    needed = (
-        n for n, whole in zip(parts, by_lane, strict=False) if whole and settings["algo"] == "ppo"
-    )
-    if lanes % (unit := ranks * math.lcm(*needed)):
-        raise UserError(
-            f"--num_processes {lanes} must be a multiple of {unit}: each of {ranks} ranks takes "
-            "an equal share, which a recurrent network's minibatches split again."
-        )
-
-
-def _warn_of_unused(
-    asked: Values, preset: Values, settings: Settings, active: Sections, sections: Sections
-) -> None:
-    in_use = {name for section in active for name in section.model_fields}
-    defaults = {name: f.default for one in sections for name, f in one.model_fields.items()}
-    here = f"with {settings['method']} on {settings['env_name']}"
-    idle = {name: here for name in asked if name not in in_use}
-    idle |= dict.fromkeys(UnusedSettings.model_fields, "here or in dcd")
-    for section in active:
-        idle |= settings.of(section).idle(settings)
-    for name, value in asked.items():
-        if name in idle and value not in (defaults[name], preset.get(name, defaults[name])):
-            warn(f"--{name} has no effect {idle[name]}.")

@@ -19,7 +19,7 @@ _NAMES = {
 _STUDENT_LOSSES = ("value_loss", "pg_loss", "dist_entropy")
 _TEACHER_LOSSES = ("pg_loss", "value_loss", "dist_entropy")
 _DIAGNOSTICS = ("approx_kl", "clip_fraction", "explained_variance", "lr")
-_OCCASIONAL = {"cloning_loss"}
+_OCCASIONAL = ("cloning_loss", "recall_loss")
 _DCD_BUFFER_STATS = ("plr_passable_mass", "plr_max_score", "plr_weighted_num_edits")
 
 
@@ -85,9 +85,8 @@ class RowBuilder(Stateful):
             )
             extra["non_greedy_share"] = float((greedy.reshape(actions.shape) != actions).mean())
         for role, agent in agents.items():
-            extra |= _learning_stats(
-                role, agent, (*_DIAGNOSTICS, *agent.stats.keys() & _OCCASIONAL)
-            )
+            occasional = (name for name in _OCCASIONAL if name in agent.stats)
+            extra |= _learning_stats(role, agent, (*_DIAGNOSTICS, *occasional))
         return row, extra | cycle.stats
 
     def _level_columns(self, cycle: Cycle) -> Row:

@@ -32,6 +32,8 @@ def stored_levels(
         )
     settings = Settings({**run.settings(NEEDED_TO_TRAIN), "device": "cpu", "render": False})
     state = load_checkpoint(path := run.checkpoint(checkpoint))
+    if "method" not in state:
+        raise UserError(f"{path} holds a student alone, without its levels.")
     with torch.random.fork_rng(devices=[]):
         trainer = Trainer(settings)
     with closing(trainer.arena), must_fit(path):

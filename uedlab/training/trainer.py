@@ -1,5 +1,6 @@
 """A run's whole changing state, advanced one cycle at a time. It writes no file."""
 
+import time
 from typing import Any
 
 import torch
@@ -18,7 +19,8 @@ from uedlab.util.state import Stateful
 
 
 class Trainer(Stateful):
-    saved = ("cycles", "arena", "method")
+    saved = ("cycles", "core_seconds", "arena", "method")
+    saved_optionally = ("core_seconds",)
 
     def __init__(self, settings: Settings, ranks: Ranks = ALONE) -> None:
         compute = settings.of(ComputeSettings)
@@ -28,13 +30,16 @@ class Trainer(Stateful):
         budget = settings.of(BudgetSettings)
         self._max_cycles = budget.num_env_steps // settings.of(RolloutSettings).steps_per_rollout
         self._max_updates = budget.max_student_updates
-        self.cycles = 0
+        self._max_seconds = 60 * (budget.max_core_minutes or 0)
+        # Time is counted only under a time budget, so that other checkpoints repeat exactly.
+        self.cycles, self.core_seconds = 0, 0.0
 
     @property
     def progress(self) -> float:
         """The spent share of whichever budget is nearer its end."""
         by_updates = self.arena.student.updates / self._max_updates if self._max_updates else 0
-        return max(self.cycles / self._max_cycles, by_updates)
+        by_time = min(self.core_seconds / self._max_seconds, 1) if self._max_seconds else 0
+        return max(self.cycles / self._max_cycles, by_updates, by_time)
 
     @property
     def finished(self) -> bool:
@@ -48,7 +53,10 @@ class Trainer(Stateful):
     def cycle(self) -> Cycle:
         for agent in self.arena.agents.values():
             agent.stats, agent.learner.progress = {}, self.progress
+        start = time.process_time()
         cycle = self.method.cycle()
+        if self._max_seconds:  # all ranks must agree on the learning rate
+            self.core_seconds += sum(self.arena.ranks.each(time.process_time() - start))
         self.cycles += 1
         return cycle
 

@@ -4,7 +4,7 @@ import json
 import os
 import types
 import typing
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal, InvalidOperation
 from typing import Any, ClassVar, Literal, TypeVar
 
@@ -93,6 +93,9 @@ def _whole_number(text: str) -> int | str:
 
 
 S = TypeVar("S", bound=Section)
+Sections = Sequence[type[Section]]
+# Typed values by flag name.
+Values = dict[str, Any]
 
 
 def build(section: type[S], values: Mapping[str, Any]) -> S:

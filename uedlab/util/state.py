@@ -14,6 +14,8 @@ class Stateful:
     """
 
     saved: ClassVar[tuple[str, ...]] = ()
+    # Those that earlier releases did not save. Where they are absent, they stay as they are.
+    saved_optionally: ClassVar[tuple[str, ...]] = ()
 
     def _saved_names(self) -> list[str]:
         return [name for base in type(self).__mro__ for name in vars(base).get("saved", ())]
@@ -23,7 +25,8 @@ class Stateful:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name in self._saved_names():
-            setattr(self, name, _restore(getattr(self, name), state[name]))
+            if name in state or name not in self.saved_optionally:
+                setattr(self, name, _restore(getattr(self, name), state[name]))
 
 
 def _save(value: Any) -> Any:

@@ -62,9 +62,8 @@ def goal_tiles(count: int, goal: int, bins: int) -> np.ndarray:
     """The car meets tiles in falling order. Those just across the start line do not count."""
     index = np.arange(count)
     distance = count - index
-    at_seam = (goal == 0) & (distance < _TILES_AT_THE_SEAM) | (goal == bins - 1) & (
-        index < _TILES_AT_THE_SEAM
-    )
+    at_seam = (goal == 0) & (distance < _TILES_AT_THE_SEAM)
+    at_seam |= (goal == bins - 1) & (index < _TILES_AT_THE_SEAM)
     return (np.floor(distance / (count / bins)) == goal) & ~at_seam
 
 

@@ -18,6 +18,7 @@ from uedlab.envs.multigrid.ids import TASKS
 from uedlab.envs.multigrid.manifest import MazeSettings
 from uedlab.envs.multigrid.metrics import UNREACHABLE, fewest_actions, level_metrics, shortest_paths
 from uedlab.envs.multigrid.pictures import picture
+from uedlab.envs.multigrid.recall import RecallMazeEnv
 from uedlab.envs.multigrid.text import from_text, to_text
 from uedlab.envs.vector import Levels
 from uedlab.util.seeding import stream
@@ -37,6 +38,9 @@ class MazeDomain(Domain):
     def make_env(self, num_lanes: int) -> MazeEnv:
         return MazeEnv(num_lanes, self.task, self._options.fully_observed)
 
+    def make_recall_env(self, num_lanes: int) -> RecallMazeEnv:
+        return RecallMazeEnv(num_lanes, self.task, self._options.fully_observed)
+
     def make_design_env(self, num_lanes: int) -> MazeDesignEnv:
         return MazeDesignEnv(num_lanes, self.task)
 
@@ -55,6 +59,8 @@ class MazeDomain(Domain):
     def mutate(self, levels: Levels, num_edits: int, rng: np.random.Generator) -> Levels:
         if self._options.maze_edits == "toggle":
             return placing.toggled(levels, num_edits, self._options.goal_move_prob, rng)
+        if self._options.maze_edits == "lengthen":
+            return placing.lengthened(levels, num_edits, self._options.goal_move_prob, rng)
         if self._options.maze_edits == "mixed":
             return placing.mixed(levels, num_edits, rng)
         return placing.overwritten(levels, num_edits, self.task.edits, rng)

@@ -1,6 +1,7 @@
 """The maze domain's ids, settings, suites and presets. Importing this is cheap."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Literal
 
 from uedlab.envs.domain import Manifest, WorstCaseSet, built_in_presets
@@ -17,21 +18,24 @@ class MazeSettings(Section):
     redraw_start_direction: bool = setting(
         False, "Draw a new heading whenever a stored level is loaded, as dcd does."
     )
-    maze_edits: Literal["overwrite", "toggle", "mixed"] = setting(
+    maze_edits: Literal["overwrite", "toggle", "lengthen", "mixed"] = setting(
         "overwrite",
-        "An edit overwrites a cell, as in dcd; toggles a wall; or, as in minimax, does one of "
-        "nothing, a toggle and a goal move.",
+        "An edit overwrites a cell, as in dcd; toggles a wall; toggles two unless a solver finds "
+        "that this shortens the path; or, as in minimax, does one of nothing, a toggle and a goal "
+        "move.",
     )
     goal_move_prob: float = setting(
-        0.05, "With --maze_edits toggle, the share of edits that move the goal.", ge=0, le=1
+        0.05,
+        "With --maze_edits toggle or lengthen, the share of toggles that move the goal.",
+        ge=0,
+        le=1,
     )
     use_global_critic: bool = setting(False, "The critic also sees the whole grid.")
     use_global_policy: bool = setting(False, "The student sees the whole grid, not its view.")
 
     def idle(self, settings: Settings) -> Mapping[str, str]:
-        return (
-            {} if self.maze_edits == "toggle" else {"goal_move_prob": "without --maze_edits toggle"}
-        )
+        toggles = self.maze_edits in ("toggle", "lengthen")
+        return {} if toggles else {"goal_move_prob": "without --maze_edits toggle or lengthen"}
 
     def name_parts(self, spelled: Mapping[str, str], settings: Settings) -> Mapping[str, str]:
         return {"last": "-global" * self.use_global_critic}
@@ -64,6 +68,7 @@ MANIFEST = Manifest(
     networks={
         "conv": "uedlab.envs.multigrid.networks:ConvStudent",
         "planes": "uedlab.envs.multigrid.networks:PlanesStudent",
+        "planes_skip": "uedlab.envs.multigrid.networks:SkipStudent",
     },
     teacher_networks={
         "conv": "uedlab.envs.multigrid.teachers:ConvTeacher",
@@ -107,4 +112,5 @@ MANIFEST = Manifest(
     keys="left=0,right=1,up=2",
     best_return=1,
     is_default=True,
+    pretrained={"maze": Path(__file__).parent / "pretrained-maze"},
 )

@@ -173,6 +173,23 @@ class PlanesStudent(MLP):
         return {"features": _planes(images, directions)}
 
 
+class SkipStudent(PlanesStudent):
+    """The heads also read the view directly, which leaves the core free to remember."""
+
+    trunk_width = 96
+
+    def __init__(
+        self, observation_space: spaces.Dict, action_space: spaces.Space, settings: Settings
+    ) -> None:
+        super().__init__(observation_space, action_space, settings)
+        self.skip = orthogonal_linear(_NUM_PLANE_FEATURES, self.trunk_width, gain=0.5)
+        self.rnn.spread_time_scales()
+
+    def heads(self, memory: Tensor, inputs: Inputs) -> tuple[Tensor, Tensor]:
+        hidden = self.trunk(memory).add_(self.skip(inputs["features"].float())).relu_()
+        return self.actor(hidden), self.critic(hidden)
+
+
 _NUM_PLANE_FEATURES = 2 * VIEW**2 + 4
 
 

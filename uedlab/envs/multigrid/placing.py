@@ -9,6 +9,7 @@ from numba import njit
 
 from uedlab.envs.multigrid.cells import FLOOR, GOAL, START, WALL, empty_rooms
 from uedlab.envs.multigrid.ids import Task
+from uedlab.envs.multigrid.metrics import shortest_paths
 from uedlab.envs.vector import Levels
 
 _EDIT_CODES = {"W": WALL, "N": FLOOR, "A": START, "G": GOAL}
@@ -207,4 +208,17 @@ def overwritten(levels: Levels, num_edits: int, edits: str, rng: np.random.Gener
 def toggled(levels: Levels, num_edits: int, goal_share: float, rng: np.random.Generator) -> Levels:
     children, cells = levels.copy(), _random_cells(levels, num_edits, rng)
     toggle_cells(children, cells, rng.random(cells.shape) < goal_share)
+    return children
+
+
+def lengthened(
+    levels: Levels, num_edits: int, goal_share: float, rng: np.random.Generator
+) -> Levels:
+    """Each edit is two toggles, undone if they shorten the shortest path or cut it."""
+    children, lengths = levels.copy(), shortest_paths(levels)
+    for _ in range(num_edits):
+        tried = toggled(children, 2, goal_share, rng)
+        tried_lengths = shortest_paths(tried)
+        kept = tried_lengths >= lengths
+        children[kept], lengths[kept] = tried[kept], tried_lengths[kept]
     return children

@@ -37,13 +37,8 @@ class Comparison:
         has_rates = all(
             _named(seed, "solved_rate:") for seed in self._seeds if _named(seed, "test_returns:")
         )
-        self.metric = options.metric or (
-            self.manifest.metric
-            if self.manifest and has_rates
-            else "solved_rate"
-            if has_rates
-            else "return"
-        )
+        usual = self.manifest.metric if self.manifest else "solved_rate"
+        self.metric = options.metric or (usual if has_rates else "return")
         self.row = _ROWS[self.metric]
         best_return = options.best_return or (self.manifest.best_return if self.manifest else None)
         self.best = 1.0 if self.metric == "solved_rate" else best_return

@@ -1,7 +1,5 @@
 """Finding runs and their evaluations, and grouping seeds by setting."""
 
-import csv
-import io
 import json
 import re
 from collections import Counter
@@ -14,14 +12,12 @@ import numpy as np
 
 from uedlab.arguments import ReportSettings
 from uedlab.evaluation.records import load_record, with_prefix
-from uedlab.evaluation.reports.curves import Log, number, read_log
+from uedlab.evaluation.reports.curves import Log, read_log
+from uedlab.evaluation.reports.eval_tables import ROW_KINDS, has_means, read_eval_table
 from uedlab.runs.folder import RunFolder
 from uedlab.runs.identity import experiment_of, train_sections
 from uedlab.util.errors import UserError
 from uedlab.util.files import expand
-from uedlab.util.readers import read_text
-
-_KINDS = ("solved_rate:", "test_returns:", "cvar:")
 
 
 @dataclass(eq=False)
@@ -57,9 +53,8 @@ def gather(sources: Sequence[str | Path], options: ReportSettings, notes: list[s
     nearby = [expand(options.result_path), *(RunFolder(path).evaluations for path in folders)]
     found = {table.resolve() for folder in nearby for table in folder.glob("*.csv")}
     alone = []
-    for table in sorted(
-        found | given, key=lambda path: (path.stat().st_mtime_ns, path)
-    ):  # the newest wins
+    # The newest wins.
+    for table in sorted(found | given, key=lambda path: (path.stat().st_mtime_ns, path)):
         record = load_record(table)
         taken = (
             _take_record(record, seeds, options, notes)
@@ -116,7 +111,7 @@ def _take_by_name(table: Path, seeds: dict[Path, Seed], options: ReportSettings)
         return False
     owners = [path for path in seeds if path.name == match[1]] or with_prefix(seeds, match[1])
     rows = read_eval_table(table) if owners else {}
-    by_run = _has_means(rows)
+    by_run = has_means(rows)
     if not rows or any(
         len(v) != len(owners) if by_run else len(v) % len(owners) for v in rows.values()
     ):
@@ -125,34 +120,6 @@ def _take_by_name(table: Path, seeds: dict[Path, Seed], options: ReportSettings)
         for path, mean in zip(owners, values.reshape(len(owners), -1).mean(axis=1), strict=True):
             seeds[path].means[name] = float(mean)
     return True
-
-
-def _has_means(rows: dict[str, np.ndarray]) -> bool:
-    return any(not name.startswith("test_returns:") for name in rows)
-
-
-def read_eval_table(path: Path) -> dict[str, np.ndarray]:
-    text = read_text(path, 2**28)
-    rows: dict[str, np.ndarray] = {}
-    delimiter = next((mark for mark in ";\t" if mark in text), ",")
-    try:
-        lines = list(csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True))
-    except csv.Error as error:
-        raise UserError(f"{path} is damaged: {error}.") from None
-    for line, cells in enumerate(lines, 1):
-        cells = [cell.strip() for cell in cells if cell.strip()]
-        if cells and cells[0].startswith(_KINDS):
-            values = np.array(
-                [number(cell if delimiter == "," else cell.replace(",", ".")) for cell in cells[1:]]
-            )
-            if not (len(values) and np.isfinite(values).all()):
-                raise UserError(f"{path}, line {line}: expected numbers after {cells[0]}.")
-            if any(len(values) != len(other) for other in rows.values()) or cells[0] in rows:
-                raise UserError(
-                    f"{path}, line {line}: the row is repeated, or unlike the rows above in length."
-                )
-            rows[cells[0]] = values
-    return rows
 
 
 def _group_of_table(table: Path, record: dict[str, Any] | None, notes: list[str]) -> Group:
@@ -167,8 +134,8 @@ def _group_of_table(table: Path, record: dict[str, Any] | None, notes: list[str]
             ],
         )
     if not (rows := read_eval_table(table)):
-        raise UserError(f"{table} is not an eval CSV: no row starts with {', '.join(_KINDS)}")
-    if not _has_means(rows):
+        raise UserError(f"{table} is not an eval CSV: no row starts with {', '.join(ROW_KINDS)}")
+    if not has_means(rows):
         notes.append(f"{table.name} has one column per episode, so it counts as one run.")
         rows = {name: values.mean(keepdims=True) for name, values in rows.items()}
     columns = enumerate(np.transpose(list(rows.values())).tolist())
@@ -203,9 +170,8 @@ def _label(own: dict[str, Any], rivals: list[dict[str, Any]]) -> str:
     names = sorted({name for rival in rivals for name in rival}, key=lambda name: (len(name), name))
     parts, alike = [own["method"]], rivals
     for name in names:
-        if len(fewer := [rival for rival in alike if rival.get(name) == own.get(name)]) < len(
-            alike
-        ):
+        fewer = [rival for rival in alike if rival.get(name) == own.get(name)]
+        if len(fewer) < len(alike):
             parts.append(f"{name}={own.get(name, defaults.get(name))}")
             alike = fewer
     return " ".join(parts)

@@ -154,25 +154,18 @@ def tables_of(study: Comparison) -> Iterator[Table]:
             ["Setting", *(f"{alpha}%" for alpha in study.alphas)],
             [[label, *map(Spread.of, own.T)] for label, own in study.cvars.items()],
         )
-    rows: list[list[Cell]] = [
-        [
-            group.label,
-            seed.name,
-            str(seed.settings.get("seed", "")),
-            _budget(Group("", [seed])),
-            next(means, "") if seed.means else "",
-        ]
-        for group in study.groups
-        for means in [
-            iter(
-                study.scores[group.label].mean(axis=1).tolist()
-                if group.label in study.scores
-                else []
-            )
-        ]
-        for seed in group.seeds
-    ]
-    yield Table("runs", "Every run", "", ["Setting", "Run", "Seed", "Budget", metric], rows)
+    header = ["Setting", "Run", "Seed", "Budget", metric]
+    yield Table("runs", "Every run", "", header, list(_runs(study)))
+
+
+def _runs(study: Comparison) -> Iterator[list[Cell]]:
+    for group in study.groups:
+        scores = study.scores.get(group.label)
+        means = [] if scores is None else scores.mean(axis=1).tolist()
+        mean_of = dict(zip(group.evaluated, means, strict=False))
+        for seed in group.seeds:
+            number, budget = str(seed.settings.get("seed", "")), _budget(Group("", [seed]))
+            yield [group.label, seed.name, number, budget, mean_of.get(seed, "")]
 
 
 def _is_ahead(study: Comparison, label: str, other: str) -> bool:

@@ -8,6 +8,7 @@ num_processes: 64
 num_steps: 256
 carry_episodes: false
 entropy_coef: 0
+recall_coef: 0
 lr: 5e-3
 log_interval: 1
 log_plr_buffer_stats: false

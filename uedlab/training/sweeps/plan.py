@@ -38,9 +38,8 @@ def planned_runs(
     uses = Counter(name for name, *_ in distinct.values())
     for digest, (name, flags, settings) in distinct.items():
         holds_it = _holds(name, settings)
-        if not (uses[name] == 1 if holds_it is None else holds_it) or _holds(
-            f"{name}-{digest}", settings
-        ):
+        is_free = uses[name] == 1 if holds_it is None else holds_it
+        if not is_free or _holds(f"{name}-{digest}", settings):
             name = f"{name}-{digest}"
         for trial in range(options.start_index, options.start_index + options.num_trials):
             RunFolder.named(settings["log_dir"], xpid := f"{name}_{trial}")

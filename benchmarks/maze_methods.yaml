@@ -1,0 +1,11 @@
+# Each method's maze preset, with one student and one budget:
+#   uedlab sweep benchmarks/maze_methods.yaml --num_trials 3 --log_dir logs/methods
+#   uedlab report logs/methods --out report
+base:
+  num_env_steps: 1e9
+  max_core_minutes: 10
+grid:
+  method: [dr, plr, robust_plr, accel, sfl, learnability, paired]
+eval:
+  benchmark: maze12
+  cvar: true

@@ -1,0 +1,69 @@
+"""Settings that cannot work together, and settings that would have no effect."""
+
+import math
+
+from uedlab.arguments import (
+    UnusedSettings,
+    comma_list,
+)
+from uedlab.curricula.registry import methods
+from uedlab.curricula.settings import TeacherSettings
+from uedlab.envs.registry import make_domain, manifest_for
+from uedlab.util.cores import launched_as
+from uedlab.util.errors import UserError, warn
+from uedlab.util.settings import Sections, Settings, Values
+
+
+def check_together(settings: Settings, active: Sections) -> None:
+    name = settings["method"]
+    method = methods[name]
+    if settings["carry_episodes"] and not method.can_carry:
+        able = ", ".join(other for other in methods if methods[other].can_carry)
+        raise UserError(
+            f"--method {name} needs whole episodes in each rollout, so it cannot run with "
+            f"--carry_episodes true. These can: {able}."
+        )
+    for section in active:
+        settings.of(section).check(settings)
+    _check_split(settings, launched_as().size)
+    for env_id in comma_list(settings["test_env_names"]):
+        manifest_for(env_id)
+    domain = make_domain(settings["env_name"], settings)
+    for part in method.needs:
+        domain.require(part, f"--method {name}")
+
+
+def _check_split(settings: Settings, ranks: int) -> None:
+    if ranks == 1:
+        return
+    if not methods[settings["method"]].can_split:
+        raise UserError(
+            f"--method {settings['method']} cannot be split over ranks; run it without torchrun."
+        )
+    lanes = settings["num_processes"]
+    of_teacher = TeacherSettings in methods[settings["method"]].settings
+    parts = [settings["num_mini_batch"], *[settings["adv_num_mini_batch"]] * of_teacher]
+    by_lane = [settings["recurrent_agent"], settings["recurrent_adversary_env"]]
+    needed = (
+        n for n, whole in zip(parts, by_lane, strict=False) if whole and settings["algo"] == "ppo"
+    )
+    if lanes % (unit := ranks * math.lcm(*needed)):
+        raise UserError(
+            f"--num_processes {lanes} must be a multiple of {unit}: each of {ranks} ranks takes "
+            "an equal share, which a recurrent network's minibatches split again."
+        )
+
+
+def warn_of_unused(
+    asked: Values, preset: Values, settings: Settings, active: Sections, sections: Sections
+) -> None:
+    in_use = {name for section in active for name in section.model_fields}
+    defaults = {name: f.default for one in sections for name, f in one.model_fields.items()}
+    here = f"with {settings['method']} on {settings['env_name']}"
+    idle = {name: here for name in asked if name not in in_use}
+    idle |= dict.fromkeys(UnusedSettings.model_fields, "here or in dcd")
+    for section in active:
+        idle |= settings.of(section).idle(settings)
+    for name, value in asked.items():
+        if name in idle and value not in (defaults[name], preset.get(name, defaults[name])):
+            warn(f"--{name} has no effect {idle[name]}.")
