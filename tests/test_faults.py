@@ -118,7 +118,8 @@ def test_so_does_a_loss_or_a_weight(cli, monkeypatch, at_step, cause):
     monkeypatch.setattr(
         Optimizer, "step", lambda own, lr: step(own, np.inf if next(count) == at_step else lr)
     )
-    status, _, notices = cli("train", *words(tiny(checkpoint_interval=1, log_dir="logs")))
+    flags = tiny(checkpoint_interval=1, log_dir="logs", recall_coef=0)  # one optimiser to count
+    status, _, notices = cli("train", *words(flags))
     assert (status, cause in notices) == (1, True)
     policy = uedlab.load_policy("logs/latest")
     assert policy.counters.cycles == 2

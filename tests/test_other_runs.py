@@ -25,6 +25,7 @@ from support import (
 import uedlab
 from uedlab.runs.checkpoint import load_checkpoint, load_from_run
 from uedlab.runs.folder import RunFolder
+from uedlab.training.trainer import Trainer
 
 # One step that moves no weight by more than 1e-7.
 STANDSTILL = {
@@ -162,7 +163,7 @@ def test_released_formats_open_whole(folder):
     stored, logged = load_from_run(RunFolder(folder), "model"), rows(folder)
     assert len(uedlab.evaluate("logs/run", MINI, num_episodes=3)[MINI].returns) == 3
 
-    trainer = trained(**{**RunFolder(folder).settings(), "xpid": None})
+    trainer = Trainer(RunFolder(folder).settings())  # not from its preset, which may have changed
     trainer.load_state_dict(stored)
     for part in ("agent_state_dict", "counters", "arena", "method"):
         assert_holds(trainer.state_dict()[part], stored[part])
