@@ -22,8 +22,9 @@ from uedlab.util.compute import default_threads, tuned_torch
 LANES = (32, 256, 1024, 4096)
 SIDES = (15, 31, 101)
 BUFFERS = (4000, 40_000)
+SMALL = {"preset": "maze_fast", "network": "planes", "recall_coef": 0, "maze_edits": "toggle"}
 WITH_BUFFERS: dict[str, dict[str, Any]] = {
-    "maze_fast": {"preset": "maze_fast"},
+    "the small student": SMALL,
     "PLR on new levels": {"preset": "mg_60b_uni_dr"},
     "PLR on replayed levels": {"preset": "mg_60b_uni_dr", "level_replay_prob": 1},
 }
@@ -84,8 +85,8 @@ def main() -> None:
         print("Steps a second")
         row("env alone, by lanes", {lanes: env_rate(lanes) for lanes in LANES})
         row("env alone, 256 lanes, by side", {side: env_rate(256, side) for side in SIDES})
-        trainers = ((n, trainer_for(preset="maze_fast", num_processes=n)) for n in LANES)
-        row("maze_fast, by lanes", {n: training_rate(one) for n, one in trainers})
+        trainers = ((n, trainer_for(**SMALL, num_processes=n)) for n in LANES)
+        row("the small student, by lanes", {n: training_rate(one) for n, one in trainers})
         for title, flags in WITH_BUFFERS.items():
             full = ((size, with_full_buffer(size, **flags)) for size in BUFFERS)
             row(f"{title}, by buffer", {size: training_rate(one) for size, one in full})

@@ -1,5 +1,7 @@
 """Maze dynamics and the student's view, for all lanes at once."""
 
+from typing import ClassVar
+
 import numpy as np
 from gymnasium import spaces
 from numba import njit
@@ -32,7 +34,7 @@ def image_space(side: int) -> spaces.Box:
 
 
 class MazeEnv(VectorEnv):
-    saved = ("grids", "agents")
+    saved: ClassVar[tuple[str, ...]] = ("grids", "agents")
     saves_episodes = True
 
     def __init__(self, num_lanes: int, task: Task, fully_observed: bool = False) -> None:
