@@ -4,6 +4,7 @@ python benchmarks/validation.py RUN_FOLDER ...
 """
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +13,8 @@ import uedlab
 from uedlab.algos.attempts import attempt_levels
 from uedlab.envs.multigrid import placing
 from uedlab.envs.multigrid.cells import DX, DY, FLOOR, GOAL, START, WALL
-from uedlab.envs.multigrid.env import MazeEnv
+from uedlab.envs.multigrid.domain import MazeDomain
 from uedlab.envs.multigrid.families import worst_case_pool
-from uedlab.envs.multigrid.ids import Task
 from uedlab.envs.multigrid.metrics import shortest_paths
 from uedlab.util.compute import tuned_torch
 from uedlab.util.seeding import stream
@@ -62,9 +62,11 @@ def make_levels(name: str) -> np.ndarray:
 
 
 def solved_rate(policy: uedlab.Policy, levels: np.ndarray, opaque: bool = False) -> float:
-    env = MazeEnv(len(levels), Task(len(levels[0]), 2 * levels[0].size, opaque))
+    domain = MazeDomain(WORST_CASE_ID, policy.settings).rules_for(levels[0])
+    domain.task = replace(domain.task, opaque=opaque)
+    env = domain.make_env(len(levels))
     returns = attempt_levels(policy.network, env, levels, stream(0, "actions")).returns
-    return float((returns > 0).mean())
+    return float(domain.solved(returns).mean())
 
 
 def worst_case(policy: uedlab.Policy) -> float:
