@@ -137,3 +137,4 @@ def test_where_it_cannot_apply_it_says_so_and_trains(flags, lack, capsys):
     trainer = trained(cycles=1, recall_coef=1, **flags)
     assert f"without {lack}" in capsys.readouterr().err
     assert "recall_loss" not in trainer.arena.student.stats
+    assert trainer.cycle().rollout.answers is None

@@ -48,13 +48,13 @@ class Arena(Stateful):
         renders = self.settings.of(LogSettings).render and ranks.rank == 0
         self._window = self.closing(Window()) if renders else None
         self.maker = LevelMaker(domain, self.rng("levels"))
+        self._asks = self.settings.of(LearnerSettings).recall_coef > 0
         self._questions: np.ndarray | None = None
         self.player = self._make_player(self.num_lanes)
         self.agents: dict[str, Agent] = {}
         self.student = self.add_student(STUDENT)
-        if self.settings.of(LearnerSettings).recall_coef and not self.student.learner.recall:
-            lack = "a recall env" if self._questions is None else "a recurrent ActorCritic"
-            warn(f"--recall_coef has no effect on {domain.env_id} without {lack}.")
+        if self._asks and not self.student.learner.recall:
+            self._stop_asking()
         steps = self.settings.of(RolloutSettings).steps_per_rollout // ranks.size
         require_room(self.student.network, steps, self.settings.of(LearnerSettings).num_mini_batch)
 
@@ -108,10 +108,17 @@ class Arena(Stateful):
         for resource in (self.player.env, *self._to_close):
             resource.close()
 
+    def _stop_asking(self) -> None:
+        lack = "a recall env" if self._questions is None else "a recurrent ActorCritic"
+        warn(f"--recall_coef has no effect on {self.domain.env_id} without {lack}.")
+        self._asks = False
+        if self._questions is not None:  # the plain env is cheaper
+            self.widen(1)
+
     def _make_player(self, lanes: int) -> Player:
         domain, own_lanes, answers = self.domain, lanes // self.ranks.size, None
         env: VectorEnv
-        if self.settings.of(LearnerSettings).recall_coef and domain.has("make_recall_env"):
+        if self._asks and domain.has("make_recall_env"):
             env = asking = domain.make_recall_env(own_lanes)
             self._questions, answers = asking.question_weights, asking.answers
         else:

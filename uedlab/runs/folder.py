@@ -86,6 +86,12 @@ class RunFolder:
         """The run at this path, or else of this name."""
         return cls.existing(name) if expand(name).is_dir() else cls.under(log_dir, name)
 
+    @staticmethod
+    def is_meant_by(name: str, log_dir: str) -> bool:
+        """Whether `name` is one for `found`, where it could also name other things."""
+        places = expand(name), expand(log_dir) / name
+        return name.startswith(PRETRAINED) or any(place.is_dir() for place in places)
+
     @property
     def meta_file(self) -> Path:
         return self.path / "meta.json"

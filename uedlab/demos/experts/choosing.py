@@ -14,7 +14,7 @@ from uedlab.demos.formats.hugging_face import HUB
 from uedlab.demos.settings import ExpertSettings
 from uedlab.envs.domain import Domain
 from uedlab.envs.vector import VectorEnv
-from uedlab.runs.folder import PRETRAINED, RunFolder
+from uedlab.runs.folder import RunFolder
 from uedlab.runs.policy import Policy, load_policy
 from uedlab.util.errors import UserError, unknown
 from uedlab.util.files import expand
@@ -50,11 +50,11 @@ def choose(
         found = choose(entry.source, options, log_dir, entry.algorithm)
         environment = {**found.environment, "env_name": entry.env_name}
         return replace(found, name=name, environment=environment, threshold=entry.threshold)
-    path, by_name = expand(name), expand(log_dir) / name
-    if path.is_dir() or by_name.is_dir() or name.startswith(PRETRAINED):
+    if RunFolder.is_meant_by(name, log_dir):
         run = RunFolder.found(name, log_dir)
         policy = load_policy(run.path, options.expert_checkpoint)
         return replace(choose(policy, options, log_dir), name=run.path.name)
+    path = expand(name)
     for file in (path, path.with_name(f"{path.name}.zip")):
         if file.is_file():
             return Choice(file.name, partial(sb3.load, file, options, algorithm))
