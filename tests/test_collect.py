@@ -187,3 +187,11 @@ def test_twenty_kills_lose_nothing():
         kept = now
     assert subprocess.run(line, check=False).returncode == 0
     assert contents(Store(Path("d"))) == contents(uedlab.collect(**flags, out="e", num_workers=1))
+
+
+def test_a_flag_that_only_training_follows_warns_and_changes_nothing(capsys):
+    flags = {"env_name": MINI, "episodes": 3, "num_workers": 1}
+    plain = uedlab.collect("random", **flags, out="plain")
+    assert "no effect" not in capsys.readouterr().err
+    assert contents(uedlab.collect("random", **flags, out="d", winding_share=1)) == contents(plain)
+    assert "--winding_share has no effect outside training" in capsys.readouterr().err

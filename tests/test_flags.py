@@ -53,7 +53,7 @@ CHANGES = [
         {"method": "accel", **_SCORED, "level_editor_prob": 1},
         {
             "level_editor_prob": 0.3, "num_edits": 1, "base_levels": "easy", "use_editor": False,
-            "maze_edits": "overwrite", "goal_move_prob": 0.9,
+            "maze_edits": "overwrite", "goal_move_prob": 0.9, "winding_share": 0.9,
         },
     ),
     (
@@ -139,6 +139,8 @@ def test_equal_flags_learn_the_same():
         {"ppo_epoch": 3, "algo": "a2c"},
         {"level_replay_prob": 0.9, "method": "parallel_plr"},
         {"singleton_env": True, "method": "paired"},
+        {"winding_share": 0.5, "method": "paired"},
+        {"winding_share": 0.5, "env_name": "MultiGrid-Maze-v0"},
     ],
     ids=str,
 )

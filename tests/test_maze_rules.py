@@ -168,3 +168,19 @@ def test_lengthening_never_shortens_or_cuts_a_path(seed):
     assert domain.solvable(children).all()
     assert (after >= before).all()
     assert after.sum() > before.sum()
+
+
+def test_a_share_of_new_training_levels_winds_and_no_test_level_does():
+    plain, winding = (
+        make_domain("MultiGrid-GoalLastAdversarial-v0", {"winding_share": share})
+        for share in (0, 0.5)
+    )
+    before, after, tested = (
+        domain.generate(200, np.random.default_rng(0))
+        for domain in (plain, winding, winding.for_testing())
+    )
+    changed = (before != after).any(axis=(1, 2))
+    assert 80 < changed.sum() < 120
+    assert np.array_equal(plain.solvable(before), plain.solvable(after))
+    assert level_metrics(after[changed])["shortest_path_length"].mean() > 35
+    assert np.array_equal(tested, before)

@@ -31,6 +31,8 @@ def environment_for(
         values = build(section, {**(inherited if carries else {}), **given})
         environment |= values.model_dump(exclude_defaults=True)
         unused -= section.model_fields.keys()
+        for name in sorted(given.keys() & section.training_only & environment.keys()):
+            warn(f"--{name} has no effect outside training.")
     for name in sorted(unused):
         warn(f"--{name} has no effect on {env_name}.")
     return environment

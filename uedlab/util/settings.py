@@ -45,7 +45,8 @@ class Section(BaseModel):
     adjustable: ClassVar[tuple[str, ...]] = ()
     # Settings that decide what the student's weights and moments are. Fine-tuning takes them over.
     shapes_student: ClassVar[tuple[str, ...]] = ()
-
+    # A domain's settings that neither tests nor demonstrations follow.
+    training_only: ClassVar[tuple[str, ...]] = ()
     # Text settings that a config file may give as a nested YAML block.
     blocks: ClassVar[tuple[str, ...]] = ()
 

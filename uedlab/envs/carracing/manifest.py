@@ -25,6 +25,7 @@ class CarSettings(Section):
     """CarRacing"""
 
     shapes_student = ("grayscale", "crop_frame", "num_action_repeat", "frame_stack")
+    training_only = ("reward_shaping", "end_bonus")
 
     grayscale: bool = setting(False, "One grey channel per frame.")
     crop_frame: bool = setting(False, "Crop frames to 84 x 84, without the dashboard.")

@@ -24,6 +24,9 @@ from uedlab.envs.vector import Levels
 from uedlab.util.seeding import stream
 from uedlab.util.settings import Settings
 
+# Enough for a path of about 48 moves in a 15 x 15 maze.
+_WINDING_EDITS = 600
+
 
 class MazeDomain(Domain):
     has_oracle = True
@@ -34,6 +37,7 @@ class MazeDomain(Domain):
         self.task = TASKS[env_id]
         self._options = settings.of(MazeSettings)
         self._direct = settings.of(LevelSettings).use_reset_random_dr
+        self._winding_share = self._options.winding_share
 
     def make_env(self, num_lanes: int) -> MazeEnv:
         return MazeEnv(num_lanes, self.task, self._options.fully_observed)
@@ -54,7 +58,14 @@ class MazeDomain(Domain):
             return np.array(levels, np.uint8).reshape(count, task.size, task.size)
         if task.fixed:
             return placing.direct_levels(task, 1, stream(0, self.env_id)).repeat(count, axis=0)
-        return (placing.direct_levels if self._direct else placing.random_designs)(task, count, rng)
+        place = placing.direct_levels if self._direct else placing.random_designs
+        levels = place(task, count, rng)
+        if self._winding_share:
+            chosen = (rng.random(count) < self._winding_share) & self.solvable(levels)
+            if chosen.any():
+                goal_share = self._options.goal_move_prob
+                levels[chosen] = placing.lengthened(levels[chosen], _WINDING_EDITS, goal_share, rng)
+        return levels
 
     def mutate(self, levels: Levels, num_edits: int, rng: np.random.Generator) -> Levels:
         if self._options.maze_edits == "toggle":
@@ -94,6 +105,12 @@ class MazeDomain(Domain):
 
     def from_text(self, text: str) -> np.ndarray:
         return from_text(text)
+
+    def for_testing(self) -> "MazeDomain":
+        """The generator's own levels, however winding the training ones were."""
+        domain = copy.copy(self)
+        domain._winding_share = 0.0
+        return domain
 
     def rules_for(self, level: np.ndarray) -> "MazeDomain":
         """See-through walls, and two steps for each cell."""

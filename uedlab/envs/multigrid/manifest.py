@@ -14,6 +14,7 @@ class MazeSettings(Section):
     """Mazes"""
 
     shapes_student = ("use_global_critic", "use_global_policy")
+    training_only = ("maze_edits", "goal_move_prob", "winding_share")
 
     redraw_start_direction: bool = setting(
         False, "Draw a new heading whenever a stored level is loaded, as dcd does."
@@ -26,7 +27,13 @@ class MazeSettings(Section):
     )
     goal_move_prob: float = setting(
         0.05,
-        "With --maze_edits toggle or lengthen, the share of toggles that move the goal.",
+        "In toggling and lengthening edits, the share of toggles that move the goal.",
+        ge=0,
+        le=1,
+    )
+    winding_share: float = setting(
+        0.0,
+        "The share of new solvable training levels that first get 600 lengthening edits.",
         ge=0,
         le=1,
     )
@@ -34,8 +41,14 @@ class MazeSettings(Section):
     use_global_policy: bool = setting(False, "The student sees the whole grid, not its view.")
 
     def idle(self, settings: Settings) -> Mapping[str, str]:
-        toggles = self.maze_edits in ("toggle", "lengthen")
-        return {} if toggles else {"goal_move_prob": "without --maze_edits toggle or lengthen"}
+        idle, task = {}, TASKS[settings["env_name"]]
+        if settings["ued_algo"] != "domain_randomization":
+            idle["winding_share"] = "with a trained teacher"
+        elif task.family != "design" or task.fixed:
+            idle["winding_share"] = f"on {settings['env_name']}"
+        if self.maze_edits not in ("toggle", "lengthen") and not self.winding_share:
+            idle["goal_move_prob"] = "without --maze_edits toggle or lengthen"
+        return idle
 
     def name_parts(self, spelled: Mapping[str, str], settings: Settings) -> Mapping[str, str]:
         return {"last": "-global" * self.use_global_critic}
