@@ -1,6 +1,11 @@
-# maze_fast with a larger memory, larger batches, three times the steps, and plain edits.
+# maze_fast with a larger memory, larger batches, and three times the steps. Plain edits keep
+# open mazes in the buffer, and a steady supply of winding ones teaches it to follow corridors.
 preset: maze_fast
 maze_edits: toggle
+winding_share: 0.67
+learnability_replay_prob: 0.45
+learnability_child_prob: 0.25
+
 recurrent_hidden_size: 144
 num_env_steps: 45e6
 num_processes: 512
