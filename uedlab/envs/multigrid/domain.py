@@ -59,12 +59,14 @@ class MazeDomain(Domain):
         if task.fixed:
             return placing.direct_levels(task, 1, stream(0, self.env_id)).repeat(count, axis=0)
         place = placing.direct_levels if self._direct else placing.random_designs
-        levels = place(task, count, rng)
-        if self._winding_share:
-            chosen = (rng.random(count) < self._winding_share) & self.solvable(levels)
-            if chosen.any():
-                goal_share = self._options.goal_move_prob
-                levels[chosen] = placing.lengthened(levels[chosen], _WINDING_EDITS, goal_share, rng)
+        placed = place(task, count, rng)
+        return self._wind_some(placed, rng) if self._winding_share else placed
+
+    def _wind_some(self, levels: Levels, rng: np.random.Generator) -> Levels:
+        chosen = (rng.random(len(levels)) < self._winding_share) & self.solvable(levels)
+        if chosen.any():
+            goal_share = self._options.goal_move_prob
+            levels[chosen] = placing.lengthened(levels[chosen], _WINDING_EDITS, goal_share, rng)
         return levels
 
     def mutate(self, levels: Levels, num_edits: int, rng: np.random.Generator) -> Levels:

@@ -67,7 +67,8 @@ class Plotter:
             yield Plot(
                 "levels",
                 "How the levels grew",
-                f"The levels trained on: replayed ones where the run logs them. {band}",
+                "The levels trained on. A method that replays whole rollouts shows its new levels "
+                f"instead, unless it ran with --log_replay_complexity. {band}",
                 self._levels(names),
             )
 

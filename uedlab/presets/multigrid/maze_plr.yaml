@@ -17,6 +17,7 @@ level_replay_rho: 0.1
 level_replay_temperature: 1
 
 log_interval: 5
+log_replay_complexity: true
 test_interval: 125
 screenshot_interval: 125
 checkpoint_interval: 125
