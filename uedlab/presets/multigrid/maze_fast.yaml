@@ -1,5 +1,6 @@
 # The recommended maze settings: a small student under the learnability curriculum.
 # Privileged in training: a solver vets levels and edits, and a search gives the recall targets.
+# Its paths grow all run, so more steps make it worse: for a longer run take maze_best.
 method: learnability
 env_name: MultiGrid-GoalLastVariableBlocksAdversarialEnv-v0
 solvable_only: true
