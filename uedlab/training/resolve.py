@@ -71,7 +71,8 @@ def resolve(given: Mapping[str, Any]) -> Plan:
     own_id = [values["env_name"]] * manifest.tests_on_own_id
     values.setdefault("test_env_names", ",".join(manifest.test_env_ids or own_id))
     if resumes:
-        values["xpid"] = resumes.path.name
+        # Where the run is now, which need not be where it was made.
+        values |= {"xpid": resumes.path.name, "log_dir": str(resumes.path.parent)}
     active = _active_sections(values["method"], manifest)
     adjustments = _fit_minibatches(values, asked)
     for section in [*active, *sections]:
