@@ -109,6 +109,23 @@ class Domain(ABC):
         """Which episodes were successes, by their undiscounted returns."""
         return returns > 0
 
+    def outcomes(self, returns: np.ndarray, reported: np.ndarray | None = None) -> np.ndarray:
+        """Judge finished episodes. Every solve rate comes from this.
+
+        Args:
+            returns: (episodes,) undiscounted returns.
+            reported: (episodes,) verdicts from `VectorEnv.successes`, if the env gives any.
+
+        Returns:
+            (episodes,) of 1 for a success, 0 for a failure and NaN where there is no success test.
+        """
+        # With dense rewards, a positive return does not mean success.
+        judges = self.has("solved") or not self.dense_rewards
+        by_return = self.solved(returns) if judges else np.full(len(returns), np.nan)
+        if reported is None:
+            return by_return.astype(float)
+        return np.where(np.isnan(reported), by_return, reported)
+
     def metrics(self, levels: Levels) -> dict[str, np.ndarray]:
         """Log column -> one number per level."""
         return {}
@@ -142,6 +159,14 @@ class Domain(ABC):
     def rules_for(self, level: np.ndarray) -> "Domain":
         """The domain in which a level from a user's file is evaluated."""
         return self
+
+
+def solve_rate(outcomes: np.ndarray) -> float | None:
+    """The share of successes among `Domain.outcomes`, or None if no episode was judged.
+
+    Some envs speak only when they succeed, so beside a verdict, no verdict is a failure.
+    """
+    return None if np.isnan(outcomes).all() else float(np.mean(outcomes == 1))
 
 
 @dataclass(frozen=True)

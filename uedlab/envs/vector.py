@@ -54,6 +54,15 @@ class VectorEnv(Stateful, ABC):
     def step(self, actions: np.ndarray) -> Step:
         """Take one action in every lane. `terminated` and `truncated` are never both set."""
 
+    def successes(self) -> np.ndarray | None:
+        """The env's own verdict on each lane's latest episode, which outranks `Domain.solved`.
+
+        Returns:
+            (lanes,) of 1 for a success, 0 for a failure and NaN for no verdict, valid from the
+            step that ends an episode until its lane is reset. None if the env never judges.
+        """
+        return None
+
     def render(self, lane: int) -> np.ndarray | None:
         """The lane as it is now, (height, width, 3) uint8, or None if the env cannot draw."""
         return None
@@ -82,6 +91,9 @@ class Wrapper(VectorEnv):
 
     def step(self, actions: np.ndarray) -> Step:
         return self.env.step(actions)
+
+    def successes(self) -> np.ndarray | None:
+        return self.env.successes()
 
     def render(self, lane: int) -> np.ndarray | None:
         return self.env.render(lane)
