@@ -388,6 +388,7 @@ class SweepSettings(Section):
     start_index: int = setting(0, "The first trial's number.", ge=0)
     print: bool = setting(False, "Print the training commands and run nothing.")
     count: bool = setting(False, "Print the number of runs and run nothing.")
+    short_names: bool = setting(False, "Name runs by method and a hash, not as dcd does.")
     evaluate: bool = setting(True, "Evaluate each run once it has trained.")
     cpus_per_run: int = setting(1, "Each run's threads, workers and share of a Ray node.", ge=1)
     gpus_per_run: float = setting(0.0, "With Ray, each run's share of a GPU.", ge=0)

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from uedlab.arguments import ComputeSettings, RunSettings
+from uedlab.arguments import RunSettings
 from uedlab.runs.checkpoint import load_checkpoint, must_fit, save_checkpoint
 from uedlab.runs.folder import RunFolder, fresh_name
 from uedlab.runs.policy import Counters
@@ -17,14 +17,15 @@ from uedlab.runs.table import read_table
 from uedlab.training.distributed import leading
 from uedlab.training.finale import finish
 from uedlab.training.finetune import take_over
+from uedlab.training.hardware import threads_for
 from uedlab.training.progress import ProgressDisplay
 from uedlab.training.recorder import Recorder, is_due
 from uedlab.training.resolve import Plan, resolve
 from uedlab.training.resuming import already_exists
 from uedlab.training.signals import StopRequest
 from uedlab.training.trainer import Trainer
-from uedlab.util.compute import default_threads, tuned_torch
-from uedlab.util.cores import launched_as, usable_cores
+from uedlab.util.compute import tuned_torch
+from uedlab.util.cores import launched_as
 from uedlab.util.errors import Diverged, Interrupted, SimulatorFailed, UserError, notice, warn
 from uedlab.util.files import claimed
 from uedlab.util.settings import Settings
@@ -80,11 +81,8 @@ def _trainer_for(settings: Settings) -> AbstractContextManager[Trainer]:
 
 
 def _with_name_and_threads(settings: Settings) -> dict[str, Any]:
-    threads = settings.of(ComputeSettings).num_threads or default_threads()
-    if threads > usable_cores():
-        warn(f"--num_threads {threads} on {usable_cores()} usable cores will be very slow.")
     xpid = settings.of(RunSettings).xpid or fresh_name(settings["method"])
-    return {**settings, "xpid": xpid, "num_threads": threads}
+    return {**settings, "xpid": xpid, "num_threads": threads_for(settings)}
 
 
 class _Session:
