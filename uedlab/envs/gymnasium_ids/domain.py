@@ -34,16 +34,21 @@ class GymnasiumDomain(BoxDomain):
     ) -> None:
         super().__init__(env_id, settings)
         options = settings.of(GymnasiumSettings)
-        # A run's ranges and threshold are those of its training id; other ids are played plain.
+        # A run's arguments, ranges and threshold are its training id's; others are played plain.
         if settings.get("env_name", env_id) != env_id:
             options = GymnasiumSettings()
-        ranges = options.ranges
+        ranges, fixed = options.ranges, options.keywords
+        if both := sorted(ranges.keys() & fixed.keys()):
+            raise UserError(f"--env_kwargs and --level_ranges both set {', '.join(both)}.")
         self.names = list(ranges)
         self.low, self.high = np.array(list(ranges.values()), float).reshape(-1, 2).T
         self._whole = [all(isinstance(bound, int) for bound in pair) for pair in ranges.values()]
 
         limit = options.max_episode_steps
-        make = make or partial(gymnasium.make, env_id, limit, disable_env_checker=True)
+        make = make or partial(
+            gymnasium.make, env_id, max_episode_steps=limit, disable_env_checker=True
+        )
+        make = partial(make, **fixed)
         middle = self.parameters_of((self.low + self.high) / 2)
         self._make_simulator = partial(Adapter, make, apply, self.parameters_of, middle, limit)
         try:
@@ -52,7 +57,7 @@ class GymnasiumDomain(BoxDomain):
         except UserError:
             raise
         except Exception as error:  # the environment's own code may raise anything
-            given = f" with {middle}" if middle else ""
+            given = f" with {fixed | middle}" if fixed or middle else ""
             raise UserError(f"cannot make {env_id}{given}: {error}") from error
         self._threshold = threshold if options.solved_return is None else options.solved_return
 

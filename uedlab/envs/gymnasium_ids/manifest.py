@@ -1,13 +1,15 @@
 """The domain that takes every Gymnasium id which no other domain has. Importing this is cheap."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import gymnasium
 import yaml
+from pydantic import field_validator
 
 from uedlab.envs.domain import Domain, Manifest, built_in_presets
+from uedlab.envs.gymnasium_ids.keywords import read_keywords, write_keywords
 from uedlab.util.errors import UserError
 from uedlab.util.settings import Section, Settings, setting
 
@@ -17,8 +19,11 @@ Range = tuple[float, float]
 class GymnasiumSettings(Section):
     """Gymnasium environments"""
 
-    blocks = ("level_ranges",)
+    blocks = ("env_kwargs", "level_ranges")
 
+    env_kwargs: str | None = setting(
+        None, "Fixed arguments of the environment's constructor, in YAML: '{is_slippery: false}'."
+    )
     level_ranges: str | None = setting(
         None, "Named ranges that make a level space, in YAML: '{gravity: [5.0, 15.0]}'."
     )
@@ -28,6 +33,18 @@ class GymnasiumSettings(Section):
     solved_return: float | None = setting(
         None, "The return that counts as solved; by default the environment's threshold."
     )
+
+    @field_validator("env_kwargs", mode="wrap")
+    @classmethod
+    def _spell_one_way(cls, value: Any, as_text: Callable[[Any], str | None]) -> str | None:
+        text = as_text(write_keywords(value) if isinstance(value, Mapping) else value)
+        keywords = read_keywords(text or "{}")
+        return write_keywords(keywords) if keywords else None
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        """`env_kwargs` as typed values by name."""
+        return read_keywords(self.env_kwargs or "{}")
 
     @property
     def ranges(self) -> dict[str, Range]:
