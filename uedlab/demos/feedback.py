@@ -1,5 +1,6 @@
 """Labels on steps. They lie beside the episodes and never change one."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from uedlab.demos.episodes import Episodes
 from uedlab.runs.table import csv_text
 from uedlab.util.errors import UserError
 from uedlab.util.files import write_text
-from uedlab.util.readers import csv_rows, read_text
+from uedlab.util.readers import csv_table, in_file, read_text
 from uedlab.util.settings import canonical
 
 FILE_NAME = "feedback-v1.csv"
@@ -41,31 +42,50 @@ def feedback_file(source: Episodes) -> Path:
 
 def read_presses(path: Path, source: Episodes) -> list[Press]:
     """Columns `episode`, `step` and `value`, and if wanted `first_step` and `time`."""
-    header: list[str] = []
-    presses, lengths = [], source.lengths
-    for number, cells in csv_rows(read_text(path, _MAX_BYTES)):
-        if not header:
-            names = [canonical(cell).replace(" ", "_") for cell in cells]
-            header = names if set(_NEEDED) <= set(names) else []
-            continue
-        row = {name: cell for name, cell in zip(header, cells, strict=False) if cell}
-        try:
-            episode, step, value = (float(row[name]) for name in _NEEDED)
-            first, time = float(row.get("first_step", step)), float(row.get("time", 0))
-            if any(count % 1 for count in (episode, step, first)) or not np.isfinite(value):
-                raise ValueError
-        except (KeyError, ValueError):
-            raise UserError(
-                f"{path}, line {number}: expected whole numbers for episode and step, and a value."
-            ) from None
-        if not (0 <= episode < len(lengths) and 0 <= first <= step < lengths[int(episode)]):
-            raise UserError(
-                f"{path}, line {number}: the dataset has no step {step:g} of episode {episode:g}."
-            )
-        presses.append(Press(int(episode), int(step), value, int(first), time))
-    if not header:
-        raise UserError(f"{path}: expected a header with {', '.join(_NEEDED)}.")
+    text, lengths = read_text(path, _MAX_BYTES), source.lengths
+    with in_file(path):
+        header, rows = csv_table(text, lambda cells: set(_NEEDED) <= set(_names(cells)))
+        if not (names := _names(header)):
+            raise UserError(f"expected a header with {', '.join(_NEEDED)}.")
+        if twice := [name for name in Press._fields if names.count(name) > 1]:
+            raise UserError(f"two columns are named {twice[0]}.")
+        presses = []
+        for line, cells in rows:
+            if _names(cells) == names:  # files that were joined repeat their header
+                continue
+            press = _press(line, {k: cell for k, cell in zip(names, cells, strict=False) if cell})
+            episode, step = press.episode, press.step
+            if not (0 <= episode < len(lengths) and 0 <= step < lengths[episode]):
+                raise UserError(
+                    f"line {line}: the dataset has no step {step} of episode {episode}."
+                )
+            if not 0 <= press.first_step <= step:
+                raise UserError(f"line {line}: first_step must be from 0 to step.")
+            presses.append(press)
     return presses
+
+
+def _names(cells: list[str]) -> list[str]:
+    return [canonical(cell).replace(" ", "_") for cell in cells]
+
+
+def _press(line: int, row: dict[str, str]) -> Press:
+    row = {"first_step": row.get("step", ""), "time": "0"} | row
+    numbers = []
+    for name in Press._fields:
+        cell, is_count = row.get(name, ""), name not in ("value", "time")
+        try:
+            if not np.isfinite(number := float(cell)) or (is_count and number % 1):
+                raise ValueError
+        except ValueError:
+            kind = "a whole number" if is_count else "a number"
+            raise UserError(f"line {line}: expected {kind} for {name}, not {cell!r}.") from None
+        numbers.append(number)
+    counts = [row[name] for name in ("episode", "step", "first_step")]
+    if any(map(str.isdigit, counts)) and any(re.fullmatch(r"[1-9]\d*\.000", c) for c in counts):
+        raise UserError(f"line {line}: write episodes and steps without thousands marks.")
+    episode, step, value, first, time = numbers
+    return Press(int(episode), int(step), value, int(first), time)
 
 
 def add_presses(source: Episodes, presses: Iterable[Press]) -> None:

@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from uedlab.util.files import write_text
+from uedlab.util.readers import csv_rows, in_file, read_text
 
 _HEADER_MARK = "# "
+_MAX_BYTES = 2**30
 
 
 def csv_text(rows: Iterable[Iterable[Any]]) -> str:
@@ -26,9 +28,11 @@ def as_text_cell(text: str) -> str:
 def read_table(folder: Path) -> list[dict[str, str]]:
     """The rows of a run's `logs.csv`. A last line that a crash cut short is left out."""
     path = folder / "logs.csv"
-    text = path.read_text(encoding="utf-8") if path.exists() else ""
-    whole_lines = text[: text.rfind("\n") + 1].removeprefix(_HEADER_MARK)
-    return list(csv.DictReader(io.StringIO(whole_lines), restval=""))
+    text = read_text(path, _MAX_BYTES) if path.exists() else ""
+    with in_file(path):
+        rows = [cells for _, cells in csv_rows(text[: text.rfind("\n") + 1])]
+    names = [name.removeprefix(_HEADER_MARK) for name in rows[0]] if rows else []
+    return [dict(zip(names, cells + [""] * len(names), strict=False)) for cells in rows[1:]]
 
 
 class Table:

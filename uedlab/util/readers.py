@@ -1,19 +1,29 @@
-"""The one place where users' text files are opened and decoded."""
+"""The one place where users' text files are decoded and parsed, as CSV or as YAML."""
 
-import codecs
 import csv
-import shutil
-from collections.abc import Collection, Iterator
+import io
+import re
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import webencodings
 import yaml
 
 from uedlab.util.errors import UserError
+from uedlab.util.settings import canonical
 
 MAX_TEXT_BYTES = 4 * 2**20
 _MAX_DEPTH, _MAX_NODES = 16, 100_000
 _PLAIN_SPACES = str.maketrans("\t\xa0", "  ")
+_DELIMITERS, _SAMPLE_LENGTH = ";\t,| ", 2**14
+_NUMBER = re.compile(r"[-+]?(\d+(\.\d*|,\d+)?|[.,]\d+)(e[-+]?\d+| ?%)?", re.IGNORECASE)
+_MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+
+# Each row's line number and cells.
+Rows = list[tuple[int, list[str]]]
 
 
 def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
@@ -25,11 +35,10 @@ def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
         raise UserError(f"cannot read {path}: {error.strerror}.") from None
     if len(data) > max_bytes:
         raise UserError(f"{path} is larger than {max_bytes // 2**20} MB, the limit.")
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
+        text, _ = webencodings.decode(data, webencodings.UTF8, "strict")
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise UserError(f"{path}, line {line}: this is not UTF-8 text. Save it as UTF-8.") from None
     # A DOS editor ends a file with Ctrl-Z.
     return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
@@ -38,76 +47,212 @@ def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
 def as_utf8_lines(path: Path, spare: Path) -> Path:
     """For text too large to hold: `path` if it is UTF-8 with `\\n` in its line ends, else a copy
     at `spare` that is."""
-    with path.open("rb") as file:
-        head = file.read(2**20)
-    is_utf16 = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    if not is_utf16 and (b"\n" in head or b"\r" not in head):
-        return path
-    encoding = "utf-16" if is_utf16 else "utf-8-sig"
     try:
-        with path.open(encoding=encoding) as text, spare.open("w", encoding="utf-8") as copy:
-            shutil.copyfileobj(text, copy)
+        with path.open("rb") as file:
+            blocks = iter(lambda: file.read(2**20), b"")
+            texts, encoding = webencodings.iter_decode(blocks, webencodings.UTF8, "strict")
+            head = next(texts, "")
+            if encoding.name == "utf-8" and ("\n" in head or "\r" not in head):
+                return path
+            line_ends = io.IncrementalNewlineDecoder(None, translate=True)
+            with spare.open("w", encoding="utf-8") as copy:
+                copy.writelines(map(line_ends.decode, chain([head], texts)))
     except UnicodeError:
         raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     return spare
 
 
-def csv_rows(text: str) -> Iterator[tuple[int, list[str]]]:
-    """Line numbers and cells, without empty rows. The last rows show what parts the cells; where
-    that is no comma, a comma is a decimal mark."""
-    rows = [(n, line) for n, line in enumerate(text.splitlines(), 1) if line.strip(' \t,;"')]
-    marks = (mark for _, line in reversed(rows) for mark in ";\t," if mark in line)
-    delimiter = next(marks, " ")
-    for number, line in rows:
-        try:
-            [cells] = csv.reader([line.strip(" ")], delimiter=delimiter, skipinitialspace=True)
-        except csv.Error as error:
-            raise UserError(f"line {number}: {error}.") from None
-        plain = str.maketrans("\u2212,", "-," if delimiter == "," else "-.")
-        yield number, [cell.strip().translate(plain) for cell in cells]
-
-
-def yaml_text(path: Path) -> str:
-    return read_text(path).translate(_PLAIN_SPACES)
-
-
-def _compose(path: Path) -> yaml.Node | None:
+@contextmanager
+def in_file(path: Path) -> Iterator[None]:
+    """Parse a file's text in here, so that a message names the file."""
     try:
-        return yaml.compose(yaml_text(path), Loader=yaml.BaseLoader)
+        yield
+    except UserError as error:
+        joint = "," if str(error).startswith("line ") else ":"
+        raise UserError(f"{path}{joint} {error}") from None
+
+
+def csv_rows(text: str) -> Rows:
+    """Split CSV text into rows.
+
+    Cells are parted by whichever of semicolons, tabs, commas, bars and blanks makes the largest
+    share of them numbers.
+
+    Args:
+        text: The whole file, with `\\n` line ends.
+
+    Returns:
+        The rows that are not empty, without their trailing empty cells. Cells are stripped, and
+        a number's decimal comma has become a point.
+    """
+    text = text.replace("\u2212", "-")
+    delimiter = max(_DELIMITERS, key=lambda mark: _fit(text[:_SAMPLE_LENGTH], mark))
+    rows = list(_split(text, delimiter))
+    if any("," in cell and _NUMBER.fullmatch(cell) for _, cells in rows for cell in cells):
+        _to_decimal_points(rows, only_quoted=delimiter == ",")
+    return rows
+
+
+def csv_table(text: str, is_header: Callable[[list[str]], bool]) -> tuple[list[str], Rows]:
+    """Split CSV text into a header and the rows under it.
+
+    Args:
+        text: The whole file, with `\\n` line ends.
+        is_header: Whether a row's cells, in lower case, name the columns.
+
+    Returns:
+        The columns' names in lower case, or none if no row is a header. Then the rows below
+        them, without `#` comments and without the row names that R adds.
+    """
+    header: list[str] = []
+    rows: Rows = []
+    for line, cells in csv_rows(text):
+        if not (header and rows):
+            # numpy.savetxt writes its header as a comment, and as it was given.
+            names = [cell.lower() for cell in (cells[0].lstrip("# "), *cells[1:])]
+            names = re.split(r"[,;\s]+", names[0]) if len(names) == 1 else names
+            if is_header(names):
+                header, rows = names, []
+                continue
+        if not cells[0].startswith("#"):
+            rows.append((line, cells))
+    lines = text.split("\n")
+    if header and all(
+        len(cells) == len(header) + 1 and re.match(r'"\d+".[^"]', lines[line - 1])
+        for line, cells in rows
+    ):
+        return header, [(line, cells[1:]) for line, cells in rows]
+    for line, cells in rows:
+        if header and len(cells) > len(header):
+            raise UserError(
+                f"line {line} has {len(cells)} cells, but the header names {len(header)}. "
+                "Name every column, and quote any cell that holds the delimiter."
+            )
+    return header, rows
+
+
+def _split(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    # The added empty line makes a quote that is never closed run over a line end.
+    lines = [line.strip(" ") + "\n" for line in (*text.split("\n"), "")]
+    dialect: dict[str, Any] = {"delimiter": delimiter, "skipinitialspace": True}
+    reader, start = csv.reader(lines, **dialect), 0
+    try:
+        for record in reader:
+            if reader.line_num > start + 1:  # a stray quote would swallow the rows below it
+                list(csv.reader(lines[start : reader.line_num], strict=True, **dialect))
+            cells = [cell.strip() for cell in record]
+            if delimiter == " " and cells[:1] == ["#"]:
+                cells[:2] = [" ".join(cells[:2])]
+            while cells and not cells[-1]:
+                cells.pop()
+            if cells:
+                yield start + 1, cells
+            start = reader.line_num
+    except csv.Error as error:
+        raise UserError(f"line {start + 1}: a quote is not closed properly ({error}).") from None
+
+
+def _fit(sample: str, delimiter: str) -> tuple[float, int]:
+    """The share of cells that are numbers, and for ties the count of cells."""
+    numbers = count = 0
+    with suppress(csv.Error):
+        for record in csv.reader(sample.split("\n"), delimiter=delimiter, skipinitialspace=True):
+            cells = [*filter(None, map(str.strip, record))]
+            count += len(cells)
+            numbers += sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) * (len(cells) > 1)
+    return numbers / max(count, 1), count
+
+
+def _to_decimal_points(rows: Rows, only_quoted: bool) -> None:
+    """`1,234` is refused where a point is a decimal mark, and `1.234` where a comma is."""
+    numbers = [
+        (line, cells, index)
+        for line, cells in rows
+        for index, cell in enumerate(cells)
+        if _NUMBER.fullmatch(cell)
+    ]
+    written = [cells[index] for _, cells, index in numbers]
+    plain = "".join(cell for cell in written if not _MAYBE_THOUSANDS.fullmatch(cell))
+    has_points, has_commas = any("." in cell for cell in written), "," in plain
+    for line, cells, index in numbers:
+        if _MAYBE_THOUSANDS.fullmatch(cell := cells[index]) and (
+            has_points or (only_quoted and not has_commas) if "," in cell else has_commas
+        ):
+            raise UserError(
+                f"line {line}: {cell} may be a decimal or have a thousands mark. "
+                "Write numbers without thousands marks."
+            )
+        cells[index] = cell.replace(",", ".")
+
+
+def _parse_yaml(path: Path) -> tuple[str, list[tuple[yaml.Node, yaml.Node]]]:
+    """A YAML or JSON mapping within the limits: its text, and its names and values as nodes."""
+    text = read_text(path).translate(_PLAIN_SPACES)
+    try:
+        root = yaml.compose(text, Loader=yaml.BaseLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise UserError(f"{path}, line {line}: not valid YAML: {error.problem}.") from None
     except (yaml.YAMLError, RecursionError) as error:
         raise UserError(f"{path}: not valid YAML: {error}") from None
+    if root is None:
+        return text, []
+    with in_file(path):
+        if not isinstance(root, yaml.MappingNode):
+            raise UserError(f"line {_line(root)}: expected `name: value` lines.")
+        _check(root, 0, iter(range(_MAX_NODES)))
+    return text, root.value
 
 
-def read_nested_yaml(path: Path) -> dict[str, Any]:
-    """A YAML or JSON mapping, as dicts, lists and text. A name may stand once in its block."""
-    budget = iter(range(_MAX_NODES))  # aliases can make a small file stand for a huge one
-
-    def plain(node: yaml.Node, depth: int) -> Any:
-        place = f"{path}, line {node.start_mark.line + 1}"
-        if depth > _MAX_DEPTH or next(budget, None) is None:
-            raise UserError(
-                f"{place}: over {_MAX_DEPTH} levels deep or {_MAX_NODES:,} values in all."
-            )
-        if isinstance(node, yaml.ScalarNode):
-            return node.value
-        if isinstance(node, yaml.SequenceNode):
-            return [plain(item, depth + 1) for item in node.value]
-        block: dict[str, Any] = {}
+def _check(node: yaml.Node, depth: int, budget: Iterator[int]) -> None:
+    """Values are counted as they are met: aliases can make a small file stand for a huge one."""
+    if depth > _MAX_DEPTH or next(budget, None) is None:
+        raise UserError(
+            f"line {_line(node)}: over {_MAX_DEPTH} levels deep or {_MAX_NODES:,} values in all."
+        )
+    if isinstance(node, yaml.SequenceNode):
+        for item in node.value:
+            _check(item, depth + 1, budget)
+    elif isinstance(node, yaml.MappingNode):
+        lines: dict[str, int] = {}
         for key, value in node.value:
-            if not isinstance(key.value, str) or key.value in block:
-                line = key.start_mark.line + 1
+            if not isinstance(key, yaml.ScalarNode):
+                raise UserError(f"line {_line(key)}: a name must be plain text.")
+            if key.value in lines:
                 raise UserError(
-                    f"{path}, line {line}: a name must be plain text, and set only once."
+                    f"line {_line(key)}: {key.value} was already set on line {lines[key.value]}."
                 )
-            block[key.value] = plain(value, depth + 1)
-        return block
+            lines[key.value] = _line(key)
+            _check(value, depth + 1, budget)
 
-    if not isinstance(root := _compose(path), yaml.MappingNode):
+
+def _line(node: yaml.Node) -> int:
+    return node.start_mark.line + 1
+
+
+def _plain(node: yaml.Node, name: str, blocks: Collection[str]) -> Any:
+    """The value of `name` as dicts, lists and text."""
+    if isinstance(node, yaml.ScalarNode):
+        return node.value
+    if isinstance(node, yaml.SequenceNode):
+        return [_plain(item, name, blocks) for item in node.value]
+    if canonical(name) in blocks:
+        one_line = yaml.MappingNode(node.tag, node.value, flow_style=True)
+        return yaml.serialize(one_line, Dumper=yaml.BaseDumper).strip()
+    return {key.value: _plain(value, key.value, blocks) for key, value in node.value}
+
+
+def yaml_text(path: Path) -> str:
+    """The text of a YAML or JSON mapping that is valid and within the limits."""
+    return _parse_yaml(path)[0]
+
+
+def read_nested_yaml(path: Path, blocks: Collection[str] = ()) -> dict[str, Any]:
+    """A YAML or JSON mapping, as dicts, lists and text. A mapping under one of the names in
+    `blocks` stays YAML text, which keeps `1` apart from `"1"`."""
+    if not (entries := _parse_yaml(path)[1]):
         raise UserError(f"{path}: expected `name: value` lines.")
-    return plain(root, 0)
+    return {key.value: _plain(value, key.value, blocks) for key, value in entries}
 
 
 def read_flat_yaml(path: Path, blocks: Collection[str] = ()) -> dict[str, tuple[str, int]]:
@@ -117,22 +262,12 @@ def read_flat_yaml(path: Path, blocks: Collection[str] = ()) -> dict[str, tuple[
     A list becomes its items joined by commas. Only the names in `blocks` may hold a nested
     block, which stays YAML text.
     """
-    root = _compose(path)
-    if root is None:
-        return {}
-    if not isinstance(root, yaml.MappingNode):
-        raise UserError(f"{path}, line {root.start_mark.line + 1}: expected `name: value` lines.")
-    entries: dict[str, tuple[str, int]] = {}
-    for key, value in root.value:
-        line = key.start_mark.line + 1
-        if isinstance(value, yaml.MappingNode) and str(key.value) in blocks:
-            value.flow_style = True
-            value = yaml.ScalarNode(key.tag, yaml.serialize(value, Dumper=yaml.BaseDumper).strip())
-        items = value.value if isinstance(value, yaml.SequenceNode) else [value]
-        if not all(isinstance(node, yaml.ScalarNode) for node in (key, *items)):
-            raise UserError(f"{path}, line {line}: expected `name: value`, with nothing nested.")
-        if key.value in entries:
-            first = entries[key.value][1]
-            raise UserError(f"{path}, line {line}: {key.value} was already set on line {first}.")
-        entries[key.value] = (",".join(item.value for item in items), line)
+    entries = {}
+    for key, node in _parse_yaml(path)[1]:
+        items = value if isinstance(value := _plain(node, key.value, blocks), list) else [value]
+        if not all(isinstance(item, str) for item in items):
+            raise UserError(
+                f"{path}, line {_line(key)}: expected `name: value`, with nothing nested."
+            )
+        entries[key.value] = ",".join(items), _line(key)
     return entries

@@ -17,7 +17,7 @@ from uedlab.envs.carracing.manifest import F1_LIMITS
 from uedlab.util.errors import UserError, notice, unknown, warn
 from uedlab.util.files import atomic_write, expand
 from uedlab.util.flags import Parser
-from uedlab.util.readers import MAX_TEXT_BYTES, read_text
+from uedlab.util.readers import MAX_TEXT_BYTES, in_file, read_text
 
 URL = (
     "https://raw.githubusercontent.com/facebookresearch/dcd/"
@@ -54,8 +54,9 @@ def fetch(source: Path | None = None) -> list[str]:
     if source is None:
         tracks = _from_source_text(_download())
     elif source.is_dir():
-        files = (path for path in sorted(source.glob("*.csv")) if path.stem in F1_LIMITS)
-        tracks = {path.stem: _from_csv(path) for path in files}
+        files = {path.name.lower(): path for path in sorted(source.iterdir())}
+        found = {name: files.get(f"{name}.csv".lower()) for name in F1_LIMITS}
+        tracks = {name: _from_csv(path) for name, path in found.items() if path}
     else:
         tracks = _from_source_text(text := read_text(source))
         if tracks and hashlib.sha256(text.encode()).hexdigest() != SHA256:
@@ -100,10 +101,8 @@ def _from_source_text(text: str) -> dict[str, np.ndarray]:
 
 def _from_csv(path: Path) -> np.ndarray:
     text = read_text(path)
-    try:
+    with in_file(path):
         return lines.from_text(text)
-    except UserError as error:
-        raise UserError(f"{path}: {error}") from None
 
 
 def command(words: Sequence[str]) -> None:

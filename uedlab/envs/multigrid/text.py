@@ -8,7 +8,9 @@ from uedlab.util.errors import UserError
 SYMBOLS = ".#GL>v<^"  # by cell code
 MAX_SIDE = 512
 _CODES = {
-    case(symbol): code for code, symbol in enumerate(SYMBOLS) for case in (str.upper, str.lower)
+    case(symbol): SYMBOLS.index(meaning)
+    for symbol, meaning in zip(SYMBOLS + " SA@", SYMBOLS + ".>>>", strict=True)
+    for case in (str.upper, str.lower)
 }
 _LEGEND = "Use # wall, . floor, G goal, L lava, and one of > v < ^ for the agent"
 
@@ -18,31 +20,75 @@ def to_text(level: np.ndarray) -> str:
 
 
 def from_text(text: str) -> np.ndarray:
-    """Letter case, indentation, trailing blanks and blank lines around the maze do not matter."""
-    lines = text.rstrip().splitlines()
-    first = next((number for number, line in enumerate(lines, 1) if line.strip()), None)
-    if first is None:
+    """Read one maze.
+
+    Letter case, indentation and blank lines do not matter. A blank is floor, and `S`, `A` and `@`
+    are an agent that faces right. A maze that is drawn without its outer wall gets one.
+
+    Args:
+        text: One line per row. Cells may be parted by blanks, tabs, commas or semicolons.
+
+    Returns:
+        The cell codes, [height, width].
+    """
+    lines = {n: line for n, line in enumerate(text.splitlines(), 1) if line.strip(" \t\xa0,;")}
+    if not lines:
         raise UserError(f"there is no maze here. {_LEGEND}.")
-    rows = [line.strip() for line in lines[first - 1 :]]
+    numbers, rows = list(lines), _cells([line.replace("\xa0", " ") for line in lines.values()])
     width = len(rows[0])
     if max(len(rows), width) > MAX_SIDE:
         raise UserError(f"the maze is {width} x {len(rows)}; a side is at most {MAX_SIDE} cells.")
-    for number, row in enumerate(rows, first):
+    for number, row in zip(numbers, rows, strict=True):
         for column, symbol in enumerate(row, 1):
             if symbol not in _CODES:
                 raise UserError(f"line {number}, cell {column}: {symbol!r} is no cell. {_LEGEND}.")
+    codes = [[_CODES[symbol] for symbol in row] for row in rows]
+    _require_one_goal_and_agent(numbers, codes)
+    for number, row in zip(numbers, rows, strict=True):
         if len(row) != width:
-            raise UserError(f"line {number} has {len(row)} cells, but line {first} has {width}.")
-    level = np.array([[_CODES[symbol] for symbol in row] for row in rows], np.uint8)
+            raise UserError(
+                f"line {number} has {len(row)} cells, but line {numbers[0]} has {width}."
+            )
+    level = np.array(codes, np.uint8)
 
-    gaps = level != WALL
-    gaps[1:-1, 1:-1] = False
-    for y, x in np.argwhere(gaps):
-        raise UserError(f"line {first + y}, cell {x + 1}: the outer ring must be all #.")
-    for name, found in (("goal (G)", level == GOAL), ("agent (> v < ^)", level >= START)):
-        rows_with_it = np.nonzero(found)[0]
-        if len(rows_with_it) == 0:
+    ring = np.ones(level.shape, bool)
+    ring[1:-1, 1:-1] = False
+    if (level[ring] == WALL).all():
+        return level
+    if (level[ring] == WALL).mean() > 0.5:  # an outer wall with a slip in it, or cut short
+        for y, x in np.argwhere(ring & (level == _CODES["."])):
+            raise UserError(f"line {numbers[y]}, cell {x + 1}: the outer ring must be all #.")
+    elif any(" " in row for row in rows) or len({*map(_indent, lines.values())}) > 1:
+        raise UserError("without an outer wall, blanks hide where the maze ends. Use . for floor.")
+    if max(level.shape) + 2 > MAX_SIDE:
+        raise UserError(f"a side is at most {MAX_SIDE} cells, with the outer wall.")
+    return np.pad(level, 1, constant_values=WALL)
+
+
+def _indent(line: str) -> int:
+    return len(line) - len(line.lstrip())
+
+
+def _cells(lines: list[str]) -> list[list[str]]:
+    rows = [line.strip() for line in lines]
+    for mark in ",;\t":
+        if mark in rows[0]:
+            return [[cell.strip() or " " for cell in row.rstrip(mark).split(mark)] for row in rows]
+    is_spaced = not any(row[1::2].strip() for row in rows)
+    return [list(row[::2] if is_spaced else row) for row in rows]
+
+
+def _require_one_goal_and_agent(numbers: list[int], codes: list[list[int]]) -> None:
+    cells = [(number, code) for number, row in zip(numbers, codes, strict=True) for code in row]
+    goals = [number for number, code in cells if code == GOAL]
+    agents = [number for number, code in cells if code >= START]
+    if len(goals) == len(agents) > 1:
+        raise UserError(
+            f"there are {len(goals)} goals and agents, so this looks like several mazes. "
+            "Put each in a file of its own, and give their folder."
+        )
+    for name, found in (("goal (G)", goals), ("agent (> v < ^)", agents)):
+        if not found:
             raise UserError(f"the maze has no {name}.")
-        if len(rows_with_it) > 1:
-            raise UserError(f"line {first + rows_with_it[1]}: a second {name}; a maze has one.")
-    return level
+        if len(found) > 1:
+            raise UserError(f"line {found[1]}: a second {name}; a maze has one.")
