@@ -8,6 +8,7 @@ from PIL import Image
 from support import MINI, close, tiny
 
 import uedlab
+from uedlab.algos.attempts import Attempts
 from uedlab.arguments import EvalSettings
 from uedlab.envs.multigrid.cells import WALL
 from uedlab.envs.multigrid.domain import MazeDomain
@@ -25,8 +26,11 @@ def test_levels_are_picked_on_one_pass_and_measured_on_the_other():
 def test_coin_flip_levels_have_a_worst_case_of_one_half(monkeypatch):
     """Each episode succeeds by a coin flip."""
 
-    def flip(network, env, levels, rng):
-        return type("Played", (), {"returns": rng.integers(2, size=(len(levels), 1))})
+    rng = np.random.default_rng(0)
+
+    def flip(network, env, levels, streams):
+        returns = rng.integers(2, size=(len(levels), 1))
+        return Attempts(returns, 0, returns, np.full(returns.shape, np.nan))
 
     monkeypatch.setattr("uedlab.evaluation.worst_case.attempt_levels", flip)
     result = uedlab.cvar(uedlab.train(**tiny()))

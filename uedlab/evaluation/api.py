@@ -16,8 +16,10 @@ class Results(dict[str, Result]):
     """Results by env id or file stem. The two properties are means over those."""
 
     @property
-    def solved_rate(self) -> float:
-        return float(np.mean([result.solved_rate for result in self.values()]))
+    def solved_rate(self) -> float | None:
+        """None unless every environment has a success test."""
+        rates = [rate for result in self.values() if (rate := result.solved_rate) is not None]
+        return float(np.mean(rates)) if 0 < len(rates) == len(self) else None
 
     @property
     def mean_return(self) -> float:
@@ -25,9 +27,8 @@ class Results(dict[str, Result]):
 
 
 def play_trials(policy: Policy, trials: Iterable[Trial], options: EvalSettings) -> Results:
-    how = (options.num_episodes, options.lanes, options.seed, options.deterministic)
     with tuned_torch(options.num_threads):
-        return Results((trial.name, trial.play(policy.network, *how)) for trial in trials)
+        return Results((trial.name, trial.evaluate(policy.network, options)) for trial in trials)
 
 
 def evaluate(

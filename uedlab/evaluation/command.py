@@ -97,7 +97,9 @@ def _find_runs(options: EvalSettings) -> list[RunFolder]:
 def _means_by_run(results: Sequence[Results]) -> Rows:
     rows: Rows = {}
     for name in results[0]:
-        rows[f"solved_rate:{name}"] = [run[name].solved_rate for run in results]
+        rates = [rate for run in results if (rate := run[name].solved_rate) is not None]
+        if len(rates) == len(results):
+            rows[f"solved_rate:{name}"] = rates
         rows[f"test_returns:{name}"] = [run[name].mean_return for run in results]
     return rows
 
@@ -109,7 +111,9 @@ def _normalized(
     spaces = policy.network.observation_space, policy.network.action_space
     random, rows = RandomPlay(*spaces, policy.settings), Rows()
     for trial in trials:
-        floor = trial.play(random, options.num_episodes, options.lanes, options.seed).mean_return
+        floor = trial.evaluate(
+            random, options.model_copy(update={"deterministic": False})
+        ).mean_return
         if options.expert_return is None or options.expert_return <= floor:
             warn(f"--expert_return is no better than random play on {trial.name}, {floor:.4g}.")
             continue
@@ -144,7 +148,9 @@ def _print_summary(rows: Rows, results: Sequence[Results]) -> None:
         )
         print(f"{name}: {describe(summary_of(*pooled))}")
     print(f"Mean return: {np.mean([run.mean_return for run in results]):.3f}")
-    rates = [run.solved_rate for run in results]
+    rates = [rate for run in results if (rate := run.solved_rate) is not None]
+    if len(rates) < len(results):
+        return
     each = f" (runs: {', '.join(f'{rate:.3f}' for rate in rates)})" if len(rates) > 1 else ""
     print(f"Mean solved rate over {len(results[0])} environments: {np.mean(rates):.3f}{each}")
 

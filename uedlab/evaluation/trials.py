@@ -1,5 +1,6 @@
 """What a student is tested on: an env id's levels, or a level from a user's file."""
 
+import hashlib
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -7,10 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 
-from uedlab.algos.attempts import attempt_levels
+from uedlab.algos.attempts import Randomness, attempt_levels
+from uedlab.algos.own_streams import OwnStreams
 from uedlab.arguments import CommandSettings, EvalSettings, comma_list
-from uedlab.envs.domain import Domain
+from uedlab.envs.domain import Domain, solve_rate
 from uedlab.envs.registry import make_domain, manifest_for, suite
 from uedlab.envs.vector import Levels
 from uedlab.models.network import Network
@@ -28,7 +31,13 @@ _NOT_LEVELS = (".png", ".gif", ".jpg", ".md", ".pdf", ".db", ".ini")
 
 @dataclass(frozen=True)
 class Result:
-    """One entry per episode."""
+    """The episodes on one environment or level file.
+
+    Attributes:
+        returns: (episodes,) undiscounted returns.
+        solved: (episodes,) booleans, or all NaN where there is no success test.
+        lengths: (episodes,) steps.
+    """
 
     returns: np.ndarray
     solved: np.ndarray
@@ -39,8 +48,9 @@ class Result:
         return summary_of(self.returns, self.lengths)
 
     @property
-    def solved_rate(self) -> float:
-        return float(self.solved.mean())
+    def solved_rate(self) -> float | None:
+        """The share of successes, or None where there is no success test."""
+        return solve_rate(self.solved)
 
     @property
     def mean_return(self) -> float:
@@ -54,15 +64,25 @@ class Trial:
     # The one level to play; None draws a level from the domain for each episode.
     level: np.ndarray | None = None
 
+    @property
+    def key(self) -> str:
+        """What its random streams are named after: the id, or a file's content."""
+        return self.name if self.level is None else digest(self.level)
+
     def check(self, network: Network) -> None:
         if self.level is None and (missing := self.domain.missing_data()):
             raise UserError(f"cannot play {self.name}: {missing}.")
         with closing(self.domain.make_env(1)) as env:
-            if not network.can_play(env.observation_space, env.action_space):
-                raise UserError(
-                    f"the student cannot play {self.name}: its observations or actions differ "
-                    "from those of the training environment."
-                )
+            offered = env.observation_space, env.action_space
+        if network.can_play(*offered):
+            return
+        known = network.observation_space, network.action_space
+        if not network.can_play(*map(_with_bounds_of, known, offered)):
+            raise UserError(
+                f"the student cannot play {self.name}: its observations or actions differ "
+                "from those of the training environment."
+            )
+        warn(f"{self.name} declares other bounds than the training environment.")
 
     def levels(self, count: int, seed: int) -> Levels:
         if self.level is None:
@@ -72,12 +92,36 @@ class Trial:
     def play(
         self, network: Network, episodes: int, lanes: int, seed: int, deterministic: bool = False
     ) -> Result:
-        rng = None if deterministic else stream(seed, "test actions", self.name)
-        with closing(self.domain.make_env(min(lanes, episodes))) as env:
-            played = attempt_levels(network, env, self.levels(episodes, seed), rng)
-        return Result(
-            played.returns[:, 0], self.domain.solved(played.returns[:, 0]), played.lengths[:, 0]
-        )
+        """A quick test, as in training: all lanes draw their actions from one stream."""
+        rng = None if deterministic else stream(seed, "test actions", self.key)
+        return self._play(network, self.levels(episodes, seed), lanes, rng)
+
+    def evaluate(self, network: Network, options: EvalSettings) -> Result:
+        """As `play`, but the number of lanes changes no episode."""
+        rng = OwnStreams(None if options.deterministic else options.seed, "test actions", self.key)
+        levels = self.levels(options.num_episodes, options.seed)
+        return self._play(network, levels, options.lanes, rng)
+
+    def _play(self, network: Network, levels: Levels, lanes: int, rng: Randomness) -> Result:
+        with closing(self.domain.make_env(min(lanes, len(levels)))) as env:
+            played = attempt_levels(network, env, levels, rng)
+        outcomes = self.domain.outcomes(played.returns[:, 0], played.reported[:, 0])
+        solved = outcomes if solve_rate(outcomes) is None else outcomes == 1
+        return Result(played.returns[:, 0], solved, played.lengths[:, 0])
+
+
+def digest(levels: np.ndarray) -> str:
+    """Names levels by their content."""
+    return hashlib.sha256(str(levels.shape).encode() + levels.tobytes()).hexdigest()[:16]
+
+
+def _with_bounds_of(known: Any, offered: Any) -> Any:
+    """The offered space, with the known one's boxes where only their bounds differ."""
+    if isinstance(known, spaces.Dict) and isinstance(offered, spaces.Dict):
+        return spaces.Dict({k: _with_bounds_of(known.get(k), part) for k, part in offered.items()})
+    boxes = type(known) is type(offered) is spaces.Box
+    alike = boxes and (known.shape, known.dtype) == (offered.shape, offered.dtype)
+    return known if alike else offered
 
 
 def id_trials(env_ids: Sequence[str], run_settings: Settings) -> list[Trial]:

@@ -17,7 +17,9 @@ from typing import Any
 import numpy as np
 
 from uedlab.algos.attempts import attempt_levels
+from uedlab.algos.own_streams import OwnStreams
 from uedlab.arguments import EvalSettings, comma_list
+from uedlab.envs.domain import solve_rate
 from uedlab.envs.registry import make_domain, manifest_for
 from uedlab.evaluation.level_files import save_levels
 from uedlab.evaluation.trials import id_trials
@@ -90,18 +92,24 @@ class WorstCaseStudy:
         return WorstCase(ranking, measured, self._alphas)
 
     def _play(self, levels: np.ndarray, seed: int) -> np.ndarray:
-        options, domain, means = self._options, self.trial.domain, []
-        episodes, rng = (
-            options.cvar_num_episodes,
-            None if options.deterministic else stream(seed, "cvar"),
-        )
+        options, domain, scores = self._options, self.trial.domain, []
+        episodes = options.cvar_num_episodes
         with closing(domain.make_env(min(options.lanes, len(levels) * episodes))) as env:
-            for part in np.array_split(levels, math.ceil(len(levels) / _LEVELS_AT_ONCE)):
+            for first in range(0, len(levels), _LEVELS_AT_ONCE):
+                part = levels[first : first + _LEVELS_AT_ONCE]
+                rng = OwnStreams(None if options.deterministic else seed, "cvar", first)
                 played = attempt_levels(self._network, env, part.repeat(episodes, 0), rng)
-                returns = played.returns[:, 0]
-                outcomes = returns if self._set.by_return else domain.solved(returns)
-                means.append(outcomes.reshape(-1, episodes).mean(axis=1))
-        return np.concatenate(means)
+                returns, reported = played.returns[:, 0], played.reported[:, 0]
+                scores.append(
+                    returns if self._set.by_return else domain.outcomes(returns, reported)
+                )
+        each = np.concatenate(scores).reshape(-1, episodes)
+        if solve_rate(each) is None:
+            raise UserError(
+                f"--cvar ranks levels by success, and {self.trial.name} has no success test. "
+                "Give it one, or give its WorstCaseSet `by_return=True`."
+            )
+        return np.nan_to_num(each).mean(axis=1)
 
     def save(self, result: WorstCase, folder: Path) -> None:
         levels, worst = self.levels, result.worst_first[:_SAVED_LEVELS]
