@@ -1,5 +1,6 @@
 """A person at the keyboard."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from uedlab.envs.vector import Observations, VectorEnv
 from uedlab.util.errors import UserError, notice
 from uedlab.util.window import Window
 
-_NO_KEY = "none"
+_NO_KEY = frozenset(["none"])
 
 
 class Person(Expert):
@@ -22,10 +23,11 @@ class Person(Expert):
     def __init__(self, keys: str | None, fps: float, domain: Domain, env: VectorEnv) -> None:
         super().__init__(env)
         self._space = env.action_space
-        keys = keys or manifest_for(domain.env_id).keys or self._digits()
+        # A domain has `keys` of its own where they differ between its ids.
+        keys = keys or getattr(domain, "keys", manifest_for(domain.env_id).keys) or self._digits()
         self._actions = dict(map(self._binding, comma_list(keys)))
         self._window = Window(fps, "--expert human", without="--expert random")
-        for key in self._actions.keys() - {_NO_KEY}:
+        for key in frozenset().union(*self._actions.keys() - {_NO_KEY}):
             if not self._window.knows(key):
                 raise UserError(f"--keys: {key!r} is not a key. Names are like left, space and a.")
         notice(f"Keys: {keys}. Escape stops; finished episodes are kept.")
@@ -37,12 +39,13 @@ class Person(Expert):
             )
         return ",".join(f"{digit}={self._space.start + digit}" for digit in range(self._space.n))
 
-    def _binding(self, pair: str) -> tuple[str, Any]:
+    def _binding(self, pair: str) -> tuple[frozenset[str], Any]:
+        """The keys that are held together, as in `up+space=3`, and their action."""
         key, _, text = pair.rpartition("=")
         try:
             action = np.array(text.split(), self._space.dtype).reshape(self._space.shape or ())
             if self._space.contains(action):
-                return key.strip().lower(), action
+                return frozenset(re.split(r"(?<=\w)\s*\+\s*(?=\w)", key.strip().lower())), action
         except (ValueError, OverflowError):
             pass
         raise UserError(f"--keys: {pair!r} is not key=action, with an action in {self._space}.")
@@ -55,9 +58,17 @@ class Person(Expert):
             pressed = window.show(picture)
             if "escape" in pressed or not window.is_open:
                 raise KeyboardInterrupt
-            chosen = [key for key in window.held * runs_on + pressed if key in self._actions]
+            down = window.held + pressed
+            chosen = [
+                keys
+                for latest in (down if runs_on else pressed)
+                for keys in self._actions
+                if latest in keys and keys.issubset(down)
+            ]
+            # Keys that are held together overrule each of them alone.
+            chosen = [keys for keys in chosen if not any(keys < other for other in chosen)]
             if chosen and runs_on and isinstance(self._space, spaces.Box):
-                total = sum(self._actions[key] for key in dict.fromkeys(chosen))
+                total = sum(self._actions[keys] for keys in dict.fromkeys(chosen))
                 return np.clip(total, self._space.low, self._space.high)[None]
             if chosen or runs_on:
                 return self._actions[(chosen or [_NO_KEY])[-1]][None]

@@ -13,5 +13,4 @@ MANIFEST = Manifest(
     presets=built_in_presets("atari"),
     recommended={"dr": "atari_a2c"},
     metric="return",
-    keys="none=0,space=1,right=2,left=3",
 )

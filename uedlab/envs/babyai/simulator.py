@@ -10,14 +10,12 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from uedlab.envs.babyai.bot import Bot
 from uedlab.envs.babyai.manifest import HELD_OUT, SHUFFLED
 from uedlab.envs.simulators import Simulator
 from uedlab.models.inputs import Utf8
-from uedlab.util.errors import UserError, needs_extra
+from uedlab.util.errors import UserError
 from uedlab.util.images import captioned
-
-with needs_extra("BabyAI", "minigrid"):
-    from minigrid.utils.baby_ai_bot import BabyAIBot
 
 LAST_STEP = 1023
 _MISSION = Utf8()
@@ -46,7 +44,7 @@ class BabyAISimulator(Simulator):
         seen = self._draw(seed)
         self.instruction = other or seen["mission"]
         self._encoded = _MISSION.encode(self.instruction)
-        self._bot, self._last_action = None, None
+        self._bot, self._last_action = Bot(self._env), None
         return self._observe(seen)
 
     def _draw(self, seed: int) -> dict[str, Any]:
@@ -68,14 +66,7 @@ class BabyAISimulator(Simulator):
         return seen | {"mission": self._encoded, "step": min(self._env.step_count, LAST_STEP)}
 
     def oracle(self) -> int | None:
-        """The bot can lose its way after others' actions. A new one then plans from here."""
-        for bot, last_action in ((self._bot, self._last_action), (None, None)):
-            try:
-                self._bot = bot or BabyAIBot(self._env)
-                return int(self._bot.replan(last_action if bot else None))  # type: ignore[attr-defined]
-            except Exception:  # it raises many kinds
-                self._bot = None
-        return None
+        return self._bot.advise(self._last_action)
 
     def render(self) -> np.ndarray:
         frame = self._env.get_frame(tile_size=24 if self._env.width < 12 else 12)
