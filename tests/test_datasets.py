@@ -11,6 +11,8 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from gymnasium.envs.classic_control import CartPoleEnv
+from gymnasium.envs.registration import EnvSpec
 from hypothesis import given
 from hypothesis import strategies as st
 from minari.data_collector import EpisodeBuffer
@@ -19,6 +21,7 @@ from support import MINI, contents, plain
 
 import uedlab
 from uedlab.demos.episodes import Description
+from uedlab.demos.simulation import play_again
 from uedlab.demos.spaces import from_json, to_json
 from uedlab.demos.store import Store
 
@@ -262,3 +265,91 @@ for path in ("big", uedlab.convert("big", "big.npz")):
     )
     Path("big.npz").unlink()
     assert done.stdout.split() == ["1500", "1497"]
+
+
+def recorded(env, seeds=(1,), name="theirs-v0", **more):
+    """A Minari dataset of three steps of action 0 from each seed."""
+    buffers = []
+    for seed in seeds:
+        first = env.reset(seed=seed)[0]
+        seen, rewards, ended, cut, _ = zip(*(env.step(0) for _ in range(3)), strict=True)
+        steps = {"rewards": rewards, "terminations": ended, "truncations": cut}
+        steps |= {"observations": [first, *seen], "actions": [0] * 3}
+        buffers.append(EpisodeBuffer(seed=seed, **{k: np.array(v) for k, v in steps.items()}))
+    minari.create_dataset_from_buffers(name, buffers, env=env, **more)
+    return f"minari:{name}"
+
+
+def test_minaris_arguments_and_step_limit_come_along(capsys):
+    env = gymnasium.make("FrozenLake-v1", is_slippery=False, max_episode_steps=7)
+    wanted = {"env_kwargs": "{is_slippery: false}", "max_episode_steps": 7}
+    theirs = recorded(gymnasium.wrappers.RecordEpisodeStatistics(env))
+    for source in (theirs, uedlab.convert(theirs, "ours")):
+        settings = uedlab.imitate(source, dry_run=True).settings
+        assert {name: settings[name] for name in wanted} == wanted
+    assert "warning" not in capsys.readouterr().err
+    uedlab.imitate(theirs, env_name="FrozenLake8x8-v1", dry_run=True, network="mlp")
+    assert "is_slippery" in capsys.readouterr().err
+
+
+def test_minaris_wrappers_are_named(capsys):
+    env = gymnasium.wrappers.ClipReward(gymnasium.make("CartPole-v1"), 0, 0.5)
+    uedlab.imitate(recorded(env, eval_env="CartPole-v1"), dry_run=True)
+    notices = capsys.readouterr().err
+    assert "the wrapper ClipReward" in notices
+    assert "another environment for evaluation" in notices
+
+
+def test_minari_recovers_the_environment_that_was_played():
+    collected("Pendulum-v1", env_kwargs={"g": 2.0}, max_episode_steps=7)
+    env = minari.MinariDataset(uedlab.convert("d", "m", "minari") / "data").recover_environment()
+    assert (env.unwrapped.g, env.spec.max_episode_steps) == (2, 7)
+
+
+@pytest.mark.parametrize("entry", [CartPoleEnv, lambda: CartPoleEnv()], ids=["class", "lambda"])
+def test_any_registration_converts_to_minari(entry, monkeypatch, capsys):
+    monkeypatch.setitem(gymnasium.registry, "Own-v0", EnvSpec("Own-v0", entry))
+    collected("Own-v0")
+    theirs = minari.MinariDataset(uedlab.convert("d", "m", "minari") / "data")
+    assert (len(theirs), uedlab.open_dataset("m").environment) == (3, {"env_name": "Own-v0"})
+    if entry is CartPoleEnv:
+        assert isinstance(theirs.recover_environment().unwrapped, CartPoleEnv)
+    else:
+        assert "recover_environment will not work" in capsys.readouterr().err
+
+
+def test_64_bit_seeds_replay_and_survive_every_format():
+    seeds = [2**64 - 3, 2**53 + 1]
+    source = recorded(gymnasium.make("CartPole-v1"), seeds)
+    theirs = uedlab.open_dataset(source)
+    assert [play_again(theirs, one)[1] for one in theirs] == [None, None]
+    for out in ("uedlab", "a.npz", "a.jsonl", "hf", "minari"):
+        source = uedlab.convert(source, f"as_{out}", out.split(".")[-1])
+        assert [one.seed for one in uedlab.open_dataset(source)] == seeds
+
+
+def test_an_opened_split_is_the_one_that_is_imitated():
+    import datasets
+
+    table = datasets.load_from_disk(str(uedlab.convert(collected("CartPole-v1"), "one", "hf")))
+    datasets.DatasetDict(train=table, test=table).save_to_disk("both")
+    opened = uedlab.open_dataset("both", "test")
+    assert uedlab.imitate(opened, env_name="CartPole-v1", dry_run=True).settings["split"] == "test"
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda **flags: uedlab.collect("random", env_name="CartPole-v1", out="e", **flags),
+        lambda **flags: uedlab.convert("d", "e", **flags),
+        lambda **flags: uedlab.export_frames("d", **flags),
+        lambda **flags: uedlab.replay("d", **flags),
+        lambda **flags: uedlab.imitate("d", **flags),
+        lambda **flags: uedlab.run_pipeline("a.yaml", **flags),
+        lambda **flags: uedlab.open_dataset("d", **flags),
+    ],
+)
+def test_each_call_imports_its_plugin_first(call):
+    Path("stops.py").write_text("raise RuntimeError('imported')")
+    with pytest.raises(uedlab.UserError, match="RuntimeError: imported"):
+        call(plugin="stops.py")

@@ -1,30 +1,49 @@
 """`uedlab collect`: play until enough episodes pass, then collate them."""
 
 from contextlib import closing
-from pathlib import Path
 from typing import Any
 
+from uedlab.demos.extending import store_for
 from uedlab.demos.playing import Game, split_flags
-from uedlab.demos.settings import CollectSettings
+from uedlab.demos.settings import CollectSettings, environment_sections
 from uedlab.demos.store import HEADER, Store
 from uedlab.util.compute import tuned_torch
-from uedlab.util.errors import SimulatorFailed, Unfinished, UserError
+from uedlab.util.errors import SimulatorFailed, Unfinished, UserError, warn
 from uedlab.util.files import claimed, expand, is_used, log_message
 from uedlab.util.plugins import import_path
 from uedlab.util.progress import ProgressLine
-from uedlab.util.settings import build
+from uedlab.util.settings import build, parse_value
 from uedlab.util.summaries import describe
 
 _ATTEMPTS_PER_EPISODE = 10
 # A killed collector's workers hold its lock until they notice.
 _SECONDS_FOR_LOCK = 10
+_OF_COLLATING = {"out", "stage", "collate_function", "plugin"}
 
 
 def collect(expert: Any = None, **flags: Any) -> Store:
-    """Keywords are the command's flags. `expert` may also be a `Policy` or a function from an
-    observation to an action. Raises `Unfinished` at the attempt limit."""
+    """Record an expert's episodes, or carry on with a collection in `out`.
+
+    Args:
+        expert: Anything that `--expert` takes, a `Policy`, or a function from an observation to
+            an action.
+        **flags: The flags of `uedlab collect`.
+
+    Returns:
+        The dataset.
+
+    Raises:
+        Unfinished: The attempt limit was reached. What passed is kept.
+        UserError: `out` holds episodes of another expert or environment.
+    """
     plain, objects, of_domain = split_flags(CollectSettings, flags | {"expert": expert})
     options = build(CollectSettings, plain)
+    for name, value in of_domain.items():
+        parse_value(name, value, [*environment_sections(), CollectSettings])
+    given = {name for name, value in (plain | objects | of_domain).items() if value is not None}
+    idle = {"play": {"collate_function"}, "collate": given - _OF_COLLATING}.get(options.stage, ())
+    for name in sorted(given.intersection(idle)):
+        warn(f"--{name} has no effect with --stage {options.stage}.")
     if not options.out:
         raise UserError("give --out, the dataset's folder.")
     path = expand(options.out)
@@ -43,31 +62,13 @@ def collect(expert: Any = None, **flags: Any) -> Store:
         )
         threshold = options.threshold if "threshold" in plain or not game else game.choice.threshold
         with claimed(path, _SECONDS_FOR_LOCK):
-            store = _store_for(path, game, threshold) if game else Store(path)
+            store = store_for(path, game, threshold) if game else Store(path)
             shortfall = _play(store, game, options, threshold) if game else None
             if options.stage != "play":
                 collate(store)
             log_message(path, f"{path}: {describe(store.info())}.")
     if shortfall:
         raise Unfinished(shortfall)
-    return store
-
-
-def _store_for(path: Path, game: Game, threshold: float | None) -> Store:
-    recipe = game.options.model_dump(
-        include={"expert_checkpoint", "greedy", "epsilon", "seed", "frames"}
-    )
-    recipe |= {"expert": game.choice.name, "threshold": threshold}
-    recipe["buffer"] = game.options.buffer and expand(game.options.buffer).name
-    if not (path / HEADER).is_file():
-        return Store.create(path, game.description, recipe)
-    store = Store(path)
-    before, now = store.recipe | dict(store.description.environment), recipe | game.environment
-    if changed := [name for name in before | now if before.get(name) != now.get(name)]:
-        changes = ", ".join(f"--{name} {before.get(name)} -> {now.get(name)}" for name in changed)
-        if len(store):
-            raise UserError(f"{path} was collected otherwise: {changes}. Give another --out.")
-        return Store.create(path, game.description, recipe)
     return store
 
 
@@ -79,15 +80,16 @@ def _play(
     if len(store) >= wanted:
         return None
     limit = options.max_attempts or _ATTEMPTS_PER_EPISODE * wanted
-    best = max(store.returns, default=-float("inf"))
+    best, guessed = max(store.returns, default=-float("inf")), 0
     try:
         with closing(game.attempts(range(played, limit))) as attempts, ProgressLine() as line:
-            for number, episode, messages in attempts:
+            for number, episode, messages, guesses in attempts:
                 played, best = number + 1, max(best, episode.total_reward)
                 if messages:
                     log_message(store.path, f"Attempt {number}: {messages.rstrip()}", show=False)
                 if threshold is None or episode.total_reward >= threshold:
                     store.append(episode, number)
+                    guessed += guesses > 0
                 line.show(
                     len(store) / wanted,
                     f"{len(store):,} of {wanted:,} episodes, {played:,} attempts",
@@ -97,6 +99,13 @@ def _play(
     except SimulatorFailed as error:
         log_message(store.path, f"Attempt {played} failed: {error}", show=False)
         raise
+    finally:
+        if guessed:
+            log_message(
+                store.path,
+                f"warning: in {guessed:,} of the episodes kept, the oracle saw no way at some "
+                "steps and acted at random. --threshold drops those that then fail.",
+            )
     shortfall = (
         f"the attempt limit was reached: {len(store):,} of {played:,} attempts "
         f"({len(store) / played:.1%}) were kept, short of {wanted:,}. The threshold is {threshold} "

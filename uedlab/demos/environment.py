@@ -1,6 +1,7 @@
 """The environment of a dataset: an id, and those of its settings that are not defaults."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from uedlab.arguments import LevelSettings
@@ -17,11 +18,12 @@ def environment_for(
     """`inherited` are an expert's or a dataset's settings. They hold within their own domain."""
     if not (env_name := env_name or inherited.get("env_name")):
         raise UserError("give --env_name: nothing else says which environment it is.")
-    manifest, theirs = manifest_for(env_name), inherited.get("env_name")
-    # Ids that a domain merely wraps have nothing in common.
-    carries = theirs == env_name or (
-        theirs and manifest_for(theirs) is manifest and not manifest.other_ids()
-    )
+    manifest, theirs = manifest_for(env_name), inherited.get("env_name") or env_name
+    # `module:id` is the id itself, once the module has registered it.
+    carries = theirs.rpartition(":")[2] == env_name.rpartition(":")[2]
+    with suppress(UserError):  # their id may be unknown here
+        # Ids that a domain merely wraps have nothing in common.
+        carries = carries or (manifest_for(theirs) is manifest and not manifest.other_ids())
     given = {
         name: parse_value(name, value, environment_sections()) for name, value in given.items()
     }
@@ -35,6 +37,13 @@ def environment_for(
             warn(f"--{name} has no effect outside training.")
     for name in sorted(unused):
         warn(f"--{name} has no effect on {env_name}.")
+    honoured = getattr(manifest.settings, "model_fields", ()) if carries else ()
+    for name in ("env_kwargs", "max_episode_steps"):
+        if inherited.get(name) and name not in honoured and name not in given:
+            warn(
+                f"the expert or dataset comes with {name} {inherited[name]}, but {env_name} is "
+                "played without."
+            )
     return environment
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from uedlab.demos.env_specs import settings_of
 from uedlab.demos.spaces import to_json
 from uedlab.envs.nesting import BARE
 from uedlab.envs.vector import Observations
@@ -107,6 +108,8 @@ class Episodes:
     format: str
     name: str
     description: Description
+    # The split that was read, if its source has several.
+    split: str | None = None
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -121,6 +124,16 @@ class Episodes:
 
     def __iter__(self) -> Iterator[Demonstration]:
         return (self[index] for index in range(len(self)))
+
+    @cached_property
+    def environment(self) -> Mapping[str, Any]:
+        """The settings in which to play its episodes. Asking warns of what they cannot give."""
+        own = self.description.environment
+        with damage_explained(f"the env_spec of {self.name}"):
+            theirs = settings_of(self.description.minari, self.name)
+        # A description holds only the id of another's spec, but all the settings of one of ours.
+        is_bare_id = own.keys() <= {"env_name"} and ":" not in own.get("env_name", "")
+        return theirs if theirs and is_bare_id else own
 
     @cached_property
     def totals(self) -> np.ndarray:

@@ -3,7 +3,7 @@
 import io
 import os
 from collections import deque
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import ExitStack, closing, redirect_stderr, redirect_stdout
 from dataclasses import replace
 from functools import partial
@@ -19,7 +19,8 @@ from uedlab.demos.episodes import Demonstration, Description
 from uedlab.demos.experts.base import Expert, Noisy
 from uedlab.demos.experts.choosing import HUMAN, Choice, choose
 from uedlab.demos.experts.keyboard import Person
-from uedlab.demos.settings import PlaySettings
+from uedlab.demos.fingerprints import digest, of_function
+from uedlab.demos.settings import ExpertSettings, PlaySettings, load_named_plugins
 from uedlab.envs.vector import VectorEnv
 from uedlab.envs.wrappers import Watch
 from uedlab.models.frozen import frozen_weights
@@ -37,7 +38,17 @@ _ONLY_LANE = np.zeros(1, np.int64)
 def play_episode(
     env: VectorEnv, expert: Expert, level: np.ndarray, rng: np.random.Generator
 ) -> Demonstration:
-    """One episode in an env of one lane."""
+    """Play one episode. `--play_function` takes the same arguments.
+
+    Args:
+        env: An env of one lane.
+        expert: Chooses each action, which is clipped to the bounds of a Box.
+        level: The level to reset to.
+        rng: For all of the expert's random choices.
+
+    Returns:
+        The episode, with T + 1 observations for T actions.
+    """
     space, seen = env.action_space, [env.reset(_ONLY_LANE, level[None])]
     actions: list[np.ndarray] = []
     outcomes: list[Any] = []
@@ -59,6 +70,8 @@ class Attempt(NamedTuple):
     episode: Demonstration
     # What was printed meanwhile.
     messages: str
+    # The steps at which the oracle saw no way, and acted at random.
+    guesses: int
 
 
 class Game:
@@ -76,21 +89,22 @@ class Game:
         if (source := objects.get("expert") or options.expert) is None:
             raise UserError("give --expert: a run, a model file, a name, oracle, random or human.")
         if source == HUMAN:
-            self.choice = Choice(HUMAN, partial(Person, options.keys, options.fps))
+            self.choice = Choice(HUMAN, HUMAN, partial(Person, options.keys, options.fps))
         else:
             self.choice = choose(source, options, options.log_dir)
             for name in {"keys", "fps"} & options.model_fields_set:
                 warn(f"--{name} has no effect without --expert {HUMAN}.")
+        for name in sorted(ExpertSettings.model_fields.keys() - {"expert", *self.choice.follows}):
+            if getattr(options, name) != ExpertSettings.model_fields[name].default:
+                warn(f"--{name} has no effect on the expert {self.choice.name}.")
         self.play = import_path(
             objects.get("play_function") or options.play_function or play_episode
         )
         inherited, self.levels = self.choice.environment, None
         if options.buffer:
             theirs, stored = stored_levels(RunFolder.found(options.buffer, options.log_dir))
-            inherited, self.levels = (
-                inherited or theirs.settings,
-                np.stack([one.level for one in stored]),
-            )
+            inherited = inherited if "env_name" in inherited else {**theirs.settings, **inherited}
+            self.levels = np.stack([one.level for one in stored])
         self.environment = environment_for(options.env_name, given, inherited)
         self.domain = domain = domain_in_process(self.environment)
         if options.buffer and type(theirs) is not type(domain):
@@ -103,7 +117,16 @@ class Game:
             )
             seat.check()
 
-    def attempts(self, numbers: range) -> Generator[Attempt, None, None]:
+    @property
+    def fingerprints(self) -> dict[str, str]:
+        """Of what the flags of these names stand for."""
+        return {
+            "expert": self.choice.fingerprint,
+            "buffer": digest(self.levels),
+            "play_function": "ours" if self.play is play_episode else of_function(self.play),
+        }
+
+    def attempts(self, numbers: Sequence[int]) -> Generator[Attempt, None, None]:
         """In order. Close it to stop the workers."""
         count = min(self.options.num_workers or own_cores(), len(numbers))
         count = min(count, 1) if self.choice.name == HUMAN else count
@@ -115,8 +138,8 @@ class Game:
             ]
             # A worker has its next attempt waiting; this process plays only what is asked for.
             ahead, waiting = 2 * count if count > 1 else 1, deque[Worker | InProcess]()
-            for number in numbers:
-                waiting.append(workers[number % count])
+            for place, number in enumerate(numbers):
+                waiting.append(workers[place % count])
                 waiting[-1].send("attempt", (number,))
                 if len(waiting) == ahead:
                     yield waiting.popleft().receive()
@@ -163,13 +186,14 @@ class _Seat:
         (level, seed), printed = self._level(number), io.StringIO()
         rng = stream(self._game.options.seed, "demonstrate", number)
         self._pictures.clear()
+        guesses = self._expert.guesses
         with redirect_stdout(printed), redirect_stderr(printed):
             episode = self._game.play(self.env, self._expert, level, rng).checked()
         own_seed = self._domain.reset_seed(level)
         episode = replace(episode, level=level, seed=seed if own_seed is None else own_seed)
         if self._pictures:
             episode.frames = np.stack(self._pictures)
-        return Attempt(number, episode, printed.getvalue())
+        return Attempt(number, episode, printed.getvalue(), self._expert.guesses - guesses)
 
     def close(self) -> None:
         self._expert.close()
@@ -181,7 +205,11 @@ class _Seat:
 def split_flags(
     section: type[PlaySettings], flags: Mapping[str, Any]
 ) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
-    """The section's plain values, its Python objects, and the rest, which are a domain's."""
+    """The section's plain values, its Python objects, and the rest, which are a domain's.
+
+    Any `plugin` is imported first, since it may bring the domain.
+    """
+    load_named_plugins(flags)
     own = {name: value for name, value in flags.items() if name in section.model_fields}
     objects = {
         name: value for name, value in own.items() if callable(value) or hasattr(value, "act")

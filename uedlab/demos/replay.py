@@ -6,11 +6,12 @@ from contextlib import closing
 from typing import Any
 
 from uedlab.demos.episodes import Episodes
-from uedlab.demos.feedback import Press, add_presses, feedback_file, read_presses
+from uedlab.demos.feedback import Press, feedback_file, read_presses
 from uedlab.demos.formats import open_dataset
+from uedlab.demos.labelled import add_labels, check_labels
 from uedlab.demos.settings import ViewSettings
 from uedlab.demos.simulation import pictures_of
-from uedlab.util.errors import UserError, notice
+from uedlab.util.errors import UserError, notice, warn
 from uedlab.util.files import expand
 from uedlab.util.images import save_gif
 from uedlab.util.settings import from_keywords
@@ -21,14 +22,26 @@ _KEYS = "Space pauses, right and left step, r repeats, n goes on, and escape sto
 
 
 def replay(dataset: Any, **flags: Any) -> None:
-    """Keywords are the command's flags."""
+    """Show a dataset's episodes in a window or a GIF, or add labels to them.
+
+    Args:
+        dataset: Anything that `open_dataset` takes.
+        **flags: The flags of `uedlab replay`. `episodes` may also be a number or a list.
+    """
+    if isinstance(flags.get("episodes"), int):
+        flags["episodes"] = str(flags["episodes"])
     options = from_keywords(ViewSettings, flags)
-    source = open_dataset(dataset, options.split)
+    source = open_dataset(dataset, options.split, plugin=options.plugin)
     if options.feedback and options.gif:
         raise UserError("--feedback needs a window, so it cannot go with --gif.")
     indices = _indices(options.episodes or ("0" if options.gif else f"0-{len(source) - 1}"), source)
+    if "credit_seconds" in flags and not options.feedback:
+        warn("--credit_seconds has no effect without --feedback.")
+    if options.labels or options.feedback:
+        check_labels(source, feedback_file(source))
     if options.labels:
-        add_presses(source, presses := read_presses(expand(options.labels), source))
+        check_labels(source, expand(options.labels))
+        add_labels(source, presses := read_presses(expand(options.labels), source))
         notice(f"Added {len(presses):,} labels to {feedback_file(source)}.")
     if options.gif:
         pictures = (
@@ -70,7 +83,7 @@ def _show(window: Window, source: Episodes, index: int, options: ViewSettings) -
         first = step if paused else max(step - round(options.credit_seconds * options.fps), 0)
         values = [_VALUES[key] for key in keys if key in _VALUES and options.feedback]
         if values:
-            add_presses(source, [Press(index, step, value, first, time.time()) for value in values])
+            add_labels(source, [Press(index, step, value, first, time.time()) for value in values])
         if "escape" in keys:
             window.close()
         if "n" in keys:

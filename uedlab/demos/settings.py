@@ -1,12 +1,13 @@
 """The settings of the commands that collect, show and learn from demonstrations."""
 
 from collections.abc import Mapping
-from typing import Literal
+from typing import Any, Literal
 
-from uedlab.arguments import LevelSettings, PluginSettings
+from uedlab.arguments import LevelSettings, PluginSettings, comma_list
 from uedlab.envs.registry import domains
 from uedlab.util.errors import UserError
-from uedlab.util.settings import Section, Settings, setting
+from uedlab.util.plugins import load_plugins
+from uedlab.util.settings import Section, Settings, build, setting
 
 
 class ExpertSettings(Section):
@@ -58,6 +59,7 @@ class CollectSettings(PlaySettings):
 class FrameSettings(PlaySettings):
     """Frame export. PATH is a dataset or an expert"""
 
+    split: str = setting("train", "Which split of a Hugging Face dataset.")
     episodes: int = setting(200, "How many episodes.", ge=1, le=10**5)
     epsilon: float = setting(0.2, "The chance of a uniformly random action.", ge=0, le=1)
 
@@ -143,6 +145,11 @@ class EpochSettings(Section):
     """Imitation's budget. Any flag of `train` may follow"""
 
     epochs: int | None = setting(None, "Passes over the dataset, or rounds of DAgger.", ge=1)
+
+
+def load_named_plugins(flags: Mapping[str, Any]) -> None:
+    """Import what the keyword `plugin` names, as the command line does for its flag."""
+    load_plugins(comma_list(build(PluginSettings, flags).plugin))
 
 
 def environment_sections() -> list[type[Section]]:

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import numpy as np
 
-from uedlab.demos.environment import domain_in_process
+from uedlab.demos.environment import domain_in_process, environment_for
 from uedlab.demos.episodes import Demonstration, Episodes
 from uedlab.envs.wrappers import Watch
 from uedlab.models.inputs import is_image
@@ -15,7 +15,7 @@ def pictures_of(source: Episodes, index: int, resimulate: bool = False) -> list[
     episode = source[index]
     if episode.frames is not None and not resimulate:
         return list(episode.frames)
-    if source.description.environment and (episode.level is not None or episode.seed is not None):
+    if (episode.level is not None or episode.seed is not None) and source.environment:
         pictures, divergence = play_again(source, episode)
         if divergence is not None:
             warn(f"episode {index} diverges from its record at step {divergence}.")
@@ -32,10 +32,12 @@ def pictures_of(source: Episodes, index: int, resimulate: bool = False) -> list[
 
 def play_again(source: Episodes, episode: Demonstration) -> tuple[list[np.ndarray], int | None]:
     """The pictures, and how many steps in the first observation or reward differs, if one does."""
-    domain, pictures = domain_in_process(source.description.environment), list[np.ndarray]()
+    domain = domain_in_process(environment_for(None, {}, source.environment))
+    pictures = list[np.ndarray]()
     if (level := episode.level) is None:
         level = domain.generate(1, np.random.default_rng(episode.seed))[0]
         if domain.reset_seed(level) is not None:
+            level = level.astype(object)  # neither float64 nor int64 holds every 64-bit seed
             level[-1] = episode.seed
     with closing(Watch(domain.make_env(1), pictures.append)) as env:
         episode = episode.fitted_to(env.observation_space, env.action_space)

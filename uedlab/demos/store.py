@@ -88,10 +88,14 @@ class Store(Episodes):
         with damage_explained(str(path := self._file(index))), path.open("rb") as raw:
             return np.load(raw, allow_pickle=False)[name]
 
+    def attempt_of(self, index: int) -> int:
+        """The number of the attempt that gave this episode."""
+        return int(self._part(index, "attempt"))
+
     @property
     def attempts(self) -> int:
         """How many were played up to the last episode, that one included."""
-        return int(self._part(self._count - 1, "attempt")) + 1 if self._count else 0
+        return self.attempt_of(self._count - 1) + 1 if self._count else 0
 
     @cached_property
     def _indexed(self) -> np.ndarray:

@@ -17,10 +17,15 @@ from uedlab.models.random_play import random_actions
 class Expert(ABC):
     """Acts in every lane of one env. Ask it at each step; `starts` marks new episodes."""
 
+    # Of its weights or its code, if it was chosen by `--expert`.
+    fingerprint: str | None = None
+
     def __init__(self, env: VectorEnv) -> None:
         self.env = env
         # Lanes in which its last action was only a guess.
         self.lost = np.zeros(env.num_lanes, bool)
+        # How many such guesses it has made in all.
+        self.guesses = 0
 
     @abstractmethod
     def act(
@@ -42,6 +47,7 @@ class Oracle(Expert):
     def act(self, seen: Observations, starts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         advice = [self.env.oracle(lane) for lane in range(len(starts))]
         self.lost = np.array([action is None for action in advice])
+        self.guesses += int(self.lost.sum())
         space = self.env.action_space
         return np.array([random_actions(space, 1, rng)[0] if a is None else a for a in advice])
 
@@ -88,6 +94,7 @@ class Noisy(Expert):
 
     def act(self, seen: Observations, starts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         actions = self._expert.act(seen, starts, rng).copy()
+        self.guesses = self._expert.guesses
         if (overruled := rng.random(len(actions)) < self._epsilon).any():
             actions[overruled] = random_actions(self.env.action_space, overruled.sum(), rng)
         return actions

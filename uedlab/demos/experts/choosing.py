@@ -7,9 +7,10 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from uedlab.demos.experts import sb3
+from uedlab.demos.experts import sb3, zoo
 from uedlab.demos.experts.base import Expert, FunctionExpert, NetworkExpert, Oracle, RandomExpert
 from uedlab.demos.experts.catalog import experts
+from uedlab.demos.fingerprints import digest, of_function
 from uedlab.demos.formats.hugging_face import HUB
 from uedlab.demos.settings import ExpertSettings
 from uedlab.envs.domain import Domain
@@ -24,27 +25,35 @@ HUMAN = "human"
 
 @dataclass(frozen=True)
 class Choice:
-    # What a dataset records, to notice another expert on resuming.
     name: str
-    make: Callable[[Domain, VectorEnv], Expert]
+    # The same for the same weights or code, wherever they lie and whatever they are called.
+    fingerprint: str
+    build: Callable[[Domain, VectorEnv], Expert]
     # The settings of the environment that it is meant for, as far as they are known.
     environment: Mapping[str, Any] = field(default_factory=dict)
     threshold: float | None = None
+    # Those of `ExpertSettings` that this kind of expert follows.
+    follows: tuple[str, ...] = ()
+
+    def make(self, domain: Domain, env: VectorEnv) -> Expert:
+        expert = self.build(domain, env)
+        expert.fingerprint = self.fingerprint
+        return expert
 
 
 def choose(
     source: Any, options: ExpertSettings, log_dir: str, algorithm: str | None = None
 ) -> Choice:
     if isinstance(source, Policy):
-        return Choice("a policy", partial(_student, source, options.greedy), source.settings)
+        weights, build = source.network.state_dict(), partial(_student, source, options.greedy)
+        return Choice("a policy", digest(weights), build, source.settings, follows=("greedy",))
     if callable(source):
-        return Choice(
-            getattr(source, "__name__", "a function"), lambda _, env: FunctionExpert(env, source)
-        )
+        name = getattr(source, "__name__", "a function")
+        return Choice(name, of_function(source), lambda _, env: FunctionExpert(env, source))
     if (name := os.fspath(source)) == "random":
-        return Choice(name, lambda _, env: RandomExpert(env))
+        return Choice(name, name, lambda _, env: RandomExpert(env))
     if name == "oracle":
-        return Choice(name, _oracle)
+        return Choice(name, name, _oracle)
     if name in experts:
         entry = experts[name]
         found = choose(entry.source, options, log_dir, entry.algorithm)
@@ -53,17 +62,25 @@ def choose(
     if RunFolder.is_meant_by(name, log_dir):
         run = RunFolder.found(name, log_dir)
         policy = load_policy(run.path, options.expert_checkpoint)
-        return replace(choose(policy, options, log_dir), name=run.path.name)
+        follows = ("greedy", "expert_checkpoint")
+        return replace(choose(policy, options, log_dir), name=run.path.name, follows=follows)
     path = expand(name)
     for file in (path, path.with_name(f"{path.name}.zip")):
         if file.is_file():
-            return Choice(file.name, partial(sb3.load, file, options, algorithm))
+            return _of_sb3(file.name, zoo.on_disk(file), options, algorithm)
     is_repo = re.fullmatch(r"\w[\w-]*/[\w-]+", name) and not path.parent.is_dir()
     if is_repo or name.startswith(HUB):
-        return Choice(name, partial(sb3.load, sb3.download(name), options, algorithm))
+        return _of_sb3(name, zoo.on_hub(name), options, algorithm)
     if os.sep in name or name.endswith(".zip"):
         raise UserError(f"--expert: there is no run or file {path}.")
     raise unknown("expert", name, ["oracle", "random", HUMAN, *experts])
+
+
+def _of_sb3(
+    name: str, model: zoo.SavedModel, options: ExpertSettings, algorithm: str | None
+) -> Choice:
+    build, follows = partial(sb3.load, model, options, algorithm), ("greedy", "trust_pickle")
+    return Choice(name, sb3.fingerprint(model), build, model.environment, follows=follows)
 
 
 def _student(policy: Policy, greedy: bool, domain: Domain, env: VectorEnv) -> Expert:

@@ -1,10 +1,9 @@
 """Stable-Baselines3 models. A default MLP is rebuilt from its weights, which runs no code."""
 
+import base64
 import io
 import json
-import pickle
 import zipfile
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,17 +15,18 @@ from torch.nn import functional
 
 from uedlab.demos.episodes import damage_explained
 from uedlab.demos.experts.base import Expert, NetworkExpert
-from uedlab.demos.formats.hugging_face import HUB
+from uedlab.demos.experts.old_pickles import unpickled
+from uedlab.demos.experts.zoo import SavedModel
+from uedlab.demos.fingerprints import digest
 from uedlab.demos.settings import ExpertSettings
 from uedlab.envs.domain import Domain
-from uedlab.envs.nesting import BARE, nested
+from uedlab.envs.nesting import BARE, flattened, nested
 from uedlab.envs.vector import Observations, VectorEnv
 from uedlab.models.mlp import flat_features, flat_size
 from uedlab.models.network import Inputs, Network
 from uedlab.util.errors import UserError, needs_extra
 from uedlab.util.settings import Settings
 
-_STATISTICS = "vec_normalize.pkl"
 # Where the layers from observation to action are, in the order in which they run.
 _LAYERS = {
     "ppo": ("mlp_extractor.shared_net.", "mlp_extractor.policy_net.", "action_net."),
@@ -34,35 +34,50 @@ _LAYERS = {
 }
 # Options that leave the forward pass as it is, or show in the weights.
 _HARMLESS = {"net_arch", "log_std_init", "ortho_init", "optimizer_class", "optimizer_kwargs"}
+# Acting needs no schedule and no replay buffer, and those of other versions may not load.
+_UNNEEDED = {
+    **dict.fromkeys(("learning_rate", "lr_schedule", "clip_range", "exploration_schedule"), 0.0),
+    **dict.fromkeys(("clip_range_vf", "replay_buffer_class", "action_noise")),
+    "buffer_size": 1,
+    "optimize_memory_usage": False,
+    "replay_buffer_kwargs": {},
+}
 
 
-def download(name: str) -> Path:
-    """The repo `owner/x` holds `x.zip`, and maybe its normalisation."""
-    repo = name.removeprefix(HUB)
-    with needs_extra("an expert from the hub", "huggingface_hub"):
-        import huggingface_hub as hub
-    with damage_explained(f"the hub repo {repo}"):
-        path = hub.hf_hub_download(repo, f"{Path(repo).name}.zip")
-        with suppress(hub.errors.EntryNotFoundError):
-            hub.hf_hub_download(repo, _STATISTICS)
-    return Path(path)
+def _contents(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """A model's settings and its policy's weights. Nothing is unpickled."""
+    with damage_explained(f"{path} as a Stable-Baselines3 model"), zipfile.ZipFile(path) as archive:
+        data = json.loads(archive.read("data"))
+        data["policy_module"] = data["policy_class"].get("__module__", "")
+        return data, torch.load(io.BytesIO(archive.read("policy.pth")), "cpu", weights_only=True)
+
+
+def fingerprint(model: SavedModel) -> str:
+    """Of its weights, and of all that changes its input."""
+    statistics = model.statistics and model.statistics.read_bytes()
+    return digest(_contents(model.path)[1], statistics, model.frame_stack)
 
 
 def load(
-    path: Path, options: ExpertSettings, algorithm: str | None, domain: Domain, env: VectorEnv
+    model: SavedModel,
+    options: ExpertSettings,
+    algorithm: str | None,
+    domain: Domain,
+    env: VectorEnv,
 ) -> Expert:
-    with damage_explained(f"{path} as a Stable-Baselines3 model"), zipfile.ZipFile(path) as archive:
-        data = json.loads(archive.read("data"))
-        module = data["policy_class"].get("__module__", "")
-        guess = next((one for one in ("dqn", "sac", "td3") if f".{one}." in module), None)
-        algorithm = algorithm or guess or ("ppo" if "clip_range" in data else "a2c")
-        if options.trust_pickle:
-            return _Unpickled(env, path, algorithm, options.greedy)
-        weights = torch.load(io.BytesIO(archive.read("policy.pth")), "cpu", weights_only=True)
+    data, weights = _contents(path := model.path)
+    module = data["policy_module"]
+    guess = next((one for one in ("dqn", "sac", "td3") if f".{one}." in module), None)
+    algorithm = algorithm or guess or ("ppo" if "clip_range" in data else "a2c")
+    seen = _stacked_space(env.observation_space, model.frame_stack)
+    if options.trust_pickle:
+        expert: Expert = _Unpickled(env, seen, path, data, algorithm, options.greedy)
+        return _Preprocessed(expert, model)
     unusual = {key for key in data.get("policy_kwargs", {}) if key[0] != ":"} - _HARMLESS
     kind = "ppo" if algorithm == "a2c" else algorithm
+    statistics = model.statistics and model.statistics.name
     reasons = {
-        f"comes with {_STATISTICS}": path.with_name(_STATISTICS).exists(),
+        f"comes with {statistics} to normalise its input": statistics,
         f"sets {', '.join(sorted(unusual))}": unusual,
         "is not a default MLP of PPO, A2C or DQN": kind not in _LAYERS
         or not module.startswith("stable_baselines3.")
@@ -78,15 +93,57 @@ def load(
         )
     if kind == "dqn" and not options.greedy:
         raise UserError("a DQN has no distribution to sample. For noise, give --epsilon.")
-    network = _DefaultMLP(env, weights, kind)
+    network = _DefaultMLP(seen, env.action_space, weights, kind)
     if not network.fits:
         raise UserError(f"{path} cannot play {domain.env_id}: its observations or actions differ.")
-    return NetworkExpert(env, network, options.greedy)
+    return _Preprocessed(NetworkExpert(env, network, options.greedy), model)
+
+
+def _stacked_space(seen: spaces.Dict, count: int) -> spaces.Dict:
+    if count == 1:
+        return seen
+    parts = {}
+    for name, part in seen.items():
+        if not (isinstance(part, spaces.Box) and part.shape):
+            raise UserError(f"the expert's frame_stack needs Box observations, not {part}.")
+        low, high = np.tile(part.low, count), np.tile(part.high, count)
+        parts[name] = spaces.Box(low, high, dtype=low.dtype.type)
+    return spaces.Dict(parts)
+
+
+class _Preprocessed(Expert):
+    """Normalises, then stacks, as the Zoo does. An episode's stack starts as zeros."""
+
+    def __init__(self, expert: Expert, model: SavedModel) -> None:
+        super().__init__(expert.env)
+        self._expert, self._count = expert, model.frame_stack
+        self._stacks: Observations = {}
+        self._normalizer = None
+        if model.statistics:
+            with damage_explained(str(model.statistics)):
+                self._normalizer = unpickled(model.statistics.read_bytes())
+                shapes = self.env.observation_space.items()
+                self._normalised({k: np.zeros((1, *(part.shape or ()))) for k, part in shapes})
+
+    def _normalised(self, seen: Observations) -> Observations:
+        return flattened(self._normalizer.normalize_obs(nested(seen))) if self._normalizer else seen
+
+    def act(self, seen: Observations, starts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        seen = self._normalised(seen)
+        if self._count == 1:
+            return self._expert.act(seen, starts, rng)
+        for name, rows in seen.items():
+            stack = self._stacks.get(name, np.tile(rows, self._count))
+            stack[starts] = 0
+            self._stacks[name] = np.concatenate([stack[..., rows.shape[-1] :], rows], axis=-1)
+        return self._expert.act(self._stacks, starts, rng)
 
 
 class _DefaultMLP(Network):
-    def __init__(self, env: VectorEnv, weights: dict[str, Tensor], kind: str) -> None:
-        super().__init__(env.observation_space, env.action_space, Settings())
+    def __init__(
+        self, seen: spaces.Dict, acted: spaces.Space, weights: dict[str, Tensor], kind: str
+    ) -> None:
+        super().__init__(seen, acted, Settings())
         self._layers = [
             (weights[name], weights[name.removesuffix("weight") + "bias"])
             for prefix in _LAYERS[kind]
@@ -97,7 +154,7 @@ class _DefaultMLP(Network):
         self._log_std = weights.get("log_std", torch.empty(0))
         self.fits = (
             bool(self._layers)
-            and self._layers[0][0].shape[1] == flat_size(env.observation_space.spaces)
+            and self._layers[0][0].shape[1] == flat_size(seen.spaces)
             and len(self._layers[-1][1]) + len(self._log_std) == self.policy_size
         )
 
@@ -118,29 +175,38 @@ class _DefaultMLP(Network):
 
 
 class _Unpickled(Expert):
-    def __init__(self, env: VectorEnv, path: Path, algorithm: str, greedy: bool) -> None:
+    def __init__(
+        self,
+        env: VectorEnv,
+        seen: spaces.Dict,
+        path: Path,
+        data: dict[str, Any],
+        algorithm: str,
+        greedy: bool,
+    ) -> None:
         super().__init__(env)
         with needs_extra("--trust_pickle", "stable-baselines3"):
             import stable_baselines3
-        # Schedules pickled by another Python cannot be read, and acting needs none.
-        unneeded = {"learning_rate": 0.0, "lr_schedule": 0.0, "clip_range": 0.0, "buffer_size": 1}
-        kind = getattr(stable_baselines3, algorithm.upper())
-        self._model = kind.load(path, device="cpu", custom_objects=unneeded)
+        with damage_explained(f"{path} as a Stable-Baselines3 model"):
+            own = {
+                name: unpickled(base64.b64decode(data[name][":serialized:"]))
+                for name in ("observation_space", "action_space")
+            }
+            for space in own.values():
+                space.seed(0)
+            kind = getattr(stable_baselines3, algorithm.upper())
+            self._model = kind.load(path, device="cpu", custom_objects=_UNNEEDED | own)
         theirs = self._model.observation_space, self._model.action_space
-        ours = nested(env.observation_space.spaces, of_spaces=True), env.action_space
+        ours = nested(seen.spaces, of_spaces=True), env.action_space
         if [*map(spaces.flatdim, theirs)] != [*map(spaces.flatdim, ours)]:
             raise UserError(f"{path} is for other observations or actions: {theirs}.")
-        statistics = path.with_name(_STATISTICS)
-        self._normalizer = pickle.loads(statistics.read_bytes()) if statistics.exists() else None
         self._greedy, self._state = greedy, None
 
     def act(self, seen: Observations, starts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        batch = nested(seen)
-        batch = self._normalizer.normalize_obs(batch) if self._normalizer else batch
         if not self._greedy:  # it draws from the global generators
             seed = int(rng.integers(2**32))
             torch.manual_seed(seed)
             np.random.seed(seed)
             self._model.action_space.seed(seed)
-        actions, self._state = self._model.predict(batch, self._state, starts, self._greedy)
+        actions, self._state = self._model.predict(nested(seen), self._state, starts, self._greedy)
         return actions

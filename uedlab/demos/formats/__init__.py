@@ -6,7 +6,10 @@ from typing import Any
 
 from uedlab.demos import store
 from uedlab.demos.episodes import Episodes, damage_explained
+from uedlab.demos.feedback import FILE_NAME
 from uedlab.demos.formats import hugging_face, jsonl, minari, npz
+from uedlab.demos.labelled import copy_labels
+from uedlab.demos.settings import load_named_plugins
 from uedlab.util.errors import UserError, unknown, warn
 from uedlab.util.files import expand, staged
 
@@ -20,25 +23,45 @@ _WRITERS = {
 _BY_SUFFIX = {".npz": "npz", ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl"}
 
 
-def open_dataset(source: Any, split: str = "train") -> Episodes:
-    """A path in any format, `minari:ID`, `hf://OWNER/NAME`, or a Hugging Face `Dataset`."""
-    if isinstance(source, Episodes):
-        return source
+def open_dataset(source: Any, split: str = "train", *, plugin: Any = None) -> Episodes:
+    """Open a dataset in any format. Its episodes are read when they are asked for.
+
+    Args:
+        source: A path, `minari:ID`, `hf://OWNER/NAME`, or a Hugging Face dataset.
+        split: Which split of a Hugging Face dataset.
+        plugin: A module or `.py` file to import first, or a list of them.
+
+    Returns:
+        A sequence of `Demonstration`s, with `returns`, `lengths` and `info()`.
+    """
+    load_named_plugins({"plugin": plugin})
+    episodes = source if isinstance(source, Episodes) else _found(source, split)
+    if split not in ("train", episodes.split):
+        warn(f"--split {split} has no effect on {episodes.name}.")
+    return episodes
+
+
+def _found(source: Any, split: str) -> Episodes:
     with damage_explained(str(source)):
         if not isinstance(source, str | os.PathLike):
-            return hugging_face.HuggingFaceRows(source, "the Hugging Face dataset", Path.cwd())
+            name, chosen = "the Hugging Face dataset", split if isinstance(source, dict) else None
+            return hugging_face.HuggingFaceRows(source, name, Path.cwd(), chosen)
         if str(source).startswith(hugging_face.HUB):
             return hugging_face.from_hub(str(source), split)
-        path = location(source)
-        if not path.exists() and (by_id := minari.root() / source).exists():
-            path = by_id
-        return _open(path, split)
+        return _open(place_of(source), split)
 
 
 def location(source: Any) -> Path:
     if (name := os.fspath(source)).startswith(minari.PREFIX):
         return minari.root() / name.removeprefix(minari.PREFIX)
     return expand(name)
+
+
+def place_of(source: Any) -> Path:
+    """Where a dataset is read from. A Minari id needs no prefix for that."""
+    if not (path := location(source)).exists() and (by_id := minari.root() / source).exists():
+        return by_id
+    return path
 
 
 def _open(path: Path, split: str) -> Episodes:
@@ -60,22 +83,38 @@ def _open(path: Path, split: str) -> Episodes:
     )
 
 
-def convert(source: Any, out: Any, format: str | None = None, split: str = "train") -> Path:
-    """Without a `format`, the name decides: `.npz`, `.jsonl`, `minari:ID`, and otherwise ours."""
+def convert(
+    source: Any, out: Any, format: str | None = None, split: str = "train", *, plugin: Any = None
+) -> Path:
+    """Write a dataset and its labels in another format. `out` appears only once it is whole.
+
+    Args:
+        source: Anything that `open_dataset` takes.
+        out: A new file or folder, or `minari:ID`.
+        format: `uedlab`, `minari`, `npz`, `jsonl` or `hf`. By default the name of `out` decides.
+        split: Which split of a Hugging Face dataset.
+        plugin: A module or `.py` file to import first, or a list of them.
+
+    Returns:
+        The new dataset's path.
+    """
     path = location(out)
     by_name = (
         "minari" if str(out).startswith(minari.PREFIX) else _BY_SUFFIX.get(path.suffix.lower())
     )
-    if (format := format or by_name or "uedlab") not in _WRITERS:
+    if (format := (format or by_name or "uedlab").lower()) not in _WRITERS:
         raise unknown("format", format, _WRITERS)
     if format in ("npz", "jsonl") and by_name != format:
         raise UserError(f"the name {path.name} should end in .{format}.")
-    if not len(episodes := open_dataset(source, split)):
+    if not len(episodes := open_dataset(source, split, plugin=plugin)):
         raise UserError(f"{episodes.name} holds no episode.")
     with staged(path) as draft:
         _WRITERS[format](episodes, draft)
         if format == "minari":
             minari.name_after(draft, path)
+        inside = draft / "data" if format == "minari" else draft
+        beside = path.with_name(f"{path.name}.{FILE_NAME}")
+        copy_labels(episodes, inside / FILE_NAME if draft.is_dir() else beside)
     if format not in ("uedlab", "minari") and episodes.format in ("uedlab", "minari"):
         warn(f"{format} has no place for last observations, end flags, levels or frames.")
     if format == "minari" and (first := episodes[0]).num_observations == len(first):

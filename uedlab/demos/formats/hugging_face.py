@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from uedlab.demos.episodes import Episodes
-from uedlab.demos.formats.steps import COLUMNS, StepRows, rows_of
+from uedlab.demos.formats.steps import COLUMNS, SEED, StepRows, rows_of
 from uedlab.util.errors import UserError, needs_extra, unknown
 
 HUB = "hf://"
@@ -22,10 +22,17 @@ def _datasets() -> Any:
 class HuggingFaceRows(StepRows):
     format = "hf"
 
-    def __init__(self, table: Any, name: str, folder: Path) -> None:
+    def __init__(self, table: Any, name: str, folder: Path, split: str | None = None) -> None:
+        """`split` says which of several it is, or chooses one if `table` holds them all."""
+        if isinstance(table, dict):
+            if split not in table:
+                raise unknown("split", str(split), table)
+            table = table[split]
+        self.split = split
         if missing := [column for column in COLUMNS if column not in table.column_names]:
             raise UserError(f"{name} has no column {' or '.join(missing)}.")
-        self._table = table.select_columns(list(COLUMNS)).with_format(None)
+        kept = [column for column in (*COLUMNS, SEED) if column in table.column_names]
+        self._table = table.select_columns(kept).with_format(None)
         scalars = self._table.select_columns(list(COLUMNS[2:])).with_format("arrow")[:]
         super().__init__(name, folder, *(scalars[one].to_numpy() for one in COLUMNS[:1:-1]))
 
@@ -42,14 +49,12 @@ def from_disk(path: Path, split: str) -> HuggingFaceRows:
     if path.is_file():
         return HuggingFaceRows(_datasets().Dataset.from_parquet(str(path)), str(path), path.parent)
     table = _datasets().load_from_disk(str(path))
-    if isinstance(table, dict) and split not in table:
-        raise unknown("split", split, table)
-    return HuggingFaceRows(table[split] if isinstance(table, dict) else table, str(path), path)
+    return HuggingFaceRows(table, str(path), path, split if isinstance(table, dict) else None)
 
 
 def from_hub(name: str, split: str) -> HuggingFaceRows:
     table = _datasets().load_dataset(name.removeprefix(HUB), split=split)
-    return HuggingFaceRows(table, name, Path.cwd())
+    return HuggingFaceRows(table, name, Path.cwd(), split)
 
 
 def write(source: Episodes, path: Path) -> None:

@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from uedlab.demos.episodes import Episodes
-from uedlab.demos.formats.steps import COLUMNS, StepRows, rows_of
+from uedlab.demos.formats.steps import COLUMNS, SEED, StepRows, rows_of
 from uedlab.util.errors import UserError
 from uedlab.util.readers import as_utf8_lines
 from uedlab.util.settings import canonical
@@ -51,7 +51,7 @@ class JsonLines(StepRows):
             found = [
                 row for row, _ in islice(self._rows(file, lines_before), rows.stop - rows.start)
             ]
-        return {name: [row[name] for row in found] for name in COLUMNS}
+        return {name: [row.get(name) for row in found] for name in (*COLUMNS, SEED)}
 
     def _rows(
         self, file: BinaryIO, before: int

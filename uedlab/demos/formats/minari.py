@@ -4,22 +4,20 @@ import json
 import os
 import re
 import string
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from uedlab.demos.env_specs import spec_for
 from uedlab.demos.episodes import Demonstration, Description, Episodes
 from uedlab.demos.spaces import from_json, to_json
 from uedlab.envs.gymnasium_ids.adapter import as_array_space
 from uedlab.envs.nesting import flattened, nested
-from uedlab.envs.registry import gymnasium_id, manifest_for
 from uedlab.models.inputs import Utf8, text_of
-from uedlab.util.errors import UserError, needs_extra
+from uedlab.util.errors import UserError, needs_extra, warn
 from uedlab.util.files import expand, write_text
 
 PREFIX, HEADER = "minari:", "metadata.json"
@@ -127,8 +125,15 @@ def write(source: Episodes, path: Path) -> None:
         "environment": dict(described.environment),
         "observation_space": to_json(described.observation_space),
     }
-    spec = {} if texts else _env_spec(described.environment)
-    _add(path, spec | metadata | {"minari_version": minari.__version__, "uedlab": ours})
+    if described.environment and not metadata.get("env_spec"):
+        if spec := not texts and spec_for(described.environment):
+            metadata["env_spec"] = spec
+        else:
+            warn(
+                f"no Gymnasium spec gives {described.environment['env_name']} as it was played, so "
+                "Minari's recover_environment will not work. uedlab still knows the environment."
+            )
+    _add(path, metadata | {"minari_version": minari.__version__, "uedlab": ours})
 
 
 def _buffers(source: Episodes, texts: list[str]) -> Iterator[dict[str, Any]]:
@@ -156,20 +161,6 @@ def _buffers(source: Episodes, texts: list[str]) -> Iterator[dict[str, Any]]:
             "infos": {},
             **(nested(extras) if extras else {}),
         }
-
-
-def _env_spec(environment: Mapping[str, Any]) -> dict[str, str]:
-    """Only where `gymnasium.make` of a plain id gives the env that was played."""
-    with suppress(KeyError, TypeError, UserError):
-        env_id = environment["env_name"]
-        if len(environment) == 1:
-            is_theirs = env_id in manifest_for(env_id).other_ids()
-            return {
-                "env_spec": gymnasium.registry[
-                    env_id if is_theirs else gymnasium_id(env_id)
-                ].to_json()
-            }
-    return {}
 
 
 def name_after(draft: Path, path: Path) -> None:

@@ -12,9 +12,11 @@ import numpy as np
 from numpy.lib import format as npy
 
 from uedlab.demos.episodes import Episodes
-from uedlab.demos.formats.steps import COLUMNS, StepRows
+from uedlab.demos.formats.steps import COLUMNS, SEED, StepRows
 from uedlab.util.errors import UserError
 
+# Optional: one for each episode.
+_SEEDS = "episode_seeds"
 _LOCAL_HEADER = struct.Struct("<26xHH")  # of a zip member; it ends in two lengths
 
 
@@ -26,6 +28,8 @@ class NpzEpisodes(StepRows):
             if missing := [name for name in COLUMNS if f"{name}.npy" not in archive.namelist()]:
                 raise UserError(f"{path} has no array {' or '.join(missing)}.")
             arrays = {name: _mapped(path, archive, f"{name}.npy") for name in COLUMNS}
+            has_seeds = f"{_SEEDS}.npy" in archive.namelist()
+            self._seeds = _mapped(path, archive, f"{_SEEDS}.npy") if has_seeds else None
         steps, actions, starts = len(arrays["obs"]), arrays["actions"], arrays["episode_starts"]
         if not steps or len(actions) % steps or starts.size % steps:
             raise UserError(
@@ -41,7 +45,8 @@ class NpzEpisodes(StepRows):
         super().__init__(str(path), path.parent, starts, arrays["rewards"].ravel())
 
     def columns(self, index: int, rows: slice) -> Mapping[str, Any]:
-        return {name: self._arrays[name][rows] for name in COLUMNS[:3]}
+        seed = None if self._seeds is None else self._seeds[index]
+        return {SEED: [seed], **{name: self._arrays[name][rows] for name in COLUMNS[:3]}}
 
 
 def _mapped(path: Path, archive: zipfile.ZipFile, name: str) -> np.ndarray:
@@ -73,8 +78,9 @@ def write(source: Episodes, path: Path) -> None:
     with TemporaryDirectory(dir=path.parent) as folder:
         files = {name: Path(folder) / f"{name}.npy" for name in (*COLUMNS, "episode_returns")}
         np.save(files["episode_returns"], source.returns.squeeze())
-        steps = int(source.lengths.sum())
+        steps, seeds = int(source.lengths.sum()), []
         for index, episode in enumerate(source):
+            seeds.append(episode.seed)
             count, actions = len(episode), episode.actions
             parts = [rows[:count].reshape(count, -1) for rows in episode.observations.values()]
             columns = (
@@ -93,6 +99,9 @@ def write(source: Episodes, path: Path) -> None:
                             file, header | {"shape": (steps, *rows.shape[1:])}
                         )
                     file.write(rows.tobytes())
+        if None not in seeds:
+            files[_SEEDS] = Path(folder) / f"{_SEEDS}.npy"
+            np.save(files[_SEEDS], np.array(seeds, np.uint64))
         with zipfile.ZipFile(path, "w") as archive:
             for member in files.values():
                 archive.write(member, member.name)

@@ -16,6 +16,8 @@ from uedlab.models.inputs import Utf8, text_of
 from uedlab.util.errors import UserError
 
 COLUMNS = ("obs", "actions", "rewards", "episode_starts")
+# Optional. It is text, because many readers of JSON would round a 64-bit number.
+SEED = "episode_seed"
 _IMAGE_ENDINGS = (".png", ".jpg", ".jpeg", ".bmp")
 
 
@@ -47,7 +49,7 @@ class StepRows(Episodes):
 
     @abstractmethod
     def columns(self, index: int, rows: slice) -> Mapping[str, Any]:
-        """`obs`, `actions` and `rewards` of an episode, whose rows are these."""
+        """`obs`, `actions` and `rewards` of an episode, whose rows are these, and any `SEED`."""
 
     def read(self, index: int) -> Demonstration:
         columns = self.columns(index, slice(*self._bounds[index : index + 2]))
@@ -63,7 +65,10 @@ class StepRows(Episodes):
             actions = actions[:, None]
         observations = {name: self._array(name, values) for name, values in seen.items()}
         terminations, truncations = np.zeros((2, len(rewards)), bool)
-        return Demonstration(observations, actions, rewards.ravel(), terminations, truncations)
+        seed = None if (text := columns.get(SEED, [None])[0]) is None else int(text)
+        return Demonstration(
+            observations, actions, rewards.ravel(), terminations, truncations, seed
+        )
 
     def _array(self, name: str, values: Any) -> np.ndarray:
         if isinstance(values[0], str) and values[0].lower().endswith(_IMAGE_ENDINGS):
@@ -88,8 +93,9 @@ def _numbers(values: Any, column: str) -> np.ndarray:
 
 
 def rows_of(source: Episodes) -> Iterator[dict[str, Any]]:
-    space = source.description.observation_space
+    space, seeded = source.description.observation_space, source[0].seed is not None
     for episode in source:
+        seed = {SEED: None if episode.seed is None else str(episode.seed)} if seeded else {}
         seen = {
             name: [*map(text_of, rows)] if isinstance(space[name], Utf8) else rows.tolist()
             for name, rows in episode.observations.items()
@@ -98,4 +104,4 @@ def rows_of(source: Episodes) -> Iterator[dict[str, Any]]:
         for t, (action, reward) in enumerate(pairs):
             observation = {name: rows[t] for name, rows in seen.items()}
             observation = observation if "0" in observation else nested(observation)
-            yield dict(zip(COLUMNS, (observation, action, reward, t == 0), strict=True))
+            yield dict(zip(COLUMNS, (observation, action, reward, t == 0), strict=True)) | seed

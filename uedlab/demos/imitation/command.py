@@ -5,28 +5,49 @@ from typing import Any
 
 from uedlab.arguments import RunSettings
 from uedlab.demos.environment import environment_for
-from uedlab.demos.experts.choosing import choose
-from uedlab.demos.formats import location, open_dataset
-from uedlab.demos.settings import EpochSettings, ExpertSettings, ImitationSettings
+from uedlab.demos.episodes import Episodes
+from uedlab.demos.experts.catalog import experts
+from uedlab.demos.experts.choosing import HUMAN, choose
+from uedlab.demos.formats import open_dataset, place_of
+from uedlab.demos.settings import (
+    EpochSettings,
+    ExpertSettings,
+    ImitationSettings,
+    load_named_plugins,
+)
+from uedlab.runs.folder import PRETRAINED, RunFolder
 from uedlab.runs.identity import train_sections
 from uedlab.training.loop import Run, train
 from uedlab.training.presets import read_settings
+from uedlab.training.resuming import run_to_resume
 from uedlab.util.errors import UserError
 from uedlab.util.files import expand
 from uedlab.util.settings import build
 
 
 def imitate(dataset: Any = None, **flags: Any) -> Run:
-    """Keywords are `train`'s flags, and `epochs`. With an `expert`, the method is DAgger."""
+    """Train a student by behavioural cloning or, with an `expert`, by DAgger.
+
+    Args:
+        dataset: A dataset on disk or on the hub, by its name or as `open_dataset` gave it.
+        **flags: The flags of `uedlab train`, and `epochs`.
+
+    Returns:
+        The run, as `train` does.
+    """
+    load_named_plugins(flags)
     if epochs := build(EpochSettings, flags).epochs:
         flags["max_student_updates"] = epochs
     flags.pop("epochs", None)
-    if dataset is not None:  # by its whole path, so that the run resumes from any folder
-        dataset = getattr(dataset, "name", dataset) if hasattr(dataset, "description") else dataset
-        flags["dataset"] = str(location(dataset) if location(dataset).exists() else dataset)
+    if isinstance(dataset, Episodes):
+        flags = ({"split": dataset.split} if dataset.split else {}) | flags
+        dataset = dataset.name
+    if dataset is not None:
+        flags["dataset"] = build(ImitationSettings, {"dataset": dataset}).dataset
     asked = (
         read_settings(expand(flags["config"]), train_sections()) if flags.get("config") else {}
     ) | flags
+    flags |= _with_whole_paths(asked)
     method = str(asked.get("method") or ("dagger" if asked.get("expert") else "bc")).lower()
     if build(RunSettings, asked).checkpoint and not (asked.get("dataset") or asked.get("expert")):
         return train(**flags)
@@ -39,13 +60,36 @@ def imitate(dataset: Any = None, **flags: Any) -> Run:
     return train(**inherited | flags | {"method": method})
 
 
+def _with_whole_paths(asked: Mapping[str, Any]) -> dict[str, str]:
+    """So that the run resumes from any folder. One that resumes keeps the spelling it has."""
+    options, expert = build(ImitationSettings, asked), build(ExpertSettings, asked).expert
+    named = {"dataset": options.dataset, "labels": options.labels}
+    if expert not in ("random", "oracle", HUMAN, *experts):
+        named["expert"] = expert
+    run = build(RunSettings, asked)
+    resumed = run_to_resume(run) if run.checkpoint else None
+    stored = resumed.read_meta()["args"] if resumed else {}
+    paths = {}
+    for flag, name in named.items():
+        if name and name != stored.get(flag):
+            path = place_of(name) if flag == "dataset" else expand(name)
+            if (
+                flag == "expert"
+                and RunFolder.is_meant_by(name, run.log_dir)
+                and not name.startswith(PRETRAINED)
+            ):
+                # The link `latest` is about to point to the new run.
+                paths[flag] = str(RunFolder.found(name, run.log_dir).path)
+            elif path.exists() or path.with_name(f"{path.name}.zip").exists():
+                paths[flag] = str(path)
+    return paths
+
+
 def _origin(asked: Mapping[str, Any]) -> Mapping[str, Any]:
     options = build(ImitationSettings, asked)
-    if options.dataset and (
-        known := open_dataset(options.dataset, options.split).description.environment
-    ):
+    if options.dataset and (known := open_dataset(options.dataset, options.split).environment):
         return known
-    if asked.get("expert") not in (None, "human"):
+    if asked.get("expert") not in (None, HUMAN):
         return choose(
             asked["expert"], build(ExpertSettings, asked), build(RunSettings, asked).log_dir
         ).environment

@@ -1,9 +1,13 @@
 """An env in which an expert labels every state, and sometimes takes the step."""
 
+from typing import Any
+
 import numpy as np
 
 from uedlab.demos.experts.base import Expert
+from uedlab.demos.fingerprints import differ
 from uedlab.envs.vector import Levels, Observations, Step, VectorEnv, Wrapper
+from uedlab.util.errors import UserError
 
 
 class Guided(Wrapper):
@@ -17,6 +21,14 @@ class Guided(Wrapper):
         self._advice: list[tuple[np.ndarray, np.ndarray]] = []
         self._seen: Observations = {}
         self._starts = np.ones(self.num_lanes, bool)
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"expert": self.expert.fingerprint}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if differ(state.get("expert"), str(self.expert.fingerprint)):
+            raise UserError("--expert has changed since the run began. Give another --xpid.")
+        super().load_state_dict(state)
 
     def reset(self, lanes: np.ndarray, levels: Levels) -> Observations:
         fresh = self.env.reset(lanes, levels)

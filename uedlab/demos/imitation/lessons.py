@@ -5,9 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from uedlab.demos.feedback import labels_of
+from uedlab.demos.feedback import feedback_file, labels_of
+from uedlab.demos.fingerprints import digest
 from uedlab.demos.formats import open_dataset
 from uedlab.demos.imitation.examples import Examples, actions_tensor
+from uedlab.demos.labelled import check_labels
 from uedlab.demos.settings import ImitationSettings
 from uedlab.models.network import Network
 from uedlab.util.errors import UserError
@@ -31,9 +33,9 @@ class Lessons:
         self.train, self.held_out = every[:cut], every[cut:]
         self._weigh, self._labels = _WEIGHTS[options.use_feedback], {}
         if options.use_feedback != "no":
-            self._labels = labels_of(
-                self._source, expand(options.labels) if options.labels else None
-            )
+            labels = expand(options.labels) if options.labels else feedback_file(self._source)
+            check_labels(self._source, labels)
+            self._labels = labels_of(self._source, labels)
         lengths = self._source.lengths
         if not any(self._weights(index, lengths[index]).any() for index in self.train):
             raise UserError(f"--use_feedback {options.use_feedback} leaves no step to learn from.")
@@ -41,6 +43,23 @@ class Lessons:
         step_bytes = sum(tensor.nbytes for tensor in first.inputs.values()) / len(first)
         self._window_steps = _WINDOW_BYTES / (step_bytes + 16)
         self._kept: dict[range, Examples] = {}
+        episodes = [digest(one.observations, one.actions) for one in self._source]
+        self._fingerprints = {
+            "episodes": digest(episodes),
+            "labels": digest(sorted(self._labels.items())),
+        }
+
+    def state_dict(self) -> dict[str, str]:
+        return dict(self._fingerprints)
+
+    def load_state_dict(self, state: dict[str, str]) -> None:
+        """There is nothing to restore, but a run must go on with the data that it began with."""
+        for part, now in self._fingerprints.items():
+            if state[part] != now:
+                raise UserError(
+                    f"the {part} of {self._source.name} have changed since the run began. To learn "
+                    "from them, give another --xpid, with --xpid_finetune to keep the student."
+                )
 
     def windows(self, indices: range, rng: np.random.Generator) -> Iterator[Examples]:
         """Episodes that fit one window are read once. More are shuffled and read at each pass."""

@@ -13,7 +13,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from uedlab.arguments import CommandSettings
 from uedlab.demos.pipelines.stages import KINDS
-from uedlab.demos.settings import environment_sections
+from uedlab.demos.settings import environment_sections, load_named_plugins
 from uedlab.envs.registry import manifest_for
 from uedlab.util.errors import UserError, needs_extra, unknown
 from uedlab.util.plugins import import_path
@@ -84,6 +84,9 @@ def _check(file: Any) -> None:
             raise UserError(f"`{name}` must hold `name: value` lines.")
     if not file.get("stages"):
         raise UserError("there are no `stages`.")
+    for stage in file["stages"].values():  # first, because plugins add ids and keys
+        if isinstance(stage, dict) and "function" not in stage and _is_final(stage.get("plugin")):
+            load_named_plugins(stage)
     _check_flags(file["environment"], environment_sections(), ["env_name"])
     if _is_final(env_name := file["environment"].get("env_name")) and env_name:
         manifest_for(str(build(CommandSettings, {"env_name": env_name}).env_name))

@@ -26,6 +26,7 @@ from uedlab.demos.pipelines.reading import (
     read_pipeline,
 )
 from uedlab.demos.pipelines.stages import KINDS, Context, Result
+from uedlab.demos.settings import load_named_plugins
 from uedlab.runs.folder import RunFolder
 from uedlab.util.errors import notice
 from uedlab.util.files import expand, make_folder, write_text
@@ -40,8 +41,18 @@ class Pipeline:
     results: dict[str, Result]
 
 
-def run_pipeline(file: str | Path, *overrides: str) -> Pipeline:
-    """Overrides are `key=value`, with dots between nested keys."""
+def run_pipeline(file: str | Path, *overrides: str, plugin: Any = None) -> Pipeline:
+    """Run the stages of a YAML file, in a new numbered folder.
+
+    Args:
+        file: The pipeline.
+        *overrides: Each is `key=value`, with dots between nested keys.
+        plugin: A module or `.py` file to import first, or a list of them.
+
+    Returns:
+        The folder as `path`, and `results` by stage name.
+    """
+    load_named_plugins({"plugin": plugin})
     config = read_pipeline(path := expand(file), overrides)
     with blamed(path):
         output = expand(str(config.get("output") or Path("pipelines") / path.stem))
@@ -135,6 +146,7 @@ class _Runner:
             record |= {"status": "done", "result": result}
         finally:
             record |= {"end": _now(), "seconds": round(time.perf_counter() - started, 3)}
+        self.record()
 
     def record(self) -> None:
         stages = json.dumps(
