@@ -1,49 +1,40 @@
-"""Evaluating one policy from Python."""
+"""Evaluating from Python."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-import numpy as np
-
-from uedlab.arguments import EvalSettings
-from uedlab.evaluation.trials import Result, Trial, chosen_trials
-from uedlab.runs.policy import Policy, load_policy
-from uedlab.util.compute import tuned_torch
-from uedlab.util.settings import build
-
-
-class Results(dict[str, Result]):
-    """Results by env id or file stem. The two properties are means over those."""
-
-    @property
-    def solved_rate(self) -> float | None:
-        """None unless every environment has a success test."""
-        rates = [rate for result in self.values() if (rate := result.solved_rate) is not None]
-        return float(np.mean(rates)) if 0 < len(rates) == len(self) else None
-
-    @property
-    def mean_return(self) -> float:
-        return float(np.mean([result.mean_return for result in self.values()]))
-
-
-def play_trials(policy: Policy, trials: Iterable[Trial], options: EvalSettings) -> Results:
-    with tuned_torch(options.num_threads):
-        return Results((trial.name, trial.evaluate(policy.network, options)) for trial in trials)
+from uedlab.evaluation.result_files import result_folder
+from uedlab.evaluation.runner import Evaluation, Results
+from uedlab.evaluation.students import students_of_call
+from uedlab.runs.policy import Policy
 
 
 def evaluate(
-    policy: Policy | str | Path,
+    policy: Policy | str | Path | None = None,
     env_names: str | Sequence[str] | None = None,
-    *,
-    benchmark: str | None = None,
-    levels: str | Path | None = None,
-    num_episodes: int = 100,
-    deterministic: bool = False,
-    seed: int = 1,
+    **flags: Any,
 ) -> Results:
-    """Play a policy, or a run folder's, as `uedlab eval` does. Nothing is written."""
-    chosen = {"env_names": env_names, "benchmark": benchmark, "levels": levels}
-    how = {"num_episodes": num_episodes, "deterministic": deterministic, "seed": seed}
-    options = build(EvalSettings, chosen | how)
-    policy = policy if isinstance(policy, Policy) else load_policy(policy)
-    return play_trials(policy, chosen_trials(options, policy), options)
+    """Play a student as `uedlab eval` does.
+
+    Args:
+        policy: A loaded policy or a run folder. Without one, `xpid` or `prefix` chooses the runs.
+        env_names: The ids to play; by default the domain's.
+        **flags: Any flag of `uedlab eval`. The CSV is written only if `result_path` or
+            `accumulator` is given.
+
+    Returns:
+        The episodes by env id or file stem, run after run.
+
+    Raises:
+        UserError: For a flag that cannot apply, such as `model_tar` beside a loaded policy.
+    """
+    students, options = students_of_call(policy, flags | {"env_names": env_names})
+    evaluation = Evaluation(students, options)
+    if writes := "result_path" in flags or options.accumulator:
+        result_folder(options)
+    results = evaluation.play()
+    if writes:
+        results.table = evaluation.save(results)
+    evaluation.watch()
+    return results

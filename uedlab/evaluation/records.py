@@ -38,14 +38,20 @@ def save_record(
     runs: Sequence[RunFolder],
     policies: Sequence[Policy],
     means: Mapping[str, Sequence[float]],
+    details: Sequence[Mapping[str, Any]] = (),
 ) -> None:
-    """Paths are relative, so that runs and results can be moved together."""
+    """Paths are relative, so that runs and results can be moved together.
+
+    `details` has each run's `finished`, `settings`, `weights` and `conditions`. A reader must do
+    without them, since the first records have none.
+    """
     entries = [
         {
             "path": os.path.relpath(run.path, table.parent.resolve()),
             "date_start": run.read_meta().get("date_start"),
             "cycles": policy.counters.cycles if policy.counters else None,
             "means": {name: values[index] for name, values in means.items()},
+            **(details[index] if details else {}),
         }
         for index, (run, policy) in enumerate(zip(runs, policies, strict=True))
     ]
@@ -58,12 +64,14 @@ def load_record(table: Path) -> dict[str, Any] | None:
     if not (path := table.with_suffix(".json")).is_file():
         return None
     try:
-        record = json.loads(read_text(path))
+        record = json.loads(read_text(path, path.stat().st_size))
         require_known_version(record["format_version"], FORMAT_VERSION, path)
         record["protocol"] = {name: record["protocol"][name] for name in _PROTOCOL}
         for run in record["runs"]:
             run["path"] = (table.parent.resolve() / run["path"]).resolve()
             run["means"] = {name: float(value) for name, value in run["means"].items()}
+            run["settings"] = dict(run.get("settings", {}))
+            run["conditions"] = {row: dict(own) for row, own in run.get("conditions", {}).items()}
     except UserError:
         raise
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):

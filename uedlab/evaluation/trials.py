@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +42,13 @@ class Result:
     returns: np.ndarray
     solved: np.ndarray
     lengths: np.ndarray
+
+    @classmethod
+    def joined(cls, results: Sequence["Result"]) -> "Result":
+        """Several runs' episodes, one run after another. A solved rate needs one from each."""
+        returns, solved, lengths = map(np.concatenate, zip(*map(astuple, results), strict=True))
+        judged = all(result.solved_rate is not None for result in results)
+        return cls(returns, solved if judged else np.full(len(solved), np.nan), lengths)
 
     def summary(self) -> dict[str, Any]:
         """`episodes`, `steps`, and the min, mean, std and max of return and length."""

@@ -1,22 +1,24 @@
 """One more episode of each trial, to look at: in a window, as a GIF, or as a strip."""
 
 import math
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
-from pathlib import Path
 
 import numpy as np
 
 from uedlab.algos.attempts import attempt_levels
 from uedlab.arguments import EvalSettings
 from uedlab.envs.wrappers import Watch
+from uedlab.evaluation.result_files import names_for
+from uedlab.evaluation.students import Student
 from uedlab.evaluation.trials import Trial
 from uedlab.models.network import Network
 from uedlab.runs.folder import RunFolder, evenly_spaced
-from uedlab.runs.policy import Policy, load_policy
-from uedlab.util.errors import warn
+from uedlab.runs.policy import load_policy
+from uedlab.util.errors import notice, warn
 from uedlab.util.files import expand
-from uedlab.util.images import captioned, image_grid, save_gif
+from uedlab.util.images import Film, captioned, image_grid, save_gif
 from uedlab.util.seeding import stream
 from uedlab.util.window import Window
 
@@ -26,28 +28,33 @@ _MOST_PANELS, _MOST_STRIP_FRAMES = 6, 250
 
 
 def watch(
-    run: RunFolder,
-    policy: Policy,
+    student: Student,
     trials: Sequence[Trial],
     options: EvalSettings,
     window: Window | None,
 ) -> None:
     for trial in trials if window or options.record_video or options.strip else ():
-        frames = episode_frames(trial, policy.network, options)
+        frames = episode_frames(trial, student.policy.network, options)
         if not frames:
             warn(f"{trial.name} cannot draw itself.")
             continue
-        rate = trial.domain.frames_per_second
-        stem = expand("videos") / f"{run.path.name}-{trial.name.replace('/', '-')}"
+        if len(frames) > MAX_STEPS:
+            notice(f"The pictures of {trial.name} stop at step {MAX_STEPS:,}, their limit.")
         if options.record_video:
-            save_gif(path := Path(f"{stem}.gif"), frames, rate)
-            print(f"Wrote {path}")
-        if options.strip:
-            save_gif(path := Path(f"{stem}-strip.gif"), strip(run, trial, options), rate)
-            print(f"Wrote {path}")
+            _save_video(student, trial, "", frames)
+        if options.strip and student.run:
+            _save_video(student, trial, "-strip", strip(student.run, trial, options))
         for frame in frames if window else ():
             assert window
             window.show(frame)
+
+
+def _save_video(student: Student, trial: Trial, kind: str, frames: Iterable[np.ndarray]) -> None:
+    end = "-" + re.sub("[/:]", "-", trial.name) + kind
+    paths = (expand("videos") / name for name in names_for(student.name, end, ".gif"))
+    path = next(path for path in paths if not path.exists())
+    save_gif(path, frames, trial.domain.frames_per_second)
+    print(f"Wrote {path}")
 
 
 def strip(run: RunFolder, trial: Trial, options: EvalSettings) -> Iterator[np.ndarray]:
@@ -65,9 +72,10 @@ def strip(run: RunFolder, trial: Trial, options: EvalSettings) -> Iterator[np.nd
         yield np.asarray(image_grid(panels, len(panels)))
 
 
-def episode_frames(trial: Trial, network: Network, options: EvalSettings) -> list[np.ndarray]:
-    frames: list[np.ndarray] = []
-    rng = None if options.deterministic else stream(options.seed, "video", trial.name)
+def episode_frames(trial: Trial, network: Network, options: EvalSettings) -> Film:
+    """One episode's pictures, for up to `MAX_STEPS`. Empty if the env cannot draw."""
+    frames = Film()
+    rng = None if options.deterministic else stream(options.seed, "video", trial.key)
     with closing(Watch(trial.domain.make_env(1), frames.append)) as env:
         attempt_levels(network, env, trial.levels(1, options.seed), rng, max_steps=MAX_STEPS)
     return frames

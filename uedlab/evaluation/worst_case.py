@@ -15,21 +15,26 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from rich.console import Console
+from rich.progress import track
 
 from uedlab.algos.attempts import attempt_levels
 from uedlab.algos.own_streams import OwnStreams
 from uedlab.arguments import EvalSettings, comma_list
 from uedlab.envs.domain import solve_rate
 from uedlab.envs.registry import make_domain, manifest_for
+from uedlab.evaluation.conditions import LEVELS, Conditions, followed_settings
 from uedlab.evaluation.level_files import save_levels
-from uedlab.evaluation.trials import id_trials
-from uedlab.runs.policy import Policy, load_policy
+from uedlab.evaluation.result_files import result_folder, worst_case_folder, write_results
+from uedlab.evaluation.students import refuse, students_of_call
+from uedlab.evaluation.trials import digest, id_trials
+from uedlab.runs.policy import Policy
 from uedlab.util.compute import tuned_torch
 from uedlab.util.errors import UserError
 from uedlab.util.files import write_text
 from uedlab.util.registry import load
 from uedlab.util.seeding import stream
-from uedlab.util.settings import Settings, from_keywords
+from uedlab.util.settings import Settings
 
 FORMAT_VERSION = 1
 # No preset is tuned on the levels of this seed.
@@ -37,6 +42,10 @@ LEVEL_SEED = 2408_15099
 _ALPHAS = (0.01, 0.1, 1, 2, 5, 10, 20, 50, 100)
 _SAVED_LEVELS = 16
 _LEVELS_AT_ONCE = 10_000
+_OF_OTHER_TESTS = (
+    *("env_names", "benchmark", "levels", "num_episodes", "expert_return"),
+    *("render", "record_video", "strip", "singleton_env"),
+)
 
 
 def levels_selected(alpha: float, count: int) -> int:
@@ -60,6 +69,11 @@ class WorstCase:
         """By the share of worst levels, in percent."""
         ordered = self.measured[self.worst_first]
         return {a: float(ordered[: levels_selected(a, len(ordered))].mean()) for a in self.alphas}
+
+    @property
+    def rows(self) -> dict[str, float]:
+        """`cvar` by the names of the CSV's rows."""
+        return {f"cvar:{alpha:g}": value for alpha, value in self.cvar.items()}
 
 
 class WorstCaseStudy:
@@ -86,9 +100,16 @@ class WorstCaseStudy:
         generate = load(self._set.generate) or make_domain(self._set.env_id).generate
         return generate(self._set.size, stream(LEVEL_SEED, "worst case"))[: self._count]
 
+    @cached_property
+    def conditions(self) -> Conditions:
+        rules = followed_settings(self._set.env_id, self.trial.domain.settings)
+        return rules | {LEVELS: digest(self.levels)}
+
     def measure(self) -> WorstCase:
+        bar = track(self._seeds, "worst case", console=Console(stderr=True))
         with tuned_torch(self._options.num_threads):
-            ranking, measured = (self._play(self.levels, seed) for seed in self._seeds)
+            seeds = bar if self._options.verbose else self._seeds
+            ranking, measured = (self._play(self.levels, seed) for seed in seeds)
         return WorstCase(ranking, measured, self._alphas)
 
     def _play(self, levels: np.ndarray, seed: int) -> np.ndarray:
@@ -147,7 +168,33 @@ def _alphas(text: str | None, count: int) -> list[float]:
     return alphas
 
 
-def cvar(policy: Policy | str | Path, **flags: Any) -> WorstCase:
-    """As `uedlab eval --cvar` does; keywords are its flags. Nothing is written."""
-    policy = policy if isinstance(policy, Policy) else load_policy(policy)
-    return WorstCaseStudy(policy, from_keywords(EvalSettings, flags)).measure()
+def cvar(policy: Policy | str | Path | None = None, **flags: Any) -> WorstCase:
+    """Measure one student's worst case, as `uedlab eval --cvar` does.
+
+    Args:
+        policy: A loaded policy or a run folder. Without one, `xpid` chooses the run.
+        **flags: Flags of `uedlab eval`. Files are written only if `result_path` or `accumulator`
+            is given.
+
+    Returns:
+        Each level's scores, (levels,) in both passes, and the CVaR by percentage.
+
+    Raises:
+        UserError: For a flag that is about other tests or several runs.
+    """
+    instead = "call uedlab.evaluate(cvar=True)"
+    refuse(flags, _OF_OTHER_TESTS, f"to the worst case alone; {instead}")
+    refuse(flags, ("prefix", "max_seeds"), f"to one student's worst case; {instead}")
+    [student], options = students_of_call(policy, {"cvar": True} | flags)
+    if not options.cvar:
+        raise UserError("cvar cannot be switched off in uedlab.cvar; call uedlab.evaluate.")
+    study = WorstCaseStudy(student.policy, options)
+    if writes := "result_path" in flags or options.accumulator:
+        result_folder(options)
+    worst = study.measure()
+    if writes:
+        rows = {name: [value] for name, value in worst.rows.items()}
+        conditions = [dict.fromkeys(rows, study.conditions)]
+        table = write_results(options, [student], rows, rows, conditions)
+        study.save(worst, worst_case_folder(table) / student.name)
+    return worst

@@ -1,7 +1,8 @@
-"""Pictures side by side."""
+"""Pictures side by side, and one after another."""
 
 import math
-from collections.abc import Iterable, Sequence
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,29 @@ from PIL import Image, ImageDraw, ImageFont
 from uedlab.util.files import atomic_write
 
 _GAP, _LINE_HEIGHT = 4, 16
+_MAX_FILM_SIDE = 800
+
+
+class Film:
+    """(height, width, 3) uint8 frames, kept compressed. Large ones are scaled down."""
+
+    def __init__(self) -> None:
+        self._frames: list[tuple[tuple[int, ...], bytes]] = []
+
+    def append(self, picture: np.ndarray) -> None:
+        if (factor := math.ceil(max(picture.shape) / _MAX_FILM_SIDE)) > 1:
+            picture = np.asarray(Image.fromarray(picture).reduce(factor))
+        self._frames.append((picture.shape, zlib.compress(picture.astype(np.uint8).tobytes(), 1)))
+
+    def __len__(self) -> int:
+        return len(self._frames)
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        shape, data = self._frames[index]
+        return np.frombuffer(zlib.decompress(data), np.uint8).reshape(shape)
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return (self[index] for index in range(len(self)))
 
 
 def captioned(picture: np.ndarray, text: str) -> np.ndarray:

@@ -16,7 +16,7 @@ class Window:
         self,
         frames_per_second: float = 0,
         user: str = "--render",
-        without: str = "eval --record_video",
+        without: str = "uedlab eval --record_video",
     ) -> None:
         os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
         with needs_extra(user, "pygame-ce"):

@@ -8,13 +8,14 @@ from pathlib import Path
 
 import matplotlib
 
-from uedlab.arguments import ReportSettings
+from uedlab.arguments import ReportSettings, comma_list
 from uedlab.evaluation.reports.comparison import Comparison
 from uedlab.evaluation.reports.figures import STYLE, Plot, Plotter
 from uedlab.evaluation.reports.sources import gather
 from uedlab.evaluation.reports.tables import Table, tables_of
 from uedlab.util.errors import UserError, warn
 from uedlab.util.files import atomic_write, expand, make_folder, write_text
+from uedlab.util.plugins import load_plugins
 from uedlab.util.settings import from_keywords
 
 _MARK = '<meta name="generator" content="uedlab report">'
@@ -44,8 +45,18 @@ td { white-space: nowrap; }
 
 
 def report(*runs: str | Path, **flags: object) -> Path:
-    """As `uedlab report` does; keywords are its flags. Returns the page's path."""
-    return write_report(runs, from_keywords(ReportSettings, flags))
+    """Write a report, as `uedlab report` does.
+
+    Args:
+        *runs: Run folders, eval CSVs, or folders of either.
+        **flags: Any flag of `uedlab report`.
+
+    Returns:
+        The page's path.
+    """
+    options = from_keywords(ReportSettings, flags)
+    load_plugins(comma_list(options.plugin))
+    return write_report(runs, options)
 
 
 def write_report(sources: Sequence[str | Path], options: ReportSettings) -> Path:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from uedlab.evaluation.reports.comparison import Comparison
-from uedlab.evaluation.reports.sources import Group
+from uedlab.evaluation.reports.seeds import Group
 from uedlab.evaluation.reports.statistics import Estimate, standard_error
 from uedlab.runs.table import as_text_cell, csv_text
 

@@ -1,0 +1,114 @@
+"""The students to evaluate, and what tells one run from another of the same name."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from uedlab.arguments import EvalSettings, comma_list
+from uedlab.evaluation.conditions import differences, listed
+from uedlab.evaluation.records import with_prefix
+from uedlab.runs.checkpoint import load_from_run
+from uedlab.runs.folder import RunFolder
+from uedlab.runs.identity import experiment_of
+from uedlab.runs.policy import Policy, load_policy
+from uedlab.util.errors import UserError, warn
+from uedlab.util.files import expand
+from uedlab.util.plugins import load_plugins
+from uedlab.util.settings import from_keywords
+
+_NEED_A_RUN = ("base_path", "model_tar", "model_name", "strip", "result_path", "accumulator")
+
+
+@dataclass(frozen=True)
+class Student:
+    policy: Policy
+    # None for a policy that came from Python.
+    run: RunFolder | None
+    # The run when the policy was loaded, as its record keeps it. It may be training still.
+    origin: Mapping[str, Any]
+
+    @classmethod
+    def of(cls, run: RunFolder, options: EvalSettings) -> "Student":
+        meta = run.read_meta()
+        origin = {
+            "date_start": meta.get("date_start"),
+            "finished": meta.get("successful"),
+            "settings": identity_of(meta["args"]),
+            "weights": weights_digest(run, options.model_tar, options.model_name),
+        }
+        return cls(load_policy(run.path, options.model_tar, options.model_name), run, origin)
+
+    @property
+    def name(self) -> str:
+        return self.run.path.name if self.run else "policy"
+
+
+def identity_of(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """A run's experiment and its seed."""
+    return experiment_of(settings) | {"seed": settings.get("seed")}
+
+
+def weights_digest(run: RunFolder, checkpoint: str, role: str = "agent") -> str | None:
+    """Names a student by its weights. None if they cannot be read."""
+    try:
+        weights = load_from_run(run, checkpoint)["agent_state_dict"][role]
+    except (UserError, KeyError):
+        return None
+    found = hashlib.sha256()
+    for name in sorted(weights):
+        if hasattr(weights[name], "numpy"):
+            found.update(weights[name].detach().double().numpy().tobytes())
+    return found.hexdigest()[:16]
+
+
+def chosen_students(options: EvalSettings) -> list[Student]:
+    """Those of `--xpid` or `--prefix`, in the order of the CSV's columns."""
+    if options.prefix is None:
+        if options.max_seeds is not None:
+            warn("--max_seeds has no effect without --prefix.")
+        return [Student.of(RunFolder.under(options.base_path, options.xpid), options)]
+    if options.xpid != EvalSettings().xpid:
+        warn("--prefix overrides --xpid.")
+    base = expand(options.base_path)
+    if not (numbered := with_prefix(base.glob("*_*/"), options.prefix)):
+        raise UserError(f"no run in {base} is named {options.prefix}*_<digits>.")
+    students = [Student.of(RunFolder.existing(p), options) for p in numbered[: options.max_seeds]]
+    _warn_unless_seeds_of_one_setting(students, options)
+    return students
+
+
+def _warn_unless_seeds_of_one_setting(students: Sequence[Student], options: EvalSettings) -> None:
+    settings = [student.origin["settings"] for student in students]
+    names = sorted({name for own in settings for name in own} - {"seed"})
+    if unlike := differences({f"--{name}": own.get(name) for name in names} for own in settings):
+        warn(f"the means pool runs that differ in {listed(unlike)}.")
+    first: dict[str, Student] = {}
+    for student in students:
+        if (other := first.setdefault(student.origin["weights"], student)) is not student:
+            warn(f"{student.name} has the weights of {other.name}, so the means count them twice.")
+        if student.origin["finished"] is False and options.model_tar in ("model", "model.tar"):
+            warn(f"{student.name} has not finished training.")
+
+
+def students_of_call(
+    policy: Policy | str | Path | None, flags: Mapping[str, Any]
+) -> tuple[list[Student], EvalSettings]:
+    """What a Python call asks for. `policy`, if there is one, takes the place of `xpid`."""
+    options = from_keywords(EvalSettings, flags)
+    load_plugins(comma_list(options.plugin))
+    if policy is None:
+        return chosen_students(options), options
+    refuse(flags, ("xpid", "prefix", "max_seeds"), "beside a policy or run")
+    if isinstance(policy, Policy):
+        refuse(flags, _NEED_A_RUN, "to a policy that is already loaded; give its run instead")
+        return [Student(policy, None, {})], options
+    run = RunFolder.existing(expand(options.base_path) / policy if "base_path" in flags else policy)
+    return [Student.of(run, options)], options.model_copy(update={"xpid": run.path.name})
+
+
+def refuse(flags: Mapping[str, Any], names: Sequence[str], where: str) -> None:
+    """Raise `UserError` if one of `names` is among a call's keywords, and not switched off."""
+    if given := [n for n in names if flags.get(n) is not None and flags[n] is not False]:
+        raise UserError(f"{', '.join(given)} cannot apply {where}.")
