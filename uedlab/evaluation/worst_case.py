@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,7 @@ from rich.progress import track
 from uedlab.algos.attempts import attempt_levels
 from uedlab.algos.own_streams import OwnStreams
 from uedlab.arguments import EvalSettings, comma_list
-from uedlab.envs.domain import solve_rate
+from uedlab.envs.domain import WorstCaseSet, solve_rate
 from uedlab.envs.registry import make_domain, manifest_for
 from uedlab.evaluation.conditions import LEVELS, Conditions, followed_settings
 from uedlab.evaluation.level_files import save_levels
@@ -95,10 +95,9 @@ class WorstCaseStudy:
         self.trial.check(policy.network)
         self._seeds = options.seed, options.seed + 1
 
-    @cached_property
+    @property
     def levels(self) -> np.ndarray:
-        generate = load(self._set.generate) or make_domain(self._set.env_id).generate
-        return generate(self._set.size, stream(LEVEL_SEED, "worst case"))[: self._count]
+        return _levels_of(self._set)[: self._count]
 
     @cached_property
     def conditions(self) -> Conditions:
@@ -150,6 +149,12 @@ class WorstCaseStudy:
             "measured": result.measured.tolist(),
         }
         write_text(folder / "rates.json", json.dumps(record) + "\n")
+
+
+@lru_cache(1)
+def _levels_of(fixed: WorstCaseSet) -> np.ndarray:
+    generate = load(fixed.generate) or make_domain(fixed.env_id).generate
+    return generate(fixed.size, stream(LEVEL_SEED, "worst case"))
 
 
 def _alphas(text: str | None, count: int) -> list[float]:
