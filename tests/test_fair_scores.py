@@ -1,7 +1,6 @@
 """A score follows from the student, the test and the seed, and from nothing else."""
 
 import csv
-import os
 from pathlib import Path
 
 import gymnasium
@@ -138,7 +137,7 @@ def test_python_calls_choose_the_checkpoint(run):
 def test_python_calls_write_only_when_asked(run):
     how = {"num_episodes": 3, "cvar": True, "expert_return": 2, **FEW}
     means = uedlab.evaluate(run, MINI, **how).means
-    assert {f"normalized_return:{MINI}", "cvar:100"} < set(means) and not os.listdir()
+    assert {f"normalized_return:{MINI}", "cvar:100"} < set(means) and not any(Path().iterdir())
     table = uedlab.evaluate(run, MINI, result_path="out", **how).table
     rows = list(csv.reader(table.read_text().splitlines()))[1:]
     assert {name: [float(value)] for name, value in rows} == means
@@ -169,7 +168,7 @@ def test_long_names_fit_and_nothing_is_overwritten(run):
         for _ in range(2):
             how = {"num_episodes": 1, "record_video": True, "result_path": "out"}
             uedlab.evaluate(name, levels="room.txt", **how)
-    assert len(os.listdir("out")) == 8 and len(os.listdir("videos")) == 4
+    assert [len([*Path(folder).iterdir()]) for folder in ("out", "videos")] == [8, 4]
     assert all(Image.open(path).width == 80 for path in Path("videos").glob("*-room.gif"))
 
 

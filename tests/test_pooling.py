@@ -10,6 +10,8 @@ from support import MINI, tiny
 from test_reports import tables, write_table
 
 import uedlab
+from uedlab.arguments import EvalSettings
+from uedlab.evaluation.records import load_record, protocol_of
 
 POLE = "CartPole-v1"
 gymnasium.register("OtherPole-v0", gymnasium.spec(POLE).entry_point, max_episode_steps=9)
@@ -91,6 +93,15 @@ def test_level_files_are_compared_by_content():
     assert "differ in their levels" in notes and "b_1 was evaluated on unlike tests" in notes
     as_first_written(table)
     assert "differ in --levels" in tables("runs/a_1", "runs/b_1")["notes"]
+
+
+def test_an_edited_level_file_makes_another_protocol():
+    Path("room.txt").write_text("#####\n#>G.#\n#####")
+    options = EvalSettings(levels="room.txt", num_episodes=2)
+    recorded = load_record(evaluate("b", levels="room.txt"))["protocol"]
+    assert recorded == protocol_of(options)
+    Path("room.txt").write_text("#####\n#>.G#\n#####")
+    assert recorded != protocol_of(options)
 
 
 def test_only_the_flags_that_a_test_follows_must_agree():

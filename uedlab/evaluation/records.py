@@ -1,5 +1,6 @@
 """The record beside an eval CSV: which runs its columns are, and how they were played."""
 
+import hashlib
 import json
 import os
 import re
@@ -8,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from uedlab.arguments import EvalSettings
+from uedlab.evaluation.trials import level_files
 from uedlab.runs.folder import RunFolder, require_known_version
 from uedlab.runs.policy import Policy
 from uedlab.util.errors import UserError
-from uedlab.util.files import write_text
+from uedlab.util.files import expand, write_text
 from uedlab.util.readers import read_text
 
 FORMAT_VERSION = 1
@@ -19,11 +21,23 @@ _PROTOCOL = (
     *("model_tar", "model_name", "env_names", "benchmark", "levels", "num_episodes"),
     *("deterministic", "seed", "cvar", "cvar_alphas", "cvar_num_levels", "cvar_num_episodes"),
 )
+# The first records lack these.
+_OPTIONAL = dict.fromkeys(("expert_return", "level_files"))
 
 
 def protocol_of(options: EvalSettings) -> dict[str, Any]:
+    """What must be the same for an evaluation to stand for another, level files' text included."""
     protocol = {name: getattr(options, name) for name in _PROTOCOL}
-    return protocol | {"model_tar": options.model_tar.removesuffix(".tar")}
+    return protocol | {
+        "model_tar": options.model_tar.removesuffix(".tar"),
+        "expert_return": options.expert_return,
+        "level_files": options.levels and _digest_of_files(expand(options.levels)),
+    }
+
+
+def _digest_of_files(path: Path) -> str:
+    texts = {file.stem: read_text(file) for file in level_files(path) if file.exists()}
+    return hashlib.sha256(json.dumps(texts).encode()).hexdigest()[:16]
 
 
 def with_prefix(folders: Iterable[Path], prefix: str) -> list[Path]:
@@ -66,7 +80,8 @@ def load_record(table: Path) -> dict[str, Any] | None:
     try:
         record = json.loads(read_text(path, path.stat().st_size))
         require_known_version(record["format_version"], FORMAT_VERSION, path)
-        record["protocol"] = {name: record["protocol"][name] for name in _PROTOCOL}
+        protocol = _OPTIONAL | record["protocol"]
+        record["protocol"] = {name: protocol[name] for name in (*_PROTOCOL, *_OPTIONAL)}
         for run in record["runs"]:
             run["path"] = (table.parent.resolve() / run["path"]).resolve()
             run["means"] = {name: float(value) for name, value in run["means"].items()}

@@ -136,13 +136,17 @@ def id_trials(env_ids: Sequence[str], run_settings: Settings) -> list[Trial]:
     return [Trial(env_id, make_domain(env_id, run_settings).for_testing()) for env_id in env_ids]
 
 
+def level_files(path: Path) -> list[Path]:
+    """The file that `--levels` names, or the level files in its folder."""
+    if not path.is_dir():
+        return [path]
+    listed = (file for file in sorted(path.iterdir()) if not file.name.startswith("."))
+    return [file for file in listed if file.is_file() and file.suffix.lower() not in _NOT_LEVELS]
+
+
 def file_trials(path: Path, domain: Domain) -> list[Trial]:
-    files = [path]
-    if path.is_dir():
-        listed = (file for file in sorted(path.iterdir()) if not file.name.startswith("."))
-        files = [f for f in listed if f.is_file() and f.suffix.lower() not in _NOT_LEVELS]
-        if not files:
-            raise UserError(f"--levels: {path} holds no level file.")
+    if not (files := level_files(path)):
+        raise UserError(f"--levels: {path} holds no level file.")
     trials: dict[str, Trial] = {}
     for file in files:
         if file.stem in trials:

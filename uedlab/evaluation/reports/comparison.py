@@ -88,8 +88,8 @@ class Comparison:
         for seed in self._seeds:
             for env_id in asked:
                 if self.row + env_id not in seed.means:
-                    played = _ROWS["return"] + env_id in seed.means
-                    advice = _NO_RATE if played else "Evaluate it there first."
+                    was_played = _ROWS["return"] + env_id in seed.means
+                    advice = _NO_RATE if was_played else "Evaluate it there first."
                     raise UserError(f"{seed.name} has no {self.row}{env_id}. {advice}")
         if asked:
             return list(asked)
