@@ -33,7 +33,12 @@ def gather(sources: Sequence[str | Path], options: ReportSettings, notes: list[s
     reader = _Reader(folders, options.model_tar.removesuffix(".tar"), notes)
     # The newest wins.
     for table in sorted(found | given, key=lambda path: (path.stat().st_mtime_ns, path)):
-        reader.read(table, table in given)
+        try:
+            reader.read(table, table in given)
+        except UserError as error:
+            if table in given:
+                raise
+            notes.append(f"{table.name} is not used: {error}")
     for seed, table, rows in reader.outdated:
         if rows - seed.means.keys():
             notes.append(f"{table.name} is not used for {seed.name}, which was replaced since.")
@@ -66,13 +71,7 @@ class _Reader:
         self._checkpoint, self._notes = checkpoint, notes
 
     def read(self, table: Path, is_given: bool) -> None:
-        try:
-            record = load_record(table)
-        except UserError as error:
-            if is_given:
-                raise
-            self._notes.append(f"{table.name} is not used: {error}")
-            return
+        record = load_record(table)
         owners = self._owners(table, record) if record else []
         if record and not (is_given or any(owners)):
             return
@@ -190,14 +189,15 @@ def _has_trained_on(entry: Entry, seed: Seed) -> bool:
 
 def _agrees(table: Path, record: Record) -> bool:
     """Whether the CSV still says what the record does. A spreadsheet may have rounded it."""
-    rows, runs = read_eval_table(table), record["runs"]
+    rows = read_eval_table(table)
+    runs = [{row.strip(): mean for row, mean in run["means"].items()} for run in record["runs"]]
     by_run = has_means(rows)
     kinds = ROW_KINDS if by_run else "test_returns:"
-    recorded = {name for run in runs for name in run["means"] if name.startswith(kinds)}
+    recorded = {name for run in runs for name in run if name.startswith(kinds)}
     if not rows or rows.keys() != recorded:
         return False
     for name, values in rows.items():
-        means = [run["means"].get(name, np.nan) for run in runs]
+        means = [run.get(name, np.nan) for run in runs]
         fits = len(values) == len(runs) if by_run else len(values) % len(runs) == 0
         if not (fits and np.allclose(values.reshape(len(runs), -1).mean(axis=1), means, atol=1e-6)):
             return False
