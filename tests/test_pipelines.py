@@ -65,6 +65,22 @@ def test_stages_and_their_saving_can_be_skipped(cli):
         assert [one.name for one in Path("runs", number).iterdir() if one.is_dir()] == ["replay"]
 
 
+def test_values_mean_what_they_mean_as_flags():
+    Path("a.yaml").write_text(PIPELINE.replace("count: 3", "count: 010"))
+    skips = [f"stages.{name}.skip=true" for name in ("feedback", "imitate", "eval")]
+    changes = ["stages.replay.episodes=9", "stages.imitate.use_feedback=no"]
+    assert uedlab.run_pipeline("a.yaml", *skips, *changes).results["collect"]["episodes"] == 10
+
+
+def test_eval_names_a_setting_that_the_run_overrules(capsys):
+    flags = {"env_name": "CartPole-v1", "num_workers": 1, "num_env_steps": 96, "log_dir": "logs"}
+    run = uedlab.train(**TINY | flags)
+    skips = [f"stages.{name}.skip=true" for name in ("collect", "replay", "feedback", "imitate")]
+    changes = [f"stages.eval.run={run.path}", "stages.eval.num_episodes=1"]
+    uedlab.run_pipeline("a.yaml", *skips, *changes, "environment.max_episode_steps=5")
+    assert "the run's max_episode_steps, None" in capsys.readouterr().err
+
+
 def test_users_functions_objects_and_loggers(monkeypatch):
     sent = []
     run = SimpleNamespace(log=sent.append)

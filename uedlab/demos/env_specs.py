@@ -27,7 +27,7 @@ def settings_of(metadata: Mapping[str, Any], dataset: str) -> dict[str, Any]:
     """The settings that give the env in Minari's `metadata`. What none can give is warned of."""
     if not (spec := json.loads(metadata.get("env_spec") or "{}")):
         return {}
-    env_id, keywords = spec["id"], dict(spec.get("kwargs") or {})
+    env_id, keywords = spec["id"].rpartition(":")[2], dict(spec.get("kwargs") or {})
     keywords.pop("render_mode", None)
     lost = [
         f"the wrapper {wrapper['name']}"

@@ -54,7 +54,9 @@ def play_episode(
     outcomes: list[Any] = []
     while not (outcomes and outcomes[-1].done[0]):
         action = expert.act(seen[-1], np.array([not actions]), rng)
-        action = action.clip(space.low, space.high) if isinstance(space, spaces.Box) else action
+        if isinstance(space, spaces.Box):
+            action = action.reshape(1, *space.shape).clip(space.low, space.high)
+            action = action if space.dtype.kind == "f" else action.round()
         actions.append(action.astype(space.dtype).reshape(1, *space.shape or ()))
         outcomes.append(env.step(actions[-1]))
         seen.append(outcomes[-1].observations)

@@ -28,8 +28,6 @@ def replay(dataset: Any, **flags: Any) -> None:
         dataset: Anything that `open_dataset` takes.
         **flags: The flags of `uedlab replay`. `episodes` may also be a number or a list.
     """
-    if isinstance(flags.get("episodes"), int):
-        flags["episodes"] = str(flags["episodes"])
     options = from_keywords(ViewSettings, flags)
     source = open_dataset(dataset, options.split, plugin=options.plugin)
     if options.feedback and options.gif:

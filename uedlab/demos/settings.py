@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
+from pydantic import field_validator
+
 from uedlab.arguments import LevelSettings, PluginSettings, comma_list
 from uedlab.envs.registry import domains
 from uedlab.util.errors import UserError
@@ -98,6 +100,11 @@ class ViewSettings(SourceSettings):
     )
     labels: str | None = setting(None, "Add the labels of this CSV file, and open no window.")
 
+    @field_validator("episodes", mode="before")
+    @classmethod
+    def _one_episode(cls, value: Any) -> Any:
+        return str(value) if isinstance(value, int) else value
+
 
 class ImitationSettings(Section):
     """Imitation"""
@@ -112,6 +119,11 @@ class ImitationSettings(Section):
         "no", "Drop steps labelled below 0, keep only those above 0, or weigh by 1 + the label."
     )
     labels: str | None = setting(None, "A CSV file of labels, in place of the dataset's own.")
+
+    @field_validator("use_feedback", mode="before")
+    @classmethod
+    def _yamls_no(cls, value: Any) -> Any:
+        return "no" if value is False else value
 
     def idle(self, settings: Settings) -> Mapping[str, str]:
         of_rewards = """gamma gae_lambda use_gae ppo_epoch num_mini_batch clip_param clip_reward

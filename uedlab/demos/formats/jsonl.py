@@ -18,6 +18,7 @@ from uedlab.util.readers import as_utf8_lines
 from uedlab.util.settings import canonical
 
 _MAX_LINE_BYTES = 64 * 2**20
+_ONE_OBJECT = "expected one JSON object on each line"
 _FLAGS = {"true": True, "1": True, "1.0": True, "false": False, "0": False, "0.0": False}
 
 
@@ -65,8 +66,11 @@ class JsonLines(StepRows):
             if text := line.removeprefix(codecs.BOM_UTF8).strip(b" \t\r\n\x1a,"):
                 try:
                     yield _parsed(text), (offset, before)
+                except json.JSONDecodeError as error:
+                    cause = f"{_ONE_OBJECT} ({error.msg}, at column {error.colno})"
+                    raise self._error(before + 1, cause) from None
                 except (ValueError, RecursionError, OverflowError) as error:
-                    raise self._error(before + 1, getattr(error, "msg", error)) from None
+                    raise self._error(before + 1, error) from None
             offset, before = offset + len(line), before + 1
 
     def _error(self, line: int, cause: Any) -> UserError:
@@ -75,7 +79,7 @@ class JsonLines(StepRows):
 
 def _parsed(text: bytes) -> dict[str, Any]:
     if not isinstance(row := json.loads(text.decode()), dict):
-        raise ValueError("expected one JSON object on each line")
+        raise ValueError(_ONE_OBJECT)
     row = {canonical(name): value for name, value in row.items()}
     if missing := [name for name in COLUMNS if row.get(name) is None]:
         raise ValueError(f"it has no {' or '.join(missing)}")
@@ -89,7 +93,7 @@ def _parsed(text: bytes) -> dict[str, Any]:
         if not isinstance(row[name], str | dict):
             numbers = np.array(row[name])
             if numbers.dtype.kind not in "biuf" or not np.isfinite(numbers).all():
-                raise ValueError(f"{name} must be finite numbers")
+                raise ValueError(f"{name} must be finite numbers, without quotes")
     return row | {"episode_starts": start, "rewards": float(row["rewards"])}
 
 

@@ -45,11 +45,10 @@ def blamed(place: Any) -> Iterator[None]:
 
 
 def read_pipeline(path: Path, overrides: Sequence[str]) -> DictConfig:
-    read_nested_yaml(path)  # for its limits, and errors with line numbers
+    written = read_nested_yaml(path)
     with blamed(path):
-        config = OmegaConf.create(
-            _with_plain_names(OmegaConf.to_container(OmegaConf.create(yaml_text(path))))
-        )
+        typed = OmegaConf.to_container(OmegaConf.create(yaml_text(path)))
+        config = OmegaConf.create(_with_plain_names(_without_octals(typed, written)))
         assert isinstance(config, DictConfig)
         config._set_flag("allow_objects", True)
         for override in overrides:
@@ -58,6 +57,13 @@ def read_pipeline(path: Path, overrides: Sequence[str]) -> DictConfig:
             config.merge_with_dotlist([override])
         _check(OmegaConf.to_container(config))
     return config
+
+
+def _without_octals(typed: Any, written: Any) -> Any:
+    """YAML reads 010 as 8, where a flag means 10."""
+    if isinstance(typed, dict) and isinstance(written, dict):
+        return {key: _without_octals(value, written.get(key)) for key, value in typed.items()}
+    return int(written) if isinstance(typed, int) and str(written).isdecimal() else typed
 
 
 def _with_plain_names(file: Any) -> dict[str, Any]:

@@ -180,9 +180,9 @@ class _Runner:
         if "dataset" in self._latest:
             return open_dataset(self._latest["dataset"]).description
         known = self.environment
-        if "env_name" not in known and "run" in self._latest:
+        if not known.get("env_name") and "run" in self._latest:
             known = dict(RunFolder.existing(self._latest["run"]).settings())
-        if "env_name" not in known:
+        if not known.get("env_name"):
             return None
         environment = environment_for(None, {}, known)
         with closing(domain_in_process(environment).make_env(1)) as env:

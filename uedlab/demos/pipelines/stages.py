@@ -7,17 +7,23 @@ from typing import Any
 
 from uedlab.arguments import EvalSettings
 from uedlab.demos.collect import collect
-from uedlab.demos.environment import environment_for
 from uedlab.demos.feedback import feedback_file
 from uedlab.demos.formats import open_dataset
 from uedlab.demos.imitation.command import imitate
 from uedlab.demos.replay import replay
-from uedlab.demos.settings import CollectSettings, EpochSettings, ViewSettings, environment_sections
+from uedlab.demos.settings import (
+    CollectSettings,
+    EpochSettings,
+    ViewSettings,
+    environment_sections,
+    load_named_plugins,
+)
 from uedlab.evaluation.command import run_eval
+from uedlab.runs.folder import RunFolder
 from uedlab.runs.identity import train_sections
 from uedlab.training.loop import train
-from uedlab.util.errors import UserError
-from uedlab.util.settings import Section, build
+from uedlab.util.errors import UserError, warn
+from uedlab.util.settings import Section, build, parse_value
 
 Result = dict[str, Any]
 
@@ -76,11 +82,16 @@ def _imitate(context: Context, **flags: Any) -> Result:
 
 
 def _eval(context: Context, **flags: Any) -> Result:
+    load_named_plugins(flags)
     if not flags.keys() & {"xpid", "prefix"}:
         run = Path(context.take(flags, "run"))
         flags = {"base_path": str(run.parent), "xpid": run.name} | flags
-    if context.environment and not flags.keys() & {"benchmark", "levels", "cvar"}:
-        flags.setdefault("env_names", environment_for(None, {}, context.environment)["env_name"])
+        _warn_unless_trained_in(context.environment, RunFolder.under(flags["base_path"], run.name))
+    elif "run" in flags:
+        raise UserError("give `run`, or else `xpid` or `prefix`.")
+    env_name = context.environment.get("env_name")
+    if env_name and not flags.keys() & {"benchmark", "levels", "cvar"}:
+        flags.setdefault("env_names", env_name)
     defaults = {"result_path": str(context.folder), "accumulator": "mean"}
     table, means = run_eval(build(EvalSettings, defaults | flags))
     by_kind: dict[str, list[float]] = {}
@@ -89,6 +100,13 @@ def _eval(context: Context, **flags: Any) -> Result:
             values
         )
     return {"table": str(table), **{kind: sum(one) / len(one) for kind, one in by_kind.items()}}
+
+
+def _warn_unless_trained_in(environment: dict[str, Any], run: RunFolder) -> None:
+    theirs = run.settings()
+    for name in sorted(environment.keys() - {"env_name"}):
+        if parse_value(name, environment[name], environment_sections()) != theirs.get(name):
+            warn(f"eval plays with the run's {name}, {theirs.get(name)}, and not the pipeline's.")
 
 
 @dataclass(frozen=True)
