@@ -11,7 +11,7 @@ import yaml
 from uedlab.demos.episodes import damage_explained
 from uedlab.demos.formats.hugging_face import HUB
 from uedlab.util.errors import UserError, needs_extra, warn
-from uedlab.util.readers import yaml_text
+from uedlab.util.readers import read_text
 
 _STATISTICS = ("vec_normalize.pkl", "vecnormalize.pkl")
 _CONFIG, _ARGUMENTS, _KEYWORDS = "config.yml", "args.yml", "env_kwargs.yml"
@@ -144,5 +144,5 @@ _Loader.add_multi_constructor("tag:yaml.org,2002:python/", _Loader.python_object
 
 def _mapping_in(path: Path) -> dict[str, Any]:
     with damage_explained(str(path)):
-        content = yaml.load(yaml_text(path), _Loader)
+        content = yaml.load(read_text(path), _Loader)
     return content if isinstance(content, dict) else {}
