@@ -77,8 +77,8 @@ class _Reader:
             return
         if record and not _agrees(table, record):
             self._notes.append(
-                f"{table.name} no longer matches the JSON record beside it. Its own numbers are "
-                "used, and how they were played is not known."
+                f"{table.name} no longer matches the JSON record beside it, so the record is "
+                "ignored, and how its numbers were played is not known."
             )
             record = None
         taken = self._take(record, owners) if record else self._take_by_name(table)
