@@ -35,7 +35,7 @@ _LAYERS = {
 # Options that leave the forward pass as it is, or show in the weights.
 _HARMLESS = {"net_arch", "log_std_init", "ortho_init", "optimizer_class", "optimizer_kwargs"}
 # Acting needs no schedule and no replay buffer, and those of other versions may not load.
-_UNNEEDED = {
+_UNNEEDED: dict[str, Any] = {
     **dict.fromkeys(("learning_rate", "lr_schedule", "clip_range", "exploration_schedule"), 0.0),
     **dict.fromkeys(("clip_range_vf", "replay_buffer_class", "action_noise")),
     "buffer_size": 1,
@@ -102,7 +102,7 @@ def load(
 def _stacked_space(seen: spaces.Dict, count: int) -> spaces.Dict:
     if count == 1:
         return seen
-    parts = {}
+    parts: dict[str, spaces.Space] = {}
     for name, part in seen.items():
         if not (isinstance(part, spaces.Box) and part.shape):
             raise UserError(f"the expert's frame_stack needs Box observations, not {part}.")
