@@ -13,7 +13,8 @@ import torch
 
 from uedlab.runs.dcd import load_dcd_checkpoint
 from uedlab.runs.folder import RunFolder, require_known_version
-from uedlab.util.errors import UserError, unknown
+from uedlab.runs.origin import Origin
+from uedlab.util.errors import UserError, unknown, warn
 from uedlab.util.files import atomic_write
 
 FORMAT_VERSION = 1
@@ -21,7 +22,11 @@ _ARRAY = "__numpy__"
 
 
 def save_checkpoint(path: Path, state: dict[str, Any]) -> None:
-    content = {"format_version": FORMAT_VERSION, "runner_state_dict": _pack(state)}
+    """An `Origin` under the key `origin` is stored beside the rest of the state."""
+    rest = {name: value for name, value in state.items() if name != "origin"}
+    content = {"format_version": FORMAT_VERSION, "runner_state_dict": _pack(rest)}
+    if "origin" in state:
+        content["origin"] = _pack(vars(state["origin"]))
     # Through memory, because torch reports a full disk as an unexplained RuntimeError.
     buffer = io.BytesIO()
     torch.save(content, buffer)
@@ -33,7 +38,10 @@ def load_from_run(folder: RunFolder, stem: str) -> dict[str, Any]:
     """A checkpoint of a run of ours, or the weights, optimisers and counters in one of dcd's."""
     path = folder.checkpoint(stem)
     if not folder.is_from_dcd:
-        return load_checkpoint(path)
+        state, origin = load_with_origin(path)
+        if origin and (clash := origin.clash_with(folder.settings(needed=()))):
+            warn(f"{path} comes from another run: {clash}.")
+        return state
     _require_file(path)
     return load_dcd_checkpoint(path, folder.settings(needed=()))
 
@@ -46,6 +54,11 @@ def _require_file(path: Path) -> None:
 
 
 def load_checkpoint(path: Path) -> dict[str, Any]:
+    return load_with_origin(path)[0]
+
+
+def load_with_origin(path: Path) -> tuple[dict[str, Any], Origin | None]:
+    """The state, and the run that it came from. The first release recorded no origin."""
     _require_file(path)
     try:
         with zipfile.ZipFile(path) as archive:  # torch.load does not verify checksums
@@ -59,7 +72,10 @@ def load_checkpoint(path: Path) -> dict[str, Any]:
     if not (isinstance(content, dict) and {"format_version", "runner_state_dict"} <= set(content)):
         raise UserError(f"{path} is not a uedlab checkpoint.")
     require_known_version(content["format_version"], FORMAT_VERSION, path)
-    return _unpack(content["runner_state_dict"])
+    with must_fit(path):
+        stored = content.get("origin")
+        origin = Origin(stored["settings"], stored["last_row"]) if stored else None
+    return _unpack(content["runner_state_dict"]), origin
 
 
 @contextmanager

@@ -1,12 +1,44 @@
-"""Cutting TensorBoard's event files back, so that a resumed run repeats no step."""
+"""TensorBoard's event files: writing one, and cutting them back when a run resumes."""
 
+import io
 import struct
+import time
+from collections.abc import Mapping
 from pathlib import Path
 
 from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+from uedlab.util.files import append
 
 # A record is its length, that number's checksum, the event, and the event's checksum.
 _HEAD, _CHECKSUM_BYTES = struct.Struct("<Q4x"), 4
+
+
+class EventFile:
+    """Writes at once. TensorBoard's own writer has a thread, which dies with a traceback when the
+    disk is full."""
+
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir(exist_ok=True)
+        seconds, nanoseconds = divmod(time.time_ns(), 10**9)
+        self._path = folder / f"events.out.tfevents.{seconds:010}.{nanoseconds:09}"
+        self._write(Event(wall_time=time.time(), file_version="brain.Event:2"))
+
+    def scalars(self, values: Mapping[str, float], step: int) -> None:
+        self._summary([Summary.Value(tag=k, simple_value=v) for k, v in values.items()], step)
+
+    def picture(self, tag: str, png: bytes, size: tuple[int, int], step: int) -> None:
+        image = Summary.Image(width=size[0], height=size[1], colorspace=3, encoded_image_string=png)
+        self._summary([Summary.Value(tag=tag, image=image)], step)
+
+    def _summary(self, values: list[Summary.Value], step: int) -> None:
+        self._write(Event(wall_time=time.time(), step=step, summary=Summary(value=values)))
+
+    def _write(self, event: Event) -> None:
+        RecordWriter(record := io.BytesIO()).write(event.SerializeToString())
+        append(self._path, record.getvalue())
 
 
 def trim_events(folder: Path, last_step: int) -> None:

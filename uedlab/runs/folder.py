@@ -1,6 +1,7 @@
 """Where a run's files are, who may write them, and `meta.json`."""
 
 import json
+import os
 import platform
 import re
 import secrets
@@ -16,7 +17,7 @@ from typing import Any, TypeVar
 from uedlab.envs.registry import pretrained_runs
 from uedlab.runs.provenance import NEEDED_TO_PLAY, plugins_used, require_plugins
 from uedlab.util.errors import UserError, unknown, warn
-from uedlab.util.files import expand, is_used, write_text
+from uedlab.util.files import MAX_NAME_BYTES, expand, is_used, write_text
 from uedlab.util.readers import read_text
 from uedlab.util.settings import Settings
 from uedlab.version import __version__
@@ -24,7 +25,8 @@ from uedlab.version import __version__
 T = TypeVar("T")
 FORMAT_VERSION = 1
 LATEST, PRETRAINED = "latest", "pretrained:"
-_MAX_NAME_BYTES = 255
+# Where links are refused, `latest` is a file of these bytes and the run's name.
+_POINTER = b"uedlab run: "
 
 
 def require_known_version(version: Any, newest: int, path: Path) -> None:
@@ -53,17 +55,17 @@ class RunFolder:
     @classmethod
     def named(cls, log_dir: str, xpid: str) -> "RunFolder":
         plain = xpid.isprintable() and not set(xpid) & set("/\\") and xpid not in ("", ".", "..")
-        if not plain or len(xpid.encode()) > _MAX_NAME_BYTES:
+        if not plain or len(xpid.encode()) > MAX_NAME_BYTES:
             raise UserError(
-                f"--xpid {xpid!r} must be a plain folder name of at most {_MAX_NAME_BYTES} bytes."
+                f"--xpid {xpid!r} must be a plain folder name of at most {MAX_NAME_BYTES} bytes."
             )
         path = expand(log_dir) / xpid
-        return cls(path.resolve() if xpid == LATEST and path.is_symlink() else path)
+        return cls(_target_of_latest(path) or path)
 
     @classmethod
     def existing(cls, path: str | Path) -> "RunFolder":
         """`pretrained:<name>` is a shipped run, unless a folder has that name."""
-        folder = cls(expand(path))
+        folder = cls(_target_of_latest(expand(path)) or expand(path))
         if folder.meta_file.is_file():
             return cls(folder.path.resolve())
         if folder.path.is_dir():
@@ -84,13 +86,13 @@ class RunFolder:
     @classmethod
     def found(cls, name: str, log_dir: str) -> "RunFolder":
         """The run at this path, or else of this name."""
-        return cls.existing(name) if expand(name).is_dir() else cls.under(log_dir, name)
+        return cls.existing(name) if _is_folder(expand(name)) else cls.under(log_dir, name)
 
     @staticmethod
     def is_meant_by(name: str, log_dir: str) -> bool:
         """Whether `name` is one for `found`, where it could also name other things."""
         places = expand(name), expand(log_dir) / name
-        return name.startswith(PRETRAINED) or any(place.is_dir() for place in places)
+        return name.startswith(PRETRAINED) or any(map(_is_folder, places))
 
     @property
     def meta_file(self) -> Path:
@@ -123,13 +125,20 @@ class RunFolder:
 
     def link_as_latest(self) -> None:
         link = self.path.with_name(LATEST)
-        if link.exists() and not link.is_symlink():
+        if link.exists() and not _target_of_latest(link):
             warn(f"{link} is not a link, so it is left as it is.")
             return
         fresh = link.with_name(f".{LATEST}-{secrets.token_hex(4)}")
         try:
-            fresh.symlink_to(self.path.name, target_is_directory=True)
-            fresh.replace(link)
+            try:
+                fresh.symlink_to(self.path.name, target_is_directory=True)
+            except OSError:
+                fresh.write_bytes(_POINTER + os.fsencode(self.path.name))
+            try:
+                fresh.replace(link)
+            except PermissionError:  # Windows cannot rename over a link to a folder
+                link.unlink()
+                fresh.replace(link)
         except OSError as error:
             warn(f"could not link {link}: {error.strerror}. Name the run with --xpid.")
 
@@ -174,6 +183,21 @@ class RunFolder:
 
     def _write_meta(self, meta: dict[str, Any], **changes: Any) -> None:
         write_text(self.meta_file, json.dumps(meta | changes, indent=2) + "\n")
+
+
+def _target_of_latest(path: Path) -> Path | None:
+    """The run that a `latest` link or pointer file names. None for any other path."""
+    if path.name != LATEST:
+        return None
+    if path.is_symlink():
+        return path.resolve()
+    if path.is_file() and (content := path.read_bytes()).startswith(_POINTER):
+        return path.parent / os.fsdecode(content.removeprefix(_POINTER).rstrip(b"\r\n"))
+    return None
+
+
+def _is_folder(path: Path) -> bool:
+    return (_target_of_latest(path) or path).is_dir()
 
 
 def _now() -> str:

@@ -1,12 +1,12 @@
 """Everything that a run writes for people to read."""
 
+import io
 import re
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
-from torch.utils.tensorboard import SummaryWriter
 
-from uedlab.runs.events import trim_events
+from uedlab.runs.events import EventFile, trim_events
 from uedlab.runs.folder import RunFolder
 from uedlab.runs.table import Table, csv_text
 from uedlab.util.files import atomic_write, log_message, write_text
@@ -22,23 +22,23 @@ class Logs:
         self._folder = folder
         self.table = Table(folder.path, rows)
         trim_events(folder.tensorboard, steps if cycles else -1)
-        self._board = SummaryWriter(str(folder.tensorboard), max_queue=1000, flush_secs=10)
+        self._board = EventFile(folder.tensorboard)
         for path in folder.screenshots.glob("update*"):
             if (match := re.match(r"update(\d+)", path.name)) and int(match[1]) >= cycles:
                 path.unlink()
 
     def row(self, row: Mapping[str, float | None], steps: int, unplotted: Collection[str]) -> None:
         self.table.append(row)
-        for name, value in row.items():
-            if value is not None and name not in unplotted:
-                self._board.add_scalar(name.replace(":", "/"), value, steps)
+        plotted = {k: v for k, v in row.items() if v is not None and k not in unplotted}
+        self._board.scalars({k.replace(":", "/"): float(v) for k, v in plotted.items()}, steps)
 
     def pictures(self, pictures: Sequence[np.ndarray], cycle: int, label: str, steps: int) -> None:
         grid = image_grid(pictures)
+        grid.save(png := io.BytesIO(), "PNG")
         self._folder.screenshots.mkdir(exist_ok=True)
         with atomic_write(self._folder.screenshots / f"update{cycle}{label}.png") as file:
-            grid.save(file, "PNG")
-        self._board.add_image("levels", np.asarray(grid), steps, dataformats="HWC")
+            file.write(png.getvalue())
+        self._board.picture("levels", png.getvalue(), grid.size, steps)
 
     def level_table(self, columns: Mapping[str, np.ndarray], cycle: int, label: str) -> None:
         self._folder.screenshots.mkdir(exist_ok=True)
@@ -51,7 +51,3 @@ class Logs:
     def sync(self) -> None:
         """Call before a checkpoint, which counts on these rows being there."""
         self.table.sync()
-        self._board.flush()
-
-    def close(self) -> None:
-        self._board.close()

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from uedlab.util.files import write_text
+from uedlab.util.files import append, write_text
 from uedlab.util.readers import csv_rows, in_file, read_text
 
 _HEADER_MARK = "# "
@@ -41,14 +41,14 @@ class Table:
     def __init__(self, folder: Path, keep_rows: int) -> None:
         self._folder, self._path = folder, folder / "logs.csv"
         kept = [row for row in read_table(folder) if int(row["_tick"]) < keep_rows]
+        self.last_kept = next((row for row in kept if int(row["_tick"]) == keep_rows - 1), {})
         self._columns: list[str] = []
         self._rewrite(kept, list(kept[0]) if kept else [])
 
     def append(self, row: Mapping[str, Any]) -> None:
         if added := [name for name in row if name not in self._columns]:
             self._rewrite(read_table(self._folder), self._columns + added)
-        with self._path.open("a", encoding="utf-8", newline="") as file:
-            file.write(csv_text([[row.get(name) for name in self._columns]]))
+        append(self._path, csv_text([[row.get(name) for name in self._columns]]).encode())
 
     def clear_in_last_row(self, columns: Collection[str]) -> None:
         if columns and (rows := read_table(self._folder)):

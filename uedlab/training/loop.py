@@ -1,7 +1,6 @@
 """The training loop: cycle, record, save."""
 
 import copy
-import shlex
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,24 +9,27 @@ from typing import Any
 import torch
 
 from uedlab.arguments import RunSettings
-from uedlab.runs.checkpoint import load_checkpoint, must_fit, save_checkpoint
+from uedlab.runs.checkpoint import must_fit, save_checkpoint
 from uedlab.runs.folder import RunFolder, fresh_name
+from uedlab.runs.origin import Origin
 from uedlab.runs.policy import Counters
 from uedlab.runs.table import read_table
 from uedlab.training.distributed import leading
-from uedlab.training.finale import finish
+from uedlab.training.finale import finish, is_finished
 from uedlab.training.finetune import take_over
 from uedlab.training.hardware import threads_for
+from uedlab.training.hints import command_line
 from uedlab.training.progress import ProgressDisplay
 from uedlab.training.recorder import Recorder, is_due
 from uedlab.training.resolve import Plan, resolve
+from uedlab.training.restoring import own_checkpoint
 from uedlab.training.resuming import already_exists
 from uedlab.training.signals import StopRequest
 from uedlab.training.trainer import Trainer
 from uedlab.util.compute import tuned_torch
 from uedlab.util.cores import launched_as
 from uedlab.util.errors import Diverged, Interrupted, SimulatorFailed, UserError, notice, warn
-from uedlab.util.files import claimed
+from uedlab.util.files import claimed, log_message
 from uedlab.util.settings import Settings
 
 
@@ -49,7 +51,14 @@ class Run:
 
 
 def train(**settings: Any) -> Run:
-    """Train as `uedlab train` does; keywords are its flags. With `dry_run`, only check them."""
+    """Train as `uedlab train` does.
+
+    Args:
+        **settings: The command's flags. With `dry_run`, they are only checked.
+
+    Returns:
+        The run, with its folder, resolved settings, counters and log rows.
+    """
     if launched_as().size > 1:
         raise UserError("under torchrun, use the command: torchrun ... -m uedlab train ...")
     return carry_out(resolve(settings))
@@ -71,7 +80,7 @@ def carry_out(plan: Plan) -> Run:
                 try:
                     session.run(plan)
                 except OSError as error:
-                    error.add_note("Any last checkpoint is whole; resume with --checkpoint true.")
+                    error.add_note(f"Any last checkpoint is whole. {session.how_to_resume}")
                     raise
     return Run(folder.path, session.settings, session.trainer.counters)
 
@@ -97,28 +106,29 @@ class _Session:
             self._restore()
         elif folder.is_used:  # another start took the name since the settings were checked
             raise already_exists(folder)
-        if trainer.finished:
-            if not folder.read_meta()["successful"]:
-                folder.record_end()
+        if trainer.finished and is_finished(folder, self.settings):
             notice(f"{folder.path} has spent its budget already: {trainer.counters}.")
             return
 
         with StopRequest() as stop:
             folder.record_start(self.settings)
             folder.link_as_latest()
-            with closing(self.recorder.open(folder)) as logs:
-                logs.message(plan.headline, show=False)
+            log_message(folder.path, plan.headline, show=False)
+            if trainer.finished:  # the logs stay as they are, closing row included
+                log_message(folder.path, f"Making the final outputs in {folder.path}")
+            else:
+                logs = self.recorder.open(folder)
                 start = f"Resuming at cycle {trainer.cycles}" if trainer.cycles else "Training"
                 logs.message(f"{start} in {folder.path}")
                 self._loop(stop)
                 if stop.signal and not trainer.finished:
                     logs.message(f"Stopped by {stop.signal.name}: {trainer.counters}. {self._hint}")
                     raise Interrupted(stop.signal)
-                finish(folder, self.settings, trainer.arena.student.network, logs)
-                folder.record_end()
-                logs.message(f"Finished: {trainer.counters}.")
-                if not trainer.counters.student_grad_updates:
-                    warn("the student never trained. Raise the budget or lower --level_replay_rho.")
+            finish(folder, self.settings, trainer.arena.student.network)
+            folder.record_end()
+            log_message(folder.path, f"Finished: {trainer.counters}.")
+            if not trainer.counters.student_grad_updates:
+                warn("the student never trained. Raise the budget or lower --level_replay_rho.")
 
     def _loop(self, stop: StopRequest) -> None:
         with ProgressDisplay(self.trainer) as display:
@@ -165,6 +175,7 @@ class _Session:
         if not all(entry.isfinite().all() for entry in entries if torch.is_tensor(entry)):
             raise Diverged("a weight is not finite")
         self.recorder.logs.sync()
+        state = state | {"origin": Origin.of(self.settings, self.recorder.last_row)}
         if archive:  # first, so that a crash between the two cannot skip it
             save_checkpoint(self.folder.checkpoint(archive), state)
         save_checkpoint(self.folder.checkpoint(), state)
@@ -179,7 +190,7 @@ class _Session:
                 )
             notice("The run has no checkpoint yet, so it starts over.")
             return
-        state = load_checkpoint(path)
+        state = own_checkpoint(self.folder)
         with must_fit(path):
             self.trainer.load_state_dict(state)
             self.recorder.load_state_dict(state["recorder"])
@@ -188,5 +199,12 @@ class _Session:
     def _hint(self) -> str:
         if self.saving.disable_checkpoint:
             return "Nothing was saved, because of --disable_checkpoint."
-        flags = ["--log_dir", str(self.folder.path.parent), "--xpid", self.folder.path.name]
-        return f"Saved. Resume with: uedlab train {shlex.join(flags)} --checkpoint true"
+        return f"Saved. {self.how_to_resume}"
+
+    @property
+    def how_to_resume(self) -> str:
+        if launched_as().size > launched_as().local_size:
+            return f"Resume on each node, adding --xpid={self.folder.path.name} --checkpoint true"
+        path, plugin = self.folder.path, self.settings["plugin"]
+        flags = {"plugin": plugin, "log_dir": path.parent, "xpid": path.name}
+        return f"Resume with: {command_line(['train'], flags, self.settings)} --checkpoint true"

@@ -1,6 +1,8 @@
 """When log rows, tests and pictures are due, and making them."""
 
 import time
+from collections.abc import Mapping
+from typing import Any
 
 from uedlab.arguments import CommandSettings, LogSettings, TestSettings, comma_list
 from uedlab.curricula.arena import Cycle
@@ -47,12 +49,14 @@ class Recorder(Stateful):
         # The rows that stay, and the columns that the last of them fills only because it closes.
         self.rows = 0
         self.untimely_tests: list[str] = []
+        # The last of the rows that stay.
+        self.last_row: Mapping[str, Any] = {}
 
     def open(self, folder: RunFolder) -> Logs:
         trainer = self._trainer
         self.logs = Logs(folder, self.rows, trainer.arena.student.played_steps, trainer.cycles)
         self.logs.table.clear_in_last_row(self.untimely_tests)
-        self.untimely_tests = []
+        self.untimely_tests, self.last_row = [], self.logs.table.last_kept
         self._restart_clock()
         return self.logs
 
@@ -67,7 +71,8 @@ class Recorder(Stateful):
             row = self._row(cycle)
             tests = self._test(index) if tests_anyway or is_last else {}
             self._write(row | tests, steps)
-            self.rows += logs_anyway
+            if logs_anyway:
+                self.rows, self.last_row = self.rows + 1, row
             self.untimely_tests = list(tests) if logs_anyway and not tests_anyway else []
             self._restart_clock()
 

@@ -22,6 +22,8 @@ def run_to_resume(run: RunSettings) -> RunFolder | None:
                 f"in a new run: another --xpid, with --xpid_finetune {run.xpid}."
             )
         return RunFolder.existing(folder.path)
+    if run.xpid == LATEST and run.checkpoint and folder.path.name != LATEST:
+        raise UserError(f"the newest run, {folder.path}, has been moved or deleted. Name a run.")
     if run.xpid == LATEST:
         raise UserError(
             f"--xpid {LATEST} is only the link to the newest run. Give another name, or none; "

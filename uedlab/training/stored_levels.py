@@ -10,7 +10,7 @@ from uedlab.arguments import ExportSettings
 from uedlab.curricula.samplers import StoredLevel
 from uedlab.envs.domain import Domain
 from uedlab.evaluation.level_files import save_levels
-from uedlab.runs.checkpoint import load_checkpoint, must_fit
+from uedlab.runs.checkpoint import load_from_run, must_fit
 from uedlab.runs.folder import RunFolder
 from uedlab.runs.provenance import NEEDED_TO_TRAIN
 from uedlab.runs.table import csv_text
@@ -31,7 +31,7 @@ def stored_levels(
             f"{run.path} was written by dcd, whose buffers are pickled; we do not load them."
         )
     settings = Settings({**run.settings(NEEDED_TO_TRAIN), "device": "cpu", "render": False})
-    state = load_checkpoint(path := run.checkpoint(checkpoint))
+    state, path = load_from_run(run, checkpoint), run.checkpoint(checkpoint)
     if "method" not in state:
         raise UserError(f"{path} holds a student alone, without its levels.")
     with torch.random.fork_rng(devices=[]):

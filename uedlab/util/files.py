@@ -1,5 +1,7 @@
 """Writing files so that a crash leaves the old content or the new, never a part."""
 
+import errno
+import hashlib
 import os
 import tempfile
 from collections.abc import Iterator
@@ -12,6 +14,15 @@ from filelock import FileLock, Timeout
 
 from uedlab.util.errors import UserError, notice
 
+MAX_NAME_BYTES = 255
+
+
+def fitted(name: str, max_bytes: int) -> str:
+    """`name`, or if it is too long, its start and a hash of the whole."""
+    if len(data := os.fsencode(name)) <= max_bytes:
+        return name
+    return f"{data[: max_bytes - 9].decode(errors='ignore')}-{hashlib.sha256(data).hexdigest()[:8]}"
+
 
 def expand(path: str | Path) -> Path:
     """An absolute path with `~` and `$VAR` expanded."""
@@ -21,21 +32,35 @@ def expand(path: str | Path) -> Path:
 @contextmanager
 def atomic_write(path: Path) -> Iterator[BinaryIO]:
     """Write beside `path`, fsync, then rename over it."""
-    partial = path.with_name(f".{path.name}.partial")
+    partial = path.with_name(f".{fitted(path.name, MAX_NAME_BYTES - len('..partial'))}.partial")
     try:
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        if error.errno and error.filename in (None, str(partial)):
-            error.filename = str(path)
-        raise
+        with _blamed(path, partial):
+            with partial.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
     finally:
         with suppress(OSError):
             partial.unlink()
     _sync_folder(path.parent)
+
+
+def append(path: Path, data: bytes) -> None:
+    """Add to the end of a file. No buffer is left that could fail later."""
+    with _blamed(path), path.open("ab") as file:
+        file.write(data)
+
+
+@contextmanager
+def _blamed(path: Path, stand_in: Path | None = None) -> Iterator[None]:
+    """A failed write names no file by itself."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and error.filename in (None, str(stand_in)):
+            error.filename = str(path)
+        raise
 
 
 @contextmanager
@@ -90,18 +115,21 @@ def write_text(path: Path, text: str) -> None:
 
 
 def log_message(folder: Path, text: str, show: bool = True) -> None:
-    with (folder / "out.log").open("a", encoding="utf-8", errors="backslashreplace") as file:
-        file.write(f"{datetime.now():%Y-%m-%d %H:%M:%S} {text}\n")
+    line = f"{datetime.now():%Y-%m-%d %H:%M:%S} {text}\n"
+    append(folder / "out.log", line.encode(errors="backslashreplace"))
     if show:
         notice(text)
 
 
 def _sync_folder(folder: Path) -> None:
-    """A rename survives a power cut only once its folder is on disk too."""
-    if os.name != "posix":
-        return
-    descriptor = os.open(folder, os.O_RDONLY)
+    """A rename survives a power cut only once its folder is on disk too. Windows, and some
+    network and FUSE file systems, refuse to sync a folder."""
     try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        if error.errno in (errno.EIO, errno.ENOSPC):  # a failure, not a refusal
+            raise
