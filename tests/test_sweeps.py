@@ -3,6 +3,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,9 @@ from support import MINI, ROOT, command, plain, reference, rows, tiny
 
 import uedlab
 from uedlab.runs.checkpoint import load_checkpoint
+from uedlab.training.sweeps import command as sweeping
+from uedlab.training.sweeps.jobs import OK
+from uedlab.util.files import claimed
 
 MISHAPS = """
 import os, signal, uedlab
@@ -40,7 +44,7 @@ def printed(cli, *arguments):
     status, output, notices = cli("sweep", *arguments, "--print")
     assert status == 0, notices
     return [
-        dict(word[2:].split("=", 1) for word in shlex.split(line)[3:])
+        dict(word[2:].split("=", 1) for word in shlex.split(line) if word.startswith("--"))
         for line in output.splitlines()
     ]
 
@@ -77,7 +81,7 @@ def test_names_of_replay_editing_and_carracing(cli):
     accel, car, fast = (run["xpid"] for run in printed(cli, write("grid.yaml", cases=cases)))
     assert accel.endswith(
         "-noexpgrad-lstm256a-lr0.0001-epoch5-mb1-v0.5-gc0.5-henv0.0-ha0.0-plr0.8-rho0.5-n4000"
-        "-st0.3-positive_value_loss-rank-t0.3-editor1.0-random-n5-baseeasy-tl_0"
+        "-st0.3-positive_value_loss-rank-t0.3-editor1.0-random-n5-basesingle-tl_0"
     )
     assert "-v0_12pts_gray-domain_randomization-lr0.0003" in car
     assert "-gc0.5-no_clipv-gamma-0.99-lambda0.9-gclip0.2-henv" in car
@@ -144,6 +148,134 @@ def test_a_failure_stops_no_other_run_a_death_resumes_and_finished_runs_are_skip
     assert len(rows(run)) == 10 and len(list(run.glob("eval/*.csv"))) == 1
     again = command("sweep", "grid.yaml", "--plugin=mishaps.py", "--lr=0.01")
     assert (again.returncode, "of which 1 are finished" in again.stderr) == (0, True)
+
+
+@pytest.fixture
+def carried_out(monkeypatch):
+    """Sweeps run their jobs in this process. Gives the jobs that they have run."""
+    done = []
+
+    def run_here(jobs, *_):
+        done.extend(jobs)
+        return ((job, job.carry_out()) for job in jobs)
+
+    monkeypatch.setattr(sweeping, "run_locally", run_here)
+    return done
+
+
+BRIEF = tiny(num_env_steps=96, log_dir="logs")
+EVAL = {"env_names": MINI, "num_episodes": 1}
+
+
+def test_names_leave_room_for_the_evaluation_and_the_log(carried_out):
+    grid = write("g.yaml", xpid_prefix="é" * 120, base=BRIEF, grid={"lr": [0.1, 0.2]}, eval=EVAL)
+    first, second = uedlab.sweep(grid)
+    assert first != second
+    assert [len(list(run.glob("eval/*"))) for run in (first, second)] == [2, 2]
+
+
+def test_earlier_runs_are_found_under_any_of_their_names(cli, carried_out):
+    grid = write("g.yaml", xpid_prefix="x" * 240, base=BRIEF)
+    [run] = uedlab.sweep(grid, evaluate=False)
+    for name in (f"ued-{'x' * 231}_0", f"ued-{'x' * 231}-0123abcd_0"):  # the first release's
+        run = run.rename(run.with_name(name))
+        assert uedlab.sweep(grid, evaluate=False, short_names=True) == [run]
+    assert len(carried_out) == 1
+    assert printed(cli, grid, "--num_trials=2")[1]["xpid"] == run.name[:-1] + "1"
+
+
+def test_short_names_are_the_method_and_a_hash(cli, carried_out):
+    grid = write("g.yaml", base=BRIEF)
+    [run] = uedlab.sweep(grid, evaluate=False, short_names=True)
+    assert (run.name[:3], len(run.name)) == ("dr-", len("dr-01234567_0"))
+    assert printed(cli, grid)[0]["xpid"] == run.name
+    run.rename(run.with_name(run.name[:-1] + "1"))
+    status, _, notices = cli("sweep", grid, "--short_names", "--num_trials=2")
+    assert (status, "other settings or another seed" in notices) == (2, True)
+
+
+def test_runs_of_a_preset_that_has_changed_are_pointed_out(cli):
+    flags = tiny("accel", preset="mg_60b_uni_accel_empty", num_env_steps=96, log_dir="logs")
+    grid = write("g.yaml", base=flags)
+    [old] = printed(cli, grid, "--base_levels=easy")
+    uedlab.train(**old)
+    assert "have --base_levels easy" in cli("sweep", grid, "--count")[2]
+    assert printed(cli, grid, "--base_levels=easy") == [old]
+
+
+def test_a_moved_sweep_is_done_but_a_stale_evaluation_is_not(carried_out):
+    grid = write("g.yaml", base=BRIEF, eval=EVAL)
+    uedlab.sweep(grid)
+    Path("logs").rename("moved")
+    [run] = uedlab.sweep(grid, log_dir="moved")
+    assert (len(carried_out), Path("logs").exists()) == (1, False)
+    [record] = run.glob("eval/*.json")
+    record.write_text(record.read_text().replace('"cycles": 1', '"cycles": 0'))
+    uedlab.sweep(grid, log_dir="moved", final_episodes=1)
+    assert (len(list(run.glob("eval/*.csv"))), (run / "final_eval.json").exists()) == (2, True)
+    shutil.copy(uedlab.train(**BRIEF, seed=9).path / "model.tar", run)
+    with pytest.raises(uedlab.Unfinished):
+        uedlab.sweep(grid, log_dir="moved")
+    assert "comes from another run" in carried_out[-1].log.read_text()
+
+
+def test_each_warning_reaches_the_terminal_once(cli, carried_out):
+    base = BRIEF | {"method": "robust_plr", "sfl_keep": 7}
+    grid = write("g.yaml", base=base, grid={"lr": [0.1, 0.2]})
+    notices = cli("sweep", grid, "--evaluate=false")[2]
+    assert [notices.count(text) for text in ("--sfl_keep has no", "never trained")] == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("flags", "device"),
+    [
+        ({}, "cpu"),
+        ({"device": "cuda"}, "cuda"),
+        ({"ray_address": "auto"}, "cpu"),
+        ({"ray_address": "auto", "gpus_per_run": 0.5}, "auto"),
+    ],
+)
+def test_only_a_run_with_a_gpu_share_may_choose_a_gpu(monkeypatch, flags, device):
+    jobs = []
+    for runner in ("run_locally", "run_on_ray"):
+        monkeypatch.setattr(sweeping, runner, lambda own, *_: jobs.extend(own) or [(own[0], OK)])
+    uedlab.sweep(write("g.yaml", base=BRIEF | {"device": "auto"}), **flags)
+    assert [job.flags["device"] for job in jobs] == [device]
+
+
+def test_a_grid_keeps_the_types_of_constructor_arguments(cli):
+    Path("g.yaml").write_text(
+        "base: {env_name: FrozenLake-v1}\ngrid:\n  env_kwargs: [{is_slippery: false}]"
+    )
+    assert yaml.safe_load(printed(cli, "g.yaml")[0]["env_kwargs"]) == {"is_slippery": False}
+
+
+def test_printed_commands_run_from_another_folder(cli, carried_out, monkeypatch):
+    Path("elsewhere").mkdir()
+    Path("nothing.py").touch()
+    grid = write("g.yaml", base={"config": write("mine.yaml", **BRIEF)}, eval=EVAL)
+    train = cli("sweep", grid, "--plugin=nothing.py", "--print")[1]
+    report = cli("sweep", grid, "--plugin=nothing.py")[1].removeprefix("Next: ")
+    monkeypatch.chdir("elsewhere")
+    for line, name, said in ((train, "train", "spent its budget"), (report, "report", "Wrote")):
+        words = shlex.split(line)
+        assert Path(words[words.index(name) - 1]).name == "uedlab"
+        status, *output = cli(*words[words.index(name) :])
+        assert (status, said in "".join(output)) == (0, True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("end", ["kill", "terminate"])
+def test_a_job_saves_and_stops_with_its_sweep(end):
+    write("g.yaml", base=BRIEF | {"num_env_steps": 96 * 3000, "checkpoint_interval": 0})
+    sweep = subprocess.Popen([sys.executable, "-m", "uedlab", "sweep", "g.yaml"])
+    while not rows("logs/latest"):
+        assert sweep.poll() is None
+        time.sleep(0.05)
+    getattr(sweep, end)()
+    sweep.wait()
+    with claimed(Path("logs/latest"), seconds=50):
+        assert uedlab.load_policy("logs/latest").counters.cycles == len(rows("logs/latest")) < 3000
 
 
 @pytest.mark.slow

@@ -1,24 +1,37 @@
 """`uedlab sweep`."""
 
-import os
-import shlex
 from pathlib import Path
 from typing import Any
 
 from uedlab.arguments import EvalSettings, PluginSettings, SweepSettings, comma_list
+from uedlab.training.finale import FINAL_SETTINGS
+from uedlab.training.hints import command_line
 from uedlab.training.sweeps.grid import Flags, read_grid
 from uedlab.training.sweeps.jobs import OK, Job
 from uedlab.training.sweeps.local import run_locally
 from uedlab.training.sweeps.on_ray import run_on_ray
 from uedlab.training.sweeps.plan import evaluation_for, planned_runs
+from uedlab.training.sweeps.relay import Relay
 from uedlab.util.errors import Unfinished, UserError, notice, warn
 from uedlab.util.files import expand
 from uedlab.util.plugins import load_plugins
-from uedlab.util.settings import Settings, build, parse_value
+from uedlab.util.settings import Settings, build, canonical, parse_value
 
 
 def sweep(grid: str | Path, **flags: Any) -> list[Path]:
-    """As `uedlab sweep` does; keywords are its flags. Returns the runs' folders."""
+    """Train and evaluate every setting of a grid, as `uedlab sweep` does.
+
+    Args:
+        grid: The sweep file, ours or dcd's.
+        **flags: The command's flags. Any flag of `train` holds for every run.
+
+    Returns:
+        The runs' folders, or none with `print` or `count`.
+
+    Raises:
+        Unfinished: If a run failed. The others have been carried out.
+    """
+    flags = {canonical(name): value for name, value in flags.items()}
     options = build(SweepSettings, flags)
     overrides = {
         name: value for name, value in flags.items() if name not in SweepSettings.model_fields
@@ -34,22 +47,34 @@ def sweep(grid: str | Path, **flags: Any) -> list[Path]:
         warn(f"--{idle} has no effect with{'' if options.ray_address else 'out'} --ray_address.")
     path = expand(grid)
     file = read_grid(path if path.exists() or path.suffix else path.with_suffix(".json"))
-    runs = list(planned_runs(file, overrides, options))
-    if options.count or options.print:
-        commands = (shlex.join(["python", "-m", "train", *_words(own)]) for own, _ in runs)
-        print(len(runs) if options.count else "\n".join(commands))
+    relay = Relay()
+    runs = list(planned_runs(file, overrides, options, relay))
+    if options.count:
+        print(len(runs))
         return []
+    if options.print:
+        for own, settings in runs:
+            again = {"log_dir": settings["log_dir"], "checkpoint": True}
+            print(command_line(["train"], own | again, settings))
+        return []
+    if file.evaluation and not options.evaluate:
+        warn("the file's `eval` has no effect with --evaluate false.")
     asked = {
         name: parse_value(name, value, [EvalSettings]) for name, value in file.evaluation.items()
     }
     jobs = [_job(own, settings, asked, plugins, options) for own, settings in runs]
-    _carry_out(jobs, options)
-    return [job.folder.path for job in jobs]
+    _carry_out(jobs, options, relay)
+    folders = [job.folder.path for job in jobs]
+    for_report = {"plugin": ",".join(plugins)} | {k: asked[k] for k in asked.keys() & {"model_tar"}}
+    print(f"Next: {command_line(['report', *_sources(folders)], for_report, {})} --out report")
+    return folders
 
 
-def _words(flags: Flags) -> list[str]:
-    plugins = [f"--plugin={name}" for name in comma_list(flags.get("plugin"))]
-    return plugins + [f"--{name}={value}" for name, value in flags.items() if name != "plugin"]
+def _sources(runs: list[Path]) -> list[str]:
+    """The runs, or their folder if it holds no others."""
+    top = runs[0].parent
+    there = {meta.parent.resolve() for meta in top.glob("*/meta.json")}
+    return [str(top)] if there == {run.resolve() for run in runs} else [*map(str, runs)]
 
 
 def _job(
@@ -59,19 +84,24 @@ def _job(
     if options.evaluate and settings["disable_checkpoint"]:
         raise UserError("--disable_checkpoint leaves nothing to evaluate; add --evaluate false.")
     evaluation = cores | evaluation_for(asked, settings) if options.evaluate else None
-    where = {"log_dir": str(expand(settings["log_dir"]))}
-    return Job(cores | flags | where, evaluation, plugins, str(Path.cwd()))
+    decided = {name: settings[name] for name in FINAL_SETTINGS if settings[name]}
+    decided["log_dir"] = str(expand(settings["log_dir"]))
+    if settings["device"] == "auto" and not (options.ray_address and options.gpus_per_run):
+        decided["device"] = "cpu"
+    return Job(cores | flags | decided, evaluation, plugins, str(Path.cwd()))
 
 
-def _carry_out(jobs: list[Job], options: SweepSettings) -> None:
-    to_do = [job for job in jobs if not (job.is_trained() and job.is_evaluated())]
+def _carry_out(jobs: list[Job], options: SweepSettings, relay: Relay) -> None:
+    to_do = [job for job in jobs if not job.is_done()]
+    relay.start_at_the_end(job.log for job in to_do)
     notice(
         f"{len(jobs)} runs, of which {len(jobs) - len(to_do)} are finished. "
         f"Logs: {jobs[0].log.parent}"
     )
     failed = 0
     runner = run_on_ray if options.ray_address else run_locally
-    for done, (job, status) in enumerate(runner(to_do, options) if to_do else (), 1):
+    for done, (job, status) in enumerate(runner(to_do, options, relay) if to_do else (), 1):
+        relay.follow([job.log])
         notice(
             f"[{done}/{len(to_do)}] {'finished' if status == OK else 'FAILED'} {job.flags['xpid']}"
         )
@@ -85,5 +115,3 @@ def _carry_out(jobs: list[Job], options: SweepSettings) -> None:
             notice(f"    status {status}; its log ends: {lines[-1] if lines else 'nothing'}")
     if failed:
         raise Unfinished(f"{failed} of {len(jobs)} runs failed. The same command tries them again.")
-    pattern = os.path.commonprefix([str(job.folder.path) for job in jobs])  # noqa: RUF071
-    print(f"Next: uedlab report {shlex.quote(pattern)}* --out report")

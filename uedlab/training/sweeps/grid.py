@@ -9,7 +9,7 @@ from typing import Any
 from uedlab.arguments import EvalSettings
 from uedlab.runs.identity import train_sections
 from uedlab.util.errors import UserError, unknown
-from uedlab.util.readers import read_nested_yaml
+from uedlab.util.readers import in_file, read_nested_yaml
 from uedlab.util.settings import Section, canonical, parse_value
 
 Flags = dict[str, Any]
@@ -39,11 +39,11 @@ class Grid:
 
 
 def read_grid(path: Path) -> Grid:
-    content = {canonical(name): value for name, value in read_nested_yaml(path).items()}
-    try:
-        return _grid_of(content, is_json=path.suffix.lower() == ".json")
-    except UserError as error:
-        raise UserError(f"{path}: {error}") from None
+    # Earlier sweeps' runs are found by their `level_ranges`, which were spelled from a mapping.
+    blocks = {name for section in train_sections() for name in section.blocks} - {"level_ranges"}
+    content = read_nested_yaml(path, blocks)
+    with in_file(path):
+        return _grid_of(_block(content, "the file"), is_json=path.suffix.lower() == ".json")
 
 
 def _grid_of(content: dict[str, Any], is_json: bool) -> Grid:

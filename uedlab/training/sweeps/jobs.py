@@ -13,8 +13,11 @@ from uedlab.arguments import EvalSettings
 from uedlab.evaluation.command import run_eval
 from uedlab.evaluation.records import load_record, protocol_of
 from uedlab.runs.folder import RunFolder
+from uedlab.training.finale import is_finished
 from uedlab.training.loop import train
-from uedlab.util.errors import Diverged, SimulatorFailed, UserError
+from uedlab.training.restoring import own_checkpoint
+from uedlab.training.signals import stop_with_parent
+from uedlab.util.errors import Diverged, SimulatorFailed, UserError, notice
 from uedlab.util.plugins import load_plugins
 from uedlab.util.settings import build
 
@@ -46,36 +49,59 @@ class Job:
         )
 
     def is_trained(self) -> bool:
-        return self.folder.meta_file.is_file() and bool(self.folder.read_meta().get("successful"))
+        return is_finished(self.folder, self.flags)
 
     def is_evaluated(self) -> bool:
+        """Whether a record is of this very run, as it now stands, played as the sweep asks."""
         if self.evaluation is None:
             return True
-        records = map(load_record, self.folder.evaluations.glob("*.csv"))
-        return protocol_of(self._eval_options) in (one["protocol"] for one in records if one)
+        folder, options = self.folder, self._eval_options
+        records = filter(None, map(load_record, folder.evaluations.glob("*.csv")))
+        protocol = protocol_of(options)
+        runs = [run for one in records if one["protocol"] == protocol for run in one["runs"]]
+        if not runs:
+            return False
+        cycles = own_checkpoint(folder, options.model_tar)["cycles"]
+        ours = folder.read_meta().get("date_start"), cycles
+        return any((run.get("date_start"), run.get("cycles")) == ours for run in runs)
+
+    def is_done(self) -> bool:
+        """A run whose files are at fault is not done: it then fails alone, and says why."""
+        with suppress(UserError):
+            return self.is_trained() and self.is_evaluated()
+        return False
 
     def carry_out(self) -> int:
         """In a process of its own. All output goes to `log`."""
-        self.log.parent.mkdir(parents=True, exist_ok=True)
-        with self.log.open("a", 1, "utf-8") as log, redirect_stdout(log), redirect_stderr(log):
-            try:
-                with suppress(FileNotFoundError):  # another machine may not have it
-                    os.chdir(self.working_folder)
-                load_plugins(self.plugins)
-                if not self.is_trained():
-                    train(**self.flags | {"checkpoint": True})
-                if not self.is_evaluated():
-                    run_eval(self._eval_options)
-            except (UserError, Diverged, SimulatorFailed, OSError) as error:
-                print(f"error: {error}")
-                return FAILED
-            except KeyboardInterrupt:
-                return STOPPED
-            except Exception:  # a plugin may raise anything
-                traceback.print_exc()
-                return FAILED
+        try:
+            self.log.parent.mkdir(parents=True, exist_ok=True)
+            with self.log.open("a", 1, "utf-8") as log, redirect_stdout(log), redirect_stderr(log):
+                return self._train_and_evaluate()
+        except OSError as error:
+            notice(f"error: cannot write {self.log}: {error.strerror}.")
+            return FAILED
+
+    def _train_and_evaluate(self) -> int:
+        try:
+            with suppress(FileNotFoundError):  # another machine may not have it
+                os.chdir(self.working_folder)
+            load_plugins(self.plugins)
+            if not self.is_trained():
+                train(**self.flags | {"checkpoint": True})
+            if not self.is_evaluated():
+                own_checkpoint(self.folder, self._eval_options.model_tar)
+                run_eval(self._eval_options)
+        except (UserError, Diverged, SimulatorFailed, OSError) as error:
+            print(f"error: {error}")
+            return FAILED
+        except KeyboardInterrupt:
+            return STOPPED
+        except Exception:  # a plugin may raise anything
+            traceback.print_exc()
+            return FAILED
         return OK
 
 
 if __name__ == "__main__":
+    stop_with_parent()
     sys.exit(Job(**json.loads(sys.argv[1])).carry_out())

@@ -1,4 +1,4 @@
-"""dcd's run names, and a hash for the settings that they leave out."""
+"""What a sweep calls its runs: dcd's names or short ones, and a hash of the settings."""
 
 import hashlib
 import json
@@ -12,7 +12,10 @@ from uedlab.envs.registry import manifest_for
 from uedlab.runs.identity import experiment_of
 from uedlab.util.settings import Settings
 
-_MAX_BYTES = 235  # leaves room for a hash and the trial's number
+# With the trial's number, and what `eval` adds for its files, this makes the 255 that a name has.
+MAX_BYTES = 255 - len("_9999-model-agent_redo.json")
+_HASH_BYTES = len("-01234567")
+_FIRST_RELEASE_BYTES = 235
 _LEARNER = "-lr{lr}-epoch{ppo_epoch}-mb{num_mini_batch}-v{value_loss_coef}-gc{max_grad_norm}"
 _REPLAY = (
     "-plr{level_replay_prob}-rho{level_replay_rho}-n{level_replay_seed_buffer_size}"
@@ -29,7 +32,22 @@ def spelling(value: Any, written: Any = None) -> str:
     return str(value)
 
 
-def run_name(settings: Settings, written: Mapping[str, Any], prefix: str) -> str:
+def short_name(settings: Settings, prefix: str) -> str:
+    """Without the hash and the trial's number."""
+    return _plain(f"{prefix}-{settings['method']}" if prefix else settings["method"])
+
+
+def hashed(name: str, digest: str) -> str:
+    """The name with a hash, cut to fit."""
+    return f"{_cut(name, MAX_BYTES - _HASH_BYTES)}-{digest}"
+
+
+def stems(name: str) -> set[str]:
+    """What this or an earlier release may have left of a name, before any hash."""
+    return {_cut(name, MAX_BYTES - _HASH_BYTES), _cut(name, _FIRST_RELEASE_BYTES)}
+
+
+def dcd_name(settings: Settings, written: Mapping[str, Any], prefix: str) -> str:
     """Without the trial's number. A method that dcd lacks stands in place of `ued_algo`."""
     spelled = {name: spelling(value, written.get(name)) for name, value in settings.items()}
     section, switches = manifest_for(settings["env_name"]).settings, settings.of(MethodSwitches)
@@ -54,8 +72,15 @@ def run_name(settings: Settings, written: Mapping[str, Any], prefix: str) -> str
         _EDITOR.format(**spelled) * switches.use_editor,
         own.get("last", "") + "-tl" * settings["handle_timelimits"],
     ]
-    name = re.sub(r"[/\\]", "-", "".join(parts))
-    return name.encode()[:_MAX_BYTES].decode(errors="ignore")
+    return _plain("".join(parts))
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[/\\]", "-", name)
+
+
+def _cut(name: str, size: int) -> str:
+    return name.encode()[:size].decode(errors="ignore")
 
 
 def settings_hash(settings: Settings) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from uedlab.arguments import SweepSettings
 from uedlab.training.sweeps.jobs import FAILED, OK, Job
+from uedlab.training.sweeps.relay import Relay
 from uedlab.util.errors import UserError, needs_extra, warn
 
 
@@ -17,7 +18,9 @@ def _task(job: Job, marker: str) -> int:
     return status
 
 
-def run_on_ray(to_do: Sequence[Job], options: SweepSettings) -> Iterator[tuple[Job, int]]:
+def run_on_ray(
+    to_do: Sequence[Job], options: SweepSettings, relay: Relay
+) -> Iterator[tuple[Job, int]]:
     """Yields each job with its status as it ends. A retry resumes from the checkpoint."""
     with needs_extra("--ray_address", "ray"):
         import ray
@@ -43,8 +46,11 @@ def run_on_ray(to_do: Sequence[Job], options: SweepSettings) -> Iterator[tuple[J
         )(_task)
         pending = {task.remote(job, f".sweep-{os.getpid()}"): job for job in to_do}
         while pending:
-            [ended], _ = ray.wait(list(pending))
-            job = pending.pop(ended)
+            ready, _ = ray.wait(list(pending), timeout=10)
+            if not ready:
+                relay.follow(job.log for job in pending.values())
+                continue
+            job = pending.pop(ended := ready[0])
             try:
                 status = ray.get(ended)
             except ray.exceptions.RayError as error:

@@ -1,71 +1,117 @@
 """From a grid to named jobs. Every setting is checked before any run starts."""
 
 import io
-import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import redirect_stderr
+from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from uedlab.arguments import SweepSettings, comma_list
 from uedlab.envs.registry import make_domain, manifest_for, suite
 from uedlab.runs.folder import RunFolder
-from uedlab.runs.identity import experiment_of, train_sections
+from uedlab.runs.identity import train_sections
 from uedlab.training.resolve import resolve
+from uedlab.training.sweeps import names
+from uedlab.training.sweeps.earlier import EarlierRuns
 from uedlab.training.sweeps.grid import Flags, Grid
-from uedlab.training.sweeps.names import run_name, settings_hash
+from uedlab.training.sweeps.relay import Relay
 from uedlab.util.errors import UserError, warn
 from uedlab.util.files import expand
 from uedlab.util.settings import Settings, parse_value
 
 
+@dataclass(frozen=True)
+class _Point:
+    """One setting of the grid."""
+
+    flags: Flags
+    settings: Settings
+    digest: str
+    dcd_name: str
+    short_name: str
+
+
 def planned_runs(
-    grid: Grid, overrides: Flags, options: SweepSettings
+    grid: Grid, overrides: Flags, options: SweepSettings, relay: Relay
 ) -> Iterator[tuple[Flags, Settings]]:
-    """Each run's flags, and its setting resolved."""
+    """Each run's flags, and its setting resolved. A run that exists keeps the name it has."""
+    points = _distinct_points(grid, overrides, relay)
+    uses = Counter(point.dcd_name for point in points)
+    runs_in = cache(EarlierRuns)
+    earlier = [runs_in(expand(point.settings["log_dir"])) for point in points]
+    found = [
+        runs.trials(point.settings, names.stems(point.dcd_name) | names.stems(point.short_name))
+        for point, runs in zip(points, earlier, strict=True)
+    ]
+    ours = {name for trials in found for name in trials.values()}
+    for point, runs, trials in zip(points, earlier, found, strict=True):
+        if not trials:
+            _warn_of_changed_preset(point, runs, ours, relay)
+        is_shared = uses[point.dcd_name] > 1 or runs.has(point.dcd_name)
+        usual = _new_names(point, options.short_names, is_shared)
+        # Further trials are named like the earlier ones, so that `eval --prefix` finds them all.
+        choices = [*(name.rpartition("_")[0] for name in trials.values()), *usual]
+        numbers = range(options.start_index, options.start_index + options.num_trials)
+        stem = _free_stem(choices, [k for k in numbers if k not in trials], point.settings)
+        for trial in numbers:
+            own = {"seed": point.settings["seed"] + trial}
+            yield point.flags | own | {"xpid": trials.get(trial, f"{stem}_{trial}")}, point.settings
+
+
+def _distinct_points(grid: Grid, overrides: Flags, relay: Relay) -> list[_Point]:
     sections = train_sections()
-    distinct: dict[str, tuple[str, Flags, Settings]] = {}
+    points: dict[str, _Point] = {}
     for number, written in enumerate((one | overrides for one in grid.settings), 1):
         flags = {name: parse_value(name, value, sections) for name, value in written.items()}
         try:
-            with redirect_stderr(io.StringIO()):
+            with redirect_stderr(said := io.StringIO()):
                 settings = resolve(flags).settings
         except UserError as error:
             raise UserError(f"setting {number} of the sweep: {error}") from None
-        if (digest := settings_hash(settings)) in distinct:
+        relay.show_warnings(said.getvalue())
+        if settings["dry_run"]:
+            raise UserError("a sweep does not take dry_run. Use --print.")
+        if (digest := names.settings_hash(settings)) in points:
             warn(f"setting {number} repeats an earlier one, so it is left out.")
-        distinct.setdefault(digest, (run_name(settings, written, grid.prefix), flags, settings))
-    uses = Counter(name for name, *_ in distinct.values())
-    for digest, (name, flags, settings) in distinct.items():
-        holds_it = _holds(name, settings)
-        is_free = uses[name] == 1 if holds_it is None else holds_it
-        if not is_free or _holds(f"{name}-{digest}", settings):
-            name = f"{name}-{digest}"
-        for trial in range(options.start_index, options.start_index + options.num_trials):
-            RunFolder.named(settings["log_dir"], xpid := f"{name}_{trial}")
-            yield flags | {"seed": settings["seed"] + trial, "xpid": xpid}, settings
+            continue
+        long = names.dcd_name(settings, written, grid.prefix)
+        points[digest] = _Point(
+            flags, settings, digest, long, names.short_name(settings, grid.prefix)
+        )
+    return list(points.values())
 
 
-def _holds(name: str, settings: Settings) -> bool | None:
-    """Whether the runs of this name are all trials of these settings; None if there is none."""
-    folders = expand(settings["log_dir"]).glob("*_*")
-    found = (
-        (re.fullmatch(rf"{re.escape(name)}_(\d+)", path.name), RunFolder(path)) for path in folders
+def _new_names(point: _Point, short: bool, is_shared: bool) -> list[str]:
+    """The best first."""
+    if short:
+        return [names.hashed(point.short_name, point.digest)]
+    is_usable = not is_shared and len(point.dcd_name.encode()) <= names.MAX_BYTES
+    return [*[point.dcd_name] * is_usable, names.hashed(point.dcd_name, point.digest)]
+
+
+def _free_stem(choices: list[str], trials: list[int], settings: Settings) -> str:
+    """The first of the names under which none of these trials would meet another run."""
+    for stem in choices:
+        folders = (RunFolder.named(settings["log_dir"], f"{stem}_{trial}") for trial in trials)
+        if not (taken := next((folder for folder in folders if folder.is_used), None)):
+            return stem
+    raise UserError(
+        f"{taken and taken.path} has the name of one of the sweep's runs, but other settings or "
+        "another seed. Move it away, or give another --log_dir or `xpid_prefix`."
     )
-    same = [
-        _is_trial(run, settings, int(match[1])) for match, run in found if match and run.is_used
-    ]
-    return all(same) if same else None
 
 
-def _is_trial(run: RunFolder, settings: Settings, trial: int) -> bool:
-    if not run.meta_file.is_file() or run.is_from_dcd:
-        return False
-    stored = run.settings(needed=())
-    return (experiment_of(stored), stored["seed"]) == (
-        experiment_of(settings),
-        settings["seed"] + trial,
-    )
+def _warn_of_changed_preset(point: _Point, runs: EarlierRuns, ours: set[str], relay: Relay) -> None:
+    """A release may change a preset. Its earlier runs are then another experiment."""
+    for name, values in runs.of_preset(point.settings):
+        if values and name not in ours and not values.keys() & point.flags.keys():
+            flags = " ".join(f"--{flag} {value}" for flag, value in values.items())
+            relay.show_warnings(
+                f"warning: earlier runs of preset {point.settings['preset']} have {flags}, so new "
+                "runs start beside them. Add that to the command to carry them on."
+            )
 
 
 def evaluation_for(asked: Flags, settings: Settings) -> Flags:
