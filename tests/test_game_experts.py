@@ -1,5 +1,6 @@
 """BabyAI's bot on levels that mislead it, and a person's keys in Atari games."""
 
+import numpy as np
 import pytest
 
 import uedlab
@@ -10,6 +11,12 @@ from uedlab.util.window import Window
 def test_the_bot_solves_levels_on_which_it_would_circle(level):
     flags = {"env_name": f"BabyAI-{level}", "episodes": 12, "num_workers": 1}
     assert uedlab.collect("oracle", **flags, out="d").returns.min() > 0
+
+
+def test_a_room_with_no_place_for_the_agent_is_drawn_again():
+    domain = uedlab.make_domain("BabyAI-SynthS5R2-v0")
+    first, again = (domain.picture(np.array([1741])) for _ in range(2))
+    np.testing.assert_array_equal(first, again)
 
 
 def test_random_steps_in_an_oracles_episodes_are_reported(capsys):

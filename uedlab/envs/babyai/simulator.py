@@ -20,6 +20,22 @@ from uedlab.util.images import captioned
 LAST_STEP = 1023
 _MISSION = Utf8()
 _MOST_DRAWS = 2000
+_MOST_AGENT_PLACES = 2000
+
+
+def _limit_agent_places(env: Any) -> None:
+    """In a crowded room, BabyAI can look for ever for a place where the agent faces no object."""
+    place, tries = env.place_obj, 0
+
+    def limited(obj: Any, *where: Any, **how: Any) -> Any:
+        nonlocal tries
+        tries = tries + 1 if obj is None else 0  # None stands for the agent
+        if tries > _MOST_AGENT_PLACES:
+            tries = 0
+            raise RecursionError("no place for the agent")  # it then draws another layout
+        return place(obj, *where, **how)
+
+    env.place_obj = limited
 
 
 class BabyAISimulator(Simulator):
@@ -36,6 +52,7 @@ class BabyAISimulator(Simulator):
 
     def __init__(self, env_id: str, variant: str, held_out: Sequence[str]) -> None:
         self._env: Any = gymnasium.make(env_id, disable_env_checker=True).unwrapped
+        _limit_agent_places(self._env)
         self._variant, self._held_out = variant, held_out
 
     def reset(self, level: np.ndarray) -> Mapping[str, Any]:
