@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from uedlab.envs.carracing import raster
-from uedlab.envs.carracing.road import Contacts, Road, goal_tiles
+from uedlab.envs.carracing.road import Contacts, Road, free_shape_with, goal_tiles
 from uedlab.envs.carracing.track import Track
 from uedlab.util.errors import needs_extra
 
@@ -19,13 +19,21 @@ _HULL_PARTS = [getattr(car_dynamics, f"HULL_POLY{part}") for part in (1, 2, 3, 4
 _HULL = car_dynamics.SIZE * np.array([part + part[-1:] * (8 - len(part)) for part in _HULL_PARTS])
 
 
+class _World(Box2D.b2World):
+    def CreateDynamicBody(self, fixtures: Any, **rest: Any) -> Any:
+        """Gymnasium's car makes new shapes each time, of which the world keeps copies."""
+        for definition in fixtures if isinstance(fixtures, list) else [fixtures]:
+            free_shape_with(definition)
+        return super().CreateDynamicBody(fixtures=fixtures, **rest)
+
+
 class Race:
     """Call `close`: Box2D keeps every body's user data alive until the body is destroyed."""
 
     def __init__(self, track: Track, goal: int = -1, goal_bins: int = 1) -> None:
         self.track, count = track, len(track.nodes)
         self.contacts = Contacts(count, goal_tiles(count, goal, goal_bins))
-        self.world = Box2D.b2World((0, 0), contactListener=self.contacts)
+        self.world = _World((0, 0), contactListener=self.contacts)
         self.road = Road(track, self.world)
         start = track.angles[track.start].item(), *track.nodes[track.start].tolist()
         self.car: Any = car_dynamics.Car(self.world, *start)

@@ -19,6 +19,13 @@ _TILES_AT_THE_SEAM = 10
 _STRIDE, _REACH = 12.0, 20.0
 
 
+def free_shape_with(definition: Any) -> None:
+    """A fixture definition takes its shape from Python's care, and Box2D never frees it."""
+    if not hasattr(definition, "owned_shape"):
+        definition.owned_shape = definition.shape
+        definition.owned_shape.thisown = True
+
+
 @dataclass(eq=False, slots=True)
 class _Tile:
     index: int
@@ -77,6 +84,7 @@ class Road:
         radii = np.linalg.norm(self._corners - self._centres[:, None], axis=2).max(axis=1)
         self._reaches = _REACH + radii
         self._fixture = Box2D.b2FixtureDef(shape=Box2D.b2PolygonShape(), isSensor=True)
+        free_shape_with(self._fixture)
         self._blank = Box2D.b2BodyDef()
         self._tiles: dict[int, _Tile] = {}
         self._bodies: dict[int, Any] = {}
