@@ -15,7 +15,8 @@ import torch
 
 from uedlab.training.resolve import resolve
 from uedlab.training.trainer import Trainer
-from uedlab.util.compute import default_threads, tuned_torch
+from uedlab.util.compute import tuned_torch
+from uedlab.util.cores import usable_cores
 
 # The rollout's forward pass, then five epochs of one forward and two backward products.
 PASSES = 1 + 5 * 3
@@ -62,7 +63,7 @@ def main() -> None:
     parser.add_argument("--case", choices=CASES, action="append", help="by default all")
     parser.add_argument("--cycles", type=int, default=9)
     parser.add_argument("--warm_up", type=int, default=2, help="untimed cycles first")
-    parser.add_argument("--num_threads", type=int, default=default_threads())
+    parser.add_argument("--num_threads", type=int, default=usable_cores())
     options = parser.parse_args()
     with tuned_torch(options.num_threads):
         for case in options.case or CASES:

@@ -7,9 +7,10 @@ from contextlib import closing
 
 import torch
 
+from uedlab.training.hardware import threads_for
 from uedlab.training.resolve import resolve
 from uedlab.training.trainer import Trainer
-from uedlab.util.compute import default_threads, tuned_torch
+from uedlab.util.compute import tuned_torch
 
 PRESETS = [
     *("maze_fast", "maze_best", "mg_25b_dr", "mg_25b_paired"),
@@ -20,7 +21,7 @@ PRESETS = [
 def cycle_seconds(preset: str, device: str, at_least: float) -> float:
     """The median of three cycles or more, after one untimed. Threads are the preset's."""
     settings = resolve({"preset": preset, "device": device}).settings
-    with tuned_torch(settings["num_threads"] or default_threads()):
+    with tuned_torch(threads_for(settings)):
         trainer, times = Trainer(settings), list[float]()
         with closing(trainer.arena):
             while len(times) < 4 or sum(times[1:]) < at_least:

@@ -18,7 +18,8 @@ from pathlib import Path
 
 from cycle import GFLOP, RSS_UNITS_PER_GB, sgemm_rate
 
-from uedlab.util.compute import default_threads, tuned_torch
+from uedlab.util.compute import tuned_torch
+from uedlab.util.cores import usable_cores
 
 PINS = """minimax-lib==0.2.0 jax==0.5.3 jaxlib==0.5.3 flax==0.10.6 chex==0.1.90 optax==0.2.9
     orbax-checkpoint==0.11.24"""
@@ -117,7 +118,8 @@ def install(venv: Path) -> Path:
 
 def compare(name: str, python: Path, more: list[str]) -> None:
     case = CASES[name]
-    ours = [sys.executable, *f"{OURS} {case.ours}".split(), *more]
+    every_core = f"--num_threads={usable_cores()}"  # as JAX takes
+    ours = [sys.executable, *f"{OURS} {case.ours}".split(), every_core, *more]
     theirs = [str(python), *f"{THEIRS} {case.theirs} --n_total_updates={case.updates}".split()]
     timed([*ours, "--max_student_updates=1"], "total_student_grad_updates")  # fills numba's cache
     timings = {
@@ -135,7 +137,7 @@ def compare(name: str, python: Path, more: list[str]) -> None:
     slow, fast = (one.mean_cycle(case) for one in timings.values())
     verdict = f"{name}: uedlab is {slow / fast:.2f}x as fast"
     if name in GFLOP:
-        with tuned_torch(default_threads()):
+        with tuned_torch(usable_cores()):
             floor = GFLOP[name] / statistics.median(sgemm_rate() for _ in range(5))
         verdict += f", and takes {fast / floor:.2f}x the floor of {floor:.3f} s"
     print(verdict, flush=True)

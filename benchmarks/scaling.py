@@ -17,7 +17,8 @@ from uedlab.envs.multigrid import placing
 from uedlab.envs.multigrid.cells import WALL
 from uedlab.training.resolve import resolve
 from uedlab.training.trainer import Trainer
-from uedlab.util.compute import default_threads, tuned_torch
+from uedlab.util.compute import tuned_torch
+from uedlab.util.cores import usable_cores
 
 LANES = (32, 256, 1024, 4096)
 SIDES = (15, 31, 101)
@@ -80,7 +81,7 @@ def row(title: str, rates: dict[int, float]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--num_threads", type=int, default=default_threads())
+    parser.add_argument("--num_threads", type=int, default=usable_cores())
     with tuned_torch(parser.parse_args().num_threads):
         print("Steps a second")
         row("env alone, by lanes", {lanes: env_rate(lanes) for lanes in LANES})

@@ -1,21 +1,23 @@
 """A run's whole changing state, advanced one cycle at a time. It writes no file."""
 
 import time
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 
-from uedlab.arguments import BudgetSettings, ComputeSettings, RolloutSettings
+from uedlab.arguments import BudgetSettings, RolloutSettings
 from uedlab.curricula.arena import Arena, Cycle, Method
 from uedlab.curricula.registry import methods
 from uedlab.envs.registry import make_domain
 from uedlab.runs.policy import Counters
-from uedlab.util.compute import choose_device
+from uedlab.training.hardware import device_for
 from uedlab.util.errors import UserError
 from uedlab.util.ranks import ALONE, Ranks
 from uedlab.util.registry import load
 from uedlab.util.settings import Settings
 from uedlab.util.state import Stateful
+from uedlab.util.torch_rng import torch_turn
 
 
 class Trainer(Stateful):
@@ -23,10 +25,10 @@ class Trainer(Stateful):
     saved_optionally = ("core_seconds",)
 
     def __init__(self, settings: Settings, ranks: Ranks = ALONE) -> None:
-        compute = settings.of(ComputeSettings)
-        device = choose_device("cpu" if compute.no_cuda else compute.device)
-        self.arena = Arena(make_domain(settings["env_name"], settings), device, ranks)
-        self.method: Method = load(methods[settings["method"]].method)(self.arena)
+        device = device_for(settings)
+        with torch_turn():
+            self.arena = Arena(make_domain(settings["env_name"], settings), device, ranks)
+            self.method: Method = load(methods[settings["method"]].method)(self.arena)
         budget = settings.of(BudgetSettings)
         self._max_cycles = budget.num_env_steps // settings.of(RolloutSettings).steps_per_rollout
         self._max_updates = budget.max_student_updates
@@ -50,11 +52,21 @@ class Trainer(Stateful):
         student, played = self.arena.student, sum(a.played_steps for a in self.arena.students)
         return Counters(self.cycles, student.updates, student.trained_steps, played)
 
+    def turn(self) -> AbstractContextManager[None]:
+        """Keeps other threads' runs off torch's generator, if this run may draw from it.
+
+        Our own networks and methods draw only when they are made, so their runs never wait.
+        """
+        parts = (self.method, *(agent.network for agent in self.arena.agents.values()))
+        is_ours = all(type(part).__module__.startswith("uedlab.") for part in parts)
+        return nullcontext() if is_ours else torch_turn()
+
     def cycle(self) -> Cycle:
         for agent in self.arena.agents.values():
             agent.stats, agent.learner.progress = {}, self.progress
-        start = time.process_time()
-        cycle = self.method.cycle()
+        with self.turn():
+            start = time.process_time()
+            cycle = self.method.cycle()
         if self._max_seconds:  # all ranks must agree on the learning rate
             self.core_seconds += sum(self.arena.ranks.each(time.process_time() - start))
         self.cycles += 1
@@ -63,11 +75,13 @@ class Trainer(Stateful):
     def state_dict(self) -> dict[str, Any]:
         """Weights and optimisers stand where dcd's checkpoints have them."""
         agents = self.arena.agents.items()
+        with torch_turn():
+            torch_rng = torch.get_rng_state()
         return {
             "agent_state_dict": {role: a.network.state_dict() for role, a in agents},
             "optimizer_state_dict": {role: a.learner.optimizer.state_dict() for role, a in agents},
             "counters": vars(self.counters),
-            "torch_rng": torch.get_rng_state(),
+            "torch_rng": torch_rng,
             **super().state_dict(),
         }
 
@@ -77,5 +91,6 @@ class Trainer(Stateful):
         for role, agent in self.arena.agents.items():
             agent.network.load_state_dict(state["agent_state_dict"][role])
             agent.learner.optimizer.load_state_dict(state["optimizer_state_dict"][role])
-        torch.set_rng_state(state["torch_rng"])
+        with torch_turn():
+            torch.set_rng_state(state["torch_rng"])
         super().load_state_dict(state)

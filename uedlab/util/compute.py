@@ -7,15 +7,11 @@ from contextlib import contextmanager
 
 import torch
 
-from uedlab.util.cores import launched_as, own_cores
+from uedlab.util.cores import launched_as
 from uedlab.util.errors import UserError
+from uedlab.util.torch_rng import own_torch_stream
 
-_MOST_USEFUL_THREADS = 8
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
-
-
-def default_threads() -> int:
-    return min(own_cores(), _MOST_USEFUL_THREADS)
 
 
 def choose_device(name: str) -> torch.device:
@@ -48,7 +44,7 @@ def tuned_torch(threads: int) -> Iterator[None]:
     torch.set_num_threads(threads)
     torch.set_flush_denormal(True)
     try:
-        with torch.random.fork_rng(devices=[]):
+        with own_torch_stream():
             yield
     finally:
         torch.set_flush_denormal(False)

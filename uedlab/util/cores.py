@@ -26,6 +26,7 @@ def own_cores() -> int:
 
 
 def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    """The cores that affinity and a container's CPU limit leave to this process."""
+    from joblib import cpu_count  # too slow an import for `--help`
+
+    return cpu_count()
