@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
 from uedlab.models.frozen import derived
+from uedlab.models.fusing import can_fuse, is_traced
 from uedlab.models.scan import FusedScan, Recurrence
 
 
@@ -36,7 +37,7 @@ class Core(nn.Module):
         """Inputs (N, D) give outputs (N, H) and the new state."""
         if not self.state_size:
             return inputs, state
-        if _can_fuse(inputs) and not torch.is_grad_enabled():
+        if can_fuse(inputs) and not torch.is_grad_enabled():
             return derived(self._recurrence).step(inputs, state)
         outputs, last = self.rnn(inputs[None], self._torch_state(state))
         return outputs[0], torch.cat(last, dim=2)[0] if self.is_lstm else last[0]
@@ -48,12 +49,14 @@ class Core(nn.Module):
 
         Given `rows` (T * N,), inputs are (distinct rows, D) and `rows` indexes them.
         """
-        if self.state_size and _can_fuse(inputs):
+        if self.state_size and can_fuse(inputs):
             flat, weights = inputs.flatten(0, -2), self.rnn.parameters()
             return FusedScan.apply(self.is_lstm, flat, rows, state, starts, *weights)
         if rows is not None:
             inputs = inputs.index_select(0, rows).unflatten(0, starts.shape)
-        return self.unroll_packed(inputs, state, starts) if self.state_size else inputs
+        if not self.state_size:
+            return inputs
+        return (self._unroll_by_step if is_traced() else self.unroll_packed)(inputs, state, starts)
 
     def step_projected(self, projected: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """`step` on the CPU without gradients, given the inputs times `rnn.weight_ih_l0`."""
@@ -84,6 +87,14 @@ class Core(nn.Module):
         outputs, _ = self.rnn(packed, self._torch_state(initial))
         return outputs.data[order.argsort()].view(steps, lanes, -1)
 
+    def _unroll_by_step(self, inputs: Tensor, state: Tensor, starts: Tensor) -> Tensor:
+        """For a trace, which would keep the example's episodes if they were packed."""
+        outputs = []
+        for now, start in zip(inputs.unbind(), starts.unbind(), strict=True):
+            output, state = self.step(now, state * ~start[:, None])
+            outputs.append(output)
+        return torch.stack(outputs)
+
     def _recurrence(self) -> Recurrence:
         return Recurrence(self.is_lstm, list(self.rnn.parameters()))
 
@@ -94,7 +105,3 @@ class Core(nn.Module):
         if self.is_lstm:
             return tuple(part.contiguous() for part in state[None].chunk(2, dim=2))
         return state[None].contiguous()
-
-
-def _can_fuse(inputs: Tensor) -> bool:
-    return inputs.is_cpu and inputs.dtype == torch.float32

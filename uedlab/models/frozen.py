@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 
 import torch
 
+from uedlab.models.fusing import is_traced
+
 T = TypeVar("T")
 _derived: ContextVar[dict[Any, Any] | None] = ContextVar("derived", default=None)
 
@@ -24,7 +26,7 @@ def frozen_weights() -> Iterator[None]:
 
 def derived(method: Callable[[], T]) -> T:
     """The result of a bound method that reads only weights; kept within `frozen_weights`."""
-    known = _derived.get()
+    known = None if is_traced() else _derived.get()
     if known is None:
         return method()
     if method not in known:

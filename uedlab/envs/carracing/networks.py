@@ -151,9 +151,8 @@ class TrackTeacher(ActorCritic):
 
     def heads(self, memory: Tensor, inputs: Inputs) -> tuple[Tensor, Tensor]:
         allowed, at_goal, policy = inputs["allowed"], inputs["at_goal"], self.actor(memory)
-        goals = (
-            self.goal_head(memory) if self.goal_head else memory.new_zeros(len(memory), self._bins)
-        )
+        lanes = memory.shape[0]  # a trace would keep `len` as a constant
+        goals = self.goal_head(memory) if self.goal_head else memory.new_zeros(lanes, self._bins)
         if self._categorical:
             goals, policy = (
                 functional.pad(x, (0, allowed.shape[1] - x.shape[1])) for x in (goals, policy)

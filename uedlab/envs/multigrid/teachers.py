@@ -1,6 +1,7 @@
 """Maze teachers: the papers', and a much smaller one."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Self
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from uedlab.envs.multigrid.changes import ProjectChanges, changed_patches
 from uedlab.envs.multigrid.design import NOISE_SIZE
 from uedlab.envs.multigrid.networks import IMAGE_SCALE, PaperNetwork, one_hot, scaled, side_of
 from uedlab.models.frozen import derived
+from uedlab.models.fusing import can_fuse
 from uedlab.models.layers import xavier_conv
 from uedlab.models.mlp import MLP
 from uedlab.models.network import Inputs
@@ -41,9 +43,21 @@ class ConvTeacher(PaperNetwork):
         features = 128 * (side_of(observation_space, "image") - 2) ** 2
         features += 10 + NOISE_SIZE
         self._add_core_and_heads(settings.of(NetworkSettings).core, features, settings)
+        self._lay_out_for(self.device)
+
+    def _lay_out_for(self, device: torch.device) -> None:
+        """The CPU's projection reads the input weight by column, and cuDNN needs it by row."""
         if self.state_size:
-            by_column = next(self.rnn.parameters()).detach().t().contiguous().t()
-            self.rnn.rnn.weight_ih_l0 = nn.Parameter(by_column)
+            weight = next(self.rnn.parameters())
+            by_column = device.type == "cpu"
+            weight.data = (
+                weight.data.t().contiguous().t() if by_column else weight.data.contiguous()
+            )
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Every move comes through here. Torch's LSTM flattens its weights as part of one."""
+        self._lay_out_for(fn(self.scalar_embed.bias.new_empty(0)).device)
+        return super()._apply(fn, recurse)
 
     def prepare(self, observations: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
         step = one_hot(observations["time_step"], self.scalar_embed.in_features)
@@ -54,7 +68,7 @@ class ConvTeacher(PaperNetwork):
         return torch.cat([grid, self._extras(inputs)], dim=1)
 
     def step(self, inputs: Inputs, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        if not (self.state_size and state.is_cpu) or torch.is_grad_enabled():
+        if not (self.state_size and can_fuse(state)) or torch.is_grad_enabled():
             return super().step(inputs, state)
         images, known = inputs["image"].numpy()[None], derived(self._no_step_yet)
         of_grid, of_extras = self._projected(images, self._extras(inputs), known.get(len(state)))
@@ -64,7 +78,7 @@ class ConvTeacher(PaperNetwork):
         return policy, value[:, 0], state
 
     def unroll(self, inputs: Inputs, state: Tensor, starts: Tensor) -> tuple[Tensor, Tensor]:
-        if not (self.state_size and state.is_cpu):
+        if not (self.state_size and can_fuse(state)):
             return super().unroll(inputs, state, starts)
         of_grid, of_extras = self._projected(inputs["image"].numpy(), self._extras(inputs), None)
         memory = self.rnn.unroll_projected(of_grid + of_extras.view_as(of_grid), state, starts)
