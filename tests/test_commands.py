@@ -9,6 +9,8 @@ import pytest
 from support import ROOT, tiny, words
 
 import uedlab
+from uedlab.arguments import SweepSettings
+from uedlab.runs.identity import train_sections
 
 
 @pytest.fixture
@@ -141,3 +143,13 @@ def test_a_presets_redraw_gives_way_to_the_users_score():
     assert (
         uedlab.train(**flags, level_replay_strategy="mna").settings["level_replay_redraw"] is None
     )
+
+
+def test_the_python_calls_take_every_flag_of_their_commands(capsys):
+    settings = dict(uedlab.train(**tiny(), dry_run=True).settings)
+    assert settings.keys() == {name for one in train_sections() for name in one.model_fields}
+    assert uedlab.train(**settings).settings == settings
+    del settings["xpid"], settings["dry_run"]
+    Path("grid.yaml").write_text("cases: [{}]")
+    uedlab.sweep("grid.yaml", **settings, **SweepSettings(count=True).model_dump())
+    assert capsys.readouterr().out == "1\n"

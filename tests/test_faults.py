@@ -2,10 +2,12 @@
 
 import gc
 import os
+import re
 import shlex
 import signal
 import subprocess
 import sys
+import threading
 import time
 import tracemalloc
 from pathlib import Path
@@ -89,6 +91,24 @@ def test_a_bad_disk_leaves_the_last_checkpoint_whole(trouble, cause, status):
     assert "Traceback" not in done.stderr
     assert Path("after/run/model.tar").read_bytes() == saved
     assert_same(uedlab.train(**flags, log_dir="after"), uedlab.train(**flags, log_dir="whole"))
+
+
+def test_a_full_disk_under_tensorboard_gives_the_message_alone(cli, monkeypatch):
+    if not Path("/dev/full").exists():
+        pytest.skip("there is no device that is always full")
+    cycle, threads = Trainer.cycle, threading.active_count()
+
+    def fill_then_cycle(trainer):
+        assert threading.active_count() == threads
+        [events] = Path("logs/run/tensorboard").iterdir()
+        events.unlink()
+        events.symlink_to("/dev/full")
+        return cycle(trainer)
+
+    monkeypatch.setattr(Trainer, "cycle", fill_then_cycle)
+    status, _, notices = cli("train", *words(tiny(log_dir="logs", xpid="run")))
+    assert status == 1
+    assert re.search(r"^error: .*tfevents.*No space left.*Resume with", notices.splitlines()[-1])
 
 
 class Poisoned(gymnasium.Wrapper):

@@ -210,7 +210,7 @@ def test_a_moved_sweep_is_done_but_a_stale_evaluation_is_not(carried_out):
     [run] = uedlab.sweep(grid, log_dir="moved")
     assert (len(carried_out), Path("logs").exists()) == (1, False)
     [record] = run.glob("eval/*.json")
-    record.write_text(record.read_text().replace('"cycles": 1', '"cycles": 0'))
+    record.write_text(record.read_text().replace('"weights": "', '"weights": "0'))
     uedlab.sweep(grid, log_dir="moved", final_episodes=1)
     assert (len(list(run.glob("eval/*.csv"))), (run / "final_eval.json").exists()) == (2, True)
     shutil.copy(uedlab.train(**BRIEF, seed=9).path / "model.tar", run)

@@ -1,6 +1,7 @@
 """Tracks, labels, eval tables and mazes as people and their programs write them."""
 
 import io
+import json
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,7 +14,7 @@ from uedlab.demos.feedback import read_presses
 from uedlab.envs.carracing import lines
 from uedlab.envs.multigrid.text import from_text, to_text
 from uedlab.evaluation.reports.eval_tables import read_eval_table
-from uedlab.util.readers import as_utf8_lines
+from uedlab.util.readers import as_utf8_lines, read_nested_yaml
 
 LINE = (circle(points=12) * [3, 2]).round(2)
 MAZE = "#######\n#>..#G#\n#.#.#.#\n#.#...#\n#######"
@@ -51,7 +52,7 @@ def rates(text):
         saved(LINE[:, ::-1], header="y x", delimiter=","),
         track('"x" "y"\n', '"{k}" {x} {y}'),
         track('"","x","y"\n', '"{k}",{x},{y}'),
-        track("#;x;y\n", "{k};{x};{y}"),
+        track("#;x;y\n", "#{k};{x};{y}"),
         track("Lap;3\npos_y;pos_x\nm;m\n", "{y};{x}"),
         track("", "{x} {y}").replace(".", ","),
         track("x,y\n", '"{x}","{y}"').replace(".", ","),
@@ -66,6 +67,7 @@ def test_tracks_read_alike(text):
     ("text", "cause"),
     [
         (track("", "{k},{x},{y}"), "only rises"),
+        (track("x,y\n#DIV/0!,0\n", "{x},{y}"), "line 2: expected x and y"),
         (track("", "{x},{y}").replace(".", ","), "decimal marks"),
         (track("x,y\n", "{x},{y}").replace(".", ","), "line 2 has 4 cells"),
         (track("x_left,x_right,y\n", "{x},{x},{y}"), "could each be x"),
@@ -166,3 +168,9 @@ def test_an_ambiguous_maze_is_refused(text, cause):
 def test_large_text_becomes_utf8_lines(encoding, end):
     Path("rows").write_bytes(f"é{end}b{end}".encode(encoding))
     assert as_utf8_lines(Path("rows"), Path("spare")).read_text("utf-8").split() == ["é", "b"]
+
+
+def test_json_escapes_are_read_and_a_tab_in_yaml_is_named():
+    assert read_nested_yaml(file(json.dumps({"a": "é🙂"}))) == {"a": "é🙂"}
+    with pytest.raises(UserError, match=r"line 3.*not tabs"):
+        read_nested_yaml(file("base:\n  lr: 1\n\tseed: 2\n"))

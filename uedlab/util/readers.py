@@ -114,7 +114,7 @@ def csv_table(text: str, is_header: Callable[[list[str]], bool]) -> tuple[list[s
             if is_header(names):
                 header, rows = names, []
                 continue
-        if not cells[0].startswith("#"):
+        if not _is_comment(cells):
             rows.append((line, cells))
     lines = text.split("\n")
     if header and all(
@@ -129,6 +129,12 @@ def csv_table(text: str, is_header: Callable[[list[str]], bool]) -> tuple[list[s
                 "Name every column, and quote any cell that holds the delimiter."
             )
     return header, rows
+
+
+def _is_comment(cells: list[str]) -> bool:
+    """A row of numbers may start with `#1`, or with a spreadsheet's `#DIV/0!`."""
+    marked = cells[0].startswith(("#", "```"))
+    return cells[0].startswith("# ") or (marked and not any(map(_NUMBER.fullmatch, cells)))
 
 
 def _split(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
@@ -187,12 +193,14 @@ def _to_decimal_points(rows: Rows, only_quoted: bool) -> None:
 
 def _parse_yaml(path: Path) -> tuple[str, list[tuple[yaml.Node, yaml.Node]]]:
     """A YAML or JSON mapping within the limits: its text, and its names and values as nodes."""
-    text = read_text(path).translate(_PLAIN_SPACES)
+    text = (written := read_text(path)).translate(_PLAIN_SPACES)
     try:
         root = yaml.compose(text, Loader=yaml.BaseLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise UserError(f"{path}, line {line}: not valid YAML: {error.problem}.") from None
+        has_tab = re.search(r"^ *\t", written, re.MULTILINE)
+        cause = f"{error.problem}.{' Indent with spaces, not tabs.' if has_tab else ''}"
+        raise UserError(f"{path}, line {line}: not valid YAML: {cause}") from None
     except (yaml.YAMLError, RecursionError) as error:
         raise UserError(f"{path}: not valid YAML: {error}") from None
     if root is None:
@@ -232,8 +240,8 @@ def _line(node: yaml.Node) -> int:
 
 def _plain(node: yaml.Node, name: str, blocks: Collection[str]) -> Any:
     """The value of `name` as dicts, lists and text."""
-    if isinstance(node, yaml.ScalarNode):
-        return node.value
+    if isinstance(node, yaml.ScalarNode):  # JSON escapes an emoji in halves, which PyYAML keeps
+        return node.value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     if isinstance(node, yaml.SequenceNode):
         return [_plain(item, name, blocks) for item in node.value]
     if canonical(name) in blocks:

@@ -12,6 +12,7 @@ from typing import Any
 from uedlab.arguments import EvalSettings
 from uedlab.evaluation.command import run_eval
 from uedlab.evaluation.records import load_record, protocol_of
+from uedlab.evaluation.students import weights_digest
 from uedlab.runs.folder import RunFolder
 from uedlab.training.finale import is_finished
 from uedlab.training.loop import train
@@ -62,8 +63,14 @@ class Job:
         if not runs:
             return False
         cycles = own_checkpoint(folder, options.model_tar)["cycles"]
-        ours = folder.read_meta().get("date_start"), cycles
-        return any((run.get("date_start"), run.get("cycles")) == ours for run in runs)
+        weights = weights_digest(folder, options.model_tar, options.model_name)
+        start = folder.read_meta().get("date_start")
+        return any(
+            run["weights"] == weights
+            if run.get("weights")  # the first release recorded none
+            else (run.get("date_start"), run.get("cycles")) == (start, cycles)
+            for run in runs
+        )
 
     def is_done(self) -> bool:
         """A run whose files are at fault is not done: it then fails alone, and says why."""

@@ -10,10 +10,11 @@ from uedlab.arguments import MethodSwitches
 from uedlab.curricula.registry import method_named_by
 from uedlab.envs.registry import manifest_for
 from uedlab.runs.identity import experiment_of
+from uedlab.util.files import MAX_NAME_BYTES
 from uedlab.util.settings import Settings
 
-# With the trial's number, and what `eval` adds for its files, this makes the 255 that a name has.
-MAX_BYTES = 255 - len("_9999-model-agent_redo.json")
+# Leaves room for the trial's number, and for what `eval` adds while it writes its record.
+MAX_BYTES = MAX_NAME_BYTES - len("._0-model-agent.json.partial")
 _HASH_BYTES = len("-01234567")
 _FIRST_RELEASE_BYTES = 235
 _LEARNER = "-lr{lr}-epoch{ppo_epoch}-mb{num_mini_batch}-v{value_loss_coef}-gc{max_grad_norm}"
