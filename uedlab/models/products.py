@@ -26,15 +26,25 @@ def _onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tenso
     return torch.ops.mkldnn._linear_pointwise.default(inputs, weight, bias, "none", [], "")
 
 
+def _padded(rows: Tensor) -> Tensor:
+    """With rows of zeros up to a round number.
+
+    oneDNN compiles and keeps half a megabyte of code for each shape, and the number of distinct
+    observations differs in every minibatch.
+    """
+    missing = -len(rows) % (128 if len(rows) > 128 else 32)
+    return functional.pad(rows, (0, 0, 0, missing)) if missing else rows
+
+
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`inputs @ weight.T + bias` for two-dimensional inputs. Not differentiable."""
     if uses_onednn(len(inputs), weight):
-        return _onednn_linear(inputs, weight, bias)
+        return _onednn_linear(_padded(inputs), weight, bias)[: len(inputs)]
     return functional.linear(inputs, weight, bias)
 
 
 def weight_gradient(output_grads: Tensor, inputs: Tensor) -> Tensor:
     """`output_grads.T @ inputs`."""
     if uses_onednn(inputs.shape[1], output_grads):
-        return _onednn_linear(inputs.t(), output_grads.t(), None).t()
+        return _onednn_linear(_padded(inputs).t(), _padded(output_grads).t(), None).t()
     return output_grads.t() @ inputs
