@@ -3,9 +3,11 @@
 import gc
 import io
 import json
+import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from uedlab.arguments import (
     EvalSettings,
@@ -36,6 +38,8 @@ from uedlab.util.plugins import load_plugins
 from uedlab.util.registry import load
 from uedlab.util.settings import Section, build
 from uedlab.version import __version__
+
+_SIGPIPE = 13  # Windows has no such signal
 
 
 def _train(words: Sequence[str]) -> None:
@@ -139,28 +143,53 @@ def _dispatch(words: Sequence[str]) -> None:
 
 def main(words: Sequence[str] | None = None) -> int:
     """The exit status: 2 for a user's mistake, 1 for a failure, 128 + n after signal n."""
+    thresholds = gc.get_threshold()
     gc.set_threshold(100_000)  # importing torch would set off hundreds of collections
     if isinstance(sys.stdout, io.TextIOWrapper):  # users' names may not fit the locale
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        _dispatch(sys.argv[1:] if words is None else words)
+        return _status_of(sys.argv[1:] if words is None else words)
+    finally:
+        gc.set_threshold(*thresholds)
+        _drop_unwritable_output()
+
+
+def _status_of(words: Sequence[str]) -> int:
+    try:
+        try:
+            _dispatch(words)
+        except SystemExit:  # after --help
+            print(end="", flush=True)
+            raise
+        print(end="", flush=True)  # output that cannot be written is a failure too
     except UserError as error:
-        notice(f"error: {error}")
-        return 2
+        return _failed(str(error), 2)
     except Diverged as error:
-        notice(f"error: training stopped, because {error}. The last checkpoint is untouched.")
-        return 1
+        return _failed(f"training stopped, because {error}. The last checkpoint is untouched.")
     except BrokenPipeError:
-        return 128 + signal.SIGPIPE
+        return 128 + _SIGPIPE
     except OSError as error:
         cause = (
             f"{error.filename}: {error.strerror}." if error.filename and error.strerror else error
         )
-        notice(" ".join([f"error: {cause}", *getattr(error, "__notes__", ())]))
-        return 1
+        return _failed(" ".join([str(cause), *getattr(error, "__notes__", ())]))
     except (SimulatorFailed, Unfinished) as error:
-        notice(f"error: {error}")
-        return 1
+        return _failed(str(error))
     except KeyboardInterrupt as interrupt:
         return 128 + (interrupt.signal if isinstance(interrupt, Interrupted) else signal.SIGINT)
     return 0
+
+
+def _failed(message: str, status: int = 1) -> int:
+    with suppress(OSError):  # the full disk may hold the log too
+        notice(f"error: {message}")
+    return status
+
+
+def _drop_unwritable_output() -> None:
+    """Python would try it again at exit, report the exception and change the status."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -5,6 +5,8 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from gymnasium.error import DependencyNotInstalled
+
 _LISTED_CHOICES = 20
 
 
@@ -48,7 +50,7 @@ def needs_extra(user: str, packages: str) -> Iterator[None]:
     """Import optional packages in here."""
     try:
         yield
-    except ImportError:
+    except (ImportError, DependencyNotInstalled):
         raise UserError(f"{user} needs more packages: pip install {packages}") from None
 
 
