@@ -1,19 +1,20 @@
 PYTHON ?= python3
-BIN := .venv/bin
+BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 # A fresh name, so that a second demo never meets the first.
 RUN := demo-$(shell date +%Y%m%d-%H%M%S)
 
-.PHONY: demo test test-slow lint docs install-dev
+.PHONY: demo test test-slow test-lowest lint docs install-dev
 
-$(BIN)/python:
+.venv/pyvenv.cfg:
 	$(PYTHON) -m venv .venv
 
-.venv/installed: pyproject.toml requirements.txt | $(BIN)/python
-	$(BIN)/pip install --quiet -r requirements.txt -e .
+.venv/installed: pyproject.toml requirements.txt | .venv/pyvenv.cfg
+	@echo "Installing. On Linux torch brings about 3 GB of CUDA; README.md has a CPU-only install."
+	$(BIN)/pip install -r requirements.txt -e .
 	touch $@
 
-.venv/installed-dev: pyproject.toml requirements.txt | $(BIN)/python
-	$(BIN)/pip install --quiet -r requirements.txt -e '.[dev]'
+.venv/installed-dev: pyproject.toml requirements.txt | .venv/pyvenv.cfg
+	$(BIN)/pip install -r requirements.txt -e '.[dev]'
 	touch $@ .venv/installed
 
 install-dev: .venv/installed-dev
@@ -38,3 +39,10 @@ test: install-dev
 
 test-slow: install-dev
 	$(BIN)/pytest -m slow
+
+# The lowest versions that pyproject.toml allows, in an environment of their own.
+test-lowest: install-dev
+	$(BIN)/pip install uv
+	$(BIN)/uv venv --clear --python $(BIN)/python .venv-lowest
+	$(BIN)/uv pip install --python .venv-lowest --resolution lowest-direct -e . -r pyproject.toml --extra dev
+	$(BIN:.venv/%=.venv-lowest/%)/pytest -n auto --maxprocesses 4 --dist loadgroup

@@ -1,3 +1,5 @@
+from importlib.util import find_spec
+
 import pytest
 import torch
 from hypothesis import settings
@@ -23,6 +25,35 @@ def cli(capsys):
     def run(*arguments):
         capsys.readouterr()
         status = main([str(argument) for argument in arguments])
-        return status, *capsys.readouterr()
+        output, notices = capsys.readouterr()
+        if _needs_box2d(notices):
+            pytest.skip("needs Box2D")
+        return status, output, notices
 
     return run
+
+
+def _needs_box2d(error):
+    return find_spec("Box2D") is None and "pip install Box2D" in str(error)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    """Box2D has no wheel for some machines. There, whatever asks for it is skipped."""
+    report = yield
+    if report.failed and _needs_box2d(report.longrepr):
+        report.outcome, report.longrepr = "skipped", (report.nodeid, 0, "needs Box2D")
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    try:
+        return (yield)
+    except Exception as error:
+        if _needs_box2d(error):
+            pytest.skip("needs Box2D")
+        raise
+
+
+pytest_runtest_setup = pytest_runtest_call
