@@ -1,6 +1,5 @@
 """Writing an evaluation's CSV and record, under a name that fits and that nothing else has."""
 
-import hashlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -13,29 +12,21 @@ from uedlab.evaluation.records import save_record
 from uedlab.evaluation.students import Student
 from uedlab.runs.folder import PRETRAINED
 from uedlab.runs.table import csv_text
-from uedlab.util.files import expand, make_folder, write_text
+from uedlab.util.files import MAX_NAME_BYTES, expand, fitted, make_folder, write_text
 
 # By a CSV row's name.
 Rows = dict[str, list[float]]
-# Of the 255 bytes in a name, writing a file takes nine for its draft.
-_MAX_NAME_BYTES = 246
 
 
 def names_for(start: str, end: str, suffix: str) -> Iterator[str]:
-    """`<start><end><suffix>`, then with one `_redo` more each time.
-
-    A name that is too long keeps its first letters and `end`, with a hash of the whole between.
-    """
+    """`<start><end><suffix>`, then with one `_redo` more each time. Long parts are shortened."""
     for repeats in count():
-        name = start + end + "_redo" * repeats + suffix
-        if len(whole := os.fsencode(name)) > _MAX_NAME_BYTES:
-            tail = f"-{hashlib.sha256(whole).hexdigest()[:8]}{_cut(end, 100)}{suffix}"
-            name = _cut(start, _MAX_NAME_BYTES - len(os.fsencode(tail))) + tail
-        yield name
+        rest = fitted(end + "_redo" * repeats, MAX_NAME_BYTES - _room_for(start) - len(suffix))
+        yield fitted(start, MAX_NAME_BYTES - len(os.fsencode(rest + suffix))) + rest + suffix
 
 
-def _cut(text: str, size: int) -> str:
-    return os.fsencode(text)[:size].decode(errors="ignore")
+def _room_for(start: str) -> int:
+    return min(len(os.fsencode(start)), MAX_NAME_BYTES // 2)
 
 
 def result_folder(options: EvalSettings) -> Path:
