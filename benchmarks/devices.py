@@ -18,10 +18,10 @@ PRESETS = [
 ]
 
 
-def cycle_seconds(preset: str, device: str, at_least: float) -> float:
-    """The median of three cycles or more, after one untimed. Threads are the preset's."""
+def cycle_seconds(preset: str, device: str, at_least: float, threads: int | None = None) -> float:
+    """The median of three cycles or more, after one untimed. Threads default as in a run."""
     settings = resolve({"preset": preset, "device": device}).settings
-    with tuned_torch(threads_for(settings)):
+    with tuned_torch(threads or threads_for(settings)):
         trainer, times = Trainer(settings), list[float]()
         with closing(trainer.arena):
             while len(times) < 4 or sum(times[1:]) < at_least:
