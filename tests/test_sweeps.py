@@ -217,6 +217,8 @@ def test_a_moved_sweep_is_done_but_a_stale_evaluation_is_not(carried_out):
     with pytest.raises(uedlab.Unfinished):
         uedlab.sweep(grid, log_dir="moved")
     assert "comes from another run" in carried_out[-1].log.read_text()
+    (run / "model.tar").unlink()
+    assert (uedlab.sweep(grid, log_dir="moved"), len(carried_out)) == ([run], 3)
 
 
 def test_each_warning_reaches_the_terminal_once(cli, carried_out):
@@ -250,6 +252,7 @@ def test_a_grid_keeps_the_types_of_constructor_arguments(cli):
     assert yaml.safe_load(printed(cli, "g.yaml")[0]["env_kwargs"]) == {"is_slippery": False}
 
 
+@pytest.mark.slow
 def test_printed_commands_run_from_another_folder(cli, carried_out, monkeypatch):
     Path("elsewhere").mkdir()
     Path("nothing.py").touch()

@@ -11,9 +11,9 @@ from uedlab.util.errors import UserError, warn
 from uedlab.util.seeding import stream
 
 
-def own_checkpoint(folder: RunFolder, stem: str = "model") -> dict[str, Any]:
-    """A checkpoint's state. Refuses one that does not go with `meta.json` and `logs.csv`."""
-    path, settings = folder.checkpoint(stem), folder.settings(needed=())
+def own_checkpoint(folder: RunFolder) -> dict[str, Any]:
+    """The state in `model.tar`. Refuses one that does not go with `meta.json` and `logs.csv`."""
+    path, settings = folder.checkpoint(), folder.settings(needed=())
     state, origin = load_with_origin(path)
     with must_fit(path):
         clash = origin.clash_with(settings) if origin else _seed_clash(state, settings["seed"])

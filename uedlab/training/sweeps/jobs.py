@@ -13,6 +13,7 @@ from uedlab.arguments import EvalSettings
 from uedlab.evaluation.command import run_eval
 from uedlab.evaluation.records import load_record, protocol_of
 from uedlab.evaluation.students import weights_digest
+from uedlab.runs.checkpoint import load_from_run
 from uedlab.runs.folder import RunFolder
 from uedlab.training.finale import is_finished
 from uedlab.training.loop import train
@@ -50,27 +51,29 @@ class Job:
         )
 
     def is_trained(self) -> bool:
-        return is_finished(self.folder, self.flags)
+        """Refuses a finished run whose checkpoint is another's."""
+        if (finished := is_finished(self.folder, self.flags)) and self.folder.checkpoint().exists():
+            own_checkpoint(self.folder)
+        return finished
 
     def is_evaluated(self) -> bool:
         """Whether a record is of this very run, as it now stands, played as the sweep asks."""
         if self.evaluation is None:
             return True
+        records = filter(None, map(load_record, self.folder.evaluations.glob("*.csv")))
+        protocol = protocol_of(self._eval_options)
+        runs = (run for one in records if one["protocol"] == protocol for run in one["runs"])
+        return any(map(self._is_of_this_student, runs))
+
+    def _is_of_this_student(self, entry: dict[str, Any]) -> bool:
         folder, options = self.folder, self._eval_options
-        records = filter(None, map(load_record, folder.evaluations.glob("*.csv")))
-        protocol = protocol_of(options)
-        runs = [run for one in records if one["protocol"] == protocol for run in one["runs"]]
-        if not runs:
-            return False
-        cycles = own_checkpoint(folder, options.model_tar)["cycles"]
         weights = weights_digest(folder, options.model_tar, options.model_name)
-        start = folder.read_meta().get("date_start")
-        return any(
-            run["weights"] == weights
-            if run.get("weights")  # the first release recorded none
-            else (run.get("date_start"), run.get("cycles")) == (start, cycles)
-            for run in runs
-        )
+        if weights and entry.get("weights"):
+            return entry["weights"] == weights
+        # The first release recorded no weights, and a user may delete checkpoints to save space.
+        if weights and entry.get("cycles") != load_from_run(folder, options.model_tar)["cycles"]:
+            return False
+        return entry.get("date_start") == folder.read_meta().get("date_start")
 
     def is_done(self) -> bool:
         """A run whose files are at fault is not done: it then fails alone, and says why."""
@@ -96,7 +99,6 @@ class Job:
             if not self.is_trained():
                 train(**self.flags | {"checkpoint": True})
             if not self.is_evaluated():
-                own_checkpoint(self.folder, self._eval_options.model_tar)
                 run_eval(self._eval_options)
         except (UserError, Diverged, SimulatorFailed, OSError) as error:
             print(f"error: {error}")
