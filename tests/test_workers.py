@@ -34,6 +34,29 @@ class Failing(gymnasium.Wrapper):
 
 uedlab.register_env("Failing-v0", lambda: Failing(gymnasium.make("CartPole-v1")))
 """
+# One worker waits, one hangs in C with Python's lock held, and one, of another thread, sleeps.
+ORPHANS = """
+import ctypes, multiprocessing, os, threading, time
+from uedlab.util.workers import Worker
+
+class Stuck:
+    def hang(self, name):
+        open(name, "w").close()
+        (time if name == "python" else ctypes.PyDLL(None)).sleep(600)
+    def close(self):
+        open("closed", "w").close()
+
+workers = [Worker(Stuck), Worker(Stuck)]
+thread = threading.Thread(target=lambda: workers.append(Worker(Stuck)))
+thread.start()
+thread.join()
+for worker, name in zip(workers[1:], ("c", "python")):
+    worker.send("hang", (name,))
+    while not os.path.exists(name):
+        time.sleep(0.01)
+print(*(child.pid for child in multiprocessing.active_children()), flush=True)
+os.kill(os.getpid(), 9)
+"""
 
 
 class Counter(Simulator):
@@ -93,21 +116,14 @@ def test_training_saves_the_last_whole_cycle_when_a_simulator_fails(failure, mes
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_workers_end_when_their_parent_is_killed():
-    program = (
-        "import multiprocessing, numpy, os, uedlab\n"
-        "env = uedlab.make_domain('CartPole-v1', {'num_workers': 3}).make_env(3)\n"
-        "env.reset(numpy.arange(3), numpy.zeros((3, 1)))\n"
-        "print(*(child.pid for child in multiprocessing.active_children()), flush=True)\n"
-        "os.kill(os.getpid(), 9)"
-    )
-    done = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=60)
+    done = subprocess.run([sys.executable, "-c", ORPHANS], capture_output=True, timeout=60)
 
     def is_alive(pid):
         with suppress(FileNotFoundError):
             return ") Z " not in Path(f"/proc/{int(pid)}/stat").read_text()
 
     pids, deadline = done.stdout.split(), time.monotonic() + 30
-    assert len(pids) == 3
+    assert len(pids) == 3 and Path("closed").exists()
     while any(map(is_alive, pids)):
         assert time.monotonic() < deadline
         time.sleep(0.05)

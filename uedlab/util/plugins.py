@@ -69,6 +69,9 @@ def _import_module(name: str) -> ModuleType:
 def _import_file(path: Path) -> ModuleType:
     if not path.is_file():
         raise UserError(f"there is no file {path}.")
+    # For its siblings. Last, so that no file there hides an installed package.
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))
     name = path.stem
     # Its own name if that is free, so that "module:Class" strings in it resolve.
     while name in sys.modules or _names_another_module(name, path):
@@ -83,7 +86,7 @@ def _import_file(path: Path) -> ModuleType:
     except BaseException:
         del sys.modules[name]
         raise
-    cloudpickle.register_pickle_by_value(module)  # a spawned worker could not import it
+    cloudpickle.register_pickle_by_value(module)  # a spawned worker may not find it by name
     return module
 
 

@@ -4,7 +4,9 @@ import multiprocessing
 import os
 import signal
 import sys
+import threading
 import traceback
+import warnings
 import weakref
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -12,9 +14,12 @@ from multiprocessing import util
 from multiprocessing.connection import Connection
 from typing import Any
 
+import cloudpickle
+import gymnasium
 from gymnasium.vector.utils import CloudpickleWrapper
 
-from uedlab.util.errors import SimulatorFailed
+from uedlab.util.errors import SimulatorFailed, UserError
+from uedlab.util.lifetime import end_with_parent, kill_with_parent
 
 # Forking keeps plugins and closures, and needs no `__main__` guard. Only Linux does it safely.
 _START_METHOD = "fork" if sys.platform == "linux" else "spawn"
@@ -35,14 +40,18 @@ class Worker:
         context: Any = multiprocessing.get_context(_start_method())
         self._pipe, far_end = context.Pipe()
         _parent_ends.add(self._pipe)
-        wrapped = CloudpickleWrapper(make)
+        specs = {} if _start_method() == "fork" else _pickled_specs()
+        # The kernel would kill the worker with any other thread that started it.
+        by_kernel = threading.current_thread() is threading.main_thread()
         self._process = context.Process(
-            target=_serve, args=(far_end, wrapped, arguments), daemon=True
+            target=_serve,
+            args=(far_end, CloudpickleWrapper(make), arguments, specs, by_kernel),
+            daemon=True,
         )
         self._process.start()
         far_end.close()
         # At exit this runs before multiprocessing waits for the worker, which ignores SIGTERM.
-        util.Finalize(self, self._pipe.close, exitpriority=0)
+        self.close = util.Finalize(self, _stop, (self._pipe, self._process), exitpriority=0)
 
     def send(self, method: str, arguments: tuple[Any, ...]) -> None:
         with suppress(ConnectionError):  # `receive` reports the death
@@ -58,14 +67,39 @@ class Worker:
             raise SimulatorFailed(f"a worker process died ({cause})") from None
         return _result_of(failure, result)
 
-    def close(self) -> None:
-        self._pipe.close()
-        self._process.join(_SECONDS_TO_CLOSE)
-        self._process.kill()
-        self._process.join()
+
+def _stop(pipe: Connection, process: multiprocessing.Process) -> None:
+    pipe.close()
+    process.join(_SECONDS_TO_CLOSE)
+    process.kill()
+    process.join()
 
 
-def _serve(pipe: Connection, make: CloudpickleWrapper, arguments: tuple[Any, ...]) -> None:
+def _pickled_specs() -> dict[str, bytes]:
+    """Gymnasium's registry, of which a spawned worker would have only the built-in part."""
+    specs = {}
+    for env_id, spec in gymnasium.registry.items():
+        with suppress(Exception):  # an id that cannot travel must not stop those that can
+            specs[env_id] = cloudpickle.dumps(spec)
+    return specs
+
+
+def _register(specs: dict[str, bytes]) -> None:
+    # A module that a spec imports may register its ids once more.
+    warnings.filterwarnings("ignore", ".*Overriding environment")
+    for env_id, pickled in specs.items():
+        with suppress(Exception):
+            gymnasium.registry[env_id] = cloudpickle.loads(pickled)
+
+
+def _serve(
+    pipe: Connection,
+    make: CloudpickleWrapper,
+    arguments: tuple[Any, ...],
+    specs: dict[str, bytes],
+    by_kernel: bool,
+) -> None:
+    end_with_parent()
     for end in _parent_ends:
         end.close()
     for kind in (signal.SIGINT, signal.SIGTERM):  # the parent finishes its cycle and saves
@@ -73,23 +107,31 @@ def _serve(pipe: Connection, make: CloudpickleWrapper, arguments: tuple[Any, ...
     # A waking worker must not push aside the parent, which has yet to wake the others.
     with suppress(AttributeError, OSError):
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    _register(specs)
     served = make.fn(*arguments)
     with suppress(EOFError, ConnectionError):
         while True:
-            pipe.send(_attempt(served, *pipe.recv()))
+            call = pipe.recv()
+            # Only during a call: a worker that waits sees the pipe close, and closes its object.
+            kill_with_parent(by_kernel)
+            outcome = _attempt(served, *call)
+            kill_with_parent(False)
+            pipe.send(outcome)
     served.close()
 
 
 def _attempt(served: Any, method: str, arguments: tuple[Any, ...]) -> tuple[str, Any]:
     try:
         return "", getattr(served, method)(*arguments)
+    except UserError as error:
+        return f"a simulator failed: {error}", None
     except Exception:
-        return traceback.format_exc().rstrip(), None
+        return f"a simulator raised an error:\n{traceback.format_exc().rstrip()}", None
 
 
 def _result_of(failure: str, result: Any) -> Any:
     if failure:
-        raise SimulatorFailed(f"a simulator raised an error:\n{failure}")
+        raise SimulatorFailed(failure)
     return result
 
 
