@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cache
 from typing import ClassVar
 
 import numpy as np
@@ -21,11 +22,21 @@ from uedlab.envs.multigrid.pictures import picture
 from uedlab.envs.multigrid.recall import RecallMazeEnv
 from uedlab.envs.multigrid.text import from_text, to_text
 from uedlab.envs.vector import Levels
+from uedlab.util.errors import warn
 from uedlab.util.seeding import stream
 from uedlab.util.settings import Settings
 
 # Enough for a path of about 48 moves in a 15 x 15 maze.
 _WINDING_EDITS = 600
+
+
+@cache
+def _warn_of_copies() -> None:
+    warn(
+        "the MiniGrid-* Crossing and FourRooms ids are uedlab's copies, with the papers' 5 x 5 "
+        "view in place of MiniGrid's 7 x 7. For the real one, write minigrid:ID, as in "
+        "minigrid:MiniGrid-FourRooms-v0."
+    )
 
 
 class MazeDomain(Domain):
@@ -35,6 +46,8 @@ class MazeDomain(Domain):
     def __init__(self, env_id: str, settings: Settings) -> None:
         super().__init__(env_id, settings)
         self.task = TASKS[env_id]
+        if env_id.startswith("MiniGrid-"):
+            _warn_of_copies()
         self._options = settings.of(MazeSettings)
         self._direct = settings.of(LevelSettings).use_reset_random_dr
         self._winding_share = self._options.winding_share
