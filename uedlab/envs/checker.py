@@ -14,7 +14,7 @@ from gymnasium import spaces
 from uedlab.envs.domain import OPTIONAL_PARTS, Domain
 from uedlab.envs.registry import make_domain, make_network
 from uedlab.envs.vector import Levels, Observations, Step, VectorEnv
-from uedlab.util.errors import UserError
+from uedlab.util.errors import SimulatorFailed, UserError
 
 _LANES = 4
 _ALL = np.arange(_LANES)
@@ -126,14 +126,25 @@ def idle_lanes(domain: Domain, env: VectorEnv) -> None:
 def repeatable(domain: Domain, env: VectorEnv) -> None:
     """The same actions on the same level give the same episode, in any lane and at any time."""
     levels = _levels(domain)
-    env.reset(_ALL, levels)
+    start = copy.deepcopy(env.reset(_ALL, levels))
     first = _play_out(env)
     _expect(np.array_equal(levels, _levels(domain)), "playing changed the level array")
-    env.reset(_ALL[::-1].copy(), levels)
+    restart = env.reset(_ALL[::-1].copy(), levels)
+    starts_alike = all(np.array_equal(start[name], restart[name]) for name in start)
     second = _play_out(env, lambda actions: actions[::-1].copy())
     for lane in range(_LANES):
         same = _episode(first, lane) == _episode(second, _LANES - 1 - lane)
-        _expect(same, "two plays differ; put any random seed into the level, and reset all state")
+        advice = "put any random seed into the level, and reset all state"
+        _expect(same and starts_alike, f"two plays differ; {advice}")
+
+
+def successes(domain: Domain, env: VectorEnv) -> None:
+    """`successes` gives None, or 1, 0 or NaN for each lane once its episode has ended."""
+    env.reset(_ALL, _levels(domain))
+    _play_out(env)
+    if (verdicts := env.successes()) is not None:
+        _expect(np.shape(verdicts) == (_LANES,), "it is not one value per lane")
+        _expect((np.isin(verdicts, (0, 1)) | np.isnan(verdicts)).all(), f"it gave {verdicts}")
 
 
 def owned_arrays(domain: Domain, env: VectorEnv) -> None:
@@ -234,7 +245,7 @@ def network(domain: Domain, env: VectorEnv) -> None:
 
 _CHECKS = (
     *(generator, resets, steps, idle_lanes, repeatable, owned_arrays, saved_episodes),
-    *(text_form, measures, mutate, picture, make_design_env, make_recall_env, network),
+    *(successes, text_form, measures, mutate, picture, make_design_env, make_recall_env, network),
 )
 
 
@@ -263,6 +274,8 @@ def check_domain(domain: Domain) -> Iterator[Finding]:
 def _describe(error: Exception) -> str:
     if isinstance(error, _Broken):
         return str(error)
+    if isinstance(error, SimulatorFailed):
+        return str(error).rstrip(".")
     frame = traceback.extract_tb(error.__traceback__)[-1]
     place = f"{Path(frame.filename).name}, line {frame.lineno}"
     return f"it raised {type(error).__name__}: {str(error).rstrip('.')} ({place})"

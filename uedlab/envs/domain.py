@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
+from uedlab.envs.conversion import Conversion
 from uedlab.envs.vector import DesignEnv, Levels, RecallEnv, VectorEnv
 from uedlab.util.errors import UserError
 from uedlab.util.settings import Section, Settings
@@ -49,6 +50,8 @@ class Domain(ABC):
     frames_per_second = 20.0
     # Optional part -> how a user can supply it.
     hints: ClassVar[Mapping[str, str]] = {}
+    # If it wraps an environment with other spaces: how `Policy.act` speaks with that one.
+    conversion: Conversion | None = None
 
     def __init__(self, env_id: str, settings: Settings) -> None:
         self.env_id, self.settings = env_id, settings
@@ -249,6 +252,8 @@ class Manifest:
     best_return: float | None = None
     # Name -> a run folder that ships with the domain, to be named `pretrained:<name>`.
     pretrained: Mapping[str, Path] = field(default_factory=dict)
+    # Names a new student's network, if the first of `networks` does not suit every id.
+    choose_network: Callable[[Any], str] | None = None
 
 
 def built_in_presets(folder: str) -> dict[str, Path]:

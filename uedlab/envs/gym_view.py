@@ -55,7 +55,11 @@ class GymView(gymnasium.Env):
         step = self._env.step(np.asarray(action)[None])
         self._running = not step.done[0]
         reward, terminated, truncated = step.rewards[0], step.terminated[0], step.truncated[0]
-        return _first(step.observations), float(reward), bool(terminated), bool(truncated), {}
+        verdicts = None if self._running else self._env.successes()
+        info = (
+            {} if verdicts is None or np.isnan(verdicts[0]) else {"is_success": bool(verdicts[0])}
+        )
+        return _first(step.observations), float(reward), bool(terminated), bool(truncated), info
 
     def render(self) -> Any:
         return self._env.render(0) if self.render_mode else None

@@ -5,17 +5,24 @@ from typing import Any
 
 from gymnasium import spaces
 
+from uedlab.util.errors import UserError
+
 # The key of an observation that is neither a dict nor a tuple.
 BARE = "observation"
 
 
 def _leaves(tree: Any, like: Any, path: str) -> Iterator[tuple[str, Any]]:
-    parts = getattr(like, "spaces", like)
+    parts = like.spaces if isinstance(like, spaces.Dict | spaces.Tuple) else like
     if not isinstance(parts, Mapping | tuple):
         yield path[1:] or BARE, tree
         return
     for key in parts if isinstance(parts, Mapping) else range(len(parts)):
-        yield from _leaves(tree[key], parts[key], f"{path}/{key}")
+        try:
+            branch = tree[key]
+        except (LookupError, TypeError):
+            name = f"{path}/{key}"[1:]
+            raise UserError(f"the observation lacks {name!r}: got {tree!r:.80}.") from None
+        yield from _leaves(branch, parts[key], f"{path}/{key}")
 
 
 def flattened(tree: Any, like: Any = None) -> dict[str, Any]:

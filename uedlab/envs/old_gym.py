@@ -5,7 +5,11 @@ from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium import spaces
+
+from uedlab.envs.values import one_number
+from uedlab.util.errors import UserError
 
 
 def gymnasium_space(space: Any) -> Any:
@@ -15,8 +19,8 @@ def gymnasium_space(space: Any) -> Any:
         return space
     if isinstance(parts := getattr(space, "spaces", None), Mapping):
         return spaces.Dict([(key, gymnasium_space(part)) for key, part in parts.items()])
-    if parts is not None:
-        return spaces.Tuple(map(gymnasium_space, parts))
+    if "Tuple" in kinds:
+        return spaces.Tuple(map(gymnasium_space, space.spaces))
     if "Box" in kinds:
         return spaces.Box(space.low, space.high, dtype=space.dtype)
     if "Discrete" in kinds:
@@ -24,6 +28,18 @@ def gymnasium_space(space: Any) -> Any:
     if "MultiDiscrete" in kinds:
         return spaces.MultiDiscrete(space.nvec)
     return spaces.MultiBinary(space.n) if "MultiBinary" in kinds else space
+
+
+def _takes_seed(env: Any, inner: Any) -> bool:
+    """The outermost `reset` decides, unless it only hands on `**kwargs`."""
+    parameters = inspect.signature(env.reset).parameters
+    if "seed" in parameters:
+        return True
+    if not any(one.kind is one.VAR_KEYWORD for one in parameters.values()):
+        return False
+    if env is not inner:
+        return _takes_seed(getattr(env, "env", inner), inner)
+    return isinstance(env, gymnasium.Env) or not hasattr(env, "seed")
 
 
 class FromOldGym(gymnasium.Env):
@@ -36,39 +52,57 @@ class FromOldGym(gymnasium.Env):
         self.env, self._inner = env, getattr(env, "unwrapped", env)
         self.observation_space = gymnasium_space(env.observation_space)
         self.action_space = gymnasium_space(env.action_space)
-        self._takes_seed = "seed" in inspect.signature(self._inner.reset).parameters
+        self._takes_seed = _takes_seed(env, self._inner)
+        self._inner_names_seed = "seed" in inspect.signature(self._inner.reset).parameters
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
+        if seed is not None and not self._inner_names_seed:
+            if callable(old_seed := getattr(self.env, "seed", None)):
+                old_seed(seed)
+        elif seed is not None and not self._takes_seed:  # a wrapper cannot hand it on
+            self._inner.reset(seed=seed)
         if self._takes_seed:
             first = self.env.reset(seed=seed, **({"options": options} if options else {}))
         else:
-            if seed is not None and hasattr(self.env, "seed"):
-                self.env.seed(seed)
             first = self.env.reset()
-        is_pair = isinstance(first, tuple) and len(first) == 2 and isinstance(first[1], dict)
+        is_pair = isinstance(first, tuple) and len(first) == 2 and isinstance(first[1], dict | None)
         # An old env's observation may itself be a pair that ends in a dict.
         space = self.observation_space
         if is_pair and isinstance(space, spaces.Tuple) and isinstance(space[-1], spaces.Dict):
-            is_pair = first[1].keys() != space[-1].keys()
+            is_pair = (first[1] or {}).keys() != space[-1].keys()
         return first if is_pair else (first, {})
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        observation, reward, *flags, info = self.env.step(action)
+        result = self.env.step(action)
+        if not isinstance(result, tuple | list) or len(result) not in (4, 5):
+            raise UserError(
+                "`step` must return (observation, reward, terminated, truncated, info), "
+                f"not {result!r:.80}."
+            )
+        observation, reward, *flags, info = result
         if len(flags) == 1:
-            timed_out = info.get("TimeLimit.truncated", False)
+            timed_out = (info or {}).get("TimeLimit.truncated", False)
             flags = [flags[0] and not timed_out, timed_out]
-        return observation, float(reward), bool(flags[0]), bool(flags[1]), info
+        return observation, one_number(reward, "the reward"), bool(flags[0]), bool(flags[1]), info
 
     def render(self) -> Any:
         """None if the env cannot draw."""
-        metadata = getattr(self._inner, "metadata", {})
-        if "rgb_array" not in metadata.get("render_modes", metadata.get("render.modes", ())):
+        metadata = getattr(self._inner, "metadata", None) or {}
+        modes = metadata.get("render_modes", metadata.get("render.modes", ()))
+        is_set = getattr(self._inner, "render_mode", None) == "rgb_array"
+        if not is_set and "rgb_array" not in modes:
             return None
-        if "mode" in inspect.signature(self._inner.render).parameters:
-            return self.env.render(mode="rgb_array")
-        self._inner.render_mode = "rgb_array"
-        return self._inner.render()
+        if not is_set and "mode" in inspect.signature(self._inner.render).parameters:
+            picture = self.env.render(mode="rgb_array")
+        else:
+            if not is_set:
+                self._inner.render_mode = "rgb_array"
+            # Wrappers may draw too, but not those that make a window or a list of pictures.
+            wrappers_draw = getattr(self.env, "render_mode", None) == "rgb_array"
+            picture = (self.env if wrappers_draw else self._inner).render()
+        # A copy, since an env may draw each picture over the last.
+        return np.array(picture)[..., :3] if np.ndim(picture) == 3 else None
 
     def close(self) -> None:
         if hasattr(self.env, "close"):

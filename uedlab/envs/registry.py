@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import gymnasium
 
-from uedlab.arguments import NetworkSettings
 from uedlab.envs.domain import Domain, Manifest
+from uedlab.envs.gymnasium_ids.ids import registered_id
 from uedlab.envs.vector import VectorEnv
 from uedlab.models.registry import networks
 from uedlab.util.errors import UserError, unknown
@@ -54,7 +54,10 @@ def manifest_for(env_id: str) -> Manifest:
     domains.discover()
     if env_id in domains.by_env_id:
         return domains.by_env_id[env_id]
+    plain = registered_id(env_id)
     owners = {one: manifest for manifest in domains.values() for one in manifest.other_ids()}
+    if plain in owners:
+        owners.setdefault(env_id, owners[plain])
     for manifest in domains.values():
         if manifest.id_prefix and env_id.startswith(manifest.id_prefix):
             owners[env_id] = manifest
@@ -99,12 +102,28 @@ def network_name(own: Mapping[str, Any], asked: str | None) -> str:
     return asked or next(iter(known))
 
 
+def student_network_name(env_id: str, settings: Mapping[str, Any]) -> str:
+    """The network that `settings` name, or else the one that suits the environment.
+
+    Args:
+        env_id: The training id.
+        settings: Flags by name.
+
+    Returns:
+        A name that `--network` takes.
+    """
+    manifest, asked = manifest_for(env_id), settings.get("network")
+    if asked is None and manifest.choose_network:
+        asked = manifest.choose_network(make_domain(env_id, settings))
+    return network_name(manifest.networks, asked)
+
+
 def _network_class(own: Mapping[str, Any], asked: str | None) -> "type[Network]":
     return load(networks_for(own)[network_name(own, asked)])
 
 
 def student_network_class(domain: Domain) -> "type[Network]":
-    asked = domain.settings.of(NetworkSettings).network
+    asked = student_network_name(domain.env_id, domain.settings)
     return _network_class(manifest_for(domain.env_id).networks, asked)
 
 

@@ -1,5 +1,6 @@
 """A vector env over ordinary one-episode-at-a-time simulators, in this process or in workers."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -10,8 +11,10 @@ import numpy as np
 from gymnasium import spaces
 
 from uedlab.arguments import ComputeSettings
+from uedlab.envs.values import observed, one_number, require_finite
 from uedlab.envs.vector import Levels, Observations, Step, VectorEnv
 from uedlab.util.cores import own_cores
+from uedlab.util.errors import SimulatorFailed, UserError
 from uedlab.util.settings import Settings
 from uedlab.util.workers import InProcess, Worker, call_all
 
@@ -28,6 +31,14 @@ class Simulator(ABC):
     @abstractmethod
     def step(self, action: Any) -> tuple[Mapping[str, Any], float, bool, bool]:
         """The observation, the reward, terminated and truncated."""
+
+    def verdict(self) -> float:
+        """Judge the episode so far, if the simulator has a success test of its own.
+
+        Returns:
+            1 for a success, 0 for a failure and NaN for no verdict.
+        """
+        return math.nan
 
     def render(self) -> np.ndarray | None:
         return None
@@ -63,6 +74,7 @@ class _Group:
         self, make: Callable[[], Simulator], seen: _SharedArrays, rest: _SharedArrays
     ) -> None:
         self._make, self._seen, self._rest = make, seen.views(), rest.views()
+        self._layout = [(name, rows.shape[1:], rows.dtype) for name, rows in self._seen.items()]
         self._simulators: dict[int, Simulator] = {}
 
     def reset(self, lanes: Sequence[int], levels: Levels) -> None:
@@ -73,9 +85,16 @@ class _Group:
 
     def step(self) -> None:
         actions, stepping, outcomes = (self._rest[n] for n in ("actions", "stepping", "outcomes"))
+        verdicts = self._rest["verdicts"]
         for lane, simulator in self._simulators.items():
             if stepping[lane]:
-                observation, *outcomes[lane] = simulator.step(actions[lane].copy())
+                observation, reward, terminated, truncated = simulator.step(actions[lane].copy())
+                if not math.isfinite(reward := one_number(reward, "the reward")):
+                    raise UserError(f"a reward is not finite: it is {reward}.")
+                outcomes[lane], verdicts[lane] = (
+                    (reward, terminated, truncated),
+                    simulator.verdict(),
+                )
                 self._write(lane, observation)
 
     def render(self, lane: int) -> np.ndarray | None:
@@ -89,14 +108,24 @@ class _Group:
             simulator.close()
 
     def _write(self, lane: int, observation: Mapping[str, Any]) -> None:
-        for name, rows in self._seen.items():
-            rows[lane] = observation[name]
+        for name, shape, dtype in self._layout:
+            self._seen[name][lane] = observed(observation, name, shape, dtype)
+
+
+def _finite(observations: Observations) -> Observations:
+    """Checked here, for all lanes at once, because that is much cheaper than lane by lane."""
+    try:
+        require_finite(observations)
+    except UserError as error:
+        raise SimulatorFailed(f"a simulator failed: {error}") from None
+    return observations
 
 
 class SimulatorEnv(VectorEnv):
     """Lane i runs in worker i mod `--num_workers`, so results never depend on that number.
 
     With `replayable`, episodes under way are saved as their levels and actions.
+    An observation or a reward that is missing, misshapen or not finite raises `SimulatorFailed`.
     """
 
     can_crash = True
@@ -112,12 +141,15 @@ class SimulatorEnv(VectorEnv):
         example = make()
         self.observation_space, self.action_space = example.observation_space, example.action_space
         example.close()
+        self._judges = type(example).verdict is not Simulator.verdict
         self.saves_episodes = replayable
         action = (self.action_space.shape, self.action_space.dtype)
         seen = {name: (space.shape, space.dtype) for name, space in self.observation_space.items()}
         rest = {"actions": action, "stepping": ((), bool), "outcomes": ((3,), float)}
+        rest["verdicts"] = (), float
         shared = _SharedArrays(num_lanes, seen), _SharedArrays(num_lanes, rest)
         self._seen, self._rest = (arrays.views() for arrays in shared)
+        self._rest["verdicts"][:] = np.nan
         self._make_group = partial(_Group, make), *shared
         self._num_workers = min(settings.of(ComputeSettings).num_workers or own_cores(), num_lanes)
         self._workers: list[Worker | InProcess] = []
@@ -138,11 +170,11 @@ class SimulatorEnv(VectorEnv):
             )
             for owner in np.unique(owners).tolist()
         )
-        self._running[lanes] = True
+        self._running[lanes], self._rest["verdicts"][lanes] = True, np.nan
         if self.saves_episodes:
             for lane, level in zip(lanes.tolist(), levels.copy(), strict=True):
                 self._records[lane] = level, []
-        return {name: rows[lanes] for name, rows in self._seen.items()}
+        return _finite({name: rows[lanes] for name, rows in self._seen.items()})
 
     def step(self, actions: np.ndarray) -> Step:
         return self._step(actions, self._running)
@@ -156,10 +188,13 @@ class SimulatorEnv(VectorEnv):
                 self._records[lane][1].append(taken[lane])
         call_all((worker, "step", ()) for worker in self._workers)
         rewards, terminated, truncated = rest["outcomes"].T.copy()
-        observations = {name: rows.copy() for name, rows in self._seen.items()}
+        observations = _finite({name: rows.copy() for name, rows in self._seen.items()})
         step = Step(observations, rewards, terminated > 0, truncated > terminated)
         self._running &= ~step.done
         return step
+
+    def successes(self) -> np.ndarray | None:
+        return self._rest["verdicts"].copy() if self._judges else None
 
     def render(self, lane: int) -> np.ndarray | None:
         return call_all([(self._workers[lane % self._num_workers], "render", (lane,))])[0]

@@ -9,9 +9,14 @@ import torch
 from gymnasium import spaces
 from numba import njit
 from torch import Tensor, nn
+from torch.nn.functional import logsigmoid
 
+from uedlab.models.fitting import bounds_of, centre_and_scale
 from uedlab.models.layers import orthogonal_linear
 from uedlab.util.errors import UserError
+
+# Whole numbers with more values than this are drawn from a bell curve, not picked from a list.
+_MOST_CHOICES = 32
 
 
 class Distribution(Protocol):
@@ -51,7 +56,7 @@ class Categorical:
     def evaluate(self, parameters: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         # With actions on the first axis, torch vectorises over the batch, not over a few logits.
         log_probs = parameters.movedim(-1, 0).contiguous().log_softmax(0)
-        return log_probs.gather(0, actions[None])[0], -(log_probs.exp() * log_probs).sum(0)
+        return log_probs.gather(0, actions[None].long())[0], -(log_probs.exp() * log_probs).sum(0)
 
     def kl(self, parameters: Tensor, others: Tensor) -> Tensor:
         log_probs = parameters.log_softmax(-1)
@@ -79,7 +84,7 @@ class MultiCategorical:
     """Independent choices, each counted from its `start`. Parameters are their logits, joined."""
 
     def __init__(self, sizes: np.ndarray, start: np.ndarray) -> None:
-        self._start, self.size = start, int(sizes.sum())
+        self._start, self.size = start.astype(np.int64), int(sizes.sum())
         ends = sizes.ravel().cumsum().tolist()
         self._parts = [
             (Categorical(end - first), slice(first, end)) for first, end in pairwise([0, *ends])
@@ -95,7 +100,7 @@ class MultiCategorical:
         return self._joined([one.mode(parameters[:, span]) for one, span in self._parts])
 
     def evaluate(self, parameters: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
-        picks = (actions - torch.as_tensor(self._start).to(actions)).view(
+        picks = (actions.long() - torch.as_tensor(self._start, device=actions.device)).reshape(
             *parameters.shape[:-1], -1
         )
         each = [
@@ -139,6 +144,69 @@ class Gaussian:
         return torch.distributions.kl_divergence(_normal(parameters), _normal(others)).sum(-1)
 
 
+class ScaledGaussian(Gaussian):
+    """A Gaussian whose parameters are in units that put the box's bounds at -1 and 1.
+
+    Actions are in the box's own units. Log-probabilities and entropies are in the scaled ones.
+    """
+
+    def __init__(self, space: spaces.Space) -> None:
+        super().__init__(space.shape or ())
+        dtype = np.result_type(space.dtype, np.float32)
+        self._centre, self._scale = (part.astype(dtype) for part in centre_and_scale(space))
+
+    def sample(self, parameters: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return self._centre + self._scale * super().sample(parameters, rng)
+
+    def mode(self, parameters: np.ndarray) -> np.ndarray:
+        return self._centre + self._scale * super().mode(parameters)
+
+    def evaluate(self, parameters: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        centre, scale = (torch.as_tensor(x).to(actions) for x in (self._centre, self._scale))
+        return super().evaluate(parameters, ((actions - centre) / scale).to(parameters))
+
+
+class RoundedLogistic(Gaussian):
+    """Whole numbers in a box: a logistic draw, scaled to the box, rounded and clipped.
+
+    Log-probabilities are exact. Entropies and divergences are those of the Gaussian with the same
+    parameters, which this curve is made to resemble.
+    """
+
+    def __init__(self, space: spaces.Box) -> None:
+        super().__init__(space.shape)
+        self._low, self._high = (end.astype(float).ravel() for end in (space.low, space.high))
+        self._centre, self._scale = (part.ravel() for part in centre_and_scale(space))
+        # A logistic curve of this scale has a deviation of 1.
+        self._spread = self._scale * 3**0.5 / math.pi
+
+    def sample(self, parameters: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        means, logs = np.split(parameters, 2, axis=1)
+        return self._rounded(means, self._spread * np.exp(logs) * rng.logistic(size=means.shape))
+
+    def mode(self, parameters: np.ndarray) -> np.ndarray:
+        return self._rounded(parameters[:, : self.size // 2], 0)
+
+    def evaluate(self, parameters: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        constants = self._low, self._high, self._centre, self._scale, self._spread
+        low, high, centre, scale, spread = torch.as_tensor(np.stack(constants)).to(parameters)
+        means, logs = parameters.chunk(2, dim=-1)
+        actions, step = actions.reshape(means.shape).to(means), 1 / (spread * logs.exp())
+        middle = (actions - centre - scale * means) * step
+        # The mass between half a step below and above, or all that lies beyond a bound.
+        has_above, has_below = actions < high, actions > low
+        log_probs = (
+            has_above * logsigmoid(middle + step / 2)
+            + has_below * logsigmoid(step / 2 - middle)
+            + (has_above & has_below) * (-(-step).expm1()).log()
+        )
+        return log_probs.sum(-1), _normal(parameters).entropy().sum(-1)
+
+    def _rounded(self, means: np.ndarray, noise: np.ndarray | float) -> np.ndarray:
+        whole = np.rint(self._centre + self._scale * means + noise).clip(self._low, self._high)
+        return whole.astype(np.int64).reshape(-1, *self._shape)
+
+
 def _normal(parameters: Tensor) -> torch.distributions.Normal:
     means, logs = parameters.chunk(2, dim=-1)
     return torch.distributions.Normal(means, logs.exp(), validate_args=False)
@@ -165,4 +233,9 @@ def distribution_for(space: spaces.Space) -> Distribution:
         return MultiCategorical(space.nvec, space.start)
     if isinstance(space, spaces.Box) and space.dtype.kind == "f":
         return Gaussian(space.shape)
-    raise UserError(f"the action space {space} is not Discrete, MultiDiscrete or a Box of floats.")
+    if isinstance(space, spaces.Box):
+        low, high = bounds_of(space)
+        if (counts := high - low + 1).max() <= _MOST_CHOICES:
+            return MultiCategorical(counts.astype(np.int64), low)
+        return RoundedLogistic(space)
+    raise UserError(f"the action space {space} is not Discrete, MultiDiscrete or a Box.")

@@ -5,7 +5,7 @@ import re
 import numpy as np
 from gymnasium import spaces
 
-_SMALLEST_IMAGE = 16
+SMALLEST_IMAGE = 16
 
 
 class Utf8(spaces.Box):
@@ -31,4 +31,4 @@ def words_of(text: str) -> list[str]:
 def is_image(space: spaces.Space) -> bool:
     """uint8 (height, width, channels). Smaller grids usually hold codes, and are read flat."""
     shape = space.shape or ()
-    return space.dtype == np.uint8 and len(shape) == 3 and min(shape[:2]) >= _SMALLEST_IMAGE
+    return space.dtype == np.uint8 and len(shape) == 3 and min(shape[:2]) >= SMALLEST_IMAGE

@@ -1,15 +1,20 @@
 """Separate actor and critic over any mix of vectors, images and text."""
 
+import math
 import zlib
 from collections.abc import Mapping
+from functools import cached_property
 
 import numpy as np
 import torch
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from uedlab.arguments import NetworkSettings
 from uedlab.models.core import Core
+from uedlab.models.distributions import Distribution, ScaledGaussian
+from uedlab.models.fitting import bounds_of, centre_and_scale, height_axis, holds_bytes
 from uedlab.models.inputs import Utf8, is_image, text_of, words_of
 from uedlab.models.layers import orthogonal_linear
 from uedlab.models.mlp import flat_features, flat_size
@@ -31,20 +36,32 @@ class Towers(ActorCritic):
         self, observation_space: spaces.Dict, action_space: spaces.Space, settings: Settings
     ) -> None:
         super().__init__(observation_space, action_space, settings)
-        parts = observation_space.items()
-        self._encoded = [name for name, part in parts if isinstance(part, Utf8) or is_image(part)]
+        self.distribution, parts = self._fitted_distribution(), observation_space.items()
+        self._encoded = [
+            name for name, part in parts if isinstance(part, Utf8) or self._is_image(part)
+        ]
         self._flat = {name: part for name, part in parts if name not in self._encoded}
         self.encoders = nn.ModuleList()
         features = flat_size(self._flat)
         for space in (observation_space[name] for name in self._encoded):
             self.encoders.append(
-                _TextEncoder() if isinstance(space, Utf8) else _ImageEncoder(space)
+                _TextEncoder() if isinstance(space, Utf8) else self._image_encoder(space)
             )
             features += _TEXT_FEATURES if isinstance(space, Utf8) else _IMAGE_FEATURES
         shape = settings.of(NetworkSettings)
         self.rnn = Core(shape.core, features, shape.recurrent_hidden_size)
         self.actor = self._tower(self.distribution.head(_WIDTH))
         self.critic = self._tower(orthogonal_linear(_WIDTH, 1))
+
+    def _fitted_distribution(self) -> Distribution:
+        return self.distribution
+
+    def _is_image(self, space: spaces.Space) -> bool:
+        return is_image(space)
+
+    def _image_encoder(self, space: spaces.Space) -> nn.Module:
+        assert space.shape
+        return _ImageEncoder(space.shape, 0, 128, 128)
 
     def _tower(self, head: nn.Module) -> nn.Module:
         first, second = (orthogonal_linear(n, _WIDTH) for n in (self.rnn.output_size, _WIDTH))
@@ -68,13 +85,60 @@ class Towers(ActorCritic):
         return self.actor(memory), self.critic(memory)
 
 
-class _ImageEncoder(nn.Module):
-    """Convolutions of stride 2 until the image is at most 8 wide, then one linear layer."""
+class FittedTowers(Towers):
+    """`Towers` for any spaces: it finds images in any layout, and scales by the spaces' bounds."""
 
-    def __init__(self, space: spaces.Space) -> None:
+    def _fitted_distribution(self) -> Distribution:
+        space = self.action_space
+        is_float = isinstance(space, spaces.Box) and space.dtype.kind == "f"
+        return ScaledGaussian(space) if is_float else self.distribution
+
+    def _is_image(self, space: spaces.Space) -> bool:
+        return height_axis(space) is not None
+
+    def _image_encoder(self, space: spaces.Space) -> nn.Module:
+        axis = height_axis(space)
+        assert space.shape and axis is not None
+        return _ImageEncoder(space.shape, axis, *centre_and_scale(space))
+
+    def prepare(self, observations: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
+        scaled = dict(observations)
+        for name in self._bytes:
+            scaled[name] = scaled[name] / 128 - 1
+        for name in self._unbounded:  # nothing says whether they run to 1 or to 255
+            scaled[name] = np.arcsinh(scaled[name], dtype=np.float32)
+        for name in self._encoded:
+            if scaled[name].itemsize > 1:  # not every device has every type
+                scaled[name] = scaled[name].astype(np.float32, copy=False)
+        return super().prepare(scaled)
+
+    @cached_property
+    def _bytes(self) -> list[str]:
+        return [name for name, part in self._flat.items() if holds_bytes(part)]
+
+    @cached_property
+    def _unbounded(self) -> list[str]:
+        parts = self.observation_space
+        return [name for name in self._encoded if not np.isfinite(bounds_of(parts[name])).all()]
+
+
+class _ImageEncoder(nn.Module):
+    """Convolutions of stride 2 until the image is at most 8 wide, then one linear layer.
+
+    The height is at `axis` and the width follows it. All other axes are channels.
+    """
+
+    centre: Tensor
+    scale: Tensor
+
+    def __init__(
+        self, shape: tuple[int, ...], axis: int, centre: ArrayLike, scale: ArrayLike
+    ) -> None:
         super().__init__()
-        assert space.shape
-        (height, width, channels), filters = space.shape, 8
+        for name, value in (("centre", centre), ("scale", scale)):
+            self.register_buffer(name, torch.tensor(value, dtype=torch.float32), persistent=False)
+        self._sides, (height, width) = (axis + 1, axis + 2), shape[axis : axis + 2]
+        channels, filters = math.prod(shape) // (height * width), 8
         self.layers = nn.Sequential()
         while min(height, width) > 8:
             self.layers.extend([nn.Conv2d(channels, filters, 4, 2, 1), nn.ReLU()])
@@ -88,7 +152,8 @@ class _ImageEncoder(nn.Module):
         self.layers.extend([nn.Flatten(), linear, nn.ReLU()])
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.layers(images.permute(0, 3, 1, 2).float() / 128 - 1)
+        scaled = ((images.float() - self.centre) / self.scale).movedim(self._sides, (1, 2))
+        return self.layers(scaled.reshape(*scaled.shape[:3], -1).permute(0, 3, 1, 2))
 
 
 def _word_ids(texts: np.ndarray) -> np.ndarray:

@@ -9,8 +9,9 @@ import numpy as np
 import torch
 
 from uedlab.arguments import CommandSettings
+from uedlab.envs.conversion import Conversion
 from uedlab.envs.registry import make_domain, make_network
-from uedlab.models.inputs import Utf8
+from uedlab.envs.values import observed, require_finite
 from uedlab.models.network import Network
 from uedlab.runs.checkpoint import load_from_run, must_fit
 from uedlab.runs.folder import RunFolder
@@ -37,33 +38,67 @@ class Counters:
 
 
 class Policy:
-    """Acts in one Gymnasium env at a time. Call `reset` when an episode starts."""
+    """Acts in one Gymnasium env at a time. Call `reset` when an episode starts.
+
+    Args:
+        network: The student.
+        settings: Its run's settings.
+        counters: How long it trained.
+        seed: Seeds its sampled actions.
+        conversion: From and to the environment's own spaces, if those are not the network's.
+    """
 
     def __init__(
-        self, network: Network, settings: Settings, counters: Counters | None = None, seed: int = 0
+        self,
+        network: Network,
+        settings: Settings,
+        counters: Counters | None = None,
+        seed: int = 0,
+        conversion: Conversion | None = None,
     ) -> None:
         self.network, self.settings, self.counters = network, settings, counters
         self._rng = stream(seed, "policy")
+        self._wraps = conversion is not None
+        self._conversion = conversion or Conversion(network.observation_space, network.action_space)
         self.reset()
 
     def reset(self) -> None:
-        self._memory = self.network.initial_state(1)
+        """Forget the episode so far."""
+        self._memory, self._steps = self.network.initial_state(1), 0
 
     @torch.no_grad()
     def act(self, observation: Any, deterministic: bool = False) -> Any:
-        """`observation` is a dict, or the bare value if the env's dict has one entry."""
-        if not isinstance(observation, Mapping) and len(self.network.observation_space) == 1:
-            observation = dict.fromkeys(self.network.observation_space, observation)
-        batch = {name: self._as_array(name, value)[None] for name, value in observation.items()}
-        policy, _, self._memory = self.network.step(self.network.inputs(batch), self._memory)
-        action = self.network.choose(policy, None if deterministic else self._rng)[0]
-        return action.item() if action.ndim == 0 else action
+        """Choose the next action.
 
-    def _as_array(self, name: str, value: Any) -> np.ndarray:
-        space = self.network.observation_space.get(name)
-        if isinstance(value, str) and isinstance(space, Utf8):
-            value = space.encode(value)
-        return np.array(value)
+        Args:
+            observation: As the environment gives it. A flat dict keyed by path will do too, or
+                the bare value if there is only one.
+            deterministic: Take the likeliest action instead of sampling.
+
+        Returns:
+            A member of the environment's action space.
+        """
+        batch = {name: array[None].copy() for name, array in self._arrays(observation).items()}
+        require_finite(batch)
+        policy, _, self._memory = self.network.step(self.network.inputs(batch), self._memory)
+        self._steps += 1
+        action = self.network.choose(policy, None if deterministic else self._rng)[0]
+        return self._conversion.action(action)
+
+    def _arrays(self, observation: Any) -> dict[str, np.ndarray]:
+        space: Any = self.network.observation_space
+        if len(space) == 1 and not isinstance(observation, Mapping | tuple):
+            observation = dict.fromkeys(space, observation)
+        if not self._wraps:  # a domain's own network may do without a part, or take other sizes
+            if not isinstance(observation, Mapping):
+                observation = dict.fromkeys(space, observation)
+            parts = self._conversion.encoded(observation)
+            if "step" in space.spaces and "step" not in parts:  # BabyAI's own envs do not count
+                parts["step"] = np.minimum(self._steps, space["step"].high)
+            return {name: np.asarray(value) for name, value in parts.items()}
+        is_flat = isinstance(observation, Mapping) and observation.keys() >= space.keys()
+        parts = (self._conversion.encoded if is_flat else self._conversion.observation)(observation)
+        return {name: observed(parts, name, one.shape, one.dtype) for name, one in space.items()}
 
 
 def load_policy(
@@ -83,4 +118,4 @@ def load_policy(
             raise UserError(f"{path} has no {role}, only: {', '.join(state['agent_state_dict'])}.")
         network.load_state_dict(state["agent_state_dict"][role])
         counters = Counters(**state["counters"]) if state["counters"] else None
-        return Policy(network.eval(), settings, counters, seed)
+        return Policy(network.eval(), settings, counters, seed, domain.conversion)

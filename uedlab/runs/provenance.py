@@ -1,13 +1,17 @@
 """Which plugins a run used. Their names are recorded; they are never imported from the record."""
 
+import sys
 from collections.abc import Collection, Mapping
+from importlib.metadata import packages_distributions
 from pathlib import Path
 from typing import Any
 
 import gymnasium
 
+from uedlab.arguments import comma_list
 from uedlab.curricula.registry import methods
 from uedlab.curricula.scores import scores
+from uedlab.envs.gymnasium_ids.ids import registered_id
 from uedlab.envs.registry import domains, manifest_for
 from uedlab.models.registry import networks
 from uedlab.util.errors import UserError
@@ -34,11 +38,23 @@ def plugins_used(settings: Mapping[str, Any]) -> list[dict[str, str]]:
     if (
         settings["plugin"]
         and settings["env_name"] not in domains.by_env_id
+        and ":" not in settings["env_name"]
         and not manifest_for(settings["env_name"]).id_prefix
     ):
         source = f"--plugin {settings['plugin']}"  # it may have registered the id with Gymnasium
-        used.append({"kind": _ID, "name": settings["env_name"], "source": source})
+        used.append({"kind": _ID, "name": registered_id(settings["env_name"]), "source": source})
     return used
+
+
+def _foreign_modules(settings: Mapping[str, Any]) -> list[str]:
+    """The modules in its `module:id` spellings that no installed package or plugin supplies."""
+    env_ids = comma_list(f"{settings.get('env_name')},{settings.get('test_env_names')}")
+    modules = {env_id.rpartition(":")[0] for env_id in env_ids} - {"", *sys.modules}
+    return sorted(
+        name
+        for name in modules
+        if "__main__" in name or name.partition(".")[0] not in packages_distributions()
+    )
 
 
 def require_plugins(meta: Mapping[str, Any], kinds: Collection[str], run: Path) -> None:
@@ -51,6 +67,8 @@ def require_plugins(meta: Mapping[str, Any], kinds: Collection[str], run: Path) 
         ]
     except (KeyError, TypeError):
         raise UserError(f"{run}: the list of plugins in meta.json is damaged.") from None
+    if _ID in kinds:
+        missing += [f"the module {name!r}" for name in _foreign_modules(meta["args"])]
     if missing:
         raise UserError(
             f"{run} needs {' and '.join(missing)}. Install the package, or name the module or "

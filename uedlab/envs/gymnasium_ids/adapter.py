@@ -1,32 +1,20 @@
 """An environment of Gymnasium's API, or of gym's old one, as a `Simulator`."""
 
+import math
+import warnings
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 
-from uedlab.envs.nesting import flattened
+from uedlab.envs.conversion import Conversion
+from uedlab.envs.conversion import as_array_space as as_array_space
 from uedlab.envs.old_gym import FromOldGym
 from uedlab.envs.simulators import Simulator
-from uedlab.models.inputs import Utf8
-from uedlab.util.errors import UserError
+from uedlab.envs.values import one_number, warn_once
 
 Parameters = dict[str, float]
-_USUAL_TEXT_BYTES, _MOST_TEXT_BYTES = 256, 4096
-
-
-def as_array_space(space: Any) -> spaces.Space:
-    if isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete):
-        return space
-    if isinstance(space, spaces.MultiBinary):
-        return spaces.MultiDiscrete(np.full(space.shape, 2), dtype=np.int8)
-    if isinstance(space, spaces.Text):
-        widest = max(len(character.encode()) for character in space.character_set)
-        return Utf8(min(widest * space.max_length, _MOST_TEXT_BYTES))
-    if getattr(space, "dtype", None) == np.dtype(str):
-        return Utf8(_USUAL_TEXT_BYTES)
-    raise UserError(f"the space {space} is not supported.")
 
 
 class Adapter(Simulator):
@@ -45,46 +33,90 @@ class Adapter(Simulator):
         if apply:
             apply(self.env, **example)
         self._max_steps = max_steps or getattr(self.spec, "max_episode_steps", None) or 1000
-        leaves = flattened(self._modern.observation_space)
-        self.observation_space = spaces.Dict({k: as_array_space(v) for k, v in leaves.items()})
-        self.action_space = as_array_space(self._modern.action_space)
+        self.conversion = Conversion(self._modern.observation_space, self._modern.action_space)
+        self.observation_space = self.conversion.observation_space
+        self.action_space = self.conversion.action_space
+        self._own_actions = self._modern.action_space
+        drawing = partial(make, render_mode="rgb_array")
+        self._make_twin = partial(Adapter, drawing, apply, parameters_of, example, max_steps)
+        self._twin: Adapter | None = None
+        self._draws_itself = self._can_draw = True
 
     def _build(self, parameters: Parameters) -> None:
-        self.env, self._parameters = self._make(**parameters), parameters
-        self._modern = FromOldGym(self.env)
+        try:
+            self.env = self._make(**parameters)
+        except TypeError as error:
+            if "required" not in str(error) or "'render_mode'" not in str(error):
+                raise
+            self.env = self._make(**parameters, render_mode="rgb_array")
+        self._modern, self._parameters = FromOldGym(self.env), parameters
 
     @property
     def spec(self) -> Any:
         return getattr(self.env, "spec", None)
 
     def reset(self, level: np.ndarray) -> Mapping[str, Any]:
-        parameters, self._steps = self._parameters_of(level), 0
+        parameters = self._parameters_of(level)
+        self._level, self._actions, self._verdict = level.copy(), list[Any](), math.nan
+        self._twin_is_reset = False
         if self._apply:
             self._apply(self.env, **parameters)
         elif parameters != self._parameters:
-            self.close()
+            self._modern.close()
             self._build(parameters)
-        return self._observe(self._modern.reset(seed=int(level[-1]))[0])
+            if self._modern.action_space != self._own_actions:
+                warn_once(
+                    "--level_ranges changes the action space. On every level the student acts "
+                    f"in that of the ranges' middle, {self._own_actions}."
+                )
+        return self.conversion.observation(self._modern.reset(seed=int(level[-1]))[0])
 
     def step(self, action: Any) -> tuple[Mapping[str, Any], float, bool, bool]:
-        if isinstance(space := self.action_space, spaces.Box):
-            action = np.asarray(action.clip(space.low, space.high))
-        elif not action.ndim:
-            action = action.item()
-        observation, reward, terminated, truncated, _ = self._modern.step(action)
-        self._steps += 1
-        truncated = truncated or self._steps >= self._max_steps
-        return self._observe(observation), reward, terminated, truncated
+        self._actions.append(action)
+        seen, reward, terminated, truncated, info = self._modern.step(
+            self.conversion.action(action)
+        )
+        if info and (success := info.get("is_success")) is not None:
+            self._verdict = float(one_number(success, "info['is_success']") > 0)
+        truncated = truncated or len(self._actions) >= self._max_steps
+        return self.conversion.observation(seen), reward, terminated, truncated
+
+    def verdict(self) -> float:
+        """The episode's latest `info["is_success"]`."""
+        return self._verdict
 
     def render(self) -> np.ndarray | None:
-        return self._modern.render()
+        """Training never pays for drawing, so the env is made with no render mode. If it then
+        cannot draw, a twin that is made with one plays the same episode."""
+        problem = None
+        if self._draws_itself:
+            try:
+                if (picture := self._modern.render()) is not None:
+                    return picture
+            except Exception as error:  # what it needs may be missing without a render mode
+                problem = error
+            self._draws_itself = False
+        if self._can_draw:
+            try:
+                return self._caught_up_twin()._modern.render()
+            except Exception as error:
+                self._can_draw = False
+                if problem or self._twin:
+                    warn_once(f"the environment could not draw itself: {problem or error!r}")
+        return None
+
+    def _caught_up_twin(self) -> "Adapter":
+        if self._twin is None:
+            with warnings.catch_warnings(action="ignore"):  # of a mode that it does not list
+                self._twin = self._make_twin()
+        if not self._twin_is_reset:
+            self._twin.reset(self._level)
+            self._twin_is_reset = True
+        for action in self._actions[len(self._twin._actions) :]:
+            self._twin.step(action)
+        return self._twin
 
     def close(self) -> None:
         self._modern.close()
-
-    def _observe(self, observation: Any) -> dict[str, Any]:
-        parts = flattened(observation, self._modern.observation_space)
-        for name, space in self.observation_space.items():
-            if isinstance(space, Utf8):
-                parts[name] = space.encode(parts[name])
-        return parts
+        if self._twin:
+            self._twin.close()

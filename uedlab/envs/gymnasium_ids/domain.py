@@ -1,29 +1,37 @@
 """A Gymnasium id, or a user's env factory, behind the domain contract."""
 
-from collections.abc import Callable
-from contextlib import closing
-from functools import partial
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from functools import cached_property, partial
 from typing import Any
 
 import gymnasium
 import numpy as np
 
 from uedlab.envs.boxes import BoxDomain
+from uedlab.envs.conversion import Conversion
 from uedlab.envs.gymnasium_ids.adapter import Adapter, Parameters
 from uedlab.envs.gymnasium_ids.manifest import GymnasiumSettings
+from uedlab.envs.gymnasium_ids.preflight import mild_actions, try_out
 from uedlab.envs.simulators import SimulatorEnv
-from uedlab.envs.vector import Levels
-from uedlab.util.errors import UserError
+from uedlab.envs.vector import Levels, Observations
+from uedlab.models.fitting import holds_bytes, is_far_from_unit, is_unusual_image
+from uedlab.models.inputs import is_image
+from uedlab.util.errors import SimulatorFailed, UserError, warn
 from uedlab.util.settings import Settings
 
-_HINTS = {"solved": "Give --solved_return."} | dict.fromkeys(
-    ("mutate", "make_design_env", "from_unit"), "Give --level_ranges."
-)
+_HINTS = {
+    "solved": "Give --solved_return, or set info['is_success'] in each episode."
+} | dict.fromkeys(("mutate", "make_design_env", "from_unit"), "Give --level_ranges.")
+# Grids such as MiniGrid's declare bytes, but hold small codes.
+_LARGEST_CODE = 32
+_MOST_PROBED_STEPS = 5000
 
 
 class GymnasiumDomain(BoxDomain):
     dense_rewards = True
     hints = _HINTS
+    conversion: Conversion
 
     def __init__(
         self,
@@ -54,12 +62,14 @@ class GymnasiumDomain(BoxDomain):
         try:
             with closing(self._make_simulator()) as example:
                 threshold = getattr(example.spec, "reward_threshold", None)
+                self.conversion = example.conversion
         except UserError:
             raise
         except Exception as error:  # the environment's own code may raise anything
             given = f" with {fixed | middle}" if fixed or middle else ""
             raise UserError(f"cannot make {env_id}{given}: {error}") from error
         self._threshold = threshold if options.solved_return is None else options.solved_return
+        self._return_decides = options.solved_return is not None
 
     def parameters_of(self, level: np.ndarray) -> Parameters:
         columns = zip(self.names, level.tolist(), self._whole, strict=False)
@@ -72,7 +82,66 @@ class GymnasiumDomain(BoxDomain):
         return SimulatorEnv(num_lanes, self._make_simulator, self.settings)
 
     def has(self, part: str) -> bool:
-        return self._threshold is not None if part == "solved" else super().has(part)
+        if part == "solved":
+            return self._threshold is not None or self._reports_success
+        return super().has(part)
+
+    def outcomes(self, returns: np.ndarray, reported: np.ndarray | None = None) -> np.ndarray:
+        """`--solved_return` outranks `info["is_success"]`, which outranks the env's threshold."""
+        by_return = np.full(len(returns), np.nan)
+        if self._threshold is not None:
+            by_return[:] = self.solved(returns)
+        if reported is None or self._return_decides:
+            return by_return
+        return np.where(np.isnan(reported), by_return, reported)
+
+    def try_out(self) -> None:
+        """Refuse what cannot be played, and warn of what would be learned badly."""
+        try_out(self)
+        if self.settings.get("network") in ("towers", "mlp") and self._unusual:
+            warn(
+                f"--network {self.settings['network']} is not made for {self._unusual}, and may "
+                "learn nothing. --network fitted_towers is."
+            )
+
+    def suitable_network(self) -> str:
+        """The name of the default network for this environment's spaces."""
+        return "fitted_towers" if self._unusual else "towers"
+
+    @cached_property
+    def _unusual(self) -> str | None:
+        """What `towers` would learn badly here, if anything."""
+        if is_far_from_unit(self.conversion.action_space):
+            return f"the actions {self.conversion.action_space}"
+        parts = self.conversion.observation_space.items()
+        for name, part in parts:
+            if is_unusual_image(part):
+                return f"the image {name!r}, {part.dtype} of shape {part.shape}"
+        if names := [name for name, part in parts if holds_bytes(part) and not is_image(part)]:
+            with self._probe() as (_, first):
+                for name in names:
+                    if first[name].max() > _LARGEST_CODE:
+                        return f"{name!r}, which holds an image's values from 0 to 255"
+        return None
+
+    @cached_property
+    def _reports_success(self) -> bool:
+        with self._probe() as (env, _):
+            for action in mild_actions(env.action_space, _MOST_PROBED_STEPS):
+                done, verdicts = env.step(action[None]).done, env.successes()
+                if (speaks := verdicts is not None and not np.isnan(verdicts[0])) or done[0]:
+                    break
+        return speaks
+
+    @contextmanager
+    def _probe(self) -> Iterator[tuple[SimulatorEnv, Observations]]:
+        """One lane, reset to the middle of the ranges."""
+        level = np.append((self.low + self.high) / 2, 0)
+        with closing(self.make_env(1)) as env:
+            try:
+                yield env, env.reset(np.arange(1), level[None])
+            except SimulatorFailed as error:
+                raise UserError(f"cannot play {self.env_id}: {error}") from None
 
     def solved(self, returns: np.ndarray) -> np.ndarray:
         return super().solved(returns) if self._threshold is None else returns >= self._threshold

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from operator import methodcaller
 from typing import Any
 
 import gymnasium
@@ -10,7 +11,9 @@ from pydantic import field_validator
 
 from uedlab.envs.domain import Domain, Manifest, built_in_presets
 from uedlab.envs.gymnasium_ids.keywords import read_keywords, write_keywords
+from uedlab.envs.registry import make_domain
 from uedlab.util.errors import UserError
+from uedlab.util.registry import load
 from uedlab.util.settings import Section, Settings, setting
 
 Range = tuple[float, float]
@@ -31,7 +34,9 @@ class GymnasiumSettings(Section):
         None, "The step limit; by default the environment's, or 1000.", ge=1
     )
     solved_return: float | None = setting(
-        None, "The return that counts as solved; by default the environment's threshold."
+        None,
+        "The return that counts as solved. By default the environment's `is_success` decides, "
+        "or else its threshold.",
     )
 
     @field_validator("env_kwargs", mode="wrap")
@@ -40,6 +45,11 @@ class GymnasiumSettings(Section):
         text = as_text(write_keywords(value) if isinstance(value, Mapping) else value)
         keywords = read_keywords(text or "{}")
         return write_keywords(keywords) if keywords else None
+
+    def check(self, settings: Settings) -> None:
+        """Play a few steps, so that an environment's faults show before training."""
+        domain: Any = make_domain(settings["env_name"], settings)
+        domain.try_out()
 
     @property
     def keywords(self) -> dict[str, Any]:
@@ -79,7 +89,8 @@ MANIFEST = Manifest(
     other_ids=_gymnasium_ids,
     domain="uedlab.envs.gymnasium_ids.domain:GymnasiumDomain",
     settings=GymnasiumSettings,
-    networks=_NETWORKS,
+    networks=_NETWORKS | {"fitted_towers": "uedlab.models.towers:FittedTowers"},
+    choose_network=methodcaller("suitable_network"),
     teacher_networks=_NETWORKS,
     presets=built_in_presets("gymnasium_ids"),
     recommended={"dr": "gym_fast"},
@@ -92,9 +103,7 @@ def manifest_of_env(
     env_id: str, make: Callable[..., Any], apply: Callable[..., None] | None
 ) -> Manifest:
     def build(env_id: str, settings: Settings) -> Domain:
-        from uedlab.envs.gymnasium_ids.domain import GymnasiumDomain
-
-        return GymnasiumDomain(env_id, settings, make, apply)
+        return load(MANIFEST.domain)(env_id, settings, make, apply)
 
     return replace(
         MANIFEST, name=env_id, env_ids=(env_id,), other_ids=list, domain=build, presets={}

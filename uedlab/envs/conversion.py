@@ -1,0 +1,167 @@
+"""Between an environment's own observations and actions, and the arrays that networks use."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from uedlab.envs.nesting import flattened
+from uedlab.models.inputs import Utf8
+from uedlab.util.errors import UserError
+
+_USUAL_TEXT_BYTES, _MOST_TEXT_BYTES = 256, 4096
+
+
+def as_array_space(space: Any) -> spaces.Space:
+    """The space of the one array that stands for a value.
+
+    Args:
+        space: Any space but a Dict or a Tuple.
+
+    Returns:
+        A Box, Discrete or MultiDiscrete.
+    """
+    if isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete):
+        return space
+    if isinstance(space, spaces.MultiBinary):
+        return spaces.MultiDiscrete(np.full(space.shape, 2), dtype=np.int8)
+    if isinstance(space, spaces.Text):
+        widest = max(len(character.encode()) for character in space.character_set)
+        return Utf8(min(widest * space.max_length, _MOST_TEXT_BYTES))
+    if isinstance(space, spaces.OneOf) and space.is_np_flattenable:
+        return spaces.flatten_space(space)
+    if getattr(space, "dtype", None) == np.dtype(str):
+        return Utf8(_USUAL_TEXT_BYTES)
+    raise UserError(f"the space {space} is not supported. Wrap the env to give arrays of one size.")
+
+
+class Conversion:
+    """What training and `Policy.act` both put between an environment and a network.
+
+    Args:
+        observation_space: The environment's own.
+        action_space: The environment's own.
+
+    Attributes:
+        observation_space: A flat Dict of array spaces, keyed by path.
+        action_space: One array space. Nested actions are joined: into a MultiDiscrete if all are
+            choices, and else into a Box in which each option of a choice has a score.
+    """
+
+    def __init__(self, observation_space: spaces.Space, action_space: spaces.Space) -> None:
+        self._observed, self._acted = observation_space, action_space
+        self._leaves = flattened(observation_space)
+        self.observation_space = spaces.Dict(
+            {name: as_array_space(leaf) for name, leaf in self._leaves.items()}
+        )
+        self._recoded = [
+            name
+            for name, part in self.observation_space.items()
+            if isinstance(part, Utf8) or isinstance(self._leaves[name], spaces.OneOf)
+        ]
+        self._parts = [as_array_space(leaf) for leaf in _action_leaves(action_space)]
+        if not self._parts or any(isinstance(part, Utf8) for part in self._parts):
+            raise UserError(f"the action space {action_space} is not supported.")
+        self._is_nested = _branches(action_space) is not None
+        self.action_space = _joined(self._parts) if self._is_nested else self._parts[0]
+
+    def observation(self, observation: Any) -> dict[str, Any]:
+        """Flatten an observation and encode its texts.
+
+        Args:
+            observation: As the environment gives it.
+
+        Returns:
+            Its parts by path.
+        """
+        return self.encoded(flattened(observation, self._observed))
+
+    def encoded(self, parts: Mapping[str, Any]) -> dict[str, Any]:
+        """The second half of `observation`.
+
+        Args:
+            parts: Values by path. Those that are arrays already stay as they are.
+
+        Returns:
+            The same, with each text and each value of a OneOf as an array.
+        """
+        arrays = dict(parts)
+        for name in self._recoded:
+            space, value = self.observation_space[name], parts.get(name)
+            if isinstance(space, Utf8):
+                if isinstance(value, str):
+                    arrays[name] = space.encode(value)
+            elif isinstance(value, tuple | list):
+                arrays[name] = spaces.flatten(self._leaves[name], value)
+        return arrays
+
+    def action(self, action: np.ndarray) -> Any:
+        """An action as the environment takes it: nested, inside its bounds and of its type.
+
+        Args:
+            action: An array of the shape of `action_space`.
+
+        Returns:
+            A member of the environment's own action space.
+        """
+        if not self._is_nested:
+            return _member(self.action_space, action)
+        values, by_scores = [], isinstance(self.action_space, spaces.Box)
+        for part in self._parts:
+            size = spaces.flatdim(part) if by_scores else int(np.prod(part.shape or ()))
+            own, action = action[:size], action[size:]
+            if by_scores and not isinstance(part, spaces.Box):
+                counts, starts = _choices(part)
+                own = starts + [one.argmax() for one in np.split(own, counts.cumsum()[:-1])]
+            values.append(_member(part, own.reshape(part.shape or ())))
+        return _rebuilt(self._acted, iter(values))
+
+
+def _member(space: Any, action: np.ndarray) -> Any:
+    if isinstance(space, spaces.Discrete):
+        return action.item()
+    if isinstance(space, spaces.Box):
+        action = action.clip(space.low, space.high)
+        if space.dtype.kind != "f" and action.dtype.kind == "f":
+            action = np.rint(action)
+    return np.asarray(action, space.dtype)
+
+
+def _choices(space: Any) -> tuple[np.ndarray, np.ndarray]:
+    counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
+    return np.ravel(counts).astype(np.int64), np.ravel(space.start).astype(np.int64)
+
+
+def _joined(parts: list[spaces.Space]) -> spaces.Space:
+    if not any(isinstance(part, spaces.Box) for part in parts):
+        counts, starts = map(np.concatenate, zip(*map(_choices, parts), strict=True))
+        return spaces.MultiDiscrete(counts, start=starts)
+    boxes: list[Any] = [spaces.flatten_space(part) for part in parts]
+    dtype: Any = np.result_type(np.float32, *(box.dtype for box in boxes if box.dtype.kind == "f"))
+    low = np.concatenate([box.low for box in boxes], dtype=dtype)
+    return spaces.Box(low, np.concatenate([box.high for box in boxes], dtype=dtype), dtype=dtype)
+
+
+def _branches(space: spaces.Space) -> list[spaces.Space] | None:
+    """A OneOf acts by a choice among its options, and an action for each of them."""
+    if isinstance(space, spaces.OneOf):
+        return [spaces.Discrete(len(space.spaces)), *space.spaces]
+    if isinstance(space, spaces.Dict):
+        return list(space.values())
+    return list(space.spaces) if isinstance(space, spaces.Tuple) else None
+
+
+def _action_leaves(space: spaces.Space) -> list[spaces.Space]:
+    if (branches := _branches(space)) is None:
+        return [space]
+    return [leaf for branch in branches for leaf in _action_leaves(branch)]
+
+
+def _rebuilt(space: spaces.Space, leaves: Iterator[Any]) -> Any:
+    if (branches := _branches(space)) is None:
+        return next(leaves)
+    values = tuple(_rebuilt(branch, leaves) for branch in branches)
+    if isinstance(space, spaces.OneOf):
+        return values[0], values[1 + values[0]]
+    return dict(zip(space, values, strict=True)) if isinstance(space, spaces.Dict) else values

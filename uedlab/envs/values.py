@@ -1,0 +1,76 @@
+"""Checks on what an environment gives, so that nothing is broadcast or cast in silence."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from uedlab.util.errors import UserError, warn
+
+
+def one_number(value: Any, what: str) -> float:
+    """Read a number, or an array that holds one.
+
+    Args:
+        value: What the environment gave.
+        what: Its name in the error.
+
+    Returns:
+        The number.
+    """
+    try:
+        return float(value if isinstance(value, float) else np.asarray(value).item())
+    except (TypeError, ValueError):
+        raise UserError(f"{what} must be one number, not {value!r}.") from None
+
+
+def observed(observation: Any, name: str, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """One part of an observation, as its space declares it.
+
+    Args:
+        observation: A flat mapping from names to values.
+        name: The part.
+        shape: Its declared shape. Axes of length 1 may be missing or extra.
+        dtype: Its declared type.
+
+    Returns:
+        An array of that shape and type. Floats are yet to pass `require_finite`.
+    """
+    try:
+        value = observation[name]
+    except (LookupError, TypeError):
+        raise UserError(f"the observation lacks {name!r}: got {observation!r:.80}.") from None
+    try:
+        array = np.asarray(value)
+        if array.shape == shape and array.dtype == dtype:
+            return array
+        array = array if array.dtype.kind in "biuf" else array.astype(float)
+    except (TypeError, ValueError):
+        array = None
+    if array is None or value is None:
+        raise UserError(f"the observation {name!r} must be numbers, not {value!r:.80}.")
+    if array.shape != shape and array.squeeze().shape != tuple(n for n in shape if n != 1):
+        raise UserError(
+            f"the observation {name!r} has shape {array.shape}, but its space has {shape}."
+        )
+    if dtype.kind == "f":
+        return array.astype(dtype).reshape(shape)
+    require_finite({name: array})
+    if ((cast := array.astype(dtype)) != array).any():
+        warn_once(f"the observation {name!r} has values that change in its space's type, {dtype}.")
+    return cast.reshape(shape)
+
+
+def require_finite(observations: Mapping[str, np.ndarray]) -> None:
+    """Raise `UserError` for a NaN or an infinity.
+
+    Args:
+        observations: Arrays of any shape, by name.
+    """
+    for name, array in observations.items():
+        if array.dtype.kind == "f" and not np.isfinite(array).all():
+            raise UserError(f"the observation {name!r} is not finite: it holds NaN or infinity.")
+
+
+warn_once = cache(warn)
