@@ -90,7 +90,7 @@ def test_onednn_meets_few_shapes(monkeypatch):
 
 class Noisy(MLP):
     def encode(self, inputs):
-        return torch.dropout(super().encode(inputs), 0.5, train=True)
+        return torch.dropout(super().encode(inputs), 0.5, self.training)
 
 
 @pytest.mark.parametrize("flags", [{"method": "paired"}, {"network": "noisy"}], ids=str)
