@@ -17,6 +17,8 @@ from uedlab.util.errors import UserError
 
 # Whole numbers with more values than this are drawn from a bell curve, not picked from a list.
 _MOST_CHOICES = 32
+# Wider draws are often clipped, which pulls the mean past the best action and onto a bound.
+_LOG_STD_IN_BOX = -1.0
 
 
 class Distribution(Protocol):
@@ -121,11 +123,13 @@ class MultiCategorical:
 class Gaussian:
     """Parameters are means, then log deviations. Samples are neither squashed nor clipped."""
 
+    first_log_std = 0.0
+
     def __init__(self, shape: tuple[int, ...]) -> None:
         self._shape, self.size = shape, 2 * math.prod(shape)
 
     def head(self, inputs: int) -> nn.Module:
-        return _GaussianHead(inputs, self.size // 2)
+        return _GaussianHead(inputs, self.size // 2, self.first_log_std)
 
     def sample(self, parameters: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         means, logs = parameters[:, : self.size // 2], parameters[:, self.size // 2 :]
@@ -150,6 +154,8 @@ class ScaledGaussian(Gaussian):
     Actions are in the box's own units. Log-probabilities and entropies are in the scaled ones.
     """
 
+    first_log_std = _LOG_STD_IN_BOX
+
     def __init__(self, space: spaces.Space) -> None:
         super().__init__(space.shape or ())
         dtype = np.result_type(space.dtype, np.float32)
@@ -172,6 +178,8 @@ class RoundedLogistic(Gaussian):
     Log-probabilities are exact. Entropies and divergences are those of the Gaussian with the same
     parameters, which this curve is made to resemble.
     """
+
+    first_log_std = _LOG_STD_IN_BOX
 
     def __init__(self, space: spaces.Box) -> None:
         super().__init__(space.shape)
@@ -215,10 +223,10 @@ def _normal(parameters: Tensor) -> torch.distributions.Normal:
 class _GaussianHead(nn.Module):
     """The log deviations are free parameters, the same in every state."""
 
-    def __init__(self, inputs: int, outputs: int) -> None:
+    def __init__(self, inputs: int, outputs: int, log_std: float = 0.0) -> None:
         super().__init__()
         self.mean = orthogonal_linear(inputs, outputs, gain=1)
-        self.log_std = nn.Parameter(torch.zeros(outputs))
+        self.log_std = nn.Parameter(torch.full((outputs,), log_std))
 
     def forward(self, features: Tensor) -> Tensor:
         return torch.cat([self.mean(features), self.log_std.expand(len(features), -1)], dim=1)
