@@ -12,7 +12,7 @@ BARE = "observation"
 
 
 def _leaves(tree: Any, like: Any, path: str) -> Iterator[tuple[str, Any]]:
-    parts = like.spaces if isinstance(like, spaces.Dict | spaces.Tuple) else like
+    parts: Any = like.spaces if isinstance(like, spaces.Dict | spaces.Tuple) else like
     if not isinstance(parts, Mapping | tuple):
         yield path[1:] or BARE, tree
         return
