@@ -301,7 +301,7 @@ def test_minaris_wrappers_are_named(capsys):
 
 
 def test_minari_recovers_the_environment_that_was_played():
-    collected("Pendulum-v1", env_kwargs={"g": 2.0}, max_episode_steps=7)
+    collected("Pendulum", env_kwargs={"g": 2.0}, max_episode_steps=7)
     env = minari.MinariDataset(uedlab.convert("d", "m", "minari") / "data").recover_environment()
     assert (env.unwrapped.g, env.spec.max_episode_steps) == (2, 7)
 

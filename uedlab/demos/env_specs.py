@@ -12,6 +12,7 @@ from typing import Any
 
 import gymnasium
 
+from uedlab.envs.gymnasium_ids.ids import registered_id
 from uedlab.envs.gymnasium_ids.manifest import GymnasiumSettings
 from uedlab.envs.registry import gymnasium_id, manifest_for
 from uedlab.util.errors import UserError, warn
@@ -83,7 +84,7 @@ def spec_for(environment: Mapping[str, Any]) -> str | None:
     settings = dict(environment)
     with suppress(KeyError, TypeError, ValueError):
         manifest = manifest_for(env_name := settings.pop("env_name"))
-        if (env_id := env_name.rpartition(":")[2]) not in manifest.other_ids():
+        if (env_id := registered_id(env_name)) not in manifest.other_ids():
             if settings.keys() - getattr(manifest.settings, "model_fields", ()):
                 return None
             view = gymnasium.registry[gymnasium_id(env_name)]

@@ -14,7 +14,7 @@ from gymnasium import spaces
 from uedlab.demos.env_specs import spec_for
 from uedlab.demos.episodes import Demonstration, Description, Episodes
 from uedlab.demos.spaces import from_json, to_json
-from uedlab.envs.gymnasium_ids.adapter import as_array_space
+from uedlab.envs.conversion import as_array_space
 from uedlab.envs.nesting import flattened, nested
 from uedlab.models.inputs import Utf8, text_of
 from uedlab.util.errors import UserError, needs_extra, warn
