@@ -123,6 +123,8 @@ def _serve(
 def _attempt(served: Any, method: str, arguments: tuple[Any, ...]) -> tuple[str, Any]:
     try:
         return "", getattr(served, method)(*arguments)
+    except SimulatorFailed as error:  # of a worker within this one
+        return str(error), None
     except UserError as error:
         return f"a simulator failed: {error}", None
     except Exception:
