@@ -4,13 +4,13 @@ import gc
 import os
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import joblib
 import pytest
 import torch
-from support import CYCLE, assert_same, tiny, trained
+from support import CYCLE, MINI, assert_same, tiny, trained
 
 import uedlab
 from uedlab.algos import memory
@@ -101,10 +101,14 @@ def test_runs_in_threads_equal_runs_alone(monkeypatch, flags):
         return uedlab.train(**tiny(**flags), seed=seed, log_dir=folder, xpid=f"s{seed}")
 
     flags = flags | {"num_env_steps": 4 * CYCLE, "screenshot_interval": 0}
+    flags |= {"test_env_names": MINI, "test_interval": 2, "test_num_episodes": 1}
     before = torch.get_rng_state()
     alone = [train(seed, "alone") for seed in (1, 2)]
     with ThreadPoolExecutor() as pool:
         together = [pool.submit(train, seed, "together") for seed in (1, 2)]
+        while not all(run.done() for run in together):
+            uedlab.evaluate(alone[0], MINI, num_episodes=1)  # which loads it too
+            wait(together, timeout=0.1)
         for one, other in zip(alone, together, strict=True):
             assert_same(one, other.result())
     assert torch.equal(torch.get_rng_state(), before)

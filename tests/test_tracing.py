@@ -19,6 +19,7 @@ NETWORKS = {
     "lstm": {"network": "conv", "recurrent_arch": "lstm"},
     "teacher": {"method": "paired", "teacher_network": "conv", "recurrent_adversary_env": True},
     "towers": {"env_name": "CartPole-v1", "recurrent_agent": True, "num_workers": 1},
+    "babyai": {"env_name": "BabyAI-GoToObj-v0", "num_workers": 1},
 }
 
 
@@ -38,6 +39,9 @@ def network_and_batches(name, steps):
     space, lanes = network.observation_space, 3
     space.seed(0)
     rows = [space.sample() for _ in range(steps * lanes)]
+    if name == "babyai":
+        for row, thing in zip(rows, ["a key", "the red box", "it"] * steps, strict=True):
+            row.update(image=row["image"] % 3, mission=space["mission"].encode(f"go to {thing}"))
     batches = []
     for chosen, share in ((rows[:1] * len(rows), 0), (rows, 0.5)):
         stacked = {key: torch.stack([torch.tensor(row[key]) for row in chosen]) for key in space}

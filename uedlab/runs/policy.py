@@ -18,6 +18,7 @@ from uedlab.runs.folder import RunFolder
 from uedlab.util.errors import UserError
 from uedlab.util.seeding import stream
 from uedlab.util.settings import Settings
+from uedlab.util.torch_rng import torch_turn
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,7 @@ def load_policy(
     state = load_from_run(folder, checkpoint)
     domain = make_domain(str(settings.of(CommandSettings).env_name), settings)
     env = domain.make_env(1)
-    with torch.random.fork_rng(devices=[]):
+    with torch_turn(), torch.random.fork_rng(devices=[]):
         network = make_network(domain, env)
     env.close()
     with must_fit(path):

@@ -145,7 +145,8 @@ class _Session:
         guarded = self.trainer.arena.player.env.can_crash and not self.saving.disable_checkpoint
         before = copy.deepcopy(self._state) if guarded else None
         try:
-            self.recorder.record(self.trainer.cycle())
+            with self.trainer.turn():  # the recorder's tests run the network too
+                self.recorder.record(self.trainer.cycle())
         except SimulatorFailed:
             if before:
                 self._write(before)

@@ -18,6 +18,7 @@ from uedlab.training.trainer import Trainer
 from uedlab.util.errors import UserError
 from uedlab.util.files import expand, make_folder, write_text
 from uedlab.util.settings import Settings
+from uedlab.util.torch_rng import torch_turn
 
 _ANCESTORS_SHOWN = 3
 
@@ -34,7 +35,7 @@ def stored_levels(
     state, path = load_from_run(run, checkpoint), run.checkpoint(checkpoint)
     if "method" not in state:
         raise UserError(f"{path} holds a student alone, without its levels.")
-    with torch.random.fork_rng(devices=[]):
+    with torch_turn(), torch.random.fork_rng(devices=[]):
         trainer = Trainer(settings)
     with closing(trainer.arena), must_fit(path):
         trainer.method.load_state_dict(state["method"])

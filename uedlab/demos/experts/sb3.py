@@ -26,6 +26,7 @@ from uedlab.models.mlp import flat_features, flat_size
 from uedlab.models.network import Inputs, Network
 from uedlab.util.errors import UserError, needs_extra
 from uedlab.util.settings import Settings
+from uedlab.util.torch_rng import torch_turn
 
 # Where the layers from observation to action are, in the order in which they run.
 _LAYERS = {
@@ -202,6 +203,7 @@ class _Unpickled(Expert):
             raise UserError(f"{path} is for other observations or actions: {theirs}.")
         self._greedy, self._state = greedy, None
 
+    @torch_turn()
     def act(self, seen: Observations, starts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         if not self._greedy:  # it draws from the global generators
             seed = int(rng.integers(2**32))

@@ -14,6 +14,7 @@ from uedlab.arguments import NetworkSettings
 from uedlab.models.core import Core
 from uedlab.models.distinct import distinct_rows
 from uedlab.models.frozen import derived
+from uedlab.models.fusing import is_traced
 from uedlab.models.inputs import text_of, words_of
 from uedlab.models.layers import orthogonal_linear
 from uedlab.models.network import ActorCritic, Inputs
@@ -83,6 +84,10 @@ class GatedAttention(ActorCritic):
 
     def _gates(self, words: Tensor) -> Tensor:
         """Each distinct instruction is read once; while acting, once a rollout."""
+        if is_traced():  # a trace would keep the example's instructions and their lengths
+            last = (words != PADDING).sum(dim=1).clamp(min=1) - 1
+            outputs, _ = self.reader(self.words(words))
+            return self.gates(outputs[torch.arange(words.shape[0]), last]).sigmoid()
         on_cpu = words.cpu()
         if torch.is_grad_enabled():
             firsts, kinds = (index.to(words.device) for index in distinct_rows([on_cpu]))
