@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import uedlab
-from uedlab.algos.attempts import attempt_levels
+from uedlab.algos.play_levels import play_levels
 from uedlab.envs.multigrid import placing
 from uedlab.envs.multigrid.cells import DX, DY, FLOOR, GOAL, START, WALL
 from uedlab.envs.multigrid.domain import MazeDomain
@@ -65,7 +65,7 @@ def solved_rate(policy: uedlab.Policy, levels: np.ndarray, opaque: bool = False)
     domain = MazeDomain(WORST_CASE_ID, policy.settings).rules_for(levels[0])
     domain.task = replace(domain.task, opaque=opaque)
     env = domain.make_env(len(levels))
-    returns = attempt_levels(policy.network, env, levels, stream(0, "actions")).returns
+    returns = play_levels(policy.network, env, levels, stream(0, "actions")).returns
     return float(domain.solved(returns).mean())
 
 
@@ -74,9 +74,7 @@ def worst_case(policy: uedlab.Policy) -> float:
     levels = worst_case_pool(10_000, stream(0, "validation", "worst case"))
     domain, rng = uedlab.make_domain(WORST_CASE_ID), stream(0, "actions")
     for episodes, kept in ((2, 1000), (8, 100), (20, 100)):
-        played = attempt_levels(
-            policy.network, domain.make_env(1024), levels.repeat(episodes, 0), rng
-        )
+        played = play_levels(policy.network, domain.make_env(1024), levels.repeat(episodes, 0), rng)
         levels = levels[played.returns.reshape(-1, episodes).mean(axis=1).argsort()[:kept]]
     return float(domain.solved(played.returns).mean())
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from uedlab import arguments
+from uedlab.config.flags import describe
+from uedlab.config.sections import Section
 from uedlab.demos import settings as demos
 from uedlab.runs.identity import train_sections
-from uedlab.util.flags import describe
-from uedlab.util.settings import Section
 
 OTHER_COMMANDS: dict[str, type[Section]] = {
     "eval": arguments.EvalSettings,

@@ -6,10 +6,10 @@ from gymnasium import spaces
 
 import uedlab
 from uedlab.algos.agent import Agent
-from uedlab.algos.player import Player
+from uedlab.algos.collector import Player
 from uedlab.algos.ppo import PPO
 from uedlab.arguments import LearnerSettings, RolloutSettings
-from uedlab.util.settings import Settings
+from uedlab.config.sections import Settings
 
 LENGTH, REWARD, TIMES_OUT, FIRST, LAST = range(5)
 

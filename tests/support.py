@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 import torch
 
-from uedlab.algos.episodes import Episode, Trace
 from uedlab.envs.multigrid.text import from_text
 from uedlab.runs.checkpoint import load_checkpoint
 from uedlab.runs.table import read_table
+from uedlab.sampling.episodes import Episode, Trace
 from uedlab.training.resolve import resolve
 from uedlab.training.trainer import Trainer
 

@@ -13,15 +13,15 @@ from stubs import Echo, Scripted, ScriptedEnv, script
 from support import MINI, tiny
 
 import uedlab
-from uedlab.algos.attempts import attempt_levels
 from uedlab.algos.own_streams import OwnStreams
+from uedlab.algos.play_levels import play_levels
+from uedlab.config.sections import Settings
 from uedlab.envs.multigrid.cells import START
 from uedlab.envs.multigrid.pictures import picture
 from uedlab.evaluation.trials import Trial
 from uedlab.util.errors import Diverged
 from uedlab.util.images import Film
 from uedlab.util.seeding import stream
-from uedlab.util.settings import Settings
 
 FEW = {"cvar_num_levels": 6, "cvar_num_episodes": 2}
 ROOM = "#####\n#>..#\n#..G#\n#####\n"
@@ -106,13 +106,13 @@ def test_without_a_success_test_there_is_no_solved_rate(field_run):
 
 def test_a_nan_stops_play():
     with pytest.raises(Diverged, match="reward"):
-        attempt_levels(Echo(), ScriptedEnv(1), script(2, np.nan)[None], None)
+        play_levels(Echo(), ScriptedEnv(1), script(2, np.nan)[None], None)
     network = Echo()
     network.logits.data[0] = -np.inf  # a masked action
-    assert attempt_levels(network, ScriptedEnv(1), script(2)[None], None).steps == 2
+    assert play_levels(network, ScriptedEnv(1), script(2)[None], None).steps == 2
     network.logits.data[0] = np.nan
     with pytest.raises(Diverged, match="policy"):
-        attempt_levels(network, ScriptedEnv(1), script(2)[None], OwnStreams(0))
+        play_levels(network, ScriptedEnv(1), script(2)[None], OwnStreams(0))
 
 
 def test_other_bounds_are_played_and_other_shapes_refused(field_run):

@@ -58,7 +58,7 @@ def test_the_run_folder(monkeypatch):
 
     meta = json.loads((run / "meta.json").read_text())
     assert (meta["successful"], meta["args"]["num_steps"]) == (True, 24)
-    assert meta["versions"]["torch"] == torch.__version__
+    assert torch.__version__.startswith(meta["versions"]["torch"])
     assert not any(b"hush-hush" in path.read_bytes() for path in run.rglob("*") if path.is_file())
 
     board = EventAccumulator(str(run / "tensorboard")).Reload()

@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 from support import ROOT
 
 import uedlab
+from uedlab.config.files import read_settings
+from uedlab.config.flags import parse_flags
 from uedlab.demos.feedback import read_presses
 from uedlab.demos.pipelines.reading import read_pipeline
 from uedlab.envs.multigrid.text import from_text
 from uedlab.runs.identity import train_sections
-from uedlab.training.presets import read_settings
-from uedlab.training.sweeps.grid import read_grid
-from uedlab.util.flags import parse_flags
+from uedlab.sweeps.grid import read_grid
 from uedlab.util.readers import read_text
 
 DATASET = uedlab.open_dataset(ROOT / "tests/fixtures/format_1/dataset")

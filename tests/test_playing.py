@@ -5,9 +5,9 @@ import pytest
 from stubs import FIRST, Echo, Scripted, ScriptedEnv, script, scripted_player
 from support import close
 
-from uedlab.algos.attempts import attempt_levels
+from uedlab.algos.play_levels import play_levels
+from uedlab.config.sections import Settings
 from uedlab.evaluation.trials import Trial
-from uedlab.util.settings import Settings
 
 
 @pytest.mark.parametrize(
@@ -73,7 +73,7 @@ def test_evaluation_does_not_favour_short_episodes(lanes):
 @pytest.mark.parametrize("lanes", [1, 2, 5])
 def test_attempts_stop_at_either_limit(lanes):
     levels = np.stack([script(2, 1), script(4, 2), script(11, 3), script(5, 4)])
-    played = attempt_levels(Echo(), ScriptedEnv(lanes), levels, None, episodes=3, max_steps=10)
+    played = play_levels(Echo(), ScriptedEnv(lanes), levels, None, episodes=3, max_steps=10)
     nan = np.nan
     np.testing.assert_equal(played.returns, [[1, 1, 1], [2, 2, nan], [nan] * 3, [4, 4, nan]])
     assert played.steps == 6 + 10 + 10 + 10

@@ -13,11 +13,11 @@ from support import MINI, ROOT, close, reference, tiny
 import uedlab
 from uedlab.arguments import ReportSettings
 from uedlab.envs.registry import domains, suite
-from uedlab.evaluation.reports import statistics as stats
-from uedlab.evaluation.reports.comparison import Comparison
-from uedlab.evaluation.reports.curves import aligned, read_log
-from uedlab.evaluation.reports.sources import gather
-from uedlab.evaluation.reports.tables import Table, tables_of
+from uedlab.reports import statistics as stats
+from uedlab.reports.comparison import Comparison
+from uedlab.reports.curves import aligned, read_log
+from uedlab.reports.sources import gather
+from uedlab.reports.tables import Table, tables_of
 from uedlab.runs.folder import RunFolder
 
 

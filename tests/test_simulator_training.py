@@ -12,7 +12,7 @@ from PIL import Image
 from support import TINY_METHODS, close, plain, rows, tiny, trained, words
 
 import uedlab
-from uedlab.curricula.registry import methods
+from uedlab.methods.registry import methods
 from uedlab.models.bounded import Beta
 from uedlab.models.distributions import Gaussian, distribution_for
 

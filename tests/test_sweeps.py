@@ -12,13 +12,13 @@ from support import MINI, ROOT, command, plain, reference, rows, tiny
 
 import uedlab
 from uedlab.runs.checkpoint import load_checkpoint
-from uedlab.training.sweeps import command as sweeping
-from uedlab.training.sweeps.jobs import OK
+from uedlab.sweeps import command as sweeping
+from uedlab.sweeps.jobs import OK
 from uedlab.util.files import claimed
 
 MISHAPS = """
 import os, signal, uedlab
-from uedlab.curricula.methods.dr import DomainRandomization
+from uedlab.methods.dr import DomainRandomization
 
 class Mishaps(DomainRandomization):
     def cycle(self):

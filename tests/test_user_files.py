@@ -13,7 +13,7 @@ from uedlab import UserError
 from uedlab.demos.feedback import read_presses
 from uedlab.envs.carracing import lines
 from uedlab.envs.multigrid.text import from_text, to_text
-from uedlab.evaluation.reports.eval_tables import read_eval_table
+from uedlab.reports.eval_tables import read_eval_table
 from uedlab.util.readers import as_utf8_lines, read_nested_yaml
 
 LINE = (circle(points=12) * [3, 2]).round(2)

@@ -8,7 +8,7 @@ from PIL import Image
 from support import MINI, close, tiny
 
 import uedlab
-from uedlab.algos.attempts import Attempts
+from uedlab.algos.play_levels import Played
 from uedlab.arguments import EvalSettings
 from uedlab.envs.multigrid.cells import WALL
 from uedlab.envs.multigrid.domain import MazeDomain
@@ -30,9 +30,9 @@ def test_coin_flip_levels_have_a_worst_case_of_one_half(monkeypatch):
 
     def flip(network, env, levels, streams):
         returns = rng.integers(2, size=(len(levels), 1))
-        return Attempts(returns, 0, returns, np.full(returns.shape, np.nan))
+        return Played(returns, 0, returns, np.full(returns.shape, np.nan))
 
-    monkeypatch.setattr("uedlab.evaluation.worst_case.attempt_levels", flip)
+    monkeypatch.setattr("uedlab.evaluation.worst_case.play_levels", flip)
     result = uedlab.cvar(uedlab.train(**tiny()))
     assert len(result.measured) == 10_000
     close(result.cvar[1], 0.5, atol=0.05)

@@ -2,27 +2,37 @@
 
 from typing import TYPE_CHECKING, Any
 
-from uedlab.algos.episodes import Episode, Trace
-from uedlab.curricula.level_scores import LevelScore
-from uedlab.curricula.registry import MethodEntry
-from uedlab.curricula.replay import ReplaySampler
-from uedlab.curricula.samplers import Sampler
-from uedlab.curricula.scores import Evidence
-from uedlab.demos import imitation as _imitation  # noqa: F401
+from uedlab.algos.registry import LearnerEntry
+from uedlab.arguments import LearnerSettings
+from uedlab.config.sections import Section, setting
 from uedlab.demos.experts.catalog import experts, register_expert
+from uedlab.demos.imitation import register_imitation
 from uedlab.envs.domain import Domain, Manifest
 from uedlab.envs.old_gym import FromOldGym, ToOldGym
 from uedlab.envs.registry import domains, make_domain, register, register_built_in
 from uedlab.envs.vector import DesignEnv, RecallEnv, Step, VectorEnv
-from uedlab.plugins import register_env, register_method, register_network, register_score
+from uedlab.methods.arena import Arena
+from uedlab.methods.base import Cycle, Method
+from uedlab.methods.registry import MethodEntry, register_built_in_methods, register_method
+from uedlab.plugins import register_env, register_learner, register_network, register_score
+from uedlab.sampling.curriculum import Curriculum
+from uedlab.sampling.episodes import Episode, Trace
+from uedlab.sampling.evidence import Evidence
+from uedlab.sampling.level_scores import LevelScore
+from uedlab.sampling.replay import ReplaySampler
+from uedlab.sampling.samplers import Sampler
 from uedlab.util.errors import Unfinished, UserError
 from uedlab.util.jit_cache import provide_jit_cache
 from uedlab.util.registry import load
-from uedlab.util.settings import Section, setting
 from uedlab.version import __version__
 
 if TYPE_CHECKING:
-    from uedlab.curricula.arena import Cycle, Method
+    from uedlab.algos.a2c import A2C
+    from uedlab.algos.auxiliary import AuxiliaryLoss, Outputs
+    from uedlab.algos.batch import Batch
+    from uedlab.algos.learner import Learner
+    from uedlab.algos.ppo import PPO
+    from uedlab.algos.rollout import Rollout
     from uedlab.demos.collect import collect
     from uedlab.demos.episodes import Demonstration
     from uedlab.demos.formats import convert, open_dataset
@@ -33,36 +43,55 @@ if TYPE_CHECKING:
     from uedlab.demos.replay import replay
     from uedlab.demos.torch_dataset import DemonstrationDataset
     from uedlab.evaluation.api import evaluate
-    from uedlab.evaluation.reports.command import report
     from uedlab.evaluation.worst_case import cvar
+    from uedlab.methods.accel import ACCEL
+    from uedlab.methods.dr import DomainRandomization
+    from uedlab.methods.plr import PLR
     from uedlab.models.network import ActorCritic, Network
+    from uedlab.models.transitions import TransitionModel
+    from uedlab.reports.command import report
     from uedlab.runs.policy import Policy, load_policy
+    from uedlab.sweeps.command import sweep
     from uedlab.training.loop import train
-    from uedlab.training.sweeps.command import sweep
 
 __all__ = [
+    "A2C",
+    "ACCEL",
+    "PLR",
+    "PPO",
     "ActorCritic",
+    "Arena",
+    "AuxiliaryLoss",
+    "Batch",
+    "Curriculum",
     "Cycle",
     "Demonstration",
     "DemonstrationDataset",
     "DesignEnv",
     "Domain",
+    "DomainRandomization",
     "Episode",
     "Evidence",
     "FromOldGym",
+    "Learner",
+    "LearnerEntry",
+    "LearnerSettings",
     "LevelScore",
     "Manifest",
     "Method",
     "MethodEntry",
     "Network",
+    "Outputs",
     "Policy",
     "RecallEnv",
     "ReplaySampler",
+    "Rollout",
     "Sampler",
     "Section",
     "Step",
     "ToOldGym",
     "Trace",
+    "TransitionModel",
     "Unfinished",
     "UserError",
     "VectorEnv",
@@ -81,6 +110,7 @@ __all__ = [
     "register",
     "register_env",
     "register_expert",
+    "register_learner",
     "register_method",
     "register_network",
     "register_score",
@@ -92,8 +122,19 @@ __all__ = [
     "train",
 ]
 
-# These need torch, so they are imported on first use.
+# These are imported on first use, since most need torch.
 _LAZY = {
+    "ACCEL": "uedlab.methods.accel",
+    "DomainRandomization": "uedlab.methods.dr",
+    "PLR": "uedlab.methods.plr",
+    "A2C": "uedlab.algos.a2c",
+    "PPO": "uedlab.algos.ppo",
+    "Learner": "uedlab.algos.learner",
+    "Batch": "uedlab.algos.batch",
+    "AuxiliaryLoss": "uedlab.algos.auxiliary",
+    "Outputs": "uedlab.algos.auxiliary",
+    "Rollout": "uedlab.algos.rollout",
+    "TransitionModel": "uedlab.models.transitions",
     "Demonstration": "uedlab.demos.episodes",
     "DemonstrationDataset": "uedlab.demos.torch_dataset",
     "collect": "uedlab.demos.collect",
@@ -105,15 +146,13 @@ _LAZY = {
     "replay": "uedlab.demos.replay",
     "run_pipeline": "uedlab.demos.pipelines.running",
     "ActorCritic": "uedlab.models.network",
-    "Cycle": "uedlab.curricula.arena",
-    "Method": "uedlab.curricula.arena",
     "Network": "uedlab.models.network",
     "Policy": "uedlab.runs.policy",
     "cvar": "uedlab.evaluation.worst_case",
     "evaluate": "uedlab.evaluation.api",
     "load_policy": "uedlab.runs.policy",
-    "report": "uedlab.evaluation.reports.command",
-    "sweep": "uedlab.training.sweeps.command",
+    "report": "uedlab.reports.command",
+    "sweep": "uedlab.sweeps.command",
     "train": "uedlab.training.loop",
 }
 
@@ -126,4 +165,6 @@ def __getattr__(name: str) -> Any:
 
 provide_jit_cache()
 register_built_in()
+register_built_in_methods()
+register_imitation()
 domains.discover()

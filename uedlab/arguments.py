@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 from pydantic import field_validator
 
+from uedlab.config.sections import Section, Settings, setting
 from uedlab.util.errors import UserError
-from uedlab.util.settings import Section, Settings, setting
 
 _MAX_ROLLOUT_STEPS = 2**24
 
@@ -22,25 +22,15 @@ class PluginSettings(Section):
 class CommandSettings(Section):
     """What to run"""
 
-    adjustable = ("preset", "config", "dry_run")
+    adjustable = ("preset", "config", "dry_run", "explain")
 
     env_name: str | None = setting(None, "The environment that generates training levels.")
     method: str | None = setting(None, "The curriculum; `uedlab list` shows them.")
     preset: str | None = setting(None, "Start from these named settings.")
     config: str | None = setting(None, "A YAML file of `flag: value` lines.")
     dry_run: bool = setting(False, "Check the settings, print them as JSON and write nothing.")
+    explain: bool = setting(False, "Say where each value that is not a default came from.")
     seed: int = setting(1, "Every random stream derives from it.", ge=0)
-
-
-class MethodSwitches(Section):
-    """dcd's way of naming a method. With --ued_algo or --use_plr, the defaults are dcd's"""
-
-    ued_algo: Literal["domain_randomization", "paired", "flexible_paired", "minimax", "alp_gmm"] = (
-        setting("paired", "Who makes new levels.")
-    )
-    use_plr: bool = setting(False, "Keep a buffer of levels and replay them.")
-    no_exploratory_grad_updates: bool = setting(False, "Learn from replayed levels only.")
-    use_editor: bool = setting(False, "Edit replayed levels (ACCEL).")
 
 
 class BudgetSettings(Section):
@@ -66,7 +56,7 @@ class BudgetSettings(Section):
         if self.num_env_steps < cycle:
             raise UserError(
                 f"--num_env_steps {self.num_env_steps} is less than one cycle: "
-                f"--num_processes x --num_steps is {cycle}."
+                f"--num_envs x --num_steps is {cycle}."
             )
 
 
@@ -79,13 +69,19 @@ class LevelSettings(Section):
     singleton_env: bool = setting(False, "Generate one level and use it in every lane.")
     solvable_only: bool = setting(False, "Draw again until a new or edited level is solvable.")
 
+    def idle(self, settings: Settings) -> Mapping[str, str]:
+        names = () if settings.uses("generate") else type(self).model_fields
+        return dict.fromkeys(names, f"with {settings['method']}, which makes its own levels")
+
 
 class RolloutSettings(Section):
     """Rollouts and value targets"""
 
     num_processes: int = setting(32, "Lanes: environments stepped side by side.", ge=1)
     num_steps: int = setting(256, "Steps per lane in a rollout.", ge=1)
-    carry_episodes: bool = setting(False, "Episodes and memory run on into the next rollout.")
+    carry_episodes: bool = setting(
+        False, "Episodes and hidden states run on into the next rollout."
+    )
     gamma: float = setting(0.995, "Discount.", ge=0, le=1)
     gae_lambda: float = setting(0.95, "GAE's lambda.", ge=0, le=1)
     use_gae: bool = setting(True, "False gives Monte Carlo targets.")
@@ -106,12 +102,20 @@ class RolloutSettings(Section):
         return self.num_processes * self.num_steps
 
     def idle(self, settings: Settings) -> Mapping[str, str]:
-        return {} if self.use_gae else {"gae_lambda": "with --use_gae false"}
+        idle = {} if self.use_gae else {"gae_lambda": "with --use_gae false"}
+        if self.bootstrap_timelimits:
+            idle["bootstrap_rollout_end"] = "beside --bootstrap_timelimits, which includes it"
+        if not settings.uses("score"):
+            idle["handle_timelimits"] = f"with {settings['method']}; see --bootstrap_timelimits"
+        if self.carry_episodes:
+            names = ("bootstrap_rollout_end", "handle_timelimits")
+            idle |= dict.fromkeys(names, "with --carry_episodes, which cuts no episode off")
+        return idle
 
     def check(self, settings: Settings) -> None:
         if not 2 <= self.steps_per_rollout <= _MAX_ROLLOUT_STEPS:
             raise UserError(
-                f"--num_processes x --num_steps is {self.steps_per_rollout:,}; "
+                f"--num_envs x --num_steps is {self.steps_per_rollout:,}; "
                 f"it must be from 2 to {_MAX_ROLLOUT_STEPS:,}."
             )
 
@@ -130,13 +134,22 @@ class NetworkSettings(Section):
     def core(self) -> str | None:
         return self.recurrent_arch if self.recurrent_agent else None
 
+    def idle(self, settings: Settings) -> Mapping[str, str]:
+        of_teacher = settings.uses("make_design_env") and settings.get("recurrent_adversary_env")
+        names = (
+            ()
+            if self.recurrent_agent or of_teacher
+            else ("recurrent_arch", "recurrent_hidden_size")
+        )
+        return dict.fromkeys(names, "with --recurrent_agent false")
+
 
 class LearnerSettings(Section):
     """Learning"""
 
     shapes_student = ("use_popart", "optimizer")
 
-    algo: Literal["ppo", "a2c"] = setting("ppo", "The policy-gradient algorithm.")
+    algo: str = setting("ppo", "The learner: ppo, a2c, or one that a plugin registers.")
     optimizer: Literal["adam", "rmsprop", "muon"] | None = setting(
         None, "By default Adam for PPO and RMSprop for A2C. Muon leaves biases and heads to Adam."
     )
@@ -150,7 +163,7 @@ class LearnerSettings(Section):
     policy_loss_coef: float = setting(1.0, "Weight of the policy loss.", ge=0)
     value_loss_coef: float = setting(0.5, "Weight of the value loss.", ge=0)
     recall_coef: float = setting(
-        0.0, "Weight of a loss that asks the student's memory about its episode so far.", ge=0
+        0.0, "Weight of a loss that asks the student's hidden state about its episode so far.", ge=0
     )
     max_grad_norm: float = setting(0.5, "Gradient norm clip; 0 or less is off.")
     ppo_epoch: int = setting(5, "Passes over each rollout.", ge=1)
@@ -167,11 +180,11 @@ class LearnerSettings(Section):
     def _refuse_by_name(cls, value: Any) -> Any:
         if str(value).lower() in ("acktr", "ucb", "mixreg"):
             raise UserError(f"--algo {value} never worked in dcd and is not here. Use ppo or a2c.")
-        return value
+        return value.lower() if str(value).lower() in ("ppo", "a2c") else value
 
     @property
     def uses_adam(self) -> bool:
-        return self.optimizer in ("adam", "muon") or (self.optimizer is None and self.algo == "ppo")
+        return self.optimizer in ("adam", "muon") or (self.optimizer is None and self.algo != "a2c")
 
     def idle(self, settings: Settings) -> Mapping[str, str]:
         of_ppo = ("ppo_epoch", "num_mini_batch", "clip_param", "clip_value_loss")
@@ -186,7 +199,7 @@ class LearnerSettings(Section):
         if settings.of(NetworkSettings).recurrent_agent:
             if rollout.num_processes % self.num_mini_batch:
                 raise UserError(
-                    f"--num_mini_batch {self.num_mini_batch} must divide --num_processes "
+                    f"--num_mini_batch {self.num_mini_batch} must divide --num_envs "
                     f"{rollout.num_processes}: a recurrent network trains on whole lanes."
                 )
         elif self.num_mini_batch > rollout.steps_per_rollout:
@@ -215,6 +228,14 @@ class RunSettings(Section):
     )
 
     def idle(self, settings: Settings) -> Mapping[str, str]:
+        if self.disable_checkpoint:
+            names = (
+                "checkpoint_interval",
+                "archive_interval",
+                "keep_checkpoints",
+                "checkpoint_basis",
+            )
+            return dict.fromkeys(names, "with --disable_checkpoint")
         return {} if self.archive_interval else {"keep_checkpoints": "without --archive_interval"}
 
 
@@ -245,6 +266,14 @@ class LogSettings(Section):
     verbose: bool = setting(False, "Print every log row.")
     render: bool = setting(False, "Show the first lane in a window. Slow.")
 
+    def idle(self, settings: Settings) -> Mapping[str, str]:
+        idle = {} if self.screenshot_interval else {"screenshot_batch_size": "without screenshots"}
+        if not settings.uses("score"):
+            idle["log_replay_complexity"] = f"with {settings['method']}, which has no replay cycles"
+        if not settings.uses("reload"):
+            idle["log_plr_buffer_stats"] = f"with {settings['method']}, which stores no levels"
+        return idle
+
 
 class TestSettings(Section):
     """Tests during training"""
@@ -264,10 +293,17 @@ class ComputeSettings(Section):
 
     adjustable = ("*",)
 
-    device: str = setting("auto", "cpu, cuda, cuda:1, mps; auto takes CUDA if there is one.")
+    device: str = setting(
+        "auto",
+        "cpu, cuda, cuda:1, mps; auto takes CUDA if there is one, unless the student is small.",
+    )
     no_cuda: bool = setting(False, "The same as --device cpu.")
     num_threads: int | None = setting(
-        None, "Threads for the network; by default the usable cores, at most 8.", ge=1, le=1024
+        None,
+        "Threads for the network; by default 1 for a small student, else all usable cores but one, "
+        "at most 8.",
+        ge=1,
+        le=1024,
     )
     num_workers: int | None = setting(
         None,
@@ -281,22 +317,9 @@ class ComputeSettings(Section):
             raise UserError(f"--no_cuda clashes with --device {self.device}.")
 
 
-class UnusedSettings(Section):
-    """Accepted because dcd accepts them; like there, they have no effect"""
-
-    adjustable = ("*",)
-
-    weight_log_interval: int = setting(0, "No effect.")
-    level_editor_method: Literal["random"] = setting("random", "No effect.")
-    min_rad_ratio: float = setting(0.333333333, "No effect.")
-    max_rad_ratio: float = setting(1.0, "No effect.")
-    use_sketch: bool = setting(True, "No effect.")
-
-
 CORE_SECTIONS: tuple[type[Section], ...] = (
     CommandSettings,
     PluginSettings,
-    MethodSwitches,
     BudgetSettings,
     LevelSettings,
     RolloutSettings,

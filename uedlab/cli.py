@@ -17,6 +17,8 @@ from uedlab.arguments import (
     SweepSettings,
     comma_list,
 )
+from uedlab.config.flags import parse_flags, plugins_named
+from uedlab.config.sections import Section, build
 from uedlab.demos import commands as demos
 from uedlab.demos.experts.catalog import experts
 from uedlab.envs.registry import domains
@@ -33,10 +35,8 @@ from uedlab.util.errors import (
     notice,
     unknown,
 )
-from uedlab.util.flags import parse_flags, plugins_named
 from uedlab.util.plugins import load_plugins
 from uedlab.util.registry import load
-from uedlab.util.settings import Section, build
 from uedlab.version import __version__
 
 _SIGPIPE = 13  # Windows has no such signal
@@ -46,7 +46,7 @@ def _train(words: Sequence[str]) -> None:
     """Train a student under a curriculum."""
     flags = parse_flags("uedlab train", _train.__doc__, train_sections(), words)
     if launched_as().rank > 0:
-        from uedlab.training.distributed import follow
+        from uedlab.training.ranks import follow
 
         return follow()
     plan = resolve(flags)
@@ -83,7 +83,7 @@ def _sweep(words: Sequence[str]) -> None:
     """Train and evaluate every setting of a grid, over several seeds."""
     sections: list[type[Section]] = [SweepSettings, *train_sections()]
     flags = parse_flags("uedlab sweep", _sweep.__doc__, sections, words, argument="grid")
-    from uedlab.training.sweeps.command import sweep
+    from uedlab.sweeps.command import sweep
 
     sweep(flags.pop("grid"), **flags)
 
@@ -92,7 +92,7 @@ def _report(words: Sequence[str]) -> None:
     """Make tables, figures and a page from runs and their evaluations."""
     flags = parse_flags("uedlab report", _report.__doc__, [ReportSettings], words, "runs", "+")
     options = build(ReportSettings, flags)
-    from uedlab.evaluation.reports.command import write_report
+    from uedlab.reports.command import write_report
 
     print(f"Wrote {write_report(flags['runs'], options)}")
 

@@ -1,15 +1,16 @@
 """What a plugin calls."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
-from uedlab.curricula.level_scores import LevelScore
-from uedlab.curricula.registry import MethodEntry, methods
-from uedlab.curricula.scores import Score, scores
+from uedlab.algos.registry import LearnerEntry, learners
+from uedlab.arguments import LearnerSettings
 from uedlab.envs.gymnasium_ids.manifest import manifest_of_env
 from uedlab.envs.registry import register
 from uedlab.models.registry import networks
-from uedlab.util.settings import Section
+from uedlab.sampling.level_scores import LevelScore
+from uedlab.sampling.scores import Score, scores
+from uedlab.util.errors import UserError
 
 
 def register_env(
@@ -22,27 +23,40 @@ def register_env(
     register(manifest_of_env(env_id, make, apply))
 
 
-def register_method(
-    name: str,
-    method: Any,
-    summary: str = "",
-    *,
-    settings: Sequence[type[Section]] = (),
-    needs: Sequence[str] = (),
-    can_carry: bool = False,
-    can_split: bool = False,
-) -> None:
-    """Add `--method name`. `method` is a `Method` subclass or "module:Class"."""
-    methods.register(
-        name, MethodEntry(method, summary, settings, needs, can_carry, can_split=can_split)
-    )
-
-
 def register_score(name: str, score: Score | LevelScore) -> None:
-    """Add `--level_replay_strategy name`."""
+    """Add `--level_replay_strategy name`.
+
+    Args:
+        name: The score's name.
+        score: A function from `Evidence` to one number, to (T,) numbers whose mean counts, or to
+            None for no score. A `LevelScore` sees all of a level's episodes at once.
+    """
     scores.register(name, score)
 
 
 def register_network(name: str, network: Any) -> None:
-    """Add `--network name`. `network` is a `Network` subclass or "module:Class"."""
+    """Add `--network name`.
+
+    Args:
+        name: The network's name.
+        network: A `Network` subclass, or "module:Class".
+    """
     networks.register(name, network)
+
+
+def register_learner(
+    name: str, learner: Any, *, settings: type[LearnerSettings] = LearnerSettings
+) -> None:
+    """Add `--algo name`.
+
+    Args:
+        name: The learner's name.
+        learner: A subclass of `Learner`, `PPO` or `A2C`, or "module:Class".
+        settings: A subclass of `LearnerSettings`, whose further fields become flags. The learner
+            has it as `self.settings`.
+    """
+    if not (isinstance(settings, type) and issubclass(settings, LearnerSettings)):
+        raise UserError(
+            f"a learner's settings are a subclass of LearnerSettings, not {settings!r}."
+        )
+    learners.register(name, LearnerEntry(learner, settings))

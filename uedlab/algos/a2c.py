@@ -6,10 +6,13 @@ import numpy as np
 from torch import Tensor
 from torch.nn import functional
 
-from uedlab.algos.learner import Batch, Learner
+from uedlab.algos.batch import Batch
+from uedlab.algos.learner import Learner
 
 
 class A2C(Learner):
+    """One step on each rollout, with raw advantages. Subclass it for a variant."""
+
     def minibatches(self, batch: Batch, rng: np.random.Generator) -> Iterator[Batch]:
         yield batch
 

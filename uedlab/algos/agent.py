@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from uedlab.algos.learner import Imitation, Learner
+from uedlab.algos.auxiliary import AuxiliaryLoss
+from uedlab.algos.learner import Learner
 from uedlab.algos.rollout import Rollout
 from uedlab.util.state import Stateful
 
@@ -10,6 +11,13 @@ _RECENT_EPISODES = 100
 
 
 class Agent(Stateful):
+    """A student, an antagonist or a teacher.
+
+    Attributes:
+        network: Its policy and critic.
+        updates: How many rollouts it has learned from.
+    """
+
     saved = ("learner", "rng", "updates", "trained_steps", "played_steps", "episodes", "recent")
 
     def __init__(self, learner: Learner, rng: np.random.Generator) -> None:
@@ -20,8 +28,13 @@ class Agent(Stateful):
         # This cycle's learning statistics; empty until the agent learns.
         self.stats: dict[str, float] = {}
 
-    def learn(self, rollout: Rollout, imitate: Imitation | None = None) -> None:
-        self.stats = self.learner.update(rollout, self.rng, imitate)
+    def add_loss(self, loss: AuxiliaryLoss) -> None:
+        """Add a term to its loss. Call this before its first rollout."""
+        self.learner.add_loss(loss)
+
+    def learn(self, rollout: Rollout) -> None:
+        """One update on a rollout of its own."""
+        self.stats = self.learner.update(rollout, self.rng)
         self.updates += 1
         self.trained_steps += rollout.rewards.size
 

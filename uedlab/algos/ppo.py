@@ -8,10 +8,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from uedlab.algos.learner import Batch, Learner
+from uedlab.algos.batch import Batch
+from uedlab.algos.learner import Learner
 
 
 class PPO(Learner):
+    """`--ppo_epoch` passes over each rollout, with a clipped ratio. Subclass it for a variant."""
+
     def minibatches(self, batch: Batch, rng: np.random.Generator) -> Iterator[Batch]:
         per_minibatch = self.settings.normalize_advantages == "minibatch"
         batch = batch if per_minibatch else self._standardized(batch)

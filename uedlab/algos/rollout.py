@@ -1,20 +1,25 @@
 """T steps of N lanes, and what is derived from them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
 
-from uedlab.algos.episodes import Episode, Trace
 from uedlab.algos.returns import CUT_OFF, TIME_LIMIT, value_targets
 from uedlab.arguments import RolloutSettings
-from uedlab.envs.vector import Levels
+from uedlab.envs.domain import Domain
+from uedlab.envs.vector import Levels, Observations
+from uedlab.sampling.episodes import Episode, Trace, episode_targets
+
+# Consecutive steps of one lane, by the names of `Rollout._per_step`.
+Steps = dict[str, np.ndarray]
+_OBSERVATION = "observation:"
 
 
 class Endings(NamedTuple):
-    """One entry per episode, in the order in which they ended."""
+    """A rollout's episodes as arrays, one entry each, in the order in which they ended."""
 
     steps: np.ndarray
     lanes: np.ndarray
@@ -23,6 +28,17 @@ class Endings(NamedTuple):
     lengths: np.ndarray
     solved: np.ndarray
     finished: np.ndarray
+    # The ids that the sampler gave with the levels; 0 for none.
+    ids: np.ndarray
+    # 1 for a success, 0 for a failure, and NaN where there is no success test.
+    outcomes: np.ndarray
+
+    def judged_by(self, domain: Domain) -> "Endings":
+        """From endings whose `outcomes` are the env's own verdicts."""
+        outcomes = domain.outcomes(self.returns, self.outcomes)
+        # With no success test, scores that ask whether a level was ever solved go by the return.
+        guesses = np.isnan(outcomes) & (not domain.has("solved")) & (self.returns > 0)
+        return self._replace(solved=self.finished & ((outcomes == 1) | guesses), outcomes=outcomes)
 
 
 @dataclass
@@ -30,12 +46,12 @@ class Rollout:
     """Arrays and tensors are indexed [step][lane]. Rewards are those the learner sees."""
 
     settings: RolloutSettings
-    # The lanes' levels and memory before the first step.
+    # The lanes' levels and hidden states before the first step.
     first_levels: Levels
-    first_state: Tensor
+    first_hidden_state: Tensor
     inputs: dict[str, Tensor]
     starts: np.ndarray
-    policies: np.ndarray
+    logits: np.ndarray
     actions: np.ndarray
     values: np.ndarray
     rewards: np.ndarray
@@ -43,23 +59,64 @@ class Rollout:
     # The value of the true last observation, where the rollout or a bootstrapped limit ends play.
     final_values: np.ndarray
     endings: Endings
-    # For the recall loss, of this rank's lanes as `inputs` are.
-    answers: Tensor | None = None
+    # The targets of auxiliary losses, by their names. Like `inputs`, they stay with their rank.
+    extras: dict[str, np.ndarray] = field(default_factory=dict)
+    # Empty unless a score reads them: those before each step, and the last of each of `endings`.
+    observations: Observations = field(default_factory=dict)
+    last_observations: Observations = field(default_factory=dict)
+    # By lane, the earlier steps of the episode that was carried in. None gives no traces.
+    earlier: dict[int, Steps] | None = None
 
     def lanes(self, first: int, stop: int) -> "Rollout":
-        """The rollout of these lanes alone."""
+        """The rollout of these lanes alone, to learn from. Its episodes have no traces."""
         inside = (first <= self.endings.lanes) & (self.endings.lanes < stop)
         endings = Endings(*(column[inside] for column in self.endings))
-        per_step = ("starts", "policies", "actions", "values", "rewards", "ends", "final_values")
+        per_step = ("starts", "logits", "actions", "values", "rewards", "ends", "final_values")
         return replace(
             self,
             first_levels=self.first_levels[first:stop],
-            first_state=self.first_state[first:stop],
+            first_hidden_state=self.first_hidden_state[first:stop],
             inputs={name: tensor[:, first:stop] for name, tensor in self.inputs.items()},
-            answers=None if self.answers is None else self.answers[:, first:stop],
+            extras={name: array[:, first:stop] for name, array in self.extras.items()},
             endings=endings._replace(lanes=endings.lanes - first),
+            earlier=None,
             **{name: getattr(self, name)[:, first:stop].copy() for name in per_step},
         )
+
+    @cached_property
+    def targets(self) -> np.ndarray:
+        """(T, N) value targets."""
+        return value_targets(self.rewards, self.values, self.ends, self._bootstraps, *self._decays)
+
+    @cached_property
+    def episodes(self) -> list[Episode]:
+        """Lane 0's first, in time order. Carried episodes are listed once they finish."""
+        ended = self.endings
+        order = np.lexsort((ended.steps, ended.lanes))
+        columns = (ended.returns, ended.lengths, ended.solved, ended.finished)
+        rows = zip(
+            order.tolist(),
+            ended.levels[order],
+            *(one[order].tolist() for one in (*columns, ended.lanes, ended.steps, ended.ids)),
+            strict=True,
+        )
+        return [
+            Episode(level, total, n, won, done, self._trace(i, lane, t, n), lane, t, known or None)
+            for i, level, total, n, won, done, lane, t, known in rows
+        ]
+
+    def unfinished(self, lengths: np.ndarray) -> dict[int, Steps]:
+        """By lane, all the steps of the episodes that go on, which are `lengths` long by now."""
+        last = len(self.starts) - 1
+        return {
+            lane: {name: part.copy() for name, part in self._steps(lane, last, length).items()}
+            for lane, length in enumerate(lengths.tolist())
+            if length
+        }
+
+    @property
+    def _decays(self) -> tuple[float, float]:
+        return self.settings.gamma, self.settings.gae_lambda if self.settings.use_gae else 1.0
 
     @cached_property
     def _bootstraps(self) -> np.ndarray:
@@ -71,40 +128,39 @@ class Rollout:
         return self.final_values * (continues & (self.ends == CUT_OFF))
 
     @cached_property
-    def targets(self) -> np.ndarray:
-        gamma, settings = self.settings.gamma, self.settings
-        gae_lambda = settings.gae_lambda if settings.use_gae else 1.0
-        return value_targets(
-            self.rewards, self.values, self.ends, self._bootstraps, gamma, gae_lambda
-        )
+    def _per_step(self) -> Steps:
+        own = {name: getattr(self, name) for name in ("rewards", "values", "logits", "actions")}
+        return own | {_OBSERVATION + name: array for name, array in self.observations.items()}
 
-    @cached_property
-    def episodes(self) -> list[Episode]:
-        """Lane 0's first, in time order. Carried episodes are listed once they finish."""
-        endings = self.endings
-        order = np.lexsort((endings.steps, endings.lanes))
-        columns = (endings.returns, endings.lengths, endings.solved, endings.finished)
-        rows = zip(
-            endings.levels[order],
-            *(column[order].tolist() for column in (*columns, endings.lanes, endings.steps)),
-            strict=True,
-        )
-        return [
-            Episode(level, total, length, solved, finished, self._trace(lane, t, length), lane, t)
-            for level, total, length, solved, finished, lane, t in rows
-        ]
+    def _steps(self, lane: int, last_step: int, length: int) -> Steps:
+        first = last_step + 1 - length
+        span = slice(max(first, 0), last_step + 1), lane
+        steps = {name: array[span] for name, array in self._per_step.items()}
+        if first < 0 and (before := (self.earlier or {}).get(lane)):
+            return {name: np.concatenate([before[name], part]) for name, part in steps.items()}
+        return steps
 
-    def _trace(self, lane: int, last_step: int, length: int) -> Trace | None:
-        if self.settings.carry_episodes:
+    def _trace(self, ending: int, lane: int, last_step: int, length: int) -> Trace | None:
+        if self.earlier is None:
             return None
-        span = (slice(last_step + 1 - length, last_step + 1), lane)
+        steps, final = self._steps(lane, last_step, length), self._bootstraps.item(last_step, lane)
+        if (first := last_step + 1 - length) >= 0:
+            targets = self.targets[first : last_step + 1, lane]
+        else:  # over the whole episode, as if no rollout had ended within it
+            targets = episode_targets(steps["rewards"], steps["values"], final, *self._decays)
+        observations = {
+            name: np.concatenate([steps[_OBSERVATION + name], lasts[ending, None]])
+            for name, lasts in self.last_observations.items()
+        }
         return Trace(
-            self.rewards[span],
-            self.values[span],
-            self.targets[span],
+            steps["rewards"],
+            steps["values"],
+            targets,
             self.settings.gamma,
-            self.policies[span],
-            float(self._bootstraps[last_step, lane]),
+            steps["logits"],
+            final,
             float(self.final_values[last_step, lane]) * (self.ends[last_step, lane] == CUT_OFF),
             self.settings.gae_lambda,
+            steps["actions"],
+            observations or None,
         )

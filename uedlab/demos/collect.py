@@ -3,6 +3,7 @@
 from contextlib import closing
 from typing import Any
 
+from uedlab.config.sections import build, parse_value
 from uedlab.demos.extending import store_for
 from uedlab.demos.playing import Game, split_flags
 from uedlab.demos.settings import CollectSettings, environment_sections
@@ -12,7 +13,6 @@ from uedlab.util.errors import SimulatorFailed, Unfinished, UserError, warn
 from uedlab.util.files import claimed, expand, is_used, log_message
 from uedlab.util.plugins import import_path
 from uedlab.util.progress import ProgressLine
-from uedlab.util.settings import build, parse_value
 from uedlab.util.summaries import describe
 
 _ATTEMPTS_PER_EPISODE = 10

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from uedlab.arguments import PluginSettings
+from uedlab.config.flags import parse_flags
+from uedlab.config.sections import build
 from uedlab.demos.settings import (
     CollectSettings,
     ConvertSettings,
@@ -16,8 +18,6 @@ from uedlab.demos.settings import (
 )
 from uedlab.runs.identity import train_sections
 from uedlab.util.errors import UserError, unknown
-from uedlab.util.flags import parse_flags
-from uedlab.util.settings import build
 
 
 def collect(words: Sequence[str]) -> None:

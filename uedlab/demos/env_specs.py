@@ -12,12 +12,12 @@ from typing import Any
 
 import gymnasium
 
+from uedlab.config.sections import build
 from uedlab.envs.gymnasium_ids.ids import registered_id
 from uedlab.envs.gymnasium_ids.manifest import GymnasiumSettings
 from uedlab.envs.registry import gymnasium_id, manifest_for
 from uedlab.util.errors import UserError, warn
 from uedlab.util.registry import load
-from uedlab.util.settings import build
 
 # They change neither observations, actions nor rewards.
 _ONLY_WATCH = {"RecordEpisodeStatistics", "RecordVideo", "RenderCollection", "HumanRendering"}

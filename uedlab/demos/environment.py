@@ -5,11 +5,11 @@ from contextlib import suppress
 from typing import Any
 
 from uedlab.arguments import LevelSettings
+from uedlab.config.sections import Section, build, parse_value
 from uedlab.demos.settings import environment_sections
 from uedlab.envs.domain import Domain
 from uedlab.envs.registry import make_domain, manifest_for
 from uedlab.util.errors import UserError, warn
-from uedlab.util.settings import Section, build, parse_value
 
 
 def environment_for(

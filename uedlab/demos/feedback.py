@@ -11,8 +11,7 @@ from uedlab.demos.episodes import Episodes
 from uedlab.runs.table import csv_text
 from uedlab.util.errors import UserError
 from uedlab.util.files import write_text
-from uedlab.util.readers import csv_table, in_file, read_text
-from uedlab.util.settings import canonical
+from uedlab.util.readers import canonical, csv_table, in_file, read_text
 
 FILE_NAME = "feedback-v1.csv"
 _NEEDED = ("episode", "step", "value")

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from uedlab.config.sections import build, parse_value
 from uedlab.demos.episodes import Demonstration
 from uedlab.demos.formats import hugging_face, minari, open_dataset, place_of
 from uedlab.demos.playing import Game, split_flags
@@ -20,7 +21,6 @@ from uedlab.runs.table import csv_text
 from uedlab.util.compute import tuned_torch
 from uedlab.util.errors import UserError, notice, warn
 from uedlab.util.files import expand, staged
-from uedlab.util.settings import build, parse_value
 
 FORMAT_VERSION = 1
 

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from uedlab.curricula.samplers import LevelMaker
+from uedlab.arguments import LevelSettings
 from uedlab.demos.environment import domain_in_process, environment_for
 from uedlab.demos.episodes import Demonstration, Description
 from uedlab.demos.experts.base import Expert, Noisy
@@ -25,6 +25,7 @@ from uedlab.envs.vector import VectorEnv
 from uedlab.envs.wrappers import Watch
 from uedlab.models.frozen import frozen_weights
 from uedlab.runs.folder import RunFolder
+from uedlab.sampling.samplers import LevelMaker
 from uedlab.training.stored_levels import stored_levels
 from uedlab.util.cores import own_cores
 from uedlab.util.errors import UserError, warn
@@ -181,7 +182,9 @@ class _Seat:
         seed = int(stream(self._game.options.seed, "collect", number).integers(2**62))
         if self._game.environment.get("singleton_env"):
             seed = self._game.options.seed
-        return LevelMaker(self._domain, np.random.default_rng(seed)).sample(1)[0], seed
+        return LevelMaker(
+            self._domain, np.random.default_rng(seed), self._domain.settings.of(LevelSettings)
+        ).sample(1)[0], seed
 
     @frozen_weights()
     def attempt(self, number: int) -> Attempt:

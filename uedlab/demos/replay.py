@@ -5,6 +5,7 @@ import time
 from contextlib import closing
 from typing import Any
 
+from uedlab.config.sections import from_keywords
 from uedlab.demos.episodes import Episodes
 from uedlab.demos.feedback import Press, feedback_file, read_presses
 from uedlab.demos.formats import open_dataset
@@ -14,7 +15,6 @@ from uedlab.demos.simulation import pictures_of
 from uedlab.util.errors import UserError, notice, warn
 from uedlab.util.files import expand
 from uedlab.util.images import save_gif
-from uedlab.util.settings import from_keywords
 from uedlab.util.window import Window
 
 _VALUES = dict.fromkeys(["+", "=", "[+]", "up"], 1) | dict.fromkeys(["-", "[-]", "down"], -1)

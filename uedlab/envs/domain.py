@@ -9,10 +9,10 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
+from uedlab.config.sections import Section, Settings
 from uedlab.envs.conversion import Conversion
 from uedlab.envs.vector import DesignEnv, Levels, RecallEnv, VectorEnv
 from uedlab.util.errors import UserError
-from uedlab.util.settings import Section, Settings
 
 Metric = Literal["solved_rate", "return"]
 REPLAY_PAPER, ACCEL_PAPER = "Jiang et al., 2021", "Parker-Holder et al., 2022"

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import gymnasium
 
+from uedlab.compat.switches import upgraded
+from uedlab.config.sections import Settings
 from uedlab.envs.domain import Domain, Manifest
 from uedlab.envs.gymnasium_ids.ids import registered_id
 from uedlab.envs.vector import VectorEnv
 from uedlab.models.registry import networks
 from uedlab.util.errors import UserError, unknown
 from uedlab.util.registry import Registry, load
-from uedlab.util.settings import Settings
 
 if TYPE_CHECKING:
     from uedlab.models.network import Network
@@ -67,8 +68,17 @@ def manifest_for(env_id: str) -> Manifest:
 
 
 def make_domain(env_id: str, settings: Mapping[str, Any] | None = None) -> Domain:
-    """`settings` are flags by name; those left out have their defaults."""
-    return load(manifest_for(env_id).domain)(env_id, Settings(settings))
+    """The domain of an environment id.
+
+    Args:
+        env_id: Any id that `--env_name` takes.
+        settings: Flags by name. Those left out have their defaults.
+
+    Returns:
+        The domain, which generates levels and makes vector envs.
+    """
+    given = settings if isinstance(settings, Settings) else Settings(settings)
+    return load(manifest_for(env_id).domain)(env_id, given.over(upgraded(given, env_id)))
 
 
 def default_env_id() -> str:

@@ -11,11 +11,11 @@ import numpy as np
 from gymnasium import spaces
 
 from uedlab.arguments import ComputeSettings
+from uedlab.config.sections import Settings
 from uedlab.envs.values import observed, one_number, require_finite
 from uedlab.envs.vector import Levels, Observations, Step, VectorEnv
 from uedlab.util.cores import own_cores
 from uedlab.util.errors import SimulatorFailed, UserError
-from uedlab.util.settings import Settings
 from uedlab.util.workers import InProcess, Worker, call_all
 
 

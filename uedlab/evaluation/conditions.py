@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from uedlab.config.sections import Settings
 from uedlab.envs.gymnasium_ids.manifest import GymnasiumSettings
 from uedlab.envs.registry import manifest_for
 from uedlab.evaluation.trials import Trial, digest
-from uedlab.util.settings import Settings
 
 # By the words that a message uses for each.
 Conditions = dict[str, Any]
@@ -15,7 +15,7 @@ _SAMPLED_LEVELS, _MOST_LISTED = 8, 6
 # Settings of the built-in domains that change a test only through its levels, if at all.
 _NOT_RULES = (
     *("redraw_start_direction", "num_control_points", "use_categorical_adv", "use_skip"),
-    *("choose_start_pos", "sparse_rewards", "num_goal_bins"),
+    *("choose_start_pos", "sparse_rewards", "num_goal_bins", "track_generator"),
 )
 
 

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from uedlab.algos.attempts import Randomness, attempt_levels
 from uedlab.algos.own_streams import OwnStreams
+from uedlab.algos.play_levels import Randomness, play_levels
 from uedlab.arguments import CommandSettings, EvalSettings, comma_list
+from uedlab.config.sections import Settings
 from uedlab.envs.domain import Domain, solve_rate
 from uedlab.envs.registry import make_domain, manifest_for, suite
 from uedlab.envs.vector import Levels
@@ -22,7 +23,6 @@ from uedlab.util.errors import UserError, warn
 from uedlab.util.files import expand
 from uedlab.util.readers import read_text
 from uedlab.util.seeding import stream
-from uedlab.util.settings import Settings
 from uedlab.util.summaries import summary_of
 
 # What lies beside levels in a folder without being one.
@@ -111,7 +111,7 @@ class Trial:
 
     def _play(self, network: Network, levels: Levels, lanes: int, rng: Randomness) -> Result:
         with closing(self.domain.make_env(min(lanes, len(levels)))) as env:
-            played = attempt_levels(network, env, levels, rng)
+            played = play_levels(network, env, levels, rng)
         outcomes = self.domain.outcomes(played.returns[:, 0], played.reported[:, 0])
         solved = outcomes if solve_rate(outcomes) is None else outcomes == 1
         return Result(played.returns[:, 0], solved, played.lengths[:, 0])

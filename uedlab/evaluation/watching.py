@@ -7,7 +7,7 @@ from contextlib import closing
 
 import numpy as np
 
-from uedlab.algos.attempts import attempt_levels
+from uedlab.algos.play_levels import play_levels
 from uedlab.arguments import EvalSettings
 from uedlab.envs.wrappers import Watch
 from uedlab.evaluation.result_files import names_for
@@ -77,5 +77,5 @@ def episode_frames(trial: Trial, network: Network, options: EvalSettings) -> Fil
     frames = Film()
     rng = None if options.deterministic else stream(options.seed, "video", trial.key)
     with closing(Watch(trial.domain.make_env(1), frames.append)) as env:
-        attempt_levels(network, env, trial.levels(1, options.seed), rng, max_steps=MAX_STEPS)
+        play_levels(network, env, trial.levels(1, options.seed), rng, max_steps=MAX_STEPS)
     return frames

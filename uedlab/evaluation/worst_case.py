@@ -18,9 +18,10 @@ import numpy as np
 from rich.console import Console
 from rich.progress import track
 
-from uedlab.algos.attempts import attempt_levels
 from uedlab.algos.own_streams import OwnStreams
+from uedlab.algos.play_levels import play_levels
 from uedlab.arguments import EvalSettings, comma_list
+from uedlab.config.sections import Settings
 from uedlab.envs.domain import WorstCaseSet, solve_rate
 from uedlab.envs.registry import make_domain, manifest_for
 from uedlab.evaluation.conditions import LEVELS, Conditions, followed_settings
@@ -34,7 +35,6 @@ from uedlab.util.errors import UserError
 from uedlab.util.files import write_text
 from uedlab.util.registry import load
 from uedlab.util.seeding import stream
-from uedlab.util.settings import Settings
 
 FORMAT_VERSION = 1
 # No preset is tuned on the levels of this seed.
@@ -118,7 +118,7 @@ class WorstCaseStudy:
             for first in range(0, len(levels), _LEVELS_AT_ONCE):
                 part = levels[first : first + _LEVELS_AT_ONCE]
                 rng = OwnStreams(None if options.deterministic else seed, "cvar", first)
-                played = attempt_levels(self._network, env, part.repeat(episodes, 0), rng)
+                played = play_levels(self._network, env, part.repeat(episodes, 0), rng)
                 returns, reported = played.returns[:, 0], played.reported[:, 0]
                 scores.append(
                     returns if self._set.by_return else domain.outcomes(returns, reported)

@@ -7,7 +7,7 @@ from torch.nn.utils.rnn import PackedSequence
 
 from uedlab.models.frozen import derived
 from uedlab.models.fusing import can_fuse, is_traced
-from uedlab.models.scan import FusedScan, Recurrence
+from uedlab.models.kernels.scan import FusedScan, Recurrence
 
 
 class Core(nn.Module):

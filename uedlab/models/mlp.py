@@ -7,10 +7,10 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from uedlab.arguments import NetworkSettings
+from uedlab.config.sections import Settings
 from uedlab.models.core import Core
 from uedlab.models.layers import orthogonal_linear
 from uedlab.models.network import ActorCritic, Inputs
-from uedlab.util.settings import Settings
 
 _WIDTH = 64
 

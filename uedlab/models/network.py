@@ -8,11 +8,11 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from uedlab.config.sections import Settings
 from uedlab.models.core import Core
-from uedlab.models.distinct import distinct_rows
 from uedlab.models.distributions import distribution_for
+from uedlab.models.kernels.distinct import distinct_rows
 from uedlab.util.errors import UserError
-from uedlab.util.settings import Settings
 
 Inputs = Mapping[str, Tensor]
 

@@ -8,4 +8,5 @@ from uedlab.util.registry import Registry
 networks: Registry[Any] = Registry("network", "uedlab.networks")
 networks.register("mlp", "uedlab.models.mlp:MLP")
 networks.register("towers", "uedlab.models.towers:Towers")
+networks.register("fitted_towers", "uedlab.models.towers:FittedTowers")
 networks.mark_built_in()

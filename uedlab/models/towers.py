@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from uedlab.arguments import NetworkSettings
+from uedlab.config.sections import Settings
 from uedlab.models.core import Core
 from uedlab.models.distributions import Distribution, ScaledGaussian
 from uedlab.models.fitting import bounds_of, centre_and_scale, height_axis, holds_bytes
@@ -19,7 +20,6 @@ from uedlab.models.inputs import Utf8, is_image, text_of, words_of
 from uedlab.models.layers import orthogonal_linear
 from uedlab.models.mlp import flat_features, flat_size
 from uedlab.models.network import ActorCritic, Inputs
-from uedlab.util.settings import Settings
 
 _WIDTH, _IMAGE_FEATURES, _TEXT_FEATURES = 64, 128, 32
 _MOST_WORDS, _BUCKETS = 32, 4096

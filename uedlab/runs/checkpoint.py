@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from uedlab.runs.dcd import load_dcd_checkpoint
+from uedlab.compat.dcd_checkpoints import load_dcd_checkpoint
 from uedlab.runs.folder import RunFolder, require_known_version
 from uedlab.runs.origin import Origin
 from uedlab.util.errors import UserError, unknown, warn
 from uedlab.util.files import atomic_write
 
-FORMAT_VERSION = 1
+# `compat/states.py` brings version 1 up to date.
+FORMAT_VERSION = 2
 _ARRAY = "__numpy__"
 
 

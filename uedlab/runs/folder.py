@@ -14,12 +14,13 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, TypeVar
 
+from uedlab.compat.switches import upgraded
+from uedlab.config.sections import Settings
 from uedlab.envs.registry import pretrained_runs
 from uedlab.runs.provenance import NEEDED_TO_PLAY, plugins_used, require_plugins
 from uedlab.util.errors import UserError, unknown, warn
 from uedlab.util.files import MAX_NAME_BYTES, expand, is_used, write_text
 from uedlab.util.readers import read_text
-from uedlab.util.settings import Settings
 from uedlab.version import __version__
 
 T = TypeVar("T")
@@ -162,7 +163,7 @@ class RunFolder:
         """Refuses if a plugin of the `needed` kinds is missing."""
         meta = self.read_meta()
         require_plugins(meta, needed, self.path)
-        return Settings(meta["args"])
+        return Settings(upgraded(meta["args"]))
 
     def record_start(self, settings: Settings) -> None:
         meta = self.read_meta() if self.meta_file.exists() else {"date_start": _now()}

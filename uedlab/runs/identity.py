@@ -3,18 +3,29 @@
 from collections.abc import Mapping
 from typing import Any
 
-from uedlab.arguments import CORE_SECTIONS, BudgetSettings, MethodSwitches, UnusedSettings
-from uedlab.curricula.registry import method_named_by, methods
-from uedlab.envs.registry import domains
-from uedlab.util.errors import UserError
-from uedlab.util.settings import Section, build
+from uedlab.algos.registry import learners
+from uedlab.arguments import CORE_SECTIONS, BudgetSettings, LearnerSettings
+from uedlab.compat.switches import MethodSwitches, UnusedSettings, as_first_stored, method_of
+from uedlab.config.sections import Section, build
+from uedlab.envs.registry import domains, manifest_for
+from uedlab.methods.registry import methods
 
 
 def train_sections() -> list[type[Section]]:
     """Every section that `train` has flags for, in use or not."""
+    of_learners = [entry.settings for entry in learners.values()]
     of_methods = [section for entry in methods.values() for section in entry.settings]
     of_domains = [manifest.settings for manifest in domains.values() if manifest.settings]
-    return list(dict.fromkeys([*CORE_SECTIONS, *of_methods, *of_domains, UnusedSettings]))
+    of_dcd = [MethodSwitches, UnusedSettings]
+    return list(dict.fromkeys([*CORE_SECTIONS, *of_learners, *of_methods, *of_domains, *of_dcd]))
+
+
+def active_sections(values: Mapping[str, Any]) -> list[type[Section]]:
+    """Those that a run's learner, method and domain read."""
+    of_learner = learners[build(LearnerSettings, values).algo].settings
+    of_domain = filter(None, [manifest_for(values["env_name"]).settings])
+    own = [of_learner, *methods[values["method"]].settings, *of_domain]
+    return list(dict.fromkeys([*CORE_SECTIONS, *own, MethodSwitches]))
 
 
 def experiment_of(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -29,11 +40,4 @@ def experiment_of(settings: Mapping[str, Any]) -> dict[str, Any]:
             if name in free or "*" in free or kept.get(name) == field.default:
                 kept.pop(name, None)
     kept.pop("seed", None)
-    return dict(sorted((kept | {"method": _method(settings)}).items()))
-
-
-def _method(settings: Mapping[str, Any]) -> str:
-    try:
-        return settings.get("method") or method_named_by(build(MethodSwitches, settings))
-    except UserError:  # dcd ran combinations that we refuse
-        return str(settings.get("ued_algo"))
+    return dict(sorted(as_first_stored(kept | {"method": method_of(settings)}, settings).items()))

@@ -5,10 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from uedlab.arguments import CORE_SECTIONS
-from uedlab.curricula.registry import methods
-from uedlab.envs.registry import manifest_for
-from uedlab.util.settings import Settings
+from uedlab.config.sections import Settings
+from uedlab.runs.identity import active_sections
 
 _TELLING_COLUMNS = ("steps", "total_episodes", "mean_agent_return", "agent_value_loss")
 
@@ -24,11 +22,9 @@ class Origin:
 
     @classmethod
     def of(cls, settings: Settings, last_row: Mapping[str, Any]) -> "Origin":
-        own = manifest_for(settings["env_name"]).settings
-        sections = [*CORE_SECTIONS, *methods[settings["method"]].settings, *filter(None, [own])]
         fixed = {
             name: value
-            for section in sections
+            for section in active_sections(settings)
             if "*" not in section.adjustable
             for name in section.model_fields
             if name not in section.adjustable

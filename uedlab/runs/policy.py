@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from uedlab.arguments import CommandSettings
+from uedlab.config.sections import Settings
 from uedlab.envs.conversion import Conversion
 from uedlab.envs.registry import make_domain, make_network
 from uedlab.envs.values import observed, require_finite
@@ -17,7 +18,6 @@ from uedlab.runs.checkpoint import load_from_run, must_fit
 from uedlab.runs.folder import RunFolder
 from uedlab.util.errors import UserError
 from uedlab.util.seeding import stream
-from uedlab.util.settings import Settings
 from uedlab.util.torch_rng import torch_turn
 
 

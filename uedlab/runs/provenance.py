@@ -8,17 +8,18 @@ from typing import Any
 
 import gymnasium
 
+from uedlab.algos.registry import learners
 from uedlab.arguments import comma_list
-from uedlab.curricula.registry import methods
-from uedlab.curricula.scores import scores
 from uedlab.envs.gymnasium_ids.ids import registered_id
 from uedlab.envs.registry import domains, manifest_for
+from uedlab.methods.registry import methods
 from uedlab.models.registry import networks
+from uedlab.sampling.scores import scores
 from uedlab.util.errors import UserError
 from uedlab.util.registry import Registry
 
 _REGISTRIES: dict[str, Registry[Any]] = {
-    registry.kind: registry for registry in (domains, networks, methods, scores)
+    registry.kind: registry for registry in (domains, networks, methods, scores, learners)
 }
 _ID = "Gymnasium id"
 NEEDED_TO_PLAY = (_ID, domains.kind, networks.kind)
@@ -28,7 +29,7 @@ NEEDED_TO_TRAIN = (_ID, *_REGISTRIES)
 def plugins_used(settings: Mapping[str, Any]) -> list[dict[str, str]]:
     names = (
         manifest_for(settings["env_name"]).name,
-        *(settings[flag] for flag in ("network", "method", "level_replay_strategy")),
+        *(settings[flag] for flag in ("network", "method", "level_replay_strategy", "algo")),
     )
     used = [
         {"kind": kind, "name": name, "source": source}

@@ -2,16 +2,14 @@
 
 import math
 
-from uedlab.arguments import (
-    UnusedSettings,
-    comma_list,
-)
-from uedlab.curricula.registry import methods
-from uedlab.curricula.settings import TeacherSettings
+from uedlab.arguments import comma_list
+from uedlab.compat.switches import UnusedSettings
+from uedlab.config.sections import Sections, Settings, Values, build, flag
 from uedlab.envs.registry import make_domain, manifest_for
+from uedlab.methods.registry import methods
+from uedlab.methods.teacher import TeacherSettings
 from uedlab.util.cores import launched_as
 from uedlab.util.errors import UserError, warn
-from uedlab.util.settings import Sections, Settings, Values
 
 
 def check_together(settings: Settings, active: Sections) -> None:
@@ -45,13 +43,19 @@ def _check_split(settings: Settings, ranks: int) -> None:
     parts = [settings["num_mini_batch"], *[settings["adv_num_mini_batch"]] * of_teacher]
     by_lane = [settings["recurrent_agent"], settings["recurrent_adversary_env"]]
     needed = (
-        n for n, whole in zip(parts, by_lane, strict=False) if whole and settings["algo"] == "ppo"
+        n for n, whole in zip(parts, by_lane, strict=False) if whole and settings["algo"] != "a2c"
     )
     if lanes % (unit := ranks * math.lcm(*needed)):
         raise UserError(
-            f"--num_processes {lanes} must be a multiple of {unit}: each of {ranks} ranks takes "
+            f"--num_envs {lanes} must be a multiple of {unit}: each of {ranks} ranks takes "
             "an equal share, which a recurrent network's minibatches split again."
         )
+
+
+def unused_parts(values: Values, active: Sections) -> set[str]:
+    """What the run will never ask of its domain."""
+    of_sections = (part for section in active for part in build(section, values).unused_parts())
+    return {*methods[values["method"]].unused, *of_sections}
 
 
 def warn_of_unused(
@@ -66,4 +70,4 @@ def warn_of_unused(
         idle |= settings.of(section).idle(settings)
     for name, value in asked.items():
         if name in idle and value not in (defaults[name], preset.get(name, defaults[name])):
-            warn(f"--{name} has no effect {idle[name]}.")
+            warn(f"{flag(name)} has no effect {idle[name]}.")

@@ -6,11 +6,11 @@ from torch import Tensor
 
 from uedlab.algos.learner import Learner
 from uedlab.arguments import FinetuneSettings
-from uedlab.curricula.arena import STUDENT
+from uedlab.config.sections import Settings
+from uedlab.methods.arena import STUDENT
 from uedlab.runs.checkpoint import load_from_run, must_fit
 from uedlab.runs.folder import RunFolder
 from uedlab.util.errors import notice
-from uedlab.util.settings import Settings
 
 
 def take_over(learner: Learner, settings: Settings) -> None:

@@ -8,11 +8,11 @@ from contextlib import closing
 import torch
 
 from uedlab.arguments import ComputeSettings
+from uedlab.config.sections import Settings
 from uedlab.envs.registry import make_domain, make_network
 from uedlab.util.compute import choose_device
 from uedlab.util.cores import launched_as, usable_cores
 from uedlab.util.errors import notice, warn
-from uedlab.util.settings import Settings
 from uedlab.util.torch_rng import own_torch_stream, torch_turn
 
 # Below this, each operation is too short to pay for sharing it out.

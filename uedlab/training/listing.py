@@ -3,11 +3,12 @@
 import textwrap
 from collections.abc import Iterable
 
-from uedlab.curricula.registry import methods
-from uedlab.curricula.scores import scores
+from uedlab.algos.registry import learners
 from uedlab.envs.domain import OPTIONAL_PARTS, Manifest
 from uedlab.envs.registry import domains, make_domain, networks_for
+from uedlab.methods.registry import methods
 from uedlab.runs.folder import PRETRAINED
+from uedlab.sampling.scores import scores
 
 
 def _names(title: str, names: Iterable[str]) -> str:
@@ -45,6 +46,7 @@ def _methods_on(manifest: Manifest) -> list[str]:
 def listing(experts: Iterable[str]) -> str:
     lines = ["Methods", *(f"  {name:16} {methods[name].summary}" for name in methods)]
     lines += ["", "Level replay", _names("scores", scores)]
+    lines += ["", "Learning", _names("learners", learners)]
     for manifest in domains.values():
         source = domains.source(manifest.name)
         lines += [

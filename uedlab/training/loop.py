@@ -9,17 +9,18 @@ from typing import Any
 import torch
 
 from uedlab.arguments import RunSettings
+from uedlab.config.sections import Settings
 from uedlab.runs.checkpoint import must_fit, save_checkpoint
 from uedlab.runs.folder import RunFolder, fresh_name
 from uedlab.runs.origin import Origin
 from uedlab.runs.policy import Counters
 from uedlab.runs.table import read_table
-from uedlab.training.distributed import leading
-from uedlab.training.finale import finish, is_finished
+from uedlab.training.display import ProgressDisplay
+from uedlab.training.final_outputs import finish, is_finished
 from uedlab.training.finetune import take_over
 from uedlab.training.hardware import threads_for
 from uedlab.training.hints import command_line
-from uedlab.training.progress import ProgressDisplay
+from uedlab.training.ranks import leading
 from uedlab.training.recorder import Recorder, is_due
 from uedlab.training.resolve import Plan, resolve
 from uedlab.training.restoring import own_checkpoint
@@ -30,7 +31,6 @@ from uedlab.util.compute import tuned_torch
 from uedlab.util.cores import launched_as
 from uedlab.util.errors import Diverged, Interrupted, SimulatorFailed, UserError, notice, warn
 from uedlab.util.files import claimed, log_message
-from uedlab.util.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -142,7 +142,7 @@ class _Session:
 
     def _cycle(self) -> None:
         """A failed cycle leaves its state half changed, so a copy from before it is saved."""
-        guarded = self.trainer.arena.player.env.can_crash and not self.saving.disable_checkpoint
+        guarded = self.trainer.arena.collector.env.can_crash and not self.saving.disable_checkpoint
         before = copy.deepcopy(self._state) if guarded else None
         try:
             with self.trainer.turn():  # the recorder's tests run the network too

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from uedlab.arguments import CommandSettings, LogSettings, TestSettings, comma_list
-from uedlab.curricula.arena import Cycle
 from uedlab.evaluation.trials import Trial, id_trials
+from uedlab.methods.base import Cycle
 from uedlab.runs.folder import RunFolder
 from uedlab.runs.logs import Logs, Row
 from uedlab.training.rows import RowBuilder

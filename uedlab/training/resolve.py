@@ -1,34 +1,38 @@
-"""From flags, a config file, a preset and defaults to one checked set of settings."""
+"""From flags, a config file, a preset and defaults to one checked set of settings.
+
+Every rule is a named layer, and `--explain` shows which layer set each value. From weakest to
+strongest: the starting point, what follows from the user's choices, the config file, the flags.
+"""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from uedlab.arguments import (
-    CORE_SECTIONS,
     FinetuneSettings,
     LearnerSettings,
-    MethodSwitches,
     NetworkSettings,
     PluginSettings,
     RolloutSettings,
     RunSettings,
     comma_list,
 )
-from uedlab.curricula.registry import method_named_by, methods
+from uedlab.compat import spellings
+from uedlab.config.files import preset_layers, read_settings
+from uedlab.config.layers import Layer, explained
+from uedlab.config.sections import Sections, Settings, Values, build, parse_value, respelled
 from uedlab.envs.domain import Manifest
-from uedlab.envs.registry import default_env_id, manifest_for, network_name
+from uedlab.envs.registry import default_env_id, manifest_for, preset_files, student_network_name
+from uedlab.methods.registry import methods
 from uedlab.runs.folder import RunFolder
-from uedlab.runs.identity import train_sections
+from uedlab.runs.identity import active_sections, train_sections
 from uedlab.runs.provenance import NEEDED_TO_TRAIN
-from uedlab.training.checks import check_together, warn_of_unused
-from uedlab.training.presets import read_preset, read_settings
+from uedlab.training.checks import check_together, unused_parts, warn_of_unused
 from uedlab.training.resuming import refuse_changes, run_to_resume
-from uedlab.util.errors import UserError, notice
+from uedlab.util.errors import notice
 from uedlab.util.files import expand
 from uedlab.util.plugins import load_plugins
-from uedlab.util.settings import Section, Sections, Settings, Values, build, canonical, parse_value
 
 
 @dataclass(frozen=True)
@@ -42,131 +46,141 @@ class Plan:
 
 def resolve(given: Mapping[str, Any]) -> Plan:
     """`given` maps flag names to values, typed or as text. Prints the headline; writes nothing."""
-    flags = {canonical(name): value for name, value in given.items()}
-    load_plugins(comma_list(build(PluginSettings, flags).plugin))
+    load_plugins(comma_list(build(PluginSettings, respelled(given, [])).plugin))
     sections = train_sections()
-    flags = {name: parse_value(name, value, sections) for name, value in flags.items()}
+    flags = {k: parse_value(k, value, sections) for k, value in respelled(given, sections).items()}
     file = read_settings(expand(flags["config"]), sections) if flags.get("config") else {}
     asked = file | flags
-    preset = read_preset(asked["preset"], sections) if asked.get("preset") else {}
+    preset = _preset(asked["preset"], sections) if asked.get("preset") else []
+    of_preset = Layer.merged(preset)
 
-    resumes = run_to_resume(build(RunSettings, preset | asked))
-    stored: Values = {}
-    if resumes:
-        stored = dict(resumes.settings(NEEDED_TO_TRAIN)) | {"config": None, "plugin": None}
-        # The stored settings hold the preset already, with any flags that overrode it.
-        same_preset = preset.get("preset") == stored.get("preset")
-        base = [stored, {} if same_preset else preset]
-        origin = f"the settings stored in {resumes.path}"
+    if resumes := run_to_resume(build(RunSettings, of_preset | asked)):
+        origin, start = f"the settings stored in {resumes.path}", _stored(resumes, preset)
     else:
-        base, origin = _starting_point(asked, preset, sections)
-        if "level_replay_strategy" in asked:  # a preset's choice was made for its own score
-            base.append({"level_replay_redraw": None})
-        base.append(_student_to_finetune(preset | asked, sections))
-    values = _merge([*base, file, flags])
+        origin, start = _starting_point(asked, preset, sections)
+        start += _following_from(asked, of_preset, sections)
+    layers = [
+        *start,
+        Layer(f"the config file {flags.get('config')}", file),
+        Layer("the flags", flags),
+    ]
+    env_id = Layer.merged(layers).get("env_name") or default_env_id()
+    layers = spellings.translated(layers, env_id)
+    layers += _filled_in(Layer.merged(layers), env_id, resumes)
+    layers.append(fitted := _fitted_minibatches(Layer.merged(layers), asked))
 
-    values["env_name"] = values.get("env_name") or default_env_id()
-    manifest = manifest_for(values["env_name"])
-    values["network"] = network_name(manifest.networks, values.get("network"))
-    own_id = [values["env_name"]] * manifest.tests_on_own_id
-    values.setdefault("test_env_names", ",".join(manifest.test_env_ids or own_id))
-    if resumes:
-        # Where the run is now, which need not be where it was made.
-        values |= {"xpid": resumes.path.name, "log_dir": str(resumes.path.parent)}
-    active = _active_sections(values["method"], manifest)
-    adjustments = _fit_minibatches(values, asked)
+    values = Layer.merged(layers)
+    active = active_sections(values)
     for section in [*active, *sections]:
         values = build(section, values).model_dump() | values
-    settings = Settings(dict(sorted(values.items())))
+    settings = Settings(dict(sorted(values.items())), unused_parts(values, active))
 
     headline = f"Using {origin}: method {values['method']}, network {_describe_network(settings)}."
-    notice("\n".join([headline, *adjustments]))
+    notice(headline)
+    if fitted.values:
+        parts, lanes = values["num_mini_batch"], values["num_processes"]
+        notice(f"Using --num_mini_batch {parts}, which divides {lanes} lanes.")
+    if settings["explain"]:
+        defaults = {name: f.default for one in sections for name, f in one.model_fields.items()}
+        notice(explained(layers, settings, defaults | {"explain": True}))
+    spellings.warn_if_mixed(asked, from_dcds_defaults=origin == spellings.DCDS_DEFAULTS)
     if resumes:
-        refuse_changes(stored, settings, active)
+        refuse_changes(dict(start[0].values), settings, active)
     check_together(settings, active)
-    warn_of_unused(asked, preset, settings, active, sections)
+    warn_of_unused(asked, of_preset, settings, active, sections)
     return Plan(settings, headline, resumes)
 
 
-def _starting_point(asked: Values, preset: Values, sections: Sections) -> tuple[list[Values], str]:
+def _preset(name: str, sections: Sections) -> list[Layer]:
+    return preset_layers(name, preset_files(), sections)
+
+
+def _stored(run: RunFolder, preset: list[Layer]) -> list[Layer]:
+    of_this_start = {"config": None, "plugin": None, "explain": False}
+    stored = dict(run.settings(NEEDED_TO_TRAIN)) | of_this_start
+    # The stored settings hold their preset already, with any flags that overrode it.
+    is_same = Layer.merged(preset).get("preset") == stored.get("preset")
+    return [Layer("the stored run", stored), *([] if is_same else preset)]
+
+
+def _starting_point(
+    asked: Values, preset: list[Layer], sections: Sections
+) -> tuple[str, list[Layer]]:
+    """Its name for the headline, and its layers."""
     if preset:
-        return [preset], f"preset {preset['preset']}"
-    if "ued_algo" in asked or "use_plr" in asked:
-        return [], "dcd's defaults"
+        return f"preset {asked['preset']}", list(preset)
+    if spellings.asks_for_dcds_defaults(asked):
+        return spellings.DCDS_DEFAULTS, []
     manifest = manifest_for(asked.get("env_name") or default_env_id())
     method = asked.get("method") or next(iter(manifest.recommended), "dr")
-    if method not in manifest.recommended and manifest.fallback_preset:
-        values = read_preset(manifest.fallback_preset, sections) | dict(methods[method].defaults)
-        return [values | {"method": method}], f"general settings (preset {values['preset']})"
-    if method not in manifest.recommended:
-        origin = f"general settings ({manifest.name} recommends none)"
-        return [{**methods[method].defaults, "method": method}], origin
-    name = manifest.recommended[method]
-    recommended = read_preset(name, sections) | {"method": method}
-    return [recommended], f"the recommended settings (preset {name})"
+    # Values of the methods in its lineage that the preset was not made for go on top.
+    own = [Layer("the domain's recommended method", {"method": method})]
+    for name in methods.lineage(method):
+        if name in manifest.recommended:
+            origin = f"the recommended settings (preset {manifest.recommended[name]})"
+            return origin, _preset(manifest.recommended[name], sections) + own
+        own.insert(0, _defaults_of(name, sections))
+    if fallback := manifest.fallback_preset:
+        return f"general settings (preset {fallback})", _preset(fallback, sections) + own
+    return f"general settings ({manifest.name} recommends none)", _student_of(
+        manifest, sections
+    ) + own
 
 
-def _student_to_finetune(asked: Values, sections: Sections) -> Values:
-    """The settings that give the network of the run that is fine-tuned."""
-    xpid = build(FinetuneSettings, asked).xpid_finetune
-    if xpid is None:
-        return {}
-    theirs = RunFolder.under(build(RunSettings, asked).log_dir, xpid).settings(["network"])
-    return {
-        name: getattr(theirs.of(section), name)
-        for section in sections
-        for name in section.shapes_student
-    }
+def _student_of(manifest: Manifest, sections: Sections) -> list[Layer]:
+    """The network and learner of the domain's first recommended preset, if it has one."""
+    for name in manifest.recommended.values():
+        values = Layer.merged(_preset(name, sections))
+        names = {*NetworkSettings.model_fields, *LearnerSettings.model_fields}
+        names.update(manifest.settings.shapes_student if manifest.settings else ())
+        names.remove("num_mini_batch")  # it goes with that preset's rollouts
+        return [Layer(f"the student of preset {name}", {k: values[k] for k in names & set(values)})]
+    return []
 
 
-def _merge(layers: Sequence[Values]) -> Values:
-    """Later layers win. `method` and dcd's switches are two spellings of one choice."""
-    values: Values = {}
-    for layer in layers:
-        switches = {name: layer[name] for name in MethodSwitches.model_fields if name in layer}
-        method = layer.get("method") or values.get("method")
-        if layer.get("method"):
-            values |= layer | _switches_for(layer["method"], switches)
-        else:
-            values |= layer
-            if switches:
-                method = method_named_by(build(MethodSwitches, values))
-        values["method"] = method
-    if not values["method"]:
-        values["method"] = method_named_by(build(MethodSwitches, values))
-    return values
+def _defaults_of(method: str, sections: Sections) -> Layer:
+    values = respelled(methods[method].defaults, sections)
+    for name, value in values.items():  # a misspelled name must not pass in silence
+        parse_value(name, value, sections)
+    return Layer(f"the defaults of method {method}", values)
 
 
-def _switches_for(method: str, given: Values) -> Values:
-    implied = methods[method].all_switches
-    clashes = [f"--{name} {value}" for name, value in given.items() if value != implied[name]]
-    try:
-        agrees = not clashes or method_named_by(MethodSwitches(**implied | given)) == method
-    except UserError:
-        agrees = False
-    if not agrees:
-        raise UserError(f"--method {method} clashes with {' and '.join(clashes)}.")
-    return implied | given
+def _following_from(asked: Values, preset: Values, sections: Sections) -> list[Layer]:
+    """What the user's choices change in the starting point."""
+    layers = []
+    if "level_replay_strategy" in asked:  # a preset's choice was made for its own score
+        layers.append(Layer("the choice of a score", {"level_replay_redraw": None}))
+    if xpid := build(FinetuneSettings, preset | asked).xpid_finetune:
+        log_dir = build(RunSettings, preset | asked).log_dir
+        theirs = RunFolder.under(log_dir, xpid).settings(["network"])
+        student = {k: getattr(theirs.of(one), k) for one in sections for k in one.shapes_student}
+        layers.append(Layer(f"the student that is fine-tuned, {xpid}", student))
+    return layers
 
 
-def _active_sections(method: str, manifest: Manifest) -> list[type[Section]]:
-    own = [manifest.settings] if manifest.settings else []
-    return [*CORE_SECTIONS, *methods[method].settings, *own]
+def _filled_in(values: Values, env_id: str, resumes: RunFolder | None) -> list[Layer]:
+    """What nothing else has decided."""
+    manifest, network = (
+        manifest_for(env_id),
+        student_network_name(env_id, values | {"env_name": env_id}),
+    )
+    tests = ",".join(manifest.test_env_ids or [env_id] * manifest.tests_on_own_id)
+    usual = {"env_name": env_id, "network": network, "test_env_names": tests}
+    missing = {name: value for name, value in usual.items() if values.get(name) is None}
+    layers = [Layer(f"the domain {manifest.name}", missing)]
+    if resumes:
+        place = {"xpid": resumes.path.name, "log_dir": str(resumes.path.parent)}
+        layers.append(Layer("where the run lies now", place))
+    return layers
 
 
-def _fit_minibatches(values: Values, asked: Values) -> list[str]:
+def _fitted_minibatches(values: Values, asked: Values) -> Layer:
     """A preset's minibatch count gives way to the user's lane count."""
-    lanes = build(RolloutSettings, values).num_processes
-    parts = build(LearnerSettings, values).num_mini_batch
-    if (
-        values.get("algo") == "a2c"
-        or "num_mini_batch" in asked
-        or "num_processes" not in asked
-        or lanes % parts == 0
-    ):
-        return []
-    values["num_mini_batch"] = math.gcd(lanes, parts)
-    return [f"Using --num_mini_batch {values['num_mini_batch']}, which divides {lanes} lanes."]
+    lanes, learning = build(RolloutSettings, values).num_processes, build(LearnerSettings, values)
+    gives_way = "num_processes" in asked and "num_mini_batch" not in asked
+    fits = learning.algo == "a2c" or lanes % learning.num_mini_batch == 0
+    parts = {"num_mini_batch": math.gcd(lanes, learning.num_mini_batch)}
+    return Layer("the choice of a lane count", parts if gives_way and not fits else {})
 
 
 def _describe_network(settings: Settings) -> str:

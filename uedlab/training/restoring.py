@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from uedlab.curricula.arena import STUDENT
+from uedlab.methods.arena import STUDENT
 from uedlab.runs.checkpoint import load_with_origin, must_fit
 from uedlab.runs.folder import RunFolder
 from uedlab.runs.origin import Origin, agrees

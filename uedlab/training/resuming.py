@@ -4,11 +4,11 @@ from uedlab.arguments import (
     BudgetSettings,
     RunSettings,
 )
+from uedlab.config.sections import Sections, Settings, Values, build, flag
 from uedlab.runs.folder import LATEST, RunFolder
 from uedlab.util.errors import UserError, notice
-from uedlab.util.settings import Sections, Settings, Values, build
 
-_OF_THIS_START = ("checkpoint", "config", "dry_run", "log_dir", "plugin")
+_OF_THIS_START = ("checkpoint", "config", "dry_run", "explain", "log_dir", "plugin")
 
 
 def run_to_resume(run: RunSettings) -> RunFolder | None:
@@ -48,7 +48,7 @@ def refuse_changes(stored: Values, settings: Settings, active: Sections) -> None
         for name, value in settings.of(section).model_dump().items():
             if value != before[name] and name not in _OF_THIS_START:
                 allowed = name in section.adjustable or "*" in section.adjustable
-                (changes if allowed else refused).append(f"--{name} {before[name]} -> {value}")
+                (changes if allowed else refused).append(f"{flag(name)} {before[name]} -> {value}")
     if refused:
         raise UserError(
             f"a resumed run cannot change {', '.join(refused)}. Give another --xpid for a new run."

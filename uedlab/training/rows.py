@@ -5,22 +5,14 @@ import numpy as np
 from uedlab.algos.agent import Agent
 from uedlab.algos.rollout import Rollout
 from uedlab.arguments import LogSettings
-from uedlab.curricula.arena import ANTAGONIST, STUDENT, TEACHER, Cycle, Method
-from uedlab.envs.domain import Domain
+from uedlab.compat.columns import BUFFER_STATS, ROLE_COLUMNS, STUDENT_LOSSES, TEACHER_LOSSES
+from uedlab.envs.domain import Domain, solve_rate
+from uedlab.methods.arena import ANTAGONIST, STUDENT, TEACHER
+from uedlab.methods.base import Cycle, Method
 from uedlab.runs.logs import Row
 from uedlab.util.state import Stateful
 
-# By role: the column of its mean return, and the prefix of its other columns.
-_NAMES = {
-    STUDENT: ("mean_agent_return", "agent"),
-    ANTAGONIST: ("mean_adversary_agent_return", "adversary"),
-    TEACHER: ("mean_env_return", "adversary_env"),
-}
-_STUDENT_LOSSES = ("value_loss", "pg_loss", "dist_entropy")
-_TEACHER_LOSSES = ("pg_loss", "value_loss", "dist_entropy")
 _DIAGNOSTICS = ("approx_kl", "clip_fraction", "explained_variance", "lr")
-_OCCASIONAL = ("cloning_loss", "recall_loss")
-_DCD_BUFFER_STATS = ("plr_passable_mass", "plr_max_score", "plr_weighted_num_edits")
 
 
 class RowBuilder(Stateful):
@@ -37,8 +29,8 @@ class RowBuilder(Stateful):
     @property
     def placeholders(self) -> set[str]:
         """Columns of roles that this method lacks: 0 in the CSV, and not worth a plot."""
-        absent = [names for role, names in _NAMES.items() if role not in self._arena.agents]
-        kinds = (*_STUDENT_LOSSES, "grad_norm", "action_complexity")
+        absent = [names for role, names in ROLE_COLUMNS.items() if role not in self._arena.agents]
+        kinds = (*STUDENT_LOSSES, "grad_norm", "action_complexity")
         return {c for mean, prefix in absent for c in (mean, *(f"{prefix}_{k}" for k in kinds))}
 
     def note(self, cycle: Cycle) -> None:
@@ -46,7 +38,7 @@ class RowBuilder(Stateful):
         self.total_seeds += cycle.new_levels
         if not cycle.replayed:
             self.last_new_levels = level_stats(self._arena.domain, cycle.student_rollouts)
-            self.last_teacher = self._role(TEACHER, _TEACHER_LOSSES)
+            self.last_teacher = self._role(TEACHER, TEACHER_LOSSES)
 
     def columns(self, cycle: Cycle) -> tuple[Row, Row]:
         """The columns that stand before the tests and `sps`, and those after."""
@@ -55,17 +47,17 @@ class RowBuilder(Stateful):
         if settings.log_plr_buffer_stats:
             for role, sampler in self._method.samplers().items():
                 for name, value in sampler.stats().items():
-                    (row if name in _DCD_BUFFER_STATS else extra)[f"{role}_{name}"] = value
+                    (row if name in BUFFER_STATS else extra)[f"{role}_{name}"] = value
         row |= {
             "steps": student.played_steps,
             "total_episodes": sum(agent.episodes for agent in self._arena.students),
             "total_seeds": self.total_seeds,
             "total_student_grad_updates": student.updates,
-            **self._role(STUDENT, _STUDENT_LOSSES),
-            **self._role(ANTAGONIST, _STUDENT_LOSSES),
+            **self._role(STUDENT, STUDENT_LOSSES),
+            **self._role(ANTAGONIST, STUDENT_LOSSES),
         }
         if settings.log_grad_norm:
-            for role in _NAMES:
+            for role in ROLE_COLUMNS:
                 row |= _learning_stats(role, agents.get(role), ("grad_norm",))
         if settings.log_action_complexity:
             complexities = [*map(action_complexity, cycle.student_rollouts), 0]
@@ -73,7 +65,7 @@ class RowBuilder(Stateful):
 
         endings = cycle.rollout.endings
         extra["train_return"] = _mean(endings.returns[endings.finished])
-        extra["train_solved_rate"] = _mean(endings.solved[endings.finished])
+        extra["train_solved_rate"] = solve_rate(endings.outcomes[endings.finished])
         extra["train_episode_length"] = _mean(endings.lengths[endings.finished])
         for count in (10, 100):
             last = np.array(student.recent[-count:])
@@ -81,19 +73,19 @@ class RowBuilder(Stateful):
             extra[f"return_std_{count}"] = float(last.std()) if len(last) else None
         if (actions := cycle.rollout.actions).dtype.kind == "i":
             greedy = student.network.distribution.mode(
-                cycle.rollout.policies.reshape(-1, student.network.policy_size)
+                cycle.rollout.logits.reshape(-1, student.network.policy_size)
             )
             extra["non_greedy_share"] = float((greedy.reshape(actions.shape) != actions).mean())
         for role, agent in agents.items():
-            occasional = (name for name in _OCCASIONAL if name in agent.stats)
-            extra |= _learning_stats(role, agent, (*_DIAGNOSTICS, *occasional))
+            own = sorted(agent.stats.keys() - {*STUDENT_LOSSES, *_DIAGNOSTICS, "grad_norm"})
+            extra |= _learning_stats(role, agent, (*_DIAGNOSTICS, *own))
         return row, extra | cycle.stats
 
     def _level_columns(self, cycle: Cycle) -> Row:
         new, replayed, teacher = self.last_new_levels, {}, self.last_teacher
         if cycle.replayed and self._settings.log_replay_complexity:
             new, replayed = {}, level_stats(self._arena.domain, cycle.student_rollouts)
-            teacher = self._role(TEACHER, _TEACHER_LOSSES)
+            teacher = self._role(TEACHER, TEACHER_LOSSES)
         row: Row = {}
         for name in new or replayed:
             row[f"plr_{name}"], row[name] = replayed.get(name), new.get(name)
@@ -103,12 +95,12 @@ class RowBuilder(Stateful):
         agent = self._arena.agents.get(role)
         recent = np.array(agent.recent if agent else [0])
         mean_return = _mean(recent if role == TEACHER else recent[-10:]) if agent else 0
-        return {_NAMES[role][0]: mean_return, **_learning_stats(role, agent, losses)}
+        return {ROLE_COLUMNS[role][0]: mean_return, **_learning_stats(role, agent, losses)}
 
 
 def _learning_stats(role: str, agent: Agent | None, names: tuple[str, ...]) -> Row:
     """0 for an absent role; empty for an agent that did not learn in this cycle."""
-    prefix = _NAMES[role][1] if role in _NAMES else role
+    prefix = ROLE_COLUMNS[role][1] if role in ROLE_COLUMNS else role
     return {f"{prefix}_{name}": agent.stats.get(name) if agent else 0 for name in names}
 
 

@@ -7,17 +7,17 @@ import numpy as np
 import torch
 
 from uedlab.arguments import ExportSettings
-from uedlab.curricula.samplers import StoredLevel
+from uedlab.config.sections import Settings
 from uedlab.envs.domain import Domain
 from uedlab.evaluation.level_files import save_levels
 from uedlab.runs.checkpoint import load_from_run, must_fit
 from uedlab.runs.folder import RunFolder
 from uedlab.runs.provenance import NEEDED_TO_TRAIN
 from uedlab.runs.table import csv_text
+from uedlab.sampling.samplers import StoredLevel
 from uedlab.training.trainer import Trainer
 from uedlab.util.errors import UserError
 from uedlab.util.files import expand, make_folder, write_text
-from uedlab.util.settings import Settings
 from uedlab.util.torch_rng import torch_turn
 
 _ANCESTORS_SHOWN = 3

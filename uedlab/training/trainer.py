@@ -6,16 +6,19 @@ from typing import Any
 
 import torch
 
+from uedlab.algos.builder import Builder
 from uedlab.arguments import BudgetSettings, RolloutSettings
-from uedlab.curricula.arena import Arena, Cycle, Method
-from uedlab.curricula.registry import methods
+from uedlab.compat.states import ranks_collectors
+from uedlab.config.sections import Settings
 from uedlab.envs.registry import make_domain
+from uedlab.methods.arena import Arena
+from uedlab.methods.base import Cycle, Method
+from uedlab.methods.registry import methods
 from uedlab.runs.policy import Counters
 from uedlab.training.hardware import device_for
 from uedlab.util.errors import UserError
 from uedlab.util.ranks import ALONE, Ranks
 from uedlab.util.registry import load
-from uedlab.util.settings import Settings
 from uedlab.util.state import Stateful
 from uedlab.util.torch_rng import torch_turn
 
@@ -27,8 +30,10 @@ class Trainer(Stateful):
     def __init__(self, settings: Settings, ranks: Ranks = ALONE) -> None:
         device = device_for(settings)
         with torch_turn():
-            self.arena = Arena(make_domain(settings["env_name"], settings), device, ranks)
-            self.method: Method = load(methods[settings["method"]].method)(self.arena)
+            kind = load(methods[settings["method"]].method)
+            builder = Builder(make_domain(settings["env_name"], settings), device, ranks)
+            self.arena = Arena(builder, getattr(kind, "lane_groups", 1))
+            self.method: Method = kind(self.arena)
         budget = settings.of(BudgetSettings)
         self._max_cycles = budget.num_env_steps // settings.of(RolloutSettings).steps_per_rollout
         self._max_updates = budget.max_student_updates
@@ -57,7 +62,9 @@ class Trainer(Stateful):
 
         Our own networks and methods draw only when they are made, so their runs never wait.
         """
-        parts = (self.method, *(agent.network for agent in self.arena.agents.values()))
+        learners = [agent.learner for agent in self.arena.agents.values()]
+        parts = [self.method, *learners]
+        parts += [part for one in learners for part in (one.network, *one.auxiliary.values())]
         is_ours = all(type(part).__module__.startswith("uedlab.") for part in parts)
         return nullcontext() if is_ours else torch_turn()
 
@@ -86,7 +93,7 @@ class Trainer(Stateful):
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        if (ranks := len(state.get("players", [0]))) != self.arena.ranks.size:
+        if (ranks := len(ranks_collectors(state) or [state])) != self.arena.ranks.size:
             raise UserError(f"the run was saved by {ranks} rank(s); resume it with as many.")
         for role, agent in self.arena.agents.items():
             agent.network.load_state_dict(state["agent_state_dict"][role])

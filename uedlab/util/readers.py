@@ -13,7 +13,6 @@ import webencodings
 import yaml
 
 from uedlab.util.errors import UserError
-from uedlab.util.settings import canonical
 
 MAX_TEXT_BYTES = 4 * 2**20
 _MAX_DEPTH, _MAX_NODES = 16, 100_000
@@ -24,6 +23,11 @@ _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
 # Each row's line number and cells.
 Rows = list[tuple[int, list[str]]]
+
+
+def canonical(name: str) -> str:
+    """`--Env-Name` is `env_name`."""
+    return name.strip().lstrip("-").replace("-", "_").lower()
 
 
 def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:

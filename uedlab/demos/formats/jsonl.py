@@ -14,8 +14,7 @@ import numpy as np
 from uedlab.demos.episodes import Episodes
 from uedlab.demos.formats.steps import COLUMNS, SEED, StepRows, rows_of
 from uedlab.util.errors import UserError
-from uedlab.util.readers import as_utf8_lines
-from uedlab.util.settings import canonical
+from uedlab.util.readers import as_utf8_lines, canonical
 
 _MAX_LINE_BYTES = 64 * 2**20
 _ONE_OBJECT = "expected one JSON object on each line"

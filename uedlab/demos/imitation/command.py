@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from uedlab.arguments import RunSettings
+from uedlab.config.files import read_settings
+from uedlab.config.sections import build
 from uedlab.demos.environment import environment_for
 from uedlab.demos.episodes import Episodes
 from uedlab.demos.experts.catalog import experts
@@ -18,11 +20,9 @@ from uedlab.demos.settings import (
 from uedlab.runs.folder import PRETRAINED, RunFolder
 from uedlab.runs.identity import train_sections
 from uedlab.training.loop import Run, train
-from uedlab.training.presets import read_settings
 from uedlab.training.resuming import run_to_resume
 from uedlab.util.errors import UserError
 from uedlab.util.files import expand
-from uedlab.util.settings import build
 
 
 def imitate(dataset: Any = None, **flags: Any) -> Run:

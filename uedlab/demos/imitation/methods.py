@@ -8,42 +8,47 @@ import torch
 
 from uedlab.algos.rollout import Rollout
 from uedlab.arguments import RunSettings
-from uedlab.curricula.arena import Arena, Cycle, Method
-from uedlab.curricula.samplers import Prefetch
 from uedlab.demos.experts.choosing import choose
+from uedlab.demos.imitation.dataset import CloningDataset
 from uedlab.demos.imitation.examples import Examples, actions_tensor, one_pass
 from uedlab.demos.imitation.guided import Guided
-from uedlab.demos.imitation.lessons import Lessons
 from uedlab.demos.settings import DaggerSettings, ImitationSettings
+from uedlab.methods.arena import Arena
+from uedlab.methods.base import Cycle, Method
+from uedlab.sampling.samplers import Prefetch
 
 
 class BehaviouralCloning(Method):
     """A cycle is one pass over the dataset. The rollout after it is only for the logs."""
 
-    saved = ("fresh",)
+    saved = ("fresh", "dataset")
+    saved_optionally = ("dataset",)
+    reads_traces = False
 
     def __init__(self, arena: Arena) -> None:
         super().__init__(arena)
         self.fresh = Prefetch(arena.maker, arena.num_lanes)
         self.options = arena.settings.of(ImitationSettings)
-        self.lessons = Lessons(self.options, self.student.network) if self.options.dataset else None
+        self.dataset = (
+            CloningDataset(self.options, self.student.network) if self.options.dataset else None
+        )
 
     def cycle(self) -> Cycle:
         stats = self.imitate(passes=1)
         return Cycle(self.play(self.student, self.fresh), stats=stats)
 
     def examples(self) -> Iterator[Examples]:
-        if self.lessons:
-            yield from self.lessons.windows(self.lessons.train, self.student.rng)
+        if self.dataset:
+            yield from self.dataset.windows(self.dataset.train, self.student.rng)
 
     def imitate(self, passes: int) -> dict[str, float | None]:
         student, size = self.student, self.options.batch_size
         for _ in range(passes):
             student.stats = one_pass(student, self.examples(), size) | {"lr": student.learner.lr}
         student.updates += 1
-        if not (self.lessons and self.lessons.held_out):
+        if not (self.dataset and self.dataset.held_out):
             return {}
-        held_out = self.lessons.windows(self.lessons.held_out, student.rng)
+        held_out = self.dataset.windows(self.dataset.held_out, student.rng)
         return {
             "held_out_cloning_loss": one_pass(student, held_out, size, learn=False).get(
                 "cloning_loss"
@@ -60,9 +65,9 @@ class DAgger(BehaviouralCloning):
         super().__init__(arena)
         self.dagger = arena.settings.of(DaggerSettings)
         choice = choose(self.dagger.expert, self.dagger, arena.settings.of(RunSettings).log_dir)
-        self.guided = arena.wrap_env(
-            lambda env: Guided(env, choice.make(arena.domain, env), arena.rng("dagger"))
-        )
+        env = arena.collector.env
+        self.guided = Guided(env, choice.make(arena.domain, env), arena.rng("dagger"))
+        arena.collector.env = self.guided
         # One entry for each round: the fields of its `Examples`.
         self.labelled: list[dict[str, Any]] = []
 

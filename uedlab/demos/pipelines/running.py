@@ -14,6 +14,7 @@ from typing import Any
 import yaml
 from omegaconf import DictConfig, OmegaConf
 
+from uedlab.config.sections import build
 from uedlab.demos.environment import domain_in_process, environment_for
 from uedlab.demos.episodes import Description
 from uedlab.demos.formats import open_dataset
@@ -31,7 +32,6 @@ from uedlab.runs.folder import RunFolder
 from uedlab.util.errors import notice
 from uedlab.util.files import expand, make_folder, write_text
 from uedlab.util.plugins import import_path
-from uedlab.util.settings import build
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from uedlab.arguments import EvalSettings
+from uedlab.config.sections import Section, build, parse_value
 from uedlab.demos.collect import collect
 from uedlab.demos.feedback import feedback_file
 from uedlab.demos.formats import open_dataset
@@ -23,7 +24,6 @@ from uedlab.runs.folder import RunFolder
 from uedlab.runs.identity import train_sections
 from uedlab.training.loop import train
 from uedlab.util.errors import UserError, warn
-from uedlab.util.settings import Section, build, parse_value
 
 Result = dict[str, Any]
 

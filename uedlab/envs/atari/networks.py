@@ -4,11 +4,11 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from uedlab.arguments import NetworkSettings
+from uedlab.config.sections import Settings
 from uedlab.envs.nesting import BARE
 from uedlab.models.core import Core
 from uedlab.models.layers import orthogonal_linear, xavier_conv
 from uedlab.models.network import ActorCritic, Inputs
-from uedlab.util.settings import Settings
 
 
 class NatureCNN(ActorCritic):

@@ -11,14 +11,14 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence
 
 from uedlab.arguments import NetworkSettings
+from uedlab.config.sections import Settings
 from uedlab.models.core import Core
-from uedlab.models.distinct import distinct_rows
 from uedlab.models.frozen import derived
 from uedlab.models.fusing import is_traced
 from uedlab.models.inputs import text_of, words_of
+from uedlab.models.kernels.distinct import distinct_rows
 from uedlab.models.layers import orthogonal_linear
 from uedlab.models.network import ActorCritic, Inputs
-from uedlab.util.settings import Settings
 
 PADDING, UNKNOWN = 0, 1
 _GRAMMAR = """go to pick up put next open the a red green blue purple yellow grey ball box key door

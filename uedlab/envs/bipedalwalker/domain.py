@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from uedlab.config.sections import Settings
 from uedlab.envs.bipedalwalker.ids import DEFAULTS, FULL, NAMES, TASKS
 from uedlab.envs.bipedalwalker.pictures import overview
 from uedlab.envs.bipedalwalker.simulator import WalkerSimulator
@@ -13,7 +14,6 @@ from uedlab.envs.boxes import BoxDomain
 from uedlab.envs.simulators import SimulatorEnv
 from uedlab.envs.vector import Levels
 from uedlab.util.errors import UserError
-from uedlab.util.settings import Settings
 
 _EDIT_SIZES = np.array([0.6, 0.4, 0.4, 0.2, 0.2, 0.2, 0.2, 1])
 _SOLVED_ABOVE = 230

@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from uedlab.arguments import LevelSettings, RolloutSettings
+from uedlab.config.sections import Settings
 from uedlab.envs.carracing import curves, f1, lines, raster
 from uedlab.envs.carracing.design import TrackDesignEnv
 from uedlab.envs.carracing.manifest import (
@@ -26,7 +27,6 @@ from uedlab.envs.simulators import SimulatorEnv
 from uedlab.envs.vector import Levels, VectorEnv
 from uedlab.envs.wrappers import FrameStack
 from uedlab.util.errors import UserError
-from uedlab.util.settings import Settings
 
 _USUAL_LIMIT = 1000
 # dcd has no limit on this id, so that a parked car would never finish.
@@ -41,8 +41,8 @@ class CarDomain(Domain):
         self.dense_rewards = not self.options.sparse_rewards
         limit = F1_LIMITS.get(self._circuit, _LONG_LIMIT if env_id == BEZIER_ID else _USUAL_LIMIT)
         self.rules = Rules(self.options, limit, frame_clip=settings.of(RolloutSettings).clip_reward)
-        # As in dcd, a buffer is filled by a random teacher and plain DR by the direct generator.
-        direct = settings.of(LevelSettings).use_reset_random_dr or not settings.get("use_plr")
+        direct = self.options.track_generator == "direct"
+        direct |= settings.of(LevelSettings).use_reset_random_dr
         self._on_grid = env_id == TRAINING_ID and not direct
 
     def has(self, part: str) -> bool:

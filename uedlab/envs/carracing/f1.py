@@ -12,11 +12,11 @@ from zipfile import BadZipFile
 
 import numpy as np
 
+from uedlab.config.flags import Parser
 from uedlab.envs.carracing import lines
 from uedlab.envs.carracing.manifest import F1_LIMITS
 from uedlab.util.errors import UserError, notice, unknown, warn
 from uedlab.util.files import atomic_write, expand
-from uedlab.util.flags import Parser
 from uedlab.util.readers import MAX_TEXT_BYTES, in_file, read_text
 
 URL = (

@@ -1,11 +1,12 @@
 """The CarRacing domain's ids, settings, suite and presets. Importing this is cheap."""
 
 from collections.abc import Mapping
+from typing import Literal
 
+from uedlab.config.sections import Section, Settings, setting
 from uedlab.envs.carracing.scores import REFERENCES
 from uedlab.envs.domain import Manifest, WorstCaseSet, built_in_presets
 from uedlab.util.errors import UserError
-from uedlab.util.settings import Section, Settings, setting
 
 TRAINING_ID, BEZIER_ID, VANILLA_ID = (
     f"CarRacing-{name}-v0" for name in ("Bezier-Adversarial", "Bezier", "Vanilla")
@@ -35,6 +36,9 @@ class CarSettings(Section):
     end_bonus: float = setting(100.0, "Shaping's bonus for a lap, leaving the field or the limit.")
     solved_above: float = setting(0.0, "An episode is solved if its return is above this.")
     num_control_points: int = setting(12, "Points of a track's curve.", ge=4, le=99)
+    track_generator: Literal["direct", "random_teacher"] = setting(
+        "direct", "New tracks have well-spaced points, or points on a random teacher's grid."
+    )
     use_categorical_adv: bool = setting(False, "The teacher picks grid cells, not coordinates.")
     use_skip: bool = setting(False, "After four points, the teacher may skip one.")
     choose_start_pos: bool = setting(False, "The teacher also picks where the car starts.")
@@ -51,9 +55,13 @@ class CarSettings(Section):
             idle["reward_shaping"] = "with --sparse_rewards"
         else:
             idle["num_goal_bins"] = "without --sparse_rewards"
-        if settings.get("ued_algo") == "domain_randomization":
+        if not settings.uses("make_design_env"):
             of_teachers = ("use_categorical_adv", "use_skip", "choose_start_pos")
             idle |= dict.fromkeys(of_teachers, "without a trained teacher")
+        if settings["env_name"] != TRAINING_ID or not settings.uses("generate"):
+            idle["track_generator"] = f"with {settings['method']} on {settings['env_name']}"
+        elif settings.get("use_reset_random_dr"):
+            idle["track_generator"] = "with --use_reset_random_dr"
         return idle
 
     def name_parts(self, spelled: Mapping[str, str], settings: Settings) -> Mapping[str, str]:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from uedlab.arguments import NetworkSettings
+from uedlab.config.sections import Settings
 from uedlab.envs.carracing.design import NOISE_SIZE, NUM_CELL_ACTIONS
 from uedlab.envs.carracing.manifest import CarSettings
 from uedlab.envs.carracing.raster import DASHBOARD_TOP
@@ -17,7 +18,6 @@ from uedlab.models.bounded import Beta, BetaAndChoices
 from uedlab.models.core import Core
 from uedlab.models.layers import orthogonal_linear, xavier_conv
 from uedlab.models.network import ActorCritic, Inputs
-from uedlab.util.settings import Settings
 
 _FILTERS, _STRIDES = (8, 16, 32, 64, 128, 256), (2, 2, 2, 2, 1, 1)
 _KERNELS = {96: (4, 3, 3, 3, 3, 3), 84: (2, 2, 2, 2, 3, 3)}

@@ -8,6 +8,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from uedlab.config.sections import Settings
 from uedlab.envs.boxes import BoxDomain
 from uedlab.envs.conversion import Conversion
 from uedlab.envs.gymnasium_ids.adapter import Adapter, Parameters
@@ -18,7 +19,6 @@ from uedlab.envs.vector import Levels, Observations
 from uedlab.models.fitting import holds_bytes, is_far_from_unit, is_unusual_image
 from uedlab.models.inputs import is_image
 from uedlab.util.errors import SimulatorFailed, UserError, warn
-from uedlab.util.settings import Settings
 
 _HINTS = {
     "solved": "Give --solved_return, or set info['is_success'] in each episode."

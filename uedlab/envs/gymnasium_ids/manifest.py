@@ -9,12 +9,12 @@ import gymnasium
 import yaml
 from pydantic import field_validator
 
+from uedlab.config.sections import Section, Settings, setting
 from uedlab.envs.domain import Domain, Manifest, built_in_presets
 from uedlab.envs.gymnasium_ids.keywords import read_keywords, write_keywords
 from uedlab.envs.registry import make_domain
 from uedlab.util.errors import UserError
 from uedlab.util.registry import load
-from uedlab.util.settings import Section, Settings, setting
 
 Range = tuple[float, float]
 

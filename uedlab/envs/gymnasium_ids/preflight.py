@@ -6,7 +6,6 @@ from contextlib import closing
 import numpy as np
 from gymnasium import spaces
 
-from uedlab.arguments import MethodSwitches
 from uedlab.envs.boxes import BoxDomain
 from uedlab.envs.values import warn_once
 from uedlab.envs.vector import Levels, Observations, VectorEnv
@@ -81,8 +80,8 @@ def _warn_of_unlisted_values(env_id: str, space: spaces.Dict, record: list[Obser
 
 
 def _try_ends(domain: BoxDomain, middle: np.ndarray) -> None:
-    switches = domain.settings.of(MethodSwitches)
-    only_draws = switches.ued_algo == "domain_randomization" and not switches.use_editor
+    uses = domain.settings.uses
+    only_draws = uses("generate") and not (uses("mutate") or uses("make_design_env"))
     for index, name in enumerate(domain.names):
         for end in (domain.low[index], domain.high[index]):
             level, near = np.append(middle, 1), np.append(middle, 1)

@@ -9,6 +9,7 @@ from typing import ClassVar
 import numpy as np
 
 from uedlab.arguments import LevelSettings
+from uedlab.config.sections import Settings
 from uedlab.envs.domain import Domain
 from uedlab.envs.multigrid import placing
 from uedlab.envs.multigrid.cells import START
@@ -24,7 +25,6 @@ from uedlab.envs.multigrid.text import from_text, to_text
 from uedlab.envs.vector import Levels
 from uedlab.util.errors import warn
 from uedlab.util.seeding import stream
-from uedlab.util.settings import Settings
 
 # Enough for a path of about 48 moves in a 15 x 15 maze.
 _WINDING_EDITS = 600

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
 
+from uedlab.config.sections import Section, Settings, setting
 from uedlab.envs.domain import Manifest, WorstCaseSet, built_in_presets
 from uedlab.envs.multigrid.ids import TASKS
 from uedlab.envs.multigrid.scores import REFERENCES
-from uedlab.util.settings import Section, Settings, setting
 
 
 class MazeSettings(Section):
@@ -42,12 +42,22 @@ class MazeSettings(Section):
 
     def idle(self, settings: Settings) -> Mapping[str, str]:
         idle, task = {}, TASKS[settings["env_name"]]
-        if settings["ued_algo"] != "domain_randomization":
-            idle["winding_share"] = "with a trained teacher"
+        by_method = f"with {settings['method']}, which"
+        if not settings.uses("generate"):
+            idle["winding_share"] = f"{by_method} makes its own levels"
         elif task.family != "design" or task.fixed:
             idle["winding_share"] = f"on {settings['env_name']}"
-        if self.maze_edits not in ("toggle", "lengthen") and not self.winding_share:
-            idle["goal_move_prob"] = "without --maze_edits toggle or lengthen"
+        if not settings.uses("reload"):
+            idle["redraw_start_direction"] = f"{by_method} stores no levels"
+        if not settings.uses("mutate"):
+            idle["maze_edits"] = f"{by_method} edits no levels"
+        toggles = settings.uses("mutate") and self.maze_edits in ("toggle", "lengthen")
+        if not (toggles or (self.winding_share and "winding_share" not in idle)):
+            idle["goal_move_prob"] = idle.get(
+                "maze_edits", "without --maze_edits toggle or lengthen"
+            )
+        if task.family != "design" or task.fixed:
+            idle["use_reset_random_dr"] = f"on {settings['env_name']}"
         return idle
 
     def name_parts(self, spelled: Mapping[str, str], settings: Settings) -> Mapping[str, str]:
@@ -116,6 +126,7 @@ MANIFEST = Manifest(
         "repaired": "maze_repaired",
         **dict.fromkeys(["bc", "dagger"], "maze_clone"),
     },
+    fallback_preset="maze_episodic",
     references=REFERENCES,
     worst_case=WorstCaseSet(
         "MultiGrid-GoalLastAdversarialEnv60-v0",

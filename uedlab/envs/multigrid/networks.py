@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from uedlab.arguments import NetworkSettings
+from uedlab.config.sections import Settings
 from uedlab.envs.multigrid.cells import CHANNELS, GOAL, LAVA, WALL
 from uedlab.envs.multigrid.env import VIEW
 from uedlab.envs.multigrid.manifest import MazeSettings
@@ -20,7 +21,6 @@ from uedlab.models.layers import orthogonal_linear, xavier_conv
 from uedlab.models.mlp import MLP
 from uedlab.models.network import ActorCritic, Inputs
 from uedlab.util.errors import UserError
-from uedlab.util.settings import Settings
 
 IMAGE_SCALE = 10
 _HEAD_WIDTH = 32

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from uedlab.arguments import NetworkSettings
+from uedlab.config.sections import Settings
 from uedlab.envs.multigrid.cells import CHANNELS, GOAL, START, WALL
 from uedlab.envs.multigrid.changes import ProjectChanges, changed_patches
 from uedlab.envs.multigrid.design import NOISE_SIZE
@@ -19,7 +20,6 @@ from uedlab.models.fusing import can_fuse
 from uedlab.models.layers import xavier_conv
 from uedlab.models.mlp import MLP
 from uedlab.models.network import Inputs
-from uedlab.util.settings import Settings
 
 
 def _step_count(space: spaces.Dict) -> int:

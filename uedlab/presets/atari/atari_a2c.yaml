@@ -5,7 +5,7 @@ algo: a2c
 recurrent_agent: false
 
 num_env_steps: 10e6
-num_processes: 16
+num_envs: 16
 num_steps: 5
 carry_episodes: true
 clip_reward: 1

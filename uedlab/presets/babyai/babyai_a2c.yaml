@@ -5,7 +5,7 @@ algo: a2c
 num_threads: 1
 
 num_env_steps: 2e6
-num_processes: 32
+num_envs: 32
 num_steps: 8
 carry_episodes: true
 gamma: 0.95

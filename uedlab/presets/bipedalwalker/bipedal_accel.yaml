@@ -2,7 +2,7 @@
 preset: bipedal_robust_plr
 env_name: BipedalWalker-Adversarial-Easy-v0
 level_replay_prob: 0.9
-use_editor: true
+method: accel
 level_editor_prob: 1
 num_edits: 3
 base_levels: easy

@@ -1,6 +1,6 @@
 # Parker-Holder et al. (2022): the walker under ALP-GMM.
 preset: bipedal_minimax
-ued_algo: alp_gmm
+method: alp_gmm
 
 # As in dcd's command, where they have no effect either.
 level_replay_strategy: value_l1

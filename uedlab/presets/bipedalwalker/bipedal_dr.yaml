@@ -1,7 +1,6 @@
 # Parker-Holder et al. (2022), Evolving Curricula with Regret-Based Environment Design:
 # the walker under DR, which there is PLR that never replays. The others start from this one.
-ued_algo: domain_randomization
-use_plr: true
+method: plr
 env_name: BipedalWalker-Adversarial-v0
 num_env_steps: 2e9
 max_student_updates: 20000
@@ -9,7 +8,7 @@ seed: 88
 
 recurrent_agent: false
 recurrent_hidden_size: 1
-num_processes: 16
+num_envs: 16
 num_steps: 2048
 num_mini_batch: 32
 lr: 3e-4

@@ -1,4 +1,4 @@
 # Parker-Holder et al. (2022): the walker under PAIRED.
 preset: bipedal_minimax
-ued_algo: paired
+method: paired
 adv_normalize_returns: true

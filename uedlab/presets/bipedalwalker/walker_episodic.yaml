@@ -2,7 +2,7 @@
 preset: walker_fast
 carry_episodes: false
 num_env_steps: 20e6
-num_processes: 16
+num_envs: 16
 num_steps: 2048
 num_mini_batch: 32
 log_interval: 1

@@ -5,7 +5,7 @@ recurrent_agent: false
 num_threads: 1
 
 num_env_steps: 4e6
-num_processes: 64
+num_envs: 64
 num_steps: 128
 carry_episodes: true
 bootstrap_timelimits: true

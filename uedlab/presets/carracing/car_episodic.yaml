@@ -2,7 +2,7 @@
 preset: car_fast
 carry_episodes: false
 num_env_steps: 1.5e6
-num_processes: 16
+num_envs: 16
 num_steps: 125
 use_categorical_adv: true
 # A positive return comes almost at once, so it would not tell levels apart.

@@ -10,7 +10,7 @@ recurrent_agent: false
 num_threads: 1
 
 num_env_steps: 600e3
-num_processes: 32
+num_envs: 32
 num_steps: 64
 carry_episodes: true
 bootstrap_timelimits: true

@@ -1,6 +1,6 @@
 # Jiang et al. (2021), Replay-Guided Adversarial Environment Design: CarRacing under DR.
 # The other CarRacing presets of that paper start from this one.
-ued_algo: domain_randomization
+method: dr
 env_name: CarRacing-Bezier-Adversarial-v0
 num_env_steps: 5.5e6
 seed: 88
@@ -10,7 +10,7 @@ frame_stack: 4
 reward_shaping: true
 recurrent_agent: false
 recurrent_hidden_size: 1
-num_processes: 16
+num_envs: 16
 num_steps: 125
 ppo_epoch: 8
 num_mini_batch: 4

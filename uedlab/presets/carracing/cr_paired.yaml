@@ -1,6 +1,6 @@
 # Jiang et al. (2021): CarRacing under PAIRED.
 preset: cr_dr
-ued_algo: paired
+method: paired
 use_categorical_adv: true
 log_replay_complexity: true
 adv_normalize_returns: true

@@ -1,6 +1,7 @@
 # Jiang et al. (2021): CarRacing under PLR.
 preset: cr_dr
-use_plr: true
+method: plr
+track_generator: random_teacher
 use_categorical_adv: true
 adv_entropy_coef: 0.01
 log_replay_complexity: true

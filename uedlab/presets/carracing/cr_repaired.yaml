@@ -1,6 +1,6 @@
 # Jiang et al. (2021): CarRacing under REPAIRED.
 preset: cr_robust_plr
-ued_algo: paired
+method: repaired
 level_replay_strategy: grounded_positive_value_loss
 adv_normalize_returns: true
 adv_ppo_epoch: 8

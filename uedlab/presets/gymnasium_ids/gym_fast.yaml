@@ -7,7 +7,7 @@ recurrent_hidden_size: 64
 num_threads: 1
 
 num_env_steps: 500e3
-num_processes: 16
+num_envs: 16
 num_steps: 128
 carry_episodes: true
 bootstrap_timelimits: true

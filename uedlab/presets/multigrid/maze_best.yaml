@@ -8,7 +8,7 @@ learnability_child_prob: 0.25
 
 recurrent_hidden_size: 144
 num_env_steps: 45e6
-num_processes: 512
+num_envs: 512
 lr: 4e-3
 lr_decay_fraction: 0.7
 level_replay_seed_buffer_size: 8000

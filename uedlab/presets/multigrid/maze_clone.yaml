@@ -4,7 +4,7 @@ method: bc
 num_env_steps: 1e12
 max_student_updates: 20
 batch_size: 4096
-num_processes: 64
+num_envs: 64
 num_steps: 256
 carry_episodes: false
 entropy_coef: 0

@@ -1,4 +1,3 @@
-# maze_fast's student on solvable random mazes, with no curriculum.
-preset: maze_fast
+# The recommended student on solvable random mazes, with no curriculum.
+parts: [student, carried, levels]
 method: dr
-env_name: MultiGrid-GoalLastAdversarialEnv60-v0

@@ -1,4 +1,4 @@
-# maze_plr with fresh and replayed levels in one rollout.
-preset: maze_plr
+# The recommended student, with fresh and replayed levels in one rollout.
+parts: [student, episodic, levels, replay]
 method: parallel_plr
 num_env_steps: 20e6

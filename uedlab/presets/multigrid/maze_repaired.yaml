@@ -1,4 +1,4 @@
-# maze_paired, learning from replayed levels only.
-preset: maze_paired
+# The recommended student under REPAIRED.
+parts: [student, episodic, levels, replay, teacher]
 method: repaired
 level_replay_prob: 0.8

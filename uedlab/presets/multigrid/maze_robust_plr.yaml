@@ -1,6 +1,3 @@
-# maze_plr, learning from replayed levels only.
-preset: maze_plr
+# The recommended student under PLR, learning from replayed levels only.
+parts: [student, episodic, levels, replay, robust]
 method: robust_plr
-level_replay_prob: 0.8
-num_processes: 64
-num_mini_batch: 8

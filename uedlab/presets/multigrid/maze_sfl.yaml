@@ -1,7 +1,6 @@
-# maze_fast's student under SFL, with searches sized for a CPU.
-preset: maze_fast
+# The recommended student under SFL, with searches sized for a CPU.
+parts: [student, carried, levels]
 method: sfl
-env_name: MultiGrid-GoalLastAdversarialEnv60-v0
 sfl_num_candidates: 4000
 sfl_num_steps: 1000
 sfl_num_episodes: 5

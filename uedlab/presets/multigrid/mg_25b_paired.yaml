@@ -1,6 +1,6 @@
 # Jiang et al. (2021), Replay-Guided Adversarial Environment Design: 25 walls, PAIRED.
 # The other presets of that paper and of ACCEL's start from this one.
-ued_algo: paired
+method: paired
 recurrent_adversary_env: true
 env_name: MultiGrid-GoalLastFewerBlocksAdversarial-v0
 num_env_steps: 250e6

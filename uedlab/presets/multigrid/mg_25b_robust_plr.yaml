@@ -1,3 +1,3 @@
 # Jiang et al. (2021): 25 walls, Robust PLR.
 preset: mg_25b_plr
-no_exploratory_grad_updates: true
+method: robust_plr

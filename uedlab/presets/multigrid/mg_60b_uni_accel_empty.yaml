@@ -2,9 +2,8 @@
 # The code released with the paper always edits the first lane's level.
 preset: mg_60b_uni_dr
 env_name: MultiGrid-GoalLastEmptyAdversarialEnv-Edit-v0
-no_exploratory_grad_updates: true
+method: accel
 level_replay_prob: 0.8
-use_editor: true
 level_editor_prob: 1
 num_edits: 5
 base_levels: single

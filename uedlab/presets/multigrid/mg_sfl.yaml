@@ -2,7 +2,7 @@
 method: sfl
 env_name: MultiGrid-GoalLastAdversarialEnv60-v0
 num_env_steps: 300e6
-num_processes: 256
+num_envs: 256
 lr: 2.5e-4
 lr_decay_fraction: 1
 ppo_epoch: 4

@@ -1,0 +1,71 @@
+"""A network acting in lanes. Training, evaluation and collection all act through this."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from uedlab.envs.vector import Observations
+from uedlab.models.network import Network
+
+
+class Decision(NamedTuple):
+    """One step of N lanes."""
+
+    # The observations as the network reads them.
+    inputs: dict[str, Tensor]
+    # (N, policy_size): logits, or for a Box the distribution's parameters.
+    logits: np.ndarray
+    # (N,) the critic's outputs.
+    values: np.ndarray
+    actions: np.ndarray
+
+
+class Actor:
+    """Holds each lane's latest observation and hidden state. Use it with gradients off."""
+
+    def __init__(
+        self, network: Network, observations: Observations, hidden_state: Tensor | None = None
+    ) -> None:
+        self.network, self.observations = network, observations
+        if hidden_state is None:
+            hidden_state = network.initial_state(len(next(iter(observations.values()))))
+        self.hidden_state = hidden_state.to(network.device)
+
+    def act(self, rng: np.random.Generator | None) -> Decision:
+        """Sample actions, or with no generator take the likeliest."""
+        inputs, logits, values = self._forward()
+        distribution = self.network.distribution
+        actions = distribution.mode(logits) if rng is None else distribution.sample(logits, rng)
+        return Decision(inputs, logits, values, actions)
+
+    def restart(self, lanes: np.ndarray, observations: Observations) -> None:
+        """Begin new episodes in these lanes, with their first observations."""
+        for name, rows in observations.items():
+            self.observations[name][lanes] = rows
+        self.hidden_state = self.hidden_state.index_fill(0, self._index(lanes), 0)
+
+    def keep(self, lanes: np.ndarray) -> None:
+        """Drop all other lanes, and number these from 0."""
+        self.observations, self.hidden_state = (
+            self.seen(lanes),
+            self.hidden_state[self._index(lanes)],
+        )
+
+    def seen(self, lanes: np.ndarray) -> Observations:
+        """A copy of these lanes' latest observations."""
+        return {name: rows[lanes] for name, rows in self.observations.items()}
+
+    def values_of(self, lanes: np.ndarray) -> np.ndarray:
+        """The critic's outputs for these lanes' latest observations. The hidden state stays."""
+        inputs = self.network.inputs(Actor.seen(self, lanes))
+        return self.network.step(inputs, self.hidden_state[self._index(lanes)])[1].cpu().numpy()
+
+    def _forward(self) -> tuple[dict[str, Tensor], np.ndarray, np.ndarray]:
+        inputs = self.network.inputs(self.observations)
+        logits, values, self.hidden_state = self.network.step(inputs, self.hidden_state)
+        return inputs, logits.cpu().numpy(), values.cpu().numpy()
+
+    def _index(self, lanes: np.ndarray) -> Tensor:
+        return torch.as_tensor(lanes, device=self.hidden_state.device)

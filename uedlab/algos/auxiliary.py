@@ -1,0 +1,115 @@
+"""The hook for losses beside the policy gradient, and the two that are built in."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import NamedTuple, TypeGuard
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from uedlab.algos.batch import Batch
+from uedlab.envs.vector import RecallEnv, VectorEnv
+from uedlab.models.layers import orthogonal_linear
+from uedlab.models.network import ActorCritic, Network
+
+
+class Outputs(NamedTuple):
+    """What the network gave for a minibatch, with gradients.
+
+    Attributes:
+        logits: (T, N, policy_size) logits, or for a Box the distribution's parameters.
+        values: (T, N) the critic's outputs.
+        features: (T, N, `network.rnn.output_size`) what the heads read. None unless the network
+            is an `ActorCritic` with the usual `unroll`.
+    """
+
+    logits: Tensor
+    values: Tensor
+    features: Tensor | None
+
+    @classmethod
+    def of(cls, network: Network, batch: Batch) -> "Outputs":
+        """Unroll `network` over `batch`."""
+        if not has_features(network):
+            return cls(*network.unroll(batch.inputs, batch.hidden_state, batch.starts), None)
+        features = network.unroll_core(batch.inputs, batch.hidden_state, batch.starts)
+        return cls(*network.unroll_heads(features, batch.inputs), features)
+
+
+def has_features(network: Network) -> TypeGuard[ActorCritic]:
+    return type(network).unroll is ActorCritic.unroll
+
+
+class AuxiliaryLoss(nn.Module, ABC):
+    """A term that is added to an agent's loss in every minibatch. Give it to `agent.add_loss`.
+
+    Any layers of its own are trained beside the network, with the same kind of optimiser, and are
+    saved in checkpoints. They are not part of the policy.
+
+    Args:
+        name: The logs get the column `<role>_<name>_loss`, such as `agent_recall_loss`.
+        coef: The term's weight.
+    """
+
+    def __init__(self, name: str, coef: float = 1.0) -> None:
+        super().__init__()
+        self.name, self.coef = name, coef
+
+    def targets(self, env: VectorEnv) -> np.ndarray | None:
+        """Anything to record before each step of a rollout.
+
+        Args:
+            env: The domain's own env.
+
+        Returns:
+            (N, ...) values, which `loss` finds in `batch.extras[name]`. None records nothing.
+        """
+        return None
+
+    @abstractmethod
+    def loss(self, batch: Batch, outputs: Outputs) -> Tensor | None:
+        """The term before its weight, as a scalar, or None to leave it out of this minibatch."""
+
+
+class Recall(AuxiliaryLoss):
+    """The student's hidden state must answer yes/no questions about its episode.
+
+    A sparse reward says little about what is worth remembering; these answers say it at every
+    step. They are targets only, and the student never reads them.
+    """
+
+    question_weights: Tensor
+
+    def __init__(self, network: ActorCritic, question_weights: np.ndarray, coef: float) -> None:
+        super().__init__("recall", coef)
+        weights = torch.tensor(question_weights, dtype=torch.float32)
+        self.register_buffer("question_weights", weights, persistent=False)
+        self.head = orthogonal_linear(network.rnn.output_size, len(weights), 0.1)
+
+    def targets(self, env: VectorEnv) -> np.ndarray:
+        assert isinstance(env, RecallEnv)
+        return env.answers()
+
+    def loss(self, batch: Batch, outputs: Outputs) -> Tensor:
+        guesses, answers = self.head(outputs.features), batch.extras[self.name].float()
+        each = functional.binary_cross_entropy_with_logits(guesses, answers, reduction="none")
+        return (each @ self.question_weights).mean()
+
+
+class Cloning(AuxiliaryLoss):
+    """KL(another network's policy || the agent's own), whenever `model` gives that network."""
+
+    def __init__(self, model: Callable[[], Network | None], coef: float) -> None:
+        super().__init__("cloning", coef)
+        self._model = model
+
+    def loss(self, batch: Batch, outputs: Outputs) -> Tensor | None:
+        if (model := self._model()) is None:
+            return None
+        with torch.no_grad():
+            wanted, _ = model.unroll(
+                batch.inputs, torch.zeros_like(batch.hidden_state), batch.starts
+            )
+        return model.distribution.kl(wanted, outputs.logits).mean()

@@ -1,0 +1,104 @@
+"""Making a run's agents and collectors from its domain and settings."""
+
+from contextlib import ExitStack, closing
+from functools import partial
+from typing import TypeVar
+
+import torch
+
+from uedlab.algos.actor import Actor
+from uedlab.algos.agent import Agent
+from uedlab.algos.auxiliary import Recall, has_features
+from uedlab.algos.collector import Collector
+from uedlab.algos.ram import require_room
+from uedlab.algos.ranked import AllLanes, AllLanesActor
+from uedlab.algos.registry import learners
+from uedlab.arguments import CommandSettings, LearnerSettings, LogSettings, RolloutSettings
+from uedlab.config.sections import Settings
+from uedlab.envs.domain import Domain
+from uedlab.envs.registry import student_network_class
+from uedlab.envs.vector import VectorEnv
+from uedlab.envs.wrappers import Watch
+from uedlab.models.network import Network
+from uedlab.sampling.scores import scores
+from uedlab.util.errors import warn
+from uedlab.util.ranks import ALONE, Ranks
+from uedlab.util.registry import load
+from uedlab.util.seeding import stream
+from uedlab.util.window import Window
+
+Closable = TypeVar("Closable", bound=VectorEnv | Window)
+
+
+class Builder:
+    """What it opens stays open until `close`."""
+
+    def __init__(self, domain: Domain, device: torch.device, ranks: Ranks = ALONE) -> None:
+        self.domain, self.device, self.ranks = domain, device, ranks
+        self._settings, self._open = domain.settings, ExitStack()
+        renders = self._settings.of(LogSettings).render and ranks.rank == 0
+        self._window = self.closing(Window()) if renders else None
+
+    def agent(self, role: str, kind: type[Network], env: VectorEnv, settings: Settings) -> Agent:
+        """An agent for `env`'s spaces, whose weights and actions are seeded by its role."""
+        rng = stream(settings.of(CommandSettings).seed, role)
+        torch.manual_seed(int(rng.integers(2**63)))
+        network = kind(env.observation_space, env.action_space, settings).to(self.device)
+        learner, section = learners[settings.of(LearnerSettings).algo]
+        return Agent(load(learner)(network, settings.of(section), self.ranks), rng)
+
+    def student(self, role: str) -> Agent:
+        """An agent with the student's network and settings, the recall loss included."""
+        domain, learning = self.domain, self._settings.of(LearnerSettings)
+        with closing(domain.make_env(1)) as env:
+            agent = self.agent(role, student_network_class(domain), env, self._settings)
+        steps = self._settings.of(RolloutSettings).steps_per_rollout // self.ranks.size
+        require_room(network := agent.network, steps, learning.num_mini_batch)
+        if not learning.recall_coef:
+            return agent
+        if not domain.has("make_recall_env"):
+            lack = "a recall env"
+        elif not (has_features(network) and network.state_size):
+            lack = "a recurrent ActorCritic"
+        else:
+            with closing(domain.make_recall_env(1)) as asking:
+                agent.add_loss(Recall(network, asking.question_weights, learning.recall_coef))
+            return agent
+        warn(f"--recall_coef has no effect on {domain.env_id} without {lack}.")
+        return agent
+
+    def collector(self, lanes: int, student: Agent, like: Collector | None = None) -> Collector:
+        """Lanes for agents like `student`. They scale rewards and record as `like` does."""
+        domain, recalls = self.domain, isinstance(student.learner.auxiliary.get("recall"), Recall)
+        env = (domain.make_recall_env if recalls else domain.make_env)(lanes // self.ranks.size)
+        collector = self.collector_in(env, self._settings.of(RolloutSettings), domain)
+        # Of the scores, only a plugin's may read observations.
+        strategy = self._settings.get("level_replay_strategy", "")
+        collector.keeps_observations = (
+            like.keeps_observations if like else bool(scores.source(strategy))
+        )
+        if like and like.normalizer and collector.normalizer:
+            collector.normalizer.moments = like.normalizer.moments
+        return collector
+
+    def collector_in(
+        self, env: VectorEnv, settings: RolloutSettings, domain: Domain | None = None
+    ) -> Collector:
+        """`env` has this rank's lanes. Without a `domain` it is a teacher's, and is not shown."""
+
+        def wrap(env: VectorEnv) -> VectorEnv:
+            env = Watch(env, self._window.show) if self._window and domain else env
+            return AllLanes(env, self.ranks) if self.ranks.size > 1 else env
+
+        make_actor = partial(AllLanesActor, self.ranks) if self.ranks.size > 1 else Actor
+        collector = Collector(env, settings, domain, wrap, make_actor)
+        self._open.callback(lambda: collector.env.close())  # with any wrapper that is added later
+        return collector
+
+    def closing(self, resource: Closable) -> Closable:
+        """Have it closed when the run ends."""
+        self._open.callback(resource.close)
+        return resource
+
+    def close(self) -> None:
+        self._open.close()

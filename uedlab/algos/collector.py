@@ -1,0 +1,202 @@
+"""The one rollout routine, for students and teachers alike."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+
+from uedlab.algos.actor import Actor, Decision
+from uedlab.algos.agent import Agent
+from uedlab.algos.returns import CUT_OFF, RUNNING, TERMINATED, TIME_LIMIT
+from uedlab.algos.rollout import Endings, Rollout, Steps
+from uedlab.arguments import RolloutSettings
+from uedlab.compat import states
+from uedlab.envs.domain import Domain
+from uedlab.envs.vector import Observations, Step, VectorEnv
+from uedlab.envs.wrappers import ClipRewards, Monitor, NormalizeReturns
+from uedlab.models.frozen import frozen_weights
+from uedlab.sampling.samplers import Draw, LevelSource, next_levels
+from uedlab.util.errors import Diverged, notice
+from uedlab.util.state import Stateful
+
+
+@dataclass
+class _Tape:
+    """A rollout as it is being collected. The arrays are (T, N); the lists grow step by step."""
+
+    starts: np.ndarray
+    rewards: np.ndarray
+    ends: np.ndarray
+    final_values: np.ndarray
+    decisions: list[Decision] = field(default_factory=list)
+    extras: list[dict[str, np.ndarray]] = field(default_factory=list)
+    endings: list[Endings] = field(default_factory=list)
+    observations: list[Observations] = field(default_factory=list)
+    last_observations: list[Observations] = field(default_factory=list)
+
+    @classmethod
+    def blank(cls, *shape: int) -> "_Tape":
+        rewards, final_values = np.zeros((2, *shape), np.float32)
+        return cls(np.zeros(shape, bool), rewards, np.full(shape, RUNNING, np.uint8), final_values)
+
+
+class Collector(Stateful):
+    """Collects rollouts in one vector env. Between rollouts it holds the carried episodes.
+
+    Args:
+        env: The domain's own env.
+        settings: The rollouts' length, and how their rewards and targets are made.
+        domain: It judges success. A teacher's episodes have none.
+        wrap: Puts any wrappers around `env` that must lie inside the monitor.
+        make_actor: Takes `Actor`'s arguments.
+
+    Attributes:
+        keeps_traces: Whether an episode that is carried across rollouts has a `trace`.
+        keeps_observations: Whether traces have `observations`.
+    """
+
+    saved = (
+        *("env", "under_way", "levels", "level_ids"),
+        *("observations", "hidden_state", "starting", "unfinished"),
+    )
+    upgrade = staticmethod(states.collector)
+    keeps_traces, keeps_observations = True, False
+
+    def __init__(
+        self,
+        env: VectorEnv,
+        settings: RolloutSettings,
+        domain: Domain | None = None,
+        wrap: Callable[[VectorEnv], VectorEnv] = lambda env: env,
+        make_actor: Callable[..., Actor] = Actor,
+    ) -> None:
+        self.settings, self._domain, self._make_actor = settings, domain, make_actor
+        self._domain_env, self._monitor = env, Monitor(wrap(env))
+        self.normalizer = NormalizeReturns(self._monitor) if settings.normalize_returns else None
+        self.env: VectorEnv = self.normalizer or self._monitor
+        if settings.clip_reward is not None:
+            self.env = ClipRewards(self.env, settings.clip_reward)
+        self._lanes = np.arange(self.env.num_lanes)
+        self.under_way = False
+        self.levels, self.level_ids = Draw.of(np.empty(0))
+        self.observations: Observations = {}
+        self.hidden_state = torch.empty(0)
+        self.starting = np.ones(len(self._lanes), bool)
+        # By lane, the steps so far of an episode that is being carried.
+        self.unfinished: dict[int, Steps] = {}
+
+    @property
+    def levels_in_play(self) -> np.ndarray:
+        """The levels of the episodes that the next rollout carries on."""
+        return self.levels if self.under_way else self.levels[:0]
+
+    @frozen_weights()
+    def collect(self, agent: Agent, source: LevelSource) -> Rollout:
+        """One rollout. A sampler gives each new episode its level; an array has one per lane."""
+        settings, last = self.settings, self.settings.num_steps - 1
+        actor, tape = self._begin(agent, source), _Tape.blank(last + 1, len(self._lanes))
+        first_levels, first_hidden_state = self.levels.copy(), actor.hidden_state
+
+        for t in range(settings.num_steps):
+            tape.starts[t] = self.starting
+            tape.extras.append(agent.learner.auxiliary_targets(self._domain_env))
+            if self.keeps_observations:
+                tape.observations.append(actor.seen(self._lanes))
+
+            tape.decisions.append(decision := actor.act(agent.rng))
+            step = self.env.step(decision.actions)
+            actor.observations, tape.rewards[t] = step.observations, step.rewards
+            self.starting = step.done
+
+            if t == last or self.starting.any():
+                self._bootstrap(tape, t, step, actor, agent)
+                cut_off = t == last and not settings.carry_episodes
+                lanes = np.flatnonzero(self.starting | cut_off)
+                self._note_endings(tape, t, lanes, actor)
+                if len(lanes) and not cut_off:
+                    self._restart(lanes, source, actor)
+
+        self.observations, self.hidden_state = actor.observations, actor.hidden_state
+        return self._finish(tape, agent, first_levels, first_hidden_state)
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        if self.under_way and not self.env.saves_episodes:
+            notice("This environment cannot save episodes, so those under way start again.")
+            self.under_way = False
+
+    def _begin(self, agent: Agent, source: LevelSource) -> Actor:
+        if self.under_way:
+            return self._make_actor(agent.network, self.observations, self.hidden_state)
+        self.levels, self.level_ids = map(np.copy, next_levels(source, self._lanes))
+        self.starting, self.unfinished = np.ones(len(self._lanes), bool), {}
+        return self._make_actor(agent.network, self.env.reset(self._lanes.copy(), self.levels))
+
+    def _restart(self, lanes: np.ndarray, source: LevelSource, actor: Actor) -> None:
+        self.levels[lanes], self.level_ids[lanes] = next_levels(source, lanes)
+        actor.restart(lanes, self.env.reset(lanes, self.levels[lanes]))
+
+    def _bootstrap(self, tape: _Tape, t: int, step: Step, actor: Actor, agent: Agent) -> None:
+        """Note how lanes end, and value the true last observations of those that could go on."""
+        ends = tape.ends[t]
+        if is_last := t == len(tape.ends) - 1:
+            ends[:] = CUT_OFF
+        ends[step.truncated], ends[step.terminated] = TIME_LIMIT, TERMINATED
+        needs_values = is_last or self.settings.bootstrap_timelimits
+        if needs_values and len(lanes := np.flatnonzero(ends >= TIME_LIMIT)):
+            tape.final_values[t, lanes] = agent.learner.true_values(actor.values_of(lanes))
+
+    def _note_endings(self, tape: _Tape, t: int, lanes: np.ndarray, actor: Actor) -> None:
+        reported = self._monitor.successes()
+        tape.endings.append(
+            Endings(
+                steps=np.full(len(lanes), t),
+                lanes=lanes,
+                levels=self.levels[lanes],
+                returns=self._monitor.returns[lanes],
+                lengths=self._monitor.lengths[lanes],
+                solved=np.zeros(len(lanes), bool),
+                finished=self.starting[lanes],
+                ids=self.level_ids[lanes],
+                outcomes=np.full(len(lanes), np.nan if reported is None else reported[lanes]),
+            )
+        )
+        if self.keeps_observations:
+            tape.last_observations.append(actor.seen(lanes))
+
+    def _finish(
+        self, tape: _Tape, agent: Agent, first_levels: np.ndarray, first_hidden_state: torch.Tensor
+    ) -> Rollout:
+        if not (np.isfinite(tape.rewards).all() and np.isfinite(self._monitor.returns).all()):
+            raise Diverged("a reward is not finite")
+        inputs, logits, values, actions = zip(*tape.decisions, strict=True)
+        endings = Endings(*map(np.concatenate, zip(*tape.endings, strict=True)))
+        self.under_way = self.settings.carry_episodes
+        rollout = Rollout(
+            settings=self.settings,
+            first_levels=first_levels,
+            first_hidden_state=first_hidden_state,
+            inputs=_joined(inputs, torch.stack),
+            starts=tape.starts,
+            logits=np.stack(logits),
+            actions=np.stack(actions),
+            values=agent.learner.true_values(np.stack(values)),
+            rewards=tape.rewards,
+            ends=tape.ends,
+            final_values=tape.final_values,
+            endings=endings.judged_by(self._domain) if self._domain else endings,
+            extras=_joined(tape.extras, np.stack),
+            observations=_joined(tape.observations, np.stack),
+            last_observations=_joined(tape.last_observations, np.concatenate),
+            earlier=self.unfinished if self.keeps_traces or not self.under_way else None,
+        )
+        if self.under_way and self.keeps_traces:
+            self.unfinished = rollout.unfinished(self._monitor.lengths)
+        agent.count(rollout)
+        return rollout
+
+
+def _joined(parts: Any, join: Callable[[list[Any]], Any]) -> dict[str, Any]:
+    return {name: join([part[name] for part in parts]) for name in parts[0]} if parts else {}

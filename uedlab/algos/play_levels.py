@@ -1,0 +1,119 @@
+"""Playing a list of levels without learning: for evaluation, and for scoring by success."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from uedlab.algos.own_streams import OwnStreams, step_in_fixed_batches
+from uedlab.envs.vector import Levels, Observations, VectorEnv
+from uedlab.envs.wrappers import Monitor
+from uedlab.models.frozen import frozen_weights
+from uedlab.models.network import Network
+from uedlab.util.errors import Diverged
+
+Randomness = np.random.Generator | OwnStreams | None
+
+
+class Played(NamedTuple):
+    # Indexed [level][episode]; NaN for an episode that the step budget did not reach the end of.
+    returns: np.ndarray
+    steps: int
+    lengths: np.ndarray
+    # The env's own verdicts, as `Domain.outcomes` takes them; NaN where it gave none.
+    reported: np.ndarray
+
+
+@frozen_weights()
+def play_levels(
+    network: Network,
+    env: VectorEnv,
+    levels: Levels,
+    rng: Randomness,
+    episodes: int = 1,
+    max_steps: float = np.inf,
+) -> Played:
+    """Play each level `episodes` times, or for `max_steps`.
+
+    A lane that is done with its level takes the next, and no level is dropped for being slow,
+    so short episodes are not favoured. Idle lanes cost the network nothing.
+
+    Args:
+        network: The student.
+        env: Any number of lanes.
+        levels: (levels, ...).
+        rng: One generator for all lanes, or None for the likeliest actions. With `OwnStreams`,
+            the number of lanes changes no episode.
+        episodes: Episodes on each level.
+        max_steps: The most steps on each level, over all its episodes.
+
+    Returns:
+        (levels, episodes) returns, lengths and verdicts, and the steps taken in all.
+
+    Raises:
+        Diverged: If a reward or the policy's output is not a finite number.
+    """
+    monitor, space = Monitor(env), env.action_space
+    returns, reported = np.full((2, len(levels), episodes), np.nan)
+    lengths = np.zeros(returns.shape, np.int64)
+    finished, steps = np.zeros((2, len(levels)), np.int64)
+    started = min(env.num_lanes, len(levels))
+    # Row i of these is lane `lanes[i]`.
+    lanes, playing = np.arange(started), np.arange(started)
+    observations, memory = monitor.reset(lanes, levels[:started]), network.initial_state(started)
+    actions = np.zeros((env.num_lanes, *(space.shape or ())), space.dtype)
+    while len(lanes):
+        actions[lanes], memory = _act(network, observations, memory, rng, playing)
+        step = monitor.step(actions)
+        if not np.isfinite(step.rewards[lanes]).all():
+            raise Diverged("the environment gave a reward that is NaN or infinite.")
+        observations = {name: part[lanes] for name, part in step.observations.items()}
+        steps[playing] += 1
+        ended, out_of_steps = step.done[lanes], steps[playing] >= max_steps
+        if not (ended.any() or out_of_steps.any()):
+            continue
+        places = playing[ended], finished[playing[ended]]
+        returns[places] = monitor.returns[lanes[ended]]
+        lengths[places] = monitor.lengths[lanes[ended]]
+        if (verdicts := monitor.successes()) is not None:
+            reported[places] = verdicts[lanes[ended]]
+        finished[playing[ended]] += 1
+
+        free = np.flatnonzero(out_of_steps | (finished[playing] == episodes))
+        refilled, idle = np.split(free, [len(levels) - started])
+        playing[refilled] = started + np.arange(len(refilled))
+        started += len(refilled)
+        busy = np.ones(len(lanes), bool)
+        busy[idle] = False
+        restarted = busy & (ended | out_of_steps)
+        if restarted.any():
+            for name, fresh in monitor.reset(lanes[restarted], levels[playing[restarted]]).items():
+                observations[name][restarted] = fresh
+        memory = memory * torch.as_tensor(~restarted[:, None], device=memory.device)
+        if len(idle):
+            lanes, playing = lanes[busy], playing[busy]
+            memory = memory[torch.as_tensor(busy, device=memory.device)]
+            observations = {name: part[busy] for name, part in observations.items()}
+    return Played(returns, int(steps.sum()), lengths, reported)
+
+
+def _act(
+    network: Network,
+    observations: Observations,
+    memory: torch.Tensor,
+    rng: Randomness,
+    playing: np.ndarray,
+) -> tuple[np.ndarray, torch.Tensor]:
+    if isinstance(rng, OwnStreams):
+        policy, memory = step_in_fixed_batches(network, observations, memory)
+        actions = rng.choose(network, policy, playing)
+    else:
+        policy, _, memory = network.step(network.inputs(observations), memory)
+        actions = network.choose(policy, rng)
+    # A logit of minus infinity is a masked action.
+    if not ((policy < np.inf).all() and np.isfinite(actions).all()):
+        raise Diverged(
+            "the policy's output is NaN or infinite. Check the student's weights and the "
+            "environment's observations."
+        )
+    return actions, memory

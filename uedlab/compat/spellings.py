@@ -1,0 +1,89 @@
+"""`--method` and dcd's switches as two spellings of one choice."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from uedlab.compat.switches import MethodSwitches, method_named_by, ordinary_settings
+from uedlab.config.layers import Layer
+from uedlab.config.sections import Values
+from uedlab.methods.registry import methods
+from uedlab.util.errors import UserError, warn
+
+DCDS_DEFAULTS = "dcd's defaults"
+_ROBUST = {"use_plr": True, "no_exploratory_grad_updates": True}
+# Where each method's switches differ from plain domain randomisation's.
+_BY_METHOD: dict[str, Values] = {
+    "plr": {"use_plr": True},
+    **dict.fromkeys(("robust_plr", "parallel_plr"), _ROBUST),
+    **dict.fromkeys(("accel", "parallel_accel"), _ROBUST | {"use_editor": True}),
+    **{name: {"ued_algo": name} for name in ("paired", "flexible_paired", "minimax", "alp_gmm")},
+    "repaired": _ROBUST | {"ued_algo": "paired"},
+}
+
+
+def asks_for_dcds_defaults(asked: Mapping[str, Any]) -> bool:
+    return "ued_algo" in asked or "use_plr" in asked
+
+
+def warn_if_mixed(asked: Mapping[str, Any], from_dcds_defaults: bool) -> None:
+    if asked.get("method") and (given := " and ".join(f"--{name}" for name in _switches_in(asked))):
+        effect = ", and so starts from dcd's defaults, not the recommended settings"
+        warn(
+            f"--method {asked['method']} stands beside dcd's {given}{effect * from_dcds_defaults}. "
+            "Give one spelling or the other; --dry_run --explain shows where each value comes from."
+        )
+
+
+def translated(layers: Sequence[Layer], env_id: str) -> list[Layer]:
+    """The same layers, and more that give the method and the ordinary settings of any switches.
+
+    The last layer records the switches that stand for the outcome.
+    """
+    method, switches, latest = None, Values(), None
+    for index, layer in enumerate(layers):
+        if given := _switches_in(layer.values):
+            latest = index
+        if layer.values.get("method"):
+            switches = _agreeing(method := layer.values["method"], given)
+        elif given:
+            method = method_named_by(switches := switches | given)
+    method, layers = method or method_named_by(switches), list(layers)
+    if latest is not None:  # below the switches' own layer, where an ordinary setting outranks them
+        origin = f"dcd's switches in {layers[latest].name}"
+        layers.insert(latest, Layer(origin, ordinary_settings(switches, env_id)))
+    values = Layer.merged(layers)
+    if values.get("method") != method:
+        layers.append(Layer("dcd's switches", {"method": method}))
+    return [*layers, Layer(f"dcd's spelling of method {method}", _recorded(method, values))]
+
+
+def _switches_in(values: Mapping[str, Any]) -> Values:
+    return {name: values[name] for name in MethodSwitches.model_fields if name in values}
+
+
+def _switches_of(method: str) -> Values:
+    switches = MethodSwitches(ued_algo="domain_randomization").model_dump()
+    for name in reversed(methods.lineage(method)):
+        switches |= {**_BY_METHOD.get(name, {}), **methods[name].switches}
+    return switches
+
+
+def _recorded(method: str, values: Values) -> Values:
+    switches, lineage = _switches_of(method), methods.lineage(method)
+    if "accel" in lineage or "repaired" in lineage:
+        switches["no_exploratory_grad_updates"] = not values.get("learn_from_new_levels")
+    if "repaired" in lineage:
+        switches["ued_algo"] = values.get("teacher_reward", "paired")
+    return switches
+
+
+def _agreeing(method: str, given: Values) -> Values:
+    implied = _switches_of(method)
+    clashes = [f"--{name} {value}" for name, value in given.items() if value != implied[name]]
+    try:
+        agrees = not clashes or method_named_by(implied | given) in methods.lineage(method)
+    except UserError:
+        agrees = False
+    if not agrees:
+        raise UserError(f"--method {method} clashes with {' and '.join(clashes)}.")
+    return implied | given

@@ -1,1 +1,0 @@
-"""Samplers pick levels; methods run cycles."""

@@ -1,1 +1,0 @@
-"""One file per method. `curricula/registry.py` lists them."""

@@ -1,0 +1,1 @@
+"""One file for each method, with its settings. Importing one imports neither torch nor numba."""

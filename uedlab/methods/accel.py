@@ -1,0 +1,127 @@
+"""ACCEL: Robust PLR that also edits the levels it replays (Parker-Holder et al., 2022)."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+
+from uedlab.compat.switches import value_error_cap
+from uedlab.config.sections import Settings, setting
+from uedlab.envs.vector import Levels
+from uedlab.methods.arena import Arena
+from uedlab.methods.base import Cycle
+from uedlab.methods.plr import PLR
+from uedlab.methods.registry import register_method
+from uedlab.sampling.episodes import Episode
+from uedlab.sampling.settings import BY_CHANCE, ExploringSettings, MutationSettings
+from uedlab.sampling.store import LevelKey
+from uedlab.util.errors import warn
+
+if TYPE_CHECKING:
+    from uedlab.algos.rollout import Rollout
+
+_NUM_PARENTS = 4
+
+
+class AccelSettings(MutationSettings):
+    """ACCEL"""
+
+    level_editor_prob: float = setting(0.0, "The chance to edit after a replay.", ge=0, le=1)
+    base_levels: Literal["batch", "easy", "single"] = setting(
+        "batch", "Parents: each lane's level, the four lowest by dcd's criterion, or one drawn."
+    )
+
+    def idle(self, settings: Settings) -> Mapping[str, str]:
+        names = () if self.level_editor_prob else ("num_edits", "base_levels")
+        return dict.fromkeys(names, "with --level_editor_prob 0")
+
+    def unused_parts(self) -> Sequence[str]:
+        return () if self.level_editor_prob else ("mutate",)
+
+    def check(self, settings: Settings) -> None:
+        super().check(settings)
+        if self.level_editor_prob == 0:
+            warn("--level_editor_prob is 0, so ACCEL will make no new level by editing.")
+
+
+class ACCEL(PLR):
+    """The method `accel`. A variant overrides `parents` or `children`, or a hook of `PLR`.
+
+    Attributes:
+        editing: The flags `--num_edits`, `--level_editor_prob` and `--base_levels`.
+    """
+
+    saved = ("rng",)
+
+    def __init__(self, arena: Arena) -> None:
+        super().__init__(arena)
+        self.editing, self.rng = arena.section(AccelSettings), arena.rng("editor")
+
+    def cycle(self) -> Cycle:
+        """A cycle of Robust PLR. After a replay, it may also try out the levels' children."""
+        cycle = super().cycle()
+        depth = self.replay.depth(cycle.rollout.first_levels[0])
+        cycle.label = f"-replay{cycle.replayed}-n_edits{depth}"
+        if cycle.replayed and self.rng.random() < self.editing.level_editor_prob:
+            parents = self.parents(cycle.rollout)
+            self.try_out(self.children(parents), parents)
+        return cycle
+
+    def parents(self, rollout: "Rollout") -> Levels:
+        """(lanes, ...) parents, from the levels on which a replay's lanes began."""
+        levels, domain = rollout.first_levels, self.arena.domain
+        if self.editing.base_levels == "batch":
+            return levels
+        if self.editing.base_levels == "single":
+            chosen = np.array([0])
+        else:
+            cap = value_error_cap(self.arena.settings)
+            chosen = lowest(ease(levels, rollout.episodes, domain.key, cap))
+        return domain.reload(levels[np.resize(chosen, len(levels))], self.rng)
+
+    def children(self, parents: Levels) -> Levels:
+        """(lanes, ...) one edited child of each parent."""
+        return self.arena.maker.mutate(parents, self.editing.num_edits)
+
+
+def lowest(criterion: np.ndarray) -> np.ndarray:
+    """The lanes of the four lowest values; of fewer than four lanes, the lowest one."""
+    count = _NUM_PARENTS if len(criterion) >= _NUM_PARENTS else 1
+    return np.argsort(criterion, kind="stable")[:count]
+
+
+def ease(
+    levels: Levels, episodes: Sequence[Episode], key: LevelKey, error_cap: float = 1.0
+) -> np.ndarray:
+    """Each level's mean return (0 if no episode finished) less its mean value error.
+
+    A level whose only episode is still being carried counts as the easiest.
+    """
+    returns, errors = defaultdict(list), defaultdict(list)
+    for episode in episodes:
+        assert episode.trace is not None
+        errors[key(episode.level)].append(np.abs(episode.trace.targets - episode.trace.values))
+        if episode.finished:
+            returns[key(episode.level)].append(episode.total_reward)
+    return np.array(
+        [
+            np.mean(returns[name] or 0.0) - min(error_cap, np.concatenate(errors[name]).mean())
+            if name in errors
+            else np.inf
+            for name in map(key, levels)
+        ]
+    )
+
+
+register_method(
+    "accel",
+    ACCEL,
+    "Robust PLR that edits replayed levels",
+    settings=[ExploringSettings, AccelSettings],
+    needs=["mutate"],
+    can_carry=True,
+    can_split=True,
+    defaults={**BY_CHANCE, "level_replay_prob": 0.8, "level_editor_prob": 1, "num_edits": 3},
+    unused=["make_design_env"],
+)

@@ -1,0 +1,34 @@
+"""Domain randomisation: every episode is on a fresh random level."""
+
+from uedlab.methods.arena import Arena
+from uedlab.methods.base import Cycle, Method
+from uedlab.methods.registry import register_method
+from uedlab.sampling.samplers import Prefetch
+
+
+class DomainRandomization(Method):
+    """The method `dr`. Subclass it to add an auxiliary loss to plain training."""
+
+    saved = ("fresh",)
+    reads_traces = False
+
+    def __init__(self, arena: Arena) -> None:
+        super().__init__(arena)
+        self.fresh = Prefetch(arena.maker, arena.num_lanes)
+
+    def cycle(self) -> Cycle:
+        """One rollout on fresh levels, and one update."""
+        opening_draws = 0 if self.arena.collector.under_way else self.arena.num_lanes
+        rollout = self.play(self.student, self.fresh)
+        self.student.learn(rollout)
+        return Cycle(rollout, new_levels=opening_draws + int(rollout.endings.finished.sum()))
+
+
+register_method(
+    "dr",
+    DomainRandomization,
+    "a fresh random level for every episode",
+    can_carry=True,
+    can_split=True,
+    unused=["mutate", "reload", "make_design_env", "score"],
+)

@@ -1,0 +1,117 @@
+"""Prioritised level replay, and Robust PLR, which learns from replay only (Jiang et al., 2021)."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from uedlab.envs.vector import Levels
+from uedlab.methods.arena import STUDENT, Arena
+from uedlab.methods.base import Cycle, Method
+from uedlab.methods.registry import register_method
+from uedlab.sampling.evidence import Evidence
+from uedlab.sampling.level_scores import LevelScore
+from uedlab.sampling.replay import ReplaySampler
+from uedlab.sampling.samplers import Draw, Sampler
+from uedlab.sampling.settings import BY_CHANCE, ReplaySettings, RobustSettings
+
+if TYPE_CHECKING:
+    from uedlab.algos.rollout import Rollout
+
+
+class PLR(Method):
+    """The methods `plr` and `robust_plr`. A variant overrides `score`, `observe` or `learn`.
+
+    Attributes:
+        settings: The `--level_replay_*` flags.
+        replay: The `ReplaySampler`.
+    """
+
+    saved = ("replay",)
+
+    def __init__(self, arena: Arena) -> None:
+        super().__init__(arena)
+        self.settings = settings = arena.section(ReplaySettings)
+        self._named_score = settings.score
+        own_score = self.score if type(self).score is not PLR.score else None
+        arena.collector.keeps_observations |= own_score is not None
+        size = settings.level_replay_seed_buffer_size
+        fixed_set = None if settings.train_full_distribution else arena.maker.sample(size)
+        self.replay = ReplaySampler(
+            arena.domain, arena.rng("replay"), fixed_set, settings=settings, score=own_score
+        )
+        # A carried episode on a new level must not run on into a replay, so it has its own lanes.
+        self._trials = arena.collector
+        if arena.collector.settings.carry_episodes and fixed_set is None:
+            self._trials = arena.build.collector(arena.num_lanes, self.student, arena.collector)
+            arena.collectors["trials"] = self._trials
+
+    def cycle(self) -> Cycle:
+        """Replay stored levels and learn from them, or else try out fresh ones."""
+        # A fixed set decides between replay and an unplayed level at each draw.
+        if not self.settings.train_full_distribution or self.replay.should_replay():
+            rollout = self.play(self.student, self.replay.for_rollout(self.arena.num_lanes))
+            self.observe(rollout)
+            self.learn(rollout)
+            return Cycle(rollout, replayed=self.settings.train_full_distribution)
+
+        rollout = self.try_out(self.arena.maker.sample(self.arena.num_lanes))
+        if self.settings.learns_from_new_levels:
+            self.learn(rollout)
+        return Cycle(rollout, new_levels=self.arena.num_lanes)
+
+    def try_out(self, levels: Levels, parents: Levels | None = None) -> "Rollout":
+        """Play new levels, and let the buffer keep those that score well.
+
+        Args:
+            levels: (lanes, ...) one level for each lane.
+            parents: (lanes, ...) the stored levels that they were edited from.
+
+        Returns:
+            The rollout, which nothing has learned from.
+        """
+        self.replay.forget_proposals(but=self._trials.levels_in_play)
+        rollout = self._trials.collect(
+            self.student, Draw(levels, self.replay.propose(levels, parents))
+        )
+        self.observe(rollout)
+        return rollout
+
+    def score(self, seen: Evidence) -> np.ndarray | float | None:
+        """An episode's score. An override takes the place of `--level_replay_strategy`.
+
+        Args:
+            seen: The episode, its trace with observations and actions, and its level's history.
+
+        Returns:
+            One number, (T,) numbers whose mean counts, or None to leave the level unscored. As it
+            stands it is the score that the flag names, so an override can build on that.
+        """
+        score = self._named_score
+        return score.function([seen]) if isinstance(score, LevelScore) else score and score(seen)
+
+    def observe(self, rollout: "Rollout") -> dict[int, float | None]:
+        """Score a rollout's levels. Returns what `ReplaySampler.observe` does."""
+        return self.replay.observe(rollout.episodes)
+
+    def learn(self, rollout: "Rollout") -> None:
+        """One update of the student, on a rollout that has been scored."""
+        self.student.learn(rollout)
+
+    def samplers(self) -> dict[str, Sampler]:
+        return {STUDENT: self.replay}
+
+
+for _name, _section, _summary in (
+    ("plr", ReplaySettings, "replays high-scoring levels"),
+    ("robust_plr", RobustSettings, "PLR that learns from replay only"),
+):
+    register_method(
+        _name,
+        PLR,
+        _summary,
+        settings=[_section],
+        can_carry=True,
+        can_split=True,
+        defaults=BY_CHANCE,
+        unused=["mutate", "make_design_env"],
+    )

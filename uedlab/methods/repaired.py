@@ -1,0 +1,104 @@
+"""REPAIRED: a teacher's levels pass through replay buffers (Jiang et al., 2021)."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Literal
+
+from uedlab.config.sections import Section, Settings, setting
+from uedlab.envs.vector import Levels
+from uedlab.methods.arena import ANTAGONIST, STUDENT, Arena
+from uedlab.methods.base import Cycle
+from uedlab.methods.paired import PAIRED, CloningSettings
+from uedlab.methods.registry import register_method
+from uedlab.methods.teacher import TeacherSettings
+from uedlab.sampling.replay import ReplaySampler
+from uedlab.sampling.samplers import LevelSource, Sampler
+from uedlab.sampling.settings import BY_CHANCE, ExploringSettings
+from uedlab.util.errors import UserError
+
+if TYPE_CHECKING:
+    from uedlab.algos.rollout import Rollout
+
+
+class RepairedSettings(Section):
+    """REPAIRED. With neither buffer flag or both, each student has a buffer"""
+
+    teacher_reward: Literal["paired", "flexible_paired", "minimax"] = setting(
+        "paired", "The teacher is paid as in this method."
+    )
+    protagonist_plr: bool = setting(False, "One buffer, scored by the protagonist.")
+    antagonist_plr: bool = setting(False, "One buffer, scored by the antagonist.")
+
+    def idle(self, settings: Settings) -> Mapping[str, str]:
+        names = [*CloningSettings.model_fields, "protagonist_plr"]
+        return dict.fromkeys(names * (self.teacher_reward == "minimax"), "without an antagonist")
+
+    def check(self, settings: Settings) -> None:
+        if self.antagonist_plr and self.teacher_reward == "minimax":
+            raise UserError("--antagonist_plr needs an antagonist, which minimax does not have.")
+
+
+class REPAIRED(PAIRED):
+    saved = ("buffers",)
+
+    def __init__(self, arena: Arena) -> None:
+        asked, self.settings = arena.section(RepairedSettings), arena.section(ExploringSettings)
+        self.reward = asked.teacher_reward
+        super().__init__(arena)
+        self.roles = [role for role in (STUDENT, ANTAGONIST) if role in arena.agents]
+        scorers = [STUDENT] * asked.protagonist_plr + [ANTAGONIST] * asked.antagonist_plr
+        # By the student whose episodes score it. With only one, both students draw from it.
+        self.buffers = {
+            role: ReplaySampler(arena.domain, arena.rng(f"{role} replay"), settings=self.settings)
+            for role in scorers or self.roles
+        }
+
+    def cycle(self) -> Cycle:
+        buffers = list(self.buffers.values())
+        if buffers[0].should_replay() and all(len(replay.buffer) for replay in buffers):
+            rollouts = [self.turn(role, self.replay_source(role), True) for role in self.roles]
+            return Cycle.of(rollouts, replayed=True)
+        levels = self.teacher.design()
+        for replay in buffers:
+            replay.forget_proposals()
+            replay.propose(levels)
+        learns = self.settings.learns_from_new_levels
+        return self.pay_teacher([self.turn(role, levels, learns) for role in self.roles])
+
+    def turn(self, role: str, source: LevelSource, learns: bool) -> "Rollout":
+        rollout = self.play(self.arena.agents[role], source)
+        if role in self.buffers:
+            self.buffers[role].observe(rollout.episodes)
+        if learns:
+            self.arena.agents[role].learn(rollout)
+        return rollout
+
+    def replay_source(self, role: str) -> LevelSource:
+        """From a shared buffer, the antagonist starts where the protagonist's lanes ended."""
+        replay = self.buffers.get(role) or next(iter(self.buffers.values()))
+        if role == STUDENT or len(self.buffers) > 1:
+            return replay.for_rollout(self.arena.num_lanes)
+        last_levels = self.arena.collector.levels.copy()
+        return _StartingOn(last_levels, replay) if replay.redraws else last_levels
+
+    def samplers(self) -> Mapping[str, Sampler]:
+        return self.buffers
+
+
+class _StartingOn(Sampler):
+    def __init__(self, first_levels: Levels, afterwards: Sampler) -> None:
+        self._waiting, self._afterwards = [first_levels], afterwards
+
+    def sample(self, count: int) -> Levels:
+        return self._waiting.pop() if self._waiting else self._afterwards.sample(count)
+
+
+register_method(
+    "repaired",
+    REPAIRED,
+    "a teacher's levels pass through replay buffers",
+    settings=[TeacherSettings, CloningSettings, ExploringSettings, RepairedSettings],
+    needs=["make_design_env"],
+    can_split=True,
+    defaults=BY_CHANCE,
+    unused=["generate", "mutate"],
+)

@@ -1,0 +1,135 @@
+"""Sampling for learnability (Rutherford et al., 2024).
+
+Now and then it plays many fresh levels without learning, and keeps those it solves only sometimes.
+"""
+
+from collections.abc import Mapping
+from typing import Literal
+
+import numpy as np
+
+from uedlab.config.sections import Section, Settings, setting
+from uedlab.envs.domain import Domain
+from uedlab.methods.arena import STUDENT, Arena
+from uedlab.methods.base import Cycle, Method
+from uedlab.methods.registry import register_method
+from uedlab.sampling.learnable import Shortlist
+from uedlab.sampling.outcomes import generalised_learnability, learnability
+from uedlab.sampling.samplers import Prefetch, Sampler
+from uedlab.util.errors import UserError, warn
+
+
+class SFLSettings(Section):
+    """Sampling for learnability"""
+
+    sfl_num_candidates: int = setting(25_000, "Fresh levels tried in a search.", ge=1, le=10**7)
+    sfl_num_steps: int = setting(2000, "The most steps spent on one of them.", ge=1)
+    sfl_num_episodes: int = setting(10, "The most episodes on one of them.", ge=1, le=1000)
+    sfl_num_lanes: int = setting(1024, "Lanes of a search.", ge=1)
+    sfl_keep: int = setting(1000, "How many of them make the buffer.", ge=1)
+    sfl_interval: int = setting(100, "Updates between searches.", ge=1)
+    sfl_buffer_share: float = setting(0.5, "The buffer's share of training levels.", ge=0, le=1)
+    sfl_score: Literal["success", "returns"] | None = setting(
+        None,
+        "Rank by p(1-p), or by how much a level's returns vary (generalised learnability). "
+        "By default the first, if there is a success test.",
+    )
+    sfl_bell_width: Literal["std", "variance"] = setting(
+        "std", "With returns, the width of the bell that favours middling ones."
+    )
+
+    def idle(self, settings: Settings) -> Mapping[str, str]:
+        return {"sfl_bell_width": "with --sfl_score success"} if self.sfl_score == "success" else {}
+
+    def check(self, settings: Settings) -> None:
+        if self.sfl_keep > self.sfl_num_candidates:
+            raise UserError(
+                f"--sfl_keep {self.sfl_keep} is more than --sfl_num_candidates "
+                f"{self.sfl_num_candidates}."
+            )
+
+
+class SFL(Method):
+    saved = ("shortlist", "for_episodes", "scoring_steps")
+    reads_traces = False
+
+    def __init__(self, arena: Arena) -> None:
+        super().__init__(arena)
+        self.settings = settings = arena.section(SFLSettings)
+        has_test = arena.domain.has("solved") or not arena.domain.dense_rewards
+        self.by_success = settings.sfl_score == "success" if settings.sfl_score else has_test
+        if self.by_success and not has_test:
+            arena.domain.require("solved", "--sfl_score success")
+        if self.by_success and not settings.sfl_score and settings.sfl_bell_width != "std":
+            warn("--sfl_bell_width has no effect without --sfl_score returns.")
+        if not self.by_success and settings.sfl_num_episodes < 2:
+            raise UserError("to see how returns vary, SFL needs --sfl_num_episodes 2 or more.")
+        size, share = settings.sfl_keep, settings.sfl_buffer_share
+        self.shortlist = Shortlist(arena.maker, arena.rng("sfl"), size, share)
+        self.for_episodes = Prefetch(self.shortlist, arena.num_lanes)
+        lanes = min(settings.sfl_num_lanes, settings.sfl_num_candidates)
+        self.scoring_env = arena.build.closing(arena.domain.make_env(lanes))
+        self.scoring_steps = 0
+
+    def cycle(self) -> Cycle:
+        arena, generated = self.arena, self.arena.maker.generated
+        if self.student.updates % self.settings.sfl_interval == 0:
+            self.search()
+        if arena.collector.settings.carry_episodes:
+            rollout = self.play(self.student, self.for_episodes)
+        else:
+            rollout = self.play(self.student, self.shortlist.draw(arena.num_lanes))
+        self.student.learn(rollout)
+        new_levels = arena.maker.generated - generated
+        return Cycle(rollout, new_levels=new_levels, stats={"scoring_steps": self.scoring_steps})
+
+    def search(self) -> None:
+        from uedlab.algos.play_levels import play_levels  # it imports torch
+
+        student, settings, ranks = self.student, self.settings, self.arena.ranks
+        levels = self.arena.maker.sample(settings.sfl_num_candidates)
+        limits = settings.sfl_num_episodes, settings.sfl_num_steps
+        # Each rank plays a share, and must leave the student's stream as the others do.
+        own_stream = f"sfl {student.updates} {ranks.rank}"
+        rng = student.rng if ranks.size == 1 else self.arena.rng(own_stream)
+        share = levels[ranks.own(len(levels))]
+        played = ranks.each(play_levels(student.network, self.scoring_env, share, rng, *limits))
+        returns = np.vstack([one.returns for one in played])
+        reported = np.vstack([one.reported for one in played])
+        self.shortlist.choose(levels, self.scores(returns, reported))
+        self.scoring_steps += (steps := sum(one.steps for one in played))
+        student.played_steps += steps
+        student.episodes += int(np.isfinite(returns).sum())
+
+    def scores(self, returns: np.ndarray, reported: np.ndarray) -> np.ndarray:
+        """From (levels, episodes) returns and verdicts, with NaN for unfinished episodes."""
+        if not self.by_success:
+            if np.isfinite(returns).sum(axis=1).max() < 2:
+                warn("no candidate finished two episodes, so raise --sfl_num_steps.")
+            return generalised_learnability(returns, self.settings.sfl_bell_width == "variance")
+        if not (rates := success_rates(self.arena.domain, returns, reported)).any():
+            warn("no candidate level was solved, so SFL trains on a random choice of them.")
+        return learnability(rates)
+
+    def samplers(self) -> Mapping[str, Sampler]:
+        return {STUDENT: self.shortlist}
+
+
+def success_rates(domain: Domain, returns: np.ndarray, reported: np.ndarray) -> np.ndarray:
+    """Over each level's finished episodes; 0 where there is none."""
+    finished = np.isfinite(returns)
+    solved = np.zeros_like(finished)
+    solved[finished] = domain.outcomes(returns[finished], reported[finished]) == 1
+    return solved.sum(axis=1) / finished.sum(axis=1).clip(min=1)
+
+
+register_method(
+    "sfl",
+    SFL,
+    "searches fresh levels for those solved only sometimes",
+    settings=[SFLSettings],
+    can_carry=True,
+    can_split=True,
+    defaults={"sfl_num_candidates": 1000, "sfl_keep": 100, "sfl_interval": 20},
+    unused=["mutate", "make_design_env", "score"],
+)

@@ -1,0 +1,135 @@
+"""`uedlab report`: the page, and each table and figure as a file."""
+
+import base64
+import io
+from collections.abc import Sequence
+from html import escape
+from pathlib import Path
+
+import matplotlib
+
+from uedlab.arguments import ReportSettings, comma_list
+from uedlab.config.sections import from_keywords
+from uedlab.reports.comparison import Comparison
+from uedlab.reports.figures import STYLE, Plot, Plotter
+from uedlab.reports.sources import gather
+from uedlab.reports.tables import Table, tables_of
+from uedlab.util.errors import UserError, warn
+from uedlab.util.files import atomic_write, expand, make_folder, write_text
+from uedlab.util.plugins import load_plugins
+
+_MARK = '<meta name="generator" content="uedlab report">'
+_ORDER = (
+    "summary",
+    "published",
+    "improvement",
+    "environments",
+    "cvar",
+    "learning",
+    "levels",
+    "runs",
+)
+_SUFFIXES = ("csv", "md", "tex", "png", "pdf")
+_CSS = """
+body { font: 15px/1.5 system-ui, sans-serif; color: #1d2330; background: white;
+       max-width: 62rem; margin: 2rem auto; padding: 0 1rem; }
+h2 { margin: 2.5rem 0 0; font-size: 1.2rem; }
+p, li { color: #525b6b; margin: .3rem 0; }
+img { max-width: 100%; margin-top: 1rem; }
+div { overflow-x: auto; }
+table { border-collapse: collapse; margin-top: .8rem; font-variant-numeric: tabular-nums; }
+th, td { text-align: left; padding: .3rem 1.2rem .3rem 0; border-bottom: 1px solid #e3e6ec; }
+td { white-space: nowrap; }
+#runs td:nth-child(2) { white-space: normal; overflow-wrap: anywhere; font-size: .8rem; }
+"""
+
+
+def report(*runs: str | Path, **flags: object) -> Path:
+    """Write a report, as `uedlab report` does.
+
+    Args:
+        *runs: Run folders, eval CSVs, or folders of either.
+        **flags: Any flag of `uedlab report`.
+
+    Returns:
+        The page's path.
+    """
+    options = from_keywords(ReportSettings, flags)
+    load_plugins(comma_list(options.plugin))
+    return write_report(runs, options)
+
+
+def write_report(sources: Sequence[str | Path], options: ReportSettings) -> Path:
+    notes: list[str] = []
+    groups = gather(sources, options, notes)
+    if not any(seed.log or seed.means for group in groups for seed in group.seeds):
+        raise UserError("these runs have no log rows and no evaluation yet.")
+    study, folder = Comparison(groups, options, notes), expand(options.out)
+    page, files = folder / "index.html", [folder / f"{n}.{s}" for n in _ORDER for s in _SUFFIXES]
+    is_a_report = page.is_file() and _MARK.encode() in page.read_bytes()
+    if not is_a_report and (taken := [path for path in (page, *files) if path.exists()]):
+        raise UserError(f"{taken[0]} is not from a report and would be lost; give another --out.")
+    tables = {table.name: table for table in tables_of(study)}
+    with matplotlib.rc_context(STYLE):
+        plots = {plot.name: plot for plot in Plotter(study).plots()}
+        images = {
+            f"{name}.{kind}": _rendered(plot, kind)
+            for name, plot in plots.items()
+            for kind in ("png", "pdf")
+        }
+    sections = [_section(name, tables.get(name), plots.get(name), images) for name in _ORDER]
+    make_folder(folder, "--out")
+    write_text(page, _page(options.title, list(dict.fromkeys(notes)), sections))
+    for path in files:
+        path.unlink(missing_ok=True)
+    for name, table in tables.items():
+        for suffix, text in (
+            ("csv", table.as_csv()),
+            ("md", table.as_markdown()),
+            ("tex", table.as_latex()),
+        ):
+            write_text(folder / f"{name}.{suffix}", text)
+    for name, data in images.items():
+        with atomic_write(folder / name) as file:
+            file.write(data)
+    for note in dict.fromkeys(notes):
+        warn(note)
+    if "summary" in tables:
+        print(tables["summary"].as_markdown().replace("\\", ""))
+    return page
+
+
+def _rendered(plot: Plot, kind: str) -> bytes:
+    data = io.BytesIO()
+    plot.figure.savefig(
+        data, format=kind, dpi=150, metadata={"CreationDate": None} if kind == "pdf" else None
+    )
+    return data.getvalue()
+
+
+def _section(name: str, table: Table | None, plot: Plot | None, images: dict[str, bytes]) -> str:
+    if not (heading := table or plot):
+        return ""
+    parts = [
+        f'<section id="{name}"><h2>{escape(heading.title)}</h2><p>{escape(heading.caption)}</p>'
+    ]
+    if table:
+        parts.append(f"<div>{table.as_html()}</div>")
+    if plot:
+        data = base64.b64encode(images[f"{name}.png"]).decode()
+        parts.append(f'<img alt="{escape(heading.title)}" src="data:image/png;base64,{data}">')
+    return "\n".join([*parts, "</section>"])
+
+
+def _page(title: str, notes: list[str], sections: list[str]) -> str:
+    head = f'<meta charset="utf-8">{_MARK}<meta name="viewport" content="width=device-width">'
+    listed = "".join(f"<li>{escape(note)}</li>" for note in notes)
+    return "\n".join(
+        [
+            f'<!doctype html><html lang="en"><head>{head}',
+            f"<title>{escape(title)}</title><style>{_CSS}</style></head>",
+            f"<body><h1>{escape(title)}</h1><ul>{listed}</ul>",
+            *sections,
+            "</body></html>\n",
+        ]
+    )

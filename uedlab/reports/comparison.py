@@ -1,0 +1,187 @@
+"""What is compared: which metric, on which environments, and beside which published scores."""
+
+from collections.abc import Sequence
+from functools import partial
+from os.path import normpath
+
+import numpy as np
+
+from uedlab.arguments import ReportSettings, comma_list
+from uedlab.envs.domain import Manifest, Reference
+from uedlab.envs.registry import domains, manifest_for, suite
+from uedlab.evaluation.conditions import LEVELS, Conditions, differences, listed, unlike_tests
+from uedlab.reports import statistics
+from uedlab.reports.seeds import Group, Seed
+from uedlab.reports.statistics import Estimate, estimate
+from uedlab.util.errors import UserError
+
+_ROWS = {"solved_rate": "solved_rate:", "return": "test_returns:"}
+_NO_RATE = "Where there is no success test, give --metric return."
+_SAME_PLAY = ("model_tar", "model_name", "deterministic", "seed")
+
+
+class Comparison:
+    """`scores` holds each group's [run][environment] table, over the ids that all runs share."""
+
+    def __init__(self, groups: list[Group], options: ReportSettings, notes: list[str]) -> None:
+        self.groups, self.notes, self._resamples = groups, notes, options.resamples
+        seeds = [seed for group in groups for seed in group.seeds]
+        self.from_logs = not any(seed.means for seed in seeds)
+        if self.from_logs:
+            if options.model_tar.removesuffix(".tar") != "model":
+                raise UserError(f"no evaluation of --model_tar {options.model_tar} was found.")
+            notes.append(
+                "No evaluation was found, so the scores are each run's last tests in training."
+            )
+            for seed in seeds:
+                seed.means = _last_tests(seed)
+        if absent := [seed.name for seed in seeds if not seed.means]:
+            notes.append(f"Without an evaluation, and so in the curves only: {', '.join(absent)}.")
+        self._seeds = [seed for seed in seeds if seed.means]
+        self.manifest = _domain_of(seeds)
+        has_rates = all(
+            _named(seed, "solved_rate:") for seed in self._seeds if _named(seed, "test_returns:")
+        )
+        usual = self.manifest.metric if self.manifest else "solved_rate"
+        self.metric = options.metric or (usual if has_rates else "return")
+        self.row = _ROWS[self.metric]
+        best_return = options.best_return or (self.manifest.best_return if self.manifest else None)
+        self.best = 1.0 if self.metric == "solved_rate" else best_return
+        if options.best_return and self.metric != "return":
+            notes.append("--best_return has no effect without --metric return.")
+        if options.benchmark and options.env_names:
+            notes.append("--benchmark overrides --env_names.")
+        self.env_ids = self._shared_ids(
+            suite(options.benchmark) if options.benchmark else comma_list(options.env_names)
+        )
+        rows = {self.row + env_id: env_id for env_id in self.env_ids}
+        self.scores = self._tables(rows, ("num_episodes",))
+        self.alphas = sorted(self._shared("cvar:"), key=float)
+        self.cvars = self._tables(
+            {f"cvar:{alpha}": "the worst case" for alpha in self.alphas},
+            ("cvar_num_levels", "cvar_num_episodes"),
+        )
+        self.aggregates = {label: self._aggregates(table) for label, table in self.scores.items()}
+        self.published = self._published()
+
+    @property
+    def metric_name(self) -> str:
+        return "Solve rate" if self.metric == "solved_rate" else "Return"
+
+    def improvement(self, label: str, other: str) -> Estimate:
+        return estimate(
+            statistics.improvement,
+            self.scores[label],
+            self.scores[other],
+            resamples=self._resamples,
+        )
+
+    def _shared(self, row: str) -> list[str]:
+        each = [_named(seed, row) for seed in self._seeds]
+        every = list(dict.fromkeys(name for own in each for name in own))
+        shared = [name for name in every if all(name in own for own in each)]
+        if dropped := [row + name for name in every if name not in shared]:
+            self.notes.append(f"Left out, because not every run has them: {listed(dropped)}.")
+        return shared
+
+    def _shared_ids(self, asked: Sequence[str]) -> list[str]:
+        for seed in self._seeds:
+            for env_id in asked:
+                if self.row + env_id not in seed.means:
+                    was_played = _ROWS["return"] + env_id in seed.means
+                    advice = _NO_RATE if was_played else "Evaluate it there first."
+                    raise UserError(f"{seed.name} has no {self.row}{env_id}. {advice}")
+        if asked:
+            return list(asked)
+        shared = self._shared(self.row)
+        played = dict.fromkeys(n for seed in self._seeds for n in _named(seed, _ROWS["return"]))
+        unrated = [n for n in played if not any(self.row + n in s.means for s in self._seeds)]
+        if not shared and played:
+            advice = _NO_RATE if unrated else "Evaluate them on one benchmark."
+            raise UserError(f"the runs share no {self.row}<env> result. {advice}")
+        if unrated:
+            self.notes.append(f"Left out, because they have no solve rate: {listed(unrated)}.")
+        # An earlier look at one more id should not change what a suite's mean is over.
+        suites = [
+            ids
+            for ids in (self.manifest.suites.values() if self.manifest else ())
+            if set(ids) <= set(shared)
+        ]
+        if suites and len(suites[0]) < len(shared):
+            self.notes.append(
+                "Only the first complete suite is compared; choose with --benchmark or --env_names."
+            )
+        return list(suites[0]) if suites else shared
+
+    def _tables(self, rows: dict[str, str], flags: Sequence[str]) -> dict[str, np.ndarray]:
+        """`rows` gives each row's test. `flags` are those that only this kind of test follows."""
+        plays = [seed.plays[row] for seed in self._seeds for row in rows if row in seed.plays]
+        self.notes += dict.fromkeys(caveat for play in plays for caveat in play.caveats)
+        for name in differences(play.protocol for play in plays):
+            if name in (*_SAME_PLAY, *flags):
+                self.notes.append(f"The evaluations differ in --{name}.")
+        self.notes += unlike_tests({test: self._conditions(row) for row, test in rows.items()})
+        return {
+            group.label: np.array([[seed.means[row] for row in rows] for seed in group.evaluated])
+            for group in self.groups
+            if rows and group.evaluated
+        }
+
+    def _conditions(self, row: str) -> list[Conditions]:
+        each = [seed.conditions(row) for seed in self._seeds]
+        if all(LEVELS in own for own in each):
+            return each
+        # Of level files, the first records keep only the path.
+        protocols = (seed.plays[row].protocol for seed in self._seeds if row in seed.plays)
+        paths = [own["levels"] for own in protocols if own and not row.startswith("cvar:")]
+        return each + [{"--levels": path and normpath(path)} for path in paths]
+
+    def _aggregates(self, table: np.ndarray) -> dict[str, Estimate]:
+        kinds = {"Mean": statistics.mean, "IQM": statistics.interquartile_mean}
+        if self.best:
+            kinds["Optimality gap"] = partial(statistics.optimality_gap, best=self.best)
+        return {
+            name: estimate(kind, table, resamples=self._resamples) for name, kind in kinds.items()
+        }
+
+    def _published(self) -> list[Reference]:
+        """Only for the same ids and metric, from a full evaluation with sampled actions."""
+        rows = [self.row + env_id for env_id in self.env_ids]
+        plays = (seed.plays[row] for seed in self._seeds for row in rows if row in seed.plays)
+        if self.from_logs or any(play.protocol.get("deterministic") for play in plays):
+            return []
+        return [
+            known
+            for manifest in domains.values()
+            for known in manifest.references
+            if known.published and known.metric == self.metric
+            if set(manifest.suites[known.suite]) == set(self.env_ids)
+        ]
+
+
+def _named(seed: Seed, row: str) -> list[str]:
+    return [name.removeprefix(row) for name in seed.means if name.startswith(row)]
+
+
+def _last_tests(seed: Seed) -> dict[str, float]:
+    columns = ((name, values[np.isfinite(values)]) for name, values in seed.log.items())
+    return {
+        name: float(known[-1])
+        for name, known in columns
+        if name.startswith((*_ROWS.values(),)) and len(known)
+    }
+
+
+def _domain_of(seeds: list[Seed]) -> Manifest | None:
+    """None if its plugin is not here."""
+    for seed in seeds:
+        for env_id in (
+            seed.settings.get("env_name", ""),
+            *_named(seed, "test_returns:"),
+            *_named(seed, "solved_rate:"),
+        ):
+            try:
+                return manifest_for(env_id)
+            except UserError:
+                continue
+    return None

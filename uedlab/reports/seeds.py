@@ -1,0 +1,164 @@
+"""A report's runs, and grouping them by setting."""
+
+import json
+from collections import Counter
+from collections.abc import Hashable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from uedlab.config.sections import Settings
+from uedlab.evaluation.conditions import Conditions, differences, followed_settings, listed
+from uedlab.evaluation.students import identity_of, weights_digest
+from uedlab.reports.curves import Log, read_log
+from uedlab.runs.folder import RunFolder
+from uedlab.runs.identity import experiment_of, train_sections
+from uedlab.util.errors import UserError
+
+# dcd does not mark a run as finished. One that logged less than this share of another's is not.
+_NEARLY_ALL = 0.9
+
+
+class Play(NamedTuple):
+    """How one score came about, as far as that is known."""
+
+    protocol: Mapping[str, Any]
+    conditions: Conditions
+    # What a report that uses the score has to say.
+    caveats: tuple[str, ...] = ()
+
+
+@dataclass(eq=False)
+class Seed:
+    """One trained student. A CSV without its runs gives only `means`."""
+
+    name: str
+    settings: dict[str, Any] = field(default_factory=dict)
+    log: Log = field(default_factory=dict)
+    # Both by an eval CSV's row name.
+    means: dict[str, float] = field(default_factory=dict)
+    plays: dict[str, Play] = field(default_factory=dict)
+    started: str | None = None
+    finished: bool | None = None
+    # Its run and checkpoint, or else the digest in its record.
+    source: tuple[RunFolder, str] | str | None = None
+
+    @classmethod
+    def of(cls, run: RunFolder, checkpoint: str) -> "Seed":
+        meta = run.read_meta()
+        # An archived checkpoint is the same whether or not its run went on to the end.
+        finished = meta.get("successful") if checkpoint == "model" else True
+        return cls(
+            run.path.name,
+            meta["args"],
+            read_log(run),
+            started=meta.get("date_start"),
+            finished=finished,
+            source=(run, checkpoint),
+        )
+
+    @cached_property
+    def weights(self) -> str | None:
+        return weights_digest(*self.source) if isinstance(self.source, tuple) else self.source
+
+    @cached_property
+    def identity(self) -> dict[str, Any]:
+        return identity_of(self.settings)
+
+    def take(self, row: str, mean: float, play: Play) -> None:
+        """Set a score. It replaces an earlier one of the row."""
+        if row in self.plays and differences([self.plays[row].conditions, play.conditions]):
+            caveat = f"{self.name} was evaluated on unlike tests of one name; the newest counts."
+            play = play._replace(caveats=(*play.caveats, caveat))
+        self.means[row], self.plays[row] = mean, play
+
+    def conditions(self, row: str) -> Conditions:
+        """As recorded, or else as far as the run's settings tell."""
+        if row in self.plays and self.plays[row].conditions:
+            return self.plays[row].conditions
+        is_of_id = row not in self.plays or not self.plays[row].protocol.get("levels")
+        env_id = row.partition(":")[2] if is_of_id else self.settings.get("env_name")
+        if self.settings and env_id:
+            with suppress(UserError):  # no id, or its plugin is not here
+                return followed_settings(env_id, Settings(self.settings))
+        return {}
+
+
+@dataclass
+class Group:
+    label: str
+    seeds: list[Seed]
+
+    @property
+    def evaluated(self) -> list[Seed]:
+        return [seed for seed in self.seeds if seed.means]
+
+
+def by_setting(seeds: list[Seed], notes: list[str]) -> list[Group]:
+    """Runs that differ only in their seed form a group. A copy of a run is left out."""
+    members: dict[str, list[Seed]] = {}
+    for seed in seeds:
+        members.setdefault(json.dumps(experiment_of(seed.settings)), []).append(seed)
+    experiments = [json.loads(key) for key in members]
+    groups = [
+        Group(
+            _label(own, [other for other in experiments if other["method"] == own["method"]]),
+            _without_copies(alike, notes),
+        )
+        for own, alike in zip(experiments, members.values(), strict=True)
+    ]
+    for group in groups:
+        if len({seed.settings.get("seed") for seed in group.seeds}) < len(group.seeds):
+            notes.append(
+                f"{group.label} has runs with the same seed, so its intervals are too narrow."
+            )
+        if unfinished := _unfinished(group.seeds):
+            notes.append(f"{group.label} includes unfinished runs: {listed(unfinished)}.")
+    return sorted(groups, key=lambda group: group.label)
+
+
+def _without_copies(seeds: list[Seed], notes: list[str]) -> list[Seed]:
+    numbers = Counter(seed.settings.get("seed") for seed in seeds)
+    kept: dict[Hashable, Seed] = {}
+    for seed in seeds:
+        number = seed.settings.get("seed")
+        content = numbers[number] > 1 and (seed.weights or _log_times(seed))
+        key = (number, seed.started, content) if content else seed
+        if (first := kept.setdefault(key, seed)) is not seed:
+            notes.append(f"{seed.name} is a copy of {first.name}, so they count as one run.")
+            first.means, first.plays = seed.means | first.means, seed.plays | first.plays
+    return list(kept.values())
+
+
+def _log_times(seed: Seed) -> bytes:
+    return seed.log["_time"].tobytes() if seed.log else b""
+
+
+def _unfinished(seeds: list[Seed]) -> list[str]:
+    steps = {seed: seed.log["steps"][-1] for seed in seeds if seed.log}
+    short = {seed for seed, own in steps.items() if own < _NEARLY_ALL * max(steps.values())}
+    return [s.name for s in seeds if s.finished is False or (s.finished is None and s in short)]
+
+
+def _label(own: dict[str, Any], rivals: list[dict[str, Any]]) -> str:
+    """The method, and enough settings to tell it from the others of that method."""
+    defaults = {name: f.default for one in train_sections() for name, f in one.model_fields.items()}
+    names = sorted({name for rival in rivals for name in rival}, key=lambda name: (len(name), name))
+    parts, alike = [own["method"]], rivals
+    for name in names:
+        fewer = [rival for rival in alike if rival.get(name) == own.get(name)]
+        if len(fewer) < len(alike):
+            parts.append(f"{name}={own.get(name, defaults.get(name))}")
+            alike = fewer
+    return " ".join(parts)
+
+
+def distinctly_labelled(groups: list[Group]) -> list[Group]:
+    """A label that is taken gets a number."""
+    seen: Counter[str] = Counter()
+    for group in groups:
+        seen[group.label] += 1
+        if seen[group.label] > 1:
+            group.label += f" ({seen[group.label]})"
+    return groups

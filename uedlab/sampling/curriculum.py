@@ -1,0 +1,285 @@
+"""The level pool with a front door, for a training loop that is not ours."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from uedlab.sampling.outcomes import Outcomes
+from uedlab.sampling.pool import LevelPool, if_above_least_likely, over_lowest
+from uedlab.sampling.weighting import Prioritized, Proportional
+from uedlab.util.errors import UserError
+from uedlab.util.seeding import stream
+
+FORMAT_VERSION = 1
+# Reset seeds start between this and twice this, well clear of the small ones that tests use.
+_LOWEST_SEED = 2**30
+_POWER, _PRIOR = 2.0, 0.25
+# Rescaling touches every slot, so it waits until the range of outcomes has grown by this factor.
+_RANGE_SLACK = 1.1
+
+
+class Curriculum(LevelPool):
+    """Picks the tasks or reset seeds that an agent has most to learn from.
+
+    Call `sample` for ids and `update` with what came of them. Feedback may come late, more than
+    once, in any order or never. It is of one of two kinds:
+
+    - Outcomes are successes or rewards. An id is replayed in proportion to the squared variance
+      of its recent outcomes, which for successes is (p(1-p))^2.
+    - Scores are priorities that you worked out, such as a value loss. Ids are replayed by the
+      rank of their latest score, as in prioritised level replay.
+
+    A draw is a replay with a probability equal to the filled share of the buffer. If the buffer
+    cannot hold every id, that probability stops at `replay_prob`.
+
+    Args:
+        num_tasks: The ids are 0 to `num_tasks` - 1. With None they are fresh reset seeds without
+            end.
+        capacity: How many ids the buffer holds. By default it holds every task.
+        seed: Seeds all draws. With None they differ from run to run.
+        staleness_coef: The share of replays that go by the time since an id was last drawn.
+        replay_prob: The most that replays take of all draws while there are ids to discover.
+        decay: How much of an id's record each new outcome keeps.
+        temperature: With scores, rank r has the weight r^(-1 / `temperature`).
+
+    Raises:
+        UserError: An argument is out of range.
+
+    Example:
+        >>> curriculum = Curriculum(1000, seed=0)
+        >>> ids = curriculum.sample(32)
+        >>> curriculum.update(ids, ids % 2 == 0)
+        >>> curriculum.stats()["episodes"]
+        32
+    """
+
+    saved = ("rng", "outcomes", "feedback", "extremes", "first_seed", "new_draws", "episodes")
+
+    def __init__(
+        self,
+        num_tasks: int | None = None,
+        *,
+        capacity: int | None = None,
+        seed: int | None = None,
+        staleness_coef: float = 0.1,
+        replay_prob: float = 0.5,
+        decay: float = 0.9,
+        temperature: float = 0.3,
+    ) -> None:
+        sizes = {"num_tasks": num_tasks, "capacity": capacity}
+        given = [_whole(name, size, 1) for name, size in sizes.items() if size is not None]
+        if not given:
+            raise UserError("give Curriculum a number of tasks, or a capacity for reset seeds.")
+        shares = {"staleness_coef": staleness_coef, "replay_prob": replay_prob, "decay": decay}
+        for name, share in shares.items():
+            if not 0 <= share <= 1:
+                raise UserError(f"{name} must be from 0 to 1, not {share!r}.")
+        if not temperature > 0:
+            raise UserError(f"temperature must be above 0, not {temperature!r}.")
+        super().__init__(min(given), Proportional(staleness_coef))
+        self.num_tasks = None if num_tasks is None else given[0]
+        self.replay_prob, self._staleness_coef = replay_prob, staleness_coef
+        self._temperature = temperature
+        self.rng = np.random.default_rng() if seed is None else stream(_whole("seed", seed, 0))
+        self.first_seed = int(self.rng.integers(_LOWEST_SEED, 2 * _LOWEST_SEED))
+        self.outcomes = Outcomes(self.capacity, decay, _POWER, _PRIOR)
+        # "outcomes" or "scores", from the first update on.
+        self.feedback: str | None = None
+        self.extremes = (np.inf, -np.inf)
+        self.new_draws = self.episodes = 0
+
+    def __bool__(self) -> bool:
+        return True  # so that `if curriculum:` does not ask whether the buffer is empty
+
+    def sample(self, count: int = 1, replace: bool = True) -> np.ndarray:
+        """Draw ids to play.
+
+        Args:
+            count: How many.
+            replace: False gives distinct ids.
+
+        Returns:
+            (count,) int64 task numbers or reset seeds. `env.reset(seed=...)` needs a plain `int`.
+
+        Raises:
+            UserError: There are fewer than `count` distinct tasks.
+        """
+        count, rng, num_tasks = _whole("count", count, 0), self.rng, self.num_tasks
+        if not replace and num_tasks is not None and count > num_tasks:
+            raise UserError(f"cannot draw {count} distinct ids from {num_tasks} tasks.")
+        if num_tasks == self.capacity:  # a pick that has feedback already gives way to a replay
+            picks = rng.choice(num_tasks, count, replace).tolist()
+            new = np.array([one for one in picks if self.find(one) is None], np.int64)
+            replayed = self._replays(count - len(new), replace)
+        else:
+            replays = rng.binomial(count, min(self.fill, self.replay_prob))
+            replayed = self._replays(replays if replace else min(replays, len(self)), replace)
+            new = self._new_ids(count - len(replayed), replace, replayed)
+        self.new_draws += len(new)
+        return rng.permutation(np.concatenate([replayed, new]))
+
+    def update(
+        self, ids: ArrayLike, outcomes: ArrayLike | None = None, *, scores: ArrayLike | None = None
+    ) -> None:
+        """Give feedback: either `outcomes` or `scores`, and the same kind in every call.
+
+        Args:
+            ids: (n,) ids, or a single one. An id may stand several times.
+            outcomes: (n,) successes or rewards, one for each episode.
+            scores: (n,) priorities. Higher ones are replayed more.
+
+        Raises:
+            UserError: An id is unknown, a value is not finite, or the lengths differ. The
+                curriculum is then as it was.
+        """
+        if (outcomes is None) == (scores is None):
+            raise UserError("give update either outcomes or scores.")
+        kind = "outcomes" if scores is None else "scores"
+        if self.feedback not in (None, kind):
+            raise UserError(f"this curriculum has been given {self.feedback}, not {kind}.")
+        known, values = self._known(ids), _finite(kind, outcomes if scores is None else scores)
+        if len(known) != len(values):
+            raise UserError(f"update got {len(known)} ids but {len(values)} {kind}.")
+        if not known:
+            return
+        if self.feedback is None:
+            self._take_feedback_as(kind)
+        self.episodes += len(known)
+        if scores is None:
+            self._cover(min(values), max(values))
+        take = self._take_outcome if scores is None else self._take_score
+        for level_id, value in zip(known, values, strict=True):
+            take(level_id, value)
+
+    def stats(self) -> dict[str, float]:
+        """Numbers to log.
+
+        Returns:
+            `size`, the ids in the buffer; `episodes`, the feedback so far; `new_draws` and
+            `replay_draws`; `effective_size`, 1 over the sum of squared replay probabilities; and
+            `mean_score` and `max_score`, which are 0 while the buffer is empty.
+        """
+        scores, chances = self.scores[: max(len(self), 1)], self.distribution()
+        return {
+            "size": len(self),
+            "episodes": self.episodes,
+            "new_draws": self.new_draws,
+            "replay_draws": self.draws,
+            "effective_size": float(1 / (chances @ chances)) if len(self) else 0.0,
+            "mean_score": float(scores.mean()),
+            "max_score": float(scores.max()),
+        }
+
+    def state_dict(self) -> dict[str, Any]:
+        """A copy of all that changes, the random generator included.
+
+        Returns:
+            NumPy arrays and plain values, for `load_state_dict`.
+        """
+        return {**super().state_dict(), **self._form}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Carry on exactly where the curriculum that gave `state` was.
+
+        Args:
+            state: From `state_dict` of a curriculum with the same `num_tasks` and `capacity`.
+
+        Raises:
+            UserError: The state does not fit. The curriculum is then as it was.
+        """
+        if missing := [name for name in (*self._form, *self._saved_names()) if name not in state]:
+            raise UserError(f"this is not a Curriculum's state: it lacks {missing[0]!r}.")
+        for name, ours in self._form.items():
+            if state[name] != ours:
+                raise UserError(f"the state has {name} {state[name]}, and this curriculum {ours}.")
+        self._take_feedback_as(state["feedback"])
+        super().load_state_dict(state)
+
+    @property
+    def _form(self) -> dict[str, int | None]:
+        sizes = {"num_tasks": self.num_tasks, "capacity": self.capacity}
+        return {"format_version": FORMAT_VERSION, **sizes}
+
+    def _replays(self, count: int, replace: bool) -> np.ndarray:
+        if not count:
+            return np.empty(0, np.int64)
+        if replace:
+            return self.ids[self.draw(count, self.rng)]
+        # The first to arrive in a race of exponential clocks are a draw without replacement.
+        arrivals = self.rng.exponential(size=len(self)) / self.distribution().clip(min=1e-300)
+        slots = arrivals.argpartition(count - 1)[:count]
+        self.mark_drawn(slots.tolist())
+        return self.ids[slots]
+
+    def _new_ids(self, count: int, replace: bool, replayed: np.ndarray) -> np.ndarray:
+        if self.num_tasks is None:
+            return self.first_seed + self.new_draws + np.arange(count)
+        if replace:
+            return self.rng.integers(self.num_tasks, size=count)
+        picks = self.rng.choice(self.num_tasks, count + len(replayed), replace=False)
+        return picks[~np.isin(picks, replayed)][:count]
+
+    def _known(self, ids: ArrayLike) -> list[int]:
+        first = self.first_seed if self.num_tasks is None else 0
+        stop = self.num_tasks or first + self.new_draws
+        numbers = _finite("ids", ids)
+        for number in numbers:
+            if not (number.is_integer() and first <= number < stop):
+                known = f"from 0 to {stop - 1}" if self.num_tasks else "a seed that sample gave"
+                raise UserError(f"unknown id {number:.15g}: an id is {known}.")
+        return [*map(int, numbers)]
+
+    def _take_feedback_as(self, kind: str | None) -> None:
+        self.feedback = kind
+        if kind == "scores":
+            self.weighting = Prioritized("rank", self._temperature, self._staleness_coef)
+        else:
+            self.weighting = Proportional(self._staleness_coef)
+        self.admission = if_above_least_likely if kind == "scores" else over_lowest
+
+    def _take_score(self, level_id: int, score: float) -> None:
+        if (slot := self.find(level_id)) is None:
+            self.offer(level_id, score)
+        else:
+            self.rescore(slot, score)
+
+    def _take_outcome(self, level_id: int, outcome: float) -> None:
+        if (slot := self.find(level_id)) is None:
+            slot = self.offer(level_id, 0.0)
+            assert slot is not None
+            self.outcomes.clear(slot)
+        self.rescore(slot, self.outcomes.add(slot, outcome))
+
+    def _cover(self, lowest: float, highest: float) -> None:
+        """Keep the scale of outcomes near their range, so that their units do not matter."""
+        was_flat = self.extremes[0] >= self.extremes[1]
+        low, high = self.extremes = min(self.extremes[0], lowest), max(self.extremes[1], highest)
+        record = self.outcomes
+        if low == high:
+            record.low = low
+        elif was_flat or high - low > _RANGE_SLACK * record.span:
+            record.low, record.span = low, high - low
+            self.scores[: len(self)] = self.priorities[: len(self)] = record.weights(len(self))
+            self.weighting.note(range(len(self)), rescored=True)
+
+
+def _whole(name: str, value: Any, least: int) -> int:
+    if not isinstance(value, Integral) or int(value) < least:
+        raise UserError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)
+
+
+def _finite(name: str, given: Any) -> list[float]:
+    try:
+        values = np.atleast_1d(np.asarray(given, float))
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise UserError(f"{name} must be numbers: {error}") from None
+    if values.size != len(values):
+        raise UserError(f"{name} must be one number for each episode, not of shape {values.shape}.")
+    if not (finite := np.isfinite(values := values.ravel())).all():
+        raise UserError(
+            f"{name}[{finite.argmin()}] is {values[finite.argmin()]}: not finite (NaN or inf)."
+        )
+    return values.tolist()

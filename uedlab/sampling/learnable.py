@@ -1,0 +1,119 @@
+"""Samplers that favour levels which the student solves only some of the time."""
+
+import zlib
+from collections.abc import Sequence
+
+import numpy as np
+
+from uedlab.compat import states
+from uedlab.envs.vector import Levels
+from uedlab.sampling.episodes import Episode
+from uedlab.sampling.outcomes import Outcomes
+from uedlab.sampling.pool import LevelPool
+from uedlab.sampling.samplers import NO_ID, Draw, LevelMaker
+from uedlab.sampling.settings import LearnabilitySettings
+from uedlab.sampling.store import PoolSampler
+from uedlab.sampling.weighting import Proportional, Uniform
+from uedlab.util.errors import warn
+
+_ENOUGH_FAILURES_TO_WARN = 2000
+
+
+class LearnabilitySampler(PoolSampler):
+    """Each level is a stored one, an edited stored one, or fresh."""
+
+    saved = ("maker", "outcomes", "admitted", "depths", "child_depths", "early_failures")
+    upgrade = staticmethod(states.learnability_sampler)
+
+    def __init__(
+        self, maker: LevelMaker, rng: np.random.Generator, settings: LearnabilitySettings
+    ) -> None:
+        capacity = settings.level_replay_seed_buffer_size
+        super().__init__(maker.domain, rng, LevelPool(capacity, Proportional()))
+        self.maker, self.settings = maker, settings
+        decay, power = settings.learnability_decay, settings.learnability_power
+        self.outcomes = Outcomes(capacity, decay, power, prior=0.5)
+        self.admitted, self.depths = 0, np.zeros(capacity, np.int64)
+        # The depth of each child that is being played, by a hash of it.
+        self.child_depths: dict[int, int] = {}
+        # The episodes before the first success; None after it, or after the warning.
+        self.early_failures: int | None = 0
+
+    def observe(self, episodes: Sequence[Episode]) -> None:
+        for episode in episodes:
+            depth = self.child_depths.pop(self._hash(episode.level), 0)
+            if not episode.finished:
+                continue
+            if (slot := self._slot_of(episode)) is None:
+                if episode.solved and episode.length <= self.settings.learnability_hard_steps:
+                    continue
+                slot = self._admit(episode.level, depth)
+            self.buffer.rescore(slot, self.outcomes.add(slot, episode.solved))
+        self._warn_if_hopeless(episodes)
+
+    def _pick(self, count: int) -> Draw:
+        if not len(self.buffer):
+            return self.maker.draw(count)
+        levels, ids = self._loaded(slots := self.buffer.draw(count, self.rng))
+        kind = self.rng.random(count) - self.settings.learnability_replay_prob
+        fresh = kind >= self.settings.learnability_child_prob
+        edited = (kind >= 0) & ~fresh
+        if edited.any():
+            levels[edited] = children = self.maker.mutate(levels[edited], self.settings.num_edits)
+            depths = (self.depths[slots[edited]] + 1).tolist()
+            self.child_depths.update(zip(map(self._hash, children), depths, strict=True))
+        if fresh.any():
+            levels[fresh] = self.maker.sample(int(fresh.sum()))
+        return Draw(levels, np.where(kind < 0, ids, NO_ID))
+
+    def _admit(self, level: np.ndarray, depth: int) -> int:
+        self.admitted += 1
+        slot = self.buffer.offer(self.admitted, 0.0)
+        assert slot is not None
+        self.store.put(slot, level)
+        self.outcomes.clear(slot)
+        self.depths[slot] = depth
+        return slot
+
+    def _depths(self) -> np.ndarray:
+        return self.depths
+
+    def _hash(self, level: np.ndarray) -> int:
+        return zlib.crc32(self.domain.key(level))
+
+    def _warn_if_hopeless(self, episodes: Sequence[Episode]) -> None:
+        if self.early_failures is None:
+            return
+        self.early_failures += sum(episode.finished for episode in episodes)
+        if any(episode.solved for episode in episodes):
+            self.early_failures = None
+        elif self.early_failures >= min(self.buffer.capacity, _ENOUGH_FAILURES_TO_WARN):
+            warn("no level has been solved yet, so learnability cannot tell levels apart.")
+            self.early_failures = None
+
+
+class Shortlist(PoolSampler):
+    """The best levels of SFL's last search, drawn uniformly and mixed with fresh ones."""
+
+    saved = ("admitted",)
+    upgrade = staticmethod(states.shortlist)
+
+    def __init__(
+        self, maker: LevelMaker, rng: np.random.Generator, size: int, share: float
+    ) -> None:
+        super().__init__(maker.domain, rng, LevelPool(size, Uniform()))
+        self.maker, self.share, self.admitted = maker, share, 0
+
+    def choose(self, levels: Levels, scores: np.ndarray) -> None:
+        """Keep the highest scores, breaking ties at random."""
+        shuffled, size = self.rng.permutation(len(levels)), self.buffer.capacity
+        best = shuffled[np.argsort(-scores[shuffled], kind="stable")][:size]
+        self.buffer.replace_all(self.admitted + 1 + np.arange(size), scores[best])
+        self.store.replace_all(levels[best])
+        self.admitted += size
+
+    def _pick(self, count: int) -> Draw:
+        drawn = super()._pick(kept := round(count * self.share))
+        if kept < count:
+            drawn = Draw.joined(drawn, self.maker.draw(count - kept))
+        return drawn.at(self.rng.permutation(count))

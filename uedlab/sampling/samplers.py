@@ -1,0 +1,174 @@
+"""The sampler contract, and samplers that need no feedback."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from uedlab.arguments import LevelSettings
+from uedlab.compat import states
+from uedlab.envs.domain import Domain
+from uedlab.envs.vector import Levels
+from uedlab.sampling.episodes import Episode
+from uedlab.util.errors import UserError
+from uedlab.util.state import Stateful
+
+NO_ID = 0
+_SOLVABLE_ATTEMPTS = 200
+
+
+class StoredLevel(NamedTuple):
+    level: np.ndarray
+    score: float
+    # How many generations of edits lie behind it.
+    depth: int = 0
+    # If the sampler keeps them: its ancestors' ids, oldest first, then its own.
+    lineage: Sequence[int] = ()
+
+
+class Draw(NamedTuple):
+    """Levels with their ids, which come back in each episode's `level_id`."""
+
+    levels: Levels
+    # (count,) of positive ids, and `NO_ID` for a level that has none.
+    ids: np.ndarray
+
+    @classmethod
+    def of(cls, levels: "Draw | Levels") -> "Draw":
+        return levels if isinstance(levels, Draw) else cls(levels, np.full(len(levels), NO_ID))
+
+    def at(self, rows: Any) -> "Draw":
+        return Draw(self.levels[rows], self.ids[rows])
+
+    @classmethod
+    def joined(cls, *parts: "Draw") -> "Draw":
+        filled = [part for part in parts if len(part.ids)]
+        return cls(*map(np.concatenate, zip(*filled, strict=True)))
+
+
+class Sampler(Stateful, ABC):
+    """Picks levels and hears how they went. It works in any training loop.
+
+    A subclass needs only `sample`, and names in `saved` the attributes that change.
+    """
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "sample" in vars(cls) and "draw" not in vars(cls):  # an inherited one would bypass it
+            cls.draw = Sampler.draw  # type: ignore[method-assign]
+
+    @abstractmethod
+    def sample(self, count: int) -> Levels:
+        """`count` levels to play, as one array whose first axis runs over them."""
+
+    def draw(self, count: int) -> Draw:
+        """As `sample`, but with the levels' ids."""
+        return Draw.of(self.sample(count))
+
+    def observe(self, episodes: Sequence[Episode]) -> None:
+        """Learn from episodes on sampled levels."""
+
+    def stats(self) -> dict[str, float | None]:
+        """Log columns by name."""
+        return {}
+
+    def stored(self) -> list[StoredLevel]:
+        """The levels that it holds for replay."""
+        return []
+
+
+# A sampler, which gives each episode its level, or else one level for each lane.
+LevelSource = Sampler | Draw | Levels
+
+
+def next_levels(source: LevelSource, lanes: np.ndarray) -> Draw:
+    """The levels on which these lanes start their next episodes."""
+    if isinstance(source, np.ndarray | Draw):
+        return Draw.of(source).at(lanes)
+    # Anything with `sample` will do for a sampler.
+    is_sampler = isinstance(source, Sampler)
+    return source.draw(len(lanes)) if is_sampler else Draw.of(source.sample(len(lanes)))
+
+
+class LevelMaker(Sampler):
+    """Fresh levels from a domain's generator, and children from its mutator."""
+
+    saved = ("rng", "generated")
+
+    def __init__(self, domain: Domain, rng: np.random.Generator, settings: LevelSettings) -> None:
+        self.domain, self.rng = domain, rng
+        self.generated = 0
+        self._solvable_only = settings.solvable_only
+        if self._solvable_only:
+            domain.require("solvable", "--solvable_only")
+        self._singleton = self._generate(1) if settings.singleton_env else None
+
+    def sample(self, count: int) -> Levels:
+        self.generated += count
+        return (
+            self._generate(count) if self._singleton is None else self._singleton.repeat(count, 0)
+        )
+
+    def mutate(self, parents: Levels, num_edits: int) -> Levels:
+        """One child each. A parent stands in for its child if none turns out solvable."""
+        children, failed = self._until_solvable(
+            lambda rows: self.domain.mutate(parents[rows], num_edits, self.rng), len(parents)
+        )
+        children[failed] = parents[failed]
+        return children
+
+    def _generate(self, count: int) -> Levels:
+        levels, failed = self._until_solvable(
+            lambda rows: self.domain.generate(len(rows), self.rng), count
+        )
+        if len(failed):
+            raise UserError(
+                f"--solvable_only: {self.domain.env_id} gave no solvable level in "
+                f"{_SOLVABLE_ATTEMPTS} tries."
+            )
+        return levels
+
+    def _until_solvable(
+        self, make: Callable[[np.ndarray], Levels], count: int
+    ) -> tuple[Levels, np.ndarray]:
+        """Levels made for rows 0 to count-1, and the rows that are still unsolvable."""
+        rows = np.arange(count)
+        levels = make(rows)
+        if not self._solvable_only:
+            return levels, rows[:0]
+        for _ in range(_SOLVABLE_ATTEMPTS):
+            if not len(rows := rows[~self.domain.solvable(levels[rows])]):
+                break
+            levels[rows] = make(rows)
+        return levels, rows
+
+
+class Prefetch(Sampler):
+    """Asks `sampler` for a block of levels at a time: a few per step would cost more."""
+
+    saved = ("sampler", "queue", "queued_ids")
+    upgrade = staticmethod(states.prefetch)
+
+    def __init__(self, sampler: Sampler, block: int) -> None:
+        self.sampler, self.block = sampler, block
+        self.queue, self.queued_ids = Draw.of(np.empty(0))
+
+    def sample(self, count: int) -> Levels:
+        return self.draw(count).levels
+
+    def draw(self, count: int) -> Draw:
+        waiting = Draw(self.queue, self.queued_ids)
+        if len(self.queue) < count:
+            waiting = Draw.joined(waiting, self.sampler.draw(max(self.block, count)))
+        self.queue, self.queued_ids = waiting.at(slice(count, None))
+        return waiting.at(slice(count))
+
+    def observe(self, episodes: Sequence[Episode]) -> None:
+        self.sampler.observe(episodes)
+
+    def stats(self) -> dict[str, float | None]:
+        return self.sampler.stats()
+
+    def stored(self) -> list[StoredLevel]:
+        return self.sampler.stored()

@@ -1,0 +1,116 @@
+"""One run of a sweep: train it unless it is finished, then evaluate it unless that is done."""
+
+import json
+import os
+import sys
+import traceback
+from contextlib import redirect_stderr, redirect_stdout, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from uedlab.arguments import EvalSettings
+from uedlab.config.sections import build
+from uedlab.evaluation.command import run_eval
+from uedlab.evaluation.records import load_record, protocol_of
+from uedlab.evaluation.students import weights_digest
+from uedlab.runs.checkpoint import load_from_run
+from uedlab.runs.folder import RunFolder
+from uedlab.training.final_outputs import is_finished
+from uedlab.training.loop import train
+from uedlab.training.restoring import own_checkpoint
+from uedlab.training.signals import stop_with_parent
+from uedlab.util.errors import Diverged, SimulatorFailed, UserError, notice
+from uedlab.util.plugins import load_plugins
+
+OK, FAILED, STOPPED = 0, 1, 130
+
+
+@dataclass(frozen=True)
+class Job:
+    """Plain values, so that it can travel to another process or machine."""
+
+    flags: dict[str, Any]
+    evaluation: dict[str, Any] | None
+    plugins: list[str]
+    working_folder: str
+
+    @property
+    def folder(self) -> RunFolder:
+        return RunFolder.named(self.flags["log_dir"], self.flags["xpid"])
+
+    @property
+    def log(self) -> Path:
+        return self.folder.path.parent / "sweep-logs" / f"{self.flags['xpid']}.log"
+
+    @property
+    def _eval_options(self) -> EvalSettings:
+        run = {"base_path": self.flags["log_dir"], "xpid": self.flags["xpid"]}
+        return build(
+            EvalSettings, {**(self.evaluation or {}), **run, "result_path": self.folder.evaluations}
+        )
+
+    def is_trained(self) -> bool:
+        """Refuses a finished run whose checkpoint is another's."""
+        if (finished := is_finished(self.folder, self.flags)) and self.folder.checkpoint().exists():
+            own_checkpoint(self.folder)
+        return finished
+
+    def is_evaluated(self) -> bool:
+        """Whether a record is of this very run, as it now stands, played as the sweep asks."""
+        if self.evaluation is None:
+            return True
+        records = filter(None, map(load_record, self.folder.evaluations.glob("*.csv")))
+        protocol = protocol_of(self._eval_options)
+        runs = (run for one in records if one["protocol"] == protocol for run in one["runs"])
+        return any(map(self._is_of_this_student, runs))
+
+    def _is_of_this_student(self, entry: dict[str, Any]) -> bool:
+        folder, options = self.folder, self._eval_options
+        weights = weights_digest(folder, options.model_tar, options.model_name)
+        if weights and entry.get("weights"):
+            return entry["weights"] == weights
+        # The first release recorded no weights, and a user may delete checkpoints to save space.
+        if weights and entry.get("cycles") != load_from_run(folder, options.model_tar)["cycles"]:
+            return False
+        return entry.get("date_start") == folder.read_meta().get("date_start")
+
+    def is_done(self) -> bool:
+        """A run whose files are at fault is not done: it then fails alone, and says why."""
+        with suppress(UserError):
+            return self.is_trained() and self.is_evaluated()
+        return False
+
+    def carry_out(self) -> int:
+        """In a process of its own. All output goes to `log`."""
+        try:
+            self.log.parent.mkdir(parents=True, exist_ok=True)
+            with self.log.open("a", 1, "utf-8") as log, redirect_stdout(log), redirect_stderr(log):
+                return self._train_and_evaluate()
+        except OSError as error:
+            notice(f"error: cannot write {self.log}: {error.strerror}.")
+            return FAILED
+
+    def _train_and_evaluate(self) -> int:
+        try:
+            with suppress(FileNotFoundError):  # another machine may not have it
+                os.chdir(self.working_folder)
+            load_plugins(self.plugins)
+            if not self.is_trained():
+                train(**self.flags | {"checkpoint": True})
+            if not self.is_evaluated():
+                run_eval(self._eval_options)
+        except (UserError, Diverged, SimulatorFailed, OSError) as error:
+            print(f"error: {error}")
+            return FAILED
+        except KeyboardInterrupt:
+            return STOPPED
+        except Exception:  # a plugin may raise anything
+            traceback.print_exc()
+            return FAILED
+        return OK
+
+
+if __name__ == "__main__":
+    stop_with_parent()
+    sys.exit(Job(**json.loads(sys.argv[1])).carry_out())

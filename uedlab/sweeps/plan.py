@@ -1,0 +1,137 @@
+"""From a grid to named jobs. Every setting is checked before any run starts."""
+
+import io
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import redirect_stderr
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from uedlab.arguments import SweepSettings, comma_list
+from uedlab.config.sections import Settings, parse_value
+from uedlab.envs.registry import make_domain, manifest_for, suite
+from uedlab.runs.folder import RunFolder
+from uedlab.runs.identity import train_sections
+from uedlab.sweeps import names
+from uedlab.sweeps.earlier import EarlierRuns
+from uedlab.sweeps.grid import Flags, Grid
+from uedlab.sweeps.relay import Relay
+from uedlab.training.resolve import resolve
+from uedlab.util.errors import UserError, warn
+from uedlab.util.files import expand
+
+
+@dataclass(frozen=True)
+class _Point:
+    """One setting of the grid."""
+
+    flags: Flags
+    settings: Settings
+    digest: str
+    dcd_name: str
+    short_name: str
+
+
+def planned_runs(
+    grid: Grid, overrides: Flags, options: SweepSettings, relay: Relay
+) -> Iterator[tuple[Flags, Settings]]:
+    """Each run's flags, and its setting resolved. A run that exists keeps the name it has."""
+    points = _distinct_points(grid, overrides, relay)
+    uses = Counter(point.dcd_name for point in points)
+    runs_in = cache(EarlierRuns)
+    earlier = [runs_in(expand(point.settings["log_dir"])) for point in points]
+    found = [
+        runs.trials(point.settings, names.stems(point.dcd_name) | names.stems(point.short_name))
+        for point, runs in zip(points, earlier, strict=True)
+    ]
+    ours = {name for trials in found for name in trials.values()}
+    for point, runs, trials in zip(points, earlier, found, strict=True):
+        if not trials:
+            _warn_of_changed_preset(point, runs, ours, relay)
+        is_shared = uses[point.dcd_name] > 1 or runs.has(point.dcd_name)
+        usual = _new_names(point, options.short_names, is_shared)
+        # Further trials are named like the earlier ones, so that `eval --prefix` finds them all.
+        choices = [*(name.rpartition("_")[0] for name in trials.values()), *usual]
+        numbers = range(options.start_index, options.start_index + options.num_trials)
+        stem = _free_stem(choices, [k for k in numbers if k not in trials], point.settings)
+        for trial in numbers:
+            own = {"seed": point.settings["seed"] + trial}
+            yield point.flags | own | {"xpid": trials.get(trial, f"{stem}_{trial}")}, point.settings
+
+
+def _distinct_points(grid: Grid, overrides: Flags, relay: Relay) -> list[_Point]:
+    sections = train_sections()
+    points: dict[str, _Point] = {}
+    for number, written in enumerate((one | overrides for one in grid.settings), 1):
+        flags = {name: parse_value(name, value, sections) for name, value in written.items()}
+        try:
+            with redirect_stderr(said := io.StringIO()):
+                settings = resolve(flags).settings
+        except UserError as error:
+            raise UserError(f"setting {number} of the sweep: {error}") from None
+        relay.show_warnings(said.getvalue())
+        if settings["dry_run"]:
+            raise UserError("a sweep does not take dry_run. Use --print.")
+        if (digest := names.settings_hash(settings)) in points:
+            warn(f"setting {number} repeats an earlier one, so it is left out.")
+            continue
+        long = names.dcd_name(settings, written, grid.prefix)
+        points[digest] = _Point(
+            flags, settings, digest, long, names.short_name(settings, grid.prefix)
+        )
+    return list(points.values())
+
+
+def _new_names(point: _Point, short: bool, is_shared: bool) -> list[str]:
+    """The best first."""
+    if short:
+        return [names.hashed(point.short_name, point.digest)]
+    is_usable = not is_shared and len(point.dcd_name.encode()) <= names.MAX_BYTES
+    return [*[point.dcd_name] * is_usable, names.hashed(point.dcd_name, point.digest)]
+
+
+def _free_stem(choices: list[str], trials: list[int], settings: Settings) -> str:
+    """The first of the names under which none of these trials would meet another run."""
+    for stem in choices:
+        folders = (RunFolder.named(settings["log_dir"], f"{stem}_{trial}") for trial in trials)
+        if not (taken := next((folder for folder in folders if folder.is_used), None)):
+            return stem
+    raise UserError(
+        f"{taken and taken.path} has the name of one of the sweep's runs, but other settings or "
+        "another seed. Move it away, or give another --log_dir or `xpid_prefix`."
+    )
+
+
+def _warn_of_changed_preset(point: _Point, runs: EarlierRuns, ours: set[str], relay: Relay) -> None:
+    """A release may change a preset. Its earlier runs are then another experiment."""
+    for name, values in runs.of_preset(point.settings):
+        if values and name not in ours and not values.keys() & point.flags.keys():
+            flags = " ".join(f"--{flag} {value}" for flag, value in values.items())
+            relay.show_warnings(
+                f"warning: earlier runs of preset {point.settings['preset']} have {flags}, so new "
+                "runs start beside them. Add that to the command to carry them on."
+            )
+
+
+def evaluation_for(asked: Flags, settings: Settings) -> Flags:
+    """By default the domain's first suite, if its data is here."""
+    flags: dict[str, Any] = {"accumulator": "mean"} | asked
+    if flags.get("levels") and not expand(flags["levels"]).exists():
+        raise UserError(
+            f"the sweep's `eval` names levels in {flags['levels']}, which does not exist."
+        )
+    manifest = manifest_for(settings["env_name"])
+    if flags.get("cvar") and manifest.worst_case is None:
+        raise UserError(f"cvar needs a fixed level set, which the domain {manifest.name} lacks.")
+    chosen = (
+        suite(flags["benchmark"]) if flags.get("benchmark") else comma_list(flags.get("env_names"))
+    )
+    for env_id in chosen:
+        if missing := make_domain(env_id).missing_data():
+            raise UserError(f"the sweep cannot evaluate on {env_id}: {missing}.")
+    if not (chosen or flags.get("levels")):
+        for name, env_ids in manifest.suites.items():
+            if not any(make_domain(env_id).missing_data() for env_id in env_ids):
+                return flags | {"benchmark": name}
+    return flags

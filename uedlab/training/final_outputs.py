@@ -1,0 +1,78 @@
+"""What a finished run does last: thin its archives, test greedily, and record videos."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from uedlab.arguments import EvalSettings, RunSettings, TestSettings
+from uedlab.config.sections import Settings
+from uedlab.evaluation.trials import Trial, id_trials
+from uedlab.evaluation.watching import episode_frames
+from uedlab.models.network import Network
+from uedlab.runs.folder import RunFolder, evenly_spaced
+from uedlab.runs.policy import load_policy
+from uedlab.util.errors import warn
+from uedlab.util.files import log_message, write_text
+from uedlab.util.images import save_gif
+
+FORMAT_VERSION = 1
+FINAL_SETTINGS = ("keep_checkpoints", "final_episodes", "final_videos")
+
+
+def is_finished(folder: RunFolder, settings: Mapping[str, Any]) -> bool:
+    """Whether the run has ended, with the final outputs that these settings ask for."""
+    meta = folder.read_meta() if folder.meta_file.is_file() else {}
+    return (
+        bool(meta.get("successful"))
+        and all(meta["args"].get(k) == settings[k] for k in FINAL_SETTINGS if settings.get(k))
+        and (not settings.get("final_episodes") or (folder.path / "final_eval.json").is_file())
+    )
+
+
+def finish(folder: RunFolder, settings: Settings, network: Network) -> None:
+    """It can be cut short anywhere and done again, with the same result."""
+    testing = settings.of(TestSettings)
+    if count := settings.of(RunSettings).keep_checkpoints:
+        _thin_archives(folder, count)
+    if not (testing.final_episodes or testing.final_videos):
+        return
+    [trial] = id_trials([settings["env_name"]], settings)
+    if testing.final_episodes:
+        log_message(folder.path, _test_greedily(folder, trial, network, testing, settings["seed"]))
+    if testing.final_videos:
+        students = {
+            name: load_policy(folder.path, name).network for name in folder.archives().values()
+        }
+        options = EvalSettings(deterministic=True, seed=settings["seed"])
+        for name, student in (students | {"model": network}).items():
+            if not (frames := episode_frames(trial, student, options)):
+                return warn(f"{trial.name} cannot draw itself, so there is no video.")
+            save_gif(folder.path / "videos" / f"{name}.gif", frames, trial.domain.frames_per_second)
+
+
+def _thin_archives(folder: RunFolder, count: int) -> None:
+    """The choice is written down first: among those left after a kill, it would differ."""
+    names, note = list(folder.archives().values()), folder.path / ".surplus"
+    if not note.exists():
+        write_text(note, "\n".join(set(names) - set(evenly_spaced(names, count))))
+    for name in set(note.read_text("utf-8").split()) & set(names):
+        folder.checkpoint(name).unlink()
+    note.unlink()
+    if len(folder.archives()) > count:  # the run has gone on since that kill
+        _thin_archives(folder, count)
+
+
+def _test_greedily(
+    folder: RunFolder, trial: Trial, network: Network, testing: TestSettings, seed: int
+) -> str:
+    count = testing.final_episodes
+    result = trial.play(network, count, testing.test_num_processes, seed, deterministic=True)
+    record = {"format_version": FORMAT_VERSION, **result.summary(), "accuracy": result.solved_rate}
+    solved = None if result.solved_rate is None else result.solved.tolist()
+    record |= {"returns": result.returns.tolist(), "solved": solved}
+    if trial.domain.has("instruction"):
+        record["instructions"] = [*map(trial.domain.instruction, trial.levels(count, seed))]
+    write_text(folder.path / "final_eval.json", json.dumps(record) + "\n")
+    spread = f"{result.mean_return:.3f} +/- {result.returns.std():.3f}"
+    accuracy = "" if result.solved_rate is None else f", accuracy {result.solved_rate:.2f}"
+    return f"{count} greedy episodes: return {spread}{accuracy}."

@@ -1,0 +1,82 @@
+"""One run over the processes of `torchrun`. Rank 0 leads and writes; the others follow it.
+
+Every rank runs the whole method, with the same random streams, on what all lanes did. Only the
+environments and the network's work are split.
+"""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from typing import Any
+
+from uedlab.compat import states
+from uedlab.config.sections import Settings
+from uedlab.methods.base import Cycle
+from uedlab.training.signals import StopRequest
+from uedlab.training.trainer import Trainer
+from uedlab.util.compute import tuned_torch
+from uedlab.util.errors import SimulatorFailed
+from uedlab.util.ranks import Group, Ranks
+
+
+class Leader(Trainer):
+    """Tells the followers of each thing that it is about to do."""
+
+    def __init__(self, settings: Settings, ranks: Ranks) -> None:
+        self._ranks, self.in_cycle = ranks, False
+        ranks.each(settings)
+        super().__init__(settings, ranks)
+
+    def cycle(self) -> Cycle:
+        if self.cycles == 0:  # only this rank has read what is fine-tuned
+            self.load_state_dict(self.state_dict())
+        self._ranks.each("cycle")
+        self.in_cycle = True
+        cycle = super().cycle()
+        self.in_cycle = False
+        return cycle
+
+    def state_dict(self) -> dict[str, Any]:
+        self._ranks.each("save")
+        by_rank = self._ranks.each(_collectors_of(self))
+        return super().state_dict() | {"collectors_by_rank": by_rank}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._ranks.each(state)
+
+
+@contextmanager
+def leading(settings: Settings) -> Iterator[Trainer]:
+    with closing(Group()) as ranks:
+        leader = Leader(settings, ranks)
+        try:
+            yield leader
+        finally:
+            if not leader.in_cycle:  # else the closed connection tells them
+                with suppress(SimulatorFailed):
+                    ranks.each("stop")
+
+
+def follow() -> None:
+    """Signals are left to rank 0, which stops everyone between cycles."""
+    with closing(Group()) as ranks, StopRequest():
+        settings = ranks.each(None)[0]
+        with tuned_torch(settings["num_threads"]):
+            trainer = Trainer(settings, ranks)
+            with closing(trainer.arena):
+                _obey(trainer, ranks)
+
+
+def _obey(trainer: Trainer, ranks: Ranks) -> None:
+    while (order := ranks.each(None)[0]) != "stop":
+        if order == "cycle":
+            trainer.cycle()
+        elif order == "save":
+            ranks.each(_collectors_of(trainer))
+        else:
+            own = {"collectors": (states.ranks_collectors(order) or [])[ranks.rank]}
+            trainer.load_state_dict(order | {"arena": order["arena"] | own})
+
+
+def _collectors_of(trainer: Trainer) -> dict[str, Any]:
+    return {name: one.state_dict() for name, one in trainer.arena.collectors.items()}
