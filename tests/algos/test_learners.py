@@ -7,7 +7,7 @@ from support import cases, close, trained, weights
 from torch import nn
 
 from uedlab.algos.a2c import A2C
-from uedlab.algos.learner import Batch
+from uedlab.algos.batch import Batch
 from uedlab.algos.optimizers import Optimizer
 from uedlab.algos.popart import PopArt
 from uedlab.algos.ppo import PPO
@@ -107,7 +107,7 @@ def test_the_first_minibatch_reproduces_the_rollout(network, core):
     agent = arena.student
     batch = Batch.of(arena.play(agent, arena.maker), agent.network)
     part = next(agent.learner.minibatches(batch, agent.rng))
-    policies, values = agent.network.unroll(part.inputs, part.state, part.starts)
+    policies, values = agent.network.unroll(part.inputs, part.hidden_state, part.starts)
     close(
         agent.network.distribution.evaluate(policies, part.actions)[0].detach(), part.old_log_probs
     )
@@ -151,7 +151,7 @@ def test_rollouts_hold_denormalised_values():
     arena = trained(cycles=3, use_popart=True).arena
     agent, rollout = arena.student, arena.play(arena.student, arena.maker)
     _, outputs = agent.network.unroll(
-        rollout.inputs, rollout.first_state, torch.tensor(rollout.starts)
+        rollout.inputs, rollout.first_hidden_state, torch.tensor(rollout.starts)
     )
     popart = agent.learner.popart
     close(rollout.values, outputs.detach() * popart.std + popart.mean)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from support import close, maze, tiny, trained, weights
 
 import uedlab
-from uedlab.algos.learner import Batch
+from uedlab.algos.batch import Batch
 from uedlab.envs.multigrid.cells import DX, DY, GOAL, WALL
 from uedlab.envs.multigrid.env import FORWARD, LEFT, RIGHT
 from uedlab.envs.multigrid.ids import Task
@@ -95,10 +95,14 @@ def test_the_loss_is_the_weighted_cross_entropy():
     torch.nn.init.constant_(recall.head.bias, math.log(3))  # "yes" at 3 to 1
     answers = torch.zeros_like(batch.answers)
     answers[..., 25:] = 1
-    *outputs, loss = recall.unroll(batch.inputs, batch.state, batch.starts, answers)
+    *outputs, loss = recall.unroll(batch.inputs, batch.hidden_state, batch.starts, answers)
     close(loss.item(), 2 / 3 * math.log(4) + 1 / 3 * math.log(4 / 3))
     assert all(
-        map(torch.equal, outputs, agent.network.unroll(batch.inputs, batch.state, batch.starts))
+        map(
+            torch.equal,
+            outputs,
+            agent.network.unroll(batch.inputs, batch.hidden_state, batch.starts),
+        )
     )
 
 
@@ -116,7 +120,7 @@ def test_the_student_never_reads_the_answers():
     asked, unasked = (trained(recall_coef=coef) for coef in (1, 0))
     one, other = asked.cycle().rollout, unasked.cycle().rollout
     assert (other.answers, list(one.inputs)) == (None, ["features"])
-    assert np.array_equal(one.policies, other.policies)
+    assert np.array_equal(one.logits, other.logits)
     assert not torch.equal(weights(asked.arena.student), weights(unasked.arena.student))
 
 

@@ -5,7 +5,8 @@ from functools import cache
 import pytest
 from support import plain, reference, tiny, trained, words
 
-from uedlab.arguments import EvalSettings, UnusedSettings
+from uedlab.arguments import EvalSettings
+from uedlab.compat.switches import UnusedSettings
 from uedlab.envs.carracing.manifest import CarSettings
 from uedlab.runs.identity import train_sections
 

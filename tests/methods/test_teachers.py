@@ -113,7 +113,7 @@ def test_projecting_only_the_changes_equals_the_plain_network(arch):
     inputs = {name: torch.cat([tensor, tensor]) for name, tensor in rollout.inputs.items()}
     starts, outcomes = torch.tensor(rollout.starts).repeat(2, 1), []
     for kind in (type(network), ActorCritic):
-        policies, values = kind.unroll(network, inputs, rollout.first_state, starts)
+        policies, values = kind.unroll(network, inputs, rollout.first_hidden_state, starts)
         loss = (100 * policies).sin().sum() + values.square().sum()
         outcomes.append([policies, values, *torch.autograd.grad(loss, network.parameters())])
     for fast, slow in zip(*outcomes, strict=True):

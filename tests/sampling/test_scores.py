@@ -9,8 +9,9 @@ from support import MINI, cases, close, episode, maze
 
 from uedlab import Episode, Evidence, ReplaySampler, Trace, make_domain
 from uedlab.config.sections import Settings
+from uedlab.sampling.evidence import History
 from uedlab.sampling.level_scores import negative_advantages
-from uedlab.sampling.scores import History, scores
+from uedlab.sampling.scores import scores
 
 LEVEL = np.array([1])
 

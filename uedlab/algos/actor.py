@@ -35,10 +35,14 @@ class Actor:
 
     def act(self, rng: np.random.Generator | None) -> Decision:
         """Sample actions, or with no generator take the likeliest."""
-        inputs, logits, values = self._forward()
-        distribution = self.network.distribution
-        actions = distribution.mode(logits) if rng is None else distribution.sample(logits, rng)
-        return Decision(inputs, logits, values, actions)
+        inputs, logits, values = self.forward()
+        return Decision(inputs, logits, values, self.network.choose(torch.from_numpy(logits), rng))
+
+    def forward(self) -> tuple[dict[str, Tensor], np.ndarray, np.ndarray]:
+        """Advance the hidden state. Returns a `Decision` without its actions."""
+        inputs = self.network.inputs(self.observations)
+        logits, values, self.hidden_state = self.network.step(inputs, self.hidden_state)
+        return inputs, logits.cpu().numpy(), values.cpu().numpy()
 
     def restart(self, lanes: np.ndarray, observations: Observations) -> None:
         """Begin new episodes in these lanes, with their first observations."""
@@ -61,11 +65,6 @@ class Actor:
         """The critic's outputs for these lanes' latest observations. The hidden state stays."""
         inputs = self.network.inputs(Actor.seen(self, lanes))
         return self.network.step(inputs, self.hidden_state[self._index(lanes)])[1].cpu().numpy()
-
-    def _forward(self) -> tuple[dict[str, Tensor], np.ndarray, np.ndarray]:
-        inputs = self.network.inputs(self.observations)
-        logits, values, self.hidden_state = self.network.step(inputs, self.hidden_state)
-        return inputs, logits.cpu().numpy(), values.cpu().numpy()
 
     def _index(self, lanes: np.ndarray) -> Tensor:
         return torch.as_tensor(lanes, device=self.hidden_state.device)

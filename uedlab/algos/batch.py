@@ -69,6 +69,6 @@ class Batch:
         inputs, extras = (
             {k: change(v) for k, v in one.items()} for one in (self.inputs, self.extras)
         )
-        per_step = (self.starts, self.actions, self.old_log_probs, self.old_values, self.targets)
-        changed = Batch(inputs, self.hidden_state, *map(change, (*per_step, self.advantages)))
-        return replace(changed, extras=extras)
+        names = ("starts", "actions", "old_log_probs", "old_values", "targets", "advantages")
+        per_step = {name: change(getattr(self, name)) for name in names}
+        return Batch(inputs, self.hidden_state, **per_step, extras=extras)

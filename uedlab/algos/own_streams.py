@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from uedlab.envs.vector import Observations
+from uedlab.algos.actor import Actor
 from uedlab.models.distributions import Categorical
 from uedlab.models.network import Network
 from uedlab.util.seeding import stream
@@ -17,29 +17,21 @@ _BATCH = 64
 _LARGE_OBSERVATION = 4096
 
 
-def step_in_fixed_batches(
-    network: Network, observations: Observations, memory: Tensor
-) -> tuple[Tensor, Tensor]:
-    """`network.step`, always on batches of one size, since that size decides how sums round.
+class FixedBatchActor(Actor):
+    """Always steps batches of one size, since that size decides how sums round."""
 
-    Args:
-        network: The student.
-        observations: (N, ...) by name.
-        memory: (N, state_size).
-
-    Returns:
-        Policy parameters (N, policy_size) and the new memory (N, state_size).
-    """
-    is_large = sum(math.prod(p.shape[1:]) for p in observations.values()) >= _LARGE_OBSERVATION
-    size, count = 1 if is_large else _BATCH, len(memory)
-    policies, memories = [], []
-    for first in range(0, count, size):
-        rows = np.arange(first, first + size).clip(max=count - 1)
-        inputs = network.inputs({name: part[rows] for name, part in observations.items()})
-        policy, _, state = network.step(inputs, memory[torch.as_tensor(rows)])
-        policies.append(policy)
-        memories.append(state)
-    return torch.cat(policies)[:count], torch.cat(memories)[:count]
+    def forward(self) -> tuple[dict[str, Tensor], np.ndarray, np.ndarray]:
+        numbers = sum(math.prod(part.shape[1:]) for part in self.observations.values())
+        size, count = 1 if numbers >= _LARGE_OBSERVATION else _BATCH, len(self.hidden_state)
+        results = []
+        for first in range(0, count, size):
+            rows = np.arange(first, first + size).clip(max=count - 1)
+            inputs = self.network.inputs(self.seen(rows))
+            results.append(self.network.step(inputs, self.hidden_state[self._index(rows)]))
+        logits, values, self.hidden_state = (
+            torch.cat(parts)[:count] for parts in zip(*results, strict=True)
+        )
+        return {}, logits.cpu().numpy(), values.cpu().numpy()
 
 
 class OwnStreams:
@@ -54,19 +46,19 @@ class OwnStreams:
         self._seed, self._names = seed, names
         self._open: dict[int, np.random.Generator] = {}
 
-    def choose(self, network: Network, policy: Tensor, playing: np.ndarray) -> np.ndarray:
+    def choose(self, network: Network, logits: Tensor, playing: np.ndarray) -> np.ndarray:
         """Draw each row's action from the stream of its level.
 
         Args:
             network: The student.
-            policy: (N, policy_size) parameters.
+            logits: (N, policy_size) parameters.
             playing: (N,) places in the list. A level that is left out has ended for good.
 
         Returns:
             (N, ...) actions.
         """
         if self._seed is None:
-            return network.choose(policy, None)
+            return network.choose(logits, None)
         self._open = {
             index: self._open.get(index) or stream(self._seed, *self._names, index)
             for index in playing.tolist()
@@ -74,8 +66,8 @@ class OwnStreams:
         rngs = list(self._open.values())
         if type(network).choose is Network.choose and type(network.distribution) is Categorical:
             # The same draws as below, in one call.
-            return network.choose(policy, cast(np.random.Generator, _OneUniformEach(rngs)))
-        return np.concatenate([*map(network.choose, policy.split(1), rngs)])
+            return network.choose(logits, cast(np.random.Generator, _OneUniformEach(rngs)))
+        return np.concatenate([*map(network.choose, logits.split(1), rngs)])
 
 
 class _OneUniformEach:

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from uedlab.algos.own_streams import OwnStreams, step_in_fixed_batches
-from uedlab.envs.vector import Levels, Observations, VectorEnv
+from uedlab.algos.actor import Actor
+from uedlab.algos.own_streams import FixedBatchActor, OwnStreams
+from uedlab.envs.vector import Levels, VectorEnv
 from uedlab.envs.wrappers import Monitor
 from uedlab.models.frozen import frozen_weights
 from uedlab.models.network import Network
@@ -60,14 +61,15 @@ def play_levels(
     started = min(env.num_lanes, len(levels))
     # Row i of these is lane `lanes[i]`.
     lanes, playing = np.arange(started), np.arange(started)
-    observations, memory = monitor.reset(lanes, levels[:started]), network.initial_state(started)
+    kind = FixedBatchActor if isinstance(rng, OwnStreams) else Actor
+    actor = kind(network, monitor.reset(lanes, levels[:started]))
     actions = np.zeros((env.num_lanes, *(space.shape or ())), space.dtype)
     while len(lanes):
-        actions[lanes], memory = _act(network, observations, memory, rng, playing)
+        actions[lanes] = _act(actor, rng, playing)
         step = monitor.step(actions)
         if not np.isfinite(step.rewards[lanes]).all():
             raise Diverged("the environment gave a reward that is NaN or infinite.")
-        observations = {name: part[lanes] for name, part in step.observations.items()}
+        actor.observations = {name: part[lanes] for name, part in step.observations.items()}
         steps[playing] += 1
         ended, out_of_steps = step.done[lanes], steps[playing] >= max_steps
         if not (ended.any() or out_of_steps.any()):
@@ -85,35 +87,24 @@ def play_levels(
         started += len(refilled)
         busy = np.ones(len(lanes), bool)
         busy[idle] = False
-        restarted = busy & (ended | out_of_steps)
-        if restarted.any():
-            for name, fresh in monitor.reset(lanes[restarted], levels[playing[restarted]]).items():
-                observations[name][restarted] = fresh
-        memory = memory * torch.as_tensor(~restarted[:, None], device=memory.device)
+        if len(rows := np.flatnonzero(busy & (ended | out_of_steps))):
+            actor.restart(rows, monitor.reset(lanes[rows], levels[playing[rows]]))
         if len(idle):
             lanes, playing = lanes[busy], playing[busy]
-            memory = memory[torch.as_tensor(busy, device=memory.device)]
-            observations = {name: part[busy] for name, part in observations.items()}
+            actor.keep(np.flatnonzero(busy))
     return Played(returns, int(steps.sum()), lengths, reported)
 
 
-def _act(
-    network: Network,
-    observations: Observations,
-    memory: torch.Tensor,
-    rng: Randomness,
-    playing: np.ndarray,
-) -> tuple[np.ndarray, torch.Tensor]:
+def _act(actor: Actor, rng: Randomness, playing: np.ndarray) -> np.ndarray:
     if isinstance(rng, OwnStreams):
-        policy, memory = step_in_fixed_batches(network, observations, memory)
-        actions = rng.choose(network, policy, playing)
+        _, logits, _ = actor.forward()
+        actions = rng.choose(actor.network, torch.from_numpy(logits), playing)
     else:
-        policy, _, memory = network.step(network.inputs(observations), memory)
-        actions = network.choose(policy, rng)
+        _, logits, _, actions = actor.act(rng)
     # A logit of minus infinity is a masked action.
-    if not ((policy < np.inf).all() and np.isfinite(actions).all()):
+    if not ((logits < np.inf).all() and np.isfinite(actions).all()):
         raise Diverged(
             "the policy's output is NaN or infinite. Check the student's weights and the "
             "environment's observations."
         )
-    return actions, memory
+    return actions

@@ -57,8 +57,8 @@ class AllLanesActor(Actor):
             values[local] = super().values_of(local)
         return self._ranks.joined(values)[lanes]
 
-    def _forward(self) -> tuple[dict[str, Tensor], np.ndarray, np.ndarray]:
-        inputs, logits, values = super()._forward()
+    def forward(self) -> tuple[dict[str, Tensor], np.ndarray, np.ndarray]:
+        inputs, logits, values = super().forward()
         both = self._ranks.joined(np.column_stack([logits, values]))
         return inputs, both[:, :-1].copy(), both[:, -1].copy()
 

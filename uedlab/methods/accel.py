@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 import numpy as np
 
@@ -52,7 +52,7 @@ class ACCEL(PLR):
         editing: The flags `--num_edits`, `--level_editor_prob` and `--base_levels`.
     """
 
-    saved = ("rng",)
+    saved: ClassVar[tuple[str, ...]] = ("rng",)
 
     def __init__(self, arena: Arena) -> None:
         super().__init__(arena)

@@ -1,5 +1,7 @@
 """Domain randomisation: every episode is on a fresh random level."""
 
+from typing import ClassVar
+
 from uedlab.methods.arena import Arena
 from uedlab.methods.base import Cycle, Method
 from uedlab.methods.registry import register_method
@@ -9,7 +11,7 @@ from uedlab.sampling.samplers import Prefetch
 class DomainRandomization(Method):
     """The method `dr`. Subclass it to add an auxiliary loss to plain training."""
 
-    saved = ("fresh",)
+    saved: ClassVar[tuple[str, ...]] = ("fresh",)
     reads_traces = False
 
     def __init__(self, arena: Arena) -> None:

@@ -1,6 +1,6 @@
 """Prioritised level replay, and Robust PLR, which learns from replay only (Jiang et al., 2021)."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -26,7 +26,7 @@ class PLR(Method):
         replay: The `ReplaySampler`.
     """
 
-    saved = ("replay",)
+    saved: ClassVar[tuple[str, ...]] = ("replay",)
 
     def __init__(self, arena: Arena) -> None:
         super().__init__(arena)

@@ -11,7 +11,7 @@ from uedlab.models.kernels.scan import FusedScan, Recurrence
 
 
 class Core(nn.Module):
-    """A one-layer LSTM or GRU with torch's parameters, or with `kind=None` no memory at all.
+    """A one-layer LSTM or GRU with torch's parameters, or with `kind=None` no recurrence at all.
 
     The state has one row per lane: the hidden state, then for an LSTM the cell state.
     """

@@ -20,7 +20,7 @@ Inputs = Mapping[str, Tensor]
 class Network(nn.Module, ABC):
     """A policy and a value function. A subclass needs only `step`.
 
-    Memory is one row of `state_size` floats per lane. The caller zeroes it when an episode
+    The hidden state is one row of `state_size` floats per lane. The caller zeroes it when an episode
     starts, so a network never has to know about episodes.
     """
 
@@ -77,13 +77,13 @@ class Network(nn.Module, ABC):
 
     def unroll(self, inputs: Inputs, state: Tensor, starts: Tensor) -> tuple[Tensor, Tensor]:
         """`step` over T steps, zeroing the state where `starts` (T, N) is set."""
-        policies, values = [], []
+        all_logits, values = [], []
         for t, start in enumerate(starts):
             now = {name: tensor[t] for name, tensor in inputs.items()}
-            policy, value, state = self.step(now, state * ~start[:, None])
-            policies.append(policy)
+            logits, value, state = self.step(now, state * ~start[:, None])
+            all_logits.append(logits)
             values.append(value)
-        return torch.stack(policies), torch.stack(values)
+        return torch.stack(all_logits), torch.stack(values)
 
 
 class ActorCritic(Network):
@@ -107,8 +107,8 @@ class ActorCritic(Network):
 
     def step(self, inputs: Inputs, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         memory, state = self.rnn.step(self.encode(inputs), state)
-        policy, value = self.heads(memory, inputs)
-        return policy, value[:, 0], state
+        logits, value = self.heads(memory, inputs)
+        return logits, value[:, 0], state
 
     def unroll(self, inputs: Inputs, state: Tensor, starts: Tensor) -> tuple[Tensor, Tensor]:
         return self.unroll_heads(self.unroll_core(inputs, state, starts), inputs)
@@ -124,8 +124,8 @@ class ActorCritic(Network):
 
     def unroll_heads(self, memory: Tensor, inputs: Inputs) -> tuple[Tensor, Tensor]:
         """The second half: policy parameters and values."""
-        policy, value = self.heads(memory.flatten(0, 1), _flattened(inputs))
-        return policy.unflatten(0, memory.shape[:2]), value.reshape(memory.shape[:2])
+        logits, value = self.heads(memory.flatten(0, 1), _flattened(inputs))
+        return logits.unflatten(0, memory.shape[:2]), value.reshape(memory.shape[:2])
 
 
 def _flattened(inputs: Inputs) -> dict[str, Tensor]:

@@ -118,7 +118,7 @@ class TransitionModel(nn.Module):
         self.optimizer.load_state_dict(state)
 
     def _errors(self, traces: Sequence[Any]) -> Tensor:
-        device, lengths = self.lstm.weight_hh_l0.device, [len(one.actions) for one in traces]
+        device, lengths = next(self.parameters()).device, [len(one.actions) for one in traces]
         present = torch.as_tensor(
             np.delete(np.arange(sum(lengths) + len(lengths)), np.cumsum(np.add(lengths, 1)) - 1)
         )

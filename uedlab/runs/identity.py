@@ -16,7 +16,7 @@ def train_sections() -> list[type[Section]]:
     of_learners = [entry.settings for entry in learners.values()]
     of_methods = [section for entry in methods.values() for section in entry.settings]
     of_domains = [manifest.settings for manifest in domains.values() if manifest.settings]
-    of_dcd = [MethodSwitches, UnusedSettings]
+    of_dcd: list[type[Section]] = [MethodSwitches, UnusedSettings]
     return list(dict.fromkeys([*CORE_SECTIONS, *of_learners, *of_methods, *of_domains, *of_dcd]))
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from uedlab.algos.actor import Actor
 from uedlab.arguments import CommandSettings
 from uedlab.config.sections import Settings
 from uedlab.envs.conversion import Conversion
@@ -65,7 +66,7 @@ class Policy:
 
     def reset(self) -> None:
         """Forget the episode so far."""
-        self._memory, self._steps = self.network.initial_state(1), 0
+        self._actor, self._steps = Actor(self.network, {}, self.network.initial_state(1)), 0
 
     @torch.no_grad()
     def act(self, observation: Any, deterministic: bool = False) -> Any:
@@ -81,9 +82,8 @@ class Policy:
         """
         batch = {name: array[None].copy() for name, array in self._arrays(observation).items()}
         require_finite(batch)
-        policy, _, self._memory = self.network.step(self.network.inputs(batch), self._memory)
-        self._steps += 1
-        action = self.network.choose(policy, None if deterministic else self._rng)[0]
+        self._actor.observations, self._steps = batch, self._steps + 1
+        [action] = self._actor.act(None if deterministic else self._rng).actions
         return self._conversion.action(action)
 
     def _arrays(self, observation: Any) -> dict[str, np.ndarray]:

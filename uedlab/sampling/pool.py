@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -64,7 +64,7 @@ class LevelPool(Stateful):
         draws: How many draws there have been.
     """
 
-    saved = ("size", "ids", "scores", "priorities", "drawn_at", "draws")
+    saved: ClassVar[tuple[str, ...]] = ("size", "ids", "scores", "priorities", "drawn_at", "draws")
 
     def __init__(
         self, capacity: int, weighting: Weighting, admission: Admission = over_lowest

@@ -1,7 +1,7 @@
 """A pool together with the levels in its slots."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -56,7 +56,7 @@ class LevelStore:
 class PoolSampler(Sampler):
     """What the replay samplers share: a pool, `buffer`, and its levels, `store`."""
 
-    saved = ("rng", "buffer", "store")
+    saved: ClassVar[tuple[str, ...]] = ("rng", "buffer", "store")
 
     def __init__(self, domain: Domain, rng: np.random.Generator, buffer: LevelPool) -> None:
         self.domain, self.rng, self.buffer = domain, rng, buffer

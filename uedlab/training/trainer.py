@@ -63,7 +63,7 @@ class Trainer(Stateful):
         Our own networks and methods draw only when they are made, so their runs never wait.
         """
         learners = [agent.learner for agent in self.arena.agents.values()]
-        parts = [self.method, *learners]
+        parts: list[object] = [self.method, *learners]
         parts += [part for one in learners for part in (one.network, *one.auxiliary.values())]
         is_ours = all(type(part).__module__.startswith("uedlab.") for part in parts)
         return nullcontext() if is_ours else torch_turn()

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from uedlab.algos.actor import Actor
 from uedlab.envs.nesting import nested
 from uedlab.envs.vector import Observations, VectorEnv
 from uedlab.models.inputs import Utf8, text_of
@@ -55,14 +56,14 @@ class Oracle(Expert):
 class NetworkExpert(Expert):
     def __init__(self, env: VectorEnv, network: Network, greedy: bool) -> None:
         super().__init__(env)
-        self._network, self._greedy = network, greedy
-        self._memory = network.initial_state(env.num_lanes)
+        self._greedy = greedy
+        self._actor = Actor(network, {}, network.initial_state(env.num_lanes))
 
     @torch.no_grad()
     def act(self, seen: Observations, starts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        network, memory = self._network, self._memory.masked_fill(torch.tensor(starts)[:, None], 0)
-        policy, _, self._memory = network.step(network.inputs(seen), memory)
-        return network.choose(policy, None if self._greedy else rng)
+        self._actor.observations = seen
+        self._actor.restart(np.flatnonzero(starts), {})
+        return self._actor.act(None if self._greedy else rng).actions
 
 
 class FunctionExpert(Expert):

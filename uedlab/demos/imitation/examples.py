@@ -13,7 +13,7 @@ from uedlab.algos.agent import Agent
 
 @dataclass
 class Examples:
-    """Whole episodes, end to end. A step of weight 0 only feeds the memory."""
+    """Whole episodes, end to end. A step of weight 0 only feeds the hidden state."""
 
     inputs: dict[str, Tensor]
     actions: Tensor
@@ -73,10 +73,10 @@ def one_pass(
             if not (mass := weights.sum().item()):
                 continue
             with torch.set_grad_enabled(learn):
-                policies, _ = network.unroll(
+                logits, _ = network.unroll(
                     batch.inputs, network.initial_state(steps.shape[1]), batch.starts
                 )
-                log_probs, entropies = network.distribution.evaluate(policies, batch.actions)
+                log_probs, entropies = network.distribution.evaluate(logits, batch.actions)
                 terms = {
                     "cloning_loss": -(weights * log_probs).sum() / mass,
                     "dist_entropy": (weights * entropies).sum() / mass,

@@ -1,7 +1,7 @@
 """Behavioural cloning (Pomerleau, 1988) and DAgger (Ross et al., 2011)."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -21,7 +21,7 @@ from uedlab.sampling.samplers import Prefetch
 class BehaviouralCloning(Method):
     """A cycle is one pass over the dataset. The rollout after it is only for the logs."""
 
-    saved = ("fresh", "dataset")
+    saved: ClassVar[tuple[str, ...]] = ("fresh", "dataset")
     saved_optionally = ("dataset",)
     reads_traces = False
 

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from uedlab.envs.conversion import Conversion
-from uedlab.envs.conversion import as_array_space as as_array_space
 from uedlab.envs.old_gym import FromOldGym
 from uedlab.envs.simulators import Simulator
 from uedlab.envs.values import one_number, warn_once

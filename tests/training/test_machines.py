@@ -1,4 +1,4 @@
-"""Cores, memory, threads and output on machines unlike the developer's."""
+"""Cores, ram, threads and output on machines unlike the developer's."""
 
 import gc
 import os
@@ -13,8 +13,8 @@ import torch
 from support import CYCLE, MINI, assert_same, tiny, trained
 
 import uedlab
-from uedlab.algos import memory
-from uedlab.models import products
+from uedlab.algos import ram
+from uedlab.models.kernels import products
 from uedlab.models.mlp import MLP
 from uedlab.models.registry import networks
 from uedlab.training import hardware
@@ -54,17 +54,17 @@ def test_beside_a_gpu_a_small_student_stays_on_the_cpu(monkeypatch, capsys, flag
 @pytest.mark.parametrize(
     ("own", "limits"),
     [
-        ("0::/", {"memory.max": "200000000"}),
-        ("0::/job/step", {"job/memory.max": "200000000", "job/step/memory.max": "max"}),
-        ("5:cpu:/\n4:memory:/docker/1", {"memory/memory.limit_in_bytes": "200000000"}),
+        ("0::/", {"ram.max": "200000000"}),
+        ("0::/job/step", {"job/ram.max": "200000000", "job/step/ram.max": "max"}),
+        ("5:cpu:/\n4:memory:/docker/1", {"memory/ram.limit_in_bytes": "200000000"}),
     ],
 )
 def test_a_rollout_must_fit_the_container(monkeypatch, own, limits):
     for name, text in {**limits, "own": own}.items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(text + "\n")
-    monkeypatch.setattr(memory, "_OWN_CGROUPS", Path("own"))
-    monkeypatch.setattr(memory, "_CGROUP_ROOT", Path())
+    monkeypatch.setattr(ram, "_OWN_CGROUPS", Path("own"))
+    monkeypatch.setattr(ram, "_CGROUP_ROOT", Path())
     trained()
     with pytest.raises(UserError, match=r"this container or job has 0\.2\."):
         trained(num_steps=10**6, num_env_steps=10**8)

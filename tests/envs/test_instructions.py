@@ -43,8 +43,8 @@ def test_memory_and_step_index_belong_to_each_lanes_episode():
     assert inputs["step"][1:].equal((inputs["step"][:-1] + 1) * ~starts[1:])
     # One unbroken pass agrees, so valuing the last observation left the memory alone.
     policies, _ = network.unroll(inputs, network.initial_state(4), starts)
-    close(policies[40:].detach(), second.policies)
-    assert not second.first_state.requires_grad
+    close(policies[40:].detach(), second.logits)
+    assert not second.first_hidden_state.requires_grad
 
 
 def test_words_are_lower_cased_and_padding_is_never_read():

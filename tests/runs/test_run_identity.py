@@ -14,7 +14,7 @@ import torch
 from support import CYCLE, assert_same, rows, tiny
 
 import uedlab
-from uedlab.training import finale
+from uedlab.training import final_outputs
 from uedlab.training.trainer import Trainer
 from uedlab.util.errors import Interrupted
 from uedlab.util.files import write_text
@@ -105,10 +105,12 @@ def test_a_run_cut_short_in_its_final_outputs_makes_them_on_resume(monkeypatch, 
             die()
         unlink(path, **options)
 
-    monkeypatch.setattr(finale, "save_gif", lambda path, *_: write_text(Path(path.name), "drawn"))
+    monkeypatch.setattr(
+        final_outputs, "save_gif", lambda path, *_: write_text(Path(path.name), "drawn")
+    )
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(
-            *(Path, "unlink", die_thinning) if step == "thinning" else (finale, step, die)
+            *(Path, "unlink", die_thinning) if step == "thinning" else (final_outputs, step, die)
         )
         train(cycles=7, **flags, final_videos=True)
     run, whole = resume("logs/run", 7), train("whole", 7, **flags)
