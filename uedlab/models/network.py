@@ -20,8 +20,8 @@ Inputs = Mapping[str, Tensor]
 class Network(nn.Module, ABC):
     """A policy and a value function. A subclass needs only `step`.
 
-    The hidden state is one row of `state_size` floats per lane. The caller zeroes it when an episode
-    starts, so a network never has to know about episodes.
+    The hidden state is one row of `state_size` floats per lane. The caller zeroes it when an
+    episode starts, so a network never has to know about episodes.
     """
 
     state_size = 0
