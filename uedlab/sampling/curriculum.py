@@ -1,5 +1,6 @@
 """The level pool with a front door, for a training loop that is not ours."""
 
+from collections.abc import Iterable, Mapping
 from numbers import Integral
 from typing import Any
 
@@ -13,11 +14,16 @@ from uedlab.util.errors import UserError
 from uedlab.util.seeding import stream
 
 FORMAT_VERSION = 1
-# Reset seeds start between this and twice this, well clear of the small ones that tests use.
-_LOWEST_SEED = 2**30
-_POWER, _PRIOR = 2.0, 0.25
+_NUMBER = int, float, np.integer, np.floating
+# Reset seeds start in this range: clear of the small ones that tests use, and with room in int32.
+_FIRST_SEEDS = 2**30, 2**30 + 2**29
+_POWER, _PRIOR = 2.0, 0.05
 # Rescaling touches every slot, so it waits until the range of outcomes has grown by this factor.
 _RANGE_SLACK = 1.1
+# Rounds of redrawing duplicates, after which a pass over the whole buffer is the quicker way.
+_REDRAWS = 8
+# Ids from these on are rounded by these types, often to another known id.
+_EXACT_BELOW = {"bfloat16": 2**8, "float16": 2**11, "float32": 2**24}
 
 
 class Curriculum(LevelPool):
@@ -40,7 +46,7 @@ class Curriculum(LevelPool):
         capacity: How many ids the buffer holds. By default it holds every task.
         seed: Seeds all draws. With None they differ from run to run.
         staleness_coef: The share of replays that go by the time since an id was last drawn.
-        replay_prob: The most that replays take of all draws while there are ids to discover.
+        replay_prob: The largest share of replays, if the buffer cannot hold every id.
         decay: How much of an id's record each new outcome keeps.
         temperature: With scores, rank r has the weight r^(-1 / `temperature`).
 
@@ -55,7 +61,16 @@ class Curriculum(LevelPool):
         32
     """
 
-    saved = ("rng", "outcomes", "feedback", "extremes", "first_seed", "new_draws", "episodes")
+    saved = (
+        "rng",
+        "outcomes",
+        "feedback",
+        "origin",
+        "extremes",
+        "first_seed",
+        "new_draws",
+        "episodes",
+    )
 
     def __init__(
         self,
@@ -63,9 +78,9 @@ class Curriculum(LevelPool):
         *,
         capacity: int | None = None,
         seed: int | None = None,
-        staleness_coef: float = 0.1,
-        replay_prob: float = 0.5,
-        decay: float = 0.9,
+        staleness_coef: float = 0.15,
+        replay_prob: float = 0.8,
+        decay: float = 0.97,
         temperature: float = 0.3,
     ) -> None:
         sizes = {"num_tasks": num_tasks, "capacity": capacity}
@@ -74,20 +89,21 @@ class Curriculum(LevelPool):
             raise UserError("give Curriculum a number of tasks, or a capacity for reset seeds.")
         shares = {"staleness_coef": staleness_coef, "replay_prob": replay_prob, "decay": decay}
         for name, share in shares.items():
-            if not 0 <= share <= 1:
+            if not (isinstance(share, _NUMBER) and 0 <= share <= 1):
                 raise UserError(f"{name} must be from 0 to 1, not {share!r}.")
-        if not temperature > 0:
+        if not (isinstance(temperature, _NUMBER) and temperature > 0):
             raise UserError(f"temperature must be above 0, not {temperature!r}.")
         super().__init__(min(given), Proportional(staleness_coef))
         self.num_tasks = None if num_tasks is None else given[0]
         self.replay_prob, self._staleness_coef = replay_prob, staleness_coef
         self._temperature = temperature
         self.rng = np.random.default_rng() if seed is None else stream(_whole("seed", seed, 0))
-        self.first_seed = int(self.rng.integers(_LOWEST_SEED, 2 * _LOWEST_SEED))
-        self.outcomes = Outcomes(self.capacity, decay, _POWER, _PRIOR)
+        self.first_seed = int(self.rng.integers(*_FIRST_SEEDS))
+        self.outcomes = Outcomes(self.capacity, float(decay), _POWER, _PRIOR)
         # "outcomes" or "scores", from the first update on.
         self.feedback: str | None = None
-        self.extremes = (np.inf, -np.inf)
+        # Outcomes are measured from the first, or a large offset would drown their variance.
+        self.origin, self.extremes = 0.0, [0.0, 0.0]
         self.new_draws = self.episodes = 0
 
     def __bool__(self) -> bool:
@@ -137,21 +153,35 @@ class Curriculum(LevelPool):
         if (outcomes is None) == (scores is None):
             raise UserError("give update either outcomes or scores.")
         kind = "outcomes" if scores is None else "scores"
-        if self.feedback not in (None, kind):
-            raise UserError(f"this curriculum has been given {self.feedback}, not {kind}.")
-        known, values = self._known(ids), _finite(kind, outcomes if scores is None else scores)
+        self.require_feedback(kind)
+        known, values = self._known(ids), _column(kind, outcomes if scores is None else scores)
         if len(known) != len(values):
             raise UserError(f"update got {len(known)} ids but {len(values)} {kind}.")
         if not known:
             return
         if self.feedback is None:
             self._take_feedback_as(kind)
+            self.origin = values.item(0) if scores is None else 0.0
         self.episodes += len(known)
         if scores is None:
-            self._cover(min(values), max(values))
+            values = values - self.origin
+            self._cover(float(values.min()), float(values.max()))
         take = self._take_outcome if scores is None else self._take_score
-        for level_id, value in zip(known, values, strict=True):
+        for level_id, value in zip(known, values.tolist(), strict=True):
             take(level_id, value)
+
+    def require_feedback(self, kind: str) -> None:
+        """Raise a `UserError` if feedback so far was not of this kind, "outcomes" or "scores"."""
+        if self.feedback not in (None, kind):
+            raise UserError(f"this curriculum has been given {self.feedback}, not {kind}.")
+
+    def probabilities(self) -> dict[int, float]:
+        """What the curriculum favours now.
+
+        Returns:
+            For each id in the buffer, the probability that the next replay is of it.
+        """
+        return dict(zip(self.ids[: len(self)].tolist(), self.distribution().tolist(), strict=True))
 
     def stats(self) -> dict[str, float]:
         """Numbers to log.
@@ -176,9 +206,9 @@ class Curriculum(LevelPool):
         """A copy of all that changes, the random generator included.
 
         Returns:
-            NumPy arrays and plain values, for `load_state_dict`.
+            Plain dicts, lists and numbers, which JSON and a default `torch.load` can hold.
         """
-        return {**super().state_dict(), **self._form}
+        return {**_as_lists(super().state_dict()), **self._form}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Carry on exactly where the curriculum that gave `state` was.
@@ -189,13 +219,13 @@ class Curriculum(LevelPool):
         Raises:
             UserError: The state does not fit. The curriculum is then as it was.
         """
-        if missing := [name for name in (*self._form, *self._saved_names()) if name not in state]:
-            raise UserError(f"this is not a Curriculum's state: it lacks {missing[0]!r}.")
+        _require_keys(state, self._form)
         for name, ours in self._form.items():
             if state[name] != ours:
                 raise UserError(f"the state has {name} {state[name]}, and this curriculum {ours}.")
+        arrays = _as_arrays(state, super().state_dict())
         self._take_feedback_as(state["feedback"])
-        super().load_state_dict(state)
+        super().load_state_dict(arrays)
 
     @property
     def _form(self) -> dict[str, int | None]:
@@ -205,13 +235,24 @@ class Curriculum(LevelPool):
     def _replays(self, count: int, replace: bool) -> np.ndarray:
         if not count:
             return np.empty(0, np.int64)
-        if replace:
-            return self.ids[self.draw(count, self.rng)]
+        return self.ids[self.draw(count, self.rng) if replace else self._draw_distinct(count)]
+
+    def _draw_distinct(self, count: int) -> list[int]:
+        slots: list[int] = []
+        # Ranks put most weight on a few ids, so that redrawing would find little that is new.
+        for _ in range(_REDRAWS if self.feedback == "outcomes" else 0):
+            draws, known = self.draws, len(slots)
+            slots = [*dict.fromkeys(slots + self.draw(count - known, self.rng).tolist())]
+            self.draws = draws - known  # duplicates do not count as draws
+            self.mark_drawn(slots)
+            if len(slots) == count:
+                return slots
         # The first to arrive in a race of exponential clocks are a draw without replacement.
         arrivals = self.rng.exponential(size=len(self)) / self.distribution().clip(min=1e-300)
-        slots = arrivals.argpartition(count - 1)[:count]
-        self.mark_drawn(slots.tolist())
-        return self.ids[slots]
+        arrivals[slots] = np.inf
+        rest = arrivals.argpartition(count - len(slots) - 1)[: count - len(slots)].tolist()
+        self.mark_drawn(rest)
+        return slots + rest
 
     def _new_ids(self, count: int, replace: bool, replayed: np.ndarray) -> np.ndarray:
         if self.num_tasks is None:
@@ -224,7 +265,10 @@ class Curriculum(LevelPool):
     def _known(self, ids: ArrayLike) -> list[int]:
         first = self.first_seed if self.num_tasks is None else 0
         stop = self.num_tasks or first + self.new_draws
-        numbers = _finite("ids", ids)
+        kind = str(getattr(ids, "dtype", "")).removeprefix("torch.")
+        if kind == "bool" or stop > _EXACT_BELOW.get(kind, stop):
+            raise UserError(f"{kind} cannot hold this curriculum's ids. Keep them as int64.")
+        numbers = _column("ids", ids).tolist()
         for number in numbers:
             if not (number.is_integer() and first <= number < stop):
                 known = f"from 0 to {stop - 1}" if self.num_tasks else "a seed that sample gave"
@@ -254,12 +298,10 @@ class Curriculum(LevelPool):
 
     def _cover(self, lowest: float, highest: float) -> None:
         """Keep the scale of outcomes near their range, so that their units do not matter."""
-        was_flat = self.extremes[0] >= self.extremes[1]
-        low, high = self.extremes = min(self.extremes[0], lowest), max(self.extremes[1], highest)
+        was_flat = self.extremes[0] == self.extremes[1]
+        low, high = self.extremes = [min(self.extremes[0], lowest), max(self.extremes[1], highest)]
         record = self.outcomes
-        if low == high:
-            record.low = low
-        elif was_flat or high - low > _RANGE_SLACK * record.span:
+        if high - low > (0 if was_flat else _RANGE_SLACK * record.span):
             record.low, record.span = low, high - low
             self.scores[: len(self)] = self.priorities[: len(self)] = record.weights(len(self))
             self.weighting.note(range(len(self)), rescored=True)
@@ -271,15 +313,44 @@ def _whole(name: str, value: Any, least: int) -> int:
     return int(value)
 
 
-def _finite(name: str, given: Any) -> list[float]:
+def finite_array(name: str, given: Any) -> np.ndarray:
+    """Numbers, sequences, arrays or tensors on any device, as an array of finite floats."""
     try:
-        values = np.atleast_1d(np.asarray(given, float))
+        values = np.array(given.tolist() if hasattr(given, "detach") else given, float, ndmin=1)
     except (TypeError, ValueError, RuntimeError) as error:
         raise UserError(f"{name} must be numbers: {error}") from None
+    if not (finite := np.isfinite(values)).all():
+        place = np.argwhere(~finite)[0].tolist()
+        raise UserError(f"{name}{place} is {values[*place]}: not finite (NaN or inf).")
+    return values
+
+
+def _column(name: str, given: Any) -> np.ndarray:
+    values = finite_array(name, given)
     if values.size != len(values):
         raise UserError(f"{name} must be one number for each episode, not of shape {values.shape}.")
-    if not (finite := np.isfinite(values := values.ravel())).all():
-        raise UserError(
-            f"{name}[{finite.argmin()}] is {values[finite.argmin()]}: not finite (NaN or inf)."
-        )
-    return values.tolist()
+    return values.ravel()
+
+
+def _as_lists(state: Any) -> Any:
+    if isinstance(state, dict):
+        return {name: _as_lists(value) for name, value in state.items()}
+    return state.tolist() if isinstance(state, np.ndarray) else state
+
+
+def _as_arrays(state: Any, like: Any) -> Any:
+    """Undo `_as_lists`, and check that the result has the keys and shapes of `like`."""
+    if isinstance(like, dict):
+        _require_keys(state, like)
+        return {name: _as_arrays(state[name], value) for name, value in like.items()}
+    if not isinstance(like, np.ndarray):
+        return state
+    if (values := finite_array("the state's values", state)).shape != like.shape:
+        raise UserError(f"the state is damaged: a list has {values.size} of {like.size} values.")
+    return values.astype(like.dtype)
+
+
+def _require_keys(state: Any, names: Iterable[str]) -> None:
+    for name in names:
+        if not isinstance(state, Mapping) or name not in state:
+            raise UserError(f"this is not a Curriculum's state: it lacks {name!r}.")
