@@ -18,6 +18,7 @@ from uedlab.plugins import register_env, register_learner, register_network, reg
 from uedlab.sampling.curriculum import Curriculum
 from uedlab.sampling.episodes import Episode, Trace
 from uedlab.sampling.evidence import Evidence
+from uedlab.sampling.gymnasium_wrapper import CurriculumWrapper
 from uedlab.sampling.level_scores import LevelScore
 from uedlab.sampling.replay import ReplaySampler
 from uedlab.sampling.samplers import Sampler
@@ -51,6 +52,7 @@ if TYPE_CHECKING:
     from uedlab.models.transitions import TransitionModel
     from uedlab.reports.command import report
     from uedlab.runs.policy import Policy, load_policy
+    from uedlab.sampling.sb3_wrapper import CurriculumVecEnv as CurriculumVecEnv
     from uedlab.sweeps.command import sweep
     from uedlab.training.loop import train
 
@@ -64,6 +66,7 @@ __all__ = [
     "AuxiliaryLoss",
     "Batch",
     "Curriculum",
+    "CurriculumWrapper",
     "Cycle",
     "Demonstration",
     "DemonstrationDataset",
@@ -154,6 +157,8 @@ _LAZY = {
     "report": "uedlab.reports.command",
     "sweep": "uedlab.sweeps.command",
     "train": "uedlab.training.loop",
+    # Public, but not in `__all__`: `from uedlab import *` must work without Stable-Baselines3.
+    "CurriculumVecEnv": "uedlab.sampling.sb3_wrapper",
 }
 
 
