@@ -6,7 +6,7 @@ from gymnasium import spaces
 
 import uedlab
 from uedlab.algos.agent import Agent
-from uedlab.algos.collector import Player
+from uedlab.algos.collector import Collector
 from uedlab.algos.ppo import PPO
 from uedlab.arguments import LearnerSettings, RolloutSettings
 from uedlab.config.sections import Settings
@@ -64,6 +64,7 @@ class Echo(uedlab.Network):
         return self.logits.detach().repeat(len(state), 1), value, state + 1
 
 
-def scripted_player(lanes, network=None, **settings):
-    player = Player(ScriptedEnv(lanes), RolloutSettings(**settings), lambda returns: returns > 0)
-    return player, Agent(PPO(network or Echo(), LearnerSettings()), np.random.default_rng(0))
+def scripted_collector(lanes, network=None, env=ScriptedEnv, **settings):
+    domain, learner = Scripted("scripted", Settings()), PPO(network or Echo(), LearnerSettings())
+    collector = Collector(env(lanes), RolloutSettings(**settings), domain)
+    return collector, Agent(learner, np.random.default_rng(0))

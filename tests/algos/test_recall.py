@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -90,12 +91,13 @@ def test_ways_agree_with_a_plain_search(seed):
 def test_the_loss_is_the_weighted_cross_entropy():
     trainer = trained()
     agent, rollout = trainer.arena.student, trainer.cycle().rollout
-    recall, batch = agent.learner.recall, Batch.of(rollout, agent.network)
+    recall, batch = agent.learner.auxiliary["recall"], Batch.of(rollout, agent.network)
     torch.nn.init.zeros_(recall.head.weight)
     torch.nn.init.constant_(recall.head.bias, math.log(3))  # "yes" at 3 to 1
-    answers = torch.zeros_like(batch.answers)
+    answers = torch.zeros_like(batch.extras["recall"])
     answers[..., 25:] = 1
-    *outputs, loss = recall.unroll(batch.inputs, batch.hidden_state, batch.starts, answers)
+    outputs = uedlab.Outputs.of(agent.network, batch)
+    loss = recall.loss(replace(batch, extras={"recall": answers}), outputs)
     close(loss.item(), 2 / 3 * math.log(4) + 1 / 3 * math.log(4 / 3))
     assert all(
         map(
@@ -109,17 +111,17 @@ def test_the_loss_is_the_weighted_cross_entropy():
 def test_answers_line_up_with_their_steps_and_lanes():
     trainer = trained()
     rollout = trainer.cycle().rollout
-    assert not rollout.answers[torch.tensor(rollout.starts)][:, :25].any()
+    assert not rollout.extras["recall"][rollout.starts][:, :25].any()
     for part in Batch.of(rollout, trainer.arena.student.network).split(2, np.random.default_rng(0)):
         walls = part.inputs["features"][..., :25]
-        assert part.answers[..., :25].any()
-        assert not (part.answers[..., :25] & walls).any()
+        assert part.extras["recall"][..., :25].any()
+        assert not (part.extras["recall"][..., :25] & walls).any()
 
 
 def test_the_student_never_reads_the_answers():
     asked, unasked = (trained(recall_coef=coef) for coef in (1, 0))
     one, other = asked.cycle().rollout, unasked.cycle().rollout
-    assert (other.answers, list(one.inputs)) == (None, ["features"])
+    assert (other.extras, list(one.inputs)) == ({}, ["features"])
     assert np.array_equal(one.logits, other.logits)
     assert not torch.equal(weights(asked.arena.student), weights(unasked.arena.student))
 
@@ -141,4 +143,4 @@ def test_where_it_cannot_apply_it_says_so_and_trains(flags, lack, capsys):
     trainer = trained(cycles=1, recall_coef=1, **flags)
     assert f"without {lack}" in capsys.readouterr().err
     assert "recall_loss" not in trainer.arena.student.stats
-    assert trainer.cycle().rollout.answers is None
+    assert trainer.cycle().rollout.extras == {}

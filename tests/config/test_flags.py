@@ -55,6 +55,7 @@ CHANGES = [
         {
             "level_editor_prob": 0.3, "num_edits": 1, "base_levels": "easy", "use_editor": False,
             "maze_edits": "overwrite", "goal_move_prob": 0.9, "winding_share": 0.9,
+            "learn_from_new_levels": True,
         },
     ),
     (
@@ -67,7 +68,12 @@ CHANGES = [
         },
     ),
     ({"method": "paired", "cloning_coef": 1}, {"cloning_interval": 3, "cloning_two_way": False}),
-    ({"method": "repaired", **_SCORED}, {"protagonist_plr": True, "antagonist_plr": True}),
+    ({"method": "repaired", **_SCORED}, 
+     {"protagonist_plr": True, "antagonist_plr": True, "teacher_reward": "minimax"}),
+    ({"method": "traced", **_SCORED, "level_replay_seed_buffer_size": 6, "level_replay_rho": 0},
+     {"traced_alpha": 0, "traced_beta": 50}),
+    ({"method": "sfl", "sfl_score": "returns", "sfl_num_steps": 300, "sfl_num_candidates": 30},
+     {"sfl_score": "success", "sfl_bell_width": "variance"}),
     (
         {"method": "sfl"},
         {
@@ -87,7 +93,7 @@ UNUSED = {"weight_log_interval": 5, "min_rad_ratio": 0.1, "max_rad_ratio": 2, "u
 OF_CAR_RACING = {
     name: not field.default if field.annotation is bool else 7
     for name, field in CarSettings.model_fields.items()
-}
+} | {"track_generator": "random_teacher"}
 # The tests of logs, resuming, commands, plugins, other runs and other domains have these.
 TESTED_ELSEWHERE = """
     preset config dry_run plugin xpid log_dir checkpoint disable_checkpoint checkpoint_interval
@@ -98,7 +104,7 @@ TESTED_ELSEWHERE = """
     solved_return alp_fit_interval alp_random_share keep_checkpoints final_episodes final_videos
     held_out_instructions batch_size dataset split num_train use_feedback labels expert
     expert_checkpoint greedy trust_pickle dagger_decay dagger_epochs dagger_capacity
-    max_core_minutes
+    max_core_minutes explain env_kwargs
 """
 
 
@@ -141,6 +147,18 @@ def test_equal_flags_learn_the_same():
         {"level_replay_prob": 0.9, "method": "parallel_plr"},
         {"singleton_env": True, "method": "paired"},
         {"winding_share": 0.5, "method": "paired"},
+        *({"maze_edits": "mixed", "method": name} for name in ("dr", "sfl", "plr", "paired")),
+        {"maze_edits": "mixed", "method": "learnability", "learnability_child_prob": 0},
+        {"goal_move_prob": 0.9},
+        *({"redraw_start_direction": True, "method": name} for name in ("dr", "paired")),
+        *({"handle_timelimits": True, "method": name} for name in ("dr", "learnability", "plr")),
+        {"level_replay_max_score_coef": 0.9, "method": "plr"},
+        {"staleness_temperature": 2, "staleness_coef": 0, "method": "plr"},
+        {"level_replay_temperature": 2, "level_replay_score_transform": "max", "method": "plr"},
+        {"base_levels": "easy", "level_editor_prob": 0, "method": "accel"},
+        {"cloning_coef": 1, "method": "minimax"},
+        {"bootstrap_rollout_end": True},
+        {"recurrent_hidden_size": 9, "recurrent_agent": False},
         {"winding_share": 0.5, "env_name": "MultiGrid-Maze-v0"},
     ],
     ids=str,

@@ -37,6 +37,8 @@ def test_paper_presets_hold_the_published_settings():
         if name == "mg_60b_uni_robust_plr":
             assert ours["num_env_steps"] * ours["level_replay_prob"] > 1.1 * 20_000 * 32 * 256
             del expected["num_env_steps"]
+        if name == "mg_60b_uni_accel_empty":  # as in the code that was released with the paper
+            expected["base_levels"] = "single"
         assert {flag: ours[flag] for flag in expected} == expected
         by_updates = "60b" in name or name.startswith("bipedal")
         assert ours["max_student_updates"] == (20_000 if by_updates else None)

@@ -10,14 +10,17 @@ from support import MINI, close, episode, trained, weights
 from uedlab import Episode, make_domain
 from uedlab.methods.accel import ease, lowest
 from uedlab.methods.sfl import success_rates
-from uedlab.sampling.learnable import LearnabilitySampler, learnability
+from uedlab.sampling.learnable import LearnabilitySampler
+from uedlab.sampling.outcomes import learnability
+from uedlab.sampling.settings import LearnabilitySettings
+from uedlab.arguments import LevelSettings
 from uedlab.sampling.samplers import LevelMaker
 
 
 @pytest.mark.parametrize(("method", "learns_from_new"), [("plr", True), ("robust_plr", False)])
 def test_robust_plr_learns_from_replay_only(method, learns_from_new):
     trainer, seen = trained(method, level_replay_prob=0.5, level_replay_strategy="value_l1"), set()
-    store = trainer.method.replay.buffer.store
+    store = trainer.method.replay.store
     for _ in range(10):
         before, cycle = weights(trainer.arena.student), trainer.cycle()
         seen.add((cycle.replayed, not torch.equal(before, weights(trainer.arena.student))))
@@ -31,7 +34,7 @@ def test_accel_counts_its_edit_rollouts_and_stores_children():
     counters = trainer.counters
     assert counters.total_env_steps == 96 * (10 + counters.student_grad_updates)
     assert counters.trained_steps == 96 * counters.student_grad_updates
-    assert max(len(history.ancestors) for history in trainer.method.replay.buffer.histories) >= 2
+    assert max(len(history.ancestors) for history in trainer.method.replay.histories) >= 2
 
 
 def test_accel_picks_the_four_lowest_and_ranks_small_batches_the_same_way():
@@ -74,16 +77,16 @@ def test_learnability_by_hand():
 
 def test_sfl_rates_ignore_unfinished_episodes():
     returns = np.array([[1, 0, np.nan], [np.nan] * 3, [1, 1, 1]])
-    assert success_rates(make_domain(MINI), returns).tolist() == [0.5, 0, 1]
+    assert success_rates(make_domain(MINI), returns, returns * np.nan).tolist() == [0.5, 0, 1]
 
 
 def test_sfl_keeps_the_most_learnable_and_mixes_them_in():
     shortlist = trained("sfl", sfl_keep=2, sfl_buffer_share=0.75).method.shortlist
     levels = shortlist.maker.sample(4)
-    shortlist.choose(levels, np.array([0.2, 1, 0.5, 0.8]))
-    np.testing.assert_equal(shortlist.levels, levels[[2, 3]])
+    shortlist.choose(levels, learnability(np.array([0.2, 1, 0.5, 0.8])))
+    np.testing.assert_equal(shortlist.store.levels, levels[[2, 3]])
     drawn = shortlist.sample(8)
-    assert (drawn[:, None] == shortlist.levels).all(axis=(2, 3)).sum() == 6
+    assert (drawn[:, None] == shortlist.store.levels).all(axis=(2, 3)).sum() == 6
 
 
 def test_sfl_trains_and_warns_when_nothing_is_solved(capsys):
@@ -97,7 +100,8 @@ def test_sfl_trains_and_warns_when_nothing_is_solved(capsys):
 def learnability_sampler(**settings):
     domain = make_domain(MINI, {"level_replay_seed_buffer_size": 2, "num_edits": 9, **settings})
     rng = np.random.default_rng(0)
-    return LearnabilitySampler(LevelMaker(domain, rng), rng), domain.generate(4, rng)
+    maker, own = LevelMaker(domain, rng, LevelSettings()), domain.settings.of(LearnabilitySettings)
+    return LearnabilitySampler(maker, rng, own), domain.generate(4, rng)
 
 
 def test_learnability_stores_hard_levels_and_weighs_them():
@@ -105,7 +109,7 @@ def test_learnability_stores_hard_levels_and_weighs_them():
     results = [(easy, 80, True), (slow, 81, True), (failed, 9, False), (failed, 9, True)]
     sampler.observe([Episode(level, won, length, won) for level, length, won in results])
     np.testing.assert_equal(sampler.store.levels, [slow, failed])
-    close(sampler.weights, learnability(np.array([1.5 / 2, 1.5 / 2.5])) ** 2)
+    close(sampler.buffer.scores, learnability(np.array([1.5 / 2, 1.5 / 2.5])) ** 2)
     sampler.observe([Episode(later, 0, 9, False)])
     np.testing.assert_equal(sampler.store.levels, [later, failed])
 
@@ -119,7 +123,7 @@ def test_learnability_replays_its_share_and_warns_when_hopeless(capsys):
 
 
 def test_solvable_only_holds_for_fresh_levels_and_children():
-    domain = make_domain(MINI, {"solvable_only": True})
-    maker = LevelMaker(domain, np.random.default_rng(0))
+    domain = make_domain(MINI)
+    maker = LevelMaker(domain, np.random.default_rng(0), LevelSettings(solvable_only=True))
     assert domain.solvable(maker.mutate(maker.sample(300), 10)).all()
     assert domain.solvable(maker.sample(300)).all()

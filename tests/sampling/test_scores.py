@@ -25,7 +25,7 @@ def sampler_for(strategy, dense=False, **settings):
 def score_after(sampler, *episodes):
     sampler.propose(episodes[0].level[None])
     sampler.observe(episodes)
-    slot = sampler.buffer.store.find(episodes[0].level)
+    slot = sampler.store.find(episodes[0].level)
     return None if slot is None else sampler.buffer.scores[slot]
 
 
@@ -70,7 +70,7 @@ def test_the_best_return_is_kept(strategy, returns, best):
     sampler = sampler_for(strategy)
     for total in returns:
         score_after(sampler, episode(LEVEL, [total], [0]))
-    close(sampler.buffer.history(LEVEL).best_return, best)
+    close(sampler.history(LEVEL).best_return, best)
 
 
 def recorded_episodes(case):
@@ -101,17 +101,17 @@ def test_reference():
                 case.get("prior_best_returns", []),
                 strict=False,
             ):
-                buffer.score(level, prior, prior)
-                buffer.history(level).best_return = best
-            told, score = [], buffer.score
-            buffer.score = lambda *a, told=told, score=score: (told.append(a[1:]), score(*a))
+                sampler._take(sampler._evidence(episode(level, [0], [0]), False), prior, {})
+                sampler.history(level).best_return = best
+            told, take = [], sampler._take
+            sampler._take = lambda *a, told=told, take=take: (told.append(a[1]), take(*a))
             sampler.observe(list(recorded_episodes(case)))
-            close(told, np.transpose([run["episode_mean"], run["episode_max"]]))
+            close([(np.mean(one), np.max(one)) for one in told], np.transpose([run["episode_mean"], run["episode_max"]]))
             close(
-                [buffer.scores[buffer.store.find(level)] for level in levels], run["level_scores"]
+                [buffer.scores[sampler.store.find(level)] for level in levels], run["level_scores"]
             )
             if "best_returns" in run:
-                close([buffer.history(level).best_return for level in levels], run["best_returns"])
+                close([sampler.history(level).best_return for level in levels], run["best_returns"])
         for strategy, expected in case["corrected"].items():
             seen = (Evidence(one, one.trace, History(0), None) for one in recorded_episodes(case))
             steps = list(map(scores[strategy], seen))
@@ -129,7 +129,7 @@ def test_maxmc():
     close(first, (0.8 + 0.4) / 2)
     close(score_after(sampler, episode(LEVEL, [0, 0.5], [0.2, 0.4]), unfinished), 0.6)
     close(score_after(sampler, unfinished), 0.6)
-    close(sampler.buffer.history(LEVEL).best_return, 0.9)
+    close(sampler.history(LEVEL).best_return, 0.9)
 
 
 def test_mna():

@@ -25,6 +25,7 @@ LIKE_ONE_PROCESS = [
     {"method": "dr", "algo": "a2c", "optimizer": "adam"},
     {"method": "learnability"},
     {"method": "accel", "level_replay_prob": 0.9, "level_replay_strategy": "value_l1"},
+    {"method": "traced", "carry_episodes": True, "level_replay_rho": 0, "traced_alpha": 0.1},
     {"method": "repaired", "level_replay_prob": 0.5, "level_replay_strategy": "value_l1"},
     {
         "method": "alp_gmm",

@@ -34,6 +34,9 @@ COMBINATIONS = [
     *({"method": method, "algo": algo} for method in TINY_METHODS for algo in ("ppo", "a2c")),
     {"method": "plr", "train_full_distribution": False},
     {"method": "accel", "network": "conv", "recurrent_arch": "lstm", "base_levels": "easy"},
+    {"method": "accel", "carry_episodes": True, "level_editor_prob": 1, "base_levels": "easy"},
+    {"method": "parallel_plr", "carry_episodes": True},
+    {"method": "traced", "carry_episodes": True, "level_replay_seed_buffer_size": 8},
     {"method": "sfl", "carry_episodes": False},
     {
         "method": "paired",
