@@ -35,7 +35,10 @@ class PenaltySettings(uedlab.LearnerSettings):
 
 class PenalisedPPO(uedlab.PPO):
     def losses(self, batch, log_probs, values):
-        losses, log_ratio = super().losses(batch, log_probs, values), log_probs - batch.old_log_probs
+        losses, log_ratio = (
+            super().losses(batch, log_probs, values),
+            log_probs - batch.old_log_probs,
+        )
         penalty = (log_ratio.exp() - 1 - log_ratio).mean()
         return losses | {"pg_loss": losses["pg_loss"] + self.settings.kl_coef * penalty}
 

@@ -68,7 +68,7 @@ CHANGES = [
         },
     ),
     ({"method": "paired", "cloning_coef": 1}, {"cloning_interval": 3, "cloning_two_way": False}),
-    ({"method": "repaired", **_SCORED}, 
+    ({"method": "repaired", **_SCORED},
      {"protagonist_plr": True, "antagonist_plr": True, "teacher_reward": "minimax"}),
     ({"method": "traced", **_SCORED, "level_replay_seed_buffer_size": 6, "level_replay_rho": 0},
      {"traced_alpha": 0, "traced_beta": 50}),

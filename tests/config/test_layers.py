@@ -90,5 +90,3 @@ def test_num_envs_is_num_processes_everywhere(cli):
     assert "--num_envs cannot be" in cli("train", "--num_processes", 0)[2]
     with pytest.raises(uedlab.UserError, match="--num_envs is given twice"):
         resolve({"num_envs": 16, "num_processes": 32})
-
-

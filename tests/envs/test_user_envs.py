@@ -210,9 +210,9 @@ def test_who_judges_success(register, info, threshold, solved_return, outcome):
     with closing(domain.make_env(1)) as env:
         env.reset(LANE, LEVEL)
         total = sum(env.step(ACTION).rewards for _ in range(4))
-        np.testing.assert_equal(domain.outcomes(total, env.successes()), [outcome])
+        np.testing.assert_equal(domain.judge_episodes(total, env.reported_successes()), [outcome])
         env.reset(LANE, LEVEL)
-        assert np.isnan(env.successes()).all()
+        assert np.isnan(env.reported_successes()).all()
     assert domain.has("solved") != np.isnan(outcome)
 
 

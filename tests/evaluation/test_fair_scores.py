@@ -89,7 +89,7 @@ def test_the_envs_own_verdict_outranks_the_return(monkeypatch):
     def slow_ones_succeed(env):
         return env.levels[:, 0] // 250
 
-    monkeypatch.setattr(ScriptedEnv, "successes", slow_ones_succeed)
+    monkeypatch.setattr(ScriptedEnv, "reported_successes", slow_ones_succeed)
     result = Trial("scripted", Scripted("scripted", Settings())).play(Echo(), 5, 2, seed=0)
     assert result.solved.tolist() == (result.returns == 0).tolist()
     assert result.solved_rate == 0.4

@@ -76,7 +76,9 @@ def test_mistakes_in_a_registration_are_named():
 @pytest.mark.parametrize("env_name", ["MultiGrid-Maze-v0", "ALE/Pong-v5"])
 def test_any_method_gets_the_recommended_student(env_name):
     runpy.run_path(ROOT / "examples/warm_up_method.py")
-    theirs, usual = (resolve({"method": m, "env_name": env_name}).settings for m in ("warm_up", "dr"))
+    theirs, usual = (
+        resolve({"method": m, "env_name": env_name}).settings for m in ("warm_up", "dr")
+    )
     for name in ("network", "recurrent_agent", "recurrent_hidden_size", "algo", "optimizer", "lr"):
         assert theirs[name] == usual[name]
     assert not theirs["carry_episodes"]
@@ -112,7 +114,9 @@ def test_a_users_loss_is_learned_logged_and_saved():
     trainer.cycle()
     assert not torch.equal(head, before)
     assert not torch.equal(weights(trainer.arena.student), weights(trained("dr", 1).arena.student))
-    assert float(rows(assert_resumes_exactly(method="self_aware"))[-1]["agent_last_action_loss"]) > 0
+    assert (
+        float(rows(assert_resumes_exactly(method="self_aware"))[-1]["agent_last_action_loss"]) > 0
+    )
 
 
 def test_a_users_learner_has_flags_of_its_own(capsys):
@@ -141,7 +145,10 @@ def test_a_method_can_own_a_network():
             return error.item()
 
     uedlab.register_method("counting", Counting)
-    assert float(rows(assert_resumes_exactly(method="counting", **REPLAY))[-1]["agent_plr_max_score"]) > 1
+    assert (
+        float(rows(assert_resumes_exactly(method="counting", **REPLAY))[-1]["agent_plr_max_score"])
+        > 1
+    )
 
 
 def test_a_subclass_of_a_sampler_is_not_bypassed():

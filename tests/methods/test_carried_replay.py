@@ -25,7 +25,15 @@ def test_a_trace_is_the_same_however_rollouts_cut_the_episode(times_out):
 
     whole, pieced = first_trace(9, False), first_trace(2, True)
     assert whole.observations["seen"].ravel().tolist() == [2] * 7 + [5]
-    for name in ("rewards", "values", "targets", "actions", "logits", "observations", "final_value"):
+    for name in (
+        "rewards",
+        "values",
+        "targets",
+        "actions",
+        "logits",
+        "observations",
+        "final_value",
+    ):
         assert plain(getattr(pieced, name)) == plain(getattr(whole, name))
 
 

@@ -8,13 +8,13 @@ import torch
 from support import MINI, close, episode, trained, weights
 
 from uedlab import Episode, make_domain
+from uedlab.arguments import LevelSettings
 from uedlab.methods.accel import ease, lowest
 from uedlab.methods.sfl import success_rates
 from uedlab.sampling.learnable import LearnabilitySampler
 from uedlab.sampling.outcomes import learnability
-from uedlab.sampling.settings import LearnabilitySettings
-from uedlab.arguments import LevelSettings
 from uedlab.sampling.samplers import LevelMaker
+from uedlab.sampling.settings import LearnabilitySettings
 
 
 @pytest.mark.parametrize(("method", "learns_from_new"), [("plr", True), ("robust_plr", False)])

@@ -106,7 +106,10 @@ def test_reference():
             told, take = [], sampler._take
             sampler._take = lambda *a, told=told, take=take: (told.append(a[1]), take(*a))
             sampler.observe(list(recorded_episodes(case)))
-            close([(np.mean(one), np.max(one)) for one in told], np.transpose([run["episode_mean"], run["episode_max"]]))
+            close(
+                [(np.mean(one), np.max(one)) for one in told],
+                np.transpose([run["episode_mean"], run["episode_max"]]),
+            )
             close(
                 [buffer.scores[sampler.store.find(level)] for level in levels], run["level_scores"]
             )

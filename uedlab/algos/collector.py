@@ -61,7 +61,7 @@ class Collector(Stateful):
         *("env", "under_way", "levels", "level_ids"),
         *("observations", "hidden_state", "starting", "unfinished"),
     )
-    upgrade = staticmethod(states.collector)
+    _upgraded = staticmethod(states.collector)
     keeps_traces, keeps_observations = True, False
 
     def __init__(
@@ -149,7 +149,7 @@ class Collector(Stateful):
             tape.final_values[t, lanes] = agent.learner.true_values(actor.values_of(lanes))
 
     def _note_endings(self, tape: _Tape, t: int, lanes: np.ndarray, actor: Actor) -> None:
-        reported = self._monitor.successes()
+        reported = self._monitor.reported_successes()
         tape.endings.append(
             Endings(
                 steps=np.full(len(lanes), t),

@@ -34,7 +34,7 @@ class Learner(Stateful, ABC):
     """
 
     saved = ("popart", "auxiliary_optimizers")
-    upgrade = staticmethod(states.learner)
+    _upgraded = staticmethod(states.learner)
 
     def __init__(self, network: Network, settings: LearnerSettings, ranks: Ranks = ALONE) -> None:
         self.network, self.settings, self.ranks = network, settings, ranks
@@ -142,5 +142,5 @@ class Learner(Stateful, ABC):
         return {**super().state_dict(), "auxiliary": dict(layers)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        super().load_state_dict(state := self.upgrade(state))
+        super().load_state_dict(state := self._upgraded(state))
         nn.ModuleDict(self.auxiliary).load_state_dict(state["auxiliary"])

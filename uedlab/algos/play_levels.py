@@ -21,7 +21,7 @@ class Played(NamedTuple):
     returns: np.ndarray
     steps: int
     lengths: np.ndarray
-    # The env's own verdicts, as `Domain.outcomes` takes them; NaN where it gave none.
+    # The env's own verdicts, as `Domain.judge_episodes` takes them; NaN where it gave none.
     reported: np.ndarray
 
 
@@ -77,7 +77,7 @@ def play_levels(
         places = playing[ended], finished[playing[ended]]
         returns[places] = monitor.returns[lanes[ended]]
         lengths[places] = monitor.lengths[lanes[ended]]
-        if (verdicts := monitor.successes()) is not None:
+        if (verdicts := monitor.reported_successes()) is not None:
             reported[places] = verdicts[lanes[ended]]
         finished[playing[ended]] += 1
 

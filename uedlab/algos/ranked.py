@@ -27,8 +27,8 @@ class AllLanes(Wrapper):
         rewards, terminated, truncated = self._ranks.joined(np.column_stack(step[1:])).T
         return Step(step.observations, rewards, terminated > 0, truncated > 0)
 
-    def successes(self) -> np.ndarray | None:
-        own = self.env.successes()
+    def reported_successes(self) -> np.ndarray | None:
+        own = self.env.reported_successes()
         return self._ranks.joined(
             np.full(self.env.num_lanes, np.nan if own is None else own, float)
         )

@@ -35,7 +35,7 @@ class Endings(NamedTuple):
 
     def judged_by(self, domain: Domain) -> "Endings":
         """From endings whose `outcomes` are the env's own verdicts."""
-        outcomes = domain.outcomes(self.returns, self.outcomes)
+        outcomes = domain.judge_episodes(self.returns, self.outcomes)
         # With no success test, scores that ask whether a level was ever solved go by the return.
         guesses = np.isnan(outcomes) & (not domain.has("solved")) & (self.returns > 0)
         return self._replace(solved=self.finished & ((outcomes == 1) | guesses), outcomes=outcomes)

@@ -1,6 +1,6 @@
 """Checkpoint format 1 in today's form, class by class.
 
-Each function is a class's `upgrade`. They work on one object's state and not on the whole
+Each function is a class's `_upgraded`. They work on one object's state and not on the whole
 checkpoint, because a plugin may keep a sampler under any name. Today's form passes unchanged.
 """
 

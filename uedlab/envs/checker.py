@@ -138,11 +138,11 @@ def repeatable(domain: Domain, env: VectorEnv) -> None:
         _expect(same and starts_alike, f"two plays differ; {advice}")
 
 
-def successes(domain: Domain, env: VectorEnv) -> None:
-    """`successes` gives None, or 1, 0 or NaN for each lane once its episode has ended."""
+def reported_successes(domain: Domain, env: VectorEnv) -> None:
+    """`reported_successes` gives None, or 1, 0 or NaN for each lane once its episode has ended."""
     env.reset(_ALL, _levels(domain))
     _play_out(env)
-    if (verdicts := env.successes()) is not None:
+    if (verdicts := env.reported_successes()) is not None:
         _expect(np.shape(verdicts) == (_LANES,), "it is not one value per lane")
         _expect((np.isin(verdicts, (0, 1)) | np.isnan(verdicts)).all(), f"it gave {verdicts}")
 
@@ -245,7 +245,16 @@ def network(domain: Domain, env: VectorEnv) -> None:
 
 _CHECKS = (
     *(generator, resets, steps, idle_lanes, repeatable, owned_arrays, saved_episodes),
-    *(successes, text_form, measures, mutate, picture, make_design_env, make_recall_env, network),
+    *(
+        reported_successes,
+        text_form,
+        measures,
+        mutate,
+        picture,
+        make_design_env,
+        make_recall_env,
+        network,
+    ),
 )
 
 

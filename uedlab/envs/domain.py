@@ -112,12 +112,12 @@ class Domain(ABC):
         """Which episodes were successes, by their undiscounted returns."""
         return returns > 0
 
-    def outcomes(self, returns: np.ndarray, reported: np.ndarray | None = None) -> np.ndarray:
+    def judge_episodes(self, returns: np.ndarray, reported: np.ndarray | None = None) -> np.ndarray:
         """Judge finished episodes. Every solve rate comes from this.
 
         Args:
             returns: (episodes,) undiscounted returns.
-            reported: (episodes,) verdicts from `VectorEnv.successes`, if the env gives any.
+            reported: (episodes,) verdicts from `VectorEnv.reported_successes`, if the env gives any.
 
         Returns:
             (episodes,) of 1 for a success, 0 for a failure and NaN where there is no success test.
@@ -165,7 +165,7 @@ class Domain(ABC):
 
 
 def solve_rate(outcomes: np.ndarray) -> float | None:
-    """The share of successes among `Domain.outcomes`, or None if no episode was judged.
+    """The share of successes among `Domain.judge_episodes`, or None if no episode was judged.
 
     Some envs speak only when they succeed, so beside a verdict, no verdict is a failure.
     """

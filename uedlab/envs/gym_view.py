@@ -55,7 +55,7 @@ class GymView(gymnasium.Env):
         step = self._env.step(np.asarray(action)[None])
         self._running = not step.done[0]
         reward, terminated, truncated = step.rewards[0], step.terminated[0], step.truncated[0]
-        verdicts = None if self._running else self._env.successes()
+        verdicts = None if self._running else self._env.reported_successes()
         info = (
             {} if verdicts is None or np.isnan(verdicts[0]) else {"is_success": bool(verdicts[0])}
         )

@@ -193,7 +193,7 @@ class SimulatorEnv(VectorEnv):
         self._running &= ~step.done
         return step
 
-    def successes(self) -> np.ndarray | None:
+    def reported_successes(self) -> np.ndarray | None:
         return self._rest["verdicts"].copy() if self._judges else None
 
     def render(self, lane: int) -> np.ndarray | None:

@@ -54,7 +54,7 @@ class VectorEnv(Stateful, ABC):
     def step(self, actions: np.ndarray) -> Step:
         """Take one action in every lane. `terminated` and `truncated` are never both set."""
 
-    def successes(self) -> np.ndarray | None:
+    def reported_successes(self) -> np.ndarray | None:
         """The env's own verdict on each lane's latest episode, which outranks `Domain.solved`.
 
         Returns:
@@ -92,8 +92,8 @@ class Wrapper(VectorEnv):
     def step(self, actions: np.ndarray) -> Step:
         return self.env.step(actions)
 
-    def successes(self) -> np.ndarray | None:
-        return self.env.successes()
+    def reported_successes(self) -> np.ndarray | None:
+        return self.env.reported_successes()
 
     def render(self, lane: int) -> np.ndarray | None:
         return self.env.render(lane)

@@ -112,7 +112,7 @@ class Trial:
     def _play(self, network: Network, levels: Levels, lanes: int, rng: Randomness) -> Result:
         with closing(self.domain.make_env(min(lanes, len(levels)))) as env:
             played = play_levels(network, env, levels, rng)
-        outcomes = self.domain.outcomes(played.returns[:, 0], played.reported[:, 0])
+        outcomes = self.domain.judge_episodes(played.returns[:, 0], played.reported[:, 0])
         solved = outcomes if solve_rate(outcomes) is None else outcomes == 1
         return Result(played.returns[:, 0], solved, played.lengths[:, 0])
 

@@ -121,7 +121,7 @@ class WorstCaseStudy:
                 played = play_levels(self._network, env, part.repeat(episodes, 0), rng)
                 returns, reported = played.returns[:, 0], played.reported[:, 0]
                 scores.append(
-                    returns if self._set.by_return else domain.outcomes(returns, reported)
+                    returns if self._set.by_return else domain.judge_episodes(returns, reported)
                 )
         each = np.concatenate(scores).reshape(-1, episodes)
         if solve_rate(each) is None:

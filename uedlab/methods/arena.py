@@ -39,7 +39,7 @@ class Arena(Stateful):
     """
 
     saved = ("agents", "collectors", "maker")
-    upgrade = staticmethod(states.arena)
+    _upgraded = staticmethod(states.arena)
 
     def __init__(self, build: "Builder", lane_groups: int = 1) -> None:
         self.build, self.domain, self.settings = build, build.domain, build.domain.settings

@@ -78,7 +78,7 @@ class SFL(Method):
         if arena.collector.settings.carry_episodes:
             rollout = self.play(self.student, self.for_episodes)
         else:
-            rollout = self.play(self.student, self.shortlist.draw(arena.num_lanes))
+            rollout = self.play(self.student, self.shortlist.sample_with_ids(arena.num_lanes))
         self.student.learn(rollout)
         new_levels = arena.maker.generated - generated
         return Cycle(rollout, new_levels=new_levels, stats={"scoring_steps": self.scoring_steps})
@@ -119,7 +119,7 @@ def success_rates(domain: Domain, returns: np.ndarray, reported: np.ndarray) -> 
     """Over each level's finished episodes; 0 where there is none."""
     finished = np.isfinite(returns)
     solved = np.zeros_like(finished)
-    solved[finished] = domain.outcomes(returns[finished], reported[finished]) == 1
+    solved[finished] = domain.judge_episodes(returns[finished], reported[finished]) == 1
     return solved.sum(axis=1) / finished.sum(axis=1).clip(min=1)
 
 

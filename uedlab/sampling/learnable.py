@@ -23,7 +23,7 @@ class LearnabilitySampler(PoolSampler):
     """Each level is a stored one, an edited stored one, or fresh."""
 
     saved = ("maker", "outcomes", "admitted", "depths", "child_depths", "early_failures")
-    upgrade = staticmethod(states.learnability_sampler)
+    _upgraded = staticmethod(states.learnability_sampler)
 
     def __init__(
         self, maker: LevelMaker, rng: np.random.Generator, settings: LearnabilitySettings
@@ -53,7 +53,7 @@ class LearnabilitySampler(PoolSampler):
 
     def _pick(self, count: int) -> Draw:
         if not len(self.buffer):
-            return self.maker.draw(count)
+            return self.maker.sample_with_ids(count)
         levels, ids = self._loaded(slots := self.buffer.draw(count, self.rng))
         kind = self.rng.random(count) - self.settings.learnability_replay_prob
         fresh = kind >= self.settings.learnability_child_prob
@@ -96,7 +96,7 @@ class Shortlist(PoolSampler):
     """The best levels of SFL's last search, drawn uniformly and mixed with fresh ones."""
 
     saved = ("admitted",)
-    upgrade = staticmethod(states.shortlist)
+    _upgraded = staticmethod(states.shortlist)
 
     def __init__(
         self, maker: LevelMaker, rng: np.random.Generator, size: int, share: float
@@ -115,5 +115,5 @@ class Shortlist(PoolSampler):
     def _pick(self, count: int) -> Draw:
         drawn = super()._pick(kept := round(count * self.share))
         if kept < count:
-            drawn = Draw.joined(drawn, self.maker.draw(count - kept))
+            drawn = Draw.joined(drawn, self.maker.sample_with_ids(count - kept))
         return drawn.at(self.rng.permutation(count))

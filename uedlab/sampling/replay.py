@@ -46,7 +46,7 @@ class ReplaySampler(PoolSampler):
     """
 
     saved = ("proposals",)
-    upgrade = staticmethod(states.replay_sampler)
+    _upgraded = staticmethod(states.replay_sampler)
 
     def __init__(
         self,
@@ -188,7 +188,7 @@ class ReplaySampler(PoolSampler):
         return {**super().state_dict(), "histories": histories, "candidates": candidates}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        super().load_state_dict(state := self.upgrade(state))
+        super().load_state_dict(state := self._upgraded(state))
         self.histories = [History(*fields) for fields in state["histories"]]
         candidates = state["candidates"].items()
         self._candidates = {bytes.fromhex(key): History(*fields) for key, fields in candidates}

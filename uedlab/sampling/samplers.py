@@ -55,14 +55,15 @@ class Sampler(Stateful, ABC):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        if "sample" in vars(cls) and "draw" not in vars(cls):  # an inherited one would bypass it
-            cls.draw = Sampler.draw  # type: ignore[method-assign]
+        if "sample" in vars(cls) and "sample_with_ids" not in vars(cls):
+            # An inherited one would bypass the new `sample`.
+            cls.sample_with_ids = Sampler.sample_with_ids  # type: ignore[method-assign]
 
     @abstractmethod
     def sample(self, count: int) -> Levels:
         """`count` levels to play, as one array whose first axis runs over them."""
 
-    def draw(self, count: int) -> Draw:
+    def sample_with_ids(self, count: int) -> Draw:
         """As `sample`, but with the levels' ids."""
         return Draw.of(self.sample(count))
 
@@ -88,7 +89,7 @@ def next_levels(source: LevelSource, lanes: np.ndarray) -> Draw:
         return Draw.of(source).at(lanes)
     # Anything with `sample` will do for a sampler.
     is_sampler = isinstance(source, Sampler)
-    return source.draw(len(lanes)) if is_sampler else Draw.of(source.sample(len(lanes)))
+    return source.sample_with_ids(len(lanes)) if is_sampler else Draw.of(source.sample(len(lanes)))
 
 
 class LevelMaker(Sampler):
@@ -148,19 +149,19 @@ class Prefetch(Sampler):
     """Asks `sampler` for a block of levels at a time: a few per step would cost more."""
 
     saved = ("sampler", "queue", "queued_ids")
-    upgrade = staticmethod(states.prefetch)
+    _upgraded = staticmethod(states.prefetch)
 
     def __init__(self, sampler: Sampler, block: int) -> None:
         self.sampler, self.block = sampler, block
         self.queue, self.queued_ids = Draw.of(np.empty(0))
 
     def sample(self, count: int) -> Levels:
-        return self.draw(count).levels
+        return self.sample_with_ids(count).levels
 
-    def draw(self, count: int) -> Draw:
+    def sample_with_ids(self, count: int) -> Draw:
         waiting = Draw(self.queue, self.queued_ids)
         if len(self.queue) < count:
-            waiting = Draw.joined(waiting, self.sampler.draw(max(self.block, count)))
+            waiting = Draw.joined(waiting, self.sampler.sample_with_ids(max(self.block, count)))
         self.queue, self.queued_ids = waiting.at(slice(count, None))
         return waiting.at(slice(count))
 

@@ -65,7 +65,7 @@ class PoolSampler(Sampler):
     def sample(self, count: int) -> Levels:
         return self._pick(count).levels
 
-    def draw(self, count: int) -> Draw:
+    def sample_with_ids(self, count: int) -> Draw:
         return self._pick(count)
 
     def stats(self) -> dict[str, float | None]:

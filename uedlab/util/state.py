@@ -18,7 +18,7 @@ class Stateful:
     saved_optionally: ClassVar[tuple[str, ...]] = ()
 
     @staticmethod
-    def upgrade(state: dict[str, Any]) -> dict[str, Any]:
+    def _upgraded(state: dict[str, Any]) -> dict[str, Any]:
         """The state that any release saved, in today's form."""
         return state
 
@@ -29,7 +29,7 @@ class Stateful:
         return {name: _save(getattr(self, name)) for name in self._saved_names()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        state = self.upgrade(state)
+        state = self._upgraded(state)
         for name in self._saved_names():
             if name in state or name not in self.saved_optionally:
                 setattr(self, name, _restore(getattr(self, name), state[name]))

@@ -86,7 +86,7 @@ class GymnasiumDomain(BoxDomain):
             return self._threshold is not None or self._reports_success
         return super().has(part)
 
-    def outcomes(self, returns: np.ndarray, reported: np.ndarray | None = None) -> np.ndarray:
+    def judge_episodes(self, returns: np.ndarray, reported: np.ndarray | None = None) -> np.ndarray:
         """`--solved_return` outranks `info["is_success"]`, which outranks the env's threshold."""
         by_return = np.full(len(returns), np.nan)
         if self._threshold is not None:
@@ -128,7 +128,7 @@ class GymnasiumDomain(BoxDomain):
     def _reports_success(self) -> bool:
         with self._probe() as (env, _):
             for action in mild_actions(env.action_space, _MOST_PROBED_STEPS):
-                done, verdicts = env.step(action[None]).done, env.successes()
+                done, verdicts = env.step(action[None]).done, env.reported_successes()
                 if (speaks := verdicts is not None and not np.isnan(verdicts[0])) or done[0]:
                     break
         return speaks
