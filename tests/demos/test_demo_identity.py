@@ -66,7 +66,6 @@ def test_a_dataset_of_the_first_release_extends():
     assert contents(uedlab.collect("oracle", **flags, episodes=3, out="d"))[:2] == before
 
 
-@pytest.mark.xfail(strict=True, reason="BehaviouralCloning does not save its lessons")
 def test_cloning_resumes_only_on_the_same_episodes():
     flags = {"log_dir": "logs", "xpid": "clone"}
     uedlab.collect("oracle", env_name=MINI, episodes=2, out="d", num_workers=1)

@@ -117,7 +117,7 @@ class Domain(ABC):
 
         Args:
             returns: (episodes,) undiscounted returns.
-            reported: (episodes,) verdicts from `VectorEnv.reported_successes`, if the env gives any.
+            reported: (episodes,) verdicts from `VectorEnv.reported_successes`, if there are any.
 
         Returns:
             (episodes,) of 1 for a success, 0 for a failure and NaN where there is no success test.
