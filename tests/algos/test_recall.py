@@ -102,7 +102,7 @@ def test_the_loss_is_the_weighted_cross_entropy():
     assert all(
         map(
             torch.equal,
-            outputs,
+            outputs[:2],
             agent.network.unroll(batch.inputs, batch.hidden_state, batch.starts),
         )
     )
