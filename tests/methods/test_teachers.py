@@ -6,9 +6,8 @@ from support import cases, close, trained, weights
 from uedlab.algos.rollout import Endings
 from uedlab.methods.arena import ANTAGONIST, STUDENT, TEACHER
 from uedlab.methods.paired import LaneReturns, teacher_rewards
-from uedlab.methods.teacher import scaled_rewards
+from uedlab.methods.teacher import TeacherSettings, scaled_rewards
 from uedlab.models.network import ActorCritic
-from uedlab.sampling.settings import TeacherSettings
 from uedlab.util.moments import RunningMoments
 
 
