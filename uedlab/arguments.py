@@ -184,6 +184,7 @@ class LearnerSettings(Section):
 
     @property
     def uses_adam(self) -> bool:
+        """Whether any weight is trained by Adam."""
         return self.optimizer in ("adam", "muon") or (self.optimizer is None and self.algo != "a2c")
 
     def idle(self, settings: Settings) -> Mapping[str, str]:

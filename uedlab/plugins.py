@@ -16,9 +16,13 @@ from uedlab.util.errors import UserError
 def register_env(
     env_id: str, make: Callable[..., Any], apply: Callable[..., None] | None = None
 ) -> None:
-    """Add `--env_name env_id` for the envs that `make()` gives, in Gymnasium's API or old gym's.
+    """Add `--env_name env_id` for the envs that `make()` gives.
 
-    A level's `--level_ranges` values go to `apply(env, **values)`, or without it to `make`.
+    Args:
+        env_id: The new id.
+        make: Gives an env in Gymnasium's API or old gym's.
+        apply: `apply(env, **values)` sets a level's `--level_ranges` values. Without it they go
+            to `make`.
     """
     register(manifest_of_env(env_id, make, apply))
 

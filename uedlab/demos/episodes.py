@@ -42,13 +42,16 @@ class Demonstration:
 
     @property
     def total_reward(self) -> float:
+        """The undiscounted return."""
         return float(self.rewards.sum(dtype=np.float64))
 
     @property
     def num_observations(self) -> int:
+        """One per step, and one more if the last observation was kept."""
         return len(next(iter(self.observations.values())))
 
     def checked(self) -> "Demonstration":
+        """Itself, or `UserError` if its arrays do not make up an episode."""
         steps, seen = len(self), {len(rows) for rows in self.observations.values()}
         per_step = (self.rewards, self.terminations, self.truncations)
         if not steps or seen not in ({steps}, {steps + 1}) or {*map(len, per_step)} != {steps}:

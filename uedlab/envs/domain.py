@@ -57,7 +57,8 @@ class Domain(ABC):
         self.env_id, self.settings = env_id, settings
 
     @abstractmethod
-    def make_env(self, num_lanes: int) -> VectorEnv: ...
+    def make_env(self, num_lanes: int) -> VectorEnv:
+        """A new env in which `num_lanes` students play levels side by side."""
 
     @abstractmethod
     def generate(self, count: int, rng: np.random.Generator) -> Levels:
@@ -68,6 +69,7 @@ class Domain(ABC):
         raise NotImplementedError
 
     def make_design_env(self, num_lanes: int) -> DesignEnv:
+        """A new env in which teachers build `num_lanes` levels side by side."""
         raise NotImplementedError
 
     def make_recall_env(self, num_lanes: int) -> RecallEnv:
@@ -75,6 +77,7 @@ class Domain(ABC):
         raise NotImplementedError
 
     def solvable(self, levels: Levels) -> np.ndarray:
+        """(count,) whether any policy can succeed on each level."""
         raise NotImplementedError
 
     def picture(self, level: np.ndarray) -> np.ndarray:
@@ -98,12 +101,15 @@ class Domain(ABC):
         return None
 
     def unit_size(self) -> int:
+        """How many numbers `from_unit` takes for one level."""
         raise NotImplementedError
 
     def has(self, part: str) -> bool:
+        """Whether this domain overrides the method named `part`."""
         return getattr(type(self), part) is not getattr(Domain, part)
 
     def require(self, part: str, user: str) -> None:
+        """Raise `UserError`, saying that `user` needs it, if one of `OPTIONAL_PARTS` is missing."""
         if not self.has(part):
             lack = f"{user} needs {OPTIONAL_PARTS[part]}, which {self.env_id} lacks."
             raise UserError(f"{lack} {self.hints.get(part, '')}".strip())
@@ -142,9 +148,11 @@ class Domain(ABC):
         return level.tobytes()
 
     def to_text(self, level: np.ndarray) -> str:
+        """One level as the text of a level file. By default, a JSON array."""
         return json.dumps(level.tolist())
 
     def from_text(self, text: str) -> np.ndarray:
+        """The level that `to_text` wrote. Bad text raises `UserError`."""
         example = self.generate(1, np.random.default_rng(0))[0]
         try:
             return np.array(json.loads(text), example.dtype).reshape(example.shape)

@@ -118,21 +118,26 @@ class ToOldGym:
         self._next_seed: int | None = None
 
     def seed(self, seed: int | None = None) -> list[int | None]:
+        """Seed the next `reset`."""
         self._next_seed = seed
         return [seed]
 
     def reset(self) -> Any:
+        """Start an episode, and give its first observation."""
         seed, self._next_seed = self._next_seed, None
         return self.env.reset(seed=seed)[0]
 
     def step(self, action: Any) -> tuple[Any, float, bool, dict[str, Any]]:
+        """The observation, the reward, whether the episode is over, and the info."""
         observation, reward, terminated, truncated, info = self.env.step(action)
         timed_out = {"TimeLimit.truncated": not terminated} if truncated else {}
         return observation, float(reward), terminated or truncated, info | timed_out
 
     def render(self, mode: str = "rgb_array") -> Any:
+        """What the env draws in this mode."""
         self.env.unwrapped.render_mode = mode
         return self.env.render()
 
     def close(self) -> None:
+        """Close the env."""
         self.env.close()

@@ -47,7 +47,11 @@ domains = _Domains()
 
 
 def register(manifest: Manifest) -> None:
-    """Make a domain's ids known to `train`, `eval` and, as `uedlab/<id>`, to Gymnasium."""
+    """Make a domain's ids known to `train`, `eval` and, as `uedlab/<id>`, to Gymnasium.
+
+    Args:
+        manifest: The domain's ids, class, networks and presets.
+    """
     domains.register(manifest.name, manifest)
 
 

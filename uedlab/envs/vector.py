@@ -24,6 +24,7 @@ class Step(NamedTuple):
 
     @property
     def done(self) -> np.ndarray:
+        """(lanes,) whether the episode ended at this step, either way."""
         return self.terminated | self.truncated
 
 

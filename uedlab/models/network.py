@@ -40,6 +40,7 @@ class Network(nn.Module, ABC):
 
     @property
     def device(self) -> torch.device:
+        """Where its weights are."""
         return next(self.parameters()).device
 
     @property
@@ -51,6 +52,7 @@ class Network(nn.Module, ABC):
         return layers[-1]
 
     def initial_state(self, lanes: int) -> Tensor:
+        """(lanes, state_size) zeros: the hidden state at an episode's start."""
         return torch.zeros(lanes, self.state_size, device=self.device)
 
     def prepare(self, observations: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
@@ -58,6 +60,7 @@ class Network(nn.Module, ABC):
         return observations
 
     def inputs(self, observations: Mapping[str, np.ndarray]) -> dict[str, Tensor]:
+        """A batch of observations after `prepare`, as tensors on the network's device."""
         device = self.device
         return {
             name: torch.as_tensor(array, device=device)

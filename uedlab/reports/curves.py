@@ -1,17 +1,11 @@
 """A run's log, ours or dcd's, as columns of numbers."""
 
-import csv
-import io
-from pathlib import Path
-
 import numpy as np
 
 from uedlab.runs.folder import RunFolder
-from uedlab.util.errors import UserError
-from uedlab.util.readers import read_text
+from uedlab.runs.table import whole_rows
 
 Log = dict[str, np.ndarray]
-_MAX_LOG_BYTES = 2**30
 _LONGEST_USUAL_GAP = 20  # in median gaps between rows
 
 
@@ -22,20 +16,11 @@ def number(cell: str) -> float:
         return np.nan
 
 
-def _rows(path: Path) -> list[list[str]]:
-    """Whole lines only: a run may be writing its last."""
-    text = read_text(path, _MAX_LOG_BYTES) if path.is_file() else ""
-    try:
-        return [row for row in csv.reader(io.StringIO(text[: text.rfind("\n") + 1])) if row]
-    except csv.Error as error:
-        raise UserError(f"{path} is damaged: {error}.") from None
-
-
 def read_log(run: RunFolder) -> Log:
     """Missing values are NaN. It adds `env_steps` and `minutes`."""
-    rows = _rows(run.path / "logs.csv")
+    rows = whole_rows(run.path / "logs.csv")
     # dcd's header lacks the columns that came later, and after a resume it repeats rows.
-    headers = rows[:1] + _rows(run.path / "fields.csv")[-1:]
+    headers = rows[:1] + whole_rows(run.path / "fields.csv")[-1:]
     names = [name.lstrip("# ") for name in max(headers, key=len, default=[])]
     if not {"_tick", "_time", "steps"} <= set(names):
         return {}

@@ -105,7 +105,17 @@ class Policy:
 def load_policy(
     run: str | Path, checkpoint: str = "model", role: str = "agent", seed: int = 0
 ) -> Policy:
-    """A student from a run folder, ours or dcd's, on the CPU. `seed` seeds its sampled actions."""
+    """Load a trained student, on the CPU.
+
+    Args:
+        run: A run folder, ours or dcd's, or `pretrained:<name>`.
+        checkpoint: The checkpoint's name, without `.tar`.
+        role: `agent`, or `adversary_agent` for an antagonist.
+        seed: Seeds its sampled actions.
+
+    Returns:
+        A policy that acts in one environment at a time.
+    """
     folder = RunFolder.existing(run)
     settings, path = folder.settings(), folder.checkpoint(checkpoint)
     state = load_from_run(folder, checkpoint)

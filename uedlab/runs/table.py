@@ -25,12 +25,16 @@ def as_text_cell(text: str) -> str:
     return f"'{text}" if text.startswith(tuple("=+-@\t\r")) else text
 
 
-def read_table(folder: Path) -> list[dict[str, str]]:
-    """The rows of a run's `logs.csv`. A last line that a crash cut short is left out."""
-    path = folder / "logs.csv"
-    text = read_text(path, _MAX_BYTES) if path.exists() else ""
+def whole_rows(path: Path) -> list[list[str]]:
+    """A log file's rows, but for a last one that is being written or that a crash cut short."""
+    text = read_text(path, _MAX_BYTES) if path.is_file() else ""
     with in_file(path):
-        rows = [cells for _, cells in csv_rows(text[: text.rfind("\n") + 1])]
+        return [cells for _, cells in csv_rows(text[: text.rfind("\n") + 1])]
+
+
+def read_table(folder: Path) -> list[dict[str, str]]:
+    """The whole rows of a run's `logs.csv`, by column."""
+    rows = whole_rows(folder / "logs.csv")
     names = [name.removeprefix(_HEADER_MARK) for name in rows[0]] if rows else []
     return [dict(zip(names, cells + [""] * len(names), strict=False)) for cells in rows[1:]]
 

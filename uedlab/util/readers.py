@@ -19,6 +19,8 @@ _MAX_DEPTH, _MAX_NODES = 16, 100_000
 _PLAIN_SPACES = str.maketrans("\t\xa0", "  ")
 _DELIMITERS, _SAMPLE_LENGTH = ";\t,| ", 2**14
 _NUMBER = re.compile(r"[-+]?(\d+(\.\d*|,\d+)?|[.,]\d+)(e[-+]?\d+| ?%)?", re.IGNORECASE)
+# As the sign of a number or of its exponent. Within a name it stays.
+_TYPESET_MINUS = re.compile(r"\u2212(?=[.,]?\d)(?:(?<!\w.)|(?<=\d[eE].))")
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
 # Each row's line number and cells.
@@ -89,7 +91,7 @@ def csv_rows(text: str) -> Rows:
         The rows that are not empty, without their trailing empty cells. Cells are stripped, and
         a number's decimal comma has become a point.
     """
-    text = text.replace("\u2212", "-")
+    text = _TYPESET_MINUS.sub("-", text)
     delimiter = max(_DELIMITERS, key=lambda mark: _fit(text[:_SAMPLE_LENGTH], mark))
     rows = list(_split(text, delimiter))
     if any("," in cell and _NUMBER.fullmatch(cell) for _, cells in rows for cell in cells):

@@ -26,9 +26,11 @@ class Stateful:
         return [name for base in type(self).__mro__ for name in vars(base).get("saved", ())]
 
     def state_dict(self) -> dict[str, Any]:
+        """A copy of the saved attributes, as arrays and plain values."""
         return {name: _save(getattr(self, name)) for name in self._saved_names()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Restore what `state_dict` gave, in this release or an earlier one."""
         state = self._upgraded(state)
         for name in self._saved_names():
             if name in state or name not in self.saved_optionally:

@@ -27,7 +27,15 @@ def register_expert(
     algorithm: str | None = None,
     threshold: float | None = None,
 ) -> None:
-    """Add `--expert name`."""
+    """Add `--expert name`.
+
+    Args:
+        name: The expert's name.
+        env_name: The id that it plays.
+        source: Anything that `--expert` takes, or a function from an observation to an action.
+        algorithm: For Stable-Baselines3, the class that loads it, such as "ppo".
+        threshold: The return that `collect` asks for by default.
+    """
     experts.register(name, ExpertEntry(env_name, source, algorithm, threshold))
 
 

@@ -12,7 +12,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from uedlab.arguments import CommandSettings
-from uedlab.config.sections import Section, build, parse_value, setting
+from uedlab.config.sections import Section, build, parse_value, setting, stored_name
 from uedlab.demos.pipelines.stages import KINDS
 from uedlab.demos.settings import environment_sections, load_named_plugins
 from uedlab.envs.registry import manifest_for
@@ -127,6 +127,7 @@ def _check_stage(name: str, stage: dict[str, Any]) -> None:
 
 
 def _check_flags(flags: dict[str, Any], sections: Sequence[Any], more: Collection[str]) -> None:
+    flags = {stored_name(name, sections): value for name, value in flags.items()}
     _known(flags, [*more, *(name for section in sections for name in section.model_fields)])
     for name, value in flags.items():
         if name not in more and _is_final(value):
