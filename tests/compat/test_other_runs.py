@@ -172,10 +172,28 @@ def test_released_formats_open_whole(folder):
     assert [{name: row[name] for name in logged[0]} for row in rows(run)[: len(logged)]] == logged
 
 
-def assert_holds(now, stored):
-    """Later releases may add entries, but lose none."""
+# Where an entry of format 1 is now, from the state that held it or from that state's owner.
+MOVED = {
+    "player": lambda now, _: now["collectors"]["main"],
+    "memory": lambda now, _: now["hidden_state"],
+    "store": lambda _, owner: owner["store"],
+    "proposals": lambda _, owner: owner["proposals"],
+    "histories": lambda _, owner: owner["histories"],
+    "successes": lambda now, _: now["outcomes"]["sums"],
+    "attempts": lambda now, _: now["outcomes"]["counts"],
+    "weights": lambda now, _: now["buffer"]["priorities"],
+    "failures_before_any_success": lambda now, _: now["early_failures"],
+    "recall": lambda now, _: {
+        "head": {k.removeprefix("recall.head."): v for k, v in now["auxiliary"].items()},
+        "optimizer": now["auxiliary_optimizers"]["recall"],
+    },
+}
+
+
+def assert_holds(now, stored, owner=None):
+    """Later releases may add and move entries, but lose none."""
     if isinstance(stored, dict):
         for key, value in stored.items():
-            assert_holds(now[key], value)
+            assert_holds(now[key] if key in now else MOVED[key](now, owner), value, now)
     else:
         assert plain(now) == plain(stored)

@@ -138,3 +138,10 @@ def test_the_example_runs_on_a_tiny_budget():
     done = uedlab.run_pipeline(ROOT / "examples/clone_maze_agent.yaml", *small)
     assert done.results["collect"]["env_name"] == MINI
     assert 0 <= done.results["eval"]["solved_rate"] <= 1
+
+
+def test_a_stage_takes_either_spelling_of_a_flag():
+    skips = [f"stages.{name}.skip=true" for name in ("replay", "eval")]
+    done = uedlab.run_pipeline("a.yaml", *skips, "stages.imitate.num_envs=3")
+    (meta,) = done.path.glob("imitate/**/meta.json")
+    assert json.loads(meta.read_text())["args"]["num_processes"] == 3

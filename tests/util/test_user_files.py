@@ -14,7 +14,7 @@ from uedlab.demos.feedback import read_presses
 from uedlab.envs.carracing import lines
 from uedlab.envs.multigrid.text import from_text, to_text
 from uedlab.reports.eval_tables import read_eval_table
-from uedlab.util.readers import as_utf8_lines, read_nested_yaml
+from uedlab.util.readers import as_utf8_lines, csv_rows, read_nested_yaml
 
 LINE = (circle(points=12) * [3, 2]).round(2)
 MAZE = "#######\n#>..#G#\n#.#.#.#\n#.#...#\n#######"
@@ -174,3 +174,8 @@ def test_json_escapes_are_read_and_a_tab_in_yaml_is_named():
     assert read_nested_yaml(file(json.dumps({"a": "é🙂"}))) == {"a": "é🙂"}
     with pytest.raises(UserError, match=r"line 3.*not tabs"):
         read_nested_yaml(file("base:\n  lr: 1\n\tseed: 2\n"))
+
+
+def test_a_typeset_minus_is_a_sign_only_in_a_number():
+    ((_, cells),) = csv_rows("Maze\u22121,\u22121e\u22122,\u2212.5")
+    assert cells == ["Maze\u22121", "-1e-2", "-.5"]
