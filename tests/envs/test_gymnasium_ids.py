@@ -106,7 +106,7 @@ def test_the_example_applies_parameters_and_keeps_derived_values_fresh(monkeypat
     ("flags", "message"),
     [
         ("--env_name CartPole-v1 --method accel", "Give --level_ranges"),
-        ("--env_name Pendulum-v1 --method sfl", "Give --solved_return"),
+        ("--env_name Pendulum-v1 --method sfl --sfl_score success", "Give --solved_return"),
         ("--env_name CartPole-v1 --level_ranges {length:[1,2]}", "cannot make CartPole-v1"),
         ("--env_name Pendulum-v1 --level_ranges {g:[2,1]}", "the lower first"),
         ("--env_name Pendulum-v1 --level_ranges g", "must look like"),
