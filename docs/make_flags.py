@@ -6,7 +6,7 @@ from pathlib import Path
 
 from uedlab import arguments
 from uedlab.config.flags import describe
-from uedlab.config.sections import Section
+from uedlab.config.sections import Section, flag
 from uedlab.demos import settings as demos
 from uedlab.runs.identity import train_sections
 
@@ -34,7 +34,8 @@ def table(title: str, section: type[Section], names: Sequence[str]) -> Iterator[
     yield f"{title}\n\n| Flag | Meaning |\n|---|---|"
     for name in names:
         text = describe(section.model_fields[name]).replace("<", "&lt;").replace("*", r"\*")
-        yield f"| `--{name}` | {text} |"
+        spelled = ", ".join(f"`{one}`" for one in dict.fromkeys([flag(name), f"--{name}"]))
+        yield f"| {spelled} | {text} |"
     yield ""
 
 

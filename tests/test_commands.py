@@ -47,7 +47,6 @@ def resolved(cli):
         ("--algo ucb", "ucb never worked"),
         ("--algo mixreg", "mixreg never worked"),
         ("--method dr --use_plr true", "clashes"),
-        ("--method accel --carry_episodes", "whole episodes"),
         ("--method paired --carry_episodes", "whole episodes"),
         ("--ued_algo domain_randomization --use_editor", "needs --use_plr"),
         ("--ued_algo paired --use_plr --use_editor", "domain_randomization"),

@@ -87,6 +87,6 @@ def test_num_envs_is_num_processes_everywhere(cli):
         assert settings["num_envs"] == settings["num_processes"] == 16
     assert re.findall(r"--num_\w+=(\d+)", cli("sweep", "grid.yaml", "--print")[1]) == ["16", "32"]
     assert uedlab.evaluate("pretrained:maze", MINI, num_envs=2, num_episodes=3).mean_return > 0
-    assert "--num_envs cannot be" in cli("train", "--num_processes", 0)[2]
+    assert "--num_envs or --num_processes cannot be" in cli("train", "--num_processes", 0)[2]
     with pytest.raises(uedlab.UserError, match="--num_envs is given twice"):
         resolve({"num_envs": 16, "num_processes": 32})

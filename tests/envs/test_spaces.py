@@ -79,7 +79,7 @@ def test_the_policy_counts_steps_for_babyai():
     seen = gymnasium.make(domain.env_id).reset(seed=0)[0]
     for step in range(3):
         assert own.act(seen) == told.act(seen | {"step": step})
-    assert torch.equal(own._memory, told._memory)
+    assert torch.equal(own._actor.hidden_state, told._actor.hidden_state)
 
 
 @pytest.mark.parametrize(

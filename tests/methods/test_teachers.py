@@ -3,6 +3,7 @@ import pytest
 import torch
 from support import cases, close, trained, weights
 
+from uedlab.algos.auxiliary import Cloning
 from uedlab.algos.rollout import Endings
 from uedlab.methods.arena import ANTAGONIST, STUDENT, TEACHER
 from uedlab.methods.paired import LaneReturns, teacher_rewards
@@ -16,7 +17,8 @@ def by_lane(returns):
     entries = [(lane, total, True) for lane, totals in enumerate(returns) for total in totals]
     entries += [(lane, 99.0, False) for lane in range(len(returns))]
     lanes, totals, finished = map(np.array, zip(*entries, strict=True))
-    return LaneReturns.of(Endings(None, lanes, None, totals, None, None, finished), len(returns))
+    endings = Endings(None, lanes, None, totals, None, None, finished, None, None)
+    return LaneReturns.of(endings, len(returns))
 
 
 @pytest.mark.parametrize(
@@ -88,8 +90,9 @@ def test_cloning_is_zero_between_twins_and_leaves_the_other_alone():
     arena = trained("paired", num_mini_batch=1).arena
     student, other = arena.students
     other.network.load_state_dict(student.network.state_dict())
+    student.add_loss(Cloning(lambda: other.network, 1.0))
     for expected_zero in (True, False):
-        student.learn(arena.play(student, arena.maker), imitate=(other.network, 1.0))
+        student.learn(arena.play(student, arena.maker))
         assert (student.stats["cloning_loss"] == 0) == expected_zero
     assert all(parameter.grad is None for parameter in other.network.parameters())
 

@@ -13,8 +13,9 @@ class Cube(BoxDomain):
     make_env = None
 
 
-def sampler_with(**settings):
-    return ProgressSampler(Cube("cube", Settings(settings)), np.random.default_rng(0))
+def sampler_with(alp_fit_interval=250, alp_random_share=0.2):
+    domain, rng = Cube("cube", Settings()), np.random.default_rng(0)
+    return ProgressSampler(domain, rng, alp_fit_interval, alp_random_share)
 
 
 def test_progress_matches_dcd():

@@ -120,7 +120,7 @@ def test_printed_commands_keep_text_as_text(cli):
         ("grid: {lr: [1, -1]}", "--lr cannot be"),
         ("grid:\n  lr: [1]\n  lr: [2]", "line 3"),
         ("base: {plugin: x.py}", "cannot set plugin"),
-        ("cases: [{}, {method: plr, carry_episodes: true}]", "setting 2 of the sweep"),
+        ("cases: [{}, {method: paired, carry_episodes: true}]", "setting 2 of the sweep"),
         ("eval: {benchmark: maz}", "unknown benchmark"),
         ("base: &a {lr: *a}", "levels deep"),
     ],

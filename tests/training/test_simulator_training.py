@@ -30,12 +30,13 @@ DOMAINS = {
 
 
 @pytest.mark.parametrize("domain", DOMAINS)
-@pytest.mark.parametrize("method", [*TINY_METHODS, "alp_gmm"])
+@pytest.mark.parametrize("method", [*TINY_METHODS, "alp_gmm", "traced"])
 def test_every_method_runs_or_the_list_says_why_not(cli, method, domain):
     if (method, domain) == ("alp_gmm", "car"):
         assert "lacks levels that are a box of numbers, so no: alp_gmm" in cli("list")[1]
         return
-    trainer = trained(method, **SMALL, **DOMAINS[domain])
+    like = TINY_METHODS["accel"] if method == "traced" else {}
+    trainer = trained(method, **(like | SMALL | DOMAINS[domain]))
     while not trainer.arena.student.updates:
         assert trainer.cycles < 30
         trainer.cycle()
@@ -46,6 +47,7 @@ def test_those_are_all_the_methods():
     assert {name for name in methods if not methods.source(name)} == {
         *TINY_METHODS,
         "alp_gmm",
+        "traced",
         "bc",
         "dagger",
     }

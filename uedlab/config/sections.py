@@ -127,7 +127,8 @@ def build(section: type[S], values: Mapping[str, Any]) -> S:
         if options := choices(section.model_fields[name]):
             raise unknown(f"--{name} value", str(values[name]), options) from None
         reason = problem["msg"].replace("Input should", "it should")
-        raise UserError(f"{flag(name)} cannot be {values[name]!r}: {reason}.") from None
+        spelled = " or ".join(dict.fromkeys([flag(name), f"--{name}"]))
+        raise UserError(f"{spelled} cannot be {values[name]!r}: {reason}.") from None
 
 
 def from_keywords(section: type[S], keywords: Mapping[str, Any]) -> S:

@@ -185,14 +185,16 @@ class ReplaySampler(PoolSampler):
     def state_dict(self) -> dict[str, Any]:
         candidates = {key.hex(): astuple(one) for key, one in self._candidates.items()}
         histories = [*map(astuple, self.histories)]
-        return {**super().state_dict(), "histories": histories, "candidates": candidates}
+        own = {"histories": histories, "candidates": candidates}
+        return {**super().state_dict(), **own, "dtype": getattr(self._dtype, "str", None)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state := self._upgraded(state))
         self.histories = [History(*fields) for fields in state["histories"]]
         candidates = state["candidates"].items()
         self._candidates = {bytes.fromhex(key): History(*fields) for key, fields in candidates}
-        self._dtype = self.store.levels.dtype if len(self.store) else self._dtype
+        dtype = self.store.levels.dtype if len(self.store) else state.get("dtype")
+        self._dtype = self._dtype if dtype is None else np.dtype(dtype)
 
     def _pick(self, count: int) -> Draw:
         if isinstance(self.buffer, FixedPool):
