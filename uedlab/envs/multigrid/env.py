@@ -61,7 +61,9 @@ class MazeEnv(VectorEnv):
         return self._observe(lanes)
 
     def step(self, actions: np.ndarray) -> Step:
-        outcome = _advance(self.grids, self.agents, actions, self.task.max_steps)
+        lanes = self.num_lanes
+        outcome = np.zeros(lanes), np.zeros(lanes, bool), np.zeros(lanes, bool)
+        _advance(self.grids, self.agents, actions, self.task.max_steps, *outcome)
         return Step(self._observe(self._all_lanes), *outcome)
 
     def render(self, lane: int) -> np.ndarray:
@@ -72,7 +74,11 @@ class MazeEnv(VectorEnv):
         return first_action(self._with_agents(np.array([lane]))[0])
 
     def _observe(self, lanes: np.ndarray) -> Observations:
-        image, direction = _views(self.grids, self.agents, lanes, self.task.opaque)
+        image = np.empty((len(lanes), VIEW, VIEW, 3), np.uint8)
+        direction = np.empty((len(lanes), 1), np.uint8)
+        # Numba compiles no code for a branch on None.
+        visible = np.empty((VIEW, VIEW), bool) if self.task.opaque else None
+        _views(self.grids, self.agents, lanes, visible, image, direction)
         observations = {"image": image, "direction": direction}
         if self.fully_observed:
             observations["full_obs"] = whole_grid_images(self._with_agents(lanes))
@@ -96,7 +102,9 @@ def _load(grids: np.ndarray, agents: np.ndarray, lanes: np.ndarray, levels: Leve
             for x in range(grids.shape[2]):
                 cell = levels[index, y, x]
                 if cell >= START:
-                    agents[lane] = (x, y, (cell - START) % 4, 0, 1)
+                    agents[lane, X], agents[lane, Y] = x, y
+                    agents[lane, HEADING] = (cell - START) % 4
+                    agents[lane, STEPS], agents[lane, RUNNING] = 0, 1
                     starts, cell = starts + 1, FLOOR
                 grids[lane, y, x] = cell
         if starts != 1:
@@ -116,13 +124,20 @@ def goal_reward(steps: int, max_steps: int) -> float:
 
 @njit(cache=True)
 def _advance(
-    grids: np.ndarray, agents: np.ndarray, actions: np.ndarray, max_steps: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    grids: np.ndarray,
+    agents: np.ndarray,
+    actions: np.ndarray,
+    max_steps: int,
+    rewards: np.ndarray,
+    terminated: np.ndarray,
+    truncated: np.ndarray,
+) -> None:
     lanes = len(agents)
-    if len(actions) != lanes or actions.min() < 0 or actions.max() >= NUM_ACTIONS:
+    are_valid = len(actions) == lanes
+    for action in actions:
+        are_valid &= 0 <= action < NUM_ACTIONS
+    if not are_valid:
         raise ValueError("give one action, from 0 to 6, for each lane")
-    rewards = np.zeros(lanes)
-    terminated, truncated = np.zeros(lanes, np.bool_), np.zeros(lanes, np.bool_)
     for lane in range(lanes):
         if not agents[lane, RUNNING]:
             continue
@@ -142,46 +157,50 @@ def _advance(
             terminated[lane] = ahead in (GOAL, LAVA)
         truncated[lane] = agents[lane, STEPS] >= max_steps and not terminated[lane]
         agents[lane, RUNNING] = not (terminated[lane] or truncated[lane])
-    return rewards, terminated, truncated
 
 
 @njit(cache=True)
 def _views(
-    grids: np.ndarray, agents: np.ndarray, lanes: np.ndarray, opaque: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """`images[., i, j]` runs left to right in i and far to near in j; the agent is at [2, 4]."""
-    images = np.empty((len(lanes), VIEW, VIEW, 3), np.uint8)
-    directions = np.empty((len(lanes), 1), np.uint8)
-    cells, visible = np.empty((VIEW, VIEW), np.uint8), np.ones((VIEW, VIEW), np.bool_)
-    for index, lane in enumerate(lanes):
+    grids: np.ndarray,
+    agents: np.ndarray,
+    lanes: np.ndarray,
+    visible: np.ndarray | None,
+    images: np.ndarray,
+    directions: np.ndarray,
+) -> None:
+    """`images[., i, j]` runs left to right in i and far to near in j; the agent is at [2, 4].
+
+    Walls are opaque if there is room to work out what is `visible`.
+    """
+    for index in range(len(lanes)):
+        lane = lanes[index]
         x, y, heading = agents[lane, X], agents[lane, Y], agents[lane, HEADING]
         dx, dy = DX[heading], DY[heading]
         directions[index, 0] = heading
         for i in range(VIEW):
             for j in range(VIEW):
                 ahead, right = VIEW - 1 - j, i - VIEW // 2
-                cells[i, j] = _cell(
-                    grids, lane, x + ahead * dx - right * dy, y + ahead * dy + right * dx
-                )
-        cells[VIEW // 2, VIEW - 1] = FLOOR
-        if opaque:
-            _find_visible(cells, visible)
-        for i in range(VIEW):
-            for j in range(VIEW):
+                cell = _cell(grids, lane, x + ahead * dx - right * dy, y + ahead * dy + right * dx)
                 for channel in range(3):
-                    images[index, i, j, channel] = CHANNELS[cells[i, j], channel] * visible[i, j]
-    return images, directions
+                    images[index, i, j, channel] = CHANNELS[
+                        cell if ahead or right else FLOOR, channel
+                    ]
+        if visible is not None:
+            _hide(images[index], visible)
 
 
 @njit(cache=True)
-def _find_visible(cells: np.ndarray, visible: np.ndarray) -> None:
-    visible[:] = False
+def _hide(image: np.ndarray, visible: np.ndarray) -> None:
+    """Zero the cells that lie behind walls."""
+    visible[:], wall = False, CHANNELS[WALL, 0]
     visible[VIEW // 2, VIEW - 1] = True
     for j in range(VIEW - 1, -1, -1):
         for i in range(VIEW - 1):
-            visible[i + 1, j] |= visible[i, j] and cells[i, j] != WALL
+            visible[i + 1, j] |= visible[i, j] and image[i, j, 0] != wall
         for i in range(VIEW - 1, 0, -1):
-            visible[i - 1, j] |= visible[i, j] and cells[i, j] != WALL
+            visible[i - 1, j] |= visible[i, j] and image[i, j, 0] != wall
         for i in range(VIEW):
-            if j > 0 and visible[i, j] and cells[i, j] != WALL:
+            if j > 0 and visible[i, j] and image[i, j, 0] != wall:
                 visible[max(i - 1, 0) : i + 2, j - 1] = True
+            for channel in range(3):
+                image[i, j, channel] *= visible[i, j]

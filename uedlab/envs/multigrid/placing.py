@@ -29,12 +29,18 @@ def _interior(grid: np.ndarray, index: int) -> tuple[int, int]:
 @njit(cache=True)
 def _put_on_floor(grid: np.ndarray, code: int, uniform: float) -> None:
     """On a uniform floor cell; on a wall, if edits have left no floor."""
-    inner = grid[1:-1, 1:-1]
-    ys, xs = np.nonzero(inner == FLOOR)
-    if len(ys) == 0:
-        ys, xs = np.nonzero(inner == WALL)
-    chosen = int(uniform * len(ys))
-    inner[ys[chosen], xs[chosen]] = code
+    height, width = grid.shape
+    floors = walls = 0
+    for y in range(1, height - 1):
+        for x in range(1, width - 1):
+            floors, walls = floors + (grid[y, x] == FLOOR), walls + (grid[y, x] == WALL)
+    kind, skipped = FLOOR if floors else WALL, int(uniform * (floors or walls))
+    for y in range(1, height - 1):
+        for x in range(1, width - 1):
+            skipped -= grid[y, x] == kind
+            if skipped < 0:
+                grid[y, x] = code
+                return
 
 
 @njit(cache=True)
@@ -55,7 +61,7 @@ def _design(
                 break
             if step == goal_step:
                 if chances[lane, GOAL_NOISE] < goal_noise:
-                    _put_on_floor(grid, GOAL, chances[lane, GOAL_CELL])
+                    _put_on_floor(grid, np.int64(GOAL), chances[lane, GOAL_CELL])
                 else:
                     grid[cell] = GOAL
             elif step == goal_step + 1:

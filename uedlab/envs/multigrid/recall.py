@@ -1,7 +1,10 @@
 """What a maze student is asked to remember: where it has stood, and where there is more to see."""
 
+from typing import Any
+
 import numpy as np
 from numba import njit
+from numba.extending import register_jitable
 
 from uedlab.envs.multigrid.cells import DX, DY, GOAL, LAVA, WALL
 from uedlab.envs.multigrid.env import HEADING, VIEW, MazeEnv, X, Y
@@ -11,7 +14,8 @@ from uedlab.envs.vector import Levels, Observations, RecallEnv, Step
 # What a lane knows of a cell. The outer ring counts as seen from the start.
 _UNSEEN, _OPEN, _VISITED, _SEEN_GOAL, _BLOCKED = range(5)
 _WAYS = VIEW**2
-_SETTLED = 16  # above the four headings' bits
+# The same as sets of cells, for the search.
+_PASSABLE, _UNSEEN_CELLS, _GOALS = range(3)
 
 
 class RecallMazeEnv(MazeEnv, RecallEnv):
@@ -31,12 +35,14 @@ class RecallMazeEnv(MazeEnv, RecallEnv):
         self.maps = np.full(self.grids.shape, _BLOCKED, np.uint8)
         self.goal_seen = np.zeros(num_lanes, bool)
         self.current = np.zeros((num_lanes, len(self.question_weights)), np.uint8)
+        self._follow_maps()
 
     def reset(self, lanes: np.ndarray, levels: Levels) -> Observations:
         observations = super().reset(lanes, levels)
         if self.maps.shape != self.grids.shape:
             self.maps = np.full(self.grids.shape, _BLOCKED, np.uint8)
-        self.maps[lanes, 1:-1, 1:-1], self.goal_seen[lanes] = _UNSEEN, False
+            self._follow_maps()
+        self.maps[lanes], self._bits[lanes], self.goal_seen[lanes] = *self._blank, False
         self._ask(np.asarray(lanes))
         return observations
 
@@ -48,8 +54,35 @@ class RecallMazeEnv(MazeEnv, RecallEnv):
     def answers(self) -> np.ndarray:
         return self.current.copy()
 
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._follow_maps()
+
+    def _follow_maps(self) -> None:
+        blank = np.full(self.maps[:1].shape, _BLOCKED, np.uint8)
+        blank[:, 1:-1, 1:-1] = _UNSEEN
+        self._blank, self._bits = (blank, _as_bits(blank)), _as_bits(self.maps)
+        self._rings = np.zeros((2, self._bits.shape[2]), np.uint64)
+
     def _ask(self, lanes: np.ndarray) -> None:
-        _answer(self.grids, self.agents, lanes, self.maps, self.goal_seen, self.current)
+        known = self.maps, self._bits, self.goal_seen
+        _answer(self.grids, self.agents, lanes, *known, self.current, self._rings)
+
+
+def _as_bits(maps: np.ndarray) -> np.ndarray:
+    """(lanes, sets, words): a bit for each cell, row after row, between margins of zeros."""
+    lanes, height, width = maps.shape
+    sets = np.stack([maps != _BLOCKED, maps == _UNSEEN, maps == _SEEN_GOAL], axis=1)
+    margin = 64 * _margin(width)
+    padding = (0, 0), (0, 0), (margin, margin + -height * width % 64)
+    cells = np.pad(sets.reshape(lanes, 3, -1), padding)
+    return np.packbits(cells, axis=-1, bitorder="little").view("<u8")
+
+
+@register_jitable
+def _margin(width: int) -> int:
+    """The words that a shift by one row reaches."""
+    return width // 64 + 1
 
 
 @njit(cache=True)
@@ -58,13 +91,14 @@ def _answer(
     agents: np.ndarray,
     lanes: np.ndarray,
     maps: np.ndarray,
+    bits: np.ndarray,
     goal_seen: np.ndarray,
     answers: np.ndarray,
+    rings: np.ndarray,
 ) -> None:
     """Adds each lane's view to its map, and fills in its answers."""
     _, height, width = grids.shape
-    flat_maps = maps.reshape(len(maps), height * width)
-    marks, queue = np.zeros(height * width, np.uint8), np.empty(height * width, np.int64)
+    first_bit = 64 * _margin(width)
     for lane in lanes:
         x, y, heading = agents[lane, X], agents[lane, Y], agents[lane, HEADING]
         if not (0 < x < width - 1 and 0 < y < height - 1):  # it has never been reset
@@ -73,54 +107,61 @@ def _answer(
         for i in range(VIEW):
             for j in range(VIEW):
                 ahead, right = VIEW - 1 - j, i - VIEW // 2
-                cell_x, cell_y = x + ahead * dx - right * dy, y + ahead * dy + right * dx
-                inside = 0 <= cell_y < height and 0 <= cell_x < width
-                known = maps[lane, cell_y, cell_x] if inside else _BLOCKED
+                # Cells beyond the outer ring read as the ring, which is blocked.
+                cell_x = min(max(x + ahead * dx - right * dy, 0), width - 1)
+                cell_y = min(max(y + ahead * dy + right * dx, 0), height - 1)
+                known = maps[lane, cell_y, cell_x]
                 answers[lane, i * VIEW + j] = known == _VISITED
                 if known == _UNSEEN:
                     cell = grids[lane, cell_y, cell_x]
-                    goal_seen[lane] |= cell == GOAL
-                    blocked, other = cell in (WALL, LAVA), _SEEN_GOAL if cell == GOAL else _OPEN
-                    maps[lane, cell_y, cell_x] = _BLOCKED if blocked else other
-        maps[lane, y, x] = _VISITED
-        sought = _SEEN_GOAL if goal_seen[lane] else _UNSEEN
-        ways = _first_moves(flat_maps, lane, y * width + x, width, sought, marks, queue)
+                    is_blocked, is_goal = (cell == WALL) | (cell == LAVA), cell == GOAL
+                    goal_seen[lane] |= is_goal
+                    other = _SEEN_GOAL if is_goal else _OPEN
+                    maps[lane, cell_y, cell_x] = _BLOCKED if is_blocked else other
+                    place = first_bit + cell_y * width + cell_x
+                    bit = np.uint64(1) << np.uint64(place & 63)
+                    bits[lane, _PASSABLE, place >> 6] ^= bit * np.uint64(is_blocked)
+                    bits[lane, _UNSEEN_CELLS, place >> 6] ^= bit
+                    bits[lane, _GOALS, place >> 6] |= bit * np.uint64(is_goal)
+        maps[lane, y, x], place = _VISITED, first_bit + y * width + x
+        bit = np.uint64(1) << np.uint64(place & 63)
+        bits[lane, _PASSABLE, place >> 6] |= bit
+        bits[lane, _GOALS, place >> 6] &= ~bit
+        sought = _GOALS if goal_seen[lane] else _UNSEEN_CELLS
+        ways = _first_moves(bits, lane, sought, place, width, rings)
         for turns in range(4):
-            answers[lane, _WAYS + turns] = (ways >> ((heading + turns) % 4)) & 1
+            answers[lane, _WAYS + turns] = (ways >> ((heading + turns) & 3)) & 1
 
 
-@njit(cache=True, inline="always")
+@register_jitable(_nrt=False)
 def _first_moves(
-    maps: np.ndarray,
-    lane: int,
-    start: int,
-    width: int,
-    sought: int,
-    marks: np.ndarray,
-    queue: np.ndarray,
+    bits: np.ndarray, lane: int, sought: int, start: int, width: int, rings: np.ndarray
 ) -> int:
     """A bit for each heading that begins a shortest way to a `sought` cell; 0 if there is none.
 
-    It searches ring by ring. A cell's mark holds such bits, and `marks` is left as zeros.
+    The sought cells spread by a move at a time, 64 cells to an operation, until they are beside
+    the start. `rings` is room for the cells reached before and after a move.
     """
-    moves = (1, width, -1, -width)
-    queue[0], marks[start], first, stop, found = start, _SETTLED, 0, 1, 0
-    while first < stop and not found:
-        tail = stop
-        for index in range(first, stop):
-            cell = queue[index]
-            for heading in range(4):
-                beside = cell + moves[heading]
-                if maps[lane, beside] == _BLOCKED or marks[beside] >= _SETTLED:
-                    continue
-                if not marks[beside]:
-                    queue[tail], tail = beside, tail + 1
-                marks[beside] |= marks[cell] - _SETTLED if index else 1 << heading
-        first, stop = stop, tail
-        for index in range(first, stop):
-            cell = queue[index]
-            found |= marks[cell] if maps[lane, cell] == sought else 0
-            marks[cell] |= _SETTLED
-    for index in range(stop):
-        marks[queue[index]] = 0
-    return found
+    margin, one, last = _margin(width), np.uint64(1), np.uint64(63)
+    words, rest, others = margin - 1, np.uint64(width & 63), np.uint64(63 - (width & 63))
+    for word in range(margin, bits.shape[2] - margin):
+        rings[0, word] = bits[lane, sought, word]
+    now, added = 0, one
+    while added:
+        ways = np.int64(0)
+        for heading in range(4):
+            beside = start + DX[heading] + DY[heading] * width
+            ways |= np.int64((rings[now, beside >> 6] >> np.uint64(beside & 63)) & one) << heading
+        if ways:
+            return int(ways)
+        added = np.uint64(0)
+        for word in range(margin, bits.shape[2] - margin):
+            own = rings[now, word]
+            near = own << one | rings[now, word - 1] >> last
+            near |= own >> one | rings[now, word + 1] << last
+            near |= rings[now, word - words] << rest | rings[now, word - margin] >> one >> others
+            near |= rings[now, word + words] >> rest | rings[now, word + margin] << one << others
+            new = near & bits[lane, _PASSABLE, word] & ~own
+            rings[1 - now, word], added = own | new, added | new
+        now = 1 - now
+    return 0
