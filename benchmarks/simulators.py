@@ -1,7 +1,7 @@
 """Frames per second of the Box2D domains beside Gymnasium's own, and of two workers beside one.
 
-Resets count in the time. The contenders take turns, so that all see the same neighbours on a
-shared machine. Run it when nothing else does.
+Resets count in the time. Our contenders all play the same frames, and take short turns, so that
+all see the same neighbours on a shared machine. Run it when nothing else does.
 """
 
 import argparse
@@ -10,6 +10,7 @@ import statistics
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import gymnasium
@@ -55,55 +56,46 @@ def ours(env_id: str, settings: dict[str, Any], workers: int, lanes: int = 64) -
         yield repeat * lanes - (repeat - 1) * len(ended)  # a last step has at least one frame
 
 
-def rate(play: Play, seconds: float) -> float:
-    start, frames = time.perf_counter(), 0
-    while (spent := time.perf_counter() - start) < seconds:
-        frames += next(play)
-    return frames / spent
+def rate(play: Play, steps: int) -> float:
+    start = time.perf_counter()
+    return sum(islice(play, steps)) / (time.perf_counter() - start)
 
 
-def _apart(make: Callable[[int], Play], seconds: float, turns: Any, rates: Any) -> None:
+def _apart(make: Callable[[int], Play], steps: int, pipe: Any) -> None:
     play = make(1)
-    while turns.get():
-        rates.put(rate(play, seconds))
+    while pipe.recv():
+        pipe.send(rate(play, steps))
 
 
-def compare(
-    name: str, stock: Play, make: Callable[[int], Play], seconds: float, rounds: int
-) -> None:
+def compare(name: str, stock: Play, make: Callable[[int], Play], steps: int, rounds: int) -> None:
     # Two processes that never wait for each other show what the machine's second core can add.
-    asked: Any = multiprocessing.Queue()
-    rates: Any = multiprocessing.Queue()
-    for _ in range(2):
-        multiprocessing.Process(
-            target=_apart, args=(make, seconds, asked, rates), daemon=True
-        ).start()
+    pipes = [multiprocessing.Pipe() for _ in range(2)]
+    for _, far_end in pipes:
+        multiprocessing.Process(target=_apart, args=(make, steps, far_end), daemon=True).start()
 
     def unconnected() -> float:
-        for _ in range(2):
-            asked.put(True)
-        return rates.get() + rates.get()
+        for pipe, _ in pipes:
+            pipe.send(True)
+        return sum(pipe.recv() for pipe, _ in pipes)
 
-    plays = stock, make(1), make(2)
-    turns = [[*(rate(play, seconds) for play in plays), unconnected()] for _ in range(1 + rounds)][
-        1:
-    ]
-    gym, one, two, apart = map(statistics.median, zip(*turns, strict=True))
+    plays = (stock, steps // 2), (make(1), steps), (make(2), steps)
+    turns = [[*(rate(*play) for play in plays), unconnected()] for _ in range(1 + rounds)]
+    # By total time, so that the turns with many resets count in full.
+    gym, one, two, apart = map(statistics.harmonic_mean, zip(*turns[1:], strict=True))
     print(
         f"{name}: Gymnasium {gym:,.0f} frames/s; one worker {one:,.0f} ({one / gym:.1f}x); "
-        f"two workers {two:,.0f} ({two / one:.2f}x one); two unconnected {apart / one:.2f}x",
+        f"two workers {two:,.0f} ({two / one:.2f}x one); two unconnected {apart / one:.2f}x; "
+        f"workers over unconnected {two / apart:.2f}",
         flush=True,
     )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=2, help="per turn")
-    parser.add_argument("--rounds", type=int, default=5)
-    options = parser.parse_args()
-    timing = options.seconds, options.rounds
-    compare("CarRacing", theirs("CarRacing-v3"), partial(ours, *CAR), *timing)
-    compare("walker", theirs(WALKER[0]), partial(ours, *WALKER), *timing)
+    parser.add_argument("--rounds", type=int, default=20)
+    rounds = parser.parse_args().rounds
+    compare("CarRacing", theirs("CarRacing-v3"), partial(ours, *CAR), 4, rounds)
+    compare("walker", theirs(WALKER[0]), partial(ours, *WALKER), 40, rounds)
 
 
 if __name__ == "__main__":

@@ -2,9 +2,11 @@
 
 import multiprocessing
 import os
+import select
 import signal
 import sys
 import threading
+import time
 import traceback
 import warnings
 import weakref
@@ -23,7 +25,7 @@ from uedlab.util.lifetime import end_with_parent, kill_with_parent
 
 # Forking keeps plugins and closures, and needs no `__main__` guard. Only Linux does it safely.
 _START_METHOD = "fork" if sys.platform == "linux" else "spawn"
-_SECONDS_TO_CLOSE = 5
+_SECONDS_TO_CLOSE, _SECONDS_AWAKE = 5, 0.005
 # A forked worker closes its copies of these, so that every worker sees its parent's death.
 _parent_ends: "weakref.WeakSet[Connection]" = weakref.WeakSet()
 
@@ -111,6 +113,7 @@ def _serve(
     served = make.fn(*arguments)
     with suppress(EOFError, ConnectionError):
         while True:
+            _stay_awake_for(pipe)
             call = pipe.recv()
             # Only during a call: a worker that waits sees the pipe close, and closes its object.
             kill_with_parent(by_kernel)
@@ -118,6 +121,15 @@ def _serve(
             kill_with_parent(False)
             pipe.send(outcome)
     served.close()
+
+
+def _stay_awake_for(pipe: Connection) -> None:
+    """Briefly: the next call is usually near, and waking a core that sleeps takes longer."""
+    if hasattr(os, "sched_yield"):
+        (waiting := select.poll()).register(pipe, select.POLLIN)
+        deadline = time.perf_counter() + _SECONDS_AWAKE
+        while not waiting.poll(0) and time.perf_counter() < deadline:
+            os.sched_yield()
 
 
 def _attempt(served: Any, method: str, arguments: tuple[Any, ...]) -> tuple[str, Any]:

@@ -1,6 +1,8 @@
 """Gymnasium's walker on our terrain, with a quicker step that gives the same results."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -42,6 +44,20 @@ class _Contacts(Box2D.b2ContactListener):
                 self._feet[fixture].ground_contact = False
 
 
+class _Sketch:
+    """Stands in for the world and its fixtures while Gymnasium draws its terrain, which is then
+    laid in half the time. The other workers wait for a reset."""
+
+    def __init__(self) -> None:
+        self.shape = SimpleNamespace(vertices=[])
+        self.polygons: list[list[tuple[float, float]]] = []
+
+    def CreateStaticBody(self, fixtures: Any) -> SimpleNamespace:
+        if len(self.shape.vertices) > 2:
+            self.polygons.append(self.shape.vertices)
+        return SimpleNamespace()
+
+
 class Course(stock.BipedalWalker):
     """Built by `reset`, from `parameters` or, if there are none, as Gymnasium builds it."""
 
@@ -58,24 +74,31 @@ class Course(stock.BipedalWalker):
     def _generate_terrain(self, hardcore: bool) -> None:
         if self.parameters:
             self.layout = make_terrain(self.parameters, self.np_random)
-            self._lay(self.layout)
+            corners = ((0, 1), (2, 1), (2, 3), (0, 3))
+            polygons = [[(box[x], box[y]) for x, y in corners] for box in self.layout.boxes]
+            self._lay(polygons, self.layout.points)
         else:
+            own, sketch = (self.world, self.fd_polygon, self.fd_edge), _Sketch()
+            self.world = self.fd_polygon = self.fd_edge = sketch
             super()._generate_terrain(hardcore)
-            shapes = (body.fixtures[0].shape.vertices for body in reversed(self.terrain))
-            boxes = [(*np.min(s, axis=0), *np.max(s, axis=0)) for s in shapes if len(s) > 2]
-            self.layout = Terrain(list(zip(self.terrain_x, self.terrain_y, strict=True)), boxes)
+            self.world, self.fd_polygon, self.fd_edge = own
+            points = list(zip(self.terrain_x, self.terrain_y, strict=True))
+            self._lay(sketch.polygons, points)
+            self.terrain.reverse()
+            stored = np.array(sketch.polygons, np.float32).reshape(-1, 4, 2).astype(float)
+            boxes = np.hstack([stored.min(axis=1), stored.max(axis=1)])
+            self.layout = Terrain(points, [*map(tuple, boxes.tolist())])
         self._segments = lidar.segments_of(self.layout)
 
-    def _lay(self, layout: Terrain) -> None:
+    def _lay(self, polygons: Sequence[Any], points: Sequence[Any]) -> None:
         """The order of creation decides the order of contacts, and so the trajectory."""
-        self.terrain = []
-        for left, bottom, right, top in layout.boxes:
-            corners = [(left, bottom), (right, bottom), (right, top), (left, top)]
-            self.fd_polygon.shape.vertices = corners
-            self.terrain.append(self.world.CreateStaticBody(fixtures=self.fd_polygon))
-        for edge in zip(layout.points, layout.points[1:], strict=False):
-            self.fd_edge.shape.vertices = list(edge)
-            self.terrain.append(self.world.CreateStaticBody(fixtures=self.fd_edge))
+        self.terrain, static = [], Box2D.b2BodyDef()
+        for fixture, outlines in ((self.fd_polygon, polygons), (self.fd_edge, pairwise(points))):
+            shape = fixture.shape
+            for outline in outlines:
+                shape.vertices = list(outline)
+                self.terrain.append(body := self.world.CreateBody(static))
+                body.CreateFixture(fixture)
 
     def _generate_clouds(self) -> None:
         """Ours draw none, so that decoration takes no randomness from the level."""
