@@ -301,10 +301,15 @@ class ComputeSettings(Section):
     no_cuda: bool = setting(False, "The same as --device cpu.")
     num_threads: int | None = setting(
         None,
-        "Threads for the network; by default 1 for a small student, else all usable cores but one, "
-        "at most 8.",
+        "Threads for the network. By default a compiled one takes the usable cores, at most 4; a "
+        "small one in torch takes 1, and a large one all but one, at most 8.",
         ge=1,
         le=1024,
+    )
+    fuse: Literal["auto", "network", "core", "none"] = setting(
+        "auto",
+        "What runs as fused native code on the CPU: the whole network, its recurrent core, or "
+        "nothing. auto is network for rollouts of 4,096 steps or more on x86 with AVX2, else core.",
     )
     num_workers: int | None = setting(
         None,
@@ -350,6 +355,7 @@ class EvalSettings(PluginSettings):
     num_processes: int = setting(256, "Lanes per environment.", ge=1)
     max_num_processes: int | None = setting(None, "The most lanes open at once.", ge=1)
     num_threads: int = setting(1, "Threads for the network.", ge=1, le=1024)
+    fuse: Literal["core", "none"] = setting("core", "none runs the network in plain torch.")
     num_workers: int | None = setting(
         None, "Processes for simulators; by default the usable cores.", ge=1, le=1024
     )

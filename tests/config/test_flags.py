@@ -100,7 +100,7 @@ TESTED_ELSEWHERE = """
     archive_interval checkpoint_basis xpid_finetune model_finetune log_interval screenshot_interval
     screenshot_batch_size log_grad_norm log_action_complexity log_replay_complexity
     log_plr_buffer_stats verbose render test_env_names test_interval test_num_episodes
-    test_num_processes device no_cuda num_threads num_workers level_ranges max_episode_steps
+    test_num_processes device no_cuda num_threads fuse num_workers level_ranges max_episode_steps
     solved_return alp_fit_interval alp_random_share keep_checkpoints final_episodes final_videos
     held_out_instructions batch_size dataset split num_train use_feedback labels expert
     expert_checkpoint greedy trust_pickle dagger_decay dagger_epochs dagger_capacity

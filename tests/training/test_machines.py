@@ -1,4 +1,4 @@
-"""Cores, ram, threads and output on machines unlike the developer's."""
+"""Cores, memory, threads and output on machines unlike the developer's."""
 
 import gc
 import os
@@ -25,12 +25,18 @@ from uedlab.util.errors import UserError
 @pytest.mark.parametrize(
     ("flags", "cores", "threads"),
     [
-        ({"preset": "maze_fast"}, 16, 1),
+        ({"preset": "maze_fast", "fuse": "core"}, 16, 1),
+        *(({"preset": "maze_fast", "fuse": "network"}, *pair) for pair in ((2, 2), (16, 4))),
+        ({"preset": "maze_fast", "max_core_minutes": 1}, 16, 1),
+        ({"preset": "mg_25b_paired"}, 2, 1),
         ({"preset": "maze_fast", "num_threads": 2}, 2, 2),
-        *(({"preset": "mg_25b_dr"}, *pair) for pair in ((1, 1), (2, 1), (4, 3), (64, 8))),
+        *(
+            ({"preset": "mg_25b_dr", "fuse": "core"}, *pair)
+            for pair in ((1, 1), (2, 1), (4, 3), (64, 8))
+        ),
     ],
 )
-def test_the_default_threads_leave_a_core_free(monkeypatch, flags, cores, threads):
+def test_the_default_threads_leave_a_core_free_of_torch(monkeypatch, flags, cores, threads):
     monkeypatch.setattr(joblib, "cpu_count", lambda: cores)
     assert hardware.threads_for(resolve(flags).settings) == threads
 
@@ -54,9 +60,9 @@ def test_beside_a_gpu_a_small_student_stays_on_the_cpu(monkeypatch, capsys, flag
 @pytest.mark.parametrize(
     ("own", "limits"),
     [
-        ("0::/", {"ram.max": "200000000"}),
-        ("0::/job/step", {"job/ram.max": "200000000", "job/step/ram.max": "max"}),
-        ("5:cpu:/\n4:memory:/docker/1", {"memory/ram.limit_in_bytes": "200000000"}),
+        ("0::/", {"memory.max": "200000000"}),
+        ("0::/job/step", {"job/memory.max": "200000000", "job/step/memory.max": "max"}),
+        ("5:cpu:/\n4:memory:/docker/1", {"memory/memory.limit_in_bytes": "200000000"}),
     ],
 )
 def test_a_rollout_must_fit_the_container(monkeypatch, own, limits):

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from uedlab.envs.vector import Observations
+from uedlab.models.fusing import can_fuse
 from uedlab.models.network import Network
 
 
@@ -48,7 +49,12 @@ class Actor:
         """Begin new episodes in these lanes, with their first observations."""
         for name, rows in observations.items():
             self.observations[name][lanes] = rows
-        self.hidden_state = self.hidden_state.index_fill(0, self._index(lanes), 0)
+        if can_fuse(self.hidden_state):  # NumPy takes a third of the time
+            state = self.hidden_state.detach().numpy().copy()
+            state[lanes] = 0
+            self.hidden_state = torch.from_numpy(state)
+        else:
+            self.hidden_state = self.hidden_state.index_fill(0, self._index(lanes), 0)
 
     def keep(self, lanes: np.ndarray) -> None:
         """Drop all other lanes, and number these from 0."""

@@ -11,6 +11,8 @@ from torch.nn import functional
 
 from uedlab.algos.batch import Batch
 from uedlab.envs.vector import RecallEnv, VectorEnv
+from uedlab.models.fusing import compiles_networks
+from uedlab.models.kernels.rowwise import by_rows
 from uedlab.models.layers import orthogonal_linear
 from uedlab.models.network import ActorCritic, Network
 
@@ -93,9 +95,16 @@ class Recall(AuxiliaryLoss):
         return env.answers()
 
     def loss(self, batch: Batch, outputs: Outputs) -> Tensor:
-        guesses, answers = self.head(outputs.features), batch.extras[self.name].float()
-        each = functional.binary_cross_entropy_with_logits(guesses, answers, reduction="none")
-        return (each @ self.question_weights).mean()
+        assert outputs.features is not None
+        arguments = outputs.features, batch.extras[self.name]
+        if compiles_networks():
+            return by_rows(self._errors, *(one.flatten(0, 1) for one in arguments)).mean()
+        return self._errors(*arguments).mean()
+
+    def _errors(self, features: Tensor, answers: Tensor) -> Tensor:
+        pair = self.head(features), answers.float()
+        each = functional.binary_cross_entropy_with_logits(*pair, reduction="none")
+        return each @ self.question_weights
 
 
 class Cloning(AuxiliaryLoss):

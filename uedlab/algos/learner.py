@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from uedlab.algos.auxiliary import AuxiliaryLoss, Outputs
@@ -100,27 +99,31 @@ class Learner(Stateful, ABC):
 
     def step(self, batch: Batch) -> dict[str, float]:
         """One optimiser step on a minibatch. Returns its losses and statistics."""
-        settings, network = self.settings, self.network
         if self.popart:
             self.popart.update(batch.targets)
             targets, old_values = map(self.popart.normalize, (batch.targets, batch.old_values))
             batch = replace(batch, targets=targets, old_values=old_values)
-        outputs = Outputs.of(network, batch)
-        log_probs, entropies = network.distribution.evaluate(outputs.logits, batch.actions)
+        outputs = Outputs.of(self.network, batch)
+        loss, terms = self._objective(batch, outputs)
+        for name, auxiliary in self.auxiliary.items():
+            if (term := auxiliary.loss(batch, outputs)) is not None:
+                terms[f"{name}_loss"], loss = term, loss + auxiliary.coef * term
+        return self.descend(loss, terms)
+
+    def _objective(self, batch: Batch, outputs: Outputs) -> tuple[Tensor, dict[str, Tensor]]:
+        """The loss without auxiliary terms, and what to log of it."""
+        settings = self.settings
+        log_probs, entropies = self.network.distribution.evaluate(outputs.logits, batch.actions)
         terms = {**self.losses(batch, log_probs, outputs.values), "dist_entropy": entropies.mean()}
         loss = (
             settings.policy_loss_coef * terms["pg_loss"]
             + settings.value_loss_coef * terms["value_loss"]
             - settings.entropy_coef * terms["dist_entropy"]
         )
-        for name, auxiliary in self.auxiliary.items():
-            if (term := auxiliary.loss(batch, outputs)) is not None:
-                terms[f"{name}_loss"], loss = term, loss + auxiliary.coef * term
-        return self.descend(loss, terms)
+        return loss, terms
 
     def descend(self, loss: Tensor, terms: dict[str, Tensor]) -> dict[str, float]:
         """One clipped optimiser step. Returns the terms' values and the gradient's norm."""
-        settings, network = self.settings, self.network
         optimizers = [self.optimizer, *self.auxiliary_optimizers.values()]
         for optimizer in optimizers:
             optimizer.zero_grad()
@@ -128,8 +131,7 @@ class Learner(Stateful, ABC):
         loss, terms = loss.detach(), {name: term.detach() for name, term in terms.items()}
         gradients = [gradient for optimizer in optimizers for gradient in optimizer.gradients()]
         self.ranks.average([*gradients, loss, *terms.values()])
-        limit = settings.max_grad_norm if settings.max_grad_norm > 0 else math.inf
-        terms["grad_norm"] = torch.nn.utils.clip_grad_norm_(network.parameters(), limit)
+        terms["grad_norm"] = self.optimizer.clip(self.settings.max_grad_norm)
         stats = {name: term.item() for name, term in terms.items()}
         if not math.isfinite(loss.item() + stats["grad_norm"]):
             raise Diverged("the loss or its gradient is not finite")

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.optim.adam import adam
 from torch.optim.rmsprop import rmsprop
 
-from uedlab.algos.muon import muon_step
+from uedlab.algos.muon import muon_steps
 from uedlab.arguments import LearnerSettings
 
 _BETA1, _BETA2 = 0.9, 0.999
@@ -25,6 +25,7 @@ class Optimizer:
         self._parameters, self._settings = list(parameters), settings
         self._moments = ("exp_avg", "exp_avg_sq") if settings.uses_adam else ("square_avg",)
         self._fused = settings.uses_adam and self._parameters[0].device.type in ("cpu", "cuda")
+        self._for_muon = set(map(id, filter(self._takes_muon, self._parameters)))
         self.state: dict[Tensor, dict[str, Tensor]] = {}
 
     def zero_grad(self) -> None:
@@ -34,14 +35,22 @@ class Optimizer:
     def gradients(self) -> list[Tensor]:
         return [one.grad for one in self._parameters if one.grad is not None]
 
+    def clip(self, limit: float) -> Tensor:
+        """As torch's `clip_grad_norm_`, at a third of its cost. A `limit` of 0 is none."""
+        gradients = self.gradients() or [torch.zeros(())]
+        norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
+        if limit > 0 and (factor := limit / (norm + 1e-6)) < 1:
+            torch._foreach_mul_(gradients, factor)
+        return norm
+
     @torch.no_grad()
     def step(self, lr: float) -> None:
         learning = [one for one in self._parameters if one.grad is not None]
-        for matrix in filter(self._takes_muon, learning):
-            state = self.state.get(matrix) or self._start(matrix)
-            state["step"] += 1
-            muon_step(matrix, state["exp_avg"], lr)
-        learning = [one for one in learning if not self._takes_muon(one)]
+        if matrices := [one for one in learning if id(one) in self._for_muon]:
+            states = [self.state.get(one) or self._start(one) for one in matrices]
+            torch._foreach_add_([state["step"] for state in states], 1)
+            muon_steps(matrices, [state["exp_avg"] for state in states], lr)
+        learning = [one for one in learning if id(one) not in self._for_muon]
         states = [self.state.get(one) or self._start(one) for one in learning]
         moments = [[state[name] for state in states] for name in self._moments]
         tensors: list[Any] = [learning, [one.grad for one in learning], *moments]

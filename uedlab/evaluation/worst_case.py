@@ -29,6 +29,7 @@ from uedlab.evaluation.level_files import save_levels
 from uedlab.evaluation.result_files import result_folder, worst_case_folder, write_results
 from uedlab.evaluation.students import refuse, students_of_call
 from uedlab.evaluation.trials import digest, id_trials
+from uedlab.models.fusing import fusing_at_most
 from uedlab.runs.policy import Policy
 from uedlab.util.compute import tuned_torch
 from uedlab.util.errors import UserError
@@ -106,7 +107,7 @@ class WorstCaseStudy:
 
     def measure(self) -> WorstCase:
         bar = track(self._seeds, "worst case", console=Console(stderr=True))
-        with tuned_torch(self._options.num_threads):
+        with tuned_torch(self._options.num_threads), fusing_at_most(self._options.fuse):
             seeds = bar if self._options.verbose else self._seeds
             ranking, measured = (self._play(self.levels, seed) for seed in seeds)
         return WorstCase(ranking, measured, self._alphas)

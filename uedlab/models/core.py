@@ -3,11 +3,14 @@
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 from torch.nn.utils.rnn import PackedSequence
 
 from uedlab.models.frozen import derived
-from uedlab.models.fusing import can_fuse, is_traced
+from uedlab.models.fusing import can_fuse, compiles_networks, is_traced
+from uedlab.models.kernels.rowwise import by_rows
 from uedlab.models.kernels.scan import FusedScan, Recurrence
+from uedlab.models.kernels.tracing import Symbol
 
 
 class Core(nn.Module):
@@ -37,6 +40,8 @@ class Core(nn.Module):
         """Inputs (N, D) give outputs (N, H) and the new state."""
         if not self.state_size:
             return inputs, state
+        if isinstance(inputs, Symbol):
+            return self._step_by_formula(inputs, state)
         if can_fuse(inputs) and not torch.is_grad_enabled():
             return derived(self._recurrence).step(inputs, state)
         outputs, last = self.rnn(inputs[None], self._torch_state(state))
@@ -51,6 +56,8 @@ class Core(nn.Module):
         """
         if self.state_size and can_fuse(inputs):
             flat, weights = inputs.flatten(0, -2), self.rnn.parameters()
+            if compiles_networks():
+                return self.unroll_projected(by_rows(self.project, flat), state, starts, rows)
             return FusedScan.apply(self.is_lstm, flat, rows, state, starts, *weights)
         if rows is not None:
             inputs = inputs.index_select(0, rows).unflatten(0, starts.shape)
@@ -58,15 +65,21 @@ class Core(nn.Module):
             return inputs
         return (self._unroll_by_step if is_traced() else self.unroll_packed)(inputs, state, starts)
 
+    def project(self, inputs: Tensor) -> Tensor:
+        """Inputs (N, D) times `rnn.weight_ih_l0`."""
+        return functional.linear(inputs, next(self.rnn.parameters()))
+
     def step_projected(self, projected: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """`step` on the CPU without gradients, given the inputs times `rnn.weight_ih_l0`."""
         return derived(self._recurrence_after_projection).step(projected, state)
 
-    def unroll_projected(self, projected: Tensor, state: Tensor, starts: Tensor) -> Tensor:
-        _, *weights = self.rnn.parameters()
-        return FusedScan.apply(
-            self.is_lstm, projected.flatten(0, 1), None, state, starts, None, *weights
-        )
+    def unroll_projected(
+        self, projected: Tensor, state: Tensor, starts: Tensor, rows: Tensor | None = None
+    ) -> Tensor:
+        """`unroll` on the CPU, given the inputs times `rnn.weight_ih_l0`."""
+        rnn, flat = self.rnn, projected.flatten(0, -2)
+        weights = None, rnn.weight_hh_l0, rnn.bias_ih_l0, rnn.bias_hh_l0
+        return FusedScan.apply(self.is_lstm, flat, rows, state, starts, *weights)
 
     def unroll_packed(self, inputs: Tensor, state: Tensor, starts: Tensor) -> Tensor:
         """`unroll` in one call to torch's module, with each episode a packed sequence."""
@@ -94,6 +107,22 @@ class Core(nn.Module):
             output, state = self.step(now, state * ~start[:, None])
             outputs.append(output)
         return torch.stack(outputs)
+
+    def _step_by_formula(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """For a graph of the whole step."""
+        w_ih, w_hh, b_ih, b_hh = self.rnn.parameters()
+        size = self.output_size
+        given = functional.linear(inputs, w_ih, b_ih)
+        recurrent = functional.linear(state[:, :size], w_hh, b_hh)
+        if self.is_lstm:
+            write, forget, candidate, out = (given + recurrent).chunk(4, dim=1)
+            cell = forget.sigmoid() * state[:, size:] + write.sigmoid() * candidate.tanh()
+            hidden = out.sigmoid() * cell.tanh()
+            return hidden, torch.cat([hidden, cell], dim=1)
+        reset, update = (given[:, : 2 * size] + recurrent[:, : 2 * size]).sigmoid().chunk(2, dim=1)
+        candidate = (given[:, 2 * size :] + reset * recurrent[:, 2 * size :]).tanh()
+        hidden = candidate + update * (state - candidate)
+        return hidden, hidden
 
     def _recurrence(self) -> Recurrence:
         return Recurrence(self.is_lstm, list(self.rnn.parameters()))

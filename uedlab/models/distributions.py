@@ -50,7 +50,9 @@ class Categorical:
         return orthogonal_linear(inputs, self.size, gain=0.01)
 
     def sample(self, parameters: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        return _invert_softmax(parameters, rng.random(len(parameters)))
+        actions, room = np.zeros(len(parameters), np.int64), np.empty(parameters.shape[1])
+        _invert_softmax(parameters, rng.random(len(parameters)), room, actions)
+        return actions
 
     def mode(self, parameters: np.ndarray) -> np.ndarray:
         return parameters.argmax(axis=-1)
@@ -66,10 +68,10 @@ class Categorical:
 
 
 @njit(cache=True)
-def _invert_softmax(logits: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
+def _invert_softmax(
+    logits: np.ndarray, uniforms: np.ndarray, cumulative: np.ndarray, actions: np.ndarray
+) -> None:
     rows, choices = logits.shape
-    actions = np.zeros(rows, np.int64)
-    cumulative = np.empty(choices)
     for row in range(rows):
         largest, total = logits[row, 0], 0.0
         for choice in range(choices):
@@ -79,7 +81,6 @@ def _invert_softmax(logits: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
             cumulative[choice] = total
         for choice in range(choices - 1):
             actions[row] += cumulative[choice] <= uniforms[row] * total
-    return actions
 
 
 class MultiCategorical:

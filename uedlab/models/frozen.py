@@ -24,6 +24,11 @@ def frozen_weights() -> Iterator[None]:
         _derived.reset(token)
 
 
+def is_frozen() -> bool:
+    """Whether this is within `frozen_weights`, with gradients still off."""
+    return _derived.get() is not None and not torch.is_grad_enabled()
+
+
 def derived(method: Callable[[], T]) -> T:
     """The result of a bound method that reads only weights; kept within `frozen_weights`."""
     known = None if is_traced() else _derived.get()

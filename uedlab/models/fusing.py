@@ -1,7 +1,38 @@
-"""When a network may leave torch for NumPy and numba."""
+"""When a network may leave torch for native code."""
+
+from collections.abc import Callable, Collection, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+
+
+class _Fusing(NamedTuple):
+    # As `--fuse`, other than auto.
+    mode: str = "core"
+    # The bound methods of networks that are known to have a native form.
+    parts: Collection[Callable[..., Any]] = ()
+
+
+_CORE_ALONE = _Fusing()
+_fusing: ContextVar[_Fusing] = ContextVar("fusing", default=_CORE_ALONE)
+
+
+@contextmanager
+def fusing(mode: str, parts: Collection[Callable[..., Any]] = ()) -> Iterator[None]:
+    """Within, this thread fuses the recurrent `core`, `none`, or the `network` with these parts."""
+    token = _fusing.set(_Fusing(mode, parts))
+    try:
+        yield
+    finally:
+        _fusing.reset(token)
+
+
+def fusing_at_most(mode: str) -> AbstractContextManager[None]:
+    """`fusing`, unless the caller has turned it off, as a run does for its own evaluations."""
+    return fusing("none" if _fusing.get().mode == "none" else mode)
 
 
 def is_traced() -> bool:
@@ -15,9 +46,21 @@ def is_traced() -> bool:
         # Torch's public flags for the other tracers are shared by all threads.
         or torch._C._len_torch_dispatch_stack() > 0
         or torch._C._dispatch_tls_is_dispatch_key_included(torch._C.DispatchKey.PreDispatch)
+        or torch._C._are_functorch_transforms_active()
     )
 
 
 def can_fuse(tensor: Tensor) -> bool:
     """Whether the fused CPU code can stand in for plain torch on this tensor."""
-    return tensor.is_cpu and tensor.dtype == torch.float32 and not is_traced()
+    is_fit = tensor.is_cpu and tensor.dtype == torch.float32
+    return is_fit and not is_traced() and _fusing.get().mode != "none"
+
+
+def compiles_networks() -> bool:
+    """Whether the layers around the core, and Muon, run as native code too."""
+    return not is_traced() and _fusing.get().mode == "network"
+
+
+def is_compiled(*parts: Callable[..., Any]) -> bool:
+    """Whether all of these bound methods of a network run as native code."""
+    return compiles_networks() and all(part in _fusing.get().parts for part in parts)

@@ -11,7 +11,10 @@ from torch import Tensor, nn
 from uedlab.config.sections import Settings
 from uedlab.models.core import Core
 from uedlab.models.distributions import distribution_for
+from uedlab.models.frozen import derived, is_frozen
+from uedlab.models.fusing import can_fuse, is_compiled
 from uedlab.models.kernels.distinct import distinct_rows
+from uedlab.models.kernels.rowwise import Replay, by_rows, replayed
 from uedlab.util.errors import UserError
 
 Inputs = Mapping[str, Tensor]
@@ -109,25 +112,44 @@ class ActorCritic(Network):
         """Policy parameters (B, policy_size) and values (B, 1) from the core's output."""
 
     def step(self, inputs: Inputs, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        # A subclass's own `step` might change what the parts read, from one step to the next.
+        is_usual = type(self).step is ActorCritic.step
+        if is_usual and is_compiled(self.encode, self.heads) and is_frozen():
+            return replayed(derived(self._replays), self._step, inputs, state)
+        return self._step(inputs, state)
+
+    def _step(self, inputs: Inputs, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         memory, state = self.rnn.step(self.encode(inputs), state)
         logits, value = self.heads(memory, inputs)
         return logits, value[:, 0], state
+
+    def _replays(self) -> dict[object, Replay | None]:
+        return {}
 
     def unroll(self, inputs: Inputs, state: Tensor, starts: Tensor) -> tuple[Tensor, Tensor]:
         return self.unroll_heads(self.unroll_core(inputs, state, starts), inputs)
 
     def unroll_core(self, inputs: Inputs, state: Tensor, starts: Tensor) -> Tensor:
         """The first half of `unroll`: the core's outputs (T, N, H)."""
-        flat = _flattened(inputs)
+        flat, rows, core = _flattened(inputs), None, self.rnn
         if self.observations_repeat and starts.is_cpu:
             firsts, rows = distinct_rows(flat.values())
-            distinct = {name: tensor.index_select(0, firsts) for name, tensor in flat.items()}
-            return self.rnn.unroll(self.encode(distinct), state, starts, rows)
-        return self.rnn.unroll(self.encode(flat).unflatten(0, starts.shape), state, starts)
+            flat = {name: tensor.index_select(0, firsts) for name, tensor in flat.items()}
+        if not is_compiled(self.encode):
+            features = self.encode(flat)
+        elif core.state_size and can_fuse(state):
+            projected = by_rows(lambda seen: core.project(self.encode(seen)), flat)
+            return core.unroll_projected(projected, state, starts, rows)
+        else:
+            features = by_rows(self.encode, flat)
+        if rows is None:
+            return core.unroll(features.unflatten(0, starts.shape), state, starts)
+        return core.unroll(features, state, starts, rows)
 
     def unroll_heads(self, memory: Tensor, inputs: Inputs) -> tuple[Tensor, Tensor]:
         """The second half: policy parameters and values."""
-        logits, value = self.heads(memory.flatten(0, 1), _flattened(inputs))
+        flat = memory.flatten(0, 1), _flattened(inputs)
+        logits, value = by_rows(self.heads, *flat) if is_compiled(self.heads) else self.heads(*flat)
         return logits.unflatten(0, memory.shape[:2]), value.reshape(memory.shape[:2])
 
 

@@ -76,7 +76,7 @@ def carry_out(plan: Plan) -> Run:
                 return Run(folder.path, plan.settings, session.trainer.counters)
             if missing := session.trainer.arena.domain.missing_data():
                 raise UserError(f"cannot train on {settings['env_name']}: {missing}.")
-            with claimed(folder.path):
+            with claimed(folder.path), trainer.fusion(learning=False):
                 try:
                     session.run(plan)
                 except OSError as error:

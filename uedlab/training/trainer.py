@@ -15,7 +15,8 @@ from uedlab.methods.arena import Arena
 from uedlab.methods.base import Cycle, Method
 from uedlab.methods.registry import methods
 from uedlab.runs.policy import Counters
-from uedlab.training.hardware import device_for
+from uedlab.training.hardware import Fusion, device_for, fuse_for
+from uedlab.util.compute import one_torch_thread
 from uedlab.util.errors import UserError
 from uedlab.util.ranks import ALONE, Ranks
 from uedlab.util.registry import load
@@ -29,11 +30,14 @@ class Trainer(Stateful):
 
     def __init__(self, settings: Settings, ranks: Ranks = ALONE) -> None:
         device = device_for(settings)
-        with torch_turn():
+        # So that a compiled run starts from the same weights on any number of threads.
+        threads = one_torch_thread() if fuse_for(settings) == "network" else nullcontext()
+        with torch_turn(), threads:
             kind = load(methods[settings["method"]].method)
             builder = Builder(make_domain(settings["env_name"], settings), device, ranks)
             self.arena = Arena(builder, getattr(kind, "lane_groups", 1))
             self.method: Method = kind(self.arena)
+        self.fusion = Fusion(settings, (agent.network for agent in self.arena.agents.values()))
         budget = settings.of(BudgetSettings)
         self._max_cycles = budget.num_env_steps // settings.of(RolloutSettings).steps_per_rollout
         self._max_updates = budget.max_student_updates
@@ -71,7 +75,7 @@ class Trainer(Stateful):
     def cycle(self) -> Cycle:
         for agent in self.arena.agents.values():
             agent.stats, agent.learner.progress = {}, self.progress
-        with self.turn():
+        with self.turn(), self.fusion():
             start = time.process_time()
             cycle = self.method.cycle()
         if self._max_seconds:  # all ranks must agree on the learning rate

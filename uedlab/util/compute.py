@@ -9,6 +9,7 @@ import torch
 
 from uedlab.util.cores import launched_as
 from uedlab.util.errors import UserError
+from uedlab.util.team import teamed
 from uedlab.util.torch_rng import own_torch_stream
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
@@ -44,8 +45,21 @@ def tuned_torch(threads: int) -> Iterator[None]:
     torch.set_num_threads(threads)
     torch.set_flush_denormal(True)
     try:
-        with own_torch_stream():
+        with own_torch_stream(), teamed(threads, lambda: torch.set_flush_denormal(True)):
             yield
     finally:
         torch.set_flush_denormal(False)
+        torch.set_num_threads(previous)
+
+
+@contextmanager
+def one_torch_thread() -> Iterator[None]:
+    """For work that the team shares out: torch's idle threads would spin on the same cores."""
+    if (previous := torch.get_num_threads()) == 1:
+        yield
+        return
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
         torch.set_num_threads(previous)

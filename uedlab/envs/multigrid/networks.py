@@ -170,7 +170,9 @@ class PlanesStudent(MLP):
         images, directions = observations["image"], observations["direction"]
         if images.shape[1:] != (VIEW, VIEW, 3) or directions.shape != (len(images), 1):
             raise ValueError("expected a batch of maze observations")
-        return {"features": _planes(images, directions)}
+        features = np.zeros((len(images), _NUM_PLANE_FEATURES), np.uint8)
+        _planes(images, directions, features)
+        return {"features": features}
 
 
 class SkipStudent(PlanesStudent):
@@ -194,8 +196,7 @@ _NUM_PLANE_FEATURES = 2 * VIEW**2 + 4
 
 
 @njit(cache=True)
-def _planes(images: np.ndarray, directions: np.ndarray) -> np.ndarray:
-    features = np.zeros((len(images), _NUM_PLANE_FEATURES), np.uint8)
+def _planes(images: np.ndarray, directions: np.ndarray, features: np.ndarray) -> None:
     for row in range(len(images)):
         for i in range(VIEW):
             for j in range(VIEW):
@@ -203,4 +204,3 @@ def _planes(images: np.ndarray, directions: np.ndarray) -> np.ndarray:
                 features[row, cell] = (kind == CHANNELS[WALL, 0]) | (kind == CHANNELS[LAVA, 0])
                 features[row, VIEW**2 + cell] = kind == CHANNELS[GOAL, 0]
         features[row, 2 * VIEW**2 + directions[row, 0] % 4] = 1
-    return features

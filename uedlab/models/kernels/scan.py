@@ -4,94 +4,83 @@ Inputs are projected in one product before the time loop and weight gradients ar
 product after it. Inside the loop are only the hidden-to-hidden product and the fused gates.
 """
 
-import os
 from collections.abc import Sequence
-from functools import cache, cached_property
 from typing import Any
 
-import numba
 import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from uedlab.models.fusing import compiles_networks
 from uedlab.models.kernels import gates as kernels
-from uedlab.models.kernels.gates import EXTRA, HIDDEN_IN, OUTPUT
+from uedlab.models.kernels.gates import MOST_LANES, Cell
+from uedlab.models.kernels.matrices import as_matrix, floats, places, row_length
 from uedlab.models.kernels.products import linear, weight_gradient
-from uedlab.models.kernels.tiles import panels
-
-_NO_WEIGHT = np.empty((0, 0, 0), np.float32)
-
-
-@cache
-def _pool_owner() -> int:
-    return os.getpid()
-
-
-def _threads() -> int:
-    """Numba's pool follows torch's size. Each lane's result is the same on any number."""
-    asked = torch.get_num_threads()
-    # In a forked process the parent's pool silently runs nothing.
-    if asked == 1 or _pool_owner() != os.getpid():
-        return 1
-    numba.set_num_threads(threads := min(asked, numba.config.NUMBA_NUM_THREADS))
-    if torch.get_num_threads() != asked:  # starting the pool resets OpenMP's, which torch shares
-        torch.set_num_threads(asked)
-    return threads
+from uedlab.models.kernels.tiles import gradient_shares, pack, share_of
+from uedlab.util.team import Program, team
 
 
 class Recurrence:
-    """The time loop without gradients, with the weights laid out once."""
+    """The time loop without gradients, with the weights laid out once.
+
+    `weights` are in torch's order. If the first is None, inputs are already multiplied by it.
+    """
 
     def __init__(self, is_lstm: bool, weights: Sequence[Any]) -> None:
-        self._w_ih = None if weights[0] is None else weights[0].detach()
-        w_hh, self._b_ih, b_hh = (weight.detach() for weight in weights[1:])
-        self._is_lstm, self._size = is_lstm, w_hh.shape[1]
-        self._fixed = (is_lstm, _threads(), panels(w_hh.numpy().T), b_hh.numpy())
+        w_ih, w_hh, *biases = weights
+        if any(one.dtype != torch.float32 or not one.is_cpu for one in weights if one is not None):
+            raise RuntimeError("the core's inputs are float32 on the CPU, and its weights are not.")
+        self.cell = Cell(is_lstm, w_hh.shape[1])
+        self._input_size = 0 if w_ih is None else w_ih.shape[1]
+        self._packed = pack(*(one for one in (w_hh, w_ih) if one is not None), transposed=True)
+        self._biases = [one.detach().contiguous() for one in biases]
 
     def run(
-        self, inputs: Tensor, rows: Tensor | None, state: Tensor, starts: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The activated gates and the tape."""
-        projected = (
-            inputs + self._b_ih if self._w_ih is None else linear(inputs, self._w_ih, self._b_ih)
-        )
-        return self._scan(projected, rows, _NO_WEIGHT, state, starts)
-
-    def _scan(
-        self,
-        inputs: Tensor,
-        rows: Tensor | None,
-        weight: np.ndarray,
-        state: Tensor,
-        starts: np.ndarray,
-    ) -> tuple[np.ndarray, np.ndarray]:
-        indices = np.arange(starts.size) if rows is None else rows.numpy()
-        parts = state.detach().numpy().reshape(len(state), -1, self._size).transpose(1, 0, 2)
-        gates = np.empty((*starts.shape, len(self._b_ih)), np.float32)
-        tape = np.empty((3 + self._is_lstm, *starts.shape, self._size), np.float32)
-        sources = np.ascontiguousarray(inputs.numpy()), indices.reshape(starts.shape), weight
-        kernels.scan_forward(
-            *self._fixed, np.ascontiguousarray(parts), starts, *sources, gates, tape
-        )
-        return gates, tape
-
-    @cached_property
-    def _input_panels(self) -> np.ndarray:
-        assert self._w_ih is not None
-        return panels(np.vstack([self._w_ih.numpy().T, self._b_ih.numpy()]))
+        self, inputs: Tensor, rows: Tensor | None, state: Tensor, starts: Tensor, pads: bool = False
+    ) -> tuple[Tensor, list[Tensor]]:
+        """The outputs (T * N, H) and the tape, which `pads` lays out for native products."""
+        cell, count = self.cell, starts.numel()
+        inputs, state = as_matrix(inputs), as_matrix(state)
+        self._check(inputs, rows, state, starts)
+        outputs = floats(count, cell.size)
+        tape = [
+            floats(count, row_length(width))[:, :width] if pads else floats(count, width)
+            for width in (cell.width, *[cell.size] * (2 + cell.is_lstm))
+        ]
+        tape += tape[-1:] * (not cell.is_lstm)
+        arguments = [one.data_ptr() for one in (self._packed, *self._biases)]
+        arguments += [*places(inputs), 0 if rows is None else rows.data_ptr()]
+        program = kernels.forward(cell, self._input_size, rows is not None)
+        depth = cell.size + self._input_size
+        _over_lanes(program, starts, arguments + places(state, outputs, *tape), cell.width * depth)
+        return outputs, tape
 
     def step(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """One step's output and the new state."""
-        starts = np.zeros((1, len(state)), bool)
-        if self._w_ih is None:
-            _, tape = self.run(inputs, None, state, starts)
-        else:
-            _, tape = self._scan(inputs, None, self._input_panels, state, starts)
-        output = torch.from_numpy(tape[OUTPUT, 0])
-        if not self._is_lstm:
-            return output, output
-        return output, torch.from_numpy(np.concatenate([tape[OUTPUT, 0], tape[EXTRA, 0]], axis=1))
+        starts = torch.zeros(1, state.shape[0], dtype=torch.bool, device="cpu")
+        output, (_, cell_state, *_) = self.run(inputs, None, state, starts)
+        return output, torch.cat([output, cell_state], dim=1) if self.cell.is_lstm else output
+
+    def _check(self, inputs: Tensor, rows: Tensor | None, state: Tensor, starts: Tensor) -> None:
+        """Native code checks nothing."""
+        cell, (count, width) = self.cell, inputs.shape
+        if width != (wanted := self._input_size or cell.width):
+            raise RuntimeError(f"the core takes {wanted} inputs to a row, not {width}.")
+        shape = starts.shape[1], cell.size * (1 + cell.is_lstm)
+        if state.shape != shape or state.dtype != torch.float32 or not state.is_cpu:
+            raise RuntimeError(f"the core's state must be {shape} floats, not {state.shape}.")
+        if (count if rows is None else len(rows)) != starts.numel():
+            raise RuntimeError("the core needs one row of inputs for each step of each lane.")
+        if rows is not None and (rows.numpy().view(np.uint64) >= count).any():
+            raise IndexError("`rows` must index the inputs.")
+
+
+def _over_lanes(program: Program, starts: Tensor, arguments: list[int], each: int) -> None:
+    steps, lanes = starts.shape
+    share = share_of(lanes, MOST_LANES, multiplies := steps * lanes * each)
+    arguments = [steps, lanes, share, starts.data_ptr(), *arguments]
+    team().run(program, -(-lanes // share), arguments, multiplies)
 
 
 class FusedScan(torch.autograd.Function):
@@ -110,38 +99,70 @@ class FusedScan(torch.autograd.Function):
         rows: Tensor | None,
         state: Tensor,
         starts: Tensor,
-        *weights: Tensor,
+        *weights: Any,
     ) -> Tensor:
-        starts_at = starts.contiguous().numpy()
-        gates, tape = Recurrence(is_lstm, weights).run(inputs, rows, state, starts_at)
-        ctx.save_for_backward(inputs, *weights[:2])
-        ctx.work = (is_lstm, rows, starts_at, gates, tape)
-        return torch.from_numpy(tape[OUTPUT])
+        w_ih, w_hh, b_ih, b_hh = weights
+        ctx.save_for_backward(inputs, w_ih, w_hh)
+        is_native = w_ih is None and compiles_networks()
+        if w_ih is not None:
+            inputs, b_ih = linear(inputs, w_ih, b_ih), torch.zeros_like(b_ih)
+        starts = starts.to("cpu", torch.bool).contiguous()
+        rows = None if rows is None else rows.to("cpu", torch.int64).contiguous()
+        recurrence = Recurrence(is_lstm, [None, w_hh, b_ih, b_hh])
+        outputs, tape = recurrence.run(inputs, rows, state, starts, is_native)
+        ctx.work = recurrence.cell, rows, starts, tape, is_native
+        return outputs.view(*starts.shape, recurrence.cell.size).detach()
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, output_grads: Tensor) -> tuple[Tensor | None, ...]:
         if ctx.work is None:
             raise RuntimeError("The fused scan's backward pass reuses its buffers; it runs once.")
-        (is_lstm, rows, starts, gates, tape), ctx.work = ctx.work, None
+        (cell, rows, starts, tape, is_native), ctx.work = ctx.work, None
         inputs, w_ih, w_hh = ctx.saved_tensors
-        weight, incoming = panels(w_hh.detach().numpy()), output_grads.contiguous().numpy()
-        kernels.scan_backward(is_lstm, _threads(), weight, incoming, starts, gates, tape)
+        weight, incoming = pack(w_hh), as_matrix(output_grads.flatten(0, 1))
+        arguments = [weight.data_ptr(), *places(incoming, *tape)]
+        _over_lanes(kernels.backward(cell), starts, arguments, w_hh.numel())
 
-        size = w_hh.shape[1]
-        gate_grads = torch.from_numpy(gates).flatten(0, 1)
-        w_hh_grad = weight_gradient(gate_grads, torch.from_numpy(tape[HIDDEN_IN]).flatten(0, 1))
-        b_hh_grad = None
-        if not is_lstm:
-            b_hh_grad = gate_grads.sum(0)
-            gate_grads[:, 2 * size :] = torch.from_numpy(tape[EXTRA]).flatten(0, 1)
-        if rows is not None:
-            sums = kernels.sum_by_row(gate_grads.numpy(), rows.numpy(), len(inputs))
-            gate_grads = torch.from_numpy(sums)
-        b_ih_grad = gate_grads.sum(0)
-        input_grads: Tensor | None = gate_grads
-        if w_ih is not None:
-            input_grads = linear(gate_grads, w_ih.t()) if ctx.needs_input_grad[1] else None
-        weight_grads = None if w_ih is None else weight_gradient(gate_grads, inputs), w_hh_grad
+        w_hh_grad, b_ih_grad, b_hh_grad = (_native_grads if is_native else _torch_grads)(cell, tape)
+        gate_grads = tape[0] if rows is None else _summed(cell, tape[0], rows, len(inputs))
+        if b_ih_grad is None:
+            b_ih_grad = gate_grads.sum(0)
         bias_grads = b_ih_grad, b_ih_grad.clone() if b_hh_grad is None else b_hh_grad
-        return None, input_grads, None, None, None, *weight_grads, *bias_grads
+        if w_ih is None:
+            return None, gate_grads, None, None, None, None, w_hh_grad, *bias_grads
+        input_grads = linear(gate_grads, w_ih.t()) if ctx.needs_input_grad[1] else None
+        w_ih_grad = weight_gradient(gate_grads, inputs)
+        return None, input_grads, None, None, None, w_ih_grad, w_hh_grad, *bias_grads
+
+
+_Grads = tuple[Tensor, Tensor | None, Tensor | None]
+
+
+def _native_grads(cell: Cell, tape: list[Tensor]) -> _Grads:
+    """Of the recurrent weight and both biases. It leaves the inputs' gradient in `tape[0]`."""
+    rows, size = len(tape[0]), cell.width * cell.size
+    share, chunks = gradient_shares(rows)
+    parts = floats(chunks, size + 2 * cell.width)
+    arguments = [rows, share, *places(*tape, parts)]
+    team().run(kernels.parameter_gradients(cell), chunks, arguments, rows * size)
+    weight, b_ih, b_hh = parts.sum(0).split_with_sizes([size, cell.width, cell.width])
+    return weight.view(cell.width, cell.size), b_ih, b_hh
+
+
+def _torch_grads(cell: Cell, tape: list[Tensor]) -> _Grads:
+    """As `_native_grads`, with None for a bias whose gradient is the sum of the inputs'."""
+    gate_grads, extra, hidden_in, _ = tape
+    weight, b_hh = weight_gradient(gate_grads, hidden_in), None
+    if not cell.is_lstm:
+        b_hh = gate_grads.sum(0)
+        gate_grads[:, 2 * cell.size :] = extra
+    return weight, None, b_hh
+
+
+def _summed(cell: Cell, values: Tensor, rows: Tensor, count: int) -> Tensor:
+    """`values[i]` added to row `rows[i]` of `count` rows."""
+    sums = floats(count, cell.width)
+    arguments = [len(rows), count, rows.data_ptr(), *places(values, sums)]
+    team().run(kernels.sums_by_row(cell), cell.gates, arguments, 16 * values.numel())
+    return sums

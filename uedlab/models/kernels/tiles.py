@@ -1,91 +1,201 @@
-"""A small matrix product that numba code can call, for the inside of the recurrent time loop.
+"""Matrix products in native code.
 
 BLAS splits each product across threads and lays its weight out again on every call; at a few
-dozen rows both cost as much as the arithmetic. Here the weight is laid out once, and each thread
-keeps its own lanes. After editing this file, touch `gates.py`: numba's cache watches only that.
+dozen rows both cost as much as the arithmetic. Here a weight is laid out once, and each thread
+keeps its own rows. Every sum runs in order, so no result depends on how rows are shared out.
 """
 
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
 
-import numpy as np
-from llvmlite import binding, ir
-from numba import njit, types
-from numba.core import cgutils
-from numba.extending import intrinsic
+from torch import Tensor
 
-# A tile's sums fill twelve vector registers.
-ROWS, _VECTORS = 4, 3
-_WIDTH = 16 if binding.get_host_cpu_features().get("avx512f") else 8
-COLUMNS = _VECTORS * _WIDTH
+from uedlab.models.kernels.matrices import (
+    FLOAT_SIZE,
+    Kernel,
+    Matrix,
+    floats,
+    read_floats,
+    write_floats,
+)
+from uedlab.models.kernels.vectors import FLOAT, WIDTH, Floats, constant, fma, spread
+from uedlab.util.native import WORD, Code, Function, Int, Number, word
+from uedlab.util.team import Program, team
 
-
-def panels(matrix: np.ndarray) -> np.ndarray:
-    """A (K, N) float32 matrix as (panels, K, COLUMNS), padded with zeros, for `multiply`."""
-    padded = np.pad(matrix, ((0, 0), (0, -matrix.shape[1] % COLUMNS)))
-    by_panel = padded.reshape(len(matrix), -1, COLUMNS).transpose(1, 0, 2)
-    # A vector load that straddles two cache lines takes twice as long.
-    memory = np.empty(by_panel.size + 16, np.float32)
-    aligned = memory[-memory.ctypes.data % 64 // 4 :][: by_panel.size].reshape(by_panel.shape)
-    aligned[:] = by_panel
-    return aligned
-
-
-@njit(inline="always")
-def room_for_product(rows: int, weight: np.ndarray) -> np.ndarray:
-    return np.zeros((rows + -rows % ROWS, len(weight) * COLUMNS), np.float32)
+# A tile's sums fill three quarters of the vector registers.
+ROWS, _COLUMNS = WIDTH // 2, 3 * WIDTH
+# So many rows of a layer's inputs and outputs stay in a core's cache.
+BLOCK_ROWS = 128
+_MOST_GRADIENT_SHARES = 8
 
 
-@njit(inline="always")
-def multiply(left: np.ndarray, weight: np.ndarray, product: np.ndarray) -> None:
-    """`left @ matrix` into the top left of `product`, given `weight = panels(matrix)`."""
-    for panel in range(len(weight)):
-        for row in range(0, len(left), ROWS):
-            _tile(left, weight, product, row, panel)
+@dataclass(frozen=True)
+class Panels:
+    """A (depth, width) matrix as `pack` lays it out: a few columns at a time, each padded."""
+
+    address: Number
+    depth: int
+    width: int
+
+    @property
+    def end(self) -> Number:
+        return self.address + self.depth * _whole(self.width) * FLOAT_SIZE
+
+    def columns(self, first: Number, width: int) -> Matrix:
+        start = self.address + first * (self.depth * FLOAT_SIZE)
+        return Matrix(start, _whole(width) * FLOAT_SIZE, width)
 
 
-@intrinsic
-def _tile(_context: Any, left: Any, weight: Any, product: Any, _row: Any, _panel: Any) -> Any:
-    signature = types.void(left, weight, product, types.intp, types.intp)
-    arrays = (left, weight, product)
-    fits = all(array.layout == "C" and array.dtype == types.float32 for array in arrays)
-    return (signature, _generate_tile) if fits else None
+def laid_out(address: Number, shapes: Sequence[Sequence[int]]) -> list[Panels]:
+    """Where `pack` has put matrices of these shapes."""
+    panels = []
+    for depth, width in shapes:
+        panels.append(Panels(address, depth, width))
+        address = panels[-1].end
+    return panels
 
 
-def _generate_tile(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-    left, weight, product = (
-        context.make_array(kind)(context, builder, value)
-        for kind, value in zip(signature.args[:3], arguments[:3], strict=True)
-    )
-    row, panel = arguments[3:]
-    index, vector = row.type, ir.VectorType(ir.FloatType(), _WIDTH)
-    height, depth = cgutils.unpack_tuple(builder, left.shape)
-    stride = builder.extract_value(product.shape, 1)
-    fused = ir.FunctionType(vector, [vector] * 3)
-    fma = cgutils.get_or_insert_function(builder.module, fused, f"llvm.fmuladd.v{_WIDTH}f32")
+def pack(*matrices: Tensor, transposed: bool = False) -> Tensor:
+    """Float32 matrices, or their transposes, as right factors for `multiply`."""
+    order = -1 if transposed else 1
+    layouts = tuple([(*one.shape[::order], *one.stride()[::order]) for one in matrices])
+    program, size = _packer(layouts)
+    packed = floats(size)
+    addresses = [one.data_ptr() for one in (packed, *matrices)]
+    team().run(program, len(matrices), addresses, 32 * size)
+    return packed
 
-    def at(array: Any, major: Any, length: Any, minor: Any) -> Any:
-        return builder.gep(array.data, [builder.add(builder.mul(major, length), minor)])
 
-    def vectors(pointer: Any) -> list[Any]:
-        places = (builder.gep(pointer, [index(j * _WIDTH)]) for j in range(_VECTORS))
-        return [builder.bitcast(place, vector.as_pointer()) for place in places]
+@cache
+def _packer(layouts: tuple[tuple[int, ...], ...]) -> tuple[Program, int]:
+    kernel = Kernel()
+    targets = laid_out(kernel.number(), [layout[:2] for layout in layouts])
+    sources = [
+        Matrix(kernel.number(), down * FLOAT_SIZE, width, across * FLOAT_SIZE)
+        for _, width, down, across in layouts
+    ]
+    for index, (target, source) in enumerate(zip(targets, sources, strict=True)):
+        with kernel.in_chunk(index):
+            for first, width in _panels(kernel, target.width):
+                panel = target.columns(first, width)
+                if width % WIDTH:  # leftovers in the padding could be denormal, which is slow
+                    kernel.clear(target.depth, panel.columns(0, _whole(width)))
+                kernel.copy(target.depth, panel, source.columns(first, width))
+    return kernel.program(), sum(one.depth * _whole(one.width) for one in targets)
 
-    rows = [builder.add(row, index(i)) for i in range(ROWS)]
-    # Rows past the end read the tile's first again; their sums land in the product's padding.
-    sources = [builder.select(builder.icmp_signed("<", r, height), r, row) for r in rows]
-    zero, first_lane = vector(None), ir.VectorType(ir.IntType(32), _WIDTH)(None)
-    sums = [[cgutils.alloca_once_value(builder, zero) for _ in range(_VECTORS)] for _ in rows]
-    with cgutils.for_range(builder, depth) as loop:
-        line = builder.add(builder.mul(panel, depth), loop.index)
-        places = vectors(at(weight, line, index(COLUMNS), index(0)))
-        columns = [builder.load(place, align=4) for place in places]
-        for source, totals in zip(sources, sums, strict=True):
-            value = builder.load(at(left, source, depth, loop.index))
-            spread = builder.insert_element(zero, value, ir.IntType(32)(0))
-            spread = builder.shuffle_vector(spread, zero, first_lane)
-            for column, total in zip(columns, totals, strict=True):
-                builder.store(builder.call(fma, [spread, column, builder.load(total)]), total)
-    for target, totals in zip(rows, sums, strict=True):
-        places = vectors(at(product, target, stride, builder.mul(panel, index(COLUMNS))))
-        for place, total in zip(places, totals, strict=True):
-            builder.store(builder.load(total), place, align=4)
+
+def multiply(
+    code: Code,
+    rows: Number,
+    target: Matrix,
+    left: Matrix,
+    right: Matrix | Panels,
+    plus: Matrix | None = None,
+    depth: Number | None = None,
+) -> Matrix:
+    """`target = left @ right + plus`, where `depth` is by default the width of `left`."""
+    assert isinstance(right, Panels) or is_right_factor(right)
+    for first, width in _panels(code, target.width):
+        operands = left, right.columns(first, width), target.columns(first, width)
+        added = [plus.columns(first, width)] if plus else []
+        code.call(
+            _panel_product(width, bool(added)).address,
+            rows,
+            left.width if depth is None else depth,
+            left.column_step,
+            *(n for one in (*operands, *added) for n in (one.address + one.offset, one.row_step)),
+        )
+    return target
+
+
+def add_outer_products(
+    code: Code, rows: Number, totals: Matrix, left: Matrix, right: Matrix
+) -> None:
+    """`totals += left.T @ right`, over `rows` rows of both."""
+    multiply(code, left.width, totals, left.transposed(0), right, totals, depth=rows)
+
+
+def is_right_factor(matrix: Matrix) -> bool:
+    """Whether `multiply` can read it in whole vectors as it lies."""
+    is_whole = matrix.is_padded or matrix.width % WIDTH == 0
+    return is_whole and matrix.column_step == FLOAT_SIZE and not matrix.of_bytes
+
+
+def share_of(rows: int, most: int, multiplies: int) -> int:
+    """Rows to a chunk: an equal share for each thread, in whole tiles, but at most `most`."""
+    return max(min(-(-rows // (team().sharers(multiplies) * ROWS)) * ROWS, most), 1)
+
+
+def gradient_shares(rows: int) -> tuple[int, int]:
+    """Rows to a chunk, and chunks, for a sum over rows. Threads have no say, so it repeats."""
+    share = max(-(-rows // (_MOST_GRADIENT_SHARES * BLOCK_ROWS)), 4) * BLOCK_ROWS
+    return share, -(-rows // share)
+
+
+def _whole(width: int) -> int:
+    return width + -width % WIDTH
+
+
+def _panels(code: Code, width: int) -> Iterator[tuple[Number, int]]:
+    """The first column and the width of each panel. The full ones share one pass of a loop."""
+    full, rest = divmod(width, _COLUMNS)
+    last = [rest] if rest else []
+    if full and 0 < rest <= WIDTH:  # two panels of two vectors keep more sums going than 3 and 1
+        full, last = full - 1, [2 * WIDTH, WIDTH + rest]
+    if full:
+        with code.loop(0, full * _COLUMNS, _COLUMNS) as first:
+            yield first, _COLUMNS
+    for index, columns in enumerate(last):
+        yield full * _COLUMNS + sum(last[:index]), columns
+
+
+@cache
+def _panel_product(width: int, adds: bool) -> Function:
+    code = Code(11 if adds else 9)
+    rows, depth, across, left, left_step, right, right_step, *results = code.parameters
+    spans = [(first * FLOAT_SIZE, min(WIDTH, width - first)) for first in range(0, width, WIDTH)]
+    with code.loop(0, rows, ROWS) as top:
+        # Rows past the end repeat the last one.
+        lines = [code.least(top + line, rows - 1) for line in range(ROWS)]
+        starts = [left + line * left_step for line in lines]
+        sums = _tile(code, depth, starts, across, right, right_step, len(spans))
+        places = [(line, offset, count) for line in lines for offset, count in spans]
+        if adds:  # all before any is written, as a repeated row may be added to itself
+            sums = [
+                total + read_floats(code, results[2] + line * results[3] + offset, count)
+                for total, (line, offset, count) in zip(sums, places, strict=True)
+            ]
+        for total, (line, offset, count) in zip(sums, places, strict=True):
+            write_floats(code, results[0] + line * results[1] + offset, total, count)
+    return code.compile()
+
+
+def _tile(
+    code: Code, depth: Int, starts: list[Int], across: Int, right: Int, down: Int, vectors: int
+) -> list[Floats]:
+    """The sums of one tile, row by row. They stay in registers throughout."""
+    builder, zero, before = code.builder, constant(code, 0).value, code.builder.block
+    stop = right + depth * down
+    builder.branch(body := builder.append_basic_block())
+    builder.position_at_end(body)
+    shift, line = Int(code, builder.phi(WORD)), Int(code, builder.phi(WORD))
+    sums = [Floats(code, builder.phi(zero.type)) for _ in range(ROWS * vectors)]
+    columns = [read_floats(code, line + index * WIDTH * FLOAT_SIZE) for index in range(vectors)]
+    updated: list[Floats] = []
+    for start in starts:
+        factor = spread(code, builder.load(code.pointer(start + shift, FLOAT)))
+        for column in columns:
+            updated.append(fma(factor, column, sums[len(updated)]))
+    next_line = line + down
+    carried = [
+        (shift.value, word(0), word(shift + across)),
+        (line.value, word(right), word(next_line)),
+    ]
+    carried += [(old.value, zero, new.value) for old, new in zip(sums, updated, strict=True)]
+    for variable, first, following in carried:
+        variable.add_incoming(first, before)
+        variable.add_incoming(following, body)
+    builder.cbranch(code.holds(next_line, "!=", stop), body, after := builder.append_basic_block())
+    builder.position_at_end(after)
+    return updated

@@ -1,0 +1,300 @@
+"""The native code for whole networks, against plain torch."""
+
+import copy
+import subprocess
+import sys
+import threading
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import rows, tiny, trained
+from torch import nn
+from torch.nn import functional
+
+import uedlab
+from uedlab.algos.auxiliary import Outputs
+from uedlab.algos.batch import Batch
+from uedlab.algos.learner import Learner
+from uedlab.algos.muon import muon_steps
+from uedlab.models import core
+from uedlab.models.frozen import frozen_weights
+from uedlab.models.fusing import fusing
+from uedlab.models.kernels.rowwise import by_rows, try_trace
+from uedlab.models.mlp import MLP
+from uedlab.models.probing import compilable_parts
+from uedlab.util import team
+from uedlab.util.compute import tuned_torch
+
+LAYER, OTHER, ROW = nn.Linear(19, 70), nn.Linear(70, 3, bias=False), nn.Parameter(torch.randn(19))
+WEIGHTS = [*LAYER.parameters(), *OTHER.parameters(), ROW]
+FUNCTIONS = {
+    "layers": lambda x, _: OTHER(LAYER(x).relu_()),
+    "modules": lambda x, _: nn.Sequential(nn.ELU(), LAYER, nn.LeakyReLU(0.2), OTHER, nn.SiLU())(x),
+    "arithmetic": lambda x, y: (2 - x * ROW) / (x.sigmoid() + 1) - (-x).tanh() * (y / 255),
+    "tensor first": lambda x, _: (ROW * x, torch.sub(ROW, x), 1 / (x * x + 1)),
+    "one output twice": lambda x, _: (both := LAYER(x).tanh(), both, x),
+    "columns": lambda x, _: (LAYER(x)[:, 3:40].tanh() * LAYER(x)[..., -37:], x[:, 4]),
+    "joined": lambda x, y: OTHER(torch.cat([x, ROW.expand(len(x), -1), y.float(), x[:, :13]], 1)),
+    "stopped": lambda x, _: (LAYER(x.detach()), LAYER(x).detach() * LAYER(x)),
+    "cross-entropy": lambda x, y: (
+        functional.binary_cross_entropy_with_logits(9 * x, y / 255, reduction="none") @ ROW
+    ),
+    "reshaped": lambda x, _: LAYER(x.unsqueeze(1).flatten(1)).view(-1, 7, 10),
+}
+
+
+def assert_alike(ours, theirs, tolerance=2e-5):
+    for one, other in zip(ours, theirs, strict=True):
+        assert (one is None) == (other is None)
+        if one is not None and other.numel():
+            scale = max(other.abs().max().item(), 1e-3)
+            torch.testing.assert_close(one, other, atol=tolerance * scale, rtol=0)
+
+
+def outputs_and_gradients(outputs, leaves, **options):
+    outputs = outputs if isinstance(outputs, tuple) else (outputs,)
+    loss = sum((one * torch.arange(one.numel()).view(one.shape).cos()).sum() for one in outputs)
+    return *outputs, *torch.autograd.grad(loss, leaves, allow_unused=True, **options)
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize("count", [1, 13, 1100])
+def test_a_function_of_rows_matches_torch(name, count):
+    torch.manual_seed(count)
+    x = torch.randn(count, 25)[:, 2:21].requires_grad_()
+    y = torch.randint(256, (count, 19), dtype=torch.uint8)
+    function = FUNCTIONS[name]
+    assert try_trace(function, x, y)
+    with tuned_torch(2):
+        ours = outputs_and_gradients(by_rows(function, x, y), [x, *WEIGHTS])
+    assert_alike(ours, outputs_and_gradients(function(x, y), [x, *WEIGHTS]))
+
+
+def test_a_layer_by_hand():
+    weight, bias = torch.tensor([[1.0, 2], [-3, 0]], requires_grad=True), torch.tensor([0.5, 1])
+    outputs = by_rows(lambda x: functional.linear(x, weight, bias).relu(), torch.eye(2) * 2)
+    assert outputs.tolist() == [[2.5, 0], [4.5, 1]]
+    assert torch.autograd.grad(outputs.sum(), weight)[0].tolist() == [[2, 2], [0, 2]]
+
+
+def test_a_gradient_has_a_gradient():
+    x, function = torch.randn(5, 19, requires_grad=True), lambda x: OTHER(LAYER(x).tanh() * 2)
+
+    def penalty_gradients(outputs):
+        _, slope = outputs_and_gradients(outputs, [x], create_graph=True)
+        return torch.autograd.grad(slope.square().sum(), WEIGHTS, allow_unused=True)
+
+    assert_alike(penalty_gradients(by_rows(function, x)), penalty_gradients(function(x)))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x - x.mean(0),
+        lambda x: x + torch.arange(len(x))[:, None].float(),
+        lambda x: x.view(-1),
+        lambda x: x[:1],
+        lambda x: x[:, ::2],
+        lambda x: x.add(x, alpha=2),
+        lambda x: x.double(),
+        lambda x: x * x[:, :1],
+        lambda x: torch.cat([x, x]),
+        lambda x: ((y := x + 1)[:, :2].relu_(), y),
+    ],
+)
+def test_anything_else_runs_in_torch(function):
+    x = torch.randn(4, 4)
+    assert try_trace(function, x) is None
+    torch.testing.assert_close(by_rows(function, x), function(x))
+
+
+def test_a_nan_is_not_hidden():
+    x = torch.full((2, 19), torch.nan)
+    for name in ("layers", "modules", "arithmetic", "cross-entropy"):
+        assert by_rows(FUNCTIONS[name], x, torch.zeros(2, 19)).isnan().all()
+
+
+def acting_and_learning(agent, batch, mode):
+    network = agent.network
+    with fusing(mode, {network.encode, network.heads}):
+        with frozen_weights():
+            first = {name: tensor[0] for name, tensor in batch.inputs.items()}
+            network.step({name: one[:2] for name, one in first.items()}, network.initial_state(2))
+            acted = network.step(first, batch.hidden_state)
+        stats = agent.learner.step(batch)
+    learned = [*network.parameters(), *nn.ModuleDict(agent.learner.auxiliary).parameters()]
+    return *acted, torch.tensor([stats[name] for name in sorted(stats)]), *(w.grad for w in learned)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        {"preset": "maze_fast", "method": "learnability", "recurrent_hidden_size": 20},
+        {"network": "conv", "recurrent_arch": "lstm", "clip_value_loss": False},
+        {"network": "planes", "recurrent_agent": False, "recall_coef": 0},
+        {"env_name": "Pendulum-v1", "num_workers": 1},
+    ],
+)
+def test_a_compiled_student_acts_and_learns_as_plain_torch_does(flags):
+    trainer = trained(cycles=2, **flags)
+    student = trainer.arena.student
+    assert compilable_parts(student.network) == ["encode", "heads"]
+    batch = Batch.of(trainer.cycle().rollout, student.network)
+    twins = [copy.deepcopy(student) for _ in range(2)]
+    ours, theirs = map(acting_and_learning, twins, [batch] * 2, ["network", "none"])
+    assert_alike(ours, theirs, 2e-4)
+
+
+@settings(max_examples=10)
+@given(st.integers(0, 99), st.booleans())
+def test_the_fused_loss_matches_far_from_the_old_policy(seed, clips):
+    learner = trained(clip_value_loss=clips, entropy_coef=0.3).arena.student.learner
+    torch.manual_seed(seed)
+    logits, values = (3 * torch.randn(7, 5, 7)).requires_grad_(), torch.randn(7, 5).requires_grad_()
+    logits.data[..., 6] = torch.finfo(torch.float32).min / 2  # a masked action
+    per_step = torch.randint(6, (7, 5)), -3 * torch.rand(7, 5), *torch.randn(3, 7, 5)
+    batch, outputs = Batch({}, None, None, *per_step), Outputs(logits, values, None)
+
+    def results(loss, terms):
+        return loss, *map(terms.get, sorted(terms)), *torch.autograd.grad(2 * loss, outputs[:2])
+
+    with fusing("network"):
+        ours = results(*learner._objective(batch, outputs))
+    assert ours[0].grad_fn.name() == "_ObjectiveBackward"
+    assert_alike(ours, results(*Learner._objective(learner, batch, outputs)))
+
+
+def test_native_muon_matches_torch():
+    def stepped(mode):
+        torch.manual_seed(0)
+        matrices = [torch.zeros(shape) for shape in ((70, 17), (16, 128), (33, 33), (20, 20))]
+        momenta = [torch.zeros_like(one) for one in matrices]
+        for scale in (1, 1e-4):
+            for matrix in matrices:
+                matrix.grad = scale * torch.randn_like(matrix) * (len(matrix) != 20)
+            with fusing(mode), tuned_torch(2):
+                muon_steps(matrices, momenta, 0.1)
+        return *matrices, *momenta
+
+    assert_alike(stepped("network"), stepped("none"), 2e-4)
+
+
+class Counting(MLP):
+    calls = 0
+
+    def encode(self, inputs):
+        self.calls += 1
+        return super().encode(inputs)
+
+
+class Keeping(MLP):
+    def heads(self, memory, inputs):
+        self.last = memory
+        return super().heads(memory, inputs)
+
+
+class Noisy(MLP):
+    def encode(self, inputs):
+        return super().encode(inputs) + 1e-7 * torch.randn(64)
+
+
+class BySize(MLP):
+    def encode(self, inputs):
+        return super().encode(inputs) / len(inputs["features"])
+
+
+class Normalising(MLP):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.moments = SimpleNamespace(mean=np.zeros(4))
+
+    def prepare(self, observations):
+        prepared = super().prepare(observations)
+        self.moments.mean += prepared["features"].mean(0)
+        return prepared
+
+
+class Suspicious(MLP):
+    def encode(self, inputs):
+        features = super().encode(inputs)
+        return 2 * features if isinstance(features, torch.Tensor) else features
+
+
+@pytest.mark.parametrize(
+    ("kind", "parts"),
+    [
+        (MLP, ["encode", "heads"]),
+        (Keeping, ["encode"]),
+        (Normalising, []),
+        *((kind, ["heads"]) for kind in (Counting, Noisy, BySize, Suspicious)),
+    ],
+)
+def test_a_part_with_other_effects_stays_in_torch(kind, parts):
+    env = (domain := uedlab.make_domain("CartPole-v1")).make_env(1)
+    network = kind(env.observation_space, env.action_space, domain.settings)
+    before = torch.get_rng_state(), set(vars(network))
+    assert compilable_parts(network) == parts
+    assert torch.equal(torch.get_rng_state(), before[0])
+    assert set(vars(network)) == before[1]
+
+
+def test_a_hook_that_is_added_later_sees_every_call():
+    trainer, seen = trained(cycles=1, fuse="network", network="planes"), []
+    trainer.arena.student.network.trunk.register_forward_hook(lambda *call: seen.append(call[2]))
+    trainer.cycle()
+    assert len(seen) > 24
+    assert all(type(one) is torch.Tensor for one in seen)
+
+
+def weights_of(run):
+    return uedlab.load_policy(run).network.state_dict()
+
+
+def test_a_compiled_run_is_the_same_on_any_threads_and_when_resumed(monkeypatch):
+    monkeypatch.setattr(team, "_LEAST_SHARED_MULTIPLIES", 1)
+    flags = tiny("learnability", num_processes=64, fuse="network", log_dir="logs")
+    flags |= {"num_env_steps": 64 * 24 * 4, "lr_decay_fraction": 0}
+    threads, expected = threading.active_count(), weights_of(uedlab.train(**flags))
+    uedlab.train(**flags | {"xpid": "parts", "num_env_steps": 64 * 24 * 2, "num_threads": 2})
+    run = uedlab.train(**flags | {"xpid": "parts", "checkpoint": True, "num_threads": 3})
+    torch.testing.assert_close(weights_of(run), expected, atol=0, rtol=0)
+    assert threading.active_count() <= threads
+
+
+def test_one_flag_turns_all_fused_code_off(monkeypatch):
+    flags = tiny(log_dir="logs", num_env_steps=96 * 2, final_episodes=2, recall_coef=1)
+    flags |= {"test_env_names": flags["env_name"], "test_interval": 1}
+    fused = uedlab.train(**flags, fuse="network")
+    monkeypatch.setattr(team.Team, "run", None)
+    plain = uedlab.train(**flags, fuse="none")
+    uedlab.evaluate(plain, flags["env_name"], num_episodes=2, fuse="none")
+    losses = [[float(row["agent_value_loss"]) for row in rows(run)] for run in (fused, plain)]
+    np.testing.assert_allclose(*losses, rtol=1e-3)
+
+
+def test_the_core_refuses_what_does_not_fit():
+    gru, starts = core.Core("gru", 3, 4), torch.zeros(2, 5, dtype=torch.bool)
+    with pytest.raises(RuntimeError, match="state must be"):
+        gru.unroll(torch.zeros(2, 5, 3), torch.zeros(4, 4), starts)
+    with pytest.raises(IndexError):
+        gru.unroll(torch.zeros(2, 3), torch.zeros(5, 4), starts, torch.arange(10) - 1)
+
+
+WITHOUT_AVX512 = """
+import sys, pytest
+from uedlab.util.native import CPU_FEATURES
+
+CPU_FEATURES.update({name: False for name in CPU_FEATURES if name.startswith("avx512")})
+from uedlab.models.kernels.vectors import WIDTH
+
+sys.exit(WIDTH != 8 or pytest.main(["-q", sys.argv[1]]))
+"""
+
+
+@pytest.mark.slow
+def test_all_of_this_holds_with_narrower_vectors():
+    subprocess.run([sys.executable, "-c", WITHOUT_AVX512, __file__], check=True)

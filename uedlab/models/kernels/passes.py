@@ -1,0 +1,232 @@
+"""A graph's forward and backward passes as native code.
+
+A block of rows goes through the whole graph while it is in a core's cache. Only what the backward
+pass reads is kept, on a tape.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import accumulate
+
+from uedlab.models.kernels.graph import (
+    BYTES,
+    COLUMNS,
+    FLOATS,
+    JOIN,
+    LINEAR,
+    ROW,
+    WEIGHT,
+    Graph,
+    Node,
+)
+from uedlab.models.kernels.matrices import FLOAT_SIZE, Kernel, Matrix, padded, row_length
+from uedlab.models.kernels.operations import OPERATIONS
+from uedlab.models.kernels.tiles import (
+    BLOCK_ROWS,
+    add_outer_products,
+    is_right_factor,
+    laid_out,
+    multiply,
+)
+from uedlab.util.native import Int
+from uedlab.util.team import Program
+
+
+class Passes:
+    """Both programs first take: the rows, the rows to a chunk, the tape, the packed weights, the
+    `places` of each leaf that has a row for each row, and the address of each `ROW` leaf.
+
+    The forward pass then takes the outputs' places. The backward pass takes those of the outputs'
+    gradients, of the gradients of `inputs_with_grads`, and of a row for each chunk, where it leaves
+    its share of the gradients of `parameters_with_grads`, one after another.
+    """
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph, nodes = graph, graph.nodes
+        linears = [nodes[number] for number in graph.of_kind(LINEAR)]
+        self.weights = graph.of_kind(WEIGHT)
+        self.backward_weights = [
+            one.sources[1] for one in linears if one.needs_grad and nodes[one.sources[0]].needs_grad
+        ]
+        self.inputs_with_grads = [one for one in graph.of_kind(FLOATS) if nodes[one].needs_grad]
+        self.parameters_with_grads = [
+            one for one in graph.of_kind(ROW, WEIGHT) if nodes[one].needs_grad
+        ]
+        self.gradient_sizes = [
+            nodes[one].width * (nodes[one].detail or 1) for one in self.parameters_with_grads
+        ]
+        self.multiplies = sum(nodes[one].width * nodes[one].detail for one in self.weights)
+        self.kept, self.reached = self._kept(), set(graph.outputs)
+        for number, node in reversed(list(enumerate(nodes))):
+            if number in self.reached and node.needs_grad:
+                self.reached.update(node.sources)
+        self.tape_width = sum(row_length(nodes[one].width) for one in self.kept)
+
+    def _kept(self) -> list[int]:
+        nodes, read = self.graph.nodes, set()
+        for number, node in reversed(list(enumerate(nodes))):
+            reads = OPERATIONS[node.kind].reads if node.kind in OPERATIONS else ""
+            if node.needs_grad and node.kind == LINEAR:
+                read.add(node.sources[0])
+            elif node.needs_grad and reads:
+                read.update([number] if reads == "result" else node.sources)
+            if node.kind == COLUMNS and number in read:
+                read.update(node.sources)
+        return sorted(one for one in read if nodes[one].sources and nodes[one].kind != COLUMNS)
+
+    @cached_property
+    def forward(self) -> Program:
+        return _Forward(self).program()
+
+    @cached_property
+    def backward(self) -> Program:
+        return _Backward(self).program()
+
+
+class _Pass(Kernel):
+    def __init__(self, passes: Passes) -> None:
+        super().__init__()
+        self.passes, self.graph, self.nodes = passes, passes.graph, passes.graph.nodes
+        rows, share, tape, self.packed = (self.number() for _ in range(4))
+        self.first = self.chunk * share
+        self.stop = self.least(self.first + share, rows)
+        # By node, the matrices that outlive a block.
+        self.stored = {
+            one: self.matrix(self.nodes[one].width, self.nodes[one].kind == BYTES)
+            for one in self.graph.of_kind(FLOATS, BYTES)
+        }
+        self.stored |= {one: self.row(self.nodes[one].width) for one in self.graph.of_kind(ROW)}
+        for number in passes.kept:
+            self.stored[number] = padded(tape, self.nodes[number].width)
+            tape = tape + rows * self.stored[number].row_step
+        self.outputs = [self.matrix(self.nodes[one].width) for one in self.graph.outputs]
+
+    def room(self, width: int) -> Matrix:
+        return self.scratch(BLOCK_ROWS, width)
+
+
+class _Forward(_Pass):
+    def __init__(self, passes: Passes) -> None:
+        super().__init__(passes)
+        shapes = [(self.nodes[one].detail, self.nodes[one].width) for one in passes.weights]
+        self._weights = dict(zip(passes.weights, laid_out(self.packed, shapes), strict=True))
+        with self.loop(self.first, self.stop, BLOCK_ROWS) as row:
+            self._block(row, self.least(BLOCK_ROWS, self.stop - row))
+
+    def _block(self, row: Int, count: Int) -> None:
+        outputs = [one.from_row(row) for one in self.outputs]
+        values = dict(zip(self.graph.outputs, outputs, strict=True))
+        values |= {number: one.from_row(row) for number, one in self.stored.items()}
+        for number, node in enumerate(self.nodes):
+            if not node.sources:
+                continue
+            sources = [values[one] for one in node.sources if one not in self._weights]
+            if node.kind == COLUMNS:
+                values[number] = sources[0].columns(node.detail, node.width)
+                continue
+            target = values[number] = values.get(number) or self.room(node.width)
+            if node.kind == LINEAR:
+                bias = sources[1] if len(sources) > 1 else None
+                multiply(self, count, target, sources[0], self._weights[node.sources[1]], bias)
+            elif node.kind == JOIN:
+                for part, source in zip(_parts(target, sources), sources, strict=True):
+                    self.copy(count, part, source)
+            else:
+                self.each(count, [target], OPERATIONS[node.kind].forward, *sources)
+        for number, output in zip(self.graph.outputs, outputs, strict=True):
+            if values[number] is not output:
+                self.copy(count, output, values[number])
+
+
+class _Backward(_Pass):
+    def __init__(self, passes: Passes) -> None:
+        super().__init__(passes)
+        nodes, weights = self.nodes, passes.backward_weights
+        shapes = [(nodes[one].width, nodes[one].detail) for one in weights]
+        self._weights = dict(zip(weights, laid_out(self.packed, shapes), strict=True))
+        input_grads = {one: self.matrix(nodes[one].width) for one in passes.inputs_with_grads}
+        share = self.matrix(sum(passes.gradient_sizes)).from_row(self.chunk)
+        self.clear(1, share)
+        self._totals: dict[int, Matrix] = {}
+        address = share.address
+        for number, size in zip(passes.parameters_with_grads, passes.gradient_sizes, strict=True):
+            _, width, _, _, depth = nodes[number]
+            self._totals[number] = Matrix(address, depth * FLOAT_SIZE, depth or width)
+            address = address + size * FLOAT_SIZE
+
+        with self.loop(self.first, self.stop, BLOCK_ROWS) as row:
+            self._count = self.least(BLOCK_ROWS, self.stop - row)
+            self._values = {number: one.from_row(row) for number, one in self.stored.items()}
+            self._grads: dict[int, Matrix] = {}
+            self._homes = {number: one.from_row(row) for number, one in input_grads.items()}
+            self._block(row)
+
+    def _block(self, row: Int) -> None:
+        for number, grad in zip(self.graph.outputs, self.outputs, strict=True):
+            self._give(number, grad.from_row(row))
+        for number in reversed(range(len(self.nodes))):
+            if number in self._grads and self.nodes[number].sources:
+                self._pass_back(number, self._grads[number])
+        for number, home in self._homes.items():
+            if number not in self._grads:
+                self.clear(self._count, home)
+            elif self._grads[number] is not home:
+                self.copy(self._count, home, self._grads[number])
+
+    def _pass_back(self, number: int, grad: Matrix) -> None:
+        node, count = self.nodes[number], self._count
+        if node.kind == LINEAR:
+            self._through_linear(grad, *node.sources)
+        elif node.kind == JOIN:
+            parts = _parts(grad, [self.nodes[one] for one in node.sources])
+            for source, part in zip(node.sources, parts, strict=True):
+                self._give(source, part)
+        elif node.kind == COLUMNS:
+            whole = self.clear(count, self.room(self.nodes[node.sources[0]].width))
+            self.copy(count, whole.columns(node.detail, node.width), grad)
+            self._give(node.sources[0], whole)
+        else:
+            operation = OPERATIONS[node.kind]
+            read = {"result": (number,), "operands": node.sources, "": ()}[operation.reads]
+            for source, rule in zip(node.sources, operation.backward, strict=True):
+                own = grad
+                if rule and self.nodes[source].needs_grad:
+                    own = self.room(node.width)
+                    self.each(count, [own], rule, grad, *map(self._value, read))
+                self._give(source, own)
+
+    def _through_linear(self, grad: Matrix, source: int, weight: int, *bias: int) -> None:
+        count = self._count
+        if weight in self._totals:
+            inputs = self._value(source)
+            if not is_right_factor(inputs):
+                inputs = self.copy(count, self.room(inputs.width), inputs)
+            add_outer_products(self, count, self._totals[weight], grad, inputs)
+        for number in bias:
+            self._give(number, grad)
+        if weight in self._weights:
+            target = self._homes.get(source) or self.room(self.nodes[source].width)
+            so_far = self._grads.get(source)
+            self._grads[source] = multiply(self, count, target, grad, self._weights[weight], so_far)
+
+    def _give(self, number: int, grad: Matrix) -> None:
+        """Add to a node's gradient. Nodes may share a matrix, so none is changed in place."""
+        if number in self._totals:
+            self.add_to(self._count, self._totals[number], grad)
+        elif number in self._grads:
+            total = self.room(grad.width)
+            self.each(self._count, [total], lambda a, b: a + b, self._grads[number], grad)
+            self._grads[number] = total
+        elif self.nodes[number].needs_grad:
+            self._grads[number] = grad
+
+    def _value(self, number: int) -> Matrix:
+        node = self.nodes[number]
+        if node.kind == COLUMNS:
+            return self._value(node.sources[0]).columns(node.detail, node.width)
+        return self._values[number]
+
+
+def _parts(whole: Matrix, like: Sequence[Matrix | Node]) -> list[Matrix]:
+    ends = list(accumulate(one.width for one in like))
+    return [whole.columns(end - one.width, one.width) for one, end in zip(like, ends, strict=True)]

@@ -1,0 +1,154 @@
+"""Running a function of a batch's rows as native code, with or without gradients."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from uedlab.models.kernels.graph import BYTES, FLOATS, LEAVES, ROW, WEIGHT, Graph
+from uedlab.models.kernels.matrices import as_matrix, floats, places
+from uedlab.models.kernels.passes import Passes
+from uedlab.models.kernels.tiles import BLOCK_ROWS, gradient_shares, pack, share_of
+from uedlab.models.kernels.tracing import Argument, Trace, tensors_in, trace
+from uedlab.util.team import team
+
+# About what an elementwise operation costs, in multiplies for each value.
+_COST_OF_A_VALUE = 8
+
+
+def try_trace(function: Callable[..., Any], *arguments: Argument) -> Trace | None:
+    """None if the function has no native form. A true error shows when torch then runs it."""
+    try:
+        return trace(function, *arguments)
+    except Exception:
+        return None
+
+
+def by_rows(function: Callable[..., Any], *arguments: Argument) -> Any:
+    """`function(*arguments)`, natively if it can be. It is traced afresh, so it may change."""
+    if (traced := try_trace(function, *arguments)) is None:
+        return function(*arguments)
+    return _shaped(_Rowwise.apply(_compiled(traced.graph), *traced.leaves), traced.shapes)
+
+
+class Replay:
+    """A traced function, for other batches like its own, while no weight changes."""
+
+    def __init__(self, traced: Trace) -> None:
+        self._compiled, self._shapes = _compiled(traced.graph), traced.shapes
+        # Held, so that their addresses stay good.
+        self._leaves, self._packed = traced.leaves, self._compiled.packed(traced.leaves)
+        self._rows = [traced.leaves[one].data_ptr() for one in self._compiled.rows]
+
+    def __call__(self, tensors: Sequence[Tensor]) -> Any:
+        inputs = [as_matrix(one) for one in tensors]
+        arguments = [0, self._packed.data_ptr(), *places(*inputs), *self._rows]
+        return _shaped(self._compiled.run(inputs[0].shape[0], arguments), self._shapes)
+
+
+def replayed(
+    known: dict[Any, Replay | None], function: Callable[..., Any], *arguments: Argument
+) -> Any:
+    """`function(*arguments)` without gradients, traced once for each kind of batch in `known`."""
+    tensors = tensors_in(arguments)
+    rows = tensors[0].shape[0]
+    names = [tuple(one) for one in arguments if not isinstance(one, Tensor)]
+    kind = *names, *[(one.shape[0] - rows, one.shape[1:], one.dtype, one.is_cpu) for one in tensors]
+    if kind not in known:
+        traced = try_trace(function, *arguments)
+        known[kind] = Replay(traced) if traced else None
+    replay = known[kind]
+    return replay(tensors) if replay else function(*arguments)
+
+
+def _shaped(outputs: Sequence[Tensor], shapes: Sequence[tuple[int, ...]]) -> Any:
+    results = [
+        one if len(shape) == 1 else one.view(one.shape[0], *shape)
+        for one, shape in zip(outputs, shapes, strict=True)
+    ]
+    return tuple(results) if len(results) > 1 else results[0]
+
+
+class _Compiled(Passes):
+    """The passes, with where each of their arguments stands among the leaves."""
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(graph)
+        self.leaf = {number: place for place, number in enumerate(graph.of_kind(*LEAVES))}
+        self.inputs = len(graph.of_kind(FLOATS, BYTES))
+        self.rows = [self.leaf[one] for one in graph.of_kind(ROW)]
+        self.widths = [graph.nodes[one].width for one in graph.outputs]
+        values = sum(node.width for node in graph.nodes if node.sources)
+        self.cost = self.multiplies + _COST_OF_A_VALUE * values
+
+    def packed(self, leaves: Sequence[Tensor]) -> Tensor:
+        return pack(*[leaves[self.leaf[one]] for one in self.weights], transposed=True)
+
+    def arguments(self, leaves: Sequence[Tensor], tape: Tensor, packed: Tensor) -> list[int]:
+        rows = [leaves[one].data_ptr() for one in self.rows]
+        return [tape.data_ptr(), packed.data_ptr(), *places(*leaves[: self.inputs]), *rows]
+
+    def run(self, rows: int, arguments: list[int]) -> list[Tensor]:
+        outputs = [floats(rows, width) for width in self.widths]
+        share = share_of(rows, BLOCK_ROWS, rows * self.cost)
+        arguments = [rows, share, *arguments, *places(*outputs)]
+        team().run(self.forward, -(-rows // share), arguments, rows * self.cost)
+        return outputs
+
+
+_compiled = lru_cache(256)(_Compiled)
+
+
+class _Rowwise(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, compiled: _Compiled, *leaves: Tensor) -> tuple[Tensor, ...]:
+        rows, graph = leaves[0].shape[0], compiled.graph
+        ctx.compiled, ctx.tape = compiled, floats(rows, compiled.tape_width)
+        ctx.save_for_backward(*leaves)
+        packed = compiled.packed(leaves)
+        outputs = compiled.run(rows, compiled.arguments(leaves, ctx.tape, packed))
+        pairs = zip(outputs, graph.outputs, strict=True)
+        ctx.mark_non_differentiable(*[one for one, at in pairs if not graph.nodes[at].needs_grad])
+        return tuple(outputs)
+
+    @staticmethod
+    def backward(ctx: Any, *output_grads: Tensor) -> tuple[Tensor | None, ...]:
+        compiled, leaves = ctx.compiled, ctx.saved_tensors
+        if torch.is_grad_enabled():  # a gradient of the gradient is wanted
+            return None, *_differentiable_grads(compiled.graph, leaves, output_grads)
+        rows, nodes, leaf = leaves[0].shape[0], compiled.graph.nodes, compiled.leaf
+        share, chunks = gradient_shares(rows)
+        packed = pack(*[leaves[leaf[one]] for one in compiled.backward_weights])
+        incoming = [as_matrix(one) for one in output_grads]
+        of_inputs = {one: floats(rows, nodes[one].width) for one in compiled.inputs_with_grads}
+        parts = floats(chunks, sum(compiled.gradient_sizes))
+        arguments = compiled.arguments(leaves, ctx.tape, packed)
+        arguments += places(*incoming, *of_inputs.values(), parts)
+        team().run(compiled.backward, chunks, [rows, share, *arguments], 2 * rows * compiled.cost)
+
+        grads: list[Tensor | None] = [None] * len(leaves)
+        totals = parts.sum(0).split_with_sizes(compiled.gradient_sizes)
+        for number, grad in (
+            *of_inputs.items(),
+            *zip(compiled.parameters_with_grads, totals, strict=True),
+        ):
+            if number in compiled.reached:
+                is_weight = nodes[number].kind == WEIGHT
+                grads[leaf[number]] = grad.view(nodes[number].width, -1) if is_weight else grad
+        return None, *grads
+
+
+def _differentiable_grads(
+    graph: Graph, leaves: Sequence[Tensor], output_grads: Sequence[Tensor]
+) -> list[Tensor | None]:
+    # Views, since one tensor may be several leaves, or be made from another.
+    leaves = [one.view_as(one) for one in leaves]
+    pairs = zip(graph.in_torch(leaves, len(leaves[0])), output_grads, strict=True)
+    outputs, incoming = zip(*(pair for pair in pairs if pair[0].requires_grad), strict=True)
+    wanted = [one for one in leaves if one.requires_grad]
+    grads = iter(
+        torch.autograd.grad(outputs, wanted, incoming, create_graph=True, allow_unused=True)
+    )
+    return [next(grads) if one.requires_grad else None for one in leaves]
