@@ -1,0 +1,151 @@
+"""`maze_fast` beside the first release, on one and two cores, and beside the matrix-product floor.
+
+The release is taken from the git history. Each contender is a process of its own, and they take
+short turns, so that all see the same neighbours on a shared machine. Every ratio is the median of
+the rounds' ratios. Run it when nothing else does; it takes a few minutes.
+"""
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+import torch
+from cycle import RSS_UNITS_PER_GB, STUDENT_GFLOP, seconds, sgemm_rate
+from threads import busy_process
+
+from uedlab.models.kernels import products
+
+RELEASE = "df5cc89"
+ROOT = Path(__file__).resolve().parents[1]
+STEPS, FAST_GFLOP = 256 * 64, 256 * 64 * 0.55e-3
+# For each number that it reads, it runs so many cycles and prints the seconds of one.
+CONTENDER = """
+import sys, time
+from uedlab.training.resolve import resolve
+from uedlab.training.trainer import Trainer
+from uedlab.util.compute import tuned_torch
+
+with tuned_torch(int(sys.argv[2])):
+    trainer = Trainer(resolve({"preset": sys.argv[1], "device": "cpu"}).settings)
+    for cycles in map(int, sys.stdin):
+        start = time.perf_counter()
+        for _ in range(cycles):
+            trainer.cycle()
+        print((time.perf_counter() - start) / cycles, flush=True)
+"""
+
+
+class Contender(subprocess.Popen[str]):
+    def __init__(self, code: Path, preset: str, threads: int) -> None:
+        command, pipe = [sys.executable, "-c", CONTENDER, preset, str(threads)], subprocess.PIPE
+        super().__init__(
+            command, cwd=code, text=True, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL
+        )
+
+
+def turn(cycles: int, *contenders: Contender) -> float:
+    """Cycles a second, of all of them together."""
+    for one in contenders:
+        print(cycles, file=one.stdin, flush=True)
+    return sum(1 / float(one.stdout.readline()) for one in contenders if one.stdout)
+
+
+def train(code: Path, cycles: int, **environment: str) -> tuple[float, float]:
+    """The seconds and the peak gigabytes of the command. A single cycle has no tests."""
+    with tempfile.TemporaryDirectory() as logs:
+        command = [sys.executable, "-m", "uedlab", "train", "--preset", "maze_fast"]
+        command += ["--num_env_steps", str(cycles * STEPS), "--log_dir", logs, "--device", "cpu"]
+        command += ["--test_env_names", "", "--screenshot_interval", "0"] if cycles == 1 else []
+        start, quiet = time.perf_counter(), subprocess.DEVNULL
+        process = subprocess.Popen(
+            command, cwd=code, env=os.environ | environment, stdout=quiet, stderr=quiet
+        )
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+        assert process.returncode == 0, command
+        return time.perf_counter() - start, usage.ru_maxrss / RSS_UNITS_PER_GB
+
+
+def cold_start(code: Path) -> float:
+    with tempfile.TemporaryDirectory() as empty:
+        return train(code, 1, NUMBA_CACHE_DIR=empty)[0]
+
+
+def onednn_rate(side: int = 2048) -> float:
+    matrix = torch.randn(side, side)
+    if not products.uses_onednn(side, matrix):
+        return 0.0
+    return (
+        2 * side**3 / 1e9 / min(seconds(lambda: products.linear(matrix, matrix)) for _ in range(5))
+    )
+
+
+def show(name: str, these: Sequence[float], those: Sequence[float]) -> None:
+    ratios = [one / other for one, other in zip(these, those, strict=True)]
+    low, middle, high = statistics.quantiles(ratios, method="inclusive")
+    print(f"{name}: {middle:.2f}x (quartiles {low:.2f}-{high:.2f})", flush=True)
+
+
+def small_student(release: Path, rounds: int) -> None:
+    with ExitStack() as stack:
+        kinds = (release, 1), (ROOT, 1), (ROOT, 2), (ROOT, 1)
+        old, one, two, twin = every = [
+            stack.enter_context(Contender(code, "maze_fast", threads)) for code, threads in kinds
+        ]
+        turn(60, *every)  # an untrained student sees fewer distinct views
+        entries = [old], [one], [two], [one, twin]
+        olds, ones, twos, pairs, rates = zip(
+            *([*(turn(5, *entry) for entry in entries), sgemm_rate()] for _ in range(rounds)),
+            strict=True,
+        )
+        speeds = (f"{STEPS * statistics.median(each):,.0f}" for each in (olds, ones, twos))
+        print("Steps a second: {} in the release, {} on one core, {} on two".format(*speeds))
+        show(f"One core, against {RELEASE}", ones, olds)
+        show("One core's time, over its floor", [rate / FAST_GFLOP for rate in rates], ones)
+        show("Two cores, against one", twos, ones)
+        show("Two unconnected runs, against one", pairs, ones)
+        with busy_process():
+            ones, twos = zip(*((turn(5, one), turn(5, two)) for _ in range(rounds)), strict=True)
+        show("Two threads beside one busy process, against one thread", twos, ones)
+
+
+def papers_student(release: Path, rounds: int) -> None:
+    with Contender(release, "mg_25b_dr", 1) as old, Contender(ROOT, "mg_25b_dr", 1) as new:
+        turn(2, old, new)
+        olds, news, mkl, onednn = zip(
+            *((turn(1, old), turn(1, new), sgemm_rate(), onednn_rate()) for _ in range(rounds)),
+            strict=True,
+        )
+    show(f"The papers' DR cycle on one core, against {RELEASE}", news, olds)
+    for name, rates in (("torch.mm", mkl), ("oneDNN", onednn)):
+        if all(rates):
+            floor = f"its floor at {name}'s {statistics.median(rates):.0f} GFLOP/s"
+            show(f"Its time, over {floor}", [rate / STUDENT_GFLOP for rate in rates], news)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=15)
+    rounds = parser.parse_args().rounds
+    torch.set_num_threads(1)
+    with tempfile.TemporaryDirectory() as folder:
+        archive = subprocess.check_output(["git", "archive", RELEASE, "uedlab"], cwd=ROOT)
+        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+        release = Path(folder)
+        small_student(release, rounds)
+        papers_student(release, rounds)
+        old, new = zip(*((cold_start(release), cold_start(ROOT)) for _ in range(2)), strict=True)
+        show(f"Cold start to the first update, {min(new):.1f} s, against {RELEASE}", new, old)
+    train(ROOT, 2)  # compiles what the tests and pictures need
+    print(f"Peak memory over 260 cycles, with tests: {train(ROOT, 260)[1]:.2f} GB")
+
+
+if __name__ == "__main__":
+    main()
