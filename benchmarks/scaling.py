@@ -13,8 +13,8 @@ import numpy as np
 from cycle import seconds
 
 import uedlab
+from uedlab.envs.grid.world import WALL
 from uedlab.envs.multigrid import placing
-from uedlab.envs.multigrid.cells import WALL
 from uedlab.training.resolve import resolve
 from uedlab.training.trainer import Trainer
 from uedlab.util.compute import tuned_torch

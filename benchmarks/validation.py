@@ -11,8 +11,8 @@ import numpy as np
 
 import uedlab
 from uedlab.algos.play_levels import play_levels
+from uedlab.envs.grid.world import DX, DY, FLOOR, GOAL, START, WALL
 from uedlab.envs.multigrid import placing
-from uedlab.envs.multigrid.cells import DX, DY, FLOOR, GOAL, START, WALL
 from uedlab.envs.multigrid.domain import MazeDomain
 from uedlab.envs.multigrid.families import worst_case_pool
 from uedlab.envs.multigrid.metrics import shortest_paths

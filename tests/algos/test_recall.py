@@ -10,8 +10,7 @@ from support import close, maze, tiny, trained, weights
 
 import uedlab
 from uedlab.algos.batch import Batch
-from uedlab.envs.multigrid.cells import DX, DY, GOAL, WALL
-from uedlab.envs.multigrid.env import FORWARD, LEFT, RIGHT
+from uedlab.envs.grid.world import DX, DY, FORWARD, GOAL, LEFT, RIGHT, WALL
 from uedlab.envs.multigrid.ids import Task
 from uedlab.envs.multigrid.recall import RecallMazeEnv
 

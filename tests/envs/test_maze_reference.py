@@ -5,9 +5,10 @@ import pytest
 from support import maze, observation, reference
 
 from uedlab import make_domain
-from uedlab.envs.multigrid.cells import FLOOR, GOAL, START, whole_grid_images
-from uedlab.envs.multigrid.metrics import fewest_actions, level_metrics, shortest_paths
-from uedlab.envs.multigrid.text import SYMBOLS
+from uedlab.envs.grid.search import fewest_actions
+from uedlab.envs.grid.world import FLOOR, GOAL, START
+from uedlab.envs.multigrid.cells import MAZE
+from uedlab.envs.multigrid.metrics import level_metrics, shortest_paths
 
 LANE = np.array([0])
 
@@ -45,9 +46,9 @@ def test_designs():
         else:
             assert metrics["shortest_path_length"] == wanted["shortest_path"]
             assert metrics["passable_ratio"] == wanted["passable"]
-            midway = np.array([[SYMBOLS.index(cell) for cell in row] for row in case["midway"]])
+            midway = np.array([[".#GL>v<^".index(cell) for cell in row] for row in case["midway"]])
             image = steps[case["midway_step"] - 1].observations["image"]
-            np.testing.assert_equal(image[..., :2], whole_grid_images(midway[None])[..., :2])
+            np.testing.assert_equal(image[..., :2], MAZE.images(midway[None])[..., :2])
         np.testing.assert_equal(level, expected)
 
 
@@ -83,4 +84,4 @@ def test_fixed_layouts():
         goals = {(x, y) for _, y, x in np.argwhere(levels == GOAL)}
         assert goals == set(map(tuple, case.get("goal_candidates", goals)))
         assert shortest_paths(expected[None]) == case["shortest_path"]
-        assert fewest_actions(expected) == case["fewest_actions"]
+        assert fewest_actions(expected, MAZE.effects) == case["fewest_actions"]

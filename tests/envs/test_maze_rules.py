@@ -11,11 +11,13 @@ from minigrid.minigrid_env import MiniGridEnv
 from support import MINI, maze
 
 from uedlab import UserError, make_domain
+from uedlab.envs.grid.search import fewest_actions
+from uedlab.envs.grid.world import FLOOR, GOAL, START, WALL
 from uedlab.envs.multigrid import placing
-from uedlab.envs.multigrid.cells import FLOOR, GOAL, LAVA, START, WALL
+from uedlab.envs.multigrid.cells import LAVA, MAZE
 from uedlab.envs.multigrid.env import MazeEnv
 from uedlab.envs.multigrid.ids import TASKS, Task
-from uedlab.envs.multigrid.metrics import fewest_actions, level_metrics
+from uedlab.envs.multigrid.metrics import level_metrics
 from uedlab.envs.multigrid.text import from_text, to_text
 
 HALL = ("#####", "#>.G#", "#L#.#", "#####")
@@ -54,7 +56,7 @@ def test_metrics_by_hand():
     assert metrics["num_blocks"].tolist() == [2, 2]
     assert metrics["shortest_path_length"].tolist() == [2, 7]
     assert metrics["passable_ratio"].tolist() == [True, False]
-    assert fewest_actions(maze("#####", "#<.G#", "#####")) == 4
+    assert fewest_actions(maze("#####", "#<.G#", "#####"), MAZE.effects) == 4
 
 
 @pytest.mark.parametrize("opaque", [False, True])

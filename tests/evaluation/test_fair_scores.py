@@ -16,8 +16,9 @@ import uedlab
 from uedlab.algos.own_streams import OwnStreams
 from uedlab.algos.play_levels import play_levels
 from uedlab.config.sections import Settings
-from uedlab.envs.multigrid.cells import START
-from uedlab.envs.multigrid.pictures import picture
+from uedlab.envs.grid.pictures import picture
+from uedlab.envs.grid.world import START
+from uedlab.envs.multigrid.cells import MAZE
 from uedlab.evaluation.trials import Trial
 from uedlab.util.errors import Diverged
 from uedlab.util.images import Film
@@ -180,10 +181,10 @@ def test_a_record_outlives_its_table(run):
 
 def test_the_largest_maze_makes_a_small_picture_in_which_the_agent_shows():
     level = np.zeros((512, 512), np.uint8)
-    empty = picture(level)
+    empty = picture(MAZE, level)
     level[9, 9] = START
     assert empty.shape == (512, 512, 3)
-    assert (picture(level) != empty).any(axis=2).sum() == 25
+    assert (picture(MAZE, level) != empty).any(axis=2).sum() == 25
 
 
 def test_a_film_keeps_small_frames_whole_and_shrinks_large_ones():

@@ -10,7 +10,7 @@ from support import MINI, close, tiny
 import uedlab
 from uedlab.algos.play_levels import Played
 from uedlab.arguments import EvalSettings
-from uedlab.envs.multigrid.cells import WALL
+from uedlab.envs.grid.world import WALL
 from uedlab.envs.multigrid.domain import MazeDomain
 from uedlab.evaluation.worst_case import WorstCase, WorstCaseStudy, levels_selected
 

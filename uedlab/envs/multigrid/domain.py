@@ -1,27 +1,25 @@
 """One maze id behind the domain contract."""
 
 import copy
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
-from typing import ClassVar
 
 import numpy as np
 
 from uedlab.arguments import LevelSettings
 from uedlab.config.sections import Settings
-from uedlab.envs.domain import Domain
+from uedlab.envs.grid.domain import GridDomain
+from uedlab.envs.grid.search import UNREACHABLE
+from uedlab.envs.grid.world import START
 from uedlab.envs.multigrid import placing
-from uedlab.envs.multigrid.cells import START
+from uedlab.envs.multigrid.cells import MAZE
 from uedlab.envs.multigrid.design import MazeDesignEnv
-from uedlab.envs.multigrid.env import MazeEnv, goal_reward
+from uedlab.envs.multigrid.env import MazeEnv
 from uedlab.envs.multigrid.families import FAMILIES
 from uedlab.envs.multigrid.ids import TASKS
 from uedlab.envs.multigrid.manifest import MazeSettings
-from uedlab.envs.multigrid.metrics import UNREACHABLE, fewest_actions, level_metrics, shortest_paths
-from uedlab.envs.multigrid.pictures import picture
+from uedlab.envs.multigrid.metrics import level_metrics, shortest_paths
 from uedlab.envs.multigrid.recall import RecallMazeEnv
-from uedlab.envs.multigrid.text import from_text, to_text
 from uedlab.envs.vector import Levels
 from uedlab.util.errors import warn
 from uedlab.util.seeding import stream
@@ -39,9 +37,8 @@ def _warn_of_copies() -> None:
     )
 
 
-class MazeDomain(Domain):
-    has_oracle = True
-    solved_metrics: ClassVar[Mapping[str, str]] = {"solved_path_length": "shortest_path_length"}
+class MazeDomain(GridDomain):
+    world = MAZE
 
     def __init__(self, env_id: str, settings: Settings) -> None:
         super().__init__(env_id, settings)
@@ -51,6 +48,10 @@ class MazeDomain(Domain):
         self._options = settings.of(MazeSettings)
         self._direct = settings.of(LevelSettings).use_reset_random_dr
         self._winding_share = self._options.winding_share
+
+    @property
+    def max_steps(self) -> int:  # type: ignore[override]
+        return self.task.max_steps
 
     def make_env(self, num_lanes: int) -> MazeEnv:
         return MazeEnv(num_lanes, self.task, self._options.fully_observed)
@@ -105,21 +106,8 @@ class MazeDomain(Domain):
     def solvable(self, levels: Levels) -> np.ndarray:
         return shortest_paths(levels) != UNREACHABLE
 
-    def best_episode(self, level: np.ndarray) -> tuple[float, int]:
-        steps, limit = fewest_actions(level), self.task.max_steps
-        return (goal_reward(steps, limit), steps) if 0 < steps <= limit else (0.0, limit)
-
     def metrics(self, levels: Levels) -> dict[str, np.ndarray]:
         return level_metrics(levels)
-
-    def picture(self, level: np.ndarray) -> np.ndarray:
-        return picture(level)
-
-    def to_text(self, level: np.ndarray) -> str:
-        return to_text(level)
-
-    def from_text(self, text: str) -> np.ndarray:
-        return from_text(text)
 
     def for_testing(self) -> "MazeDomain":
         """The generator's own levels, however winding the training ones were."""

@@ -7,9 +7,11 @@ from pathlib import Path
 import numpy as np
 from numba import njit
 
-from uedlab.envs.multigrid.cells import FLOOR, GOAL, LAVA, START, WALL, empty_rooms
+from uedlab.envs.grid.search import UNREACHABLE
+from uedlab.envs.grid.world import FLOOR, GOAL, START, WALL, empty_rooms
+from uedlab.envs.multigrid.cells import LAVA
 from uedlab.envs.multigrid.ids import Task
-from uedlab.envs.multigrid.metrics import UNREACHABLE, shortest_paths
+from uedlab.envs.multigrid.metrics import shortest_paths
 from uedlab.envs.multigrid.placing import scatter
 from uedlab.envs.multigrid.text import from_text
 

@@ -3,15 +3,18 @@
 import numpy as np
 from numba import njit
 
-from uedlab.envs.multigrid.cells import DX, DY, FLOOR, GOAL, LAVA, START, WALL
+from uedlab.envs.grid.search import UNREACHABLE
+from uedlab.envs.grid.world import DX, DY, GOAL, START, WALL
+from uedlab.envs.multigrid.cells import LAVA
 from uedlab.envs.vector import Levels
-
-UNREACHABLE = -1
 
 
 @njit(cache=True)
 def shortest_paths(levels: Levels) -> np.ndarray:
-    """Moves from start to goal, turns not counted, or `UNREACHABLE`."""
+    """Moves from start to goal, turns not counted, or `UNREACHABLE`.
+
+    It is the general `fewest_moves` for mazes alone, which lengthening edits need to be fast.
+    """
     count, height, width = levels.shape
     lengths = np.full(count, UNREACHABLE)
     distance, queue = np.empty((height, width), np.int32), np.empty((height * width, 2), np.int32)
@@ -35,39 +38,6 @@ def shortest_paths(levels: Levels) -> np.ndarray:
                     distance[ny, nx] = distance[y, x] + 1
                     queue[tail, 0], queue[tail, 1], tail = nx, ny, tail + 1
     return lengths
-
-
-@njit(cache=True)
-def fewest_actions(level: np.ndarray) -> int:
-    """Actions from start to goal, turns included, or `UNREACHABLE`. The outer ring is wall."""
-    distance = np.full((*level.shape, 4), UNREACHABLE)
-    ys, xs = np.nonzero(level >= START)
-    queue = [(ys[0], xs[0], np.int64(level[ys[0], xs[0]]) - START)]
-    distance[queue[0]], head = 0, 0
-    while head < len(queue):
-        (y, x, heading), head = queue[head], head + 1
-        ahead = (y + DY[heading], x + DX[heading], heading)
-        for pose in (ahead, (y, x, (heading + 1) % 4), (y, x, (heading + 3) % 4)):
-            cell = level[pose[0], pose[1]]
-            if cell == GOAL:
-                return distance[y, x, heading] + 1
-            if cell != WALL and cell != LAVA and distance[pose] == UNREACHABLE:
-                distance[pose] = distance[y, x, heading] + 1
-                queue.append(pose)
-    return UNREACHABLE
-
-
-def first_action(level: np.ndarray) -> int | None:
-    """Of the fewest actions to the goal: forward if that is one, else left, else right."""
-    [(y, x)], left = np.argwhere(level >= START), fewest_actions(level)
-    if left == UNREACHABLE:
-        return None
-    heading, turned, moved = int(level[y, x]) - START, level.copy(), level.copy()
-    ahead = y + DY[heading], x + DX[heading]
-    moved[y, x], moved[ahead], turned[y, x] = FLOOR, level[y, x], START + (heading + 3) % 4
-    if left == 1 or (level[ahead] == FLOOR and fewest_actions(moved) == left - 1):
-        return 2
-    return 0 if fewest_actions(turned) == left - 1 else 1
 
 
 def level_metrics(levels: Levels) -> dict[str, np.ndarray]:

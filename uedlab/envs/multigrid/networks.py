@@ -6,19 +6,19 @@ from collections.abc import Mapping
 import numpy as np
 import torch
 from gymnasium import spaces
-from numba import njit
 from torch import Tensor, nn
 from torch.nn import functional
 
 from uedlab.arguments import NetworkSettings
 from uedlab.config.sections import Settings
-from uedlab.envs.multigrid.cells import CHANNELS, GOAL, LAVA, WALL
-from uedlab.envs.multigrid.env import VIEW
+from uedlab.envs.grid.env import VIEW
+from uedlab.envs.grid.networks import GridStudent, SkipGridStudent, one_hot, side_of
+from uedlab.envs.grid.world import GOAL, WALL
+from uedlab.envs.multigrid.cells import LAVA, MAZE
 from uedlab.envs.multigrid.manifest import MazeSettings
 from uedlab.models.core import Core
 from uedlab.models.frozen import derived
 from uedlab.models.layers import orthogonal_linear, xavier_conv
-from uedlab.models.mlp import MLP
 from uedlab.models.network import ActorCritic, Inputs
 from uedlab.util.errors import UserError
 
@@ -28,16 +28,6 @@ _HEAD_WIDTH = 32
 
 def scaled(images: Tensor) -> Tensor:
     return images.permute(0, 3, 1, 2).float() / IMAGE_SCALE
-
-
-def one_hot(values: np.ndarray, count: int) -> np.ndarray:
-    return (values == np.arange(count)).astype(np.float32)
-
-
-def side_of(space: spaces.Dict, name: str) -> int:
-    shape = space[name].shape
-    assert shape is not None
-    return shape[0]
 
 
 class PaperNetwork(ActorCritic):
@@ -151,10 +141,10 @@ def _spread_matrix() -> Tensor:
     return patches.permute(1, 2, 0).flatten(1)
 
 
-class PlanesStudent(MLP):
-    """Reads the view as an obstacle plane and a goal plane. Hidden cells read as floor."""
+class PlanesStudent(GridStudent):
+    """Reads the view as an obstacle plane and a goal plane."""
 
-    observations_repeat = True
+    world, planes = MAZE, ([WALL, LAVA], [GOAL])
 
     def __init__(
         self, observation_space: spaces.Dict, action_space: spaces.Space, settings: Settings
@@ -163,44 +153,6 @@ class PlanesStudent(MLP):
             raise UserError("--use_global_critic and --use_global_policy need --network conv.")
         super().__init__(observation_space, action_space, settings)
 
-    def feature_size(self) -> int:
-        return _NUM_PLANE_FEATURES
 
-    def prepare(self, observations: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
-        images, directions = observations["image"], observations["direction"]
-        if images.shape[1:] != (VIEW, VIEW, 3) or directions.shape != (len(images), 1):
-            raise ValueError("expected a batch of maze observations")
-        features = np.zeros((len(images), _NUM_PLANE_FEATURES), np.uint8)
-        _planes(images, directions, features)
-        return {"features": features}
-
-
-class SkipStudent(PlanesStudent):
-    """The heads also read the view directly, which leaves the core free to remember."""
-
-    trunk_width = 96
-
-    def __init__(
-        self, observation_space: spaces.Dict, action_space: spaces.Space, settings: Settings
-    ) -> None:
-        super().__init__(observation_space, action_space, settings)
-        self.skip = orthogonal_linear(_NUM_PLANE_FEATURES, self.trunk_width, gain=0.5)
-        self.rnn.spread_time_scales()
-
-    def heads(self, memory: Tensor, inputs: Inputs) -> tuple[Tensor, Tensor]:
-        hidden = self.trunk(memory).add_(self.skip(inputs["features"].float())).relu_()
-        return self.actor(hidden), self.critic(hidden)
-
-
-_NUM_PLANE_FEATURES = 2 * VIEW**2 + 4
-
-
-@njit(cache=True)
-def _planes(images: np.ndarray, directions: np.ndarray, features: np.ndarray) -> None:
-    for row in range(len(images)):
-        for i in range(VIEW):
-            for j in range(VIEW):
-                kind, cell = images[row, i, j, 0], i * VIEW + j
-                features[row, cell] = (kind == CHANNELS[WALL, 0]) | (kind == CHANNELS[LAVA, 0])
-                features[row, VIEW**2 + cell] = kind == CHANNELS[GOAL, 0]
-        features[row, 2 * VIEW**2 + directions[row, 0] % 4] = 1
+class SkipStudent(PlanesStudent, SkipGridStudent):
+    """The same planes, which the heads also read directly."""

@@ -7,7 +7,7 @@ The kernels share one file because numba's cache misses edits to callees in othe
 import numpy as np
 from numba import njit
 
-from uedlab.envs.multigrid.cells import FLOOR, GOAL, START, WALL, empty_rooms
+from uedlab.envs.grid.world import FLOOR, GOAL, START, WALL, empty_rooms
 from uedlab.envs.multigrid.ids import Task
 from uedlab.envs.multigrid.metrics import shortest_paths
 from uedlab.envs.vector import Levels

@@ -6,8 +6,10 @@ import numpy as np
 from numba import njit
 from numba.extending import register_jitable
 
-from uedlab.envs.multigrid.cells import DX, DY, GOAL, LAVA, WALL
-from uedlab.envs.multigrid.env import HEADING, VIEW, MazeEnv, X, Y
+from uedlab.envs.grid.env import HEADING, VIEW, X, Y
+from uedlab.envs.grid.world import DX, DY, GOAL, WALL
+from uedlab.envs.multigrid.cells import LAVA
+from uedlab.envs.multigrid.env import MazeEnv
 from uedlab.envs.multigrid.ids import Task
 from uedlab.envs.vector import Levels, Observations, RecallEnv, Step
 

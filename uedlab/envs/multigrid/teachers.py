@@ -11,21 +11,15 @@ from torch.nn import functional
 
 from uedlab.arguments import NetworkSettings
 from uedlab.config.sections import Settings
-from uedlab.envs.multigrid.cells import CHANNELS, GOAL, START, WALL
+from uedlab.envs.grid.design import NOISE_SIZE
+from uedlab.envs.grid.networks import GridTeacher, one_hot, side_of, step_count
+from uedlab.envs.multigrid.cells import MAZE
 from uedlab.envs.multigrid.changes import ProjectChanges, changed_patches
-from uedlab.envs.multigrid.design import NOISE_SIZE
-from uedlab.envs.multigrid.networks import IMAGE_SCALE, PaperNetwork, one_hot, scaled, side_of
+from uedlab.envs.multigrid.networks import IMAGE_SCALE, PaperNetwork, scaled
 from uedlab.models.frozen import derived
 from uedlab.models.fusing import can_fuse
 from uedlab.models.layers import xavier_conv
-from uedlab.models.mlp import MLP
 from uedlab.models.network import Inputs
-
-
-def _step_count(space: spaces.Dict) -> int:
-    time_step = space["time_step"]
-    assert isinstance(time_step, spaces.Box)
-    return int(time_step.high[0]) + 1
 
 
 class ConvTeacher(PaperNetwork):
@@ -39,7 +33,7 @@ class ConvTeacher(PaperNetwork):
     ) -> None:
         super().__init__(observation_space, action_space, settings)
         self.image_conv = nn.Sequential(xavier_conv(3, 128), nn.ReLU(inplace=True))
-        self.scalar_embed = nn.Linear(_step_count(observation_space), 10)
+        self.scalar_embed = nn.Linear(step_count(observation_space), 10)
         features = 128 * (side_of(observation_space, "image") - 2) ** 2
         features += 10 + NOISE_SIZE
         self._add_core_and_heads(settings.of(NetworkSettings).core, features, settings)
@@ -118,15 +112,5 @@ class ConvTeacher(PaperNetwork):
         return sums[1:].view(steps, lanes, -1).cumsum(0) + (last[1] if last else sums[0]), of_extras
 
 
-class PlanesTeacher(MLP):
-    """Reads the interior as wall, goal and start planes, with the step and the noise vector."""
-
-    def feature_size(self) -> int:
-        cells = (side_of(self.observation_space, "image") - 2) ** 2
-        return 3 * cells + _step_count(self.observation_space) + NOISE_SIZE
-
-    def prepare(self, observations: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
-        kinds = observations["image"][:, 1:-1, 1:-1, :1]
-        planes = (kinds == CHANNELS[[WALL, GOAL, START], 0]).reshape(len(kinds), -1)
-        step = one_hot(observations["time_step"], _step_count(self.observation_space))
-        return {"features": np.concatenate([planes, step, observations["random_z"]], axis=1)}
+class PlanesTeacher(GridTeacher):
+    world = MAZE
