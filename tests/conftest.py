@@ -1,10 +1,12 @@
 from importlib.util import find_spec
 
+import gymnasium
 import pytest
 import torch
 from hypothesis import settings
 
 from uedlab.cli import main
+from uedlab.envs.registry import domains
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
@@ -16,6 +18,18 @@ def _in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+
+
+@pytest.fixture
+def own_domains(monkeypatch):
+    """Domains that the test registers are gone after it."""
+    known = set(gymnasium.registry)
+    for table in ("_values", "by_env_id"):
+        monkeypatch.setattr(domains, table, dict(getattr(domains, table)))
+    yield
+    for env_id in set(gymnasium.registry) - known:
+        if env_id.startswith("uedlab/"):
+            del gymnasium.registry[env_id]
 
 
 @pytest.fixture

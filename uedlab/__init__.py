@@ -47,6 +47,7 @@ if TYPE_CHECKING:
     from uedlab.evaluation.worst_case import cvar
     from uedlab.methods.accel import ACCEL
     from uedlab.methods.dr import DomainRandomization
+    from uedlab.methods.online import OnlineACCEL, OnlinePLR
     from uedlab.methods.plr import PLR
     from uedlab.models.network import ActorCritic, Network
     from uedlab.models.transitions import TransitionModel
@@ -84,6 +85,8 @@ __all__ = [
     "Method",
     "MethodEntry",
     "Network",
+    "OnlineACCEL",
+    "OnlinePLR",
     "Outputs",
     "Policy",
     "RecallEnv",
@@ -130,6 +133,8 @@ _LAZY = {
     "ACCEL": "uedlab.methods.accel",
     "DomainRandomization": "uedlab.methods.dr",
     "PLR": "uedlab.methods.plr",
+    "OnlineACCEL": "uedlab.methods.online",
+    "OnlinePLR": "uedlab.methods.online",
     "A2C": "uedlab.algos.a2c",
     "PPO": "uedlab.algos.ppo",
     "Learner": "uedlab.algos.learner",

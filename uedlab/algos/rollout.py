@@ -98,11 +98,14 @@ class Rollout:
             order.tolist(),
             ended.levels[order],
             *(one[order].tolist() for one in (*columns, ended.lanes, ended.steps, ended.ids)),
+            (~np.isnan(ended.outcomes[order])).tolist(),
             strict=True,
         )
         return [
-            Episode(level, total, n, won, done, self._trace(i, lane, t, n), lane, t, known or None)
-            for i, level, total, n, won, done, lane, t, known in rows
+            Episode(
+                level, total, n, won, done, self._trace(i, lane, t, n), lane, t, known or None, said
+            )
+            for i, level, total, n, won, done, lane, t, known, said in rows
         ]
 
     def unfinished(self, lengths: np.ndarray) -> dict[int, Steps]:

@@ -11,7 +11,7 @@ from uedlab.util.registry import Registry
 
 _BUILT_IN = (
     *("dr", "plr", "accel", "parallel", "paired", "repaired"),
-    *("alp_gmm", "sfl", "learnability", "traced"),
+    *("alp_gmm", "sfl", "learnability", "traced", "online"),
 )
 
 
@@ -32,6 +32,9 @@ class MethodEntry:
         like: The method from which it inherits all of the above, and the recommended presets.
         unused: Which of "generate", "mutate", "reload", "make_design_env" and "score" it never
             asks for. A flag that serves only those gets a warning.
+        starts_from: The method whose recommended preset it takes on a domain that recommends none
+            for it, in place of the domain's fallback.
+        base_values: Its values for the flags that no preset sets, whichever preset is used.
     """
 
     method: Any
@@ -44,14 +47,17 @@ class MethodEntry:
     can_split: bool | None = None
     like: str | None = None
     unused: Sequence[str] = ()
+    starts_from: str | None = None
+    base_values: Mapping[str, Any] = field(default_factory=dict)
 
 
 class _Methods(Registry[MethodEntry]):
     """A look-up gives an entry with all that it inherits."""
 
     def register(self, name: str, value: MethodEntry) -> None:
-        if value.like and value.like not in self._values and value.like not in self:
-            raise unknown("method to be like", value.like, self)
+        for relation, other in (("be like", value.like), ("start from", value.starts_from)):
+            if other and other not in self._values and other not in self:
+                raise unknown(f"method to {relation}", other, self)
         super().register(name, value)
 
     def __getitem__(self, name: str) -> MethodEntry:
@@ -68,6 +74,8 @@ class _Methods(Registry[MethodEntry]):
             can_carry=base.can_carry if own.can_carry is None else own.can_carry,
             can_split=base.can_split if own.can_split is None else own.can_split,
             unused=[part for part in base.unused if part not in own.needs],
+            starts_from=own.starts_from or base.starts_from,
+            base_values={**base.base_values, **own.base_values},
         )
 
     def values(self) -> list[MethodEntry]:
@@ -101,6 +109,8 @@ def register_method(
     like: str | None = None,
     defaults: Mapping[str, Any] | None = None,
     unused: Sequence[str] = (),
+    starts_from: str | None = None,
+    base_values: Mapping[str, Any] | None = None,
 ) -> None:
     """Add `--method name`.
 
@@ -117,13 +127,16 @@ def register_method(
             inherits. By default it is the registered method that `method` subclasses, if any.
         defaults: Flags' values for this method, on top of the preset that it starts from.
         unused: See `MethodEntry`.
+        starts_from: See `MethodEntry`.
+        base_values: See `MethodEntry`.
 
     Raises:
-        UserError: The name is taken, or `like` names no method.
+        UserError: The name is taken, or `like` or `starts_from` names no method.
     """
     if not (isinstance(method, str) or callable(method)):
         raise UserError(f"a method is a Method subclass or 'module:Class', not {method!r}.")
     entry = MethodEntry(method, summary, settings, needs, can_carry, {}, defaults or {}, can_split)
+    entry = replace(entry, starts_from=starts_from, base_values=base_values or {})
     methods.register(name, replace(entry, like=like, unused=unused))
 
 

@@ -93,6 +93,7 @@ class Episode:
         last_step: The step of the rollout at which it ended.
         level_id: The id that the sampler gave with the level. Without one, the sampler looks the
             level up by its content.
+        judged: False if there was no success test, so that `solved` is a guess from the return.
     """
 
     level: np.ndarray
@@ -104,6 +105,7 @@ class Episode:
     lane: int = 0
     last_step: int = 0
     level_id: int | None = None
+    judged: bool = True
 
 
 def on_first_copies(

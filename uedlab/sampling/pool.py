@@ -39,6 +39,14 @@ def if_above_lowest(pool: "LevelPool", score: float) -> int | None:
     return slot if score >= pool.priorities[slot] else None
 
 
+def if_above_oldest_lowest(pool: "LevelPool", score: float) -> int | None:
+    """As `if_above_lowest`, but a tie evicts the lowest id, so that equal scores take turns."""
+    if (slot := if_above_lowest(pool, score)) is None or score > pool.priorities[slot]:
+        return slot
+    tied = np.flatnonzero(pool.priorities == score)
+    return tied.item(pool.ids[tied].argmin())
+
+
 def if_above_least_likely(pool: "LevelPool", score: float) -> int | None:
     """Admit in place of the level least likely to be drawn, if the score is at least its own."""
     if score < pool.priorities.min():  # spares working out the distribution

@@ -16,7 +16,7 @@ from uedlab.envs.vector import Levels
 from uedlab.sampling.episodes import Episode, on_first_copies
 from uedlab.sampling.evidence import Evidence, History
 from uedlab.sampling.level_scores import LevelScore
-from uedlab.sampling.pool import FixedPool, LevelPool, if_above_least_likely, if_above_lowest
+from uedlab.sampling.pool import FixedPool, LevelPool
 from uedlab.sampling.samplers import NO_ID, Draw, StoredLevel
 from uedlab.sampling.scores import OF_DISCRETE_POLICIES, Score
 from uedlab.sampling.settings import ReplaySettings
@@ -45,7 +45,8 @@ class ReplaySampler(PoolSampler):
         buffer: The pool, which has the levels' ids, scores and staleness.
     """
 
-    saved = ("proposals",)
+    saved = ("proposals", "has_success_test")
+    saved_optionally = ("has_success_test",)
     _upgraded = staticmethod(states.replay_sampler)
 
     def __init__(
@@ -66,12 +67,10 @@ class ReplaySampler(PoolSampler):
         # By slot, and by content for the levels that await a first score. Ids number proposals.
         self.histories: list[History] = []
         self._candidates: dict[bytes, History] = {}
-        self.proposals, self._warned = 0, False
+        self.proposals, self.has_success_test, self._warned = 0, False, False
         self._dtype: Any = None
         if fixed_levels is None:
-            by_score = settings.level_replay_seed_buffer_priority == "score"
-            admission = if_above_lowest if by_score else if_above_least_likely
-            capacity = settings.level_replay_seed_buffer_size
+            capacity, admission = settings.level_replay_seed_buffer_size, settings.admission()
             super().__init__(domain, rng, buffer_class(capacity, settings.weighting(), admission))
             return
         wanted = fixed_levels[self._wanted(fixed_levels)]
@@ -153,16 +152,20 @@ class ReplaySampler(PoolSampler):
             else replace(one, level=self._conformed(one.level))
             for one in episodes
         ]
+        self.has_success_test = self.has_success_test or any(one.judged for one in episodes)
+        waits = self.settings.waits_for_success(self.domain.settings, self.has_success_test)
         if isinstance(self._score, LevelScore):
             for group in on_first_copies(episodes, self.domain.key):
                 seen = [self._evidence(episode, episode.finished) for episode in group]
                 if known := [evidence for evidence in seen if evidence]:
-                    self._take(known[0], self._score.function(known), before)
+                    is_zero = waits and not known[0].history.solved
+                    self._take(known[0], 0.0 if is_zero else self._score.function(known), before)
         elif self._score is not None:
             for episode in episodes:
                 counts = episode.finished or self._scores_cut_off
                 if counts and (evidence := self._evidence(episode, True)):
-                    self._take(evidence, self._score(evidence), before)
+                    is_zero = waits and not evidence.history.solved
+                    self._take(evidence, 0.0 if is_zero else self._score(evidence), before)
         return before
 
     def history(self, level: np.ndarray) -> History | None:
@@ -232,13 +235,14 @@ class ReplaySampler(PoolSampler):
         """Take one score: update a stored level, or decide on a candidate."""
         if per_step is None:
             return
-        steps, settings, history = np.asarray(per_step), self.settings, seen.history
-        if not math.isfinite(mean := float(steps.mean())):
+        settings, history = self.settings, seen.history
+        is_number = isinstance(per_step, float)  # for which NumPy's reductions are slow
+        if not math.isfinite(mean := per_step if is_number else float(np.mean(per_step))):
             raise Diverged(f"the score {settings.level_replay_strategy} gave {mean}")
         if (slot := self.buffer.find(history.id)) is not None:
             before.setdefault(history.id, old := self.buffer.scores.item(slot))
             alpha, coef = settings.level_replay_alpha, settings.level_replay_max_score_coef
-            newest = coef * float(steps.max()) + (1 - coef) * mean
+            newest = coef * (mean if is_number else float(np.max(per_step))) + (1 - coef) * mean
             return self.buffer.rescore(slot, (1 - alpha) * old + alpha * newest)
         self._candidates.pop(self.domain.key(seen.episode.level), None)
         age = self.proposals - history.id if settings.proposals_age_levels else 0

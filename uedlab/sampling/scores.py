@@ -45,6 +45,12 @@ def positive_value_loss(seen: Evidence) -> np.ndarray:
 
 
 @_built_in
+def shortfall(seen: Evidence) -> float:
+    """How far the targets fell below the values. It is a sum, so a long failure counts most."""
+    return float(np.maximum(seen.trace.values - seen.trace.targets, 0).sum())
+
+
+@_built_in
 def grounded_signed_value_loss(seen: Evidence) -> np.ndarray:
     """With dense rewards, only the first value predicts the whole return."""
     return seen.history.best_return - seen.trace.values[: 1 if seen.domain.dense_rewards else None]

@@ -3,10 +3,17 @@
 from collections.abc import Mapping, Sequence
 from typing import ClassVar, Literal
 
+from uedlab.arguments import LevelSettings
 from uedlab.config.sections import Section, Settings, setting
 from uedlab.sampling.level_scores import LevelScore
+from uedlab.sampling.pool import (
+    Admission,
+    if_above_least_likely,
+    if_above_lowest,
+    if_above_oldest_lowest,
+)
 from uedlab.sampling.scores import Score, scores
-from uedlab.sampling.weighting import Prioritized
+from uedlab.sampling.weighting import Prioritized, PrioritizedInBlocks
 from uedlab.util.errors import UserError, warn
 
 Transform = Literal[
@@ -46,6 +53,7 @@ class ReplaySettings(BufferSettings):
     # Whether proposing a level counts as a draw, and so makes the others staler.
     proposals_age_levels: ClassVar[bool] = True
     takes_fixed_set: ClassVar[bool] = True
+    weighting_class: ClassVar[type[Prioritized]] = Prioritized
 
     level_replay_strategy: str = setting("value_l1", "The score; `uedlab list` shows them.")
     level_replay_score_transform: Transform = setting("rank", "How scores become weights.")
@@ -77,6 +85,11 @@ class ReplaySettings(BufferSettings):
         True, "False trains on a fixed set of levels, as many as the buffer holds."
     )
     reject_unsolvable_seeds: bool = setting(False, "Keep unsolvable levels out of the buffer.")
+    zero_until_solved: bool | None = setting(
+        None,
+        "A level scores 0 until it has been solved once, which keeps unsolvable ones out. By "
+        "default true for shortfall, if there is a success test and no --solvable_only.",
+    )
 
     @property
     def score(self) -> Score | LevelScore | None:
@@ -93,8 +106,19 @@ class ReplaySettings(BufferSettings):
     def learns_from_new_levels(self) -> bool:
         return True
 
+    def waits_for_success(self, settings: Settings, has_success_test: bool) -> bool:
+        """Whether a level scores 0 until it has been solved once."""
+        if self.zero_until_solved is not None:
+            return self.zero_until_solved
+        is_vetted = settings.of(LevelSettings).solvable_only
+        return self.level_replay_strategy == "shortfall" and has_success_test and not is_vetted
+
+    def admission(self) -> Admission:
+        by_score = self.level_replay_seed_buffer_priority == "score"
+        return if_above_lowest if by_score else if_above_least_likely
+
     def weighting(self) -> Prioritized:
-        return Prioritized(
+        return self.weighting_class(
             self.level_replay_score_transform,
             self.level_replay_temperature,
             self.staleness_coef,
@@ -116,8 +140,10 @@ class ReplaySettings(BufferSettings):
             idle |= dict.fromkeys(_OF_STALENESS, "with --staleness_coef 0")
         if is_whole := isinstance(self.score, LevelScore):
             idle["handle_timelimits"] = f"with {strategy}, which has its own rule"
-        if is_whole or strategy in ("uniform", "tscl_window"):
+        if is_whole or strategy in ("uniform", "tscl_window", "shortfall"):
             idle["level_replay_max_score_coef"] = f"with {strategy}, which is not a score per step"
+        if strategy == "mna":
+            idle["zero_until_solved"] = "with mna, which has that rule built in"
         if strategy in UNSCORED:
             unread = set(ReplaySettings.model_fields) - set(_OF_ANY_FIXED_SET)
             idle |= dict.fromkeys([*unread, "handle_timelimits"], f"with {strategy}")
@@ -173,6 +199,31 @@ class ExploringSettings(RobustSettings):
     @property
     def learns_from_new_levels(self) -> bool:
         return self.learn_from_new_levels
+
+
+class OnlineSettings(ReplaySettings):
+    """Online PLR and ACCEL"""
+
+    proposals_age_levels = takes_fixed_set = False
+    weighting_class = PrioritizedInBlocks
+
+    def admission(self) -> Admission:
+        # Levels that were never solved all score 0, and must not keep their slots for good.
+        by_score = self.level_replay_seed_buffer_priority == "score"
+        return if_above_oldest_lowest if by_score else super().admission()
+
+    def idle(self, settings: Settings) -> Mapping[str, str]:
+        names = ("level_replay_redraw", "log_replay_complexity")
+        why = f"with {settings['method']}, which draws a level for every episode"
+        return {**super().idle(settings), **dict.fromkeys(names, why)}
+
+    def check(self, settings: Settings) -> None:
+        if getattr(self.score, "needs_whole_lanes", False):
+            raise UserError(
+                f"--level_replay_strategy {self.level_replay_strategy} needs one level in each "
+                f"lane, but {settings['method']} draws one for every episode. Try shortfall."
+            )
+        super().check(settings)
 
 
 class MutationSettings(Section):

@@ -117,3 +117,13 @@ class Prioritized(Weighting):
         # Without staleness, a level scored 0 would otherwise never be drawn again.
         floor = 0.0 if self.staleness_coef > 0 else 1e-3
         return probabilities(values, transform, temperature, self.eps, floor)
+
+
+class PrioritizedInBlocks(Prioritized):
+    """The same mixture, but staleness stands still within one call, so that is one search."""
+
+    def draw(self, pool: LevelPool, count: int, rng: np.random.Generator) -> np.ndarray:
+        sums = self.distribution(pool).cumsum()
+        slots = pool.replayable[sums.searchsorted(rng.random(count) * sums[-1], "right")]
+        pool.mark_drawn(slots.tolist())
+        return slots

@@ -66,6 +66,7 @@ def resolve(given: Mapping[str, Any]) -> Plan:
     ]
     env_id = Layer.merged(layers).get("env_name") or default_env_id()
     layers = spellings.translated(layers, env_id)
+    layers.insert(0, _base_values_of(Layer.merged(layers)["method"], sections))
     layers += _filled_in(Layer.merged(layers), env_id, resumes)
     layers.append(fitted := _fitted_minibatches(Layer.merged(layers), asked))
 
@@ -121,7 +122,8 @@ def _starting_point(
             origin = f"the recommended settings (preset {manifest.recommended[name]})"
             return origin, _preset(manifest.recommended[name], sections) + own
         own.insert(0, _defaults_of(name, sections))
-    if fallback := manifest.fallback_preset:
+    borrowed = manifest.recommended.get(methods[method].starts_from or "")
+    if fallback := borrowed or manifest.fallback_preset:
         return f"general settings (preset {fallback})", _preset(fallback, sections) + own
     return f"general settings ({manifest.name} recommends none)", _student_of(
         manifest, sections
@@ -144,6 +146,12 @@ def _defaults_of(method: str, sections: Sections) -> Layer:
     for name, value in values.items():  # a misspelled name must not pass in silence
         parse_value(name, value, sections)
     return Layer(f"the defaults of method {method}", values)
+
+
+def _base_values_of(method: str, sections: Sections) -> Layer:
+    values = respelled(methods[method].base_values, sections)
+    typed = {name: parse_value(name, value, sections) for name, value in values.items()}
+    return Layer(f"the base values of method {method}", typed)
 
 
 def _following_from(asked: Values, preset: Values, sections: Sections) -> list[Layer]:

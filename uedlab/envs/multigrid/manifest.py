@@ -121,6 +121,8 @@ MANIFEST = Manifest(
         "accel": "maze_accel",
         "parallel_plr": "maze_parallel_plr",
         "parallel_accel": "maze_parallel_accel",
+        "online_plr": "maze_online_plr",
+        "online_accel": "maze_online_accel",
         "sfl": "maze_sfl",
         **dict.fromkeys(["paired", "flexible_paired", "minimax"], "maze_paired"),
         "repaired": "maze_repaired",
