@@ -82,6 +82,14 @@ CHANGES = [
         },
     ),
     (
+        {"method": "online_accel", "env_name": "KeyMaze-13-v0", "key_edits": "toggle",
+         "num_steps": 130, "level_replay_rho": 0},
+        {
+            "online_child_prob": 0.1, "zero_until_solved": False, "key_edits": "mixed",
+            "piece_move_prob": 1, "reorient_children": False,
+        },
+    ),
+    (
         {"method": "learnability", "num_steps": 60},
         {
             "learnability_replay_prob": 0.1, "learnability_child_prob": 0, "learnability_power": 9,

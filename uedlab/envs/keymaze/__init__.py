@@ -1,0 +1,1 @@
+"""The key-and-door maze of Mead et al. (2025)."""

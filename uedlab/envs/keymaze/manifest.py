@@ -1,0 +1,63 @@
+"""The key maze's ids, settings, suite and presets. Importing this is cheap."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+from uedlab.config.sections import Section, Settings, setting
+from uedlab.envs.domain import Manifest, WorstCaseSet, built_in_presets
+
+# Training id -> side, without the outer wall.
+SIDES = {f"KeyMaze-{side}-v0": side for side in (13, 17, 21)}
+# Test id -> file in `layouts`.
+LAYOUTS = {
+    f"KeyMaze-{name}-v0": name
+    for name in (
+        *("SixteenRooms", "SixteenRooms2", "FourRooms", "FourRooms2", "FourRooms3"),
+        *("StandardMaze", "StandardMaze2", "StandardMaze3"),
+    )
+}
+
+
+class KeyMazeSettings(Section):
+    """Key mazes"""
+
+    training_only = ("key_edits", "piece_move_prob", "reorient_children")
+
+    key_edits: Literal["mixed", "toggle"] = setting(
+        "mixed",
+        "An edit is, with equal chance, nothing, a wall toggle, or a move of the goal, the key or "
+        "the door; or it is mostly a toggle.",
+    )
+    piece_move_prob: float = setting(
+        0.15, "In toggling edits, the share that move the goal, key or door instead.", ge=0, le=1
+    )
+    reorient_children: bool = setting(
+        False, "Rotate or reflect each child at random, so that its family is harder to memorise."
+    )
+
+    def idle(self, settings: Settings) -> Mapping[str, str]:
+        if not settings.uses("mutate"):
+            why = f"with {settings['method']}, which edits no levels"
+            return dict.fromkeys(self.training_only, why)
+        return (
+            {"piece_move_prob": "without --key_edits toggle"} if self.key_edits == "mixed" else {}
+        )
+
+
+MANIFEST = Manifest(
+    name="keymaze",
+    env_ids=(*SIDES, *LAYOUTS),
+    domain="uedlab.envs.keymaze.domain:KeyMazeDomain",
+    settings=KeyMazeSettings,
+    networks={"planes_skip": "uedlab.envs.keymaze.networks:KeyStudent"},
+    teacher_networks={"planes": "uedlab.envs.keymaze.networks:KeyTeacher"},
+    suites={"keymaze8": tuple(LAYOUTS)},
+    eval_env_ids=("KeyMaze-FourRooms-v0",),
+    test_env_ids=("KeyMaze-SixteenRooms-v0", "KeyMaze-FourRooms-v0", "KeyMaze-StandardMaze-v0"),
+    presets=built_in_presets("keymaze"),
+    recommended={"online_accel": "key_fast", "dr": "key_dr"},
+    fallback_preset="key_episodic",
+    worst_case=WorstCaseSet("KeyMaze-13-v0", 10_000, "uedlab.envs.keymaze.domain:worst_case_pool"),
+    keys="left=0,right=1,up=2,space=3",
+    best_return=1,
+)

@@ -1,0 +1,3 @@
+# key_fast's student on random levels.
+parts: [student]
+method: dr
