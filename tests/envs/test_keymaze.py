@@ -82,6 +82,17 @@ def test_a_reset_takes_the_key_away_and_a_saved_env_keeps_it():
     assert env.reset(ONLY_LANE, level)["has_key"].item() == 0
 
 
+def test_the_recall_way_leads_to_the_key_and_then_through_the_door():
+    env, ways = DOMAIN.make_recall_env(1), []
+    env.reset(ONLY_LANE, DOMAIN.from_text("#######\n#.>KDG#\n#######")[None])
+    for action in (FORWARD, OPEN, FORWARD):
+        ways.append(env.answers()[0, -4:].tolist())
+        env.step(np.array([action]))
+    assert ways == [[1, 0, 0, 0]] * 3
+    env.reset(ONLY_LANE, DOMAIN.from_text("#######\n#K.>DG#\n#######")[None])
+    assert env.answers()[0, -4:].tolist() == [0, 0, 1, 0]
+
+
 def test_metrics_by_hand():
     rows = ["#>K.D.G#", "#>G.D.K#", "#>.D.KG#"]
     levels = np.stack([DOMAIN.from_text(f"########\n{row}\n########") for row in rows])

@@ -10,6 +10,7 @@ from uedlab.config.sections import Settings
 from uedlab.envs.grid import edits
 from uedlab.envs.grid.domain import GridDomain
 from uedlab.envs.grid.env import GridEnv
+from uedlab.envs.grid.recall import RecallGridEnv
 from uedlab.envs.grid.world import WALL
 from uedlab.envs.keymaze.cells import DOOR, KEY_MAZE, NO_KEY
 from uedlab.envs.keymaze.manifest import LAYOUTS, SIDES, KeyMazeSettings
@@ -29,6 +30,10 @@ class KeyMazeEnv(GridEnv):
         return {**super()._observe(lanes), "has_key": has_key}
 
 
+class RecallKeyMazeEnv(RecallGridEnv, KeyMazeEnv):
+    """The same, with the recall loss's questions."""
+
+
 class KeyMazeDomain(GridDomain):
     world = KEY_MAZE
 
@@ -45,6 +50,9 @@ class KeyMazeDomain(GridDomain):
 
     def make_env(self, num_lanes: int) -> KeyMazeEnv:
         return KeyMazeEnv(num_lanes, self.size, self.max_steps)
+
+    def make_recall_env(self, num_lanes: int) -> RecallKeyMazeEnv:
+        return RecallKeyMazeEnv(num_lanes, self.size, self.max_steps)
 
     def has(self, part: str) -> bool:
         return self._layout is None if part == "make_design_env" else super().has(part)

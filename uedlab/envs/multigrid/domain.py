@@ -14,12 +14,11 @@ from uedlab.envs.grid.world import START
 from uedlab.envs.multigrid import placing
 from uedlab.envs.multigrid.cells import MAZE
 from uedlab.envs.multigrid.design import MazeDesignEnv
-from uedlab.envs.multigrid.env import MazeEnv
+from uedlab.envs.multigrid.env import MazeEnv, RecallMazeEnv
 from uedlab.envs.multigrid.families import FAMILIES
 from uedlab.envs.multigrid.ids import TASKS
 from uedlab.envs.multigrid.manifest import MazeSettings
 from uedlab.envs.multigrid.metrics import level_metrics, shortest_paths
-from uedlab.envs.multigrid.recall import RecallMazeEnv
 from uedlab.envs.vector import Levels
 from uedlab.util.errors import warn
 from uedlab.util.seeding import stream

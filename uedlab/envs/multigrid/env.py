@@ -3,6 +3,7 @@
 import numpy as np
 
 from uedlab.envs.grid.env import GridEnv, image_space
+from uedlab.envs.grid.recall import RecallGridEnv
 from uedlab.envs.multigrid.cells import MAZE
 from uedlab.envs.multigrid.ids import Task
 from uedlab.envs.vector import Observations
@@ -20,3 +21,7 @@ class MazeEnv(GridEnv):
         if self.fully_observed:
             observations["full_obs"] = MAZE.images(self._with_agents(lanes))
         return observations
+
+
+class RecallMazeEnv(RecallGridEnv, MazeEnv):
+    """The same, with the recall loss's questions."""

@@ -1,4 +1,4 @@
-"""What a maze student is asked to remember: where it has stood, and where there is more to see."""
+"""What a grid student is asked to remember: where it has stood, and where there is more to see."""
 
 from typing import Any
 
@@ -6,24 +6,25 @@ import numpy as np
 from numba import njit
 from numba.extending import register_jitable
 
-from uedlab.envs.grid.env import HEADING, VIEW, X, Y
-from uedlab.envs.grid.world import DX, DY, GOAL, WALL
-from uedlab.envs.multigrid.cells import LAVA
-from uedlab.envs.multigrid.env import MazeEnv
-from uedlab.envs.multigrid.ids import Task
+from uedlab.envs.grid.env import HEADING, VIEW, GridEnv, X, Y
+from uedlab.envs.grid.world import DX, DY, FORWARD, GOES_ON, WON, World
 from uedlab.envs.vector import Levels, Observations, RecallEnv, Step
 
 # What a lane knows of a cell. The outer ring counts as seen from the start.
-_UNSEEN, _OPEN, _VISITED, _SEEN_GOAL, _BLOCKED = range(5)
+_UNSEEN, _OPEN, _VISITED, _SEEN_GOAL, _BLOCKED, _SEEN_ITEM = range(6)
 _WAYS = VIEW**2
 # The same as sets of cells, for the search.
-_PASSABLE, _UNSEEN_CELLS, _GOALS = range(3)
+_PASSABLE, _UNSEEN_CELLS, _GOALS, _ITEMS = range(4)
+_SOUGHT = _UNSEEN, _SEEN_GOAL, _SEEN_ITEM
 
 
-class RecallMazeEnv(MazeEnv, RecallEnv):
+class RecallGridEnv(GridEnv, RecallEnv):
     """The questions, in order. For each cell of the view: had it stood there before this step? For
     ahead, right, behind and left: does a shortest way start there, to the goal if that has been in
     view, and else to the nearest cell that has not? Such a way takes unseen cells for floor.
+
+    In a world with phases, a goal to which there is no such way is passed over for an item that
+    has been in view, which is a cell that changes the phase when it is entered.
 
     The answers follow from the student's own views and actions, but for two things: they know
     where the outer ring is, and they look through opaque walls.
@@ -32,8 +33,9 @@ class RecallMazeEnv(MazeEnv, RecallEnv):
     saved = ("maps", "goal_seen", "current")
     question_weights = np.array([2 / 3 / _WAYS] * _WAYS + [1 / 3 / 4] * 4, np.float32)
 
-    def __init__(self, num_lanes: int, task: Task, fully_observed: bool = False) -> None:
-        super().__init__(num_lanes, task, fully_observed)
+    def __init__(self, num_lanes: int, *arguments: Any) -> None:
+        super().__init__(num_lanes, *arguments)
+        self._roles = _roles(self.world)
         self.maps = np.full(self.grids.shape, _BLOCKED, np.uint8)
         self.goal_seen = np.zeros(num_lanes, bool)
         self.current = np.zeros((num_lanes, len(self.question_weights)), np.uint8)
@@ -49,7 +51,12 @@ class RecallMazeEnv(MazeEnv, RecallEnv):
         return observations
 
     def step(self, actions: np.ndarray) -> Step:
-        step = super().step(actions)
+        before, step = self.phases.copy(), super().step(actions)
+        if len(lanes := np.flatnonzero(self.phases != before)):
+            maps = self.maps[lanes]
+            now = self._roles[self.phases[lanes, None, None], self.grids[lanes]]
+            self.maps[lanes] = maps = np.where((maps == _UNSEEN) | (maps == _VISITED), maps, now)
+            self._bits[lanes] = _as_bits(maps)
         self._ask(self._all_lanes)
         return step
 
@@ -68,16 +75,28 @@ class RecallMazeEnv(MazeEnv, RecallEnv):
 
     def _ask(self, lanes: np.ndarray) -> None:
         known = self.maps, self._bits, self.goal_seen
-        _answer(self.grids, self.agents, lanes, *known, self.current, self._rings)
+        state = self.grids, self.agents, self.phases, self._roles
+        _answer(*state, lanes, *known, self.current, self._rings)
+
+
+def _roles(world: World) -> np.ndarray:
+    """(phases, codes): what a cell that has been seen is to the search."""
+    moves, after, ending = np.moveaxis(world.effects, -1, 0)
+    enters = ((moves == 1) & (ending == GOES_ON))[:, FORWARD]
+    # A door counts as open to whoever can open it.
+    can_enter = enters[after, np.arange(enters.shape[1])].any(axis=1) | enters
+    is_item = enters & (after[:, FORWARD] != np.arange(world.num_phases)[:, None])
+    conditions = [(ending == WON).any(axis=1), is_item, can_enter]
+    return np.select(conditions, [_SEEN_GOAL, _SEEN_ITEM, _OPEN], _BLOCKED).astype(np.uint8)
 
 
 def _as_bits(maps: np.ndarray) -> np.ndarray:
     """(lanes, sets, words): a bit for each cell, row after row, between margins of zeros."""
     lanes, height, width = maps.shape
-    sets = np.stack([maps != _BLOCKED, maps == _UNSEEN, maps == _SEEN_GOAL], axis=1)
+    sets = np.stack([maps != _BLOCKED, *(maps == one for one in _SOUGHT)], axis=1)
     margin = 64 * _margin(width)
     padding = (0, 0), (0, 0), (margin, margin + -height * width % 64)
-    cells = np.pad(sets.reshape(lanes, 3, -1), padding)
+    cells = np.pad(sets.reshape(lanes, -1, height * width), padding)
     return np.packbits(cells, axis=-1, bitorder="little").view("<u8")
 
 
@@ -91,6 +110,8 @@ def _margin(width: int) -> int:
 def _answer(
     grids: np.ndarray,
     agents: np.ndarray,
+    phases: np.ndarray,
+    roles: np.ndarray,
     lanes: np.ndarray,
     maps: np.ndarray,
     bits: np.ndarray,
@@ -115,22 +136,25 @@ def _answer(
                 known = maps[lane, cell_y, cell_x]
                 answers[lane, i * VIEW + j] = known == _VISITED
                 if known == _UNSEEN:
-                    cell = grids[lane, cell_y, cell_x]
-                    is_blocked, is_goal = (cell == WALL) | (cell == LAVA), cell == GOAL
+                    role = roles[phases[lane], grids[lane, cell_y, cell_x]]
+                    maps[lane, cell_y, cell_x] = role
+                    is_blocked, is_goal = role == _BLOCKED, role == _SEEN_GOAL
                     goal_seen[lane] |= is_goal
-                    other = _SEEN_GOAL if is_goal else _OPEN
-                    maps[lane, cell_y, cell_x] = _BLOCKED if is_blocked else other
                     place = first_bit + cell_y * width + cell_x
                     bit = np.uint64(1) << np.uint64(place & 63)
                     bits[lane, _PASSABLE, place >> 6] ^= bit * np.uint64(is_blocked)
                     bits[lane, _UNSEEN_CELLS, place >> 6] ^= bit
                     bits[lane, _GOALS, place >> 6] |= bit * np.uint64(is_goal)
+                    bits[lane, _ITEMS, place >> 6] |= bit * np.uint64(role == _SEEN_ITEM)
         maps[lane, y, x], place = _VISITED, first_bit + y * width + x
         bit = np.uint64(1) << np.uint64(place & 63)
         bits[lane, _PASSABLE, place >> 6] |= bit
         bits[lane, _GOALS, place >> 6] &= ~bit
-        sought = _GOALS if goal_seen[lane] else _UNSEEN_CELLS
-        ways = _first_moves(bits, lane, sought, place, width, rings)
+        ways = 0
+        for sought in (_GOALS, _ITEMS, _UNSEEN_CELLS):
+            is_plain = sought == (_GOALS if goal_seen[lane] else _UNSEEN_CELLS)
+            if ways == 0 and (is_plain or len(roles) > 1):
+                ways = _first_moves(bits, lane, sought, place, width, rings)
         for turns in range(4):
             answers[lane, _WAYS + turns] = (ways >> ((heading + turns) & 3)) & 1
 
