@@ -2,6 +2,7 @@
 
 import codecs
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -16,7 +17,7 @@ from uedlab.demos.pipelines.reading import read_pipeline
 from uedlab.envs.multigrid.text import from_text
 from uedlab.runs.identity import train_sections
 from uedlab.sweeps.grid import read_grid
-from uedlab.util.readers import read_text
+from uedlab.util.readers import read_nested_yaml, read_text
 
 DATASET = uedlab.open_dataset(ROOT / "tests/fixtures/format_1/dataset")
 READERS = {
@@ -99,3 +100,12 @@ def test_any_words_give_flags_or_a_message(words):
     with suppress(uedlab.UserError):
         flags = parse_flags("uedlab", "", train_sections(), words)
         assert flags.keys() <= {"env_name", "lr", "use_plr"}
+
+
+def test_yaml_merge_keys_mean_what_they_mean_elsewhere():
+    text = "a: &a {x: 1, y: 1}\nb: &b {<<: *a, y: 2}\nc: {z: 3, <<: [*b, *a]}\n"
+    (path := Path("sweep.yaml")).write_text(text)
+    assert read_nested_yaml(path)["c"] == {"x": "1", "y": "2", "z": "3"}
+    path.write_text("a: {<<: 3}")
+    with pytest.raises(uedlab.UserError, match="line 1: << takes a block"):
+        read_nested_yaml(path)

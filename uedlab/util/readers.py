@@ -238,6 +238,19 @@ def _check(node: yaml.Node, depth: int, budget: Iterator[int]) -> None:
                 )
             lines[key.value] = _line(key)
             _check(value, depth + 1, budget)
+        if "<<" in lines:
+            _merge(node)
+
+
+def _merge(node: yaml.MappingNode) -> None:
+    """Carry out `<<: *name`. A mapping's own entries win, and then those of earlier sources."""
+    entries = {key.value: (key, value) for key, value in node.value}
+    key, given = entries.pop("<<")
+    for source in given.value if isinstance(given, yaml.SequenceNode) else [given]:
+        if not isinstance(source, yaml.MappingNode):
+            raise UserError(f"line {_line(key)}: << takes a block of `name: value` lines.")
+        entries = {pair[0].value: pair for pair in source.value} | entries
+    node.value = list(entries.values())
 
 
 def _line(node: yaml.Node) -> int:
