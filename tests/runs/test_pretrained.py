@@ -39,3 +39,9 @@ def test_mistakes_are_named(cli):
 def test_a_run_of_that_name_comes_first():
     run = uedlab.train(**tiny(xpid=NAME))
     assert uedlab.load_policy(run).settings["recurrent_hidden_size"] == 8
+
+
+def test_the_key_maze_student_is_small_and_solves_unseen_levels():
+    assert sum(path.stat().st_size for path in pretrained_runs()["keymaze"].iterdir()) < 10**6
+    results = uedlab.evaluate("pretrained:keymaze", benchmark="keymaze8", num_episodes=10)
+    assert results.solved_rate > 0.8

@@ -1,6 +1,7 @@
 """The key maze's ids, settings, suite and presets. Importing this is cheap."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Literal
 
 from uedlab.config.sections import Section, Settings, setting
@@ -60,4 +61,5 @@ MANIFEST = Manifest(
     worst_case=WorstCaseSet("KeyMaze-13-v0", 10_000, "uedlab.envs.keymaze.domain:worst_case_pool"),
     keys="left=0,right=1,up=2,space=3",
     best_return=1,
+    pretrained={"keymaze": Path(__file__).parent / "pretrained-keymaze"},
 )
