@@ -1,8 +1,8 @@
-"""The README's GIF: a run's checkpoints in turn, each with its buffer's best levels and on one maze
-that it never trained on.
+"""The README's GIF: a curriculum's best levels, and its student beside DR's on an unseen one.
 
-uedlab train --xpid readme --archive_interval 100
-python docs/make_gif.py readme
+uedlab train --preset key_fast --xpid curriculum
+uedlab train --preset key_dr --xpid dr
+python docs/make_gif.py curriculum dr
 """
 
 import argparse
@@ -20,41 +20,42 @@ from uedlab.runs.folder import RunFolder
 from uedlab.training.stored_levels import stored_levels
 from uedlab.util.images import captioned, image_grid, save_gif
 
-SIDE, LEVELS, STAGES, MOST_FRAMES = 300, 9, 4, 60
+SIDE, LEVELS, STRIDE, PAUSE = 240, 4, 3, 12
+TESTS = ["KeyMaze-FourRooms-v0"]
 
 
-def resized(picture: Image.Image) -> np.ndarray:
-    return np.asarray(picture.resize((SIDE, SIDE), Image.Resampling.NEAREST))
+def panel(picture: np.ndarray | Image.Image, caption: str) -> np.ndarray:
+    resized = Image.fromarray(np.asarray(picture)).resize((SIDE, SIDE), Image.Resampling.NEAREST)
+    return captioned(np.asarray(resized), caption)
 
 
-def stage(run: RunFolder, checkpoint: str, env_id: str) -> Iterator[np.ndarray]:
-    policy, (domain, stored) = (
-        uedlab.load_policy(run.path, checkpoint),
-        stored_levels(run, checkpoint),
-    )
-    assert policy.counters
-    levels = resized(image_grid([domain.picture(one.level) for one in stored[:LEVELS]]))
-    left = captioned(
-        levels, f"Training levels after {policy.counters.trained_steps / 1e6:.1f}M steps"
-    )
-    [trial] = id_trials([env_id], policy.settings)
-    film = episode_frames(trial, policy.network, EvalSettings())
-    stride = -(-len(film) // MOST_FRAMES)
-    for step in (*range(0, len(film), stride), *[len(film) - 1] * 8):
-        right = captioned(resized(Image.fromarray(film[step])), f"A maze it never saw, step {step}")
-        yield np.asarray(image_grid([left, right], 2))
+def scene(runs: dict[str, RunFolder], env_id: str, levels: np.ndarray) -> Iterator[np.ndarray]:
+    films = {}
+    for name, run in runs.items():
+        policy = uedlab.load_policy(run.path)
+        [trial] = id_trials([env_id], policy.settings)
+        films[name] = episode_frames(trial, policy.network, EvalSettings())
+    longest = max(map(len, films.values()))
+    for frame in (*range(0, longest, STRIDE), *[longest] * PAUSE):
+        panels = [levels]
+        for name, film in films.items():
+            step = min(frame, len(film) - 1)
+            panels.append(panel(film[step], f"{name}: step {step}"))
+        yield np.asarray(image_grid(panels, len(panels)))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("run")
-    parser.add_argument("--env_name", default="MultiGrid-Labyrinth-v0")
-    parser.add_argument("--out", type=Path, default=Path(__file__).parent / "figures/maze.gif")
+    parser.add_argument("runs", nargs=2, help="The curriculum's run and DR's.")
+    parser.add_argument("--env_names", nargs="+", default=TESTS)
+    parser.add_argument("--out", type=Path, default=Path(__file__).parent / "figures/keymaze.gif")
     options = parser.parse_args()
-    run = RunFolder.found(options.run, EvalSettings().base_path)
-    names = [*run.archives().values(), "model"]
-    chosen = dict.fromkeys(np.geomspace(1, len(names), STAGES).round().astype(int))
-    frames = (frame for rank in chosen for frame in stage(run, names[rank - 1], options.env_name))
+    curriculum, dr = (RunFolder.found(run, EvalSettings().base_path) for run in options.runs)
+    domain, stored = stored_levels(curriculum)
+    best = image_grid([domain.picture(one.level) for one in stored[:LEVELS]])
+    levels = panel(best, "Levels that the curriculum found")
+    runs = {"Its student, unseen level": curriculum, "Trained on random levels": dr}
+    frames = (frame for env_id in options.env_names for frame in scene(runs, env_id, levels))
     save_gif(options.out, frames, 14)
 
 

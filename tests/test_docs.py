@@ -101,7 +101,7 @@ def test_the_flag_reference_is_current():
 
 
 def test_the_readmes_gif_can_be_made(monkeypatch):
-    uedlab.train(**tiny("learnability", xpid="readme", archive_interval=5))
-    monkeypatch.setattr("sys.argv", ["", "readme", "--out=a.gif", f"--env_name={MINI}"])
+    uedlab.train(**tiny("learnability", xpid="readme"))
+    monkeypatch.setattr("sys.argv", ["", "readme", "readme", "--out=a.gif", f"--env_names={MINI}"])
     runpy.run_path(ROOT / "docs/make_gif.py", run_name="__main__")
     assert Path("a.gif").read_bytes().startswith(b"GIF")
