@@ -15,11 +15,13 @@ OTHER_COMMANDS: dict[str, type[Section]] = {
     "sweep": arguments.SweepSettings,
     "report": arguments.ReportSettings,
     "levels": arguments.ExportSettings,
+    "export": arguments.PolicyExportSettings,
     "collect": demos.CollectSettings,
     "dataset info": demos.InfoSettings,
     "dataset convert": demos.ConvertSettings,
     "dataset frames": demos.FrameSettings,
     "replay": demos.ViewSettings,
+    "play": demos.HandSettings,
     "imitate": demos.EpochSettings,
 }
 INTRODUCTION = """# Flags

@@ -52,9 +52,11 @@ if TYPE_CHECKING:
     from uedlab.models.network import ActorCritic, Network
     from uedlab.models.transitions import TransitionModel
     from uedlab.reports.command import report
+    from uedlab.runs.export import export
     from uedlab.runs.policy import Policy, load_policy
     from uedlab.sampling.sb3_wrapper import CurriculumVecEnv as CurriculumVecEnv
     from uedlab.sweeps.command import sweep
+    from uedlab.training.callbacks import LogRow, StopAt
     from uedlab.training.loop import train
 
 __all__ = [
@@ -81,6 +83,7 @@ __all__ = [
     "LearnerEntry",
     "LearnerSettings",
     "LevelScore",
+    "LogRow",
     "Manifest",
     "Method",
     "MethodEntry",
@@ -95,6 +98,7 @@ __all__ = [
     "Sampler",
     "Section",
     "Step",
+    "StopAt",
     "ToOldGym",
     "Trace",
     "TransitionModel",
@@ -107,6 +111,7 @@ __all__ = [
     "cvar",
     "evaluate",
     "experts",
+    "export",
     "export_frames",
     "imitate",
     "load_policy",
@@ -158,6 +163,9 @@ _LAZY = {
     "Policy": "uedlab.runs.policy",
     "cvar": "uedlab.evaluation.worst_case",
     "evaluate": "uedlab.evaluation.api",
+    "export": "uedlab.runs.export",
+    "LogRow": "uedlab.training.callbacks",
+    "StopAt": "uedlab.training.callbacks",
     "load_policy": "uedlab.runs.policy",
     "report": "uedlab.reports.command",
     "sweep": "uedlab.sweeps.command",

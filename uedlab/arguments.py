@@ -96,6 +96,12 @@ class RolloutSettings(Section):
     )
     normalize_returns: bool = setting(False, "Divide rewards by the deviation of the returns.")
     clip_reward: float | None = setting(None, "Clip rewards to plus or minus this.", gt=0)
+    repeat_penalty: float = setting(
+        0.0,
+        "Taken from the learner's reward for an observation that its episode has had before, to "
+        "make it explore. It falls with the learning rate.",
+        ge=0,
+    )
 
     @property
     def steps_per_rollout(self) -> int:
@@ -164,6 +170,11 @@ class LearnerSettings(Section):
     value_loss_coef: float = setting(0.5, "Weight of the value loss.", ge=0)
     recall_coef: float = setting(
         0.0, "Weight of a loss that asks the student's hidden state about its episode so far.", ge=0
+    )
+    familiarity_coef: float = setting(
+        0.0,
+        "Weight of a loss that asks the student's hidden state which observations are repeats.",
+        ge=0,
     )
     max_grad_norm: float = setting(0.5, "Gradient norm clip; 0 or less is off.")
     ppo_epoch: int = setting(5, "Passes over each rollout.", ge=1)
@@ -266,6 +277,7 @@ class LogSettings(Section):
     log_plr_buffer_stats: bool = setting(False, "Log statistics of the level buffer.")
     verbose: bool = setting(False, "Print every log row.")
     render: bool = setting(False, "Show the first lane in a window. Slow.")
+    wandb_project: str | None = setting(None, "Mirror the logs to this Weights & Biases project.")
 
     def idle(self, settings: Settings) -> Mapping[str, str]:
         idle = {} if self.screenshot_interval else {"screenshot_batch_size": "without screenshots"}
@@ -282,11 +294,15 @@ class TestSettings(Section):
     adjustable = ("*",)
 
     test_env_names: str = setting(None, "Comma list; empty is off. By default the domain's.")
+    test_levels: str | None = setting(None, "A level file or a folder of them, tested on as well.")
     test_interval: int = setting(250, "Cycles per test, on logged cycles; 0 is off.", ge=0)
     test_num_episodes: int = setting(10, "Episodes per test environment.", ge=1)
     test_num_processes: int = setting(2, "Lanes per test environment.", ge=1)
     final_episodes: int = setting(0, "Greedy episodes at the end, into final_eval.json.", ge=0)
     final_videos: bool = setting(False, "At the end, a GIF of each checkpoint on one level.")
+
+    def idle(self, settings: Settings) -> Mapping[str, str]:
+        return {} if self.test_interval else {"test_levels": "with --test_interval 0"}
 
 
 class ComputeSettings(Section):
@@ -342,6 +358,8 @@ CORE_SECTIONS: tuple[type[Section], ...] = (
 class EvalSettings(PluginSettings):
     """Evaluation"""
 
+    blocks = ("env_kwargs", "level_ranges")
+
     base_path: str = setting("~/logs/dcd", "The folder that holds runs.")
     xpid: str = setting("latest", "The run's name, or a shipped student's: pretrained:maze.")
     prefix: str | None = setting(None, "Instead, all runs named <prefix>*_<digits>.")
@@ -351,6 +369,10 @@ class EvalSettings(PluginSettings):
     env_names: str | None = setting(None, "Comma list of ids; by default the domain's.")
     benchmark: str | None = setting(None, "A suite of ids, in place of --env_names.")
     levels: str | None = setting(None, "A level file or a folder of them, in place of --env_names.")
+    level_ranges: str | None = setting(
+        None, "Ranges for a Gymnasium id, in place of the run's of the same names."
+    )
+    env_kwargs: str | None = setting(None, "Its constructor's arguments, in the same way.")
     num_episodes: int = setting(100, "Episodes per run and environment.", ge=1, le=10**6)
     num_processes: int = setting(256, "Lanes per environment.", ge=1)
     max_num_processes: int | None = setting(None, "The most lanes open at once.", ge=1)
@@ -388,6 +410,8 @@ class EvalSettings(PluginSettings):
 class ReportSettings(PluginSettings):
     """Reports"""
 
+    blocks = ("labels", "colors")
+
     out: str = setting("report", "The folder to write.")
     result_path: str = setting("eval_results/", "Where `eval` wrote the runs' results.")
     model_tar: str = setting("model", "The checkpoint whose results count.")
@@ -399,6 +423,16 @@ class ReportSettings(PluginSettings):
     )
     resamples: int = setting(5000, "Bootstrap resamples.", ge=100, le=10**6)
     title: str = setting("Results", "The page's heading.")
+    labels: str | None = setting(None, "New names for settings: 'dr=DR,online_accel=Ours'.")
+    order: str | None = setting(None, "Comma list of the settings that come first.")
+    colors: str | None = setting(None, "Matplotlib colours for settings: 'dr=grey,plr=#d6334a'.")
+    smoothing: float = setting(
+        0.0, "Each point of a curve is the mean over this share of the run around it.", ge=0, le=1
+    )
+    x_axis: Literal["steps", "updates", "minutes"] | None = setting(
+        None, "Every curve's axis. By default steps, and learning curves have all three."
+    )
+    figure_width: float = setting(9.0, "In inches.", ge=3, le=30)
 
 
 class ExportSettings(PluginSettings):
@@ -409,6 +443,15 @@ class ExportSettings(PluginSettings):
     model_name: Literal["agent", "adversary_agent"] = setting("agent", "Whose buffer.")
     top: int = setting(16, "How many levels.", ge=1, le=10_000)
     out: str | None = setting(None, "A new folder; by default levels/<run>-<checkpoint>.")
+
+
+class PolicyExportSettings(PluginSettings):
+    """Exporting a run's policy"""
+
+    out: str | None = setting(None, "A new file that ends in .onnx or .pt2.")
+    base_path: str = setting("~/logs/dcd", "Where RUN is, unless it is a path.")
+    model_tar: str = setting("model", "The checkpoint's name, without .tar.")
+    model_name: Literal["agent", "adversary_agent"] = setting("agent", "Which student.")
 
 
 class SweepSettings(Section):

@@ -13,6 +13,7 @@ from uedlab.arguments import (
     EvalSettings,
     ExportSettings,
     PluginSettings,
+    PolicyExportSettings,
     ReportSettings,
     SweepSettings,
     comma_list,
@@ -106,12 +107,22 @@ def _levels(words: Sequence[str]) -> None:
     print(f"Wrote {export_top_levels(flags['run'], options)}")
 
 
+def _export(words: Sequence[str]) -> None:
+    """Write a run's policy as an ONNX or torch file that runs without uedlab."""
+    flags = parse_flags("uedlab export", _export.__doc__, [PolicyExportSettings], words, "run")
+    from uedlab.runs.export import export
+
+    export(flags.pop("run"), **flags)
+
+
 _COMMANDS: dict[str, Callable[[Sequence[str]], None]] = {
     "train": _train,
     "eval": _eval,
     "sweep": _sweep,
     "report": _report,
     "levels": _levels,
+    "export": _export,
+    "play": demos.play,
     "collect": demos.collect,
     "dataset": demos.dataset,
     "replay": demos.replay,

@@ -6,6 +6,7 @@ from typing import Any
 from uedlab.algos.registry import LearnerEntry, learners
 from uedlab.arguments import LearnerSettings
 from uedlab.envs.gymnasium_ids.manifest import manifest_of_env
+from uedlab.envs.gymnasium_ids.registration import LevelFunctions
 from uedlab.envs.registry import register
 from uedlab.models.registry import networks
 from uedlab.sampling.level_scores import LevelScore
@@ -14,17 +15,38 @@ from uedlab.util.errors import UserError
 
 
 def register_env(
-    env_id: str, make: Callable[..., Any], apply: Callable[..., None] | None = None
+    env_id: str,
+    make: Callable[..., Any],
+    apply: Callable[..., None] | None = None,
+    *,
+    generate: Callable[..., Any] | None = None,
+    mutate: Callable[..., Any] | None = None,
+    draw: Callable[..., Any] | None = None,
+    level_bytes: int | None = None,
 ) -> None:
     """Add `--env_name env_id` for the envs that `make()` gives.
 
+    A level is a dict of values, from `generate` or else from `--level_ranges`, and a reset seed.
+
     Args:
         env_id: The new id.
-        make: Gives an env in Gymnasium's API or old gym's.
-        apply: `apply(env, **values)` sets a level's `--level_ranges` values. Without it they go
-            to `make`.
+        make: Gives an env in Gymnasium's API or old gym's. An env's class will do.
+        apply: `apply(env, **level)` sets a level's values before each reset. Without it they go
+            to `make`. A level that is not a dict is passed whole: `apply(env, level)`.
+        generate: `generate(rng)` gives a level of numbers, text, lists, tuples or arrays, drawn
+            from that NumPy generator alone.
+        mutate: `mutate(level, rng)` gives the level after one edit. It may change its argument.
+        draw: `draw(level)` gives a (height, width, 3) picture, in place of the env's own.
+        level_bytes: The room for a level as JSON. By default, at least four times what the
+            generator's first levels take.
     """
-    register(manifest_of_env(env_id, make, apply))
+    if not (isinstance(env_id, str) and callable(make)):
+        raise UserError(
+            f"`register_env` takes an id and then `make`, a function or class that gives a new "
+            f"env, not {env_id!r:.60} and {make!r:.60}."
+        )
+    functions = LevelFunctions(apply, generate, mutate, draw, level_bytes)
+    register(manifest_of_env(env_id, make, functions))
 
 
 def register_score(name: str, score: Score | LevelScore) -> None:

@@ -1,4 +1,4 @@
-"""The hook for losses beside the policy gradient, and the two that are built in."""
+"""The hook for losses beside the policy gradient, and those that are built in."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -11,10 +11,14 @@ from torch.nn import functional
 
 from uedlab.algos.batch import Batch
 from uedlab.envs.vector import RecallEnv, VectorEnv
+from uedlab.models.distributions import Categorical
 from uedlab.models.fusing import compiles_networks
 from uedlab.models.kernels.rowwise import by_rows
 from uedlab.models.layers import orthogonal_linear
 from uedlab.models.network import ActorCritic, Network
+
+# The name under which a collector records which observations are repeats.
+REPEATS = "/repeats"
 
 
 class Outputs(NamedTuple):
@@ -105,6 +109,32 @@ class Recall(AuxiliaryLoss):
         pair = self.head(features), answers.float()
         each = functional.binary_cross_entropy_with_logits(*pair, reduction="none")
         return each @ self.question_weights
+
+
+class Familiarity(AuxiliaryLoss):
+    """The hidden state must say whether the episode has had this observation before, and whether
+    it has had the one that its action leads to.
+
+    It trains the memory that exploring needs. Unlike `Recall`, it needs nothing from the domain.
+    """
+
+    def __init__(self, network: ActorCritic, coef: float) -> None:
+        super().__init__("familiarity", coef)
+        self._by_action = type(network.distribution) is Categorical
+        answers = 1 + (network.policy_size if self._by_action else 1)
+        self.head = orthogonal_linear(network.rnn.output_size, answers, 0.1)
+
+    def loss(self, batch: Batch, outputs: Outputs) -> Tensor | None:
+        if REPEATS not in batch.extras:  # a dataset's steps
+            return None
+        logits, repeats = self.head(outputs.features), batch.extras[REPEATS].float()
+        of_next = logits[:-1]
+        if self._by_action:
+            of_next = of_next.gather(2, batch.actions[:-1, :, None].long())
+        errors = functional.binary_cross_entropy_with_logits
+        goes_on = (~batch.starts[1:]).float()
+        ahead = errors(of_next[..., 0], repeats[1:], goes_on, reduction="sum") / repeats.numel()
+        return errors(logits[..., -1], repeats) + ahead
 
 
 class Cloning(AuxiliaryLoss):

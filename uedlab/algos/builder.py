@@ -8,7 +8,7 @@ import torch
 
 from uedlab.algos.actor import Actor
 from uedlab.algos.agent import Agent
-from uedlab.algos.auxiliary import Recall, has_features
+from uedlab.algos.auxiliary import Familiarity, Recall, has_features
 from uedlab.algos.collector import Collector
 from uedlab.algos.ram import require_room
 from uedlab.algos.ranked import AllLanes, AllLanesActor
@@ -19,6 +19,7 @@ from uedlab.envs.domain import Domain
 from uedlab.envs.registry import student_network_class
 from uedlab.envs.vector import VectorEnv
 from uedlab.envs.wrappers import Watch
+from uedlab.envs.wrappers.repeats import Repeats
 from uedlab.models.network import Network
 from uedlab.sampling.scores import scores
 from uedlab.util.errors import warn
@@ -48,12 +49,17 @@ class Builder:
         return Agent(load(learner)(network, settings.of(section), self.ranks), rng)
 
     def student(self, role: str) -> Agent:
-        """An agent with the student's network and settings, the recall loss included."""
+        """An agent with the student's network and settings, its built-in losses included."""
         domain, learning = self.domain, self._settings.of(LearnerSettings)
         with closing(domain.make_env(1)) as env:
             agent = self.agent(role, student_network_class(domain), env, self._settings)
         steps = self._settings.of(RolloutSettings).steps_per_rollout // self.ranks.size
         require_room(network := agent.network, steps, learning.num_mini_batch)
+        if learning.familiarity_coef:
+            if has_features(network) and network.state_size:
+                agent.add_loss(Familiarity(network, learning.familiarity_coef))
+            else:
+                warn("--familiarity_coef has no effect without a recurrent ActorCritic.")
         if not learning.recall_coef:
             return agent
         if not domain.has("make_recall_env"):
@@ -91,7 +97,12 @@ class Builder:
             return AllLanes(env, self.ranks) if self.ranks.size > 1 else env
 
         make_actor = partial(AllLanesActor, self.ranks) if self.ranks.size > 1 else Actor
-        collector = Collector(env, settings, domain, wrap, make_actor)
+        own = self.ranks.own(env.num_lanes * self.ranks.size)
+        repeats = partial(Repeats, own=own, joined=self.ranks.joined)
+        asks = settings.repeat_penalty or self._settings.of(LearnerSettings).familiarity_coef
+        collector = Collector(
+            env, settings, domain, wrap, make_actor, repeats if domain and asks else None
+        )
         self._open.callback(lambda: collector.env.close())  # with any wrapper that is added later
         return collector
 

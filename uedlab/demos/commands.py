@@ -12,6 +12,7 @@ from uedlab.demos.settings import (
     ConvertSettings,
     EpochSettings,
     FrameSettings,
+    HandSettings,
     InfoSettings,
     ViewSettings,
     environment_sections,
@@ -27,6 +28,15 @@ def collect(words: Sequence[str]) -> None:
     from uedlab.demos.collect import collect as run
 
     run(**flags)
+
+
+def play(words: Sequence[str]) -> None:
+    """Play a level file, or a folder of them, at the keyboard."""
+    sections: list[Any] = [HandSettings, *environment_sections()]
+    flags = parse_flags("uedlab play", play.__doc__, sections, words, "levels")
+    from uedlab.demos.by_hand import play_files
+
+    play_files(flags.pop("levels"), flags)
 
 
 def _info(words: Sequence[str]) -> None:

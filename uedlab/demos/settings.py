@@ -58,6 +58,18 @@ class CollectSettings(PlaySettings):
     collate_function: str | None = setting(None, "module:function, in place of writing the index.")
 
 
+class HandSettings(PluginSettings):
+    """Playing level files"""
+
+    env_name: str | None = setting(None, "Whose rules apply; by default --xpid's, or the maze's.")
+    xpid: str | None = setting(
+        None, "A run whose environment, with its settings, the files are of."
+    )
+    base_path: str = setting("~/logs/dcd", "Where that run is, unless it is a path.")
+    keys: str | None = setting(None, "The controls, such as 'left=0,right=1,none=2'.")
+    fps: float = setting(30, "Steps a second, if the game runs on without a key.", gt=0, le=1000)
+
+
 class FrameSettings(PlaySettings):
     """Frame export. PATH is a dataset or an expert"""
 
@@ -128,7 +140,8 @@ class ImitationSettings(Section):
     def idle(self, settings: Settings) -> Mapping[str, str]:
         of_rewards = """gamma gae_lambda use_gae ppo_epoch num_mini_batch clip_param clip_reward
             clip_value_loss value_loss_coef policy_loss_coef normalize_returns normalize_advantages
-            bootstrap_timelimits bootstrap_rollout_end use_popart recall_coef"""
+            bootstrap_timelimits bootstrap_rollout_end use_popart recall_coef
+            familiarity_coef repeat_penalty"""
         idle = dict.fromkeys(of_rewards.split(), "in imitation")
         if not self.dataset:
             idle |= dict.fromkeys(("split", "num_train", "use_feedback"), "without --dataset")

@@ -174,7 +174,9 @@ def saved_episodes(domain: Domain, env: VectorEnv) -> None:
 def text_form(domain: Domain, env: VectorEnv) -> None:
     """`from_text(to_text(level))` is the level."""
     for level in _levels(domain):
-        _expect(np.array_equal(domain.from_text(domain.to_text(level)), level), "it differs")
+        again = domain.from_text(text := domain.to_text(level))
+        is_alike = domain.text_is_rounded and domain.to_text(again) == text
+        _expect(is_alike or np.array_equal(again, level), "it differs")
 
 
 def measures(domain: Domain, env: VectorEnv) -> None:

@@ -52,6 +52,8 @@ class Domain(ABC):
     hints: ClassVar[Mapping[str, str]] = {}
     # If it wraps an environment with other spaces: how `Policy.act` speaks with that one.
     conversion: Conversion | None = None
+    # Whether its level files leave out detail that makes no difference to play.
+    text_is_rounded = False
 
     def __init__(self, env_id: str, settings: Settings) -> None:
         self.env_id, self.settings = env_id, settings
@@ -262,6 +264,10 @@ class Manifest:
     pretrained: Mapping[str, Path] = field(default_factory=dict)
     # Names a new student's network, if the first of `networks` does not suit every id.
     choose_network: Callable[[Any], str] | None = None
+    # Gives another `recommended` and `fallback_preset` for a domain that they do not suit, or None.
+    choose_presets: Callable[[Any], tuple[Mapping[str, str], str] | None] | None = None
+    # Gives values for settings that a new run has left at None, so that the run stores them.
+    choose_values: Callable[[Any], Mapping[str, Any]] | None = None
 
 
 def built_in_presets(folder: str) -> dict[str, Path]:

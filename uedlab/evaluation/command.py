@@ -11,7 +11,6 @@ from uedlab.evaluation.result_files import Rows, result_folder, worst_case_folde
 from uedlab.evaluation.runner import Evaluation, Results
 from uedlab.evaluation.students import chosen_students
 from uedlab.runs.policy import Policy
-from uedlab.util.summaries import describe
 
 
 def run_eval(options: EvalSettings) -> tuple[Path, Rows]:
@@ -22,7 +21,9 @@ def run_eval(options: EvalSettings) -> tuple[Path, Rows]:
     for student in students:
         print(f"{student.name}: {student.policy.counters or 'the checkpoint has no counters'}")
     results = evaluation.play()
-    _print_summary(results.means | evaluation.rows(results), results, evaluation.by_run)
+    _print_table(results, len(students))
+    if results:
+        _print_means(results, evaluation.by_run)
     _print_references(students[0].policy, options.benchmark)
     table = evaluation.save(results)
     worst = f", and the worst levels under {worst_case_folder(table)}" if options.cvar else ""
@@ -31,19 +32,36 @@ def run_eval(options: EvalSettings) -> tuple[Path, Rows]:
     return table, results.means
 
 
-def _print_summary(rows: Rows, results: Results, by_run: Sequence[Results]) -> None:
-    rows = dict(sorted(rows.items(), key=lambda row: row[0].partition(":")[0]))
-    width = max(map(len, rows)) + len("iq_")
-    for name, values in rows.items():
-        print(f"{name:{width}}  {np.mean(values):.2f} +/- {np.std(values):.2f}")
-    for name, values in rows.items():
-        low, median, high = np.percentile(values, [25, 50, 75])
-        print(f"{'iq_' + name:{width}}  {low:.2f}--{median:.2f}--{high:.2f}")
-    if not results:
-        return
+def _print_table(results: Results, num_runs: int) -> None:
+    """A row for each environment. With several runs, a spread is over their means."""
+    means = results.means
+
+    def cell(row: str) -> str:
+        spread = f" +/- {np.std(means[row]):.2f}" if num_runs > 1 and row in means else ""
+        return f"{np.mean(means[row]):.2f}{spread}" if row in means else "-"
+
+    is_scaled = any(row.startswith("normalized_return:") for row in means)
+    header = ["environment", "solved", "return", *["normalized"] * is_scaled]
+    rows = [[*header, "min", "quartiles", "max", "length", "episodes"]] if results else []
     for name, result in results.items():
-        unjudged = "" if f"solved_rate:{name}" in rows else "; no success test, so no solved rate"
-        print(f"{name}: {describe(result.summary())}{unjudged}")
+        low, *quartiles, high = (
+            f"{x:.2f}" for x in np.percentile(result.returns, range(0, 101, 25))
+        )
+        of_episodes = f" +/- {result.returns.std():.2f}" * (num_runs == 1)
+        scores = [cell(f"solved_rate:{name}"), cell(f"test_returns:{name}") + of_episodes]
+        scores += [cell(f"normalized_return:{name}")] * is_scaled
+        counts = f"{result.lengths.mean():.1f}", f"{len(result.returns):,}"
+        rows.append([name, *scores, low, " ".join(quartiles), high, *counts])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for name, *cells in rows:
+        print(name.ljust(widths[0]), *map(str.rjust, cells, widths[1:]), sep="  ")
+    if any(f"solved_rate:{name}" not in means for name in results):
+        print("A dash means no success test, so no solved rate.")
+    for row in (row for row in means if row.startswith("cvar:")):
+        print(f"{row:10}  {cell(row)}")
+
+
+def _print_means(results: Results, by_run: Sequence[Results]) -> None:
     print(f"Mean return: {results.mean_return:.3f}")
     rates = [rate for run in by_run if (rate := run.solved_rate) is not None]
     if len(rates) < len(by_run):

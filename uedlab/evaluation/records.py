@@ -22,7 +22,7 @@ _PROTOCOL = (
     *("deterministic", "seed", "cvar", "cvar_alphas", "cvar_num_levels", "cvar_num_episodes"),
 )
 # The first records lack these.
-_OPTIONAL = dict.fromkeys(("expert_return", "level_files"))
+_OPTIONAL = dict.fromkeys(("expert_return", "level_files", "level_ranges", "env_kwargs"))
 
 
 def protocol_of(options: EvalSettings) -> dict[str, Any]:
@@ -31,6 +31,8 @@ def protocol_of(options: EvalSettings) -> dict[str, Any]:
     return protocol | {
         "model_tar": options.model_tar.removesuffix(".tar"),
         "expert_return": options.expert_return,
+        "level_ranges": options.level_ranges,
+        "env_kwargs": options.env_kwargs,
         "level_files": options.levels and _digest_of_files(expand(options.levels)),
     }
 

@@ -15,6 +15,8 @@ from uedlab.algos.play_levels import Randomness, play_levels
 from uedlab.arguments import CommandSettings, EvalSettings, comma_list
 from uedlab.config.sections import Settings
 from uedlab.envs.domain import Domain, solve_rate
+from uedlab.envs.gymnasium_ids.manifest import GymnasiumSettings
+from uedlab.envs.gymnasium_ids.preflight import try_out
 from uedlab.envs.registry import make_domain, manifest_for, suite
 from uedlab.envs.vector import Levels
 from uedlab.models.network import Network
@@ -144,13 +146,16 @@ def level_files(path: Path) -> list[Path]:
     return [file for file in listed if file.is_file() and file.suffix.lower() not in _NOT_LEVELS]
 
 
-def file_trials(path: Path, domain: Domain) -> list[Trial]:
+def file_trials(path: Path, domain: Domain, flag: str = "--levels") -> list[Trial]:
+    """One trial for each level file at `path`, which messages call `flag`."""
+    if not path.exists():
+        raise UserError(f"{flag}: there is no file or folder {path}.")
     if not (files := level_files(path)):
-        raise UserError(f"--levels: {path} holds no level file.")
+        raise UserError(f"{flag}: {path} holds no level file.")
     trials: dict[str, Trial] = {}
     for file in files:
         if file.stem in trials:
-            raise UserError(f"--levels: two files in {path} are named {file.stem!r}; rename one.")
+            raise UserError(f"{flag}: two files in {path} are named {file.stem!r}; rename one.")
         text = read_text(file)
         try:
             level = domain.from_text(text)
@@ -162,6 +167,17 @@ def file_trials(path: Path, domain: Domain) -> list[Trial]:
     return list(trials.values())
 
 
+def _settings_for(env_id: str, settings: Settings, options: EvalSettings) -> Settings:
+    """The run's, with any `--level_ranges` and `--env_kwargs` of the evaluation for this id."""
+    if not (given := [name for name in options.blocks if getattr(options, name)]):
+        return settings
+    if manifest_for(env_id).settings is not GymnasiumSettings:
+        raise UserError(f"--{given[0]} is for Gymnasium environments, and {env_id} is not one.")
+    own = settings.of(GymnasiumSettings) if settings["env_name"] == env_id else GymnasiumSettings()
+    changed = own.model_dump() | own.overridden(options.level_ranges, options.env_kwargs)
+    return Settings({**settings, **changed, "env_name": env_id})
+
+
 def chosen_trials(options: EvalSettings, policy: Policy) -> list[Trial]:
     """The trials that the options ask for, each checked against the policy."""
     settings = Settings({**policy.settings, "num_workers": options.num_workers})
@@ -169,14 +185,18 @@ def chosen_trials(options: EvalSettings, policy: Policy) -> list[Trial]:
     if options.levels is not None:
         if options.benchmark or options.env_names:
             raise UserError("--levels takes the place of --benchmark and --env_names; give one.")
-        trials = file_trials(
-            expand(options.levels), make_domain(trained_on, settings).for_testing()
-        )
+        domain = make_domain(trained_on, _settings_for(trained_on, settings, options))
+        trials = file_trials(expand(options.levels), domain.for_testing())
     else:
         asked = suite(options.benchmark) if options.benchmark else comma_list(options.env_names)
         usual = manifest_for(trained_on).eval_env_ids or [trained_on]
         watches = options.render or options.record_video or options.strip
-        trials = id_trials(asked or (usual if watches or not options.cvar else []), settings)
+        env_ids = asked or (usual if watches or not options.cvar else [])
+        trials = [id_trials([one], _settings_for(one, settings, options))[0] for one in env_ids]
+    if options.cvar:
+        _settings_for(trained_on, settings, options)
     for trial in trials:
+        if options.level_ranges and trial.level is None:
+            try_out(trial.domain)
         trial.check(policy.network)
     return trials

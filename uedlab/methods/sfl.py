@@ -79,6 +79,7 @@ class SFL(Method):
             rollout = self.play(self.student, self.for_episodes)
         else:
             rollout = self.play(self.student, self.shortlist.sample_with_ids(arena.num_lanes))
+        self.shortlist.observe(rollout.episodes)
         self.student.learn(rollout)
         new_levels = arena.maker.generated - generated
         return Cycle(rollout, new_levels=new_levels, stats={"scoring_steps": self.scoring_steps})
@@ -96,7 +97,8 @@ class SFL(Method):
         played = ranks.each(play_levels(student.network, self.scoring_env, share, rng, *limits))
         returns = np.vstack([one.returns for one in played])
         reported = np.vstack([one.reported for one in played])
-        self.shortlist.choose(levels, self.scores(returns, reported))
+        record = plays_and_wins(self.arena.domain, returns, reported)
+        self.shortlist.choose(levels, self.scores(returns, reported), record)
         self.scoring_steps += (steps := sum(one.steps for one in played))
         student.played_steps += steps
         student.episodes += int(np.isfinite(returns).sum())
@@ -117,10 +119,16 @@ class SFL(Method):
 
 def success_rates(domain: Domain, returns: np.ndarray, reported: np.ndarray) -> np.ndarray:
     """Over each level's finished episodes; 0 where there is none."""
+    plays, wins = plays_and_wins(domain, returns, reported).T
+    return wins / plays.clip(min=1)
+
+
+def plays_and_wins(domain: Domain, returns: np.ndarray, reported: np.ndarray) -> np.ndarray:
+    """(levels, 2): each level's finished episodes, and its successes."""
     finished = np.isfinite(returns)
     solved = np.zeros_like(finished)
     solved[finished] = domain.judge_episodes(returns[finished], reported[finished]) == 1
-    return solved.sum(axis=1) / finished.sum(axis=1).clip(min=1)
+    return np.column_stack([finished.sum(axis=1), solved.sum(axis=1)])
 
 
 register_method(

@@ -40,7 +40,7 @@ class Core(nn.Module):
         """Inputs (N, D) give outputs (N, H) and the new state."""
         if not self.state_size:
             return inputs, state
-        if isinstance(inputs, Symbol):
+        if isinstance(inputs, Symbol) or is_traced():
             return self._step_by_formula(inputs, state)
         if can_fuse(inputs) and not torch.is_grad_enabled():
             return derived(self._recurrence).step(inputs, state)

@@ -230,7 +230,7 @@ class _GaussianHead(nn.Module):
         self.log_std = nn.Parameter(torch.full((outputs,), log_std))
 
     def forward(self, features: Tensor) -> Tensor:
-        return torch.cat([self.mean(features), self.log_std.expand(len(features), -1)], dim=1)
+        return torch.cat([self.mean(features), self.log_std.expand(features.shape[0], -1)], dim=1)
 
 
 def distribution_for(space: spaces.Space) -> Distribution:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 import numpy as np
+import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
@@ -48,6 +49,9 @@ class MLP(ActorCritic):
     def prepare(self, observations: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
         return {"features": flat_features(self.observation_space.spaces, observations)}
 
+    def prepare_tensors(self, observations: Inputs) -> Inputs:
+        return {"features": flat_tensors(self.observation_space.spaces, observations)}
+
 
 def flat_size(parts: Mapping[str, spaces.Space]) -> int:
     return sum(map(spaces.flatdim, parts.values()))
@@ -64,3 +68,17 @@ def flat_features(parts: Mapping[str, spaces.Space], batch: Mapping[str, np.ndar
         else:
             columns.append(values)
     return np.concatenate(columns, axis=1, dtype=np.float32)
+
+
+def flat_tensors(parts: Mapping[str, spaces.Space], batch: Inputs) -> Tensor:
+    """`flat_features` in torch."""
+    columns = []
+    for name, space in parts.items():
+        values = batch[name].reshape(-1, int(np.prod(space.shape or ())))
+        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+            sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
+            for index, start in enumerate(np.ravel(space.start).tolist()):
+                columns.append(values[:, index, None].long() - start == torch.arange(sizes[index]))
+        else:
+            columns.append(values)
+    return torch.cat([column.float() for column in columns], dim=1)

@@ -62,6 +62,10 @@ class Network(nn.Module, ABC):
         """Fixed preprocessing. Rollouts store its result, so it runs once per step."""
         return observations
 
+    def prepare_tensors(self, observations: Inputs) -> Inputs:
+        """`prepare` in torch, for `uedlab export`. Override both or neither."""
+        return observations
+
     def inputs(self, observations: Mapping[str, np.ndarray]) -> dict[str, Tensor]:
         """A batch of observations after `prepare`, as tensors on the network's device."""
         device = self.device

@@ -18,7 +18,7 @@ from uedlab.models.distributions import Distribution, ScaledGaussian
 from uedlab.models.fitting import bounds_of, centre_and_scale, height_axis, holds_bytes
 from uedlab.models.inputs import Utf8, is_image, text_of, words_of
 from uedlab.models.layers import orthogonal_linear
-from uedlab.models.mlp import flat_features, flat_size
+from uedlab.models.mlp import flat_features, flat_size, flat_tensors
 from uedlab.models.network import ActorCritic, Inputs
 
 _WIDTH, _IMAGE_FEATURES, _TEXT_FEATURES = 64, 128, 32
@@ -76,6 +76,12 @@ class Towers(ActorCritic):
             for name in self._encoded
         }
 
+    def prepare_tensors(self, observations: Inputs) -> Inputs:
+        if texts := [n for n in self._encoded if isinstance(self.observation_space[n], Utf8)]:
+            raise NotImplementedError(f"it splits the text {texts[0]!r} into words in Python")
+        flat = {_FLAT: flat_tensors(self._flat, observations)} if self._flat else {}
+        return flat | {name: observations[name] for name in self._encoded}
+
     def encode(self, inputs: Inputs) -> Tensor:
         pairs = zip(self.encoders, self._encoded, strict=True)
         parts = [inputs[_FLAT]] if self._flat else []
@@ -111,6 +117,11 @@ class FittedTowers(Towers):
             if scaled[name].itemsize > 1:  # not every device has every type
                 scaled[name] = scaled[name].astype(np.float32, copy=False)
         return super().prepare(scaled)
+
+    def prepare_tensors(self, observations: Inputs) -> Inputs:
+        scaled = {name: observations[name].float() / 128 - 1 for name in self._bytes}
+        scaled |= {name: observations[name].float().asinh() for name in self._unbounded}
+        return super().prepare_tensors({**observations, **scaled})
 
     @cached_property
     def _bytes(self) -> list[str]:

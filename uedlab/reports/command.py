@@ -11,9 +11,11 @@ import matplotlib
 from uedlab.arguments import ReportSettings, comma_list
 from uedlab.config.sections import from_keywords
 from uedlab.reports.comparison import Comparison
-from uedlab.reports.figures import STYLE, Plot, Plotter
+from uedlab.reports.figures import CURVE_HEADER, STYLE, Plot, Plotter
+from uedlab.reports.looks import arranged
 from uedlab.reports.sources import gather
 from uedlab.reports.tables import Table, tables_of
+from uedlab.runs.table import as_text_cell, csv_text
 from uedlab.util.errors import UserError, warn
 from uedlab.util.files import atomic_write, expand, make_folder, write_text
 from uedlab.util.plugins import load_plugins
@@ -27,6 +29,8 @@ _ORDER = (
     "cvar",
     "learning",
     "levels",
+    "curriculum",
+    "top_levels",
     "runs",
 )
 _SUFFIXES = ("csv", "md", "tex", "png", "pdf")
@@ -61,7 +65,7 @@ def report(*runs: str | Path, **flags: object) -> Path:
 
 def write_report(sources: Sequence[str | Path], options: ReportSettings) -> Path:
     notes: list[str] = []
-    groups = gather(sources, options, notes)
+    groups, styles = arranged(gather(sources, options, notes), options)
     if not any(seed.log or seed.means for group in groups for seed in group.seeds):
         raise UserError("these runs have no log rows and no evaluation yet.")
     study, folder = Comparison(groups, options, notes), expand(options.out)
@@ -71,7 +75,7 @@ def write_report(sources: Sequence[str | Path], options: ReportSettings) -> Path
         raise UserError(f"{taken[0]} is not from a report and would be lost; give another --out.")
     tables = {table.name: table for table in tables_of(study)}
     with matplotlib.rc_context(STYLE):
-        plots = {plot.name: plot for plot in Plotter(study).plots()}
+        plots = {plot.name: plot for plot in Plotter(study, styles, options).plots()}
         images = {
             f"{name}.{kind}": _rendered(plot, kind)
             for name, plot in plots.items()
@@ -89,6 +93,9 @@ def write_report(sources: Sequence[str | Path], options: ReportSettings) -> Path
             ("tex", table.as_latex()),
         ):
             write_text(folder / f"{name}.{suffix}", text)
+    for name, plot in plots.items():
+        if rows := [[*map(as_text_cell, row[:2]), *row[2:]] for row in plot.points]:
+            write_text(folder / f"{name}.csv", csv_text([CURVE_HEADER, *rows]))
     for name, data in images.items():
         with atomic_write(folder / name) as file:
             file.write(data)

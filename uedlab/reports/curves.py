@@ -17,7 +17,7 @@ def number(cell: str) -> float:
 
 
 def read_log(run: RunFolder) -> Log:
-    """Missing values are NaN. It adds `env_steps` and `minutes`."""
+    """Missing values are NaN. It adds `env_steps`, `updates` and `minutes`."""
     rows = whole_rows(run.path / "logs.csv")
     # dcd's header lacks the columns that came later, and after a resume it repeats rows.
     headers = rows[:1] + whole_rows(run.path / "fields.csv")[-1:]
@@ -39,7 +39,8 @@ def read_log(run: RunFolder) -> Log:
         gaps = np.diff(log["_time"], prepend=log["_time"][0])
         usual = np.median(gaps[1:]) if len(gaps) > 1 else 0
         seconds = np.where((gaps < 0) | (gaps > _LONGEST_USUAL_GAP * usual), usual, gaps)
-    return log | {"env_steps": steps, "minutes": seconds.cumsum() / 60}
+    updates = log.get("total_student_grad_updates", np.full(len(steps), np.nan))
+    return log | {"env_steps": steps, "updates": updates, "minutes": seconds.cumsum() / 60}
 
 
 def series(log: Log, x: str, columns: list[str]) -> tuple[np.ndarray, np.ndarray]:
@@ -65,3 +66,15 @@ def aligned(
         bins = np.array_split(np.arange(len(x)), min(len(x), points))
         values.append(np.interp(grid, [x[b].mean() for b in bins], [y[b].mean() for b in bins]))
     return grid, np.array(values)
+
+
+def smoothed(runs: np.ndarray, share: float) -> np.ndarray:
+    """(runs, points) means over a centred window of this share of the points.
+
+    The window narrows towards each end, so that no curve is shifted or loses its last value.
+    """
+    places = np.arange(runs.shape[1])
+    reach = np.minimum(round(share * len(places) / 2), np.minimum(places, places[::-1]))
+    sums = np.pad(runs.cumsum(axis=1), ((0, 0), (1, 0)))
+    means = (sums[:, places + reach + 1] - sums[:, places - reach]) / (2 * reach + 1)
+    return np.where(reach > 0, means, runs)

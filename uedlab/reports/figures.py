@@ -3,18 +3,19 @@
 import math
 import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
+from uedlab.arguments import ReportSettings
 from uedlab.reports.comparison import Comparison
-from uedlab.reports.curves import Log, aligned, series
+from uedlab.reports.curves import Log, aligned, series, smoothed
+from uedlab.reports.gallery import gallery
 from uedlab.reports.statistics import standard_error
 
 STYLE: dict[Any, Any] = {
@@ -28,9 +29,19 @@ STYLE: dict[Any, Any] = {
     "grid.color": "#e8e8e8",
     "pdf.fonttype": 42,
 }
-_WIDTH = 9.0
-_AXES = {"env_steps": "Environment steps, scoring included", "minutes": "Minutes of training"}
-_DASHES = ("-", "--", ":", "-.")
+_AXES = {"env_steps": "Environment steps", "updates": "Gradient updates", "minutes": "Minutes"}
+_CURRICULUM = {
+    "curriculum:distinct_levels": "Distinct levels trained on",
+    "curriculum:effective_size": "Effective size of replay",
+    "curriculum:level_age": "Age of a replayed level (cycles)",
+    "admitted:fresh": "Share of fresh levels admitted",
+    "admitted:edited": "Share of children admitted",
+    "curriculum:never_solved": "Share of the buffer never solved",
+    "success:fresh": "Success on fresh levels",
+    "success:replayed": "Success on replayed levels",
+    "success:edited": "Success on edited levels",
+}
+CURVE_HEADER = ("curve", "setting", "x_axis", "x", "mean", "standard_error", "seeds")
 
 
 class Plot(NamedTuple):
@@ -38,47 +49,65 @@ class Plot(NamedTuple):
     title: str
     caption: str
     figure: Figure
+    # Each point of each of its curves, as a row under `CURVE_HEADER`.
+    points: Sequence[Sequence[Any]] = ()
 
 
 class Plotter:
-    def __init__(self, study: Comparison) -> None:
-        self._study = study
-        self._styles: dict[str, Any] = {
-            group.label: {"color": colormaps["tab10"](k % 10), "linestyle": _DASHES[k // 10 % 4]}
-            for k, group in enumerate(study.groups)
-        }
+    def __init__(self, study: Comparison, styles: dict[str, Any], options: ReportSettings) -> None:
+        self._study, self._styles, self._options = study, styles, options
+        self._x = {None: "env_steps", "steps": "env_steps"}.get(options.x_axis, str(options.x_axis))
         self._logs = [seed.log for group in study.groups for seed in group.seeds if seed.log]
+        self._points: list[Sequence[Any]] = []
 
     def plots(self) -> Iterator[Plot]:
         study, band = self._study, "Lines are means over seeds, and bands one standard error."
+        if share := self._options.smoothing:
+            band += f" Each point is a mean over {share:.0%} of the run."
         if study.scores:
             yield Plot("summary", "", "", self._aggregates())
             yield Plot("environments", "", "", self._bars())
         if study.cvars:
             yield Plot("cvar", "", "", self._cvar())
         if self._logs:
-            yield Plot(
-                "learning",
-                "Learning curves",
-                f"{band} Minutes leave out tests and pauses.",
-                self._learning(),
-            )
+            caption = f"{band} Steps include scoring, and minutes leave out tests and pauses."
+            yield self._with_points("learning", "Learning curves", caption, self._learning())
         if names := _level_metrics(self._logs):
-            yield Plot(
-                "levels",
-                "How the levels grew",
+            caption = (
                 "The levels trained on. A method that replays whole rollouts shows its new levels "
-                f"instead, unless it ran with --log_replay_complexity. {band}",
-                self._levels(names),
+                f"instead, unless it ran with --log_replay_complexity. {band}"
             )
+            curves = {name.replace("_", " "): [[f"plr_{name}"], [name]] for name in names}
+            yield self._with_points("levels", "How the levels grew", caption, self._grid(curves))
+        if curves := {
+            title: [[name]]
+            for name, title in _CURRICULUM.items()
+            if any(np.isfinite(log.get(name, np.nan)).any() for log in self._logs)
+        }:
+            title = "What the curriculum did"
+            yield self._with_points("curriculum", title, band, self._grid(curves))
+        if figure := gallery(study.groups, self._options.figure_width, study.notes):
+            caption = "The highest scores in the buffer of each setting's first run."
+            yield Plot("top_levels", "Top levels", caption, figure)
+
+    def _with_points(self, name: str, title: str, caption: str, figure: Figure) -> Plot:
+        points, self._points = self._points, []
+        return Plot(name, title, caption, figure, points)
 
     def _panels(
         self, count: int, columns: int, height: float, legend: bool = True, **shared: Any
     ) -> tuple[Figure, list[Axes]]:
         rows, labels = math.ceil(count / columns), [_wrapped(label, 45) for label in self._styles]
-        across = max(min(len(labels), 100 // (8 + max(len(label[:45]) for label in labels))), 1)
+        across = max(
+            min(
+                len(labels),
+                int(11 * self._options.figure_width)
+                // (8 + max(len(label[:45]) for label in labels)),
+            ),
+            1,
+        )
         extra = 0.3 * math.ceil(len(labels) / across) * legend
-        figure = Figure((_WIDTH, height * rows + extra), layout="constrained")
+        figure = Figure((self._options.figure_width, height * rows + extra), layout="constrained")
         axes = list(figure.subplots(rows, columns, squeeze=False, **shared).flat)
         for unused in axes[count:]:
             unused.remove()
@@ -151,37 +180,45 @@ class Plotter:
         axes.minorticks_off()
         return figure
 
-    def _curves(self, axes: Axes, x: str, choices: list[list[str]]) -> None:
+    def _curves(self, axes: Axes, name: str, x: str, choices: list[list[str]]) -> None:
         """Each run shows the first choice of columns that it has."""
         for group in self._study.groups:
             found = ([series(seed.log, x, columns) for columns in choices] for seed in group.seeds)
-            self._band(
-                axes,
-                group.label,
-                *aligned([next((s for s in own if len(s[0])), own[0]) for own in found]),
-            )
+            grid, runs = aligned([next((s for s in own if len(s[0])), own[0]) for own in found])
+            if not len(grid):
+                continue
+            self._band(axes, group.label, grid, runs := smoothed(runs, self._options.smoothing))
+            errors = standard_error(runs).tolist() if len(runs) > 1 else [None] * len(grid)
+            for point in zip(grid.tolist(), runs.mean(axis=0).tolist(), errors, strict=True):
+                self._points.append([name, group.label, x, *point, len(runs)])
         axes.set_xlabel(_AXES[x])
-        if x == "env_steps":
-            axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.locator_params(axis="x", nbins=5)
+        for axis in (axes.xaxis, axes.yaxis):
+            if axis.get_view_interval()[1] >= 10_000:
+                axis.set_major_formatter(EngFormatter(sep=""))
 
     def _learning(self) -> Figure:
         tested = [[name for name in log if name.startswith(self._study.row)] for log in self._logs]
         tests = [name for name in tested[0] if all(name in own for own in tested)]
         kinds = {"Return on training levels": [["train_return"], ["mean_agent_return"]]}
         if tests:
-            kinds[f"{self._study.metric_name} on {len(tests)} test id(s)"] = [tests]
-        figure, panels = self._panels(2 * len(kinds), 2, 2.5, sharey="row")
+            count = f"{len(tests)} test{'s' * (len(tests) > 1)}"
+            kinds[f"{self._study.metric_name} on {count}"] = [tests]
+        xs = [self._x] if self._options.x_axis else list(_AXES)
+        # With one axis the kinds stand side by side.
+        columns, shares = (len(xs), "row") if len(xs) > 1 else (len(kinds), False)
+        figure, panels = self._panels(len(xs) * len(kinds), columns, 2.5, sharey=shares)
         for row, (name, choices) in enumerate(kinds.items()):
-            for axes, x in zip(panels[2 * row :], _AXES, strict=False):
-                self._curves(axes, x, choices)
-            panels[2 * row].set_ylabel(name)
+            for axes, x in zip(panels[len(xs) * row :], xs, strict=False):
+                self._curves(axes, name, x, choices)
+            panels[len(xs) * row].set_ylabel(name)
         return figure
 
-    def _levels(self, names: list[str]) -> Figure:
-        figure, panels = self._panels(len(names), 2 if len(names) in (1, 2, 4) else 3, 2.3)
-        for axes, name in zip(panels, names, strict=True):
-            self._curves(axes, "env_steps", [[f"plr_{name}"], [name]])
-            axes.set_title(name.replace("_", " "))
+    def _grid(self, curves: dict[str, list[list[str]]]) -> Figure:
+        figure, panels = self._panels(len(curves), 2 if len(curves) in (1, 2, 4) else 3, 2.3)
+        for axes, (name, choices) in zip(panels, curves.items(), strict=True):
+            self._curves(axes, name, self._x, choices)
+            axes.set_title(name)
         return figure
 
 

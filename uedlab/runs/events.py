@@ -6,14 +6,16 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
+import numpy as np
 from tensorboard.compat.proto.event_pb2 import Event
-from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.compat.proto.summary_pb2 import HistogramProto, Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from uedlab.util.files import append
 
 # A record is its length, that number's checksum, the event, and the event's checksum.
 _HEAD, _CHECKSUM_BYTES = struct.Struct("<Q4x"), 4
+_BINS = 30
 
 
 class EventFile:
@@ -28,6 +30,14 @@ class EventFile:
 
     def scalars(self, values: Mapping[str, float], step: int) -> None:
         self._summary([Summary.Value(tag=k, simple_value=v) for k, v in values.items()], step)
+
+    def histogram(self, tag: str, values: np.ndarray, step: int) -> None:
+        low, high = float(values.min()), float(values.max())
+        counts, edges = np.histogram((values - low) / (high - low or 1), _BINS, (0, 1))
+        sums = {"num": len(values), "sum": values.sum(), "sum_squares": values @ values}
+        limits = low + edges[1:] * (high - low)
+        bins = HistogramProto(min=low, max=high, bucket_limit=limits, bucket=counts, **sums)
+        self._summary([Summary.Value(tag=tag, histo=bins)], step)
 
     def picture(self, tag: str, png: bytes, size: tuple[int, int], step: int) -> None:
         image = Summary.Image(width=size[0], height=size[1], colorspace=3, encoded_image_string=png)

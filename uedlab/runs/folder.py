@@ -104,6 +104,10 @@ class RunFolder:
         return self.path / "screenshots"
 
     @property
+    def top_levels(self) -> Path:
+        return self.path / "top_levels"
+
+    @property
     def tensorboard(self) -> Path:
         return self.path / "tensorboard"
 
@@ -163,7 +167,8 @@ class RunFolder:
         """Refuses if a plugin of the `needed` kinds is missing."""
         meta = self.read_meta()
         require_plugins(meta, needed, self.path)
-        return Settings(upgraded(meta["args"]))
+        # The levels of a MiniGrid run from before this flag have no room for edits.
+        return Settings({"layout_edits": False} | upgraded(meta["args"]))
 
     def record_start(self, settings: Settings) -> None:
         meta = self.read_meta() if self.meta_file.exists() else {"date_start": _now()}

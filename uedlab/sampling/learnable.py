@@ -12,7 +12,8 @@ from uedlab.sampling.outcomes import Outcomes
 from uedlab.sampling.pool import LevelPool
 from uedlab.sampling.samplers import NO_ID, Draw, LevelMaker
 from uedlab.sampling.settings import LearnabilitySettings
-from uedlab.sampling.store import PoolSampler
+from uedlab.sampling.store import Advice, PoolSampler
+from uedlab.sampling.tally import EDITED, FRESH, OFFERS, REPLAYED
 from uedlab.sampling.weighting import Proportional, Uniform
 from uedlab.util.errors import warn
 
@@ -44,12 +45,24 @@ class LearnabilitySampler(PoolSampler):
             depth = self.child_depths.pop(self._hash(episode.level), 0)
             if not episode.finished:
                 continue
+            origin = REPLAYED if episode.level_id else EDITED if depth else FRESH
             if (slot := self._slot_of(episode)) is None:
-                if episode.solved and episode.length <= self.settings.learnability_hard_steps:
-                    continue
-                slot = self._admit(episode.level, depth)
-            self.buffer.rescore(slot, self.outcomes.add(slot, episode.solved))
+                is_easy = episode.solved and episode.length <= self.settings.learnability_hard_steps
+                slot = None if is_easy else self._admit(episode.level, depth)
+                self.tally.offered(origin, slot)
+            self.tally.played(episode, origin, slot)
+            if slot is not None:
+                self.buffer.rescore(slot, self.outcomes.add(slot, episode.solved))
         self._warn_if_hopeless(episodes)
+
+    @property
+    def advice(self) -> Advice:
+        return Advice(
+            "Lower --learnability_replay_prob or --learnability_power, or raise "
+            "--level_replay_seed_buffer_size.",
+            "Lower --num_edits or --learnability_hard_steps.",
+            "Lower --learnability_hard_steps.",
+        )
 
     def _pick(self, count: int) -> Draw:
         if not len(self.buffer):
@@ -104,13 +117,37 @@ class Shortlist(PoolSampler):
         super().__init__(maker.domain, rng, LevelPool(size, Uniform()))
         self.maker, self.share, self.admitted = maker, share, 0
 
-    def choose(self, levels: Levels, scores: np.ndarray) -> None:
-        """Keep the highest scores, breaking ties at random."""
+    @property
+    def advice(self) -> Advice:
+        return Advice(
+            "Raise --sfl_keep, or lower --sfl_interval or --sfl_buffer_share.",
+            "Raise --sfl_num_candidates, or lower --sfl_keep.",
+            "Raise --sfl_buffer_share.",
+        )
+
+    def observe(self, episodes: Sequence[Episode]) -> None:
+        for episode in episodes:
+            origin = REPLAYED if episode.level_id else FRESH
+            self.tally.played(episode, origin, self.buffer.find(episode.level_id))
+
+    def choose(self, levels: Levels, scores: np.ndarray, record: np.ndarray | None = None) -> None:
+        """Keep the highest scores, breaking ties at random.
+
+        Args:
+            levels: (n, ...) candidates.
+            scores: (n,) their scores.
+            record: (n, 2) how many episodes each has finished, and how many it won.
+        """
         shuffled, size = self.rng.permutation(len(levels)), self.buffer.capacity
         best = shuffled[np.argsort(-scores[shuffled], kind="stable")][:size]
         self.buffer.replace_all(self.admitted + 1 + np.arange(size), scores[best])
         self.store.replace_all(levels[best])
         self.admitted += size
+        self.tally.totals[OFFERS][FRESH] += len(levels) - size
+        for slot, index in enumerate(best):
+            self.tally.offered(FRESH, slot)
+            if record is not None:
+                self.tally.plays[slot], self.tally.wins[slot] = record[index].tolist()
 
     def _pick(self, count: int) -> Draw:
         drawn = super()._pick(kept := round(count * self.share))

@@ -17,10 +17,11 @@ from uedlab.sampling.episodes import Episode, on_first_copies
 from uedlab.sampling.evidence import Evidence, History
 from uedlab.sampling.level_scores import LevelScore
 from uedlab.sampling.pool import FixedPool, LevelPool
-from uedlab.sampling.samplers import NO_ID, Draw, StoredLevel
+from uedlab.sampling.samplers import NO_ID, Draw
 from uedlab.sampling.scores import OF_DISCRETE_POLICIES, Score
 from uedlab.sampling.settings import ReplaySettings
-from uedlab.sampling.store import PoolSampler
+from uedlab.sampling.store import Advice, PoolSampler
+from uedlab.sampling.tally import EDITED, FRESH, REPLAYED, Tally
 from uedlab.util.errors import Diverged, UserError, warn
 
 # One per level: the level that it was edited from, or None.
@@ -46,7 +47,7 @@ class ReplaySampler(PoolSampler):
     """
 
     saved = ("proposals", "has_success_test")
-    saved_optionally = ("has_success_test",)
+    saved_optionally = ("has_success_test", "tally")
     _upgraded = staticmethod(states.replay_sampler)
 
     def __init__(
@@ -78,6 +79,7 @@ class ReplaySampler(PoolSampler):
         super().__init__(domain, rng, FixedPool(np.arange(len(levels)) + 1, settings.weighting()))
         self.store.replace_all(levels)
         self.histories, self._dtype = [*map(History, self.buffer.ids.tolist())], levels.dtype
+        self.tally.entered = [0] * len(levels)
 
     @property
     def is_warm(self) -> bool:
@@ -154,6 +156,7 @@ class ReplaySampler(PoolSampler):
         ]
         self.has_success_test = self.has_success_test or any(one.judged for one in episodes)
         waits = self.settings.waits_for_success(self.domain.settings, self.has_success_test)
+        origins = [*map(self._origin, episodes)]
         if isinstance(self._score, LevelScore):
             for group in on_first_copies(episodes, self.domain.key):
                 seen = [self._evidence(episode, episode.finished) for episode in group]
@@ -166,6 +169,8 @@ class ReplaySampler(PoolSampler):
                 if counts and (evidence := self._evidence(episode, True)):
                     is_zero = waits and not evidence.history.solved
                     self._take(evidence, 0.0 if is_zero else self._score(evidence), before)
+        for episode, (origin, level_id) in zip(episodes, origins, strict=True):
+            self.tally.played(episode, origin, self.buffer.find(level_id))
         return before
 
     def history(self, level: np.ndarray) -> History | None:
@@ -178,12 +183,31 @@ class ReplaySampler(PoolSampler):
         """How many generations of edits lie behind a level."""
         return len(history.ancestors) if (history := self.history(level)) else 0
 
-    def stored(self) -> list[StoredLevel]:
-        histories = (self.histories[slot] for slot in self.buffer.replayable)
-        return [
-            level._replace(lineage=[*one.ancestors, one.id])
-            for level, one in zip(super().stored(), histories, strict=True)
-        ]
+    @property
+    def advice(self) -> Advice:
+        waits = self.settings.waits_for_success(self.domain.settings, self.has_success_test)
+        return Advice(
+            "Raise --level_replay_temperature, --staleness_coef or "
+            "--level_replay_seed_buffer_size, or lower --level_replay_prob.",
+            "Start from easier levels, or lower --num_edits."
+            if waits or self.settings.level_replay_strategy == "mna"
+            else "--zero_until_solved true gives such levels the score 0.",
+            "Raise --level_replay_prob."
+            if self.is_warm
+            else "Lower --level_replay_rho or --level_replay_seed_buffer_size.",
+        )
+
+    def _lineage(self, slot: int) -> Sequence[int]:
+        return [*self.histories[slot].ancestors, self.histories[slot].id]
+
+    def _origin(self, episode: Episode) -> tuple[int | None, int | None]:
+        """Its level's origin and id. Both are unknown if it was evicted while it was played."""
+        if (slot := self._slot_of(episode)) is not None:
+            is_new = isinstance(self.buffer, FixedPool) and not self.buffer.scored[slot]
+            return FRESH if is_new else REPLAYED, self.histories[slot].id
+        if history := self._candidates.get(self.domain.key(episode.level)):
+            return EDITED if history.ancestors else FRESH, history.id
+        return None, None
 
     def state_dict(self) -> dict[str, Any]:
         candidates = {key.hex(): astuple(one) for key, one in self._candidates.items()}
@@ -192,6 +216,7 @@ class ReplaySampler(PoolSampler):
         return {**super().state_dict(), **own, "dtype": getattr(self._dtype, "str", None)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.tally = Tally(self.buffer.capacity)  # an earlier release's state has none
         super().load_state_dict(state := self._upgraded(state))
         self.histories = [History(*fields) for fields in state["histories"]]
         candidates = state["candidates"].items()
@@ -246,7 +271,9 @@ class ReplaySampler(PoolSampler):
             return self.buffer.rescore(slot, (1 - alpha) * old + alpha * newest)
         self._candidates.pop(self.domain.key(seen.episode.level), None)
         age = self.proposals - history.id if settings.proposals_age_levels else 0
-        if (slot := self.buffer.offer(history.id, mean, age)) is not None:
+        slot = self.buffer.offer(history.id, mean, age)
+        self.tally.offered(EDITED if history.ancestors else FRESH, slot)
+        if slot is not None:
             self.store.put(slot, seen.episode.level)
             self.histories[slot : slot + 1], before[history.id] = [history], None
 

@@ -25,6 +25,9 @@ class StoredLevel(NamedTuple):
     depth: int = 0
     # If the sampler keeps them: its ancestors' ids, oldest first, then its own.
     lineage: Sequence[int] = ()
+    # Its finished episodes, and the share of them that were successes, where those are known.
+    plays: int | None = None
+    success_rate: float | None = None
 
 
 class Draw(NamedTuple):

@@ -51,6 +51,12 @@ def shortfall(seen: Evidence) -> float:
 
 
 @_built_in
+def episode_length(seen: Evidence) -> float:
+    """The episode's steps: a regret for tasks that end at a goal, which needs no critic."""
+    return float(seen.episode.length)
+
+
+@_built_in
 def grounded_signed_value_loss(seen: Evidence) -> np.ndarray:
     """With dense rewards, only the first value predicts the whole return."""
     return seen.history.best_return - seen.trace.values[: 1 if seen.domain.dense_rewards else None]

@@ -33,6 +33,8 @@ REPLAYING = {
     "level_replay_temperature": 0.3,
 }
 BY_CHANCE = {**REPLAYING, "level_replay_schedule": "fixed", "level_replay_prob": 0.5}
+# Scores of a whole episode that are highest where it fails.
+_OF_FAILURE = ("shortfall", "episode_length")
 _WITHOUT_TEMPERATURE = ("constant", "max", "eps_greedy")
 _OF_STALENESS = ("staleness_transform", "staleness_temperature")
 _OF_ANY_FIXED_SET = (
@@ -88,7 +90,8 @@ class ReplaySettings(BufferSettings):
     zero_until_solved: bool | None = setting(
         None,
         "A level scores 0 until it has been solved once, which keeps unsolvable ones out. By "
-        "default true for shortfall, if there is a success test and no --solvable_only.",
+        "default true for shortfall and episode_length, if there is a success test and no "
+        "--solvable_only.",
     )
 
     @property
@@ -111,7 +114,7 @@ class ReplaySettings(BufferSettings):
         if self.zero_until_solved is not None:
             return self.zero_until_solved
         is_vetted = settings.of(LevelSettings).solvable_only
-        return self.level_replay_strategy == "shortfall" and has_success_test and not is_vetted
+        return self.level_replay_strategy in _OF_FAILURE and has_success_test and not is_vetted
 
     def admission(self) -> Admission:
         by_score = self.level_replay_seed_buffer_priority == "score"
@@ -140,7 +143,7 @@ class ReplaySettings(BufferSettings):
             idle |= dict.fromkeys(_OF_STALENESS, "with --staleness_coef 0")
         if is_whole := isinstance(self.score, LevelScore):
             idle["handle_timelimits"] = f"with {strategy}, which has its own rule"
-        if is_whole or strategy in ("uniform", "tscl_window", "shortfall"):
+        if is_whole or strategy in ("uniform", "tscl_window", *_OF_FAILURE):
             idle["level_replay_max_score_coef"] = f"with {strategy}, which is not a score per step"
         if strategy == "mna":
             idle["zero_until_solved"] = "with mna, which has that rule built in"

@@ -1,7 +1,8 @@
 """A pool together with the levels in its slots."""
 
-from collections.abc import Callable
-from typing import Any, ClassVar
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -9,7 +10,8 @@ from uedlab.envs.domain import Domain
 from uedlab.envs.vector import Levels
 from uedlab.sampling.episodes import Episode
 from uedlab.sampling.pool import LevelPool
-from uedlab.sampling.samplers import Draw, Sampler, StoredLevel
+from uedlab.sampling.samplers import Draw, Prefetch, Sampler, StoredLevel
+from uedlab.sampling.tally import Tally
 
 LevelKey = Callable[[np.ndarray], bytes]
 
@@ -53,14 +55,28 @@ class LevelStore:
         self.replace_all(state["levels"])
 
 
-class PoolSampler(Sampler):
-    """What the replay samplers share: a pool, `buffer`, and its levels, `store`."""
+class Advice(NamedTuple):
+    """The flags to change, as a sentence for each of the ways in which replay goes wrong."""
 
-    saved: ClassVar[tuple[str, ...]] = ("rng", "buffer", "store")
+    collapsed: str
+    unsolved: str
+    idle: str
+
+
+class PoolSampler(Sampler):
+    """What the replay samplers share: a pool, `buffer`, its levels, `store`, and their `tally`."""
+
+    saved: ClassVar[tuple[str, ...]] = ("rng", "buffer", "store", "tally")
+    saved_optionally: ClassVar[tuple[str, ...]] = ("tally",)
 
     def __init__(self, domain: Domain, rng: np.random.Generator, buffer: LevelPool) -> None:
         self.domain, self.rng, self.buffer = domain, rng, buffer
-        self.store = LevelStore(buffer.capacity, domain.key)
+        self.store, self.tally = LevelStore(buffer.capacity, domain.key), Tally(buffer.capacity)
+
+    @property
+    @abstractmethod
+    def advice(self) -> Advice:
+        """What the warnings about this sampler suggest."""
 
     def sample(self, count: int) -> Levels:
         return self._pick(count).levels
@@ -81,14 +97,30 @@ class PoolSampler(Sampler):
         }
 
     def stored(self) -> list[StoredLevel]:
+        return self._stored_in(self.buffer.replayable)
+
+    def top(self, count: int) -> list[StoredLevel]:
+        """The `count` levels with the highest scores, the highest first."""
         slots = self.buffer.replayable
+        return self._stored_in(slots[np.argsort(-self.buffer.scores[slots], kind="stable")[:count]])
+
+    def _stored_in(self, slots: np.ndarray) -> list[StoredLevel]:
         columns = self.buffer.scores[slots].tolist(), self._depths()[slots].tolist()
-        return [*map(StoredLevel, self.store.levels[slots], *columns)]
+        return [
+            StoredLevel(level, score, depth, self._lineage(slot), *self.tally.record_of(slot))
+            for slot, level, score, depth in zip(
+                slots.tolist(), self.store.levels[slots], *columns, strict=True
+            )
+        ]
+
+    def _lineage(self, slot: int) -> Sequence[int]:
+        return ()
 
     def _pick(self, count: int) -> Draw:
         return self._loaded(self.buffer.draw(count, self.rng))
 
     def _loaded(self, slots: np.ndarray) -> Draw:
+        self.tally.has_replayed |= len(slots) > 0
         return Draw(self.domain.reload(self.store.levels[slots], self.rng), self.buffer.ids[slots])
 
     def _slot_of(self, episode: Episode) -> int | None:
@@ -99,3 +131,9 @@ class PoolSampler(Sampler):
     def _depths(self) -> np.ndarray:
         """How many generations of edits lie behind each slot's level."""
         return np.zeros(len(self.buffer), np.int64)
+
+
+def pool_of(sampler: Sampler) -> PoolSampler | None:
+    """The sampler itself or the one that it draws ahead from, if that has a pool."""
+    inner = sampler.sampler if isinstance(sampler, Prefetch) else sampler
+    return inner if isinstance(inner, PoolSampler) else None

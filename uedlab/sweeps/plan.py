@@ -10,6 +10,7 @@ from typing import Any
 
 from uedlab.arguments import SweepSettings, comma_list
 from uedlab.config.sections import Settings, parse_value
+from uedlab.envs.gymnasium_ids.manifest import GymnasiumSettings
 from uedlab.envs.registry import make_domain, manifest_for, suite
 from uedlab.runs.folder import RunFolder
 from uedlab.runs.identity import train_sections
@@ -122,6 +123,10 @@ def evaluation_for(asked: Flags, settings: Settings) -> Flags:
             f"the sweep's `eval` names levels in {flags['levels']}, which does not exist."
         )
     manifest = manifest_for(settings["env_name"])
+    if flags.get("level_ranges") or flags.get("env_kwargs"):
+        settings.of(GymnasiumSettings).overridden(
+            flags.get("level_ranges"), flags.get("env_kwargs")
+        )
     if flags.get("cvar") and manifest.worst_case is None:
         raise UserError(f"cvar needs a fixed level set, which the domain {manifest.name} lacks.")
     chosen = (

@@ -8,6 +8,7 @@ from uedlab.config.sections import Sections, Settings, Values, build, flag
 from uedlab.envs.registry import make_domain, manifest_for
 from uedlab.methods.registry import methods
 from uedlab.methods.teacher import TeacherSettings
+from uedlab.runs.wandb_mirror import require_wandb
 from uedlab.util.cores import launched_as
 from uedlab.util.errors import UserError, warn
 
@@ -26,6 +27,8 @@ def check_together(settings: Settings, active: Sections) -> None:
     _check_split(settings, launched_as().size)
     for env_id in comma_list(settings["test_env_names"]):
         manifest_for(env_id)
+    if project := settings["wandb_project"]:
+        require_wandb(project)
     domain = make_domain(settings["env_name"], settings)
     for part in method.needs:
         domain.require(part, f"--method {name}")

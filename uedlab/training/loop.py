@@ -1,7 +1,8 @@
 """The training loop: cycle, record, save."""
 
 import copy
-from contextlib import AbstractContextManager, closing, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,8 @@ from uedlab.runs.folder import RunFolder, fresh_name
 from uedlab.runs.origin import Origin
 from uedlab.runs.policy import Counters
 from uedlab.runs.table import read_table
+from uedlab.runs.wandb_mirror import WandbMirror
+from uedlab.training.callbacks import Callback, checked
 from uedlab.training.display import ProgressDisplay
 from uedlab.training.final_outputs import finish, is_finished
 from uedlab.training.finetune import take_over
@@ -50,10 +53,13 @@ class Run:
         return str(self.path)
 
 
-def train(**settings: Any) -> Run:
+def train(*, callbacks: Any = (), **settings: Any) -> Run:
     """Train as `uedlab train` does.
 
     Args:
+        callbacks: Functions. Each gets every `LogRow` before it is written. Numbers that it adds
+            to the row, or returns in a dict, become columns. If it returns true, the run saves
+            and ends as finished. If it raises an error, the run saves first.
         **settings: The command's flags. With `dry_run`, they are only checked.
 
     Returns:
@@ -61,14 +67,15 @@ def train(**settings: Any) -> Run:
     """
     if launched_as().size > 1:
         raise UserError("under torchrun, use the command: torchrun ... -m uedlab train ...")
-    return carry_out(resolve(settings))
+    functions = checked(callbacks)
+    return carry_out(resolve(settings), functions)
 
 
-def carry_out(plan: Plan) -> Run:
+def carry_out(plan: Plan, callbacks: Sequence[Callback] = ()) -> Run:
     settings = _with_name_and_threads(plan.settings)
     folder = RunFolder.named(settings["log_dir"], settings["xpid"])
     with tuned_torch(settings["num_threads"]), _trainer_for(Settings(settings)) as trainer:
-        session = _Session(trainer, folder)  # may refuse, so before any writing
+        session = _Session(trainer, folder, callbacks)  # may refuse, so before any writing
         with closing(session.trainer.arena):
             if not (plan.resumes and folder.checkpoint().exists()):
                 take_over(session.trainer.arena.student.learner, session.settings)
@@ -95,10 +102,10 @@ def _with_name_and_threads(settings: Settings) -> dict[str, Any]:
 
 
 class _Session:
-    def __init__(self, trainer: Trainer, folder: RunFolder) -> None:
+    def __init__(self, trainer: Trainer, folder: RunFolder, callbacks: Sequence[Callback]) -> None:
         self.trainer, self.settings, self.folder = trainer, trainer.arena.settings, folder
         self.saving = self.settings.of(RunSettings)
-        self.recorder = Recorder(self.trainer)
+        self.recorder = Recorder(self.trainer, callbacks)
 
     def run(self, plan: Plan) -> None:
         trainer, folder = self.trainer, self.folder
@@ -107,17 +114,20 @@ class _Session:
         elif folder.is_used:  # another start took the name since the settings were checked
             raise already_exists(folder)
         if trainer.finished and is_finished(folder, self.settings):
-            notice(f"{folder.path} has spent its budget already: {trainer.counters}.")
+            how = "has spent its budget already"
+            if trainer.progress < 1:
+                how = "was ended by a callback, and goes on only under another budget"
+            notice(f"{folder.path} {how}: {trainer.counters}.")
             return
 
-        with StopRequest() as stop:
+        with self._mirror() as mirror, StopRequest() as stop:
             folder.record_start(self.settings)
             folder.link_as_latest()
             log_message(folder.path, plan.headline, show=False)
             if trainer.finished:  # the logs stay as they are, closing row included
                 log_message(folder.path, f"Making the final outputs in {folder.path}")
             else:
-                logs = self.recorder.open(folder)
+                logs = self.recorder.open(folder, mirror)
                 start = f"Resuming at cycle {trainer.cycles}" if trainer.cycles else "Training"
                 logs.message(f"{start} in {folder.path}")
                 self._loop(stop)
@@ -130,14 +140,30 @@ class _Session:
             if not trainer.counters.student_grad_updates:
                 warn("the student never trained. Raise the budget or lower --level_replay_rho.")
 
+    @contextmanager
+    def _mirror(self) -> Iterator[WandbMirror | None]:
+        if not self.settings.get("wandb_project"):
+            yield None
+            return
+        mirror, failed = WandbMirror(self.folder, self.settings), True
+        try:
+            yield mirror
+            failed = False
+        finally:
+            mirror.close(failed)
+
     def _loop(self, stop: StopRequest) -> None:
         with ProgressDisplay(self.trainer) as display:
             ending = False
             while not ending:
                 count_before = self._count
                 self._cycle()
-                ending = self.trainer.finished or stop.signal is not None
+                failure = self.recorder.failure
+                ending = self.trainer.finished or stop.signal is not None or failure is not None
                 self._save(self._count != count_before, ending)
+                if failure is not None:
+                    self.recorder.logs.message(f"A callback failed. {self._hint}")
+                    raise failure
                 display.update()
 
     def _cycle(self) -> None:

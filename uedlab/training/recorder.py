@@ -1,17 +1,23 @@
 """When log rows, tests and pictures are due, and making them."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from uedlab.arguments import CommandSettings, LogSettings, TestSettings, comma_list
-from uedlab.evaluation.trials import Trial, id_trials
+from uedlab.evaluation.trials import Trial, file_trials, id_trials
 from uedlab.methods.base import Cycle
 from uedlab.runs.folder import RunFolder
 from uedlab.runs.logs import Logs, Row
+from uedlab.runs.policy import Policy
+from uedlab.runs.top_levels import COUNT, is_snapshot_due, save_snapshot
+from uedlab.runs.wandb_mirror import WandbMirror
+from uedlab.training.callbacks import Callback, call
+from uedlab.training.diagnosis import Diagnosis
 from uedlab.training.rows import RowBuilder
 from uedlab.training.trainer import Trainer
-from uedlab.util.errors import warn
+from uedlab.util.errors import UserError, warn
+from uedlab.util.files import expand
 from uedlab.util.seeding import stream
 from uedlab.util.state import Stateful
 
@@ -34,27 +40,36 @@ class Recorder(Stateful):
     """The last cycle always logs and tests. If the budget is raised later, the logs go back to
     what an unbroken run would have written: that closing row is dropped, or loses its tests."""
 
-    saved = ("builder", "rows", "untimely_tests")
+    saved = ("builder", "diagnosis", "rows", "untimely_tests")
+    saved_optionally = ("diagnosis",)
     logs: Logs
 
-    def __init__(self, trainer: Trainer) -> None:
+    def __init__(self, trainer: Trainer, callbacks: Sequence[Callback] = ()) -> None:
         self._trainer, settings = trainer, trainer.arena.settings
         self._logging, self._testing = settings.of(LogSettings), settings.of(TestSettings)
         self._seed = settings.of(CommandSettings).seed
         test_ids = comma_list(self._testing.test_env_names) if self._testing.test_interval else []
         self._trials = _with_data(id_trials(test_ids, settings))
+        if self._testing.test_levels and self._testing.test_interval:
+            path, domain = expand(self._testing.test_levels), trainer.arena.domain.for_testing()
+            self._trials += file_trials(path, domain, "--test_levels")
+        if len(names := [trial.name for trial in self._trials]) > len(set(names)):
+            raise UserError("--test_levels: a file has the name of a test id; rename it.")
         for trial in self._trials:
             trial.check(trainer.arena.student.network)
-        self.builder = RowBuilder(trainer.method)
+        self.builder, self.diagnosis = RowBuilder(trainer.method), Diagnosis(trainer.method)
+        self._callbacks = callbacks
+        # What a callback raised. The loop raises it once the run is saved.
+        self.failure: Exception | None = None
         # The rows that stay, and the columns that the last of them fills only because it closes.
         self.rows = 0
         self.untimely_tests: list[str] = []
         # The last of the rows that stay.
         self.last_row: Mapping[str, Any] = {}
 
-    def open(self, folder: RunFolder) -> Logs:
-        trainer = self._trainer
-        self.logs = Logs(folder, self.rows, trainer.arena.student.played_steps, trainer.cycles)
+    def open(self, folder: RunFolder, mirror: WandbMirror | None = None) -> Logs:
+        trainer, steps = self._trainer, self._trainer.arena.student.played_steps
+        self.logs = Logs(folder, self.rows, steps, trainer.cycles, mirror)
         self.logs.table.clear_in_last_row(self.untimely_tests)
         self.untimely_tests, self.last_row = [], self.logs.table.last_kept
         self._restart_clock()
@@ -64,15 +79,23 @@ class Recorder(Stateful):
         index, is_last = self._trainer.cycles - 1, self._trainer.finished
         steps, domain = self._trainer.arena.student.played_steps, self._trainer.arena.domain
         self.builder.note(cycle)
+        progress = 1 if is_last else self._trainer.progress
+        for warning in self.diagnosis.note(cycle, index + 1, progress):
+            self.logs.message(f"warning: {warning}")
 
         logs_anyway = is_due(index, self._logging.log_interval)
         tests_anyway = logs_anyway and is_due(index, self._testing.test_interval)
         if logs_anyway or is_last:
             row = self._row(cycle)
             tests = self._test(index) if tests_anyway or is_last else {}
-            self._write(row | tests, steps)
+            if self._call_back(whole := row | tests) and not is_last:
+                self._trainer.stop()
+                self.logs.message(f"A callback ended the run at cycle {index + 1}.")
+                is_last, tests = True, tests or self._test(index)
+            self._write(whole | tests, steps)
             if logs_anyway:
                 self.rows, self.last_row = self.rows + 1, row
+                self.diagnosis.start_row()
             self.untimely_tests = list(tests) if logs_anyway and not tests_anyway else []
             self._restart_clock()
 
@@ -83,6 +106,23 @@ class Recorder(Stateful):
                 self.logs.pictures([*map(domain.picture, levels)], index, cycle.label, steps)
             if domain.screenshots_as_csv and (columns := domain.metrics(levels)):
                 self.logs.level_table(columns, index, cycle.label)
+        if interval and (is_last or is_snapshot_due(index + 1)):
+            pool = next(iter(self.diagnosis.pools.values()), None)
+            if top := pool.top(COUNT) if pool else []:
+                save_snapshot(self.logs.folder, domain, top, index + 1)
+
+    def _call_back(self, row: Row) -> bool:
+        """Whether a callback asks to stop."""
+        if not self._callbacks:
+            return False
+        trainer, arena = self._trainer, self._trainer.arena
+        known = arena.settings, trainer.counters, self._seed, arena.domain.conversion
+        try:
+            policy = Policy(arena.student.network, *known)
+            return call(self._callbacks, row, policy, self.logs.folder.path)
+        except Exception as error:
+            self.failure = error
+            return False
 
     def _row(self, cycle: Cycle) -> Row:
         counters = self._trainer.counters
@@ -101,6 +141,7 @@ class Recorder(Stateful):
             "trained_steps": counters.trained_steps,
             "total_env_steps": counters.total_env_steps,
             **after,
+            **self.diagnosis.columns(),
         }
 
     def _test(self, index: int) -> Row:
@@ -117,7 +158,12 @@ class Recorder(Stateful):
         return row
 
     def _write(self, row: Row, steps: int) -> None:
-        self.logs.row(row, steps, unplotted={"_tick", "_time", *self.builder.placeholders})
+        scores = {
+            f"scores/{role}": pool.buffer.scores[slots]
+            for role, pool in self.diagnosis.pools.items()
+            if len(slots := pool.buffer.replayable)
+        }
+        self.logs.row(row, steps, {"_tick", "_time", *self.builder.placeholders}, scores)
         if self._logging.verbose:
             print(_as_text(row), flush=True)
 

@@ -6,7 +6,7 @@ strongest: the starting point, what follows from the user's choices, the config 
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from uedlab.arguments import (
@@ -23,7 +23,13 @@ from uedlab.config.files import preset_layers, read_settings
 from uedlab.config.layers import Layer, explained
 from uedlab.config.sections import Sections, Settings, Values, build, parse_value, respelled
 from uedlab.envs.domain import Manifest
-from uedlab.envs.registry import default_env_id, manifest_for, preset_files, student_network_name
+from uedlab.envs.registry import (
+    default_env_id,
+    make_domain,
+    manifest_for,
+    preset_files,
+    student_network_name,
+)
 from uedlab.methods.registry import methods
 from uedlab.runs.folder import RunFolder
 from uedlab.runs.identity import active_sections, train_sections
@@ -113,7 +119,9 @@ def _starting_point(
         return f"preset {asked['preset']}", list(preset)
     if spellings.asks_for_dcds_defaults(asked):
         return spellings.DCDS_DEFAULTS, []
-    manifest = manifest_for(asked.get("env_name") or default_env_id())
+    manifest = manifest_for(env_id := asked.get("env_name") or default_env_id())
+    if manifest.choose_presets and (chosen := manifest.choose_presets(make_domain(env_id, asked))):
+        manifest = replace(manifest, recommended=chosen[0], fallback_preset=chosen[1])
     method = asked.get("method") or next(iter(manifest.recommended), "dr")
     # Values of the methods in its lineage that the preset was not made for go on top.
     own = [Layer("the domain's recommended method", {"method": method})]
@@ -175,6 +183,8 @@ def _filled_in(values: Values, env_id: str, resumes: RunFolder | None) -> list[L
     )
     tests = ",".join(manifest.test_env_ids or [env_id] * manifest.tests_on_own_id)
     usual = {"env_name": env_id, "network": network, "test_env_names": tests}
+    if manifest.choose_values:
+        usual |= manifest.choose_values(make_domain(env_id, values | {"env_name": env_id}))
     missing = {name: value for name, value in usual.items() if values.get(name) is None}
     layers = [Layer(f"the domain {manifest.name}", missing)]
     if resumes:

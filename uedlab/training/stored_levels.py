@@ -14,6 +14,7 @@ from uedlab.runs.checkpoint import load_from_run, must_fit
 from uedlab.runs.folder import RunFolder
 from uedlab.runs.provenance import NEEDED_TO_TRAIN
 from uedlab.runs.table import csv_text
+from uedlab.runs.top_levels import play_record
 from uedlab.sampling.samplers import StoredLevel
 from uedlab.training.trainer import Trainer
 from uedlab.util.errors import UserError
@@ -68,12 +69,13 @@ def export_top_levels(name: str, options: ExportSettings) -> Path:
             one.depth,
             " ".join(map(str, one.lineage)),
             *(m[i] for m in metrics.values()),
+            one.plays,
+            one.success_rate,
         ]
         for i, (file, one) in enumerate(zip(files, top, strict=True))
     ]
-    write_text(
-        folder / "levels.csv", csv_text([["file", "score", "depth", "lineage", *metrics], *rows])
-    )
+    header = ["file", "score", "depth", "lineage", *metrics, "plays", "success_rate"]
+    write_text(folder / "levels.csv", csv_text([header, *rows]))
     return folder
 
 
@@ -81,4 +83,5 @@ def _caption(stored: StoredLevel) -> str:
     ids = [f"#{number}" for number in stored.lineage]
     if len(ids) > _ANCESTORS_SHOWN + 1:
         ids[1 : 1 - _ANCESTORS_SHOWN] = ["..."]
-    return f"score {stored.score:.3g}, generation {stored.depth}\n{' > '.join(ids)}"
+    record = play_record(stored.plays, stored.success_rate)
+    return f"score {stored.score:.3g}, generation {stored.depth}\n{record}\n{' > '.join(ids)}"

@@ -15,6 +15,7 @@ from uedlab.methods.arena import Arena
 from uedlab.methods.base import Cycle, Method
 from uedlab.methods.registry import methods
 from uedlab.runs.policy import Counters
+from uedlab.sampling.store import pool_of
 from uedlab.training.hardware import Fusion, device_for, fuse_for
 from uedlab.util.compute import one_torch_thread
 from uedlab.util.errors import UserError
@@ -25,8 +26,8 @@ from uedlab.util.torch_rng import torch_turn
 
 
 class Trainer(Stateful):
-    saved = ("cycles", "core_seconds", "arena", "method")
-    saved_optionally = ("core_seconds",)
+    saved = ("cycles", "core_seconds", "stopped_under", "arena", "method")
+    saved_optionally = ("core_seconds", "stopped_under")
 
     def __init__(self, settings: Settings, ranks: Ranks = ALONE) -> None:
         device = device_for(settings)
@@ -44,6 +45,8 @@ class Trainer(Stateful):
         self._max_seconds = 60 * (budget.max_core_minutes or 0)
         # Time is counted only under a time budget, so that other checkpoints repeat exactly.
         self.cycles, self.core_seconds = 0, 0.0
+        # The budget under which a callback ended the run. Under another one it goes on.
+        self._budget, self.stopped_under = budget.model_dump_json(), ""
 
     @property
     def progress(self) -> float:
@@ -54,7 +57,11 @@ class Trainer(Stateful):
 
     @property
     def finished(self) -> bool:
-        return self.progress >= 1
+        return self.progress >= 1 or self.stopped_under == self._budget
+
+    def stop(self) -> None:
+        """End the run as finished, with its budget unspent."""
+        self.stopped_under = self._budget
 
     @property
     def counters(self) -> Counters:
@@ -75,6 +82,9 @@ class Trainer(Stateful):
     def cycle(self) -> Cycle:
         for agent in self.arena.agents.values():
             agent.stats, agent.learner.progress = {}, self.progress
+        for pool in filter(None, map(pool_of, self.method.samplers().values())):
+            pool.tally.now = self.cycles
+        self.stopped_under = ""
         with self.turn(), self.fusion():
             start = time.process_time()
             cycle = self.method.cycle()

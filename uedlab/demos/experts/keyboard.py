@@ -15,22 +15,27 @@ from uedlab.util.errors import UserError, notice
 from uedlab.util.window import Window
 
 _NO_KEY = frozenset(["none"])
+# What asks for the window, and what to use where there is no display.
+_IN_COLLECT = "--expert human", "--expert random"
+_IN_PLAY = "uedlab play", "uedlab eval --levels FILE --record_video"
 
 
 class Person(Expert):
     """If `none` has an action, the game runs on by itself; otherwise it waits for each key."""
 
-    def __init__(self, keys: str | None, fps: float, domain: Domain, env: VectorEnv) -> None:
+    def __init__(
+        self, keys: str | None, fps: float, domain: Domain, env: VectorEnv, records: bool = True
+    ) -> None:
         super().__init__(env)
         self._space = env.action_space
         # A domain has `keys` of its own where they differ between its ids.
         keys = keys or getattr(domain, "keys", manifest_for(domain.env_id).keys) or self._digits()
         self._actions = dict(map(self._binding, comma_list(keys)))
-        self._window = Window(fps, "--expert human", without="--expert random")
+        self._window = Window(fps, *(_IN_COLLECT if records else _IN_PLAY))
         for key in frozenset().union(*self._actions.keys() - {_NO_KEY}):
             if not self._window.knows(key):
                 raise UserError(f"--keys: {key!r} is not a key. Names are like left, space and a.")
-        notice(f"Keys: {keys}. Escape stops; finished episodes are kept.")
+        notice(f"Keys: {keys}. Escape stops{'; finished episodes are kept' * records}.")
 
     def _digits(self) -> str:
         if not (isinstance(self._space, spaces.Discrete) and self._space.n <= 10):

@@ -197,8 +197,9 @@ def _logger(asked: Any, stage: str) -> Iterator[Callable[[dict[str, Any]], None]
     elif asked:
         import wandb
 
-        options = (asked["wandb"] or {}) if isinstance(asked, dict) else {}
-        with wandb.init(**{"job_type": stage} | options) as run:
+        options: dict[str, Any] = {"job_type": stage}
+        options |= (asked["wandb"] or {}) if isinstance(asked, dict) else {}
+        with wandb.init(**options) as run:
             yield run.log
     else:
         yield lambda values: None

@@ -74,6 +74,9 @@ class GatedAttention(ActorCritic):
         words = [_word_ids(row.tobytes(), self.vocabulary) for row in observations["mission"]]
         return {"planes": planes, "words": np.array(words), "step": observations["step"]}
 
+    def prepare_tensors(self, observations: Inputs) -> Inputs:
+        raise NotImplementedError("it splits the instruction into words in Python")
+
     def encode(self, inputs: Inputs) -> Tensor:
         cells = self.cells(inputs["planes"].float()).relu_() * self._gates(inputs["words"])[:, None]
         return self.scene(self.matches(cells).relu_().flatten(1)).relu_()

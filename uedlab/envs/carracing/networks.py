@@ -61,6 +61,9 @@ class ConvDriver(_Driver):
     def prepare(self, observations: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
         return {"image": _channels_last(observations["image"])}
 
+    def prepare_tensors(self, observations: Inputs) -> Inputs:
+        return {"image": observations["image"].permute(0, 2, 3, 1)}
+
     def encode(self, inputs: Inputs) -> Tensor:
         images = inputs["image"].permute(0, 3, 1, 2)
         return self.convolutions(images.float().div_(128).sub_(1)).flatten(1)
@@ -106,6 +109,14 @@ class PooledDriver(_Driver):
         gauges = frames[..., DASHBOARD_TOP:, _FIRST_GAUGE_COLUMN:].any(axis=2).sum(axis=2) / _POOL
         parts = [part.reshape(count, -1) for part in (blocks - 0.25, gauges)]
         return {"features": np.concatenate(parts, axis=1, dtype=np.float32)}
+
+    def prepare_tensors(self, observations: Inputs) -> Inputs:
+        frames = observations["image"].float().unflatten(1, (-1, self._channels))
+        road = (frames[:, :, self._channels // 2, :DASHBOARD_TOP] < 128).float()
+        blocks = nn.functional.avg_pool2d(road, _POOL)
+        lit = frames[..., DASHBOARD_TOP:, _FIRST_GAUGE_COLUMN:].amax(dim=2) > 0
+        parts = blocks - 0.25, lit.float().sum(dim=2) / _POOL
+        return {"features": torch.cat([part.flatten(1) for part in parts], dim=1)}
 
     def encode(self, inputs: Inputs) -> Tensor:
         return self.encoder(inputs["features"]).relu_()

@@ -9,7 +9,6 @@ from uedlab.envs.domain import Domain
 from uedlab.envs.grid import edits, search
 from uedlab.envs.grid.design import GridDesignEnv
 from uedlab.envs.grid.env import GridEnv, goal_reward
-from uedlab.envs.grid.pictures import picture
 from uedlab.envs.grid.text import from_text, to_text
 from uedlab.envs.grid.world import WALL, World
 from uedlab.envs.vector import Levels
@@ -62,7 +61,9 @@ class GridDomain(Domain):
         }
 
     def picture(self, level: np.ndarray) -> np.ndarray:
-        return picture(self.world, level)
+        """With the agent's first view."""
+        (env := self.make_env(1)).reset(np.zeros(1, np.int64), level[None])
+        return env.render(0)
 
     def to_text(self, level: np.ndarray) -> str:
         return to_text(self.world, level)

@@ -61,6 +61,8 @@ class GridEnv(VectorEnv):
         self.agents = np.zeros((num_lanes, 5), np.int64)
         self.phases = np.zeros(num_lanes, np.int64)
         self._all_lanes = np.arange(num_lanes)
+        # Where each lane's agent has been. It is for pictures alone, and is not saved.
+        self._trails = np.zeros(self.grids.shape, bool)
 
     def reset(self, lanes: np.ndarray, levels: Levels) -> Observations:
         lanes = np.asarray(lanes)
@@ -70,10 +72,11 @@ class GridEnv(VectorEnv):
             self.grids = np.full((self.num_lanes, *levels.shape[1:]), WALL, np.uint8)
             self.agents[:] = 0
         _load(self.grids, self.agents, self.phases, lanes, levels, len(self.world.channels))
+        self._fitted_trails()[lanes] = False
         return self._observe(lanes)
 
     def step(self, actions: np.ndarray) -> Step:
-        lanes, state = self.num_lanes, (self.grids, self.agents, self.phases)
+        lanes, state = self.num_lanes, (self.grids, self.agents, self.phases, self._fitted_trails())
         outcome = np.zeros(lanes), np.zeros(lanes, bool), np.zeros(lanes, bool)
         if not _advance(*state, self.world.effects, actions, self.max_steps, *outcome):
             last = self.world.num_actions - 1
@@ -81,7 +84,22 @@ class GridEnv(VectorEnv):
         return Step(self._observe(self._all_lanes), *outcome)
 
     def render(self, lane: int) -> np.ndarray:
-        return picture(self.world, self._with_agents(np.array([lane]))[0])
+        """The level as it is now, with the agent's view and its trail."""
+        level, (x, y, heading) = (
+            self._with_agents(lanes := np.array([lane]))[0],
+            self.agents[lane, :3],
+        )
+        across, along = np.nonzero(self._observe(lanes)["image"][0].any(axis=2))
+        ahead, right, dx, dy = VIEW - 1 - along, across - VIEW // 2, DX[heading], DY[heading]
+        view = np.pad(np.zeros(level.shape, bool), VIEW)
+        view[VIEW + y + ahead * dy + right * dx, VIEW + x + ahead * dx - right * dy] = True
+        trail = np.argwhere(self._fitted_trails()[lane] & (level == FLOOR))
+        return picture(self.world, level, view[VIEW:-VIEW, VIEW:-VIEW], trail)
+
+    def _fitted_trails(self) -> np.ndarray:
+        if self._trails.shape != self.grids.shape:
+            self._trails = np.zeros(self.grids.shape, bool)
+        return self._trails
 
     def oracle(self, lane: int) -> int | None:
         """The first action of a shortest way to win."""
@@ -151,6 +169,7 @@ def _advance(
     grids: np.ndarray,
     agents: np.ndarray,
     phases: np.ndarray,
+    trails: np.ndarray,
     effects: np.ndarray,
     actions: np.ndarray,
     max_steps: int,
@@ -169,6 +188,7 @@ def _advance(
         if not agents[lane, RUNNING]:
             continue
         agents[lane, STEPS] += 1
+        trails[lane, agents[lane, Y], agents[lane, X]] = True
         action, heading, phase = int(actions[lane]), agents[lane, HEADING], phases[lane]
         ahead = _cell(grids, lane, agents[lane, X] + DX[heading], agents[lane, Y] + DY[heading])
         moves, ending = effects[phase, action, ahead, 0], effects[phase, action, ahead, 2]

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 import numpy as np
+import torch
 from gymnasium import spaces
 from numba import njit
 from torch import Tensor
@@ -71,6 +72,17 @@ class GridStudent(MLP):
         for column, name in enumerate(self.flags, -len(self.flags)):
             features[:, column] = observations[name][:, 0]
         return {"features": features}
+
+    def prepare_tensors(self, observations: Inputs) -> Inputs:
+        cells = observations["image"].flatten(1, 2).long()
+        looks, columns = 256 * cells[..., 0] + cells[..., 1], []
+        for codes in self.planes:
+            channels = self.world.channels[list(codes)].tolist()
+            own = torch.tensor([256 * kind + colour for kind, colour, _ in channels])
+            columns.append((looks[..., None] == own).any(dim=2))
+        columns.append(observations["direction"].long() % 4 == torch.arange(4))
+        columns += [observations[name] for name in self.flags]
+        return {"features": torch.cat([column.float() for column in columns], dim=1)}
 
 
 class SkipGridStudent(GridStudent):

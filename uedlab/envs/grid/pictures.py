@@ -1,30 +1,56 @@
 """A grid level as a picture."""
 
+from collections.abc import Iterable
 from functools import cache
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageColor, ImageDraw
 
-from uedlab.envs.grid.world import FLOOR, START, Cell, World, is_start
+from uedlab.envs.grid.world import FLOOR, START, WALL, Cell, World, is_start
 
-_AGENT, _GRID_LINE = "#d6334a", "#e2ded3"
+_AGENT, _GRID_LINE, _VIEW, _TRAIL = "#d6334a", "#e2ded3", "#4d9de0", "#e58e9a"
 _SMOOTHING = 4
 # In pixels. Smaller cells have no grid lines, and pieces and the agent outgrow them.
 _LEGIBLE_SIDE = 4
 
 
-def picture(world: World, level: np.ndarray) -> np.ndarray:
-    """(height, width, 3) uint8, at most 640 pixels a side."""
+def picture(
+    world: World, level: np.ndarray, view: np.ndarray | None = None, trail: Iterable[Any] = ()
+) -> np.ndarray:
+    """Draw a level.
+
+    Args:
+        world: It gives the cells' looks.
+        level: (height, width) cell codes.
+        view: (height, width) which cells the agent sees. They are tinted.
+        trail: The (y, x) of the cells where it has been. They get a dot.
+
+    Returns:
+        (height, width, 3) uint8, at most 640 pixels a side.
+    """
     height, width = level.shape
     side = int(np.clip(640 // max(height, width), 1, 16))
     tiles = _tiles(world, side)[level]
+    if view is not None:
+        tinted = view & (level <= WALL)
+        tiles[tinted] = 0.72 * tiles[tinted] + 0.28 * np.array(ImageColor.getrgb(_VIEW))
     drawn = tiles.transpose(0, 2, 1, 3, 4).reshape(height * side, width * side, 3)
+    drawn = with_trail(drawn, trail, side)
     if side < _LEGIBLE_SIDE:
         pieces = [(level == code, world.cells[code].colour) for code in world.pieces]
         for cells, colour in (*pieces, (is_start(level), _AGENT)):
             for place in np.argwhere(cells) * side:
                 (top, left), (bottom, right) = (place - 2).clip(min=0), place + side + 2
                 drawn[top:bottom, left:right] = ImageColor.getrgb(colour)
+    return drawn
+
+
+def with_trail(drawn: np.ndarray, trail: Iterable[Any], side: int) -> np.ndarray:
+    """Put a dot on each (y, x) cell of a picture whose cells are `side` pixels wide."""
+    first, colour = side * 3 // 8, ImageColor.getrgb(_TRAIL)
+    for y, x in trail:
+        drawn[y * side :, x * side :][first : side - first, first : side - first] = colour
     return drawn
 
 

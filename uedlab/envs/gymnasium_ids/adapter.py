@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from uedlab.envs.conversion import Conversion
+from uedlab.envs.gymnasium_ids.keywords import plain
 from uedlab.envs.old_gym import FromOldGym
 from uedlab.envs.simulators import Simulator
 from uedlab.envs.values import one_number, warn_once
+from uedlab.util.errors import UserError
 
-Parameters = dict[str, float]
+Parameters = dict[str, Any]
 
 
 class Adapter(Simulator):
@@ -30,7 +32,7 @@ class Adapter(Simulator):
         self._make, self._apply, self._parameters_of = make, apply, parameters_of
         self._build({} if apply else example)
         if apply:
-            apply(self.env, **example)
+            self._applied(example)
         self._max_steps = max_steps or getattr(self.spec, "max_episode_steps", None) or 1000
         self.conversion = Conversion(self._modern.observation_space, self._modern.action_space)
         self.observation_space = self.conversion.observation_space
@@ -50,6 +52,14 @@ class Adapter(Simulator):
             self.env = self._make(**parameters, render_mode="rgb_array")
         self._modern, self._parameters = FromOldGym(self.env), parameters
 
+    def _applied(self, parameters: Parameters) -> None:
+        assert self._apply
+        try:
+            self._apply(self.env, **parameters)
+        except Exception as error:  # a user's code may raise anything
+            cause = f"{type(error).__name__}: {error}"
+            raise UserError(f"`apply` failed for {parameters!r:.200}: {cause}") from error
+
     @property
     def spec(self) -> Any:
         return getattr(self.env, "spec", None)
@@ -59,8 +69,8 @@ class Adapter(Simulator):
         self._level, self._actions, self._verdict = level.copy(), list[Any](), math.nan
         self._twin_is_reset = False
         if self._apply:
-            self._apply(self.env, **parameters)
-        elif parameters != self._parameters:
+            self._applied(parameters)
+        elif plain(parameters) != plain(self._parameters):
             self._modern.close()
             self._build(parameters)
             if self._modern.action_space != self._own_actions:

@@ -1,9 +1,11 @@
 """A Gymnasium id, or a user's env factory, behind the domain contract."""
 
-from collections.abc import Callable, Iterator
+import math
+import sys
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, ClassVar
 
 import gymnasium
 import numpy as np
@@ -12,8 +14,12 @@ from uedlab.config.sections import Settings
 from uedlab.envs.boxes import BoxDomain
 from uedlab.envs.conversion import Conversion
 from uedlab.envs.gymnasium_ids.adapter import Adapter, Parameters
+from uedlab.envs.gymnasium_ids.drawing import can_draw, checked_picture
+from uedlab.envs.gymnasium_ids.keywords import load_typed
+from uedlab.envs.gymnasium_ids.level_text import read_values, values_text
 from uedlab.envs.gymnasium_ids.manifest import GymnasiumSettings
 from uedlab.envs.gymnasium_ids.preflight import mild_actions, try_out
+from uedlab.envs.gymnasium_ids.ranges import Choices, is_whole, number_for, value_at
 from uedlab.envs.simulators import SimulatorEnv
 from uedlab.envs.vector import Levels, Observations
 from uedlab.models.fitting import holds_bytes, is_far_from_unit, is_unusual_image
@@ -29,8 +35,11 @@ _MOST_PROBED_STEPS = 5000
 
 
 class GymnasiumDomain(BoxDomain):
-    dense_rewards = True
-    hints = _HINTS
+    """A level is the values of its `--level_ranges`, then a reset seed."""
+
+    dense_rewards = text_is_rounded = True
+    hints: ClassVar[Mapping[str, str]] = _HINTS
+    adapter: type[Adapter] = Adapter
     conversion: Conversion
 
     def __init__(
@@ -39,6 +48,7 @@ class GymnasiumDomain(BoxDomain):
         settings: Settings,
         make: Callable[..., Any] | None = None,
         apply: Callable[..., None] | None = None,
+        draw: Callable[..., Any] | None = None,
     ) -> None:
         super().__init__(env_id, settings)
         options = settings.of(GymnasiumSettings)
@@ -48,21 +58,23 @@ class GymnasiumDomain(BoxDomain):
         ranges, fixed = options.ranges, options.keywords
         if both := sorted(ranges.keys() & fixed.keys()):
             raise UserError(f"--env_kwargs and --level_ranges both set {', '.join(both)}.")
-        self.names = list(ranges)
-        self.low, self.high = np.array(list(ranges.values()), float).reshape(-1, 2).T
-        self._whole = [all(isinstance(bound, int) for bound in pair) for pair in ranges.values()]
+        self.options, self.names, self._ranges, self._draw = options, list(ranges), ranges, draw
+        bounds = [(0, len(r.values)) if isinstance(r, Choices) else r for r in ranges.values()]
+        self.low, self.high = np.array(bounds, float).reshape(-1, 2).T
+        self._whole = [is_whole(one) for one in ranges.values()]
 
         limit = options.max_episode_steps
         make = make or partial(
             gymnasium.make, env_id, max_episode_steps=limit, disable_env_checker=True
         )
         make = partial(make, **fixed)
-        middle = self.parameters_of((self.low + self.high) / 2)
-        self._make_simulator = partial(Adapter, make, apply, self.parameters_of, middle, limit)
+        middle = self.parameters_of(self.example_level(0))
+        self._make_simulator = partial(self.adapter, make, apply, self.parameters_of, middle, limit)
         try:
             with closing(self._make_simulator()) as example:
                 threshold = getattr(example.spec, "reward_threshold", None)
                 self.conversion = example.conversion
+                self.is_minigrid = _is_minigrid(example.env)
         except UserError:
             raise
         except Exception as error:  # the environment's own code may raise anything
@@ -72,8 +84,24 @@ class GymnasiumDomain(BoxDomain):
         self._return_decides = options.solved_return is not None
 
     def parameters_of(self, level: np.ndarray) -> Parameters:
-        columns = zip(self.names, level.tolist(), self._whole, strict=False)
-        return {name: round(value) if whole else value for name, value, whole in columns}
+        """The values that a level gives the environment, by name."""
+        columns = zip(self._ranges.items(), level.tolist(), strict=False)
+        return {name: value_at(one, number) for (name, one), number in columns}
+
+    def example_level(self, seed: int) -> np.ndarray:
+        """The middle of the ranges."""
+        return np.append((self.low + self.high) / 2, seed)
+
+    def contrasts(self) -> dict[str, Levels]:
+        """By what they differ in, levels of one seed that should not all play alike."""
+        found = {}
+        for index, (name, one) in enumerate(self._ranges.items()):
+            ends = np.arange(len(one.values)) + 0.5 if isinstance(one, Choices) else one
+            found[f"--level_ranges: {name}"] = levels = np.tile(
+                self.example_level(1), (len(ends), 1)
+            )
+            levels[:, index] = ends
+        return found
 
     def reset_seed(self, level: np.ndarray) -> int:
         return int(level[-1])
@@ -84,7 +112,56 @@ class GymnasiumDomain(BoxDomain):
     def has(self, part: str) -> bool:
         if part == "solved":
             return self._threshold is not None or self._reports_success
+        if part == "picture":
+            return self._draw is not None or self._can_draw
         return super().has(part)
+
+    def picture(self, level: np.ndarray) -> np.ndarray:
+        """By the user's `draw`, or else the environment's own picture after a reset."""
+        if self._draw:
+            return checked_picture(self._draw, self._as_given(self.parameters_of(level)))
+        self._example.reset(level)
+        picture = self._example.render()
+        return np.full((8, 8, 3), 255, np.uint8) if picture is None else picture.astype(np.uint8)
+
+    def _as_given(self, parameters: Parameters) -> Any:
+        """A level as a user's functions know it."""
+        return parameters
+
+    @cached_property
+    def _example(self) -> Any:
+        return self._make_simulator()
+
+    @cached_property
+    def _can_draw(self) -> bool:
+        return can_draw(self._make_simulator, self.example_level(0))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A spawned worker gets the domain without the env that it keeps open."""
+        return {name: value for name, value in vars(self).items() if name != "_example"}
+
+    def to_text(self, level: np.ndarray) -> str:
+        return values_text(self.parameters_of(level), self.reset_seed(level))
+
+    def from_text(self, text: str) -> np.ndarray:
+        """Named values, of which numbers may lie outside their ranges; or the bare JSON array."""
+        if text.lstrip().startswith("["):
+            return self._from_array(text)
+        values, seed = read_values(text, self.names)
+        return np.array(
+            [*(number_for(n, self._ranges[n], v) for n, v in values.items()), seed], float
+        )
+
+    def _from_array(self, text: str) -> np.ndarray:
+        numbers = load_typed(text)
+        if not (isinstance(numbers, list) and len(numbers) == len(self.names) + 1):
+            order = ", ".join([*self.names, "seed"])
+            raise UserError(f"expected `name: value` lines, or a JSON array of {order}.")
+        if not all(type(one) in (int, float) and math.isfinite(one) for one in numbers) or not (
+            0 <= numbers[-1] == int(numbers[-1]) < 2**32
+        ):
+            raise UserError("a level is finite numbers, and last a whole seed below 2**32.")
+        return np.array(numbers, float)
 
     def judge_episodes(self, returns: np.ndarray, reported: np.ndarray | None = None) -> np.ndarray:
         """`--solved_return` outranks `info["is_success"]`, which outranks the env's threshold."""
@@ -98,6 +175,10 @@ class GymnasiumDomain(BoxDomain):
     def try_out(self) -> None:
         """Refuse what cannot be played, and warn of what would be learned badly."""
         try_out(self)
+        if self._draw:
+            self.picture(self.example_level(0))
+        if self.options.layout_edits and self.adapter is Adapter:
+            warn(f"--layout_edits has no effect on {self.env_id}.")
         if self.settings.get("network") in ("towers", "mlp") and self._unusual:
             warn(
                 f"--network {self.settings['network']} is not made for {self._unusual}, and may "
@@ -106,7 +187,23 @@ class GymnasiumDomain(BoxDomain):
 
     def suitable_network(self) -> str:
         """The name of the default network for this environment's spaces."""
+        if self.is_minigrid:
+            with self._probe() as (_, first):
+                grids = [one for one in first.values() if one.ndim > 3 and one.shape[-1] == 3]
+            if grids and all(one.dtype == np.uint8 and one.max() <= _LARGEST_CODE for one in grids):
+                return "cells"
         return "fitted_towers" if self._unusual else "towers"
+
+    def suitable_values(self) -> dict[str, Any]:
+        """For `Manifest.choose_values`."""
+        return {}
+
+    def suitable_presets(self) -> tuple[dict[str, str], str] | None:
+        """For `Manifest.choose_presets`."""
+        of_minigrid = {"online_accel": "minigrid_fast", "dr": "minigrid_dr"}, "minigrid_episodic"
+        if self.is_minigrid and not (self.has("mutate") and self.has("solved")):
+            del of_minigrid[0]["online_accel"]
+        return of_minigrid if self.is_minigrid else None
 
     @cached_property
     def _unusual(self) -> str | None:
@@ -136,7 +233,7 @@ class GymnasiumDomain(BoxDomain):
     @contextmanager
     def _probe(self) -> Iterator[tuple[SimulatorEnv, Observations]]:
         """One lane, reset to the middle of the ranges."""
-        level = np.append((self.low + self.high) / 2, 0)
+        level = self.example_level(0)
         with closing(self.make_env(1)) as env:
             try:
                 yield env, env.reset(np.arange(1), level[None])
@@ -149,5 +246,33 @@ class GymnasiumDomain(BoxDomain):
     def edit_sizes(self, shape: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
         return np.maximum(super().edit_sizes(shape, rng), self._whole)
 
+    def mutate(self, levels: Levels, num_edits: int, rng: np.random.Generator) -> Levels:
+        """Choices have no order, so an edit of one takes any of the others."""
+        children = super().mutate(levels, num_edits, rng)
+        for index, one in enumerate(self._ranges.values()):
+            if isinstance(one, Choices) and (count := len(one.values)) > 1:
+                was, moved = levels[:, index], children[:, index] - levels[:, index]
+                others = (was.clip(max=count - 1) // 1 + rng.integers(1, count, len(was))) % count
+                children[:, index] = np.where(abs(moved) > 1e-6, others + 0.5, was)
+        return children
+
     def metrics(self, levels: Levels) -> dict[str, np.ndarray]:
-        return super().metrics(np.where([*self._whole, False], levels.round(), levels))
+        """A choice among texts has a column for each, which is 1 where it is chosen."""
+        columns = {}
+        for (name, one), numbers in zip(self._ranges.items(), levels.T, strict=False):
+            if not isinstance(one, Choices):
+                columns[f"level_{name}"] = numbers.round() if is_whole(one) else numbers
+                continue
+            places = numbers.astype(int).clip(0, len(one.values) - 1)
+            if all(isinstance(value, int | float) for value in one.values):
+                columns[f"level_{name}"] = np.array(one.values, float)[places]
+            else:
+                for place, value in enumerate(one.values):
+                    columns[f"level_{name}={value}"] = (places == place).astype(float)
+        return columns
+
+
+def _is_minigrid(env: Any) -> bool:
+    """An env can be one only if the package has been imported."""
+    base = getattr(sys.modules.get("minigrid.minigrid_env"), "MiniGridEnv", ())
+    return isinstance(getattr(env, "unwrapped", env), base)

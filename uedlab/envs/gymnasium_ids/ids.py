@@ -6,7 +6,7 @@ from contextlib import suppress
 import gymnasium
 from gymnasium.envs.registration import find_highest_version, get_env_id, parse_env_id
 
-from uedlab.util.errors import UserError
+from uedlab.util.errors import UserError, needs_extra
 
 
 def registered_id(env_id: str) -> str:
@@ -19,6 +19,9 @@ def registered_id(env_id: str) -> str:
         The id with its version and without its module.
     """
     module, _, name = env_id.rpartition(":")
+    if not module and name.startswith("MiniGrid-") and name not in gymnasium.registry:
+        with needs_extra(name, "minigrid"):
+            importlib.import_module("minigrid")
     if module:
         try:
             importlib.import_module(module)

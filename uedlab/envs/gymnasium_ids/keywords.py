@@ -1,7 +1,7 @@
 """Constructor arguments as one line of YAML, and back."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from os import PathLike, fspath
 from typing import Any
 
@@ -11,7 +11,11 @@ from uedlab.util.errors import UserError
 
 
 class _Loader(yaml.SafeLoader):
-    pass
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        names = [str(key.value) for key, _ in node.value]
+        for name in (name for name in names if names.count(name) > 1):
+            raise UserError(f"{name} is given twice.")
+        return super().construct_mapping(node, deep)
 
 
 class _Dumper(yaml.SafeDumper):
@@ -29,6 +33,16 @@ yaml.add_implicit_resolver(
 yaml.add_implicit_resolver("tag:yaml.org,2002:null", re.compile("None$"), ["N"], _Loader, _Dumper)
 
 
+def load_typed(text: str) -> Any:
+    """YAML or JSON text as typed values, or None if it is neither."""
+    try:
+        return yaml.load(text.replace("\t", " "), _Loader)
+    except UserError:
+        raise
+    except (yaml.YAMLError, ValueError, RecursionError):
+        return None
+
+
 def read_keywords(text: str) -> dict[str, Any]:
     """Parse `--env_kwargs`.
 
@@ -38,41 +52,44 @@ def read_keywords(text: str) -> dict[str, Any]:
     Returns:
         The values by name, with their types.
     """
-    try:
-        keywords = yaml.load(text, _Loader)
-    except (yaml.YAMLError, ValueError, RecursionError):
-        keywords = None
+    keywords = load_typed(text)
     if not (isinstance(keywords, dict) and all(str(name).isidentifier() for name in keywords)):
         raise UserError(f"--env_kwargs must look like {{name: value}}, not {text!r}.")
     return keywords
 
 
-def write_keywords(keywords: Mapping[str, Any]) -> str:
-    """The text that `read_keywords` reads back. Equal arguments give equal text.
+def write_keywords(keywords: Mapping[str, Any], sort: bool = True) -> str:
+    """The text that `read_keywords` reads back.
 
     Args:
         keywords: Numbers, text, booleans and None, or lists and mappings of them, by name.
+        sort: Whether to sort the names, so that equal arguments give equal text.
 
     Returns:
         One line of YAML.
     """
-    plain = _plain(dict(sorted(keywords.items())))
+    values = plain(dict(sorted(keywords.items()) if sort else keywords))
     style: dict[str, Any] = {"default_flow_style": True, "sort_keys": False, "width": 2**31}
-    return yaml.dump(plain, Dumper=_Dumper, allow_unicode=True, **style).strip()
+    return yaml.dump(values, Dumper=_Dumper, allow_unicode=True, **style).strip()
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {_plain(key): _plain(part) for key, part in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(part) for part in value]
-    if isinstance(value, PathLike):
-        return fspath(value)
-    if hasattr(value, "tolist"):
-        return _plain(value.tolist())
-    if value is None or type(value) in (bool, int, float, str):
-        return value
-    raise UserError(
+def _not_storable(value: Any) -> UserError:
+    return UserError(
         f"--env_kwargs is stored with the run, so it cannot hold {value!r}. Give numbers, quoted "
         "text, lists or mappings, or make the environment with `uedlab.register_env`."
     )
+
+
+def plain(value: Any, error_for: Callable[[Any], UserError] = _not_storable) -> Any:
+    """`value` in JSON's types. For a part that has no such form, `error_for(part)` is raised."""
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if isinstance(value, Mapping):
+        return {plain(key, error_for): plain(part, error_for) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(part, error_for) for part in value]
+    if isinstance(value, PathLike):
+        return fspath(value)
+    if hasattr(value, "tolist"):
+        return plain(value.tolist(), error_for)
+    raise error_for(value)

@@ -6,29 +6,33 @@ from operator import methodcaller
 from typing import Any
 
 import gymnasium
-import yaml
 from pydantic import field_validator
 
-from uedlab.config.sections import Section, Settings, setting
+from uedlab.config.sections import Section, Settings, build, setting
 from uedlab.envs.domain import Domain, Manifest, built_in_presets
 from uedlab.envs.gymnasium_ids.keywords import read_keywords, write_keywords
+from uedlab.envs.gymnasium_ids.ranges import Range, read_ranges, write_ranges
+from uedlab.envs.gymnasium_ids.registration import LevelFunctions
 from uedlab.envs.registry import make_domain
-from uedlab.util.errors import UserError
 from uedlab.util.registry import load
-
-Range = tuple[float, float]
 
 
 class GymnasiumSettings(Section):
     """Gymnasium environments"""
 
     blocks = ("env_kwargs", "level_ranges")
+    training_only = ("layout_edits",)
 
     env_kwargs: str | None = setting(
         None, "Fixed arguments of the environment's constructor, in YAML: '{is_slippery: false}'."
     )
     level_ranges: str | None = setting(
-        None, "Named ranges that make a level space, in YAML: '{gravity: [5.0, 15.0]}'."
+        None,
+        "Named ranges or choices that make a level space, in YAML: "
+        "'{gravity: [5.0, 15.0], wind: [true, false]}'.",
+    )
+    layout_edits: bool | None = setting(
+        None, "Whether to edit MiniGrid's layouts. By default true where that is known to be safe."
     )
     max_episode_steps: int | None = setting(
         None, "The step limit; by default the environment's, or 1000.", ge=1
@@ -58,24 +62,19 @@ class GymnasiumSettings(Section):
 
     @property
     def ranges(self) -> dict[str, Range]:
-        """Two whole-number bounds stay ints, and make the parameter a whole number."""
-        try:
-            block = yaml.load(self.level_ranges or "{}", yaml.BaseLoader)
-            if not all(isinstance(bounds, list) for bounds in block.values()):
-                raise ValueError
-            ranges = {name: (_number(low), _number(high)) for name, (low, high) in block.items()}
-        except (yaml.YAMLError, AttributeError, TypeError, ValueError):
-            raise UserError(
-                f"--level_ranges must look like {{name: [low, high]}}, not {self.level_ranges!r}."
-            ) from None
-        for name, (low, high) in ranges.items():
-            if not 0 <= high - low < float("inf"):
-                raise UserError(f"--level_ranges: {name} needs finite bounds, the lower first.")
-        return ranges
+        """`level_ranges` as bounds or choices by name."""
+        return read_ranges(self.level_ranges)
 
-
-def _number(text: str) -> float:
-    return int(text) if text.lstrip("+-").isdigit() else float(text)
+    def overridden(self, level_ranges: str | None, env_kwargs: str | None) -> dict[str, Any]:
+        """Its two flags once these have taken the place of its values of the same names."""
+        other = build(GymnasiumSettings, {"level_ranges": level_ranges, "env_kwargs": env_kwargs})
+        ranges, fixed = other.ranges, other.keywords
+        kept_ranges = {name: one for name, one in self.ranges.items() if name not in fixed}
+        kept_fixed = {name: one for name, one in self.keywords.items() if name not in ranges}
+        return {
+            "level_ranges": write_ranges(kept_ranges | ranges),
+            "env_kwargs": write_keywords(kept_fixed | fixed),
+        }
 
 
 def _gymnasium_ids() -> list[str]:
@@ -87,9 +86,11 @@ MANIFEST = Manifest(
     name="gymnasium",
     env_ids=("CartPole-v1",),
     other_ids=_gymnasium_ids,
-    domain="uedlab.envs.gymnasium_ids.domain:GymnasiumDomain",
+    domain="uedlab.envs.gymnasium_ids.choosing:domain_for",
     settings=GymnasiumSettings,
-    networks=_NETWORKS,
+    networks={**_NETWORKS, "cells": "uedlab.envs.minigrid.networks:CellStudent"},
+    choose_presets=methodcaller("suitable_presets"),
+    choose_values=methodcaller("suitable_values"),
     choose_network=methodcaller("suitable_network"),
     teacher_networks=_NETWORKS,
     presets=built_in_presets("gymnasium_ids"),
@@ -99,12 +100,10 @@ MANIFEST = Manifest(
 )
 
 
-def manifest_of_env(
-    env_id: str, make: Callable[..., Any], apply: Callable[..., None] | None
-) -> Manifest:
-    def build(env_id: str, settings: Settings) -> Domain:
-        return load(MANIFEST.domain)(env_id, settings, make, apply)
+def manifest_of_env(env_id: str, make: Callable[..., Any], functions: LevelFunctions) -> Manifest:
+    def domain(env_id: str, settings: Settings) -> Domain:
+        return load(MANIFEST.domain)(env_id, settings, make, functions)
 
     return replace(
-        MANIFEST, name=env_id, env_ids=(env_id,), other_ids=list, domain=build, presets={}
+        MANIFEST, name=env_id, env_ids=(env_id,), other_ids=list, domain=domain, presets={}
     )

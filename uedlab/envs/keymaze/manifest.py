@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
 
-from uedlab.config.sections import Section, Settings, setting
+from uedlab.config.sections import Settings, setting
 from uedlab.envs.domain import Manifest, WorstCaseSet, built_in_presets
+from uedlab.envs.grid.settings import GridSettings
 
 # Training id -> side, without the outer wall.
 SIDES = {f"KeyMaze-{side}-v0": side for side in (13, 17, 21)}
@@ -19,7 +20,7 @@ LAYOUTS = {
 }
 
 
-class KeyMazeSettings(Section):
+class KeyMazeSettings(GridSettings):
     """Key mazes"""
 
     training_only = ("key_edits", "piece_move_prob", "reorient_children")
@@ -31,9 +32,6 @@ class KeyMazeSettings(Section):
     )
     piece_move_prob: float = setting(
         0.15, "In toggling edits, the share that move the goal, key or door instead.", ge=0, le=1
-    )
-    reorient_children: bool = setting(
-        False, "Rotate or reflect each child at random, so that its family is harder to memorise."
     )
 
     def idle(self, settings: Settings) -> Mapping[str, str]:

@@ -9,6 +9,7 @@ import numpy as np
 from uedlab.arguments import LevelSettings
 from uedlab.config.sections import Settings
 from uedlab.envs.grid.domain import GridDomain
+from uedlab.envs.grid.edits import reoriented
 from uedlab.envs.grid.search import UNREACHABLE
 from uedlab.envs.grid.world import START
 from uedlab.envs.multigrid import placing
@@ -83,6 +84,8 @@ class MazeDomain(GridDomain):
         return levels
 
     def mutate(self, levels: Levels, num_edits: int, rng: np.random.Generator) -> Levels:
+        if self._options.reorient_children:
+            levels = reoriented(levels, rng)
         if self._options.maze_edits == "toggle":
             return placing.toggled(levels, num_edits, self._options.goal_move_prob, rng)
         if self._options.maze_edits == "lengthen":

@@ -4,17 +4,18 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
 
-from uedlab.config.sections import Section, Settings, setting
+from uedlab.config.sections import Settings, setting
 from uedlab.envs.domain import Manifest, WorstCaseSet, built_in_presets
+from uedlab.envs.grid.settings import GridSettings
 from uedlab.envs.multigrid.ids import TASKS
 from uedlab.envs.multigrid.scores import REFERENCES
 
 
-class MazeSettings(Section):
+class MazeSettings(GridSettings):
     """Mazes"""
 
     shapes_student = ("use_global_critic", "use_global_policy")
-    training_only = ("maze_edits", "goal_move_prob", "winding_share")
+    training_only = ("maze_edits", "goal_move_prob", "winding_share", "reorient_children")
 
     redraw_start_direction: bool = setting(
         False, "Draw a new heading whenever a stored level is loaded, as dcd does."
@@ -50,7 +51,7 @@ class MazeSettings(Section):
         if not settings.uses("reload"):
             idle["redraw_start_direction"] = f"{by_method} stores no levels"
         if not settings.uses("mutate"):
-            idle["maze_edits"] = f"{by_method} edits no levels"
+            idle["maze_edits"] = idle["reorient_children"] = f"{by_method} edits no levels"
         toggles = settings.uses("mutate") and self.maze_edits in ("toggle", "lengthen")
         if not (toggles or (self.winding_share and "winding_share" not in idle)):
             idle["goal_move_prob"] = idle.get(

@@ -112,6 +112,10 @@ class ConvStudent(PaperNetwork):
                 prepared["full_obs"] = np.zeros(shape, np.uint8)  # evaluation: no value is read
         return prepared
 
+    def prepare_tensors(self, observations: Inputs) -> Inputs:
+        heading = observations["direction"].long() == torch.arange(4)
+        return {**observations, "direction": heading.float()}
+
     def encode(self, inputs: Inputs) -> Tensor:
         seen = self._whole_grid(inputs) if self._global_policy else self._view(inputs["image"])
         return torch.cat([seen, self.scalar_embed(inputs["direction"])], dim=1)

@@ -1,0 +1,142 @@
+"""Stock MiniGrid ids and a user's own classes."""
+
+import json
+import runpy
+from contextlib import closing
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pytest
+from support import ROOT
+
+import uedlab
+
+wrappers = pytest.importorskip("minigrid.wrappers")
+pytestmark = pytest.mark.usefixtures("own_domains")
+SHORT = {"num_envs": 4, "num_steps": 16, "num_env_steps": 640, "num_workers": 1, "num_threads": 1}
+EXAMPLE, LANE = ROOT / "examples/my_minigrid.py", np.arange(1)
+FAMILIES = {
+    spec.entry_point: env_id
+    for env_id, spec in gymnasium.registry.items()
+    if env_id.startswith("MiniGrid-") and "WFC" not in env_id
+}
+
+
+def domain_of(env_id, **settings):
+    return uedlab.make_domain(env_id, {"num_workers": 1, **settings})
+
+
+def play(domain, level, actions):
+    with closing(domain.make_env(1)) as env:
+        env.reset(LANE, level[None])
+        return sum(env.step(np.array([action])).rewards[0] for action in actions)
+
+
+@pytest.mark.parametrize("env_id", FAMILIES.values())
+def test_every_stock_task_plays_as_in_minigrid_and_its_levels_survive_their_files(env_id):
+    domain, rng = domain_of(f"minigrid:{env_id}"), np.random.default_rng(0)
+    theirs, [level] = gymnasium.make(env_id, disable_env_checker=True), domain.generate(1, rng)
+    with closing(domain.make_env(1)) as env:
+        ours, wanted = env.reset(LANE, level[None]), theirs.reset(seed=int(level[-1]))[0]
+        for action in rng.choice([0, 1, 2, 2, 2, 3, 5], 60) % theirs.action_space.n:
+            assert np.array_equal(ours["image"][0], wanted["image"])
+            ours, rewards, *_ = env.step(action[None])
+            wanted, reward, *ended, _ = theirs.step(action)
+            assert rewards[0] == reward
+            if any(ended):
+                break
+    for child in domain.mutate(level[None].repeat(3, 0), 8, rng):
+        assert np.array_equal(domain.from_text(domain.to_text(child)), child)
+        play(domain, child, [0, 2])
+
+
+def test_a_drawn_layout_is_what_is_played_and_leaves_no_trace():
+    domain = domain_of("MiniGrid-DoorKey-5x5-v0")
+    drawn = domain.from_text("# # # # # # #\n# > Kr Dr . G #\n# # # # # # #")
+    assert play(domain, drawn, [3, 2, 5, 2, 2, 2]) == pytest.approx(1 - 0.9 * 6 / 250)
+    assert play(domain, drawn, [2, 2, 5, 2, 2, 2]) == 0
+    [plain] = domain.generate(1, np.random.default_rng(0))
+    before, _ = domain.picture(plain), domain.picture(drawn)
+    assert np.array_equal(domain.picture(plain), before)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("####\n#>X#\n####", "line 2, cell 3: 'X' is no cell"),
+        ("####\n#>G#\n###", "line 3 has 3 cells"),
+        ("####\n#.G#\n####", "one agent"),
+        ("####\n#>G.\n####", "line 2, cell 4: the outer ring"),
+    ],
+)
+def test_a_slip_in_a_layout_is_named(text, cause):
+    with pytest.raises(uedlab.UserError, match=cause):
+        domain_of("MiniGrid-Empty-5x5-v0").from_text(text)
+
+
+def test_edits_leave_the_objects_of_a_task_that_follows_them():
+    domain, rng = domain_of("MiniGrid-UnlockPickup-v0"), np.random.default_rng(0)
+    [parent] = domain.generate(1, rng)
+
+    def objects(level):
+        grid = domain.to_text(level).split("\n", 1)[1]
+        return [(at, cell) for at, cell in enumerate(grid.split()) if cell[0] in "KDB"]
+
+    children = domain.mutate(parent[None].repeat(20, 0), 10, rng)
+    assert len({domain.to_text(child) for child in children}) == 20
+    assert all(objects(child) == objects(parent) != [] for child in children)
+    with pytest.raises(uedlab.UserError, match="only walls, lava and the agent may differ"):
+        domain.from_text(domain.to_text(parent).replace("K", "O"))
+
+
+def test_where_edits_are_unsafe_children_are_new_seeds(capsys):
+    run = uedlab.train(env_name="MiniGrid-MemoryS7-v0", method="online_accel", **SHORT)
+    assert "MemoryEnv.step has rules of its own" in capsys.readouterr().err
+    assert "edited_cells" not in run.history[-1]
+    forced = domain_of("MiniGrid-MemoryS7-v0", layout_edits=True)
+    rng = np.random.default_rng(0)
+    assert forced.metrics(forced.mutate(forced.generate(4, rng), 3, rng))["edited_cells"].all()
+
+
+@pytest.mark.parametrize(
+    ("wrapper", "network", "is_judged"),
+    [
+        (wrappers.ImgObsWrapper, "cells", True),
+        (wrappers.FullyObsWrapper, "cells", True),
+        (wrappers.RGBImgPartialObsWrapper, "towers", True),
+        (wrappers.PositionBonus, "cells", False),
+    ],
+)
+def test_wrapped_envs_get_a_student_and_a_success_test_that_fit(wrapper, network, is_judged):
+    uedlab.register_env("Mine-v0", lambda: wrapper(gymnasium.make("MiniGrid-Empty-5x5-v0")))
+    settings = uedlab.train(env_name="Mine-v0", dry_run=True, **SHORT).settings
+    assert (settings["network"], settings["recurrent_agent"]) == (network, True)
+    assert domain_of("Mine-v0").has("solved") == is_judged
+
+
+def test_a_run_from_before_layout_edits_goes_on_without_them(cli):
+    flags = {"env_name": "MiniGrid-Empty-5x5-v0", "preset": "gym_fast", "network": "towers"}
+    run = uedlab.train(xpid="a", layout_edits=False, **flags, **SHORT)
+    meta = json.loads((run.path / "meta.json").read_text())
+    del meta["args"]["layout_edits"]
+    (run.path / "meta.json").write_text(json.dumps(meta))
+    assert uedlab.train(xpid="a", checkpoint=True, num_env_steps=1280).counters.cycles == 20
+
+
+def test_the_example_takes_a_users_class_to_online_accel(monkeypatch, capsys):
+    train, runs = uedlab.train, []
+
+    def briefly(**flags):
+        runs.append(train(**flags | {"num_env_steps": 6000, "num_envs": 16, "num_workers": 1}))
+        return runs[0]
+
+    monkeypatch.setattr(uedlab, "train", briefly)
+    runpy.run_path(EXAMPLE, run_name="__main__")
+    last = runs[0].history[-1]
+    assert last["edited_cells"] > 0 and "solved_rate:courtyard" in last
+    assert "Solved:" in capsys.readouterr().out
+    assert list(Path("logs/latest/screenshots").glob("*.png"))
+    before, after = EXAMPLE.read_text().split('"""')[2].split("class Clutter")
+    lines = [*before.splitlines(), *after.partition("\n\n\n")[2].splitlines()]
+    assert len([line for line in lines if line and "minigrid" not in line]) <= 10

@@ -1,0 +1,131 @@
+"""An exported policy runs without uedlab and acts as the policy does."""
+
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from support import tiny
+
+import uedlab
+from uedlab.models.mlp import MLP
+from uedlab.models.registry import networks
+
+SHORT = {"num_envs": 2, "num_steps": 4, "num_mini_batch": 1, "num_env_steps": 16, "num_workers": 1}
+SHORT |= {"test_interval": 0, "screenshot_interval": 0, "num_threads": 1}
+slow = pytest.mark.slow
+WITHOUT_UEDLAB = """
+import sys
+sys.modules["uedlab"] = None
+import numpy as np
+episode, path = dict(np.load("episode.npz")), sys.argv[1]
+wanted, state = episode.pop("policy"), episode.pop("state")
+if path.endswith(".onnx"):
+    import onnxruntime
+    session = onnxruntime.InferenceSession(path)
+    step = lambda seen, state: session.run(None, {**seen, "state": state})
+else:
+    import torch
+    module = torch.export.load(path).module()
+    tensor = torch.as_tensor
+    step = lambda seen, state: module({k: tensor(v) for k, v in seen.items()}, tensor(state))
+for t, logits in enumerate(wanted):
+    policy, state = step({name: rows[t] for name, rows in episode.items()}, state)
+    assert np.abs(np.asarray(policy) - logits).max() < 1e-4, t
+"""
+
+
+@torch.no_grad()
+def assert_matches(run, path):
+    policy, rng = uedlab.load_policy(run), np.random.default_rng(5)
+    network, domain = (
+        policy.network,
+        uedlab.make_domain(policy.settings["env_name"], policy.settings),
+    )
+    with closing(domain.make_env(1)) as env:
+        seen, state, steps, done = (
+            env.reset(np.arange(1), domain.generate(1, rng)),
+            network.initial_state(1),
+            [],
+            False,
+        )
+        while not done:
+            logits, _, state = network.step(network.inputs(seen), state)
+            steps.append({**seen, "policy": logits.numpy()})
+            seen, *_ = step = env.step(network.choose(logits, rng))
+            done = step.done[0]
+    episode = {name: np.stack([step[name] for step in steps]) for name in steps[0]}
+    np.savez("episode.npz", state=network.initial_state(1).numpy(), **episode)
+    subprocess.run([sys.executable, "-c", WITHOUT_UEDLAB, path], check=True)
+
+
+@pytest.mark.parametrize(
+    ("source", "kind"),
+    [
+        ("pretrained:keymaze", "onnx"),
+        ({"env_name": "Pendulum-v1"}, "pt2"),
+        *(
+            pytest.param(source, kind, marks=slow)
+            for kind in ("onnx", "pt2")
+            for source in (
+                "pretrained:maze",
+                {"preset": "mg_60b_uni_dr"},
+                {"env_name": "FrozenLake-v1", "recurrent_agent": True, "recurrent_arch": "lstm"},
+                {"env_name": "Blackjack-v1", "network": "mlp"},
+                {"env_name": "MiniGrid-Fetch-5x5-N2-v0"},
+                {"env_name": "ALE/Pong-v5", "max_episode_steps": 50},
+                {"preset": "walker_fast"},
+                {"preset": "car_fast"},
+                {"preset": "cr_dr"},
+            )
+        ),
+    ],
+    ids=str,
+)
+def test_the_file_matches_the_policy_over_an_episode(source, kind, cli):
+    pytest.importorskip("onnxruntime")
+    run = source if isinstance(source, str) else uedlab.train(**source, **SHORT).path
+    status, output, notices = cli("export", run, f"--out=policy.{kind}")
+    assert (status, notices) == (0, "") and "out new_state" in output
+    assert_matches(run, f"policy.{kind}")
+    assert "already exists" in cli("export", run, f"--out=policy.{kind}")[2]
+
+
+class PreparesInNumPy(MLP):
+    def feature_size(self):
+        return 75
+
+    def prepare(self, observations):
+        return {"features": np.sqrt(observations["image"].reshape(-1, 75).astype(np.float32))}
+
+
+class Counts(MLP):
+    calls = 0
+
+    def heads(self, memory, inputs):
+        self.calls += 1
+        logits, values = super().heads(memory, inputs)
+        return logits + self.calls, values
+
+
+class Branches(MLP):
+    def encode(self, inputs):
+        return super().encode(inputs) * (2 if inputs["features"].sum() > 9 else 1)
+
+
+@pytest.mark.parametrize("kind", [pytest.param(PreparesInNumPy, marks=slow), Counts, Branches])
+def test_a_users_network_is_exported_rightly_or_refused(kind, monkeypatch):
+    monkeypatch.setitem(networks._values, "mine", kind)
+    run = uedlab.train(**tiny(network="mine", num_env_steps=96))
+    if kind is PreparesInNumPy:
+        return assert_matches(run, uedlab.export(run, "policy.pt2"))
+    with pytest.raises(uedlab.UserError, match="the network mine cannot be exported"):
+        uedlab.export(run, "policy.pt2")
+    assert not Path("policy.pt2").exists()
+
+
+def test_an_unknown_kind_of_file_is_refused(cli):
+    assert ".onnx or .pt2" in cli("export", "pretrained:maze", "--out=policy.pt")[2]

@@ -1,0 +1,191 @@
+"""A domain whose levels are made, applied and edited by a user's plain functions."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
+from typing import Any, ClassVar
+
+import numpy as np
+
+from uedlab.config.sections import Settings
+from uedlab.envs.gymnasium_ids.adapter import Parameters
+from uedlab.envs.gymnasium_ids.domain import GymnasiumDomain
+from uedlab.envs.gymnasium_ids.keywords import plain
+from uedlab.envs.gymnasium_ids.level_text import read_values
+from uedlab.envs.gymnasium_ids.registration import LevelFunctions
+from uedlab.envs.vector import Levels
+from uedlab.util.errors import UserError, warn
+
+_EXAMPLES, _ROOM, _LEAST_BYTES = 16, 4, 256
+# The name of a level that is not a dict.
+_WHOLE = "level"
+
+
+class FunctionDomain(GymnasiumDomain):
+    """A level is stored as its JSON text, padded and read as uint32s, and then a reset seed."""
+
+    hints: ClassVar[Mapping[str, str]] = {
+        **GymnasiumDomain.hints,
+        "mutate": "Give `register_env` a `mutate` function.",
+        **dict.fromkeys(("make_design_env", "from_unit"), "Use --level_ranges, not `generate`."),
+    }
+
+    def __init__(
+        self, env_id: str, settings: Settings, make: Callable[..., Any], functions: LevelFunctions
+    ) -> None:
+        self._functions, rng = functions, np.random.default_rng(0)
+        drawn = [functions.call("generate", rng) for _ in range(_EXAMPLES)]
+        self._is_named = isinstance(drawn[0], Mapping)
+        self._examples = [one if self._is_named else {_WHOLE: one} for one in drawn]
+        longest = max(len(self._as_json(one, "generate")) for one in drawn)
+        # A power of two, so that a small change to the generator leaves stored levels usable.
+        usual = max(1 << (_ROOM * longest).bit_length(), _LEAST_BYTES)
+        self._words = -(-(functions.level_bytes or usual) // 4)
+        apply = functions.apply
+        if apply and not self._is_named:
+            apply = partial(_apply_whole, apply)
+        super().__init__(env_id, settings, make, apply, functions.draw)
+        if self.names:
+            raise UserError(f"{env_id} has a `generate` function, so it takes no --level_ranges.")
+
+    def example_level(self, seed: int) -> np.ndarray:
+        return self._encoded(self._as_given(self._examples[seed % _EXAMPLES]), seed, "generate")
+
+    def parameters_of(self, level: np.ndarray) -> Parameters:
+        values = json.loads(level[:-1].astype("<u4").tobytes().rstrip(b"\0"))
+        return _like(self._examples, values)
+
+    def generate(self, count: int, rng: np.random.Generator) -> Levels:
+        levels = np.empty((count, self._words + 1), np.uint32)
+        for row, seed in enumerate(rng.integers(2**32, size=count)):
+            levels[row] = self._encoded(self._functions.call("generate", rng), seed, "generate")
+        return levels
+
+    def mutate(self, levels: Levels, num_edits: int, rng: np.random.Generator) -> Levels:
+        """Each edit is one call of `mutate`. A child keeps its parent's seed."""
+        children = levels.copy()
+        for row, parent in enumerate(levels):
+            level = self._as_given(self.parameters_of(parent))
+            for _ in range(num_edits):
+                level = self._functions.call("mutate", level, rng)
+            children[row] = self._encoded(level, parent[-1], "mutate")
+        return children
+
+    def has(self, part: str) -> bool:
+        return self._functions.mutate is not None if part == "mutate" else super().has(part)
+
+    def metrics(self, levels: Levels) -> dict[str, np.ndarray]:
+        """Each number of the level, and the length of each list."""
+        each = [*map(self.parameters_of, levels)] if self._measures else []
+        return {
+            column: np.array([measure(one[name]) for one in each], float)
+            for column, (name, measure) in self._measures.items()
+        }
+
+    def from_text(self, text: str) -> np.ndarray:
+        values, seed = read_values(text, self._examples[0])
+        for name, value in values.items():
+            _require_kind(name, [one[name] for one in self._examples], value)
+        return self._encoded(self._as_given(values), seed, "the file")
+
+    def try_out(self) -> None:
+        """Also call each function, and warn if one draws from other than its `rng`."""
+        twice = [self.generate(_EXAMPLES, np.random.default_rng(1)) for _ in range(2)]
+        results = {"generate": twice}
+        if self.has("mutate"):
+            results["mutate"] = [self.mutate(twice[0], 3, np.random.default_rng(1)) for _ in twice]
+            if np.array_equal(results["mutate"][0], twice[0]):
+                warn(f"{self.env_id}: `mutate` changed none of {_EXAMPLES} levels.")
+        for name, (first, again) in results.items():
+            if not np.array_equal(first, again):
+                warn(f"{self.env_id}: `{name}` must draw only from its `rng`, or runs will differ.")
+        super().try_out()
+
+    def contrasts(self) -> dict[str, Levels]:
+        levels = np.stack([*map(self.example_level, range(4))])
+        levels[:, -1] = 1
+        return {"the level from `generate`": levels}
+
+    @cached_property
+    def _measures(self) -> dict[str, tuple[str, Callable[[Any], float]]]:
+        measures: dict[str, tuple[str, Callable[[Any], float]]] = {}
+        for name in self._examples[0]:
+            values = [one[name] for one in self._examples]
+            if all(isinstance(value, int | float | np.number | np.bool_) for value in values):
+                measures[f"level_{name}"] = name, _number_or_nan
+            elif all(isinstance(value, list) for value in values):
+                measures[f"level_{name}_count"] = name, _length_or_nan
+        return measures
+
+    def _as_given(self, parameters: Parameters) -> Any:
+        return parameters if self._is_named else parameters[_WHOLE]
+
+    def _as_json(self, level: Any, source: str) -> bytes:
+        values, names = level if self._is_named else {_WHOLE: level}, self._examples[0].keys()
+        if not (isinstance(values, Mapping) and values.keys() == names):
+            raise UserError(f"`{source}` gave {level!r:.80}, but a level is a dict of {[*names]}.")
+        ordered = plain({name: values[name] for name in names}, partial(_refuse, source))
+        if json.loads(text := json.dumps(ordered, separators=(",", ":"))) != ordered:
+            raise UserError(f"`{source}` gave NaN, or a key that is not text: {level!r:.80}.")
+        return text.encode()
+
+    def _encoded(self, level: Any, seed: int, source: str) -> np.ndarray:
+        if len(text := self._as_json(level, source)) > (room := 4 * self._words):
+            raise UserError(
+                f"`{source}` gave a level of {len(text):,} bytes as JSON, and there is room for "
+                f"{room:,}. Give `register_env` a larger `level_bytes`."
+            )
+        return np.append(np.frombuffer(text.ljust(room, b"\0"), "<u4"), np.uint32(seed))
+
+
+def _apply_whole(apply: Callable[..., None], env: Any, level: Any) -> None:
+    apply(env, level)
+
+
+def _refuse(source: str, value: Any) -> UserError:
+    return UserError(
+        f"`{source}` gave a level that holds {value!r:.80}. A level may hold numbers, text, "
+        "booleans, lists, tuples, arrays and dicts."
+    )
+
+
+def _like(examples: Sequence[Any], value: Any) -> Any:
+    """JSON's lists as tuples or arrays again, where the generator's examples have those."""
+    if isinstance(value, dict):
+        parts = [one for one in examples if isinstance(one, Mapping)]
+        return {k: _like([one[k] for one in parts if k in one], v) for k, v in value.items()}
+    kinds = [one for one in examples if isinstance(one, list | tuple | np.ndarray)]
+    if not (isinstance(value, list) and kinds):
+        return value
+    if isinstance(kinds[0], np.ndarray):
+        array = np.array(value, None if kinds[0].dtype.kind == "U" else kinds[0].dtype)
+        return array if array.size else array.reshape(0, *kinds[0].shape[1:])
+    if isinstance(kinds[0], tuple):
+        return tuple(_like([o[i] for o in kinds if i < len(o)], v) for i, v in enumerate(value))
+    items = [item for one in kinds for item in one[:1]]
+    return [_like(items, item) for item in value]
+
+
+def _require_kind(name: str, examples: Sequence[Any], value: Any) -> None:
+    """Refuse a typed value that is unlike all that the generator gave."""
+
+    def kind(one: Any) -> type:
+        return float if type(one) is int else type(one)
+
+    try:
+        fits = kind(value) in {kind(plain(one)) for one in examples}
+        if fits and isinstance(array := _like(examples, value), np.ndarray):
+            is_kept = array.dtype.kind == "f" or array.tolist() == value
+            fits = is_kept and array.ndim == np.ndim(examples[0])
+    except (ValueError, TypeError, OverflowError):
+        fits = False
+    if not fits:
+        raise UserError(f"{name} must be like {plain(examples[0])!r:.60}, not {value!r:.60}.")
+
+
+def _number_or_nan(value: Any) -> float:
+    return value if isinstance(value, int | float) else np.nan
+
+
+def _length_or_nan(value: Any) -> float:
+    return len(value) if isinstance(value, list) else np.nan

@@ -1,0 +1,49 @@
+"""The functions that `register_env` takes. Importing this is cheap."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from uedlab.util.errors import UserError
+from uedlab.util.signatures import require_arguments
+
+
+@dataclass(frozen=True)
+class LevelFunctions:
+    """`register_env`'s arguments of these names. Making it checks their signatures."""
+
+    apply: Callable[..., None] | None = None
+    generate: Callable[..., Any] | None = None
+    mutate: Callable[..., Any] | None = None
+    draw: Callable[..., Any] | None = None
+    level_bytes: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.apply is not None and not callable(self.apply):
+            raise UserError(f"`apply` must be a function, not {self.apply!r:.80}.")
+        takes = {"generate": ["rng"], "mutate": ["level", "rng"], "draw": ["level"]}
+        for name, arguments in takes.items():
+            if (function := getattr(self, name)) is not None:
+                require_arguments(function, f"`{name}`", *arguments)
+        for name in ("mutate", "level_bytes"):
+            if self.generate is None and getattr(self, name) is not None:
+                raise UserError(f"`{name}` needs a `generate` function.")
+        if not (
+            self.level_bytes is None or (type(self.level_bytes) is int and self.level_bytes > 0)
+        ):
+            raise UserError(f"`level_bytes` must be a positive int, not {self.level_bytes!r}.")
+
+    def call(self, name: str, *arguments: Any) -> Any:
+        """What the function of this name returns. If it fails, the error names it."""
+        return result_of(getattr(self, name), name, *arguments)
+
+
+def result_of(function: Callable[..., Any], name: str, *arguments: Any) -> Any:
+    """`function(*arguments)`, which must give something. Any error becomes a `UserError`."""
+    try:
+        result = function(*arguments)
+    except Exception as error:  # a user's code may raise anything
+        raise UserError(f"`{name}` failed: {type(error).__name__}: {error}") from error
+    if result is None:
+        raise UserError(f"`{name}` returned None; it must return its result.")
+    return result

@@ -1,0 +1,1 @@
+"""MiniGrid environments, stock or a user's own, with layouts that can be edited."""

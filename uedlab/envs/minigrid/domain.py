@@ -1,0 +1,164 @@
+"""A MiniGrid environment behind the domain contract."""
+
+import copy
+import re
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from uedlab.envs.gymnasium_ids.domain import GymnasiumDomain
+from uedlab.envs.gymnasium_ids.level_text import values_text
+from uedlab.envs.minigrid import text as layout_text
+from uedlab.envs.minigrid.layouts import (
+    AGENT,
+    EMPTY,
+    LAVA,
+    WALL,
+    Edit,
+    Layout,
+    freedom_of,
+    mutated,
+)
+from uedlab.envs.minigrid.simulator import MiniGridAdapter, edits_of
+from uedlab.envs.values import warn_once
+from uedlab.envs.vector import Levels
+from uedlab.util.errors import UserError
+
+# The most cells in which a training level differs from the one that its seed gives.
+_MOST_EDITS = 64
+# With `--level_ranges`, the share of children that get other values and a new layout.
+_RANGE_EDIT_SHARE = 0.25
+_PASS_REWARDS_ON = """Wrapper ObservationWrapper ActionWrapper OrderEnforcing TimeLimit
+    PassiveEnvChecker RecordEpisodeStatistics FrameStackObservation"""
+_TERRAIN = (EMPTY, WALL, LAVA)
+_NAMED_LINE = re.compile(r"\s*\S+\s*:")
+
+
+class MiniGridDomain(GymnasiumDomain):
+    """A level is its parameters, edits to the layout that its seed gives, and that seed."""
+
+    adapter = MiniGridAdapter
+    frames_per_second = 8
+    keys = "left=0,right=1,up=2,p=3,d=4,space=5,return=6"
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._freedom, self._limited_by = freedom_of(self._example.inner)
+        if (asked := self.options.layout_edits) and self._freedom == "none":
+            self._freedom = "walls"
+        self._slots = _MOST_EDITS * (asked is not False and self._freedom != "none")
+        self._generated = lru_cache(4096)(self._generate_layout)
+        # Stock tasks pay for success alone. A wrapper or a user's own rules may pay for more.
+        self.dense_rewards = not _has_stock_rewards(self._example.env)
+
+    def from_unit(self, points: np.ndarray, rng: np.random.Generator) -> Levels:
+        return self._widened(super().from_unit(points, rng))
+
+    def mutate(self, levels: Levels, num_edits: int, rng: np.random.Generator) -> Levels:
+        """Where layouts cannot be edited, a child gets a new seed and edits to any ranges."""
+        if not self._slots:
+            self._warn_of_fallback()
+        values = np.column_stack([levels[:, : len(self.names)], levels[:, -1]])
+        redrawn = super().mutate(values, num_edits, rng) if self.names else None
+        children = self._widened(self.generate(len(levels), rng) if redrawn is None else redrawn)
+        share = 1 - _RANGE_EDIT_SHARE * bool(self.names) if self._slots else 0
+        for row in np.flatnonzero(rng.random(len(levels)) < share) if share else ():
+            base, layout = self._layouts(levels[row])
+            edits = base.edits_to(mutated(layout, num_edits, self._freedom == "all", rng))
+            if len(edits) <= self._slots:
+                children[row] = self._level(values[row], edits, self._slots)
+        return children
+
+    def has(self, part: str) -> bool:
+        if part == "solved" and not self.dense_rewards:
+            return True
+        return part in ("mutate", "picture") or super().has(part)
+
+    def judge_episodes(self, returns: np.ndarray, reported: np.ndarray | None = None) -> np.ndarray:
+        outcomes = super().judge_episodes(returns, reported)
+        return (
+            outcomes if self.dense_rewards else np.where(np.isnan(outcomes), returns > 0, outcomes)
+        )
+
+    def metrics(self, levels: Levels) -> dict[str, np.ndarray]:
+        edited = {"edited_cells": (levels[:, len(self.names) : -1] != 0).sum(axis=1)}
+        return super().metrics(levels) | (edited if self._slots else {})
+
+    def to_text(self, level: np.ndarray) -> str:
+        header = values_text(self.parameters_of(level), self.reset_seed(level))
+        return f"{header}\n{layout_text.to_text(self._layouts(level)[1])}"
+
+    def from_text(self, text: str) -> np.ndarray:
+        """A layout alone has the seed 0 and the middle of any ranges."""
+        if text.lstrip().startswith(("[", "{")):
+            return super().from_text(text)
+        lines = {n: line for n, line in enumerate(text.splitlines(), 1) if line.strip(" \t\xa0,;")}
+        named = [line.strip() for line in lines.values() if _NAMED_LINE.match(line)]
+        rows = {number: line for number, line in lines.items() if not _NAMED_LINE.match(line)}
+        level = super().from_text("\n".join(named)) if named or not rows else self.example_level(0)
+        base = self._layouts(level)[0]
+        edits = base.edits_to(layout_text.from_text(rows, base)) if rows else []
+        self._require_allowed(base, edits)
+        return self._level(level, edits, max(self._slots, len(edits)))
+
+    def for_testing(self) -> "MiniGridDomain":
+        """Its levels have no room for edits."""
+        domain = copy.copy(self)
+        domain._slots = 0
+        return domain
+
+    def suitable_values(self) -> dict[str, Any]:
+        return {"layout_edits": True} if self._slots else {}
+
+    def try_out(self) -> None:
+        super().try_out()
+        edits = self.settings.get("num_edits") and self.settings.uses("mutate")
+        if edits and not self._slots:
+            self._warn_of_fallback()
+
+    def _warn_of_fallback(self) -> None:
+        if self.options.layout_edits is None:
+            warn_once(
+                f"layout edits may be unsafe for {self.env_id}, since {self._limited_by} has rules "
+                "of its own, so a child is a new seed. --layout_edits true edits walls anyway."
+            )
+
+    def _require_allowed(self, base: Layout, edits: list[Edit]) -> None:
+        for x, y, cell in edits if self._freedom != "all" else ():
+            is_terrain = cell in _TERRAIN and tuple(base.cells[x, y]) in _TERRAIN
+            if self._freedom == "none" or not (is_terrain or cell[0] == AGENT):
+                may = "only walls, lava and the agent" if self._freedom == "walls" else "nothing"
+                raise UserError(
+                    f"the layout is not the one that its seed gives, at row {y + 1}, cell {x + 1}. "
+                    f"{self._limited_by} has rules of its own, so {may} may differ."
+                    + " A run with --layout_edits true allows walls."
+                    * (self._freedom == "none")
+                )
+
+    def _widened(self, levels: Levels) -> Levels:
+        missing = len(self.names) + self._slots + 1 - levels.shape[1]
+        return np.insert(levels, [-1] * missing, 0, axis=1) if missing else levels
+
+    def _level(self, values: np.ndarray, edits: list[Edit], slots: int) -> np.ndarray:
+        codes = [edit.code for edit in edits] + [0] * (slots - len(edits))
+        return np.array([*values[: len(self.names)], *codes, values[-1]], float)
+
+    def _layouts(self, level: np.ndarray) -> tuple[Layout, Layout]:
+        """As its seed gives it, and with its edits."""
+        base = self._generated((*level[: len(self.names)].tolist(), level[-1]))
+        return base, base.edited(edits_of(level, len(self.names)))
+
+    def _generate_layout(self, values: tuple[float, ...]) -> Layout:
+        self._example.reset(np.array(values))
+        return Layout.of(self._example.inner)
+
+
+def _has_stock_rewards(env: Any) -> bool:
+    while env is not env.unwrapped:
+        owner = next(kind for kind in type(env).__mro__ if "step" in vars(kind))
+        if owner.__name__ not in _PASS_REWARDS_ON.split():
+            return False
+        env = env.env
+    owners = (kind for kind in type(env).__mro__ if vars(kind).keys() & {"step", "_reward"})
+    return all(kind.__module__.startswith(("minigrid.", "gymnasium.")) for kind in owners)

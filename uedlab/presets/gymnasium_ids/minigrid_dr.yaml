@@ -1,0 +1,3 @@
+# The recommended MiniGrid student on random levels.
+parts: [minigrid_student]
+method: dr

@@ -1,0 +1,88 @@
+"""Snapshots of a buffer's top levels through a run, which its report shows."""
+
+import json
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from uedlab.envs.domain import Domain
+from uedlab.runs.folder import RunFolder, require_known_version
+from uedlab.sampling.samplers import StoredLevel
+from uedlab.util.errors import UserError
+from uedlab.util.files import atomic_write, write_text
+from uedlab.util.readers import read_text
+
+FORMAT_VERSION = 1
+COUNT = 4
+_LAST, _MAX_SIDE = "last", 320
+
+
+class TopLevel(NamedTuple):
+    text: str
+    score: float
+    plays: int | None
+    success_rate: float | None
+    # (height, width, 3) uint8, if the domain has pictures.
+    picture: np.ndarray | None
+
+
+def play_record(plays: int | None, success_rate: float | None) -> str:
+    """A level's plays and success rate in a few words, as far as they are known."""
+    played = "" if plays is None else f"{plays:,} play{'s' * (plays != 1)}"
+    return played if success_rate is None else f"{played}, {success_rate:.0%} solved"
+
+
+def is_snapshot_due(cycles: int) -> bool:
+    """At 1, 2, 3, 4, 6, 8, 12 and so on, so that any length of run has one near its middle."""
+    return cycles // (cycles & -cycles) in (1, 3)
+
+
+def save_snapshot(run: RunFolder, domain: Domain, top: list[StoredLevel], cycles: int) -> None:
+    """One that is not due is the run's last, which a longer run replaces."""
+    (folder := run.top_levels).mkdir(exist_ok=True)
+    name = str(cycles) if is_snapshot_due(cycles) else _LAST
+    for rank, one in enumerate(top if domain.has("picture") else (), 1):
+        image = Image.fromarray(domain.picture(one.level))
+        image.thumbnail((_MAX_SIDE, _MAX_SIDE))
+        with atomic_write(folder / f"{name}-{rank}.png") as file:
+            image.save(file, "PNG", compress_level=1)
+    levels = [[domain.to_text(one.level), one.score, one.plays, one.success_rate] for one in top]
+    record = {"format_version": FORMAT_VERSION, "cycles": cycles, "levels": levels}
+    write_text(folder / f"{name}.json", json.dumps(record) + "\n")
+
+
+def drop_snapshots_after(run: RunFolder, cycles: int) -> None:
+    for path in run.top_levels.glob("*"):
+        match = re.match(rf"\d+|{_LAST}", path.name)
+        if match and (match[0] == _LAST or int(match[0]) > cycles):
+            path.unlink()
+
+
+def read_snapshots(run: RunFolder) -> dict[int, list[TopLevel]]:
+    """Early, middle and late: those nearest a tenth, a half and all of the run, by cycle."""
+    records = dict(map(_record, run.top_levels.glob("*.json")))
+    wanted = (max(records) * share for share in (0.1, 0.5, 1)) if records else ()
+    chosen = [min(records, key=lambda cycles: abs(cycles - aim)) for aim in wanted]
+    return {cycles: _with_pictures(*records[cycles]) for cycles in chosen}
+
+
+def _record(path: Path) -> tuple[int, tuple[Path, list[TopLevel]]]:
+    try:
+        record = json.loads(read_text(path))
+        version, cycles = record["format_version"], int(record["cycles"])
+        levels = [TopLevel._make([*level, None]) for level in record["levels"]]
+    except (ValueError, KeyError, TypeError):
+        raise UserError(f"{path} is damaged.") from None
+    require_known_version(version, FORMAT_VERSION, path)
+    return cycles, (path, levels)
+
+
+def _with_pictures(path: Path, levels: list[TopLevel]) -> list[TopLevel]:
+    files = (path.with_name(f"{path.stem}-{rank + 1}.png") for rank in range(len(levels)))
+    return [
+        level._replace(picture=np.asarray(Image.open(file))) if file.is_file() else level
+        for level, file in zip(levels, files, strict=True)
+    ]

@@ -1,0 +1,173 @@
+"""The log columns that show what a curriculum is doing, and the warnings that follow from them."""
+
+import hashlib
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from uedlab.methods.arena import STUDENT
+from uedlab.methods.base import Cycle, Method
+from uedlab.runs.logs import Row
+from uedlab.sampling.pool import FixedPool
+from uedlab.sampling.store import PoolSampler, pool_of
+from uedlab.sampling.tally import (
+    ADMISSIONS,
+    EDITED,
+    EPISODES,
+    FRESH,
+    OFFERS,
+    REPLAYED,
+    SUCCESSES,
+)
+from uedlab.util.state import Stateful
+
+# Distinct levels are counted exactly up to this many, and beyond it within about 2%.
+_HASHES_KEPT = 4096
+# Collapse is judged over windows of at least this many draws and training cycles.
+_WINDOW_DRAWS, _WINDOW_CYCLES, _MOST_DRAWS_PER_LEVEL = 2000, 8, 20
+# The other warnings wait for this many cycles, or in a shorter run for its middle or its end.
+_PATIENT_CYCLES, _FEWEST_CYCLES = 200, 5
+
+
+class DistinctCount(Stateful):
+    """Counts distinct 64-bit hashes by keeping the smallest (Bar-Yossef et al., 2002)."""
+
+    saved = ("smallest",)
+
+    def __init__(self) -> None:
+        self.smallest = np.empty(0, np.int64)
+
+    def add(self, hashes: np.ndarray) -> None:
+        """Take (n,) hashes that are uniform over the non-negative int64s."""
+        if len(self.smallest) == _HASHES_KEPT:
+            hashes = hashes[hashes < self.smallest[-1]]
+        if len(hashes):
+            self.smallest = np.union1d(self.smallest, hashes)[:_HASHES_KEPT]
+
+    @property
+    def count(self) -> int:
+        if len(self.smallest) < _HASHES_KEPT:
+            return len(self.smallest)
+        return max(round((_HASHES_KEPT - 1) * 2**63 / self.smallest.item(-1)), _HASHES_KEPT)
+
+
+class Diagnosis(Stateful):
+    """Call `note` for every cycle, `columns` for a row, and `start_row` once that row is kept."""
+
+    saved = ("distinct", "counts_all", "totals_before", "window", "window_cycles", "warned")
+
+    def __init__(self, method: Method) -> None:
+        self._method, self._arena = method, method.arena
+        self.distinct, self.totals_before = DistinctCount(), dict[str, np.ndarray]()
+        # False in a run that went on from a checkpoint without these counts.
+        self.counts_all = False
+        # The hash of each level that a lane trained on, by cycle.
+        self.window, self.window_cycles = np.empty(0, np.int64), 0
+        self.warned: list[str] = []
+
+    @property
+    def pools(self) -> dict[str, PoolSampler]:
+        """The method's level pools, by role."""
+        found = {role: pool_of(sampler) for role, sampler in self._method.samplers().items()}
+        return {role: pool for role, pool in found.items() if pool}
+
+    def note(self, cycle: Cycle, cycles: int, progress: float) -> list[str]:
+        """Take in the latest of `cycles` cycles. Returns any warnings that are new."""
+        self.counts_all |= cycles == 1
+        if self._arena.student.stats:
+            self._count_levels(cycle)
+        if not (pool := next(iter(self.pools.values()), None)):
+            self.window, self.window_cycles = self.window[:0], 0
+            return []
+        found = {"collapse": self._collapse(pool)}
+        if cycles >= _FEWEST_CYCLES:
+            is_late = cycles >= _PATIENT_CYCLES
+            if self.counts_all and (is_late or progress >= 0.5):
+                found["no replay"] = self._no_replay(pool, cycles)
+            # It reads the whole pool, and every new student leaves most levels unsolved.
+            if cycles % _PATIENT_CYCLES == 0 or progress >= 1:
+                found["never solved"] = self._never_solved(pool)
+        new = {kind: text for kind, text in found.items() if text and kind not in self.warned}
+        self.warned += new
+        return list(new.values())
+
+    def columns(self) -> Row:
+        """Rates are over the cycles since the last row."""
+        row: Row = {"curriculum:distinct_levels": self.distinct.count if self.counts_all else None}
+        for index, (role, pool) in enumerate(self.pools.items()):
+            own = _pool_columns(pool, self.totals_before.get(role, 0))
+            suffix = f"_of_{role}" if index and role != STUDENT else ""
+            row |= {name + suffix: value for name, value in own.items()}
+        return row
+
+    def start_row(self) -> None:
+        self.totals_before = {role: np.array(one.tally.totals) for role, one in self.pools.items()}
+
+    def _count_levels(self, cycle: Cycle) -> None:
+        """A lane that repeats its level through a rollout counts as one draw of it."""
+        endings = cycle.rollout.endings
+        keys = map(self._arena.domain.key, endings.levels)
+        draws = dict.fromkeys(zip(endings.lanes.tolist(), keys, strict=True))
+        digests = b"".join(hashlib.blake2b(key, digest_size=8).digest() for _, key in draws)
+        hashes = np.frombuffer(digests, "<i8") & 2**63 - 1
+        self.distinct.add(hashes)
+        self.window, self.window_cycles = np.append(self.window, hashes), self.window_cycles + 1
+
+    def _collapse(self, pool: PoolSampler) -> str | None:
+        if len(self.window) < _WINDOW_DRAWS or self.window_cycles < _WINDOW_CYCLES:
+            return None
+        counts = np.array(list(Counter(self.window.tolist()).values()))
+        self.window, self.window_cycles = self.window[:0], 0
+        draws, settings = int(counts.sum()), self._arena.settings
+        effective = draws**2 / (counts @ counts)
+        is_meant = isinstance(pool.buffer, FixedPool) or settings["singleton_env"]
+        if is_meant or draws / effective <= _MOST_DRAWS_PER_LEVEL:
+            return None
+        return (
+            f"replay has collapsed onto a few levels: the last {draws:,} that were trained on "
+            f"amount to {effective:,.0f} different ones, which the student may memorise. "
+            f"{pool.advice.collapsed}"
+        )
+
+    def _no_replay(self, pool: PoolSampler, cycles: int) -> str | None:
+        if pool.tally.has_replayed:
+            return None
+        held = f"{len(pool.buffer.replayable):,} of {pool.buffer.capacity:,}"
+        return (
+            f"nothing has been replayed in {cycles:,} cycles; the buffer holds {held} levels. "
+            f"{pool.advice.idle}"
+        )
+
+    def _never_solved(self, pool: PoolSampler) -> str | None:
+        if (share := pool.tally.never_solved(pool.buffer.replayable) or 0) <= 0.5:
+            return None
+        can_vet = self._arena.domain.has("solvable") and not self._arena.settings["solvable_only"]
+        can_vet &= self._arena.settings.uses("generate")
+        return (
+            f"{share:.0%} of the buffer's levels have never been solved, so they may be "
+            f"impossible or too hard yet. {pool.advice.unsolved}"
+            + " --solvable_only true keeps impossible ones out."
+            * can_vet
+        )
+
+
+def _pool_columns(pool: PoolSampler, totals_before: Any) -> Row:
+    tally, slots, chances = pool.tally, pool.buffer.replayable, pool.buffer.distribution()
+    since = np.array(tally.totals) - totals_before
+
+    def share(part: int, whole: int, origin: int) -> float | None:
+        return since.item(part, origin) / total if (total := since.item(whole, origin)) else None
+
+    origins = {"fresh": FRESH, "replayed": REPLAYED, "edited": EDITED}
+    return {
+        "curriculum:effective_size": 1 / float(chances @ chances) if len(slots) else None,
+        "curriculum:level_age": tally.mean_age(slots, chances),
+        "curriculum:never_solved": tally.never_solved(slots),
+        "admitted:fresh": share(ADMISSIONS, OFFERS, FRESH),
+        "admitted:edited": share(ADMISSIONS, OFFERS, EDITED),
+        **{
+            f"success:{name}": share(SUCCESSES, EPISODES, one) if tally.has_success_test else None
+            for name, one in origins.items()
+        },
+    }
