@@ -9,6 +9,9 @@ from pathlib import Path
 
 import torch
 
+# The timings, and the columns that the first release did not have.
+_LEFT_OUT = ("_time", "sps", "curriculum:", "admitted:", "success:")
+
 
 def this_machine():
     """What decides the last bits of a run."""
@@ -21,12 +24,12 @@ def this_machine():
 
 
 def digests(run):
-    """Of every agent's weights, and of each column of the logs but the timings."""
+    """Of every agent's weights, and of the logs."""
     state = torch.load(run / "model.tar", weights_only=True)["runner_state_dict"]
     tensors = (one for agent in state["agent_state_dict"].values() for one in agent.values())
     with (run / "logs.csv").open() as file:
         columns = {name: cells for name, *cells in zip(*csv.reader(file), strict=True)}
-    del columns["_time"], columns["sps"]
+    columns = {name: cells for name, cells in columns.items() if not name.startswith(_LEFT_OUT)}
     return {
         "weights": _digest(b"".join(one.numpy().tobytes() for one in tensors)),
         "columns": " ".join(columns),

@@ -96,12 +96,6 @@ class RolloutSettings(Section):
     )
     normalize_returns: bool = setting(False, "Divide rewards by the deviation of the returns.")
     clip_reward: float | None = setting(None, "Clip rewards to plus or minus this.", gt=0)
-    repeat_penalty: float = setting(
-        0.0,
-        "Taken from the learner's reward for an observation that its episode has had before, to "
-        "make it explore. It falls with the learning rate.",
-        ge=0,
-    )
 
     @property
     def steps_per_rollout(self) -> int:

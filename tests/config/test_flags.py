@@ -19,7 +19,7 @@ CHANGES = [
         {
             "algo": "a2c", "optimizer": "rmsprop", "lr": 0.1, "lr_decay_fraction": 1, "eps": 0.1,
             "gamma": 0.5, "gae_lambda": 0.5, "use_gae": False, "entropy_coef": 1,
-            "policy_loss_coef": 2, "recall_coef": 0.1,
+            "policy_loss_coef": 2, "recall_coef": 0.1, "familiarity_coef": 0.1,
             "value_loss_coef": 2, "max_grad_norm": 0.001, "ppo_epoch": 1, "num_mini_batch": 1,
             "clip_param": 0.001, "clip_value_loss": False, "normalize_advantages": "minibatch",
             "clip_reward": 0.1, "normalize_returns": True, "use_popart": True, "seed": 2,
@@ -55,7 +55,7 @@ CHANGES = [
         {
             "level_editor_prob": 0.3, "num_edits": 1, "base_levels": "easy", "use_editor": False,
             "maze_edits": "overwrite", "goal_move_prob": 0.9, "winding_share": 0.9,
-            "learn_from_new_levels": True,
+            "learn_from_new_levels": True, "reorient_children": True,
         },
     ),
     (
@@ -112,7 +112,7 @@ TESTED_ELSEWHERE = """
     solved_return alp_fit_interval alp_random_share keep_checkpoints final_episodes final_videos
     held_out_instructions batch_size dataset split num_train use_feedback labels expert
     expert_checkpoint greedy trust_pickle dagger_decay dagger_epochs dagger_capacity
-    max_core_minutes explain env_kwargs
+    max_core_minutes explain env_kwargs layout_edits test_levels wandb_project
 """
 
 

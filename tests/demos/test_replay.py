@@ -104,6 +104,16 @@ def test_a_person_holds_keys_in_real_time(keyboard):
             uedlab.collect("human", env_name="Pendulum-v1", keys=keys, out="e")
 
 
+def test_a_person_plays_level_files(keyboard, cli):
+    Path("levels").mkdir()
+    Path("levels/a.txt").write_text("#####\n#>.G#\n#####")
+    Path("levels/b.txt").write_text("#####\n#G.>#\n#####")
+    keyboard("", "up", "up", "", "left", "escape")
+    status, output, _ = cli("play", "levels")
+    assert (status, output) == (0, "a: return 0.940 in 2 steps, solved\n")  # of 30 allowed
+    assert cli("play", "nowhere")[0] == 2
+
+
 def test_frames_actions_and_their_mean(cli):
     uedlab.train(**tiny(), log_dir="logs")
     assert cli("dataset", "frames", "logs/latest", "--episodes", 2, "--num_workers", 1)[0] == 0

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import MINI, tiny
+from support import MINI, ROOT, tiny
 
 import uedlab
 from uedlab.arguments import ReportSettings
@@ -63,3 +63,11 @@ def test_the_page_shows_the_curriculum_and_each_curve_is_a_csv():
     assert float(last["x"]) == row["total_student_grad_updates"] < row["cycles"]
     assert float(last["mean"]) == row["curriculum:distinct_levels"]
     assert Path("report/learning.csv").exists() and Path("report/levels.csv").exists()
+
+
+def test_the_first_format_of_top_levels_still_opens():
+    snapshots = read_snapshots(RunFolder(ROOT / "tests/fixtures/format_2/online_key_maze"))
+    assert [*snapshots] == [1, 2, 4]
+    [first] = snapshots[1]
+    assert first.text.splitlines()[2] == "#.###.......K##"
+    assert (*first[1:4], first.picture.shape) == (0, 1, 1, (240, 240, 3))

@@ -98,8 +98,8 @@ class Builder:
 
         make_actor = partial(AllLanesActor, self.ranks) if self.ranks.size > 1 else Actor
         own = self.ranks.own(env.num_lanes * self.ranks.size)
-        repeats = partial(Repeats, own=own, joined=self.ranks.joined)
-        asks = settings.repeat_penalty or self._settings.of(LearnerSettings).familiarity_coef
+        repeats = partial(Repeats, own=own)
+        asks = self._settings.of(LearnerSettings).familiarity_coef
         collector = Collector(
             env, settings, domain, wrap, make_actor, repeats if domain and asks else None
         )

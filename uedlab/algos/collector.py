@@ -134,8 +134,6 @@ class Collector(Stateful):
             self.under_way = False
 
     def _begin(self, agent: Agent, source: LevelSource) -> Actor:
-        if self._repeats:
-            self._repeats.penalty = self.settings.repeat_penalty * agent.learner.annealing
         if self.under_way:
             return self._make_actor(agent.network, self.observations, self.hidden_state)
         self.levels, self.level_ids = map(np.copy, next_levels(source, self._lanes))

@@ -64,13 +64,8 @@ class Learner(Stateful, ABC):
     @property
     def lr(self) -> float:
         """The learning rate now."""
-        return self.settings.lr * self.annealing
-
-    @property
-    def annealing(self) -> float:
-        """The share of `--lr` that is left."""
         decay = self.settings.lr_decay_fraction
-        return min(1, (1 - self.progress) / decay) if decay else 1
+        return self.settings.lr * (min(1, (1 - self.progress) / decay) if decay else 1)
 
     def add_loss(self, loss: AuxiliaryLoss) -> None:
         """Add a term to every minibatch's loss from now on."""

@@ -141,7 +141,7 @@ class ImitationSettings(Section):
         of_rewards = """gamma gae_lambda use_gae ppo_epoch num_mini_batch clip_param clip_reward
             clip_value_loss value_loss_coef policy_loss_coef normalize_returns normalize_advantages
             bootstrap_timelimits bootstrap_rollout_end use_popart recall_coef
-            familiarity_coef repeat_penalty"""
+            familiarity_coef"""
         idle = dict.fromkeys(of_rewards.split(), "in imitation")
         if not self.dataset:
             idle |= dict.fromkeys(("split", "num_train", "use_feedback"), "without --dataset")

@@ -198,23 +198,28 @@ def _to_decimal_points(rows: Rows, only_quoted: bool) -> None:
 
 
 def _parse_yaml(path: Path) -> tuple[str, list[tuple[yaml.Node, yaml.Node]]]:
+    written = read_text(path)
+    with in_file(path):
+        return checked_yaml(written)
+
+
+def checked_yaml(written: str) -> tuple[str, list[tuple[yaml.Node, yaml.Node]]]:
     """A YAML or JSON mapping within the limits: its text, and its names and values as nodes."""
-    text = (written := read_text(path)).translate(_PLAIN_SPACES)
+    text = written.translate(_PLAIN_SPACES)
     try:
         root = yaml.compose(text, Loader=yaml.BaseLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         has_tab = re.search(r"^ *\t", written, re.MULTILINE)
         cause = f"{error.problem}.{' Indent with spaces, not tabs.' if has_tab else ''}"
-        raise UserError(f"{path}, line {line}: not valid YAML: {cause}") from None
+        raise UserError(f"line {line}: not valid YAML: {cause}") from None
     except (yaml.YAMLError, RecursionError) as error:
-        raise UserError(f"{path}: not valid YAML: {error}") from None
+        raise UserError(f"not valid YAML: {error}") from None
     if root is None:
         return text, []
-    with in_file(path):
-        if not isinstance(root, yaml.MappingNode):
-            raise UserError(f"line {_line(root)}: expected `name: value` lines.")
-        _check(root, 0, iter(range(_MAX_NODES)))
+    if not isinstance(root, yaml.MappingNode):
+        raise UserError(f"line {_line(root)}: expected `name: value` lines.")
+    _check(root, 0, iter(range(_MAX_NODES)))
     return text, root.value
 
 

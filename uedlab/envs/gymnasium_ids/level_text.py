@@ -5,6 +5,7 @@ from typing import Any
 
 from uedlab.envs.gymnasium_ids.keywords import load_typed, write_keywords
 from uedlab.util.errors import UserError, unknown
+from uedlab.util.readers import checked_yaml
 
 
 def values_text(values: Mapping[str, Any], seed: int) -> str:
@@ -24,7 +25,7 @@ def read_values(text: str, names: Collection[str]) -> tuple[dict[str, Any], int]
         The values in the order of `names`, and the reset seed, which is 0 if the file has none.
     """
     seed_name = _seed_name(names)
-    if not isinstance(given := load_typed(text), dict):
+    if not isinstance(given := load_typed(checked_yaml(text)[0]), dict):
         raise UserError(f"expected `name: value` lines for {', '.join([*names, seed_name])}.")
     given = {str(name): value for name, value in given.items()}
     for name in given.keys() - {*names, seed_name}:

@@ -94,9 +94,10 @@ class MiniGridDomain(GymnasiumDomain):
         if text.lstrip().startswith(("[", "{")):
             return super().from_text(text)
         lines = {n: line for n, line in enumerate(text.splitlines(), 1) if line.strip(" \t\xa0,;")}
-        named = [line.strip() for line in lines.values() if _NAMED_LINE.match(line)]
+        named = [line.strip() if _NAMED_LINE.match(line) else "" for line in text.splitlines()]
         rows = {number: line for number, line in lines.items() if not _NAMED_LINE.match(line)}
-        level = super().from_text("\n".join(named)) if named or not rows else self.example_level(0)
+        is_bare = rows and not any(named)
+        level = self.example_level(0) if is_bare else super().from_text("\n".join(named))
         base = self._layouts(level)[0]
         edits = base.edits_to(layout_text.from_text(rows, base)) if rows else []
         self._require_allowed(base, edits)

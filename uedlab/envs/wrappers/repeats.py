@@ -1,7 +1,5 @@
 """Noticing observations that an episode has had before. It needs nothing but the observations."""
 
-from collections.abc import Callable
-
 import numpy as np
 from numba import njit
 
@@ -12,29 +10,22 @@ _SLOTS = 1024
 
 
 class Repeats(Wrapper):
-    """Flags repeated observations, and takes `penalty` from the reward of a step that leads to one.
+    """Flags repeated observations.
 
     Args:
-        env: Put a `Monitor` inside it to keep the true returns.
+        env: The env to watch.
         own: The lanes that its observations are of, if it is one rank's.
-        joined: Gives all lanes' flags from those lanes'.
 
     Attributes:
         flags: (own lanes,) whether the episode had had its latest observation before.
-        penalty: The last step of an episode pays none.
     """
 
     saved = ("tables", "counts", "flags")
 
-    def __init__(
-        self,
-        env: VectorEnv,
-        own: slice = slice(None),
-        joined: Callable[[np.ndarray], np.ndarray] = np.asarray,
-    ) -> None:
+    def __init__(self, env: VectorEnv, own: slice = slice(None)) -> None:
         super().__init__(env)
         self._first, stop, _ = own.indices(env.num_lanes)
-        self._rows, self._joined, self.penalty = np.arange(stop - self._first), joined, 0.0
+        self._rows = np.arange(stop - self._first)
         self.tables = np.zeros((len(self._rows), _SLOTS), np.uint32)
         self.counts, self.flags = np.zeros_like(self._rows), np.zeros(len(self._rows), np.uint8)
 
@@ -48,10 +39,7 @@ class Repeats(Wrapper):
     def step(self, actions: np.ndarray) -> Step:
         step = self.env.step(actions)
         self._note(step.observations, self._rows)
-        if not self.penalty:
-            return step
-        pays = self._joined(self.flags) & ~step.done
-        return step._replace(rewards=step.rewards - self.penalty * pays)
+        return step
 
     def _note(self, observations: Observations, rows: np.ndarray) -> None:
         hashes = np.zeros(len(rows), np.uint64)
