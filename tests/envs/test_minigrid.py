@@ -75,6 +75,15 @@ def test_a_slip_in_a_layout_is_named(text, cause):
         domain_of("MiniGrid-Empty-5x5-v0").from_text(text)
 
 
+def test_an_agent_that_is_edited_out_of_its_rooms_meets_an_outer_wall():
+    domain = domain_of("MiniGrid-MultiRoom-N6-v0")
+    seed, *rows = domain.to_text(domain.generate(1, np.random.default_rng(0))[0]).splitlines()
+    cells = [["." if cell in "<>^v" else cell for cell in row.split()] for row in rows]
+    assert cells[0][1] == "."
+    cells[1][1] = "^"
+    assert play(domain, domain.from_text("\n".join([seed, *map(" ".join, cells)])), [2] * 3) == 0
+
+
 def test_edits_leave_the_objects_of_a_task_that_follows_them():
     domain, rng = domain_of("MiniGrid-UnlockPickup-v0"), np.random.default_rng(0)
     [parent] = domain.generate(1, rng)

@@ -9,14 +9,13 @@ from support import close, reference
 
 import uedlab
 from uedlab.envs.bipedalwalker import lidar
+from uedlab.envs.bipedalwalker import terrain as laying
 from uedlab.envs.bipedalwalker.ids import DEFAULTS, FULL, TASKS
 from uedlab.envs.bipedalwalker.simulator import Course, WalkerSimulator
 from uedlab.envs.bipedalwalker.terrain import (
     START_HEIGHT,
     STEP,
     Terrain,
-    _Builder,
-    in_order,
     make_terrain,
 )
 
@@ -41,24 +40,29 @@ class Recorded:
         return self.draws.pop(0)
 
 
-def terrain_from(parameters, draws):
-    rng = Recorded(draws)
-
-    class Skipping(_Builder):
-        def stump(self, length):
-            del rng.draws[2], rng.draws[0]  # the lift and the width
-            return super().stump(length)
-
-        def stairs(self, length):
-            del rng.draws[2]  # the width
-            return super().stairs(length)
-
-    return Skipping(in_order(parameters), rng).build()
+@pytest.fixture
+def uncompiled(monkeypatch):
+    """The terrain's functions in plain Python, so that they take recorded draws."""
+    for name, function in vars(laying).items():
+        if hasattr(function, "py_func"):
+            monkeypatch.setattr(laying, name, function.py_func)
 
 
-def test_terrain_matches_dcd_draw_for_draw():
+def skipping(section, *places):
+    def lay(points, boxes, values, rng, *rest):
+        for place in places:
+            del rng.draws[place]
+        return section(points, boxes, values, rng, *rest)
+
+    return lay
+
+
+@pytest.mark.usefixtures("uncompiled")
+def test_terrain_matches_dcd_draw_for_draw(monkeypatch):
+    monkeypatch.setattr(laying, "_stump", skipping(laying._stump, 2, 0))  # the lift and the width
+    monkeypatch.setattr(laying, "_stairs", skipping(laying._stairs, 2))  # the width
     for case in recorded("terrain_exact"):
-        terrain = terrain_from(case["params"], case["draws"])
+        terrain = make_terrain(case["params"], Recorded(case["draws"]))
         xs = [case["x_shifted"].get(str(index), index * STEP) for index in range(200)]
         close(terrain.points, np.transpose([xs, case["y"]]), atol=2e-5)
         close(terrain.boxes, case["boxes"], atol=2e-5)
@@ -119,6 +123,13 @@ def test_the_stock_ids_are_gymnasiums(env_id):
             break
 
 
+def test_a_seed_gives_the_first_releases_terrain():
+    terrain = make_terrain((3, 1, 4, 1, 2, 1, 2, 6), np.random.default_rng(7))
+    assert terrain.points[-1] == (92.86666666666667, 0.4597906559579623)
+    assert (len(terrain.boxes), terrain.boxes[-1][3]) == (30, 0.4597906559579623)
+
+
+@pytest.mark.usefixtures("uncompiled")
 def test_each_kind_of_section_by_hand():
     def second_section(parameters, *draws):
         class Then(Recorded):

@@ -1,18 +1,21 @@
 """One walker id behind the domain contract."""
 
+import copy
 from contextlib import closing
 from functools import partial
 
 import numpy as np
 
 from uedlab.config.sections import Settings
+from uedlab.envs.bipedalwalker.batched.env import BatchedWalkerEnv
 from uedlab.envs.bipedalwalker.ids import DEFAULTS, FULL, NAMES, TASKS
+from uedlab.envs.bipedalwalker.manifest import WalkerSettings
 from uedlab.envs.bipedalwalker.pictures import overview
 from uedlab.envs.bipedalwalker.simulator import WalkerSimulator
 from uedlab.envs.bipedalwalker.terrain import in_order
 from uedlab.envs.boxes import BoxDomain
 from uedlab.envs.simulators import SimulatorEnv
-from uedlab.envs.vector import Levels
+from uedlab.envs.vector import Levels, VectorEnv
 from uedlab.util.errors import UserError
 
 _EDIT_SIZES = np.array([0.6, 0.4, 0.4, 0.2, 0.2, 0.2, 0.2, 1])
@@ -24,7 +27,7 @@ class WalkerDomain(BoxDomain):
 
     def __init__(self, env_id: str, settings: Settings) -> None:
         super().__init__(env_id, settings)
-        self.task = TASKS[env_id]
+        self.task, self.physics = TASKS[env_id], settings.of(WalkerSettings).physics
         self.names = NAMES[: len(self.task.ranges)]
         self.low, self.high = np.reshape(self.task.ranges, (-1, 2)).T
 
@@ -32,9 +35,17 @@ class WalkerDomain(BoxDomain):
     def defaults(self) -> np.ndarray:
         return np.array(DEFAULTS[: len(self.names)], float)
 
-    def make_env(self, num_lanes: int) -> SimulatorEnv:
+    def make_env(self, num_lanes: int) -> VectorEnv:
+        if self.physics == "batched":
+            return BatchedWalkerEnv(num_lanes, self.task)
         make = partial(WalkerSimulator, self.task)
         return SimulatorEnv(num_lanes, make, self.settings, replayable=True)
+
+    def for_testing(self) -> "WalkerDomain":
+        """Every score comes from real Box2D."""
+        domain = copy.copy(self)
+        domain.physics = "box2d"
+        return domain
 
     def edit_sizes(self, shape: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
         sizes = np.tile(_EDIT_SIZES[: shape[1]], (shape[0], 1))

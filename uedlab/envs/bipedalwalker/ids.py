@@ -2,6 +2,11 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+from gymnasium import spaces
+
+OBSERVATION_SPACE = spaces.Dict(state=spaces.Box(-np.inf, np.inf, (24,)))
+ACTION_SPACE = spaces.Box(-1, 1, (4,))
 Range = tuple[float, float]
 NAMES = (
     *("ground_roughness", "pit_gap_low", "pit_gap_high", "stump_height_low", "stump_height_high"),

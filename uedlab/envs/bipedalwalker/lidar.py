@@ -5,8 +5,8 @@ from numba import njit
 
 from uedlab.envs.bipedalwalker.terrain import Terrain
 
-_ANGLES = 0.15 * np.arange(10)
-_RAYS = 160 / 30 * np.stack([np.sin(_ANGLES), -np.cos(_ANGLES)], axis=1)
+RANGE, _ANGLES = 160 / 30, 0.15 * np.arange(10)
+_RAYS = RANGE * np.stack([np.sin(_ANGLES), -np.cos(_ANGLES)], axis=1)
 
 
 def segments_of(terrain: Terrain) -> np.ndarray:
@@ -25,13 +25,18 @@ def scan(segments: np.ndarray, x: float, y: float, fractions: np.ndarray) -> Non
     fractions[:] = 1
     for row in range(len(segments)):
         ax, ay = segments[row, 0] - x, segments[row, 1] - y
-        bx, by = segments[row, 2] - x, segments[row, 3] - y
-        if bx < 0 or ax > _RAYS[-1, 0]:
-            continue
-        for ray in range(len(_RAYS)):
-            dx, dy = _RAYS[ray, 0], _RAYS[ray, 1]
-            side_a, side_b = dx * ay - dy * ax, dx * by - dy * bx
-            if side_a * side_b <= 0 and side_a != side_b:
-                fraction = (ax * by - ay * bx) / (side_b - side_a)
-                if 0 <= fraction < fractions[ray]:
-                    fractions[ray] = fraction
+        cast(ax, ay, segments[row, 2] - x, segments[row, 3] - y, fractions)
+
+
+@njit(cache=True, error_model="numpy", forceinline=True)
+def cast(ax: float, ay: float, bx: float, by: float, fractions: np.ndarray) -> None:
+    """Shorten the rays that hit a segment. Its ends, the left first, are seen from the lidar."""
+    if bx < 0 or ax > _RAYS[-1, 0]:
+        return
+    for ray in range(len(_RAYS)):
+        dx, dy = _RAYS[ray, 0], _RAYS[ray, 1]
+        side_a, side_b = dx * ay - dy * ax, dx * by - dy * bx
+        if side_a * side_b <= 0 and side_a != side_b:
+            fraction = (ax * by - ay * bx) / (side_b - side_a)
+            if 0 <= fraction < fractions[ray]:
+                fractions[ray] = fraction

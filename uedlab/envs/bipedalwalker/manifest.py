@@ -1,5 +1,8 @@
 """The walker domain's ids, suites and presets. Importing this is cheap."""
 
+from typing import Literal
+
+from uedlab.config.sections import Section, setting
 from uedlab.envs.bipedalwalker.ids import TASKS
 from uedlab.envs.bipedalwalker.scores import REFERENCES
 from uedlab.envs.domain import Manifest, WorstCaseSet, built_in_presets
@@ -8,10 +11,23 @@ _STOCK = ("BipedalWalker-v3", "BipedalWalkerHardcore-v3")
 _MEDIUM = ("Stairs", "PitGap", "StumpHeight", "Roughness")
 _NETWORKS = {"towers": "uedlab.models.towers:Towers"}
 
+
+class WalkerSettings(Section):
+    """BipedalWalker"""
+
+    training_only = ("physics",)
+
+    physics: Literal["box2d", "batched"] = setting(
+        "box2d",
+        "What training runs on. batched is our own, far faster solver. Tests always use Box2D.",
+    )
+
+
 MANIFEST = Manifest(
     name="bipedalwalker",
     env_ids=tuple(TASKS),
     domain="uedlab.envs.bipedalwalker.domain:WalkerDomain",
+    settings=WalkerSettings,
     networks=_NETWORKS,
     teacher_networks=_NETWORKS,
     suites={

@@ -3,15 +3,14 @@
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
-from gymnasium import spaces
 
 from uedlab.envs.bipedalwalker import lidar
-from uedlab.envs.bipedalwalker.ids import Task
+from uedlab.envs.bipedalwalker.ids import ACTION_SPACE, OBSERVATION_SPACE, Task
 from uedlab.envs.bipedalwalker.pictures import close_up
-from uedlab.envs.bipedalwalker.terrain import STEP, Terrain, make_terrain
+from uedlab.envs.bipedalwalker.terrain import FINISH, Terrain, make_terrain
 from uedlab.envs.simulators import Simulator
 from uedlab.util.errors import needs_extra
 
@@ -19,7 +18,6 @@ with needs_extra("the walker", "Box2D pygame-ce"):
     import Box2D
     from gymnasium.envs.box2d import bipedal_walker as stock
 
-_FINISH = 190 * STEP
 _MOTOR_SPEEDS = (stock.SPEED_HIP, stock.SPEED_KNEE) * 2
 
 
@@ -45,17 +43,37 @@ class _Contacts(Box2D.b2ContactListener):
 
 
 class _Sketch:
-    """Stands in for the world and its fixtures while Gymnasium draws its terrain, which is then
-    laid in half the time. The other workers wait for a reset."""
+    """Stands in for the env, its world and its fixtures while Gymnasium draws its terrain, which is
+    then laid in half the time. The other workers wait for a reset."""
 
-    def __init__(self) -> None:
-        self.shape = SimpleNamespace(vertices=[])
+    terrain_x: list[float]
+    terrain_y: list[float]
+
+    def __init__(self, hardcore: bool, rng: np.random.Generator) -> None:
+        self.shape, self.np_random = SimpleNamespace(vertices=[]), rng
         self.polygons: list[list[tuple[float, float]]] = []
+        stock.BipedalWalker._generate_terrain(cast(Any, self), hardcore)
+        stored = np.array(self.polygons, np.float32).reshape(-1, 4, 2).astype(float)
+        boxes = np.hstack([stored.min(axis=1), stored.max(axis=1)])
+        self.layout = Terrain.of(np.transpose([self.terrain_x, self.terrain_y]), boxes)
+
+    @property
+    def world(self) -> "_Sketch":
+        return self
+
+    fd_polygon = fd_edge = world
 
     def CreateStaticBody(self, fixtures: Any) -> SimpleNamespace:
         if len(self.shape.vertices) > 2:
             self.polygons.append(self.shape.vertices)
         return SimpleNamespace()
+
+
+def stock_course(hardcore: bool, seed: int) -> tuple[Terrain, np.random.Generator]:
+    """Gymnasium's own terrain, and the generator as it stands before the opening push."""
+    sketch = _Sketch(hardcore, np.random.default_rng(seed))
+    stock.BipedalWalker._generate_clouds(cast(Any, sketch))
+    return sketch.layout, sketch.np_random
 
 
 class Course(stock.BipedalWalker):
@@ -78,16 +96,10 @@ class Course(stock.BipedalWalker):
             polygons = [[(box[x], box[y]) for x, y in corners] for box in self.layout.boxes]
             self._lay(polygons, self.layout.points)
         else:
-            own, sketch = (self.world, self.fd_polygon, self.fd_edge), _Sketch()
-            self.world = self.fd_polygon = self.fd_edge = sketch
-            super()._generate_terrain(hardcore)
-            self.world, self.fd_polygon, self.fd_edge = own
-            points = list(zip(self.terrain_x, self.terrain_y, strict=True))
-            self._lay(sketch.polygons, points)
+            sketch = _Sketch(hardcore, self.np_random)
+            self.layout = sketch.layout
+            self._lay(sketch.polygons, self.layout.points)
             self.terrain.reverse()
-            stored = np.array(sketch.polygons, np.float32).reshape(-1, 4, 2).astype(float)
-            boxes = np.hstack([stored.min(axis=1), stored.max(axis=1)])
-            self.layout = Terrain(points, [*map(tuple, boxes.tolist())])
         self._segments = lidar.segments_of(self.layout)
 
     def _lay(self, polygons: Sequence[Any], points: Sequence[Any]) -> None:
@@ -130,12 +142,11 @@ class Course(stock.BipedalWalker):
         gain = 0.0 if self.prev_shaping is None else shaping - self.prev_shaping
         self.prev_shaping = shaping
         fell = self.game_over or x < 0
-        return state, -100.0 if fell else gain - 0.00035 * effort, fell or x > _FINISH, False, {}
+        return state, -100.0 if fell else gain - 0.00035 * effort, fell or x > FINISH, False, {}
 
 
 class WalkerSimulator(Simulator):
-    observation_space = spaces.Dict(state=spaces.Box(-np.inf, np.inf, (24,)))
-    action_space = spaces.Box(-1, 1, (4,))
+    observation_space, action_space = OBSERVATION_SPACE, ACTION_SPACE
 
     def __init__(self, task: Task) -> None:
         self.course, self._max_steps = Course(hardcore=task.hardcore), task.max_steps

@@ -5,17 +5,27 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+from numba import njit
 
 STEP, START_HEIGHT, NUM_VERTICES = 14 / 30, 10 / 3, 200
-_START_PAD, _STAIR_WIDTH, _PIT_DEPTH = 20, 4, 4
+FINISH = 190 * STEP
+# Obstacles have at most one box for every four points, and the last may overhang.
+MOST_BOXES = 64
+_START_PAD, _STAIR_WIDTH, _PIT_DEPTH, _LONGEST = 20, 4, 4.0, 48
+_STUMP, _STAIRS, _PIT, _GRASS = range(4)
 _THINNEST_BOX = 1e-4  # in steps; Box2D refuses a polygon with no area
+# Left, bottom, right, top.
+Boxes = list[tuple[float, float, float, float]]
 
 
 @dataclass
 class Terrain:
     points: list[tuple[float, float]] = field(default_factory=list)
-    # Left, bottom, right, top.
-    boxes: list[tuple[float, float, float, float]] = field(default_factory=list)
+    boxes: Boxes = field(default_factory=list)
+
+    @classmethod
+    def of(cls, points: np.ndarray, boxes: np.ndarray) -> "Terrain":
+        return cls([*map(tuple, points.tolist())], [*map(tuple, boxes.tolist())])
 
 
 def in_order(parameters: Sequence[float]) -> list[float]:
@@ -26,80 +36,105 @@ def in_order(parameters: Sequence[float]) -> list[float]:
 
 
 def make_terrain(parameters: Sequence[float], rng: np.random.Generator) -> Terrain:
-    return _Builder(in_order(parameters), rng).build()
+    return Terrain.of(*lay_terrain(np.array(in_order(parameters), float), rng))
 
 
-class _Builder:
-    """Lays sections from left to right. Each kind's method returns its vertices."""
+@njit(cache=True)
+def lay_terrain(values: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Lay sections from left to right.
 
-    def __init__(self, values: list[float], rng: np.random.Generator) -> None:
-        self.rng, self.terrain = rng, Terrain()
-        self.roughness, self.stair_bound = values[0], int(values[7])
-        self.gaps, self.stump_heights, self.stair_heights = (
-            (values[k], values[k + 1]) for k in (1, 3, 5)
-        )
-        self.x, self.y, self.slope = 0.0, START_HEIGHT, 0.0
+    Args:
+        values: (8,) parameters, as `in_order` gives them.
+        rng: The level's generator.
 
-    def build(self) -> Terrain:
-        switches = (self.stump_heights[1] >= 0.2, self.stair_heights[1] >= 0.2, self.gaps[1] >= 0.8)
-        obstacles = [
-            kind
-            for kind, on in zip((self.stump, self.stairs, self.pit), switches, strict=True)
-            if on
-        ]
-        points, section, length = self.terrain.points, self.grass, _START_PAD
-        while True:
-            self.x = len(points) * STEP
-            points += section(length)
-            if len(points) >= NUM_VERTICES:
-                del points[NUM_VERTICES:]
-                return self.terrain
-            self.y, length = points[-1][1], int(self.rng.integers(5, 10))
-            if section == self.grass and obstacles:
-                section = obstacles[self.rng.integers(1, len(obstacles) + 1) - 1]
-            else:
-                section = self.grass
+    Returns:
+        (NUM_VERTICES, 2) points and (count, 4) boxes.
+    """
+    points = np.zeros((NUM_VERTICES + _LONGEST, 2))
+    boxes = [(0.0, 0.0, 0.0, 0.0)]  # numba cannot make an array of an empty list
+    if not (values[2] + 3 < _LONGEST and _STAIR_WIDTH * values[7] < _LONGEST):
+        raise ValueError("a walker level's pits or stairs are far beyond their ranges")
+    is_on = values[4] >= 0.2, values[6] >= 0.2, values[2] >= 0.8
+    obstacles = [kind for kind in (_STUMP, _STAIRS, _PIT) if is_on[kind]]
+    first, kind, length, y, slope = 0, _GRASS, _START_PAD, START_HEIGHT, 0.0
+    while True:
+        section = points[first:]
+        for k in range(_LONGEST):
+            section[k, 0], section[k, 1] = first * STEP + k * STEP, y
+        if kind == _GRASS:
+            slope = _grass(section, first, length, values[0], slope, rng)
+        elif kind == _STUMP:
+            _stump(section, boxes, values, rng)
+        elif kind == _STAIRS:
+            length = _stairs(section, boxes, values, rng, length)
+        else:
+            length = _pit(section, boxes, values, rng)
+        first += length
+        if first >= NUM_VERTICES:
+            return points[:NUM_VERTICES], np.array(boxes)[1:]
+        y, length = points[first - 1, 1], rng.integers(5, 10)
+        if kind == _GRASS and obstacles:
+            kind = obstacles[rng.integers(1, len(obstacles) + 1) - 1]
+        else:
+            kind = _GRASS
 
-    def spaced(self, heights: Sequence[float]) -> list[tuple[float, float]]:
-        return [(self.x + k * STEP, height) for k, height in enumerate(heights)]
 
-    def box(self, left: float, width: float, bottom: float, height: float) -> None:
-        """In steps, from the section's start."""
-        if height >= _THINNEST_BOX:
-            x, y = self.x + left * STEP, self.y + bottom * STEP
-            self.terrain.boxes.append((x, y, x + width * STEP, y + height * STEP))
+@njit(cache=True)
+def _box(
+    section: np.ndarray, boxes: Boxes, left: float, width: float, bottom: float, height: float
+) -> None:
+    """In steps, from the section's start."""
+    if height >= _THINNEST_BOX:
+        x, y = section[0, 0] + left * STEP, section[0, 1] + bottom * STEP
+        boxes.append((x, y, x + width * STEP, y + height * STEP))
 
-    def grass(self, length: int) -> list[tuple[float, float]]:
-        heights, first = [self.y], len(self.terrain.points)
-        for index in range(first + 1, min(first + length, NUM_VERTICES)):
-            below = (heights[-1] < START_HEIGHT) - (heights[-1] > START_HEIGHT)
-            self.slope = 0.8 * self.slope + 0.01 * below
-            if index > _START_PAD:
-                self.slope += self.rng.uniform(-1, 1) / 30
-            heights.append(heights[-1] + self.roughness * self.slope)
-        return self.spaced(heights)
 
-    def stump(self, length: int) -> list[tuple[float, float]]:
-        self.box(0, 1, 0, self.rng.uniform(*self.stump_heights))
-        return self.spaced([self.y] * length)
+@njit(cache=True)
+def _grass(
+    section: np.ndarray,
+    first: int,
+    length: int,
+    roughness: float,
+    slope: float,
+    rng: np.random.Generator,
+) -> float:
+    """Returns the slope, which carries on in the next grass."""
+    for k in range(1, min(length, NUM_VERTICES - first)):
+        slope = 0.8 * slope + 0.01 * np.sign(START_HEIGHT - section[k - 1, 1])
+        if first + k > _START_PAD:
+            slope += rng.uniform(-1, 1) / 30
+        section[k, 1] = section[k - 1, 1] + roughness * slope
+    return slope
 
-    def pit(self, length: int) -> list[tuple[float, float]]:
-        gap = 1 + self.rng.uniform(*self.gaps)
-        for left in (0, gap):
-            self.box(left, 1, -_PIT_DEPTH, _PIT_DEPTH)
-        floor = [self.y - _PIT_DEPTH * STEP] * math.ceil(gap)
-        return [*self.spaced([self.y, *floor]), (self.x + (gap + 1) * STEP, self.y)]
 
-    def stairs(self, length: int) -> list[tuple[float, float]]:
-        height, sign = (
-            self.rng.uniform(*self.stair_heights),
-            1 if self.rng.uniform(0, 1) > 0.5 else -1,
-        )
-        count = int(self.rng.integers(0, self.stair_bound))
-        if height > 0.01:
-            length = _STAIR_WIDTH * count + 1
-            for stair in range(count):
-                self.box(_STAIR_WIDTH * stair, _STAIR_WIDTH, (stair * sign - 1) * height, height)
-        stairs = ((_STAIR_WIDTH * count - length + k) // _STAIR_WIDTH for k in range(1, length))
-        rises = (sign * stair - (sign < 0) for stair in stairs)
-        return self.spaced([self.y, *(self.y + rise * height * STEP for rise in rises)])
+@njit(cache=True)
+def _stump(section: np.ndarray, boxes: Boxes, values: np.ndarray, rng: np.random.Generator) -> None:
+    _box(section, boxes, 0.0, 1.0, 0.0, rng.uniform(values[3], values[4]))
+
+
+@njit(cache=True)
+def _pit(section: np.ndarray, boxes: Boxes, values: np.ndarray, rng: np.random.Generator) -> int:
+    gap = 1 + rng.uniform(values[1], values[2])
+    for left in (0.0, gap):
+        _box(section, boxes, left, 1.0, -_PIT_DEPTH, _PIT_DEPTH)
+    last = math.ceil(gap) + 1
+    section[1:last, 1] -= _PIT_DEPTH * STEP
+    section[last, 0] = section[0, 0] + (gap + 1) * STEP
+    return last + 1
+
+
+@njit(cache=True)
+def _stairs(
+    section: np.ndarray, boxes: Boxes, values: np.ndarray, rng: np.random.Generator, length: int
+) -> int:
+    height, sign = rng.uniform(values[5], values[6]), 1 if rng.uniform(0, 1) > 0.5 else -1
+    count = rng.integers(0, int(values[7]))
+    if height > 0.01:
+        length = _STAIR_WIDTH * count + 1
+        for stair in range(count):
+            left, bottom = float(_STAIR_WIDTH * stair), (stair * sign - 1) * height
+            _box(section, boxes, left, float(_STAIR_WIDTH), bottom, height)
+    for k in range(1, length):
+        stair = (_STAIR_WIDTH * count - length + k) // _STAIR_WIDTH
+        section[k, 1] += (sign * stair - int(sign < 0)) * height * STEP
+    return length

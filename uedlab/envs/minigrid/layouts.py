@@ -85,6 +85,11 @@ def apply_edits(env: Any, edits: list[Edit]) -> None:
             env.grid.set(x, y, thing := WorldObj.decode(*cell))
             if thing is not None:
                 thing.init_pos = thing.cur_pos = x, y
+    # MultiRoom has no outer wall, and an edit may let the agent out of its rooms.
+    for x in range(env.width) if edits else ():
+        for y in range(env.height) if x in (0, env.width - 1) else (0, env.height - 1):
+            if env.grid.get(x, y) is None:
+                env.grid.set(x, y, WorldObj.decode(*WALL))
 
 
 def freedom_of(env: Any) -> tuple[Freedom, str]:
