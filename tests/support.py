@@ -143,7 +143,10 @@ def contents(dataset):
 
 def assert_same(one, other):
     one, other = Path(one), Path(other)
-    assert plain(load_checkpoint(one / "model.tar")) == plain(load_checkpoint(other / "model.tar"))
+    states = [plain(load_checkpoint(run / "model.tar")) for run in (one, other)]
+    for state in states:  # some warnings come at a run's end, so a pause may add one
+        state["recorder"]["diagnosis"].pop("warned")
+    assert states[0] == states[1]
     assert rows(one) == rows(other)
 
 

@@ -161,7 +161,7 @@ def test_a_clone_opens_in_eval_and_carries_on_under_a_curriculum(cli):
     status, printed, _ = cli(
         "eval", "--base_path", "logs", "--env_names", MINI, "--expert_return", 1
     )
-    assert (status, f"normalized_return:{MINI}" in printed) == (0, True)
+    assert (status, "normalized" in printed) == (0, True)
     later = uedlab.train(**tiny("accel", lr=1e-9), log_dir="logs", xpid_finetune="clone")
     close(weights(uedlab.load_policy(later)), weights(uedlab.load_policy("logs/clone")))
 
@@ -173,9 +173,10 @@ def test_the_normalised_return_is_0_at_random_and_1_at_the_expert(cli):
     scores = []
     for expert in (500, 1000):
         printed = cli("eval", *flags.split(), expert)[1]
-        scores.append(float(printed.split("normalized_return:CartPole-v1")[1].split()[0]))
+        [row] = [line.split() for line in printed.splitlines() if line.startswith("CartPole-v1")]
+        scores.append(float(row[5]))
     assert scores == [1, pytest.approx((500 - 22) / (1000 - 22), abs=0.011)]
-    assert "8 episodes; return 500 +/- 0 (from 500 to 500); length 500" in printed
+    assert row[1:5] + row[6:] == ["1.00", "500.00", "+/-", "0.00", *["500.00"] * 5, "500.0", "8"]
 
 
 @pytest.mark.parametrize(

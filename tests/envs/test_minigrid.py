@@ -67,6 +67,7 @@ def test_a_drawn_layout_is_what_is_played_and_leaves_no_trace():
         ("####\n#>X#\n####", "line 2, cell 3: 'X' is no cell"),
         ("####\n#>G#\n###", "line 3 has 3 cells"),
         ("####\n#.G#\n####", "one agent"),
+        ("####\n>.G#\n####", "line 2: the agent stands on the outer ring"),
         ("####\n#>G.\n####", "line 2, cell 4: the outer ring"),
     ],
 )
@@ -82,6 +83,16 @@ def test_an_agent_that_is_edited_out_of_its_rooms_meets_an_outer_wall():
     assert cells[0][1] == "."
     cells[1][1] = "^"
     assert play(domain, domain.from_text("\n".join([seed, *map(" ".join, cells)])), [2] * 3) == 0
+
+
+@pytest.mark.parametrize("name", ["MultiRoom-N4-S5-v1", "ObstructedMaze-2Dlhb-v1", "LavaGapS5-v0"])
+def test_distant_descendants_can_be_played(name):
+    domain, rng = domain_of(f"MiniGrid-{name}"), np.random.default_rng(0)
+    levels = domain.generate(6, rng)
+    for _ in range(12):
+        levels = domain.mutate(levels, 4, rng)
+        for level in levels:
+            assert 0 <= play(domain, level, rng.choice([1, 2, 2, 2, 2, 5], 30)) <= 1
 
 
 def test_edits_leave_the_objects_of_a_task_that_follows_them():

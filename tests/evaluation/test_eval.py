@@ -48,7 +48,7 @@ def test_one_column_per_episode_and_no_overwriting(evaluate):
     table, printed = evaluate(f"--env_names {MINI} --result_path out --verbose")
     assert list(table) == ["metric", f"test_returns:{MINI}"]
     assert table["metric"] == list("0123456")
-    for part in ("10 cycles, 10 gradient updates", "+/-", "iq_test_returns", "evaluating"):
+    for part in ("10 cycles, 10 gradient updates", "+/-", "quartiles", "evaluating"):
         assert part in printed
     assert evaluate(f"--env_names {MINI} --result_path out")[0] == table
     assert {path.stem for path in Path("out").glob("*.csv")} == {

@@ -111,7 +111,7 @@ def test_seeds_are_grouped_by_setting_and_the_page_stands_alone(cli):
     for name in ("summary", "environments", "cvar", "learning", "levels"):
         assert Path(f"out/{name}.pdf").read_bytes().startswith(b"%PDF")
     page = Path("out/index.html").read_text()
-    assert (page.count('src="data:image/png'), page.count("src="), "<b>" in page) == (5, 5, False)
+    assert (page.count('src="data:image/png'), page.count("src="), "<b>" in page) == (7, 7, False)
     assert {path.suffix for path in Path("out").glob("improvement.*")} == {".csv", ".md", ".tex"}
 
 

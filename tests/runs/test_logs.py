@@ -125,7 +125,7 @@ def test_tests_use_the_lanes_asked_for(monkeypatch):
     monkeypatch.setattr(
         kind, "make_env", lambda self, count: lanes.append(count) or make_env(self, count)
     )
-    train(test_env_names=MINI, test_num_processes=7)
+    train(test_env_names=MINI, test_num_processes=7, screenshot_interval=0)
     assert lanes[-1] == 7
 
 

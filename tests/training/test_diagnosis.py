@@ -93,7 +93,7 @@ def warnings_of(capsys, **flags):
 def test_the_first_releases_maze_plr_is_warned_of_collapse_once(capsys):
     flags = {"level_replay_prob": 0.9, "level_replay_temperature": 1, "level_replay_rho": 0.1}
     flags |= {"level_replay_strategy": "maxmc", "level_replay_redraw": True}
-    [warning] = warnings_of(capsys, preset="maze_plr", num_env_steps=32768 * 34, **flags)
+    [warning] = warnings_of(capsys, preset="maze_plr", num_env_steps=32768 * 27, **flags)
     assert "collapsed" in warning and "--level_replay_temperature" in warning
 
 
@@ -104,6 +104,13 @@ def test_a_healthy_curriculum_is_not_warned_of(capsys):
 def test_a_buffer_that_is_never_replayed_or_never_solved_is_warned_of_once(capsys):
     flags = {k: v for k, v in tiny("plr").items() if k not in ("num_threads", "test_env_names")}
     slow = {"level_replay_seed_buffer_size": 400, "level_replay_rho": 1, "solvable_only": False}
-    idle, unsolved = warnings_of(capsys, **flags | slow | {"env_name": "MultiGrid-Maze-v0"})
+    hard = {
+        "env_name": "MultiGrid-PerfectMazeMedium-v0",
+        "num_steps": 1100,
+        "num_env_steps": 22_000,
+    }
+    idle, unsolved = warnings_of(capsys, **flags | slow | hard)
     assert "nothing has been replayed" in idle and "--level_replay_rho" in idle
     assert "never been solved" in unsolved and "--zero_until_solved" in unsolved
+    [idle] = warnings_of(capsys, **flags | {"env_name": hard["env_name"]})
+    assert "Raise --num_steps" in idle

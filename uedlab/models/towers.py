@@ -21,7 +21,7 @@ from uedlab.models.layers import orthogonal_linear
 from uedlab.models.mlp import flat_features, flat_size, flat_tensors
 from uedlab.models.network import ActorCritic, Inputs
 
-_WIDTH, _IMAGE_FEATURES, _TEXT_FEATURES = 64, 128, 32
+_IMAGE_FEATURES, _TEXT_FEATURES = 128, 32
 _MOST_WORDS, _BUCKETS = 32, 4096
 _FLAT = ""
 
@@ -31,6 +31,9 @@ class Towers(ActorCritic):
 
     On the walker's observations this is the papers' network, student and teacher alike.
     """
+
+    width = 64
+    activation: type[nn.Module] = nn.Tanh
 
     def __init__(
         self, observation_space: spaces.Dict, action_space: spaces.Space, settings: Settings
@@ -50,8 +53,8 @@ class Towers(ActorCritic):
             features += _TEXT_FEATURES if isinstance(space, Utf8) else _IMAGE_FEATURES
         shape = settings.of(NetworkSettings)
         self.rnn = Core(shape.core, features, shape.recurrent_hidden_size)
-        self.actor = self._tower(self.distribution.head(_WIDTH))
-        self.critic = self._tower(orthogonal_linear(_WIDTH, 1))
+        self.actor = self._tower(self.distribution.head(self.width))
+        self.critic = self._tower(orthogonal_linear(self.width, 1))
 
     def _fitted_distribution(self) -> Distribution:
         return self.distribution
@@ -64,8 +67,10 @@ class Towers(ActorCritic):
         return _ImageEncoder(space.shape, 0, 128, 128)
 
     def _tower(self, head: nn.Module) -> nn.Module:
-        first, second = (orthogonal_linear(n, _WIDTH) for n in (self.rnn.output_size, _WIDTH))
-        return nn.Sequential(first, nn.Tanh(), second, nn.Tanh(), head)
+        first, second = (
+            orthogonal_linear(n, self.width) for n in (self.rnn.output_size, self.width)
+        )
+        return nn.Sequential(first, self.activation(), second, self.activation(), head)
 
     def prepare(self, observations: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
         flat = {_FLAT: flat_features(self._flat, observations)} if self._flat else {}

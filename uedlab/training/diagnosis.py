@@ -25,7 +25,7 @@ from uedlab.util.state import Stateful
 # Distinct levels are counted exactly up to this many, and beyond it within about 2%.
 _HASHES_KEPT = 4096
 # Collapse is judged over windows of at least this many draws and training cycles.
-_WINDOW_DRAWS, _WINDOW_CYCLES, _MOST_DRAWS_PER_LEVEL = 2000, 8, 20
+_WINDOW_DRAWS, _WINDOW_CYCLES, _MOST_DRAWS_PER_LEVEL = 2000, 8, 12
 # The other warnings wait for this many cycles, or in a shorter run for its middle or its end.
 _PATIENT_CYCLES, _FEWEST_CYCLES = 200, 5
 
@@ -133,10 +133,13 @@ class Diagnosis(Stateful):
     def _no_replay(self, pool: PoolSampler, cycles: int) -> str | None:
         if pool.tally.has_replayed:
             return None
+        advice = pool.advice.idle
+        if not any(pool.tally.totals[EPISODES]) and not self._arena.settings["carry_episodes"]:
+            advice = "No episode has finished within a rollout to be scored. Raise --num_steps."
         held = f"{len(pool.buffer.replayable):,} of {pool.buffer.capacity:,}"
         return (
             f"nothing has been replayed in {cycles:,} cycles; the buffer holds {held} levels. "
-            f"{pool.advice.idle}"
+            f"{advice}"
         )
 
     def _never_solved(self, pool: PoolSampler) -> str | None:

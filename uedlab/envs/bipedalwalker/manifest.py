@@ -28,7 +28,7 @@ MANIFEST = Manifest(
     env_ids=tuple(TASKS),
     domain="uedlab.envs.bipedalwalker.domain:WalkerDomain",
     settings=WalkerSettings,
-    networks=_NETWORKS,
+    networks={**_NETWORKS, "wide": "uedlab.envs.bipedalwalker.networks:WideTowers"},
     teacher_networks=_NETWORKS,
     suites={
         "bipedal": (*_STOCK, *(f"BipedalWalker-Med-{name}-v0" for name in _MEDIUM)),

@@ -72,7 +72,7 @@ def lay_terrain(values: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarra
         first += length
         if first >= NUM_VERTICES:
             return points[:NUM_VERTICES], np.array(boxes)[1:]
-        y, length = points[first - 1, 1], rng.integers(5, 10)
+        y, length = points[first - 1, 1], int(rng.integers(5, 10))
         if kind == _GRASS and obstacles:
             kind = obstacles[rng.integers(1, len(obstacles) + 1) - 1]
         else:
@@ -128,7 +128,7 @@ def _stairs(
     section: np.ndarray, boxes: Boxes, values: np.ndarray, rng: np.random.Generator, length: int
 ) -> int:
     height, sign = rng.uniform(values[5], values[6]), 1 if rng.uniform(0, 1) > 0.5 else -1
-    count = rng.integers(0, int(values[7]))
+    count = int(rng.integers(0, int(values[7])))
     if height > 0.01:
         length = _STAIR_WIDTH * count + 1
         for stair in range(count):

@@ -116,7 +116,7 @@ def mutated(layout: Layout, num_edits: int, moves_goal: bool, rng: np.random.Gen
     region = regions == regions[agent.x, agent.y]
     near = ndimage.binary_dilation(region) & inner
     for draw in rng.random(num_edits):
-        is_free = kinds == EMPTY[0]
+        is_free = inner & (kinds == EMPTY[0])
         is_free[agent.x, agent.y] = False
         is_toggle, goals = draw < 0.7, np.argwhere(kinds == GOAL[0])
         places = np.argwhere(

@@ -82,6 +82,8 @@ def from_text(lines: dict[int, str], generated: Layout) -> Layout:
             cells[x, y] = generated.cells[x, y] if cell is None else cell
     if len(agents) != 1:
         raise UserError(f"a layout has one agent (> v < ^), but this has {len(agents)}.")
+    if not (0 < agents[0].x < width - 1 and 0 < agents[0].y < len(rows) - 1):
+        raise UserError(f"line {[*rows][agents[0].y]}: the agent stands on the outer ring.")
     ring = np.pad(np.zeros((width - 2, len(rows) - 2), bool), 1, constant_values=True)
     gaps = ring & (cells[..., 0] != WALL[0])
     for x, y in np.argwhere(gaps & (cells != generated.cells).any(axis=2) if is_alike else gaps):

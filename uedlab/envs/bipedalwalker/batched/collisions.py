@@ -58,7 +58,7 @@ def place_body(shapes: np.ndarray, body: int, centre: complex, turned: complex) 
 
 @kernel(forceinline=True)
 def edges_between(left: float, right: float) -> tuple[int, int]:
-    """A range of edges that holds all those there. A point lies at most a step left of its place."""
+    """A range that holds all the edges there. A point is at most a step left of its place."""
     first, stop = int(left / STEP), int(right / STEP) + 2
     return min(max(first, 0), NUM_EDGES), min(max(stop, 0), NUM_EDGES)
 

@@ -79,7 +79,7 @@ def _locate(
     """With the body at this pose: the normal, the point from its centre, and the outlines' gap."""
     (cos, sin), on_body = cos_sin(angle), load(block, at + ON_BODY) > 0
     row = at + POINTS + point * POINT_ROWS
-    nx, ny, fx, fy = (*triple(block, at + NORMAL_X), load(block, at + FACE_Y))
+    (nx, ny, fx), fy = triple(block, at + NORMAL_X), load(block, at + FACE_Y)
     px, py = load(block, row + POINT_X), load(block, row + POINT_Y)
     # Of the face's point and the other shape's, one turns with the body and one is the ground's.
     own_x, own_y = where(on_body, fx, px), where(on_body, fy, py)
@@ -132,7 +132,7 @@ def solve_contact(block: np.ndarray, at: int) -> None:
     """One iteration: friction at each point, then both points' pressures together."""
     body = load(block, at + BODY)
     vx, vy, spin = _of_body(block, body, VX)
-    nx, ny, mass, inertia = (*triple(block, at + _NX), load(block, at + _INERTIA))
+    (nx, ny, mass), inertia = triple(block, at + _NX), load(block, at + _INERTIA)
     rise, slide = vx * nx + vy * ny, vx * ny - vy * nx
     gripped = spread(0)
     for point in range(2):

@@ -121,7 +121,7 @@ def solve_joint(block: np.ndarray, joint: int) -> None:
     store(block, at + MOTOR, new)
     aw, bw = aw - ia * (new - old), bw + ib * (new - old)
 
-    ax, ay, bx, by = (*triple(block, at + _AX), load(block, at + _BY))
+    (ax, ay, bx), by = triple(block, at + _AX), load(block, at + _BY)
     dx, dy = avx - bvx - aw * ay + bw * by, avy - bvy + aw * ax - bw * bx
     (lx, ly, lz), old = triple(block, at + _LX), load(block, at + LIMIT)
     new = old + lz * (aw - bw) - lx * dx - ly * dy

@@ -234,7 +234,7 @@ def _keep_impulses(old: np.ndarray, new: np.ndarray) -> None:
 def _pack_manifold(
     block: np.ndarray, at: int, place: int, manifold: np.ndarray, origin: float
 ) -> None:
-    """A block's x is from `origin`, so that float32 is as exact at the course's end as at its start."""
+    """A block's x is from `origin`, so that float32 is as exact all along the course."""
     used = POINTS + int(manifold[COUNT]) * POINT_ROWS
     for row in range(MANIFOLD_ROWS):
         block[at + row, place] = manifold[row] if row < used else 0
