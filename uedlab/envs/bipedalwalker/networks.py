@@ -30,7 +30,7 @@ class WideTowers(Towers):
         with torch.no_grad():  # an unbounded activation would start with saturated motors
             *_, head = self.actor.children()
             for weight in head.parameters():
-                weight *= 0.01
+                weight.mul_(0.01)
 
     def prepare(self, observations: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
         return super().prepare({"state": (observations["state"] - _MIDDLE) / _SPREAD})
