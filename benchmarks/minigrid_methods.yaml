@@ -7,7 +7,6 @@ base:
   num_env_steps: 1e9
   max_core_minutes: 3
   num_workers: 1
-  test_interval: 25
 grid:
   preset: [minigrid_fast, minigrid_dr]
 eval:

@@ -296,7 +296,11 @@ class TestSettings(Section):
     final_videos: bool = setting(False, "At the end, a GIF of each checkpoint on one level.")
 
     def idle(self, settings: Settings) -> Mapping[str, str]:
-        return {} if self.test_interval else {"test_levels": "with --test_interval 0"}
+        if not self.test_interval:
+            return {"test_levels": "with --test_interval 0"}
+        if self.test_env_names or self.test_levels:
+            return {}
+        return {"test_interval": "without --test_env_names or --test_levels"}
 
 
 class ComputeSettings(Section):

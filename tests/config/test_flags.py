@@ -166,6 +166,7 @@ def test_equal_flags_learn_the_same():
         {"base_levels": "easy", "level_editor_prob": 0, "method": "accel"},
         {"cloning_coef": 1, "method": "minimax"},
         {"bootstrap_rollout_end": True},
+        {"test_interval": 7, "test_env_names": ""},
         {"recurrent_hidden_size": 9, "recurrent_agent": False},
         {"winding_share": 0.5, "env_name": "MultiGrid-Maze-v0"},
     ],

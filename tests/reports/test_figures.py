@@ -65,6 +65,17 @@ def test_the_page_shows_the_curriculum_and_each_curve_is_a_csv():
     assert Path("report/learning.csv").exists() and Path("report/levels.csv").exists()
 
 
+def test_a_curve_is_drawn_though_every_episode_ends_between_logged_cycles():
+    flags = {"env_name": "MountainCar-v0", "max_episode_steps": 8, "carry_episodes": True}
+    sizes = {"num_processes": 2, "num_steps": 4, "num_mini_batch": 1, "num_env_steps": 8 * 60}
+    run = uedlab.train(**tiny("dr", **flags, **sizes, log_interval=2, num_workers=1))
+    assert [row.get("train_return") for row in run.history[-3:]] == [None, None, -8]
+    uedlab.report(run, x_axis="steps", resamples=100)
+    points = list(csv.DictReader(Path("report/learning.csv").read_text().splitlines()))
+    assert len({point["x"] for point in points}) > 25
+    assert {point["mean"] for point in points[1:]} == {"-8.0"}
+
+
 def test_the_first_format_of_top_levels_still_opens():
     snapshots = read_snapshots(RunFolder(ROOT / "tests/fixtures/format_2/online_key_maze"))
     assert [*snapshots] == [1, 2, 4]

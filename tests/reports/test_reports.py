@@ -161,6 +161,8 @@ def test_curves_are_compared_over_the_span_that_they_share():
         [(np.array([0.0, 4]), np.array([0.0, 8])), (np.arange(1.0, 4), np.ones(3))]
     )
     close([grid, *values], [[1, 2, 3], [2, 4, 6], [1, 1, 1]])
+    grid, values = aligned([(np.array([3.0]), np.array([5.0])), (np.arange(4.0), np.ones(4))])
+    close([grid, *values], [[3], [5], [1]])
 
 
 def test_users_text_stays_text_in_every_format():

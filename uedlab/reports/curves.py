@@ -7,6 +7,7 @@ from uedlab.runs.table import whole_rows
 
 Log = dict[str, np.ndarray]
 _LONGEST_USUAL_GAP = 20  # in median gaps between rows
+_MOST_GAPS = 0.1  # as a share of the rows
 
 
 def number(cell: str) -> float:
@@ -52,6 +53,15 @@ def series(log: Log, x: str, columns: list[str]) -> tuple[np.ndarray, np.ndarray
     return log[x][known], values[known]
 
 
+def return_column(logs: list[Log]) -> str:
+    """The logged cycles' own return, unless many of them saw no episode end.
+
+    Then lanes end their episodes together, and the few that end out of step are no fair sample.
+    """
+    gaps = [np.isnan(log["train_return"]).mean() for log in logs if "train_return" in log]
+    return "return_mean_100" if max(gaps, default=0) > _MOST_GAPS else "train_return"
+
+
 def aligned(
     runs: list[tuple[np.ndarray, np.ndarray]], points: int = 60
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -60,7 +70,8 @@ def aligned(
     if not runs:
         return np.empty(0), np.empty((0, 0))
     first, last = max(x[0] for x, _ in runs), min(x[-1] for x, _ in runs)
-    grid = np.linspace(first, max(first, last), min(points, max(len(x) for x, _ in runs)))
+    count = min(points, max(len(x) for x, _ in runs)) if first < last else 1
+    grid = np.linspace(first, last, count)
     values = []
     for x, y in runs:
         bins = np.array_split(np.arange(len(x)), min(len(x), points))

@@ -14,7 +14,7 @@ from matplotlib.ticker import EngFormatter
 
 from uedlab.arguments import ReportSettings
 from uedlab.reports.comparison import Comparison
-from uedlab.reports.curves import Log, aligned, series, smoothed
+from uedlab.reports.curves import Log, aligned, return_column, series, smoothed
 from uedlab.reports.gallery import gallery
 from uedlab.reports.statistics import standard_error
 
@@ -162,7 +162,11 @@ class Plotter:
                 width,
                 yerr=errors,
                 color=colour,
-                error_kw={"linewidth": 0.8},
+                edgecolor=colour,  # a score of 0 still shows
+                linewidth=1.5,
+                clip_on=False,
+                zorder=3,
+                error_kw={"linewidth": 0.8, "zorder": 4},
             )
         axes.set_xticks(places, _short(study.env_ids), rotation=30, ha="right")
         axes.set_ylabel(study.metric_name)
@@ -200,7 +204,7 @@ class Plotter:
     def _learning(self) -> Figure:
         tested = [[name for name in log if name.startswith(self._study.row)] for log in self._logs]
         tests = [name for name in tested[0] if all(name in own for own in tested)]
-        kinds = {"Return on training levels": [["train_return"], ["mean_agent_return"]]}
+        kinds = {"Return on training levels": [[return_column(self._logs)], ["mean_agent_return"]]}
         if tests:
             count = f"{len(tests)} test{'s' * (len(tests) > 1)}"
             kinds[f"{self._study.metric_name} on {count}"] = [tests]

@@ -98,7 +98,7 @@ def tables_of(study: Comparison) -> Iterator[Table]:
     if study.scores:
         yield Table(
             "summary",
-            f"{metric} over {len(study.env_ids)} environment(s)",
+            f"{metric} over {len(study.env_ids)} environment{'s' * (len(study.env_ids) != 1)}",
             "Brackets are 95% stratified bootstrap intervals; with few seeds they run narrow.",
             ["Setting", "Seeds", *next(iter(study.aggregates.values()))],
             [
@@ -163,7 +163,7 @@ def _runs(study: Comparison) -> Iterator[list[Cell]]:
         scores = study.scores.get(group.label)
         means = [] if scores is None else scores.mean(axis=1).tolist()
         mean_of = dict(zip(group.evaluated, means, strict=False))
-        for seed in group.seeds:
+        for seed in sorted(group.seeds, key=lambda seed: seed.settings.get("seed") or 0):
             number, budget = str(seed.settings.get("seed", "")), _budget(Group("", [seed]))
             yield [group.label, seed.name, number, budget, mean_of.get(seed, "")]
 
