@@ -161,7 +161,8 @@ def test_finetuning_our_own_run():
 def test_released_formats_open_whole(folder):
     shutil.copytree(folder, "logs/run")
     stored, logged = load_from_run(RunFolder(folder), "model"), rows(folder)
-    assert len(uedlab.evaluate("logs/run", MINI, num_episodes=3)[MINI].returns) == 3
+    env_id = RunFolder(folder).settings()["env_name"]
+    assert len(uedlab.evaluate("logs/run", env_id, num_episodes=3)[env_id].returns) == 3
 
     trainer = Trainer(RunFolder(folder).settings())  # not from its preset, which may have changed
     trainer.load_state_dict(stored)
