@@ -83,7 +83,8 @@ def test_workers_are_spawned_if_the_program_says_so(from_wheel):
         ["--num_workers=2", "--plugin=plugin.py"],
     )
     run(*uedlab, "train", *words(tiny(env_name="CartPoleLengths-v0")), *common)
-    assert "4 episodes" in run(*uedlab, "eval", "--num_episodes=4", *common)
+    header, row = run(*uedlab, "eval", "--num_episodes=4", *common).splitlines()[1:3]
+    assert (header.split()[-1], row.split()[-1]) == ("episodes", "4")
     run(*uedlab, "collect", "--expert=latest", "--episodes=3", "--out=d", *common)
     assert len(list(Path("d/episodes").iterdir())) == 3
 

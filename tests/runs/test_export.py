@@ -22,11 +22,12 @@ import sys
 sys.modules["uedlab"] = None
 import numpy as np
 episode, path = dict(np.load("episode.npz")), sys.argv[1]
-wanted, state = episode.pop("policy"), episode.pop("state")
+wanted, state = episode.pop("policy"), episode.pop("first_state")
 if path.endswith(".onnx"):
     import onnxruntime
     session = onnxruntime.InferenceSession(path)
-    step = lambda seen, state: session.run(None, {**seen, "state": state})
+    name = "hidden_state" if "state" in episode else "state"
+    step = lambda seen, state: session.run(None, {**seen, name: state})
 else:
     import torch
     module = torch.export.load(path).module()
@@ -58,7 +59,7 @@ def assert_matches(run, path):
             seen, *_ = step = env.step(network.choose(logits, rng))
             done = step.done[0]
     episode = {name: np.stack([step[name] for step in steps]) for name in steps[0]}
-    np.savez("episode.npz", state=network.initial_state(1).numpy(), **episode)
+    np.savez("episode.npz", first_state=network.initial_state(1).numpy(), **episode)
     subprocess.run([sys.executable, "-c", WITHOUT_UEDLAB, path], check=True)
 
 
@@ -78,6 +79,7 @@ def assert_matches(run, path):
                 {"env_name": "MiniGrid-Fetch-5x5-N2-v0"},
                 {"env_name": "ALE/Pong-v5", "max_episode_steps": 50},
                 {"preset": "walker_fast"},
+                {"preset": "walker_dr"},
                 {"preset": "car_fast"},
                 {"preset": "cr_dr"},
             )
@@ -89,7 +91,7 @@ def test_the_file_matches_the_policy_over_an_episode(source, kind, cli):
     pytest.importorskip("onnxruntime")
     run = source if isinstance(source, str) else uedlab.train(**source, **SHORT).path
     status, output, notices = cli("export", run, f"--out=policy.{kind}")
-    assert (status, notices) == (0, "") and "out new_state" in output
+    assert (status, notices) == (0, "") and "out new_" in output
     assert_matches(run, f"policy.{kind}")
     assert "already exists" in cli("export", run, f"--out=policy.{kind}")[2]
 
