@@ -1,4 +1,4 @@
-# The search behind key_fast and key_dr, ten settings each, judged on validation levels only:
+# The first round of the search behind key_fast and key_dr, ten settings each, judged on validation levels only:
 #   uedlab sweep benchmarks/key_search.yaml --evaluate false --log_dir logs/key_search
 #   python benchmarks/key_validation.py logs/key_search/*_0
 base:
@@ -8,9 +8,12 @@ base:
   max_core_minutes: 2
   recurrent_hidden_size: 64
   test_interval: 0
+  familiarity_coef: 0
+  value_loss_coef: 0.5
 cases:
   - &first
-    {preset: key_fast, gamma: 0.995, lr: 5e-3, num_mini_batch: 4, num_edits: 10, piece_move_prob: 0.15,
+    {preset: key_fast, level_replay_strategy: shortfall,
+     gamma: 0.995, lr: 5e-3, num_mini_batch: 4, num_edits: 10, piece_move_prob: 0.15,
      reorient_children: false, level_replay_prob: 0.4, level_replay_seed_buffer_size: 4000,
      level_replay_temperature: 2, staleness_coef: 0.3}
   - {<<: *first, num_edits: 5, online_child_prob: 0.25, level_replay_prob: 0.6,
@@ -22,10 +25,10 @@ cases:
      level_replay_seed_buffer_size: 2000}
   - {<<: *nearer, level_replay_prob: 0.6, online_child_prob: 0.3, level_replay_seed_buffer_size: 1000,
      entropy_coef: 0.02, gae_lambda: 0.9}
-  - {preset: key_fast, lr: 5e-3}
-  - {preset: key_fast, lr: 5e-3, level_replay_prob: 0.3, online_child_prob: 0.6}
-  - {preset: key_fast, lr: 1e-2, entropy_coef: 0.005}
-  - {preset: key_fast, lr: 2.5e-3}
+  - &plain {preset: key_fast, level_replay_strategy: shortfall, gamma: 0.985, lr: 5e-3}
+  - {<<: *plain, level_replay_prob: 0.3, online_child_prob: 0.6}
+  - {<<: *plain, lr: 1e-2, entropy_coef: 0.005}
+  - {<<: *plain, lr: 2.5e-3}
 
   - &dr {preset: key_dr, gamma: 0.995, lr: 3e-3, num_mini_batch: 8, entropy_coef: 0.01, gae_lambda: 0.95}
   - {<<: *dr, gamma: 0.985}

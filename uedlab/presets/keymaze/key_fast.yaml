@@ -1,6 +1,8 @@
 # The recommended key-maze settings: online ACCEL, with no solver and no recall loss.
 parts: [student]
 method: online_accel
+value_loss_coef: 8
+level_replay_strategy: episode_length
 online_child_prob: 0.4
 key_edits: toggle
 num_edits: 4

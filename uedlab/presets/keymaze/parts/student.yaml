@@ -5,7 +5,8 @@ recurrent_hidden_size: 96
 ppo_epoch: 1
 optimizer: muon
 lr: 3e-3
-gamma: 0.985
+gamma: 0.99
+familiarity_coef: 0.5
 lr_decay_fraction: 0.5
 entropy_coef: 0.01
 num_env_steps: 45e6
