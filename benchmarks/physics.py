@@ -7,10 +7,10 @@ from typing import Any
 
 import Box2D
 from cycle import seconds
-from gymnasium.envs.box2d.car_dynamics import Car
 from scaling import trainer_for
 
 from uedlab.algos.agent import Agent
+from uedlab.envs.carracing.car import Car
 from uedlab.envs.simulators import SimulatorEnv
 from uedlab.util.compute import tuned_torch
 
@@ -37,7 +37,7 @@ def main() -> None:
     parser.add_argument("--cycles", type=int, default=2)
     options = parser.parse_args()
     clock(Box2D.b2World, "Step", "physics")
-    clock(Car, "step", "physics")  # the tyre forces
+    clock(Car, "drive", "physics")  # the tyre forces
     clock(SimulatorEnv, "step", "env")
     clock(SimulatorEnv, "reset", "env")
     clock(Agent, "learn", "learning")

@@ -9,6 +9,7 @@ from support import REFERENCE, circle, close, reference
 
 import uedlab
 from uedlab.envs.carracing import curves, lines, raster
+from uedlab.envs.carracing.car import Car, World
 from uedlab.envs.carracing.design import TrackDesignEnv
 from uedlab.envs.carracing.manifest import TRAINING_ID, CarSettings
 from uedlab.envs.carracing.road import goal_tiles
@@ -264,3 +265,23 @@ def test_frames_that_skip_the_green_test_would_pass_it():
     with simulator(400) as car:
         drive(car, circle(), watching)
     assert max(greens[True]) < 183 < max(greens[False])
+
+
+@pytest.mark.parametrize("grip", ["road", "grass"])
+def test_our_tyres_give_the_same_bits_as_gymnasiums(grip):
+    from gymnasium.envs.box2d import car_dynamics
+
+    worlds = World((0, 0)), World((0, 0))
+    ours, theirs = Car(worlds[0], 0.3, 1, 2), car_dynamics.Car(worlds[1], 0.3, 1, 2)
+    for wheel in [*ours.wheels, *theirs.wheels] * (grip == "road"):
+        wheel.tiles.add(type("Tile", (), {"road_friction": 1.0}))
+    controls = np.random.default_rng(0).uniform([-1, 0, -3], 1, (60, 3)).clip([-1, 0, 0])
+    assert (controls[:, 2] > 0.9).any()
+    for steer, gas, brake in controls.repeat(8, axis=0).tolist():
+        ours.drive(steer, gas, brake)
+        theirs.steer(steer), theirs.gas(gas), theirs.brake(brake), theirs.step(0.02)
+        for world in worlds:
+            world.Step(0.02, 180, 60)
+    expected = [[*w.position, w.angle, w.omega, w.phase] for w in theirs.wheels]
+    assert ours.bodies()[:4].tolist() == expected
+    assert abs(ours.position.x - 1) > 5

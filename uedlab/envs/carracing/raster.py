@@ -4,9 +4,11 @@ Positions are on dcd's 1000 x 800 canvas, y up. A pixel takes the colour at its 
 """
 
 import math
+from typing import Any
 
 import numpy as np
 from numba import njit
+from numba.extending import register_jitable
 
 SIDE, DASHBOARD_TOP = 96, 84
 BLACK, GRASS, LIGHT_GRASS, ROAD, _, _, WHITE, RED, STRIPE, HULL, BLUE, VIOLET, GREEN = range(13)
@@ -19,6 +21,8 @@ PALETTE = np.array(
 )
 # The columns of `bodies`, whose rows are the four wheels and then the hull.
 X, Y, ANGLE, OMEGA, PHASE = range(5)
+# x, y and the angle by which the world is turned.
+Camera = tuple[float, float, float]
 
 _ZOOM, _PER_X, _PER_Y = 16.2, SIDE / 1000, SIDE / 800
 _VISIBLE_RADIUS = 70.0  # the canvas's far corner, plus a road's width
@@ -34,26 +38,32 @@ _GLYPHS = np.array(
     ]
 ).reshape(-1, 5, 2)
 _kernel = njit(cache=True, error_model="numpy")
+# These make no arrays, and counting references to their arguments would take longer than they do.
+_helper = register_jitable(_nrt=False, error_model="numpy")
 
 
-@_kernel
-def _fill(image: np.ndarray, corners: np.ndarray, colour: int) -> None:
+@_helper
+def _fill(image: np.ndarray, corners: Any, colour: int) -> None:
     """A convex polygon, given as (column, row) pairs."""
-    top, bottom = corners[:, 1].min(), corners[:, 1].max()
+    top, bottom = np.inf, -np.inf
+    for k in range(len(corners)):
+        top, bottom = min(top, corners[k][1]), max(bottom, corners[k][1])
     for row in range(max(math.ceil(top), 0), min(math.ceil(bottom), SIDE)):
         left, right = np.inf, -np.inf
+        x0, y0 = corners[-1][0], corners[-1][1]
         for k in range(len(corners)):
-            x0, y0, x1, y1 = corners[k - 1, 0], corners[k - 1, 1], corners[k, 0], corners[k, 1]
+            x1, y1 = corners[k][0], corners[k][1]
             if (y0 <= row) != (y1 <= row):
                 crossing = x0 + (row - y0) * (x1 - x0) / (y1 - y0)
                 left, right = min(left, crossing), max(right, crossing)
+            x0, y0 = x1, y1
         if left < right:
             for column in range(max(math.ceil(left), 0), min(math.ceil(right), SIDE)):
-                image[row, column] = colour
+                image[np.uint32(row), np.uint32(column)] = colour
 
 
 @_kernel
-def _view_of(x: float, y: float, angle: float, camera: np.ndarray) -> tuple[float, ...]:
+def _view_of(x: float, y: float, angle: float, camera: Camera) -> tuple[float, ...]:
     """The affine map to (column, row) from the frame of a body at this pose."""
     cos, sin = _ZOOM * math.cos(camera[2]), _ZOOM * math.sin(camera[2])
     x, y = x - camera[0], y - camera[1]
@@ -65,26 +75,23 @@ def _view_of(x: float, y: float, angle: float, camera: np.ndarray) -> tuple[floa
     return cos * _PER_X, -sin * _PER_X, column, -sin * _PER_Y, -cos * _PER_Y, row
 
 
-@_kernel
-def _project(points: np.ndarray, view: tuple[float, ...], corners: np.ndarray) -> None:
-    for k in range(len(points)):
-        corners[k, 0] = view[0] * points[k, 0] + view[1] * points[k, 1] + view[2]
-        corners[k, 1] = view[3] * points[k, 0] + view[4] * points[k, 1] + view[5]
+@_helper
+def _pixel(x: float, y: float, view: tuple[float, ...]) -> tuple[float, float]:
+    return view[0] * x + view[1] * y + view[2], view[3] * x + view[4] * y + view[5]
 
 
-@_kernel
-def _quad(
-    image: np.ndarray, points: np.ndarray, view: tuple[float, ...], colour: int, corners: np.ndarray
-) -> None:
+@_helper
+def _quad(image: np.ndarray, points: Any, view: tuple[float, ...], colour: int) -> None:
     """As two triangles, since a tile in a tight bend crosses itself."""
-    _project(points, view, corners)
-    _fill(image, corners[:3], colour)
-    corners[1, 0], corners[1, 1] = corners[0, 0], corners[0, 1]
-    _fill(image, corners[1:4], colour)
+    a, b = _pixel(points[0][0], points[0][1], view), _pixel(points[1][0], points[1][1], view)
+    c, d = _pixel(points[2][0], points[2][1], view), _pixel(points[3][0], points[3][1], view)
+    if max(a[0], b[0], c[0], d[0]) > -1 and min(a[0], b[0], c[0], d[0]) < SIDE:
+        _fill(image, (a, b, c), colour)
+        _fill(image, (a, c, d), colour)
 
 
 @_kernel
-def _ground(image: np.ndarray, camera: np.ndarray, playfield: float) -> None:
+def _ground(image: np.ndarray, camera: Camera, playfield: float) -> None:
     scale = 20 / playfield  # to units of one square
     cos, sin = math.cos(camera[2]) * scale / _ZOOM, math.sin(camera[2]) * scale / _ZOOM
     for row in range(DASHBOARD_TOP):
@@ -100,32 +107,31 @@ def _ground(image: np.ndarray, camera: np.ndarray, playfield: float) -> None:
 @_kernel
 def draw_scene(
     image: np.ndarray,
-    camera: np.ndarray,
+    camera: Camera,
     playfield: float,
     tiles: np.ndarray,
     colours: np.ndarray,
     kerbs: np.ndarray,
     has_kerb: np.ndarray,
 ) -> None:
-    """`camera` is x, y and the angle by which the world is turned."""
     _ground(image, camera, playfield)
-    view, corners = _view_of(0.0, 0.0, 0.0, camera), np.empty((4, 2))
+    view = _view_of(0.0, 0.0, 0.0, camera)
     for i in range(len(tiles)):
         x, y = tiles[i, 0, 0], tiles[i, 0, 1]
         reach = _VISIBLE_RADIUS + abs(tiles[i, 3, 0] - x) + abs(tiles[i, 3, 1] - y)
         if abs(x - camera[0]) < reach and abs(y - camera[1]) < reach:
-            _quad(image, tiles[i], view, colours[i], corners)
+            _quad(image, tiles[i], view, colours[i])
             if has_kerb[i]:
-                _quad(image, kerbs[i], view, WHITE + i % 2, corners)
+                _quad(image, kerbs[i], view, WHITE + i % 2)
 
 
 @_kernel
-def any_well_in_view(nodes: np.ndarray, camera: np.ndarray) -> bool:
+def any_well_in_view(nodes: np.ndarray, camera: Camera) -> bool:
     """Whether a node is at least half a road's width from every edge of the scene."""
-    view, pixels = _view_of(0.0, 0.0, 0.0, camera), np.empty_like(nodes)
-    _project(nodes, view, pixels)
+    view = _view_of(0.0, 0.0, 0.0, camera)
     for k in range(len(nodes)):
-        if 11 < pixels[k, 0] < SIDE - 12 and 13 < pixels[k, 1] < DASHBOARD_TOP - 14:
+        column, row = _pixel(nodes[k, 0], nodes[k, 1], view)
+        if 11 < column < SIDE - 12 and 13 < row < DASHBOARD_TOP - 14:
             return True
     return False
 
@@ -136,12 +142,11 @@ def _band(
 ) -> None:
     """Across a wheel, between two shares of its radius."""
     x, front, back = _WHEEL_HALF_WIDTH, front * _WHEEL_RADIUS, back * _WHEEL_RADIUS
-    points = np.array(((-x, front), (x, front), (x, back), (-x, back)))
-    _quad(image, points, view, colour, np.empty((4, 2)))
+    _quad(image, ((-x, front), (x, front), (x, back), (-x, back)), view, colour)
 
 
 @_kernel
-def draw_car(image: np.ndarray, camera: np.ndarray, bodies: np.ndarray, hull: np.ndarray) -> None:
+def draw_car(image: np.ndarray, camera: Camera, bodies: np.ndarray, hull: np.ndarray) -> None:
     """`hull` is convex polygons, padded to one length by repeating a corner."""
     for wheel in bodies[:4]:
         view = _view_of(wheel[X], wheel[Y], wheel[ANGLE], camera)
@@ -149,12 +154,11 @@ def draw_car(image: np.ndarray, camera: np.ndarray, bodies: np.ndarray, hull: np
         first, second = wheel[PHASE], wheel[PHASE] + 1.2
         if min(math.sin(first), math.sin(second)) <= 0:  # else the stripe is underneath
             _band(image, view, _stripe_edge(first), _stripe_edge(second), STRIPE)
-    view, corners = (
-        _view_of(bodies[4, X], bodies[4, Y], bodies[4, ANGLE], camera),
-        np.empty_like(hull[0]),
-    )
+    view = _view_of(bodies[4, X], bodies[4, Y], bodies[4, ANGLE], camera)
+    corners = np.empty_like(hull[0])
     for polygon in hull:
-        _project(polygon, view, corners)
+        for k in range(len(polygon)):
+            corners[k, 0], corners[k, 1] = _pixel(polygon[k, 0], polygon[k, 1], view)
         _fill(image, corners, HULL)
 
 
@@ -165,8 +169,8 @@ def _stripe_edge(phase: float) -> float:
 
 @_kernel
 def _bar(image: np.ndarray, x: float, y: float, width: float, height: float, colour: int) -> None:
-    canvas = np.array(((x, y), (x + width, y), (x + width, y + height), (x, y + height)))
-    _quad(image, canvas, (_PER_X, 0.0, -0.5, 0.0, -_PER_Y, 95.5), colour, np.empty((4, 2)))
+    canvas = (x, y), (x + width, y), (x + width, y + height), (x, y + height)
+    _quad(image, canvas, (_PER_X, 0.0, -0.5, 0.0, -_PER_Y, 95.5), colour)
 
 
 @_kernel
@@ -194,9 +198,10 @@ def coloured(image: np.ndarray, palette: np.ndarray) -> np.ndarray:
     """Channels first."""
     result = np.empty((palette.shape[1], *image.shape), np.uint8)
     for channel in range(palette.shape[1]):
+        shades = palette[:, channel].copy()
         for row in range(image.shape[0]):
             for column in range(image.shape[1]):
-                result[channel, row, column] = palette[image[row, column], channel]
+                result[channel, row, column] = shades[image[row, column]]
     return result
 
 

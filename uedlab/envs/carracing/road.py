@@ -30,7 +30,6 @@ def free_shape_with(definition: Any) -> None:
 class _Tile:
     index: int
     visited: bool = False
-    road_friction: float = 1.0
 
 
 class Contacts(Box2D.b2ContactListener):

@@ -55,9 +55,11 @@ class Track:
         sharp = self.sharp_turn or np.abs(self._turns[1:]).mean()
         recent = np.stack([np.roll(self._turns, back) for back in range(_KERB_RUN)])
         flags = (recent.min(axis=0) > sharp) | (recent.max(axis=0) < -sharp)
-        for index in range(len(flags)):  # in place, so a run can spread twice across the seam
-            if flags[index]:
-                flags[np.arange(index + 1 - _KERB_RUN, index) % len(flags)] = True
+        # A kerb starts early. Across the seam it does so twice, as Gymnasium's do.
+        for index in np.flatnonzero(flags[: _KERB_RUN - 1]):
+            flags[np.arange(index + 1 - _KERB_RUN, 0) % len(flags)] = True
+        for _ in range(_KERB_RUN - 1):
+            flags[:-1] |= flags[1:]
         return flags
 
 
