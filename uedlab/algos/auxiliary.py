@@ -37,7 +37,15 @@ class Outputs(NamedTuple):
 
     @classmethod
     def of(cls, network: Network, batch: Batch) -> "Outputs":
-        """Unroll `network` over `batch`."""
+        """Unroll a network over a minibatch.
+
+        Args:
+            network: The network.
+            batch: The minibatch.
+
+        Returns:
+            Its outputs.
+        """
         if not has_features(network):
             return cls(*network.unroll(batch.inputs, batch.hidden_state, batch.starts), None)
         features = network.unroll_core(batch.inputs, batch.hidden_state, batch.starts)
@@ -76,7 +84,15 @@ class AuxiliaryLoss(nn.Module, ABC):
 
     @abstractmethod
     def loss(self, batch: Batch, outputs: Outputs) -> Tensor | None:
-        """The term before its weight, as a scalar, or None to leave it out of this minibatch."""
+        """Work out the term for one minibatch.
+
+        Args:
+            batch: The minibatch.
+            outputs: What the network gave for it.
+
+        Returns:
+            A scalar, before the term's weight, or None to leave it out of this minibatch.
+        """
 
 
 class Recall(AuxiliaryLoss):

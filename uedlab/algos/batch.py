@@ -41,7 +41,16 @@ class Batch:
 
     @classmethod
     def of(cls, rollout: Rollout, network: Network, ranks: Ranks = ALONE) -> "Batch":
-        """This rank's lanes of a rollout, on the network's device."""
+        """Turn a rollout into tensors.
+
+        Args:
+            rollout: The steps.
+            network: The network that acted. The tensors go to its device.
+            ranks: The processes that share the lanes.
+
+        Returns:
+            The lanes of this process.
+        """
         own = ranks.own(rollout.starts.shape[1])
         as_tensor = partial(torch.as_tensor, device=network.device)
         arrays = rollout.starts, rollout.actions, rollout.logits, rollout.values, rollout.targets
@@ -52,7 +61,15 @@ class Batch:
         return cls(rollout.inputs, rollout.first_hidden_state, *per_step, extras)
 
     def split(self, parts: int, rng: np.random.Generator) -> Iterator["Batch"]:
-        """`parts` shuffled minibatches: whole lanes if there is a hidden state, else steps."""
+        """Shuffle it and cut it up: by whole lanes if there is a hidden state, or else by steps.
+
+        Args:
+            parts: How many minibatches.
+            rng: The source of the shuffle.
+
+        Yields:
+            The minibatches.
+        """
         if parts == 1:
             yield self
             return

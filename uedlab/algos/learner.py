@@ -46,7 +46,15 @@ class Learner(Stateful, ABC):
 
     @abstractmethod
     def minibatches(self, batch: Batch, rng: np.random.Generator) -> Iterator[Batch]:
-        """The minibatches of one update, each of which gets one optimiser step."""
+        """Cut a rollout into the minibatches of one update.
+
+        Args:
+            batch: The whole rollout.
+            rng: The source of any shuffling.
+
+        Yields:
+            Minibatches, each of which gets one optimiser step.
+        """
 
     @abstractmethod
     def losses(self, batch: Batch, log_probs: Tensor, values: Tensor) -> dict[str, Tensor]:
@@ -68,7 +76,11 @@ class Learner(Stateful, ABC):
         return self.settings.lr * (min(1, (1 - self.progress) / decay) if decay else 1)
 
     def add_loss(self, loss: AuxiliaryLoss) -> None:
-        """Add a term to every minibatch's loss from now on."""
+        """Add a term to every minibatch's loss from now on.
+
+        Args:
+            loss: The term. Its name must be new to this learner.
+        """
         if loss.name in (*self.auxiliary, "pg", "value"):
             raise UserError(f"the agent already has a loss named {loss.name!r}.")
         self.auxiliary[loss.name] = loss.to(self.network.device)
@@ -77,16 +89,38 @@ class Learner(Stateful, ABC):
             self.auxiliary_optimizers[loss.name] = Optimizer(own, self.settings)
 
     def auxiliary_targets(self, env: VectorEnv) -> dict[str, np.ndarray]:
-        """What the auxiliary losses want recorded before a step, by their names."""
+        """Gather what the auxiliary losses want recorded before a step.
+
+        Args:
+            env: The domain's own env.
+
+        Returns:
+            By the loss's name, (N, ...) targets.
+        """
         each = ((name, loss.targets(env)) for name, loss in self.auxiliary.items())
         return {name: np.array(targets) for name, targets in each if targets is not None}
 
     def true_values(self, outputs: np.ndarray) -> np.ndarray:
-        """The critic's outputs in the units of the rewards."""
+        """Undo PopArt's scaling, if it is on.
+
+        Args:
+            outputs: The critic's outputs, in any shape.
+
+        Returns:
+            The same in the units of the rewards.
+        """
         return self.popart.denormalize(outputs) if self.popart else outputs
 
     def update(self, rollout: Rollout, rng: np.random.Generator) -> dict[str, float]:
-        """Learn from one rollout. Returns statistics, averaged over the minibatches."""
+        """Learn from one rollout.
+
+        Args:
+            rollout: The steps to learn from.
+            rng: The source of any shuffling.
+
+        Returns:
+            Losses and statistics by name, averaged over the minibatches.
+        """
         each: dict[str, list[float]] = {}
         for part in self.minibatches(Batch.of(rollout, self.network, self.ranks), rng):
             for name, value in self.step(part).items():
@@ -98,7 +132,14 @@ class Learner(Stateful, ABC):
         return {**stats, "lr": self.lr}
 
     def step(self, batch: Batch) -> dict[str, float]:
-        """One optimiser step on a minibatch. Returns its losses and statistics."""
+        """Take one optimiser step.
+
+        Args:
+            batch: A minibatch.
+
+        Returns:
+            Its losses and statistics by name.
+        """
         if self.popart:
             self.popart.update(batch.targets)
             targets, old_values = map(self.popart.normalize, (batch.targets, batch.old_values))
@@ -123,7 +164,15 @@ class Learner(Stateful, ABC):
         return loss, terms
 
     def descend(self, loss: Tensor, terms: dict[str, Tensor]) -> dict[str, float]:
-        """One clipped optimiser step. Returns the terms' values and the gradient's norm."""
+        """Take one optimiser step down a loss, with the gradient clipped.
+
+        Args:
+            loss: The scalar to lower.
+            terms: Scalars to log, by name.
+
+        Returns:
+            The terms' values, and `grad_norm`.
+        """
         optimizers = [self.optimizer, *self.auxiliary_optimizers.values()]
         for optimizer in optimizers:
             optimizer.zero_grad()

@@ -43,10 +43,31 @@ class Endings(NamedTuple):
 
 @dataclass
 class Rollout:
-    """Arrays and tensors are indexed [step][lane]. Rewards are those the learner sees."""
+    """T steps of N lanes. `Arena.play` makes one, and an agent learns from it.
+
+    Attributes:
+        settings: The rollout's flags, such as `--gamma`.
+        first_levels: (N, ...) the lanes' levels at the first step.
+        first_hidden_state: (N, state_size) before the first step.
+        inputs: By name, (T, N, ...) observations as the network reads them.
+        starts: (T, N) whether an episode starts at the step.
+        logits: (T, N, policy_size) the policy's outputs while acting.
+        actions: (T, N, ...) the actions taken.
+        values: (T, N) the values while acting.
+        rewards: (T, N) rewards after any normalisation or clipping.
+        ends: (T, N) a code for how play ends at the step; 0 where it goes on.
+        final_values: (T, N) the last observation's value, where the rollout or a bootstrapped time
+            limit ends play.
+        endings: The episodes as arrays, with an entry for each: `lanes`, `levels`, `returns`,
+            `lengths`, `solved` and `finished`.
+        extras: By the name of an auxiliary loss, (T, N, ...) its targets.
+        observations: By name, (T, N, ...) as the env gave them. Empty unless a score reads them.
+        last_observations: Likewise, the last observation of each of `endings`.
+        earlier: By lane, the earlier steps of the episode that was carried in. With None, episodes
+            have no traces.
+    """
 
     settings: RolloutSettings
-    # The lanes' levels and hidden states before the first step.
     first_levels: Levels
     first_hidden_state: Tensor
     inputs: dict[str, Tensor]
@@ -56,19 +77,23 @@ class Rollout:
     values: np.ndarray
     rewards: np.ndarray
     ends: np.ndarray
-    # The value of the true last observation, where the rollout or a bootstrapped limit ends play.
     final_values: np.ndarray
     endings: Endings
-    # The targets of auxiliary losses, by their names. Like `inputs`, they stay with their rank.
     extras: dict[str, np.ndarray] = field(default_factory=dict)
-    # Empty unless a score reads them: those before each step, and the last of each of `endings`.
     observations: Observations = field(default_factory=dict)
     last_observations: Observations = field(default_factory=dict)
-    # By lane, the earlier steps of the episode that was carried in. None gives no traces.
     earlier: dict[int, Steps] | None = None
 
     def lanes(self, first: int, stop: int) -> "Rollout":
-        """The rollout of these lanes alone, to learn from. Its episodes have no traces."""
+        """Take some of the lanes, to learn from those alone.
+
+        Args:
+            first: The first lane to keep.
+            stop: The lane after the last.
+
+        Returns:
+            A narrower rollout, whose episodes have no traces.
+        """
         inside = (first <= self.endings.lanes) & (self.endings.lanes < stop)
         endings = Endings(*(column[inside] for column in self.endings))
         per_step = ("starts", "logits", "actions", "values", "rewards", "ends", "final_values")
@@ -109,7 +134,14 @@ class Rollout:
         ]
 
     def unfinished(self, lengths: np.ndarray) -> dict[int, Steps]:
-        """By lane, all the steps of the episodes that go on, which are `lengths` long by now."""
+        """Gather the episodes that go on, for the next rollout's `earlier`.
+
+        Args:
+            lengths: (N,) how many steps each lane's episode has had.
+
+        Returns:
+            By lane, all those steps.
+        """
         last = len(self.starts) - 1
         return {
             lane: {name: part.copy() for name, part in self._steps(lane, last, length).items()}

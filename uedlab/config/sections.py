@@ -47,19 +47,31 @@ def choices(field: FieldInfo) -> tuple[str, ...]:
 
 
 class Section(BaseModel):
-    """A group of settings. Each field is a flag; the docstring heads the group in `--help`."""
+    """A group of settings. Each field is a flag, and the docstring heads the group in `--help`.
+
+    Attributes:
+        adjustable: Settings that a resumed run may change, because they do not alter what it
+            learns. `"*"` stands for all of them.
+        shapes_student: Settings that decide the student's shape. Fine-tuning takes them over.
+        training_only: A domain's settings that neither tests nor demonstrations follow.
+        blocks: Text settings that a config file may give as a nested YAML block.
+
+    Examples:
+        >>> import uedlab
+        >>> class WindSettings(uedlab.Section):
+        ...     '''Wind'''
+        ...
+        ...     wind: float = uedlab.setting(0.5, "The wind's strength.", ge=0)
+        >>> WindSettings(wind="2").wind
+        2.0
+    """
 
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, protected_namespaces=()
     )
-    # Settings that a resumed run may change, because they do not alter what it learns.
-    # "*" stands for all of them.
     adjustable: ClassVar[tuple[str, ...]] = ()
-    # Settings that decide what the student's weights and moments are. Fine-tuning takes them over.
     shapes_student: ClassVar[tuple[str, ...]] = ()
-    # A domain's settings that neither tests nor demonstrations follow.
     training_only: ClassVar[tuple[str, ...]] = ()
-    # Text settings that a config file may give as a nested YAML block.
     blocks: ClassVar[tuple[str, ...]] = ()
 
     @field_validator("*", mode="before")
@@ -84,18 +96,44 @@ class Section(BaseModel):
         return text.lower() if choices(field) else text
 
     def check(self, settings: "Settings") -> None:
-        """Raise `UserError` for a combination that cannot work. Called if the section is in use."""
+        """Refuse a combination that cannot work. It is called if the section is in use.
+
+        Args:
+            settings: Every flag's value.
+
+        Raises:
+            UserError: With a message that names the flags.
+        """
 
     def idle(self, settings: "Settings") -> Mapping[str, str]:
-        """Settings that others leave without effect, each with why: "with --algo a2c"."""
+        """Name the settings that others leave without effect, so that giving one warns.
+
+        Args:
+            settings: Every flag's value.
+
+        Returns:
+            The reason for each such setting, such as `"with --algo a2c"`.
+        """
         return {}
 
     def unused_parts(self) -> Sequence[str]:
-        """What these values keep a method from asking of the domain; see `MethodEntry.unused`."""
+        """Name what these values keep a method from asking of the domain.
+
+        Returns:
+            Names of `Domain` methods, as in `MethodEntry.unused`.
+        """
         return ()
 
     def name_parts(self, spelled: Mapping[str, str], settings: "Settings") -> Mapping[str, str]:
-        """What a domain adds to a sweep's run names: after the "env", the "learner", or "last"."""
+        """Add a domain's own parts to a sweep's run names.
+
+        Args:
+            spelled: Every flag's value, as run names spell it.
+            settings: Every flag's value.
+
+        Returns:
+            Text to put after the `"env"`, after the `"learner"`, or `"last"`.
+        """
         return {}
 
 

@@ -21,9 +21,20 @@ from uedlab.util.summaries import summary_of
 
 @dataclass
 class Demonstration:
-    """T steps. `observations` and `frames` have T + 1 rows: one before each action, and the last.
+    """A recorded episode of T steps.
 
-    Formats that keep no last observation give T rows, and no end flag is set.
+    Formats that keep no last observation give T rows of observations, and set no end flag.
+
+    Attributes:
+        observations: By name, (T + 1, ...) one before each action, and the last.
+        actions: (T, ...) actions.
+        rewards: (T,) rewards.
+        terminations: (T,) whether the task ended the episode.
+        truncations: (T,) whether a time limit did.
+        seed: The seed that it was reset with, if that is known.
+        level: Its level, if that is known.
+        frames: (T + 1, height, width, 3) pictures, if they were recorded.
+        extras: What else its source held, such as Minari's infos.
     """
 
     observations: Observations
@@ -34,7 +45,6 @@ class Demonstration:
     seed: int | None = None
     level: np.ndarray | None = None
     frames: np.ndarray | None = None
-    # What else its source held, such as Minari's infos.
     extras: dict[str, np.ndarray] = field(default_factory=dict)
 
     def __len__(self) -> int:
@@ -51,7 +61,14 @@ class Demonstration:
         return len(next(iter(self.observations.values())))
 
     def checked(self) -> "Demonstration":
-        """Itself, or `UserError` if its arrays do not make up an episode."""
+        """Check that its arrays make up an episode.
+
+        Returns:
+            Itself.
+
+        Raises:
+            ValueError: If their lengths do not fit.
+        """
         steps, seen = len(self), {len(rows) for rows in self.observations.values()}
         per_step = (self.rewards, self.terminations, self.truncations)
         if not steps or seen not in ({steps}, {steps + 1}) or {*map(len, per_step)} != {steps}:
@@ -62,7 +79,15 @@ class Demonstration:
         return self
 
     def fitted_to(self, seen: spaces.Dict, acted: spaces.Space) -> "Demonstration":
-        """In an env's own shapes and types. Flat rows are cut into the env's parts, in order."""
+        """Convert it to an env's shapes and types. Flat rows are cut into its parts, in order.
+
+        Args:
+            seen: The env's observation space.
+            acted: Its action space.
+
+        Returns:
+            The converted episode.
+        """
         given = self.observations
         sizes = [int(np.prod(part.shape or ())) for part in seen.values()]
         if list(given) == [BARE] and given[BARE][0].size == sum(sizes):

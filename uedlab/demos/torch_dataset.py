@@ -16,11 +16,20 @@ _CACHE_BYTES = 256 * 2**20
 
 
 class DemonstrationDataset(Dataset[Any]):
-    """Items are (observation, action, next observation); with `whole_episodes`, each with a first
-    axis over an episode's steps. The first `num_train` episodes are "train" and the rest "eval".
+    """A torch dataset whose items are (observation, action, next observation).
 
-    `transform` gets each observation: a tensor, or a dict of them. Episodes are read on demand,
-    and the last 256 MB of them are kept.
+    Episodes are read on demand, and the last 256 MB of them are kept.
+
+    Args:
+        source: Whatever `open_dataset` takes.
+        part: Which episodes: the first `num_train`, or the rest.
+        num_train: How many episodes are for training; by default all.
+        transform: Applied to each observation, which is a tensor or a dict of them.
+        whole_episodes: Whether an item is an episode, with a first axis over its steps.
+        split: The split of a Hugging Face dataset.
+
+    Attributes:
+        mean_return: The mean return of its episodes.
     """
 
     def __init__(

@@ -14,7 +14,16 @@ _NEED_PARAMETERS = ("mutate", "make_design_env", "from_unit")
 
 
 class BoxDomain(Domain):
-    """Gives a generator, a mutator, a design env and ALP-GMM's box. A subclass sets these:"""
+    """A domain whose level is numbers in ranges, and then a seed.
+
+    It gives a generator, a mutator, a design env and ALP-GMM's box. A subclass sets the attributes
+    and writes `make_env`.
+
+    Attributes:
+        names: The names of the P parameters.
+        low: (P,) their lowest values.
+        high: (P,) their highest values.
+    """
 
     names: Sequence[str]
     low: np.ndarray
@@ -39,10 +48,23 @@ class BoxDomain(Domain):
         return with_seeds(self.low + points * (self.high - self.low), rng)
 
     def edit_sizes(self, shape: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
-        """How far one edit would move each parameter of each level."""
+        """Say how far one edit would move each parameter; by default, a tenth of its range.
+
+        Args:
+            shape: (levels, P).
+            rng: The only source of randomness that it may use.
+
+        Returns:
+            Distances in that shape.
+        """
         return np.broadcast_to((self.high - self.low) / 10, shape)
 
     def edit_bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """Give the ranges that edits stay in; by default, those of new levels.
+
+        Returns:
+            The lowest and the highest values, each (P,).
+        """
         return self.low, self.high
 
     def mutate(self, levels: Levels, num_edits: int, rng: np.random.Generator) -> Levels:

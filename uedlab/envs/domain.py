@@ -31,28 +31,37 @@ OPTIONAL_PARTS = {
 
 
 class Domain(ABC):
-    """One environment id: its levels and how they are played.
+    """One environment id: its levels, and how they are played.
 
-    `make_env` and `generate` are required. The rest have defaults or are `OPTIONAL_PARTS`.
+    A level is one numeric array of a fixed shape, and a batch of levels has one more leading axis.
+    A subclass must write `make_env` and `generate`. Each other method has a default, or is needed
+    only by some curricula.
+
+    Args:
+        env_id: The id, which is one of the manifest's.
+        settings: Every flag's value. `settings.of(MySettings)` gives the domain's own section.
+
+    Attributes:
+        dense_rewards: Whether rewards come all along an episode. A positive return is then no
+            success, and the grounded scores read an episode's first step only.
+        solved_metrics: For each log column, the metric that it averages over the solved levels.
+        return_bounds: The returns that ALP-GMM scales to [0, 1]; by default, those seen so far.
+        screenshots_as_csv: Whether a screenshot also lists its levels' metrics.
+        has_oracle: Whether its env has `oracle`.
+        frames_per_second: The pace of videos.
+        hints: For each optional method, how a user can supply it. Error messages repeat this.
+        conversion: If it wraps an env with other spaces, how `Policy.act` speaks with that one.
+        text_is_rounded: Whether level files leave out detail that makes no difference to play.
     """
 
-    # Dense rewards make the grounded scores read an episode's first step only.
     dense_rewards = False
-    # Log column -> the metric that it averages over the levels that the student solved.
     solved_metrics: ClassVar[Mapping[str, str]] = {}
-    # The range of returns that ALP-GMM scales to [0, 1]; by default, the range seen so far.
     return_bounds: tuple[float, float] | None = None
-    # Whether a screenshot also lists its levels' metrics.
     screenshots_as_csv = False
-    # Whether its env has `oracle`.
     has_oracle = False
-    # The pace of videos.
     frames_per_second = 20.0
-    # Optional part -> how a user can supply it.
     hints: ClassVar[Mapping[str, str]] = {}
-    # If it wraps an environment with other spaces: how `Policy.act` speaks with that one.
     conversion: Conversion | None = None
-    # Whether its level files leave out detail that makes no difference to play.
     text_is_rounded = False
 
     def __init__(self, env_id: str, settings: Settings) -> None:
@@ -60,64 +69,171 @@ class Domain(ABC):
 
     @abstractmethod
     def make_env(self, num_lanes: int) -> VectorEnv:
-        """A new env in which `num_lanes` students play levels side by side."""
+        """Make the env in which students play.
+
+        Args:
+            num_lanes: How many levels it plays side by side.
+
+        Returns:
+            A new env, with every lane idle.
+        """
 
     @abstractmethod
     def generate(self, count: int, rng: np.random.Generator) -> Levels:
-        """Random levels, using no randomness but `rng`."""
+        """Draw random levels.
+
+        Args:
+            count: How many.
+            rng: The only source of randomness that it may use.
+
+        Returns:
+            (count, ...) levels.
+        """
 
     def mutate(self, levels: Levels, num_edits: int, rng: np.random.Generator) -> Levels:
-        """One child of each level. The parents stay as they are."""
+        """Edit levels, for ACCEL and its kin.
+
+        Args:
+            levels: (count, ...) parents, which must stay as they are.
+            num_edits: How many edits each child gets.
+            rng: The only source of randomness that it may use.
+
+        Returns:
+            (count, ...) one child of each parent.
+        """
         raise NotImplementedError
 
     def make_design_env(self, num_lanes: int) -> DesignEnv:
-        """A new env in which teachers build `num_lanes` levels side by side."""
+        """Make the env in which a teacher builds levels, for PAIRED and its kin.
+
+        Args:
+            num_lanes: How many levels it builds side by side.
+
+        Returns:
+            A new env.
+        """
         raise NotImplementedError
 
     def make_recall_env(self, num_lanes: int) -> RecallEnv:
-        """It must play as `make_env`'s does. Only training uses it."""
+        """Make the training env for `--recall_coef`.
+
+        Args:
+            num_lanes: How many levels it plays side by side.
+
+        Returns:
+            A new env that plays as `make_env`'s does, and also answers questions.
+        """
         raise NotImplementedError
 
     def solvable(self, levels: Levels) -> np.ndarray:
-        """(count,) whether any policy can succeed on each level."""
+        """Test levels with a solver, for `--solvable_only`.
+
+        Args:
+            levels: (count, ...) levels.
+
+        Returns:
+            (count,) whether any policy can succeed on each.
+        """
         raise NotImplementedError
 
     def picture(self, level: np.ndarray) -> np.ndarray:
-        """(height, width, 3) uint8."""
+        """Draw a level, for screenshots and reports.
+
+        Args:
+            level: One level.
+
+        Returns:
+            (height, width, 3) uint8.
+        """
         raise NotImplementedError
 
     def best_episode(self, level: np.ndarray) -> tuple[float, int]:
-        """The highest return that any policy can get on a level, and the steps that it takes."""
+        """Solve a level exactly, for the exact regret scores.
+
+        Args:
+            level: One level.
+
+        Returns:
+            The highest return that any policy can get, and the steps that it takes.
+        """
         raise NotImplementedError
 
     def from_unit(self, points: np.ndarray, rng: np.random.Generator) -> Levels:
-        """The levels at points of the unit cube of `unit_size()` dimensions."""
+        """Turn points of the unit cube into levels, for ALP-GMM.
+
+        Args:
+            points: (count, `unit_size()`) numbers from 0 to 1.
+            rng: The source of whatever the points leave open, such as a seed.
+
+        Returns:
+            (count, ...) levels.
+        """
         raise NotImplementedError
 
     def instruction(self, level: np.ndarray) -> str:
-        """What the agent is told to do."""
+        """Say what the agent is told to do.
+
+        Args:
+            level: One level.
+
+        Returns:
+            The instruction's text.
+        """
         raise NotImplementedError
 
     def reset_seed(self, level: np.ndarray) -> int | None:
-        """The seed with which the underlying Gymnasium env plays this level, if there is one."""
+        """Find the seed with which the underlying Gymnasium env plays a level.
+
+        Args:
+            level: One level.
+
+        Returns:
+            The seed, or None if there is no such env.
+        """
         return None
 
     def unit_size(self) -> int:
-        """How many numbers `from_unit` takes for one level."""
+        """Give the dimension of the cube that `from_unit` maps.
+
+        Returns:
+            How many numbers make one level.
+        """
         raise NotImplementedError
 
     def has(self, part: str) -> bool:
-        """Whether this domain overrides the method named `part`."""
+        """Ask whether the domain gives an optional method.
+
+        Args:
+            part: The method's name, such as `"mutate"`.
+
+        Returns:
+            Whether this domain overrides it.
+        """
         return getattr(type(self), part) is not getattr(Domain, part)
 
     def require(self, part: str, user: str) -> None:
-        """Raise `UserError`, saying that `user` needs it, if one of `OPTIONAL_PARTS` is missing."""
+        """Insist on an optional method.
+
+        Args:
+            part: The method's name, such as `"mutate"`.
+            user: What needs it, for the message.
+
+        Raises:
+            UserError: If the domain lacks it.
+        """
         if not self.has(part):
             lack = f"{user} needs {OPTIONAL_PARTS[part]}, which {self.env_id} lacks."
             raise UserError(f"{lack} {self.hints.get(part, '')}".strip())
 
     def solved(self, returns: np.ndarray) -> np.ndarray:
-        """Which episodes were successes, by their undiscounted returns."""
+        """Test episodes for success. By default a return above 0 is one.
+
+        Args:
+            returns: (episodes,) undiscounted returns.
+
+        Returns:
+            (episodes,) whether each was a success.
+        """
         return returns > 0
 
     def judge_episodes(self, returns: np.ndarray, reported: np.ndarray | None = None) -> np.ndarray:
@@ -138,23 +254,62 @@ class Domain(ABC):
         return np.where(np.isnan(reported), by_return, reported)
 
     def metrics(self, levels: Levels) -> dict[str, np.ndarray]:
-        """Log column -> one number per level."""
+        """Measure levels, for the logs.
+
+        Args:
+            levels: (count, ...) levels.
+
+        Returns:
+            For each log column, (count,) numbers.
+        """
         return {}
 
     def reload(self, levels: Levels, rng: np.random.Generator) -> Levels:
-        """Stored levels as they are replayed. `key` must not notice the change."""
+        """Vary stored levels as they are replayed. By default they stay as they are.
+
+        Args:
+            levels: (count, ...) stored levels.
+            rng: The only source of randomness that it may use.
+
+        Returns:
+            (count, ...) levels with the same `key` as those given.
+        """
         return levels
 
     def key(self, level: np.ndarray) -> bytes:
-        """A level's identity."""
+        """Identify a level, so that a buffer stores it once.
+
+        Args:
+            level: One level.
+
+        Returns:
+            Bytes that are equal for levels that count as the same.
+        """
         return level.tobytes()
 
     def to_text(self, level: np.ndarray) -> str:
-        """One level as the text of a level file. By default, a JSON array."""
+        """Write a level file.
+
+        Args:
+            level: One level.
+
+        Returns:
+            The file's text; by default, a JSON array.
+        """
         return json.dumps(level.tolist())
 
     def from_text(self, text: str) -> np.ndarray:
-        """The level that `to_text` wrote. Bad text raises `UserError`."""
+        """Read a level file.
+
+        Args:
+            text: What `to_text` wrote, or a person typed.
+
+        Returns:
+            One level.
+
+        Raises:
+            UserError: If the text is no level.
+        """
         example = self.generate(1, np.random.default_rng(0))[0]
         try:
             return np.array(json.loads(text), example.dtype).reshape(example.shape)
@@ -162,15 +317,30 @@ class Domain(ABC):
             raise UserError(f"expected a JSON array like {self.to_text(example)}") from None
 
     def missing_data(self) -> str | None:
-        """What has to be fetched before it can generate levels, and how."""
+        """Check for data that must be fetched before levels can be generated.
+
+        Returns:
+            What is missing and how to get it, or None if nothing is.
+        """
         return None
 
     def for_testing(self) -> "Domain":
-        """The domain as tests play it: without any help that only training gets."""
+        """Take away any help that only training gets, such as shaped rewards.
+
+        Returns:
+            The domain as tests play it.
+        """
         return self
 
     def rules_for(self, level: np.ndarray) -> "Domain":
-        """The domain in which a level from a user's file is evaluated."""
+        """Fit the rules, such as the step limit, to a level from a user's file.
+
+        Args:
+            level: One level, which may have another size than the training levels.
+
+        Returns:
+            The domain in which it is evaluated.
+        """
         return self
 
 
@@ -221,52 +391,69 @@ class WorstCaseSet:
 
 @dataclass(frozen=True)
 class Manifest:
-    """What is known of a domain without importing it. `register` takes one."""
+    """What is known of a domain without importing it. `register` takes one.
+
+    Attributes:
+        name: The domain's name.
+        env_ids: The ids that it serves.
+        domain: A `Domain` subclass, or `"module:Class"` to import it on first use.
+        settings: A `Section`, whose fields become flags.
+        networks: By name, a `Network` subclass or `"module:Class"`. The first is the default.
+        teacher_networks: The same, for the teacher in the design env.
+        suites: The env ids of each benchmark, by its name.
+        eval_env_ids: What `eval` plays by default, in place of the training id.
+        test_env_ids: What tests during training play.
+        presets: The YAML file of each preset, by its name.
+        recommended: The preset that each method starts from. The first is the recommended method.
+        references: Known scores, which `eval` prints beside a run's own.
+        is_default: Whether its first id is what `train` uses when no id is given.
+        fallback_preset: The preset that other methods start from, with their own values added.
+        commands: For each `uedlab` subcommand that it adds, a `"module:function"` that takes the
+            words after it, and a line of help.
+        other_ids: Gives more ids that it takes, if no other domain has them.
+        tests_on_own_id: Whether, without `test_env_ids`, tests during training play the training
+            id.
+        id_prefix: It also takes every id that starts with this, and checks it when the domain is
+            made.
+        keys: A person's controls, as `key=action` pairs. The key `none` stands for no key, and
+            makes play run in real time.
+        worst_case: The levels of `eval --cvar`.
+        metric: What reports compare by default.
+        best_return: The return from which a report's optimality gap is 0.
+        pretrained: By name, a run folder that ships with the domain as `pretrained:<name>`.
+        choose_network: Names a new student's network, if the first of `networks` does not suit
+            every id.
+        choose_presets: Gives another `recommended` and `fallback_preset` for an id that they do not
+            suit, or None.
+        choose_values: Gives values for settings that a new run has left at None, so that it stores
+            them.
+    """
 
     name: str
     env_ids: Sequence[str]
-    # A `Domain` subclass, or "module:Class" to import it on first use.
     domain: str | Callable[[str, Settings], Domain]
     settings: type[Section] | None = None
-    # Name -> `Network` subclass or "module:Class". The first is the default.
     networks: Mapping[str, Any] = field(default_factory=dict)
-    # The same, for the teacher in the design env.
     teacher_networks: Mapping[str, Any] = field(default_factory=dict)
-    # Benchmark name -> env ids.
     suites: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    # What `eval` plays by default, else the training id; and what tests during training play.
     eval_env_ids: Sequence[str] = ()
     test_env_ids: Sequence[str] = ()
-    # Preset name -> YAML file.
     presets: Mapping[str, Path] = field(default_factory=dict)
-    # Method -> the preset that it starts from. The first is the recommended method.
     recommended: Mapping[str, str] = field(default_factory=dict)
     references: Sequence[Reference] = ()
-    # Whether its first id is what `train` uses when no id is given.
     is_default: bool = False
-    # The preset that other methods start from, with their own working values added.
     fallback_preset: str | None = None
-    # `uedlab` subcommand -> ("module:function" that takes the words after it, a line of help).
     commands: Mapping[str, tuple[str, str]] = field(default_factory=dict)
-    # Gives more ids that it takes, if no other domain has them.
     other_ids: Callable[[], Sequence[str]] = list
-    # Whether, without `test_env_ids`, tests during training play the training id.
     tests_on_own_id: bool = False
-    # It also takes every id that starts with this, and checks it when the domain is made.
     id_prefix: str | None = None
-    # A person's controls: key=action pairs. `none` is for no key, and makes play run in real time.
     keys: str | None = None
     worst_case: WorstCaseSet | None = None
-    # What reports compare by default, and the return from which their optimality gap is 0.
     metric: Metric = "solved_rate"
     best_return: float | None = None
-    # Name -> a run folder that ships with the domain, to be named `pretrained:<name>`.
     pretrained: Mapping[str, Path] = field(default_factory=dict)
-    # Names a new student's network, if the first of `networks` does not suit every id.
     choose_network: Callable[[Any], str] | None = None
-    # Gives another `recommended` and `fallback_preset` for a domain that they do not suit, or None.
     choose_presets: Callable[[Any], tuple[Mapping[str, str], str] | None] | None = None
-    # Gives values for settings that a new run has left at None, so that the run stores them.
     choose_values: Callable[[Any], Mapping[str, Any]] | None = None
 
 

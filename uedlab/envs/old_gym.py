@@ -43,7 +43,11 @@ def _takes_seed(env: Any, inner: Any) -> bool:
 
 
 class FromOldGym(gymnasium.Env):
-    """An env of either API as one of Gymnasium's. It goes by what the calls return."""
+    """An env of either API as one of Gymnasium's. It goes by what the calls return.
+
+    Args:
+        env: An env written for gym 0.21, a later gym or Gymnasium.
+    """
 
     metadata = {"render_modes": ["rgb_array"]}  # noqa: RUF012
     render_mode = "rgb_array"
@@ -87,7 +91,11 @@ class FromOldGym(gymnasium.Env):
         return observation, one_number(reward, "the reward"), bool(flags[0]), bool(flags[1]), info
 
     def render(self) -> Any:
-        """None if the env cannot draw."""
+        """Draw the env.
+
+        Returns:
+            (height, width, 3) uint8, or None if it cannot draw.
+        """
         metadata = getattr(self._inner, "metadata", None) or {}
         modes = metadata.get("render_modes", metadata.get("render.modes", ()))
         is_set = getattr(self._inner, "render_mode", None) == "rgb_array"
@@ -110,7 +118,11 @@ class FromOldGym(gymnasium.Env):
 
 
 class ToOldGym:
-    """A Gymnasium env for code written against gym 0.21. Its spaces stay Gymnasium's."""
+    """A Gymnasium env for code written against gym 0.21. Its spaces stay Gymnasium's.
+
+    Args:
+        env: The Gymnasium env.
+    """
 
     def __init__(self, env: gymnasium.Env) -> None:
         self.env, self.metadata = env, {"render.modes": ["rgb_array"]}
@@ -118,23 +130,48 @@ class ToOldGym:
         self._next_seed: int | None = None
 
     def seed(self, seed: int | None = None) -> list[int | None]:
-        """Seed the next `reset`."""
+        """Seed the next `reset`.
+
+        Args:
+            seed: The seed, or None for none.
+
+        Returns:
+            A list of that seed, as gym gave.
+        """
         self._next_seed = seed
         return [seed]
 
     def reset(self) -> Any:
-        """Start an episode, and give its first observation."""
+        """Start an episode.
+
+        Returns:
+            Its first observation.
+        """
         seed, self._next_seed = self._next_seed, None
         return self.env.reset(seed=seed)[0]
 
     def step(self, action: Any) -> tuple[Any, float, bool, dict[str, Any]]:
-        """The observation, the reward, whether the episode is over, and the info."""
+        """Take one step.
+
+        Args:
+            action: The action.
+
+        Returns:
+            The observation, the reward, whether the episode is over, and the info.
+        """
         observation, reward, terminated, truncated, info = self.env.step(action)
         timed_out = {"TimeLimit.truncated": not terminated} if truncated else {}
         return observation, float(reward), terminated or truncated, info | timed_out
 
     def render(self, mode: str = "rgb_array") -> Any:
-        """What the env draws in this mode."""
+        """Draw the env.
+
+        Args:
+            mode: A render mode.
+
+        Returns:
+            What the env draws in that mode.
+        """
         self.env.unwrapped.render_mode = mode
         return self.env.render()
 

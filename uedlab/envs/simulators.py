@@ -20,17 +20,37 @@ from uedlab.util.workers import InProcess, Worker, call_all
 
 
 class Simulator(ABC):
-    """One lane. An episode must depend on its level and its actions alone."""
+    """One lane of a `SimulatorEnv`. An episode must depend on its level and its actions alone.
+
+    Attributes:
+        observation_space: Its observations, by name.
+        action_space: Its actions.
+    """
 
     observation_space: spaces.Dict
     action_space: spaces.Space
 
     @abstractmethod
-    def reset(self, level: np.ndarray) -> Mapping[str, Any]: ...
+    def reset(self, level: np.ndarray) -> Mapping[str, Any]:
+        """Start an episode.
+
+        Args:
+            level: One level.
+
+        Returns:
+            The first observation, by name.
+        """
 
     @abstractmethod
     def step(self, action: Any) -> tuple[Mapping[str, Any], float, bool, bool]:
-        """The observation, the reward, terminated and truncated."""
+        """Take one step.
+
+        Args:
+            action: The action.
+
+        Returns:
+            The observation by name, the reward, terminated and truncated.
+        """
 
     def verdict(self) -> float:
         """Judge the episode so far, if the simulator has a success test of its own.
@@ -41,9 +61,19 @@ class Simulator(ABC):
         return math.nan
 
     def render(self) -> np.ndarray | None:
+        """Draw the episode as it is now.
+
+        Returns:
+            (height, width, 3) uint8, or None if it cannot draw.
+        """
         return None
 
     def oracle(self) -> Any:
+        """Ask a scripted expert, if the domain has one.
+
+        Returns:
+            The expert's action.
+        """
         raise NotImplementedError
 
     def close(self) -> None:  # noqa: B027
@@ -122,10 +152,16 @@ def _finite(observations: Observations) -> Observations:
 
 
 class SimulatorEnv(VectorEnv):
-    """Lane i runs in worker i mod `--num_workers`, so results never depend on that number.
+    """A vector env of simulators, in `--num_workers` processes.
 
-    With `replayable`, episodes under way are saved as their levels and actions.
-    An observation or a reward that is missing, misshapen or not finite raises `SimulatorFailed`.
+    Results never depend on that number. An observation or a reward that is missing, misshapen or
+    not finite stops the run.
+
+    Args:
+        num_lanes: How many simulators.
+        make: Makes one. Workers call it, so it must be picklable.
+        settings: Every flag's value.
+        replayable: Whether to save episodes under way, as their levels and actions.
     """
 
     can_crash = True

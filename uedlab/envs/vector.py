@@ -15,7 +15,14 @@ Observations = dict[str, np.ndarray]
 
 
 class Step(NamedTuple):
-    """One entry per lane. Where an episode ended, `observations` are its true last ones."""
+    """What one step of a vector env gives.
+
+    Attributes:
+        observations: By name, (lanes, ...) arrays. Where an episode ended, they are its last ones.
+        rewards: (lanes,) rewards.
+        terminated: (lanes,) whether the task ended the episode.
+        truncated: (lanes,) whether a time limit did.
+    """
 
     observations: Observations
     rewards: np.ndarray
@@ -29,19 +36,27 @@ class Step(NamedTuple):
 
 
 class VectorEnv(Stateful, ABC):
-    """Lanes that never reset by themselves.
+    """Many environments, called lanes, that are stepped together and never reset by themselves.
 
-    A lane is idle until its first `reset`, and again from its episode's end until the next.
-    An idle lane ignores its action, gives reward 0 and sets neither flag. The same actions on
-    the same level give the same episode. Returned arrays belong to the caller.
+    A lane is idle until its first `reset`, and again from its episode's end until the next. An idle
+    lane ignores its action, gives reward 0 and sets neither flag. The same actions on the same
+    level give the same episode. Returned arrays belong to the caller.
+
+    Args:
+        num_lanes: How many lanes it has.
+
+    Attributes:
+        observation_space: The observations of one lane, by name.
+        action_space: The actions of one lane: Discrete, MultiDiscrete or Box.
+        saves_episodes: Whether the attributes named in `saved` hold the episodes under way. If not,
+            a resumed run restarts them.
+        can_crash: Whether it may raise `SimulatorFailed`. Training then keeps the last whole cycle
+            to save.
     """
 
-    # The spaces of one lane.
     observation_space: spaces.Dict
     action_space: spaces.Space
-    # Whether `state_dict` holds the episodes under way. If not, a resumed run restarts them.
     saves_episodes = False
-    # Whether it may raise `SimulatorFailed`. Training then keeps the last whole cycle to save.
     can_crash = False
 
     def __init__(self, num_lanes: int) -> None:
@@ -49,11 +64,26 @@ class VectorEnv(Stateful, ABC):
 
     @abstractmethod
     def reset(self, lanes: np.ndarray, levels: Levels) -> Observations:
-        """Start lane `lanes[i]` on `levels[i]`. Returns observations for those lanes only."""
+        """Start episodes in some lanes, even if they are in the middle of one.
+
+        Args:
+            lanes: (n,) the lanes' indices.
+            levels: (n, ...) the level for each.
+
+        Returns:
+            By name, (n, ...) the first observations of those lanes only.
+        """
 
     @abstractmethod
     def step(self, actions: np.ndarray) -> Step:
-        """Take one action in every lane. `terminated` and `truncated` are never both set."""
+        """Take one action in every lane.
+
+        Args:
+            actions: (lanes, ...) actions.
+
+        Returns:
+            The result for every lane. `terminated` and `truncated` are never both set.
+        """
 
     def reported_successes(self) -> np.ndarray | None:
         """The env's own verdict on each lane's latest episode, which outranks `Domain.solved`.
@@ -65,11 +95,25 @@ class VectorEnv(Stateful, ABC):
         return None
 
     def render(self, lane: int) -> np.ndarray | None:
-        """The lane as it is now, (height, width, 3) uint8, or None if the env cannot draw."""
+        """Draw a lane as it is now, for `--render` and videos.
+
+        Args:
+            lane: The lane's index.
+
+        Returns:
+            (height, width, 3) uint8, or None if the env cannot draw.
+        """
         return None
 
     def oracle(self, lane: int) -> Any:
-        """A scripted expert's action, or None if it has none. Ask at every step of an episode."""
+        """Ask a scripted expert. It must be asked at every step of an episode.
+
+        Args:
+            lane: The lane's index.
+
+        Returns:
+            The expert's action, or None if it has none.
+        """
         raise NotImplementedError
 
     def close(self) -> None:
@@ -107,25 +151,48 @@ class Wrapper(VectorEnv):
 
 
 class RecallEnv(VectorEnv):
-    """A student's env that also answers yes/no questions about each episode: `--recall_coef`."""
+    """A student's env that also answers yes/no questions, as targets for `--recall_coef`.
 
-    # Each question's share of the loss.
+    Attributes:
+        question_weights: (questions,) each question's share of the loss.
+    """
+
     question_weights: np.ndarray
 
     @abstractmethod
     def answers(self) -> np.ndarray:
-        """(lanes, questions) of 0 and 1, as of each lane's latest observation."""
+        """Answer the questions, as of each lane's latest observation.
+
+        Returns:
+            (lanes, questions) of 0 and 1.
+        """
 
 
 class DesignEnv(VectorEnv):
-    """A teacher's editor. Each episode takes `num_steps` steps and builds one level."""
+    """A teacher's editor, in which each episode builds one level.
+
+    Attributes:
+        num_steps: The length of every episode.
+    """
 
     num_steps: int
 
     @abstractmethod
     def blank(self, count: int, rng: np.random.Generator) -> Levels:
-        """What to reset to: the empty starting points of `count` designs."""
+        """Make the empty designs that its lanes are reset to.
+
+        Args:
+            count: How many.
+            rng: The only source of randomness that it may use.
+
+        Returns:
+            (count, ...) starting points.
+        """
 
     @abstractmethod
     def designed(self) -> Levels:
-        """The student's level from each lane, once the episodes have ended."""
+        """Hand over the designs, once the episodes have ended.
+
+        Returns:
+            (lanes, ...) levels for the student.
+        """

@@ -69,7 +69,14 @@ class ACCEL(PLR):
         return cycle
 
     def parents(self, rollout: "Rollout") -> Levels:
-        """(lanes, ...) parents, from the levels on which a replay's lanes began."""
+        """Choose the levels to edit, by `--base_levels`.
+
+        Args:
+            rollout: The replay that has just been learned from.
+
+        Returns:
+            (lanes, ...) parents, from the levels on which its lanes began.
+        """
         levels, domain = rollout.first_levels, self.arena.domain
         if self.editing.base_levels == "batch":
             return levels
@@ -81,7 +88,14 @@ class ACCEL(PLR):
         return domain.reload(levels[np.resize(chosen, len(levels))], self.rng)
 
     def children(self, parents: Levels) -> Levels:
-        """(lanes, ...) one edited child of each parent."""
+        """Edit levels.
+
+        Args:
+            parents: (lanes, ...) stored levels.
+
+        Returns:
+            (lanes, ...) one child of each.
+        """
         return self.arena.maker.mutate(parents, self.editing.num_edits)
 
 

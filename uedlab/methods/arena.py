@@ -56,12 +56,26 @@ class Arena(Stateful):
         return [agent for role, agent in self.agents.items() if role != TEACHER]
 
     def section(self, kind: type[S]) -> S:
-        """The method's settings of this kind: its registered subclass of `kind`, if it has one."""
+        """Get the method's settings.
+
+        Args:
+            kind: A `Section` class.
+
+        Returns:
+            The run's values, as the subclass of `kind` that the method registered, if it has one.
+        """
         own = (one for one in methods[self.settings["method"]].settings if issubclass(one, kind))
         return self.settings.of([kind, *own][-1])
 
     def rng(self, purpose: str) -> np.random.Generator:
-        """A random stream from the run's seed and this name. Whoever keeps it must save it."""
+        """Start a random stream. Whoever keeps it must name it in `saved`.
+
+        Args:
+            purpose: A name. With the run's seed, it decides the stream.
+
+        Returns:
+            A new generator.
+        """
         return stream(self.settings.of(CommandSettings).seed, purpose)
 
     def play(self, agent: "Agent", source: LevelSource) -> "Rollout":

@@ -35,7 +35,15 @@ class Cycle:
 
     @classmethod
     def of(cls, rollouts: Sequence["Rollout"], **rest: Any) -> "Cycle":
-        """From the student's rollout and, if there is one, the antagonist's."""
+        """Describe a cycle that may have had two students.
+
+        Args:
+            rollouts: The student's rollout and, if there is one, the antagonist's.
+            **rest: The other attributes.
+
+        Returns:
+            The cycle.
+        """
         return cls(rollouts[0], antagonist_rollout=rollouts[1] if rollouts[1:] else None, **rest)
 
     @property
@@ -72,8 +80,16 @@ class Method(Stateful, ABC):
 
     @abstractmethod
     def cycle(self) -> Cycle:
-        """Pick levels, play them and learn. The trainer calls this until the budget is spent."""
+        """Pick levels, play them and learn. The trainer calls this until the budget is spent.
+
+        Returns:
+            What the cycle did, for the logs.
+        """
 
     def samplers(self) -> Mapping[str, Sampler]:
-        """Each agent's level buffer, by role, for the logs and `uedlab levels`."""
+        """Name the level buffers, for the logs and `uedlab levels`.
+
+        Returns:
+            Each agent's buffer by its role. The student's role is `"agent"`.
+        """
         return {}

@@ -90,11 +90,23 @@ class PLR(Method):
         return score.function([seen]) if isinstance(score, LevelScore) else score and score(seen)
 
     def observe(self, rollout: "Rollout") -> dict[int, float | None]:
-        """Score a rollout's levels. Returns what `ReplaySampler.observe` does."""
+        """Score the levels of a rollout, whether they were replayed or new.
+
+        Args:
+            rollout: The rollout.
+
+        Returns:
+            By the id of each level that was scored in the buffer, its earlier score, or None if it
+            has only now entered.
+        """
         return self.replay.observe(rollout.episodes)
 
     def learn(self, rollout: "Rollout") -> None:
-        """One update of the student, on a rollout that has been scored."""
+        """Update the student once.
+
+        Args:
+            rollout: A rollout that has been scored.
+        """
         self.student.learn(rollout)
 
     def samplers(self) -> dict[str, Sampler]:

@@ -14,9 +14,18 @@ from uedlab.models.kernels.tracing import Symbol
 
 
 class Core(nn.Module):
-    """A one-layer LSTM or GRU with torch's parameters, or with `kind=None` no recurrence at all.
+    """A one-layer LSTM or GRU with torch's parameters, or no recurrence at all.
 
     The state has one row per lane: the hidden state, then for an LSTM the cell state.
+
+    Args:
+        kind: `"lstm"`, `"gru"`, or None to pass the inputs on.
+        input_size: D, the width of the inputs.
+        hidden_size: H, the number of units.
+
+    Attributes:
+        output_size: H, or D without recurrence.
+        state_size: The width of the state.
     """
 
     def __init__(self, kind: str | None, input_size: int, hidden_size: int) -> None:
@@ -37,7 +46,15 @@ class Core(nn.Module):
             bias.view(-1, self.output_size)[1] = torch.linspace(-1, 3, self.output_size)
 
     def step(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """Inputs (N, D) give outputs (N, H) and the new state."""
+        """Take one step in N lanes.
+
+        Args:
+            inputs: (N, D) inputs.
+            state: (N, state_size) the state.
+
+        Returns:
+            The outputs (N, H) and the new state.
+        """
         if not self.state_size:
             return inputs, state
         if isinstance(inputs, Symbol) or is_traced():
@@ -50,9 +67,16 @@ class Core(nn.Module):
     def unroll(
         self, inputs: Tensor, state: Tensor, starts: Tensor, rows: Tensor | None = None
     ) -> Tensor:
-        """Inputs (T, N, D) give outputs (T, N, H). State is zeroed where `starts` is set.
+        """Run over T steps.
 
-        Given `rows` (T * N,), inputs are (distinct rows, D) and `rows` indexes them.
+        Args:
+            inputs: (T, N, D) inputs, or with `rows` the distinct ones, (distinct, D).
+            state: (N, state_size) the state before the first step.
+            starts: (T, N) whether an episode starts at the step, which zeroes the state.
+            rows: (T * N,) each step's index into the distinct inputs.
+
+        Returns:
+            (T, N, H) outputs.
         """
         if self.state_size and can_fuse(inputs):
             flat, weights = inputs.flatten(0, -2), self.rnn.parameters()

@@ -25,6 +25,15 @@ class Network(nn.Module, ABC):
 
     The hidden state is one row of `state_size` floats per lane. The caller zeroes it when an
     episode starts, so a network never has to know about episodes.
+
+    Args:
+        observation_space: The observations of one lane, by name.
+        action_space: The actions of one lane.
+        settings: Every flag's value.
+
+    Attributes:
+        state_size: The width of the hidden state; 0 for a network without memory.
+        policy_size: How many logits it must output or, for a Box, parameters of the distribution.
     """
 
     state_size = 0
@@ -38,7 +47,15 @@ class Network(nn.Module, ABC):
         self.policy_size = self.distribution.size
 
     def can_play(self, observation_space: spaces.Dict, action_space: spaces.Space) -> bool:
-        """Whether the policy can act in an environment with these spaces."""
+        """Ask whether the policy can act in another environment.
+
+        Args:
+            observation_space: That environment's observations.
+            action_space: Its actions.
+
+        Returns:
+            True if it can; by default, only if the spaces are its own.
+        """
         return observation_space == self.observation_space and action_space == self.action_space
 
     @property
@@ -55,19 +72,47 @@ class Network(nn.Module, ABC):
         return layers[-1]
 
     def initial_state(self, lanes: int) -> Tensor:
-        """(lanes, state_size) zeros: the hidden state at an episode's start."""
+        """Make the hidden state of an episode's start.
+
+        Args:
+            lanes: How many rows.
+
+        Returns:
+            (lanes, state_size) zeros.
+        """
         return torch.zeros(lanes, self.state_size, device=self.device)
 
     def prepare(self, observations: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
-        """Fixed preprocessing. Rollouts store its result, so it runs once per step."""
+        """Do fixed preprocessing. Rollouts store the result, so it runs once for each step.
+
+        Args:
+            observations: By name, (N, ...) arrays as the env gave them.
+
+        Returns:
+            By name, (N, ...) arrays for `step` to read.
+        """
         return observations
 
     def prepare_tensors(self, observations: Inputs) -> Inputs:
-        """`prepare` in torch, for `uedlab export`. Override both or neither."""
+        """Do `prepare` in torch, for `uedlab export`. Override both or neither.
+
+        Args:
+            observations: By name, (N, ...) tensors as the env gave them.
+
+        Returns:
+            By name, (N, ...) tensors for `step` to read.
+        """
         return observations
 
     def inputs(self, observations: Mapping[str, np.ndarray]) -> dict[str, Tensor]:
-        """A batch of observations after `prepare`, as tensors on the network's device."""
+        """Turn observations into the inputs of `step`.
+
+        Args:
+            observations: By name, (N, ...) arrays as the env gave them.
+
+        Returns:
+            The result of `prepare`, as tensors on the network's device.
+        """
         device = self.device
         return {
             name: torch.as_tensor(array, device=device)
@@ -75,7 +120,15 @@ class Network(nn.Module, ABC):
         }
 
     def choose(self, policy: Tensor, rng: np.random.Generator | None) -> np.ndarray:
-        """Sampled actions, or with no generator the likeliest ones."""
+        """Pick actions.
+
+        Args:
+            policy: (N, policy_size) what `step` gave.
+            rng: The source of sampled actions, or None for the likeliest ones.
+
+        Returns:
+            (N, ...) actions.
+        """
         parameters = policy.cpu().numpy()
         if rng is None:
             return self.distribution.mode(parameters)
@@ -83,10 +136,27 @@ class Network(nn.Module, ABC):
 
     @abstractmethod
     def step(self, inputs: Inputs, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """One step of N lanes: policy parameters (N, policy_size), values (N,), the new state."""
+        """Take one step in N lanes.
+
+        Args:
+            inputs: By name, (N, ...) prepared observations.
+            state: (N, state_size) the hidden state.
+
+        Returns:
+            The policy's parameters (N, policy_size), the values (N,) and the new state.
+        """
 
     def unroll(self, inputs: Inputs, state: Tensor, starts: Tensor) -> tuple[Tensor, Tensor]:
-        """`step` over T steps, zeroing the state where `starts` (T, N) is set."""
+        """Run `step` over T steps, for learning.
+
+        Args:
+            inputs: By name, (T, N, ...) prepared observations.
+            state: (N, state_size) the hidden state before the first step.
+            starts: (T, N) whether an episode starts at the step, which zeroes the state.
+
+        Returns:
+            The policy's parameters (T, N, policy_size) and the values (T, N).
+        """
         all_logits, values = [], []
         for t, start in enumerate(starts):
             now = {name: tensor[t] for name, tensor in inputs.items()}
@@ -97,10 +167,16 @@ class Network(nn.Module, ABC):
 
 
 class ActorCritic(Network):
-    """Encoder, recurrent core, heads. A subclass sets `rnn` and gives `encode` and `heads`."""
+    """A network of an encoder, a recurrent core and heads, which can run as native code.
+
+    A subclass sets `rnn`, and writes `encode` and `heads`.
+
+    Attributes:
+        rnn: The core.
+        observations_repeat: Set it if they often do. Training then encodes each distinct one once.
+    """
 
     rnn: Core
-    # Set it if observations often repeat: training then encodes each distinct one once.
     observations_repeat = False
 
     @property
@@ -109,11 +185,26 @@ class ActorCritic(Network):
 
     @abstractmethod
     def encode(self, inputs: Inputs) -> Tensor:
-        """Features (B, D) for a flat batch."""
+        """Turn observations into the core's inputs.
+
+        Args:
+            inputs: By name, (B, ...) prepared observations.
+
+        Returns:
+            (B, D) features.
+        """
 
     @abstractmethod
     def heads(self, memory: Tensor, inputs: Inputs) -> tuple[Tensor, Tensor]:
-        """Policy parameters (B, policy_size) and values (B, 1) from the core's output."""
+        """Turn the core's outputs into a policy and values.
+
+        Args:
+            memory: (B, H) the core's outputs.
+            inputs: What `encode` was given, for a connection that skips the core.
+
+        Returns:
+            The policy's parameters (B, policy_size) and the values (B, 1).
+        """
 
     def step(self, inputs: Inputs, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         # A subclass's own `step` might change what the parts read, from one step to the next.
@@ -134,7 +225,16 @@ class ActorCritic(Network):
         return self.unroll_heads(self.unroll_core(inputs, state, starts), inputs)
 
     def unroll_core(self, inputs: Inputs, state: Tensor, starts: Tensor) -> Tensor:
-        """The first half of `unroll`: the core's outputs (T, N, H)."""
+        """Do the first half of `unroll`: the encoder and the core.
+
+        Args:
+            inputs: By name, (T, N, ...) prepared observations.
+            state: (N, state_size) the hidden state before the first step.
+            starts: (T, N) whether an episode starts at the step.
+
+        Returns:
+            (T, N, H) the core's outputs.
+        """
         flat, rows, core = _flattened(inputs), None, self.rnn
         if self.observations_repeat and starts.is_cpu:
             firsts, rows = distinct_rows(flat.values())
@@ -151,7 +251,15 @@ class ActorCritic(Network):
         return core.unroll(features, state, starts, rows)
 
     def unroll_heads(self, memory: Tensor, inputs: Inputs) -> tuple[Tensor, Tensor]:
-        """The second half: policy parameters and values."""
+        """Do the second half of `unroll`.
+
+        Args:
+            memory: (T, N, H) the core's outputs.
+            inputs: By name, (T, N, ...) prepared observations.
+
+        Returns:
+            The policy's parameters (T, N, policy_size) and the values (T, N).
+        """
         flat = memory.flatten(0, 1), _flattened(inputs)
         logits, value = by_rows(self.heads, *flat) if is_compiled(self.heads) else self.heads(*flat)
         return logits.unflatten(0, memory.shape[:2]), value.reshape(memory.shape[:2])

@@ -171,7 +171,14 @@ class Curriculum(LevelPool):
             take(level_id, value)
 
     def require_feedback(self, kind: str) -> None:
-        """Raise a `UserError` if feedback so far was not of this kind, "outcomes" or "scores"."""
+        """Check ahead that it will take a kind of feedback.
+
+        Args:
+            kind: `"outcomes"` or `"scores"`.
+
+        Raises:
+            UserError: If it has been given the other kind.
+        """
         if self.feedback not in (None, kind):
             raise UserError(f"this curriculum has been given {self.feedback}, not {kind}.")
 

@@ -62,7 +62,14 @@ class Trace:
         return self.td_errors_ending_on(self.final_value)
 
     def td_errors_ending_on(self, value: float) -> np.ndarray:
-        """(T,) those errors, with `value` standing for what follows the last step."""
+        """Work out the one-step temporal-difference errors with another final value.
+
+        Args:
+            value: The value of what follows the last step.
+
+        Returns:
+            (T,) errors.
+        """
         following = np.append(self.values[1:], value)
         return self.rewards + self.gamma * following - self.values
 

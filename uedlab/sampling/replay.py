@@ -87,7 +87,11 @@ class ReplaySampler(PoolSampler):
         return self.buffer.fill > 0 and self.buffer.fill >= self.settings.level_replay_rho
 
     def replay_probability(self) -> float:
-        """The chance that `should_replay` is true."""
+        """Say how likely a replay is, by the schedule and the buffer's fill.
+
+        Returns:
+            The chance that `should_replay` is true.
+        """
         fill, chance = self.buffer.fill, self.settings.level_replay_prob
         is_fixed = self.settings.level_replay_schedule == "fixed"
         if not self.is_warm:
@@ -97,11 +101,22 @@ class ReplaySampler(PoolSampler):
         return chance if is_fixed else min(fill, chance)
 
     def should_replay(self) -> bool:
-        """Toss for whether to replay stored levels now, or to try new ones."""
+        """Decide at random between stored levels and new ones.
+
+        Returns:
+            True to replay.
+        """
         return self.rng.random() < self.replay_probability()
 
     def for_rollout(self, lanes: int) -> "ReplaySampler | Levels":
-        """What to play: itself, for a draw at each episode, or else one level for each lane."""
+        """Choose what a replay rollout plays, by `--level_replay_redraw`.
+
+        Args:
+            lanes: The rollout's lanes.
+
+        Returns:
+            Itself, for a draw at each episode, or else (lanes, ...) levels.
+        """
         return self if self.redraws else self.sample(lanes)
 
     def propose(self, levels: Levels, parents: Parents | None = None) -> np.ndarray:
@@ -133,7 +148,11 @@ class ReplaySampler(PoolSampler):
         return ids
 
     def forget_proposals(self, but: Iterable[np.ndarray] = ()) -> None:
-        """Drop the candidates that got no score, `but` for the levels still in play."""
+        """Drop the proposed levels that got no score.
+
+        Args:
+            but: Levels to keep as candidates, because they are still in play.
+        """
         kept = set(map(self.domain.key, but))
         self._candidates = {key: one for key, one in self._candidates.items() if key in kept}
 
@@ -174,13 +193,27 @@ class ReplaySampler(PoolSampler):
         return before
 
     def history(self, level: np.ndarray) -> History | None:
-        """What is known of a level, or None if it is neither stored nor a candidate."""
+        """Look a level up.
+
+        Args:
+            level: One level.
+
+        Returns:
+            What is known of it, or None if it is neither stored nor a candidate.
+        """
         if (slot := self.store.find(level)) is None:
             return self._candidates.get(self.domain.key(level))
         return self.histories[slot]
 
     def depth(self, level: np.ndarray) -> int:
-        """How many generations of edits lie behind a level."""
+        """Count a level's ancestors.
+
+        Args:
+            level: One level.
+
+        Returns:
+            How many generations of edits lie behind it; 0 for an unknown level.
+        """
         return len(history.ancestors) if (history := self.history(level)) else 0
 
     @property

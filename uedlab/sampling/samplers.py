@@ -64,21 +64,47 @@ class Sampler(Stateful, ABC):
 
     @abstractmethod
     def sample(self, count: int) -> Levels:
-        """`count` levels to play, as one array whose first axis runs over them."""
+        """Pick levels to play.
+
+        Args:
+            count: How many.
+
+        Returns:
+            (count, ...) levels.
+        """
 
     def sample_with_ids(self, count: int) -> Draw:
-        """As `sample`, but with the levels' ids."""
+        """Pick levels as `sample` does, and name them.
+
+        Args:
+            count: How many.
+
+        Returns:
+            The `levels`, and their `ids` (count,), which are 0 if the sampler gives none.
+        """
         return Draw.of(self.sample(count))
 
     def observe(self, episodes: Sequence[Episode]) -> None:
-        """Learn from episodes on sampled levels."""
+        """Learn from play.
+
+        Args:
+            episodes: Episodes on levels that it picked.
+        """
 
     def stats(self) -> dict[str, float | None]:
-        """Log columns by name."""
+        """Describe its state, for the logs.
+
+        Returns:
+            A number or None for each column.
+        """
         return {}
 
     def stored(self) -> list[StoredLevel]:
-        """The levels that it holds for replay."""
+        """List the levels that it holds for replay.
+
+        Returns:
+            Each `level` with its `score`.
+        """
         return []
 
 

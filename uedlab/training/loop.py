@@ -38,7 +38,13 @@ from uedlab.util.files import claimed, log_message
 
 @dataclass(frozen=True)
 class Run:
-    """What `train` returns. It can stand for its folder's path."""
+    """What `train` returns. It can stand for its folder's path.
+
+    Attributes:
+        path: The run's folder.
+        settings: Every flag's value, by name.
+        counters: Its cycles, updates and steps.
+    """
 
     path: Path
     settings: Settings

@@ -9,9 +9,15 @@ from uedlab.envs.vector import Levels, Observations, Step, VectorEnv, Wrapper
 
 
 class FrameStack(Wrapper):
-    """Joins the last `count` values of the Box observation `name` along `axis`, oldest first.
+    """Joins the latest values of one observation, oldest first.
 
     An episode starts with its first frame repeated, so nothing of the one before shows.
+
+    Args:
+        env: The env to wrap.
+        count: How many frames.
+        name: The observation, which must be a Box.
+        axis: The axis of one frame along which they are joined.
     """
 
     saved = ("frames",)

@@ -6,7 +6,15 @@ from uedlab.envs.vector import Levels, Observations, Step, VectorEnv, Wrapper
 
 
 class Monitor(Wrapper):
-    """`returns` (undiscounted) and `lengths` per lane. They stand until the lane is reset."""
+    """Keeps each lane's return and length, which stand until the lane is reset.
+
+    Args:
+        env: The env to wrap.
+
+    Attributes:
+        returns: (lanes,) undiscounted returns.
+        lengths: (lanes,) steps.
+    """
 
     saved = ("returns", "lengths", "running")
 

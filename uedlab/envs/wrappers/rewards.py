@@ -7,7 +7,13 @@ from uedlab.util.moments import RunningMoments
 
 
 class NormalizeReturns(Wrapper):
-    """Divides rewards by the running deviation of the lanes' discounted reward sums."""
+    """Divides rewards by the running deviation of the lanes' discounted reward sums.
+
+    Args:
+        env: The env to wrap.
+        gamma: The discount of those sums.
+        clip: The largest size of a rescaled reward.
+    """
 
     saved = ("moments", "discounted")
 
@@ -31,6 +37,13 @@ class NormalizeReturns(Wrapper):
 
 
 class ClipRewards(Wrapper):
+    """Limits the size of rewards.
+
+    Args:
+        env: The env to wrap.
+        bound: The largest size.
+    """
+
     def __init__(self, env: VectorEnv, bound: float) -> None:
         super().__init__(env)
         self.bound = bound

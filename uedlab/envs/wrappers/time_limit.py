@@ -6,7 +6,12 @@ from uedlab.envs.vector import Levels, Observations, Step, VectorEnv, Wrapper
 
 
 class TimeLimit(Wrapper):
-    """Truncates after `max_steps`, unless that step terminates."""
+    """Truncates after `max_steps`, unless that step terminates.
+
+    Args:
+        env: The env to wrap.
+        max_steps: The longest episode.
+    """
 
     saved = ("steps_left",)
 
