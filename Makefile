@@ -3,7 +3,7 @@ BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 # A fresh name, so that a second demo never meets the first.
 RUN := demo-$(shell date +%Y%m%d-%H%M%S)
 
-.PHONY: demo test test-slow test-lowest lint docs install-dev
+.PHONY: demo test test-slow test-lowest lint docs site install-dev
 
 .venv/pyvenv.cfg:
 	$(PYTHON) -m venv .venv
@@ -27,6 +27,10 @@ demo: .venv/installed
 
 docs: .venv/installed
 	$(BIN)/python docs/make_flags.py
+
+# The manual, in site/. Any broken link or misdocumented argument fails it.
+site: install-dev
+	$(BIN)/mkdocs build
 
 lint: install-dev
 	$(BIN)/ruff check .

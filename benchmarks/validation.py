@@ -6,6 +6,7 @@ python benchmarks/validation.py RUN_FOLDER ...
 import argparse
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +23,12 @@ from uedlab.util.seeding import stream
 LEVELS_PER_SET = 400
 WORST_CASE_ID = "MultiGrid-GoalLastAdversarialEnv60-v0"
 # Name -> side, share of walls, rounds of edits that lengthen the shortest path.
-SETS = {"winding15": (15, 0.35, 600), "winding21": (21, 0.35, 300), "dense41": (41, 0.4, 0)}
+SETS = {
+    "winding15": (15, 0.35, 600),
+    "winding21": (21, 0.35, 300),
+    "open21": (21, 0.1, 0),
+    "dense41": (41, 0.4, 0),
+}
 # Name -> side.
 GROWN = {"grown15": 15, "grown25": 25, "grown41": 41}
 
@@ -61,9 +67,9 @@ def make_levels(name: str) -> np.ndarray:
     return placing.lengthened(levels, rounds, 0.05, rng)
 
 
-def solved_rate(policy: uedlab.Policy, levels: np.ndarray, opaque: bool = False) -> float:
+def solved_rate(policy: uedlab.Policy, levels: np.ndarray, **rules: Any) -> float:
     domain = MazeDomain(WORST_CASE_ID, policy.settings).rules_for(levels[0])
-    domain.task = replace(domain.task, opaque=opaque)
+    domain.task = replace(domain.task, **rules)
     env = domain.make_env(len(levels))
     returns = play_levels(policy.network, env, levels, stream(0, "actions")).returns
     return float(domain.solved(returns).mean())
@@ -89,6 +95,7 @@ def main() -> None:
             policy = uedlab.load_policy(run)
             rates = {name: solved_rate(policy, levels) for name, levels in sets.items()}
             rates["opaque winding15"] = solved_rate(policy, sets["winding15"], opaque=True)
+            rates["hurried open21"] = solved_rate(policy, sets["open21"], max_steps=100)
             rates["worst 1%"] = worst_case(policy)
             each = "  ".join(f"{name} {rate:.3f}" for name, rate in rates.items())
             print(f"{run.name}: {each}", flush=True)

@@ -5,7 +5,7 @@ base:
   num_env_steps: 4e6
   test_interval: 20
 grid:
-  method: [dr, accel, learnability]
+  method: [dr, accel, online_accel]
 eval:
   benchmark: maze12
   cvar: true

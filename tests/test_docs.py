@@ -1,5 +1,7 @@
 """The manual's code and commands run, and its flags, presets and links exist."""
 
+import doctest
+import inspect
 import re
 import runpy
 import shlex
@@ -13,10 +15,13 @@ import uedlab
 from uedlab.envs.carracing.lines import to_text
 from uedlab.envs.registry import preset_files
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
+# What the API reference documents, such as `uedlab.train`.
+DOCUMENTED = [name for page in PAGES for name in re.findall(r"^::: (.*)", page.read_text(), re.M)]
+PUBLIC = {name: thing for name in uedlab.__all__ if callable(thing := getattr(uedlab, name))}
 FLAGS = set(re.findall(r"--(\w+)", (ROOT / "docs/flags.md").read_text()))
 OF_OTHER_PROGRAMS = """help case presets seeds name from head port address nodes ntasks exclusive
-    block nproc_per_node nnodes rdzv_backend rdzv_endpoint index cycles rounds seconds"""
+    block nproc_per_node nnodes rdzv_backend rdzv_endpoint index cycles rounds seconds extra"""
 _SHORT = "--num_processes 4 --num_steps 8 --num_threads 1 --num_workers 1 --test_interval 0"
 _TRAINING = (
     f"{_SHORT} --num_env_steps 96 --final_episodes 1 --final_videos false --archive_interval 1"
@@ -26,6 +31,7 @@ TINY_BUDGETS = {
     "imitate": f"{_SHORT} --epochs 1 --final_episodes 1 --final_videos false",
     "eval": "--num_episodes 1 --num_workers 1",
     "collect": "--episodes 2 --num_workers 1",
+    "levels": "--top 1",
     "frames": "--episodes 1",
     "report": "--resamples 100",
 }
@@ -53,9 +59,10 @@ def test_python_examples_run(code, capsys):
 @pytest.mark.parametrize("page", [*filter(commands, PAGES)], ids=lambda page: page.name)
 def test_commands_run_on_tiny_budgets(cli, page):
     Path("examples").mkdir()
-    Path("examples/hurdles").symlink_to(ROOT / "examples/hurdles")
+    for name in ("examples/hurdles", "examples/accel_variant.py"):
+        Path(name).symlink_to(ROOT / name)
     grid = (ROOT / (name := "examples/compare_methods.yaml")).read_text()
-    Path(name).write_text(grid.replace("dr, accel, ", "").replace(": 1000", ": 10"))
+    Path(name).write_text(grid.replace(", accel, online_accel", "").replace(": 1000", ": 10"))
     Path("mine.yaml").write_text("seed: 3")
     for name, text in (
         ("my_mazes/a.txt", "####\n#>G#\n####"),
@@ -84,7 +91,9 @@ def test_names_and_links_exist(page):
     for link, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", text):
         target = page.parent / link if link else page
         assert target.exists()
-        if anchor:
+        if anchor.startswith("uedlab."):
+            assert f"::: {anchor}\n" in target.read_text()
+        elif anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", one).replace(" ", "-") for one in headings]
 
@@ -93,6 +102,45 @@ def test_the_api_page_names_all_that_is_public():
     named = set(re.findall(r"`(\w+)`", (ROOT / "docs/api.md").read_text()))
     assert set(uedlab.__all__) - named == {"__version__"}
     assert all(hasattr(uedlab, name) for name in uedlab.__all__)
+
+
+def test_the_reference_documents_all_that_is_public():
+    assert {f"uedlab.{name}" for name in uedlab.__all__} - {*DOCUMENTED} == {"uedlab.__version__"}
+
+
+def own_functions(thing):
+    """It, or a class's public methods but for those that override a documented one."""
+    if inspect.isfunction(thing):
+        return [thing]
+    bases = getattr(thing, "__mro__", ())[1:]
+    names = [name for name in vars(thing) if not any(hasattr(base, name) for base in bases)]
+    members = [getattr(thing, name, None) for name in names if not name.startswith("_")]
+    return [one for one in members if inspect.isfunction(one) or inspect.ismethod(one)]
+
+
+def test_public_functions_give_their_arguments_and_returns():
+    functions = [function for thing in PUBLIC.values() for function in own_functions(thing)]
+    assert len(functions) > 100
+    for function in functions:
+        text, signature = inspect.getdoc(function) or "", inspect.signature(function)
+        missing = [one for one in signature.parameters if one != "self" and f"{one}:" not in text]
+        if signature.return_annotation is not None and not re.search("Returns:|Yields:", text):
+            missing.append("its result")
+        assert not missing, function.__qualname__
+
+
+@pytest.mark.parametrize("name", [name for name in PUBLIC if ">>>" in PUBLIC[name].__doc__])
+def test_docstring_examples_run(name, own_domains):
+    example = doctest.DocTestParser().get_doctest(
+        inspect.getdoc(PUBLIC[name]), {}, "example", None, 0
+    )
+    failed, attempted = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(example)
+    assert attempted > failed == 0
+
+
+def test_the_how_to_page_shows_the_examples_sweep():
+    [shown] = blocks("yaml", [ROOT / "docs/how-to/paper.md"])
+    assert (ROOT / "examples/compare_methods.yaml").read_text().endswith(shown)
 
 
 def test_the_flag_reference_is_current():

@@ -39,6 +39,15 @@ def register_env(
         draw: `draw(level)` gives a (height, width, 3) picture, in place of the env's own.
         level_bytes: The room for a level as JSON. By default, at least four times what the
             generator's first levels take.
+
+    Examples:
+        >>> import numpy as np, uedlab
+        >>> from gymnasium.envs.classic_control import PendulumEnv
+        >>> def generate(rng):
+        ...     return {"g": rng.uniform(5, 15)}
+        >>> uedlab.register_env("Planets-v0", PendulumEnv, generate=generate)
+        >>> len(uedlab.make_domain("Planets-v0").generate(3, np.random.default_rng(0)))
+        3
     """
     if not (isinstance(env_id, str) and callable(make)):
         raise UserError(
@@ -56,6 +65,13 @@ def register_score(name: str, score: Score | LevelScore) -> None:
         name: The score's name.
         score: A function from `Evidence` to one number, to (T,) numbers whose mean counts, or to
             None for no score. A `LevelScore` sees all of a level's episodes at once.
+
+    Examples:
+        >>> import uedlab
+        >>> uedlab.register_score("doubt", lambda seen: -seen.trace.values)
+        >>> run = uedlab.train(method="online_plr", level_replay_strategy="doubt", dry_run=True)
+        >>> run.settings["level_replay_strategy"]
+        'doubt'
     """
     scores.register(name, score)
 

@@ -35,6 +35,12 @@ def collect(expert: Any = None, **flags: Any) -> Store:
     Raises:
         Unfinished: The attempt limit was reached. What passed is kept.
         UserError: `out` holds episodes of another expert or environment.
+
+    Examples:
+        >>> import uedlab
+        >>> dataset = uedlab.collect("random", env_name="CartPole-v1", episodes=2, out="demos")
+        >>> len(dataset), dataset[0].actions.ndim
+        (2, 1)
     """
     plain, objects, of_domain = split_flags(CollectSettings, flags | {"expert": expert})
     options = build(CollectSettings, plain)

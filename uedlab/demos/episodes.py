@@ -131,12 +131,18 @@ class Description:
 
 
 class Episodes:
-    """A dataset in any format: a sequence of `Demonstration`s, each read when it is asked for."""
+    """A dataset in any format: a sequence of `Demonstration`s, each read when it is asked for.
+
+    Attributes:
+        format: The format's name.
+        name: Where it is, for messages.
+        description: Its spaces, and the settings of its environment.
+        split: The split that was read, if its source has several.
+    """
 
     format: str
     name: str
     description: Description
-    # The split that was read, if its source has several.
     split: str | None = None
 
     @abstractmethod
@@ -170,13 +176,20 @@ class Episodes:
 
     @property
     def returns(self) -> np.ndarray:
+        """(episodes,) undiscounted returns."""
         return self.totals[:, 0]
 
     @property
     def lengths(self) -> np.ndarray:
+        """(episodes,) steps."""
         return self.totals[:, 1].astype(np.int64)
 
     def info(self) -> dict[str, Any]:
+        """Describe it, as `uedlab dataset info` does.
+
+        Returns:
+            Its format, environment and shapes, and statistics of its returns and lengths.
+        """
         described = self.description
         seen = {name: list(part.shape or ()) for name, part in described.observation_space.items()}
         return {

@@ -80,6 +80,14 @@ def make_domain(env_id: str, settings: Mapping[str, Any] | None = None) -> Domai
 
     Returns:
         The domain, which generates levels and makes vector envs.
+
+    Examples:
+        >>> import numpy as np, uedlab
+        >>> domain = uedlab.make_domain("KeyMaze-13-v0")
+        >>> levels = domain.generate(4, np.random.default_rng(0))
+        >>> observations = domain.make_env(4).reset(np.arange(4), levels)
+        >>> levels.shape, observations["image"].shape
+        ((4, 15, 15), (4, 5, 5, 3))
     """
     given = settings if isinstance(settings, Settings) else Settings(settings)
     return load(manifest_for(env_id).domain)(env_id, given.over(upgraded(given, env_id)))

@@ -28,6 +28,12 @@ def evaluate(
 
     Raises:
         UserError: For a flag that cannot apply, such as `model_tar` beside a loaded policy.
+
+    Examples:
+        >>> import uedlab
+        >>> results = uedlab.evaluate("pretrained:maze", "MultiGrid-MiniMaze-v0", num_episodes=5)
+        >>> results.solved_rate, results["MultiGrid-MiniMaze-v0"].returns.shape
+        (1.0, (5,))
     """
     students, options = students_of_call(policy, flags | {"env_names": env_names})
     evaluation = Evaluation(students, options)

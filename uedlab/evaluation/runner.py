@@ -43,6 +43,7 @@ class Results(dict[str, Result]):
 
     @property
     def mean_return(self) -> float:
+        """The mean of each environment's mean return."""
         return float(np.mean([result.mean_return for result in self.values()]))
 
 

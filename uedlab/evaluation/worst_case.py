@@ -55,7 +55,13 @@ def levels_selected(alpha: float, count: int) -> int:
 
 @dataclass(frozen=True)
 class WorstCase:
-    """Each level's success rate or return, in the pass that ranks and the one that measures."""
+    """What `cvar` returns. A level's score is its solve rate or its mean return.
+
+    Attributes:
+        ranking: (levels,) scores in the pass that ranks the levels.
+        measured: (levels,) scores in the second pass, which `cvar` averages.
+        alphas: The shares of worst levels, in percent.
+    """
 
     ranking: np.ndarray
     measured: np.ndarray
@@ -187,6 +193,12 @@ def cvar(policy: Policy | str | Path | None = None, **flags: Any) -> WorstCase:
 
     Raises:
         UserError: For a flag that is about other tests or several runs.
+
+    Examples:
+        >>> import uedlab
+        >>> worst = uedlab.cvar("pretrained:maze", cvar_num_levels=100, cvar_num_episodes=2)
+        >>> worst.measured.shape, worst.cvar[1] <= worst.cvar[100]
+        ((100,), True)
     """
     instead = "call uedlab.evaluate(cvar=True)"
     refuse(flags, _OF_OTHER_TESTS, f"to the worst case alone; {instead}")

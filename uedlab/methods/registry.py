@@ -132,6 +132,16 @@ def register_method(
 
     Raises:
         UserError: The name is taken, or `like` or `starts_from` names no method.
+
+    Examples:
+        >>> import uedlab
+        >>> class LearnsTwice(uedlab.PLR):
+        ...     def learn(self, rollout):
+        ...         super().learn(rollout)
+        ...         super().learn(rollout)
+        >>> uedlab.register_method("learns_twice", LearnsTwice, like="robust_plr")
+        >>> uedlab.train(method="learns_twice", dry_run=True).settings["level_replay_prob"] > 0
+        True
     """
     if not (isinstance(method, str) or callable(method)):
         raise UserError(f"a method is a Method subclass or 'module:Class', not {method!r}.")

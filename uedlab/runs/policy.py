@@ -115,6 +115,15 @@ def load_policy(
 
     Returns:
         A policy that acts in one environment at a time.
+
+    Examples:
+        >>> import gymnasium, uedlab
+        >>> policy = uedlab.load_policy("pretrained:maze")
+        >>> env = gymnasium.make("uedlab/MultiGrid-Maze-v0")
+        >>> observation, info = env.reset(seed=0)
+        >>> policy.reset()
+        >>> env.action_space.contains(policy.act(observation))
+        True
     """
     folder = RunFolder.existing(run)
     settings, path = folder.settings(), folder.checkpoint(checkpoint)

@@ -70,6 +70,13 @@ def train(*, callbacks: Any = (), **settings: Any) -> Run:
 
     Returns:
         The run, with its folder, resolved settings, counters and log rows.
+
+    Examples:
+        >>> import uedlab
+        >>> short = {"num_env_steps": 2048, "num_envs": 16, "num_steps": 64, "test_interval": 0}
+        >>> run = uedlab.train(preset="key_fast", log_dir="logs", **short)
+        >>> run.history[-1]["steps"]
+        2048.0
     """
     if launched_as().size > 1:
         raise UserError("under torchrun, use the command: torchrun ... -m uedlab train ...")

@@ -23,7 +23,7 @@ class SimulatorFailed(RuntimeError):
 
 
 class Unfinished(RuntimeError):
-    """Part of the work could not be done. The rest is saved."""
+    """Part of the work could not be done, such as one run of a sweep. The rest is saved."""
 
 
 class Interrupted(KeyboardInterrupt):

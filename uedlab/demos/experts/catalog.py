@@ -18,6 +18,7 @@ class ExpertEntry:
 
 
 experts: Registry[ExpertEntry] = Registry("expert", "uedlab.experts")
+"""The registered experts. `experts[name]` gives an entry, as `register_expert` made it."""
 
 
 def register_expert(
