@@ -21,7 +21,8 @@ DOCUMENTED = [name for page in PAGES for name in re.findall(r"^::: (.*)", page.r
 PUBLIC = {name: thing for name in uedlab.__all__ if callable(thing := getattr(uedlab, name))}
 FLAGS = set(re.findall(r"--(\w+)", (ROOT / "docs/flags.md").read_text()))
 OF_OTHER_PROGRAMS = """help case presets seeds name from head port address nodes ntasks exclusive
-    block nproc_per_node nnodes rdzv_backend rdzv_endpoint index cycles rounds seconds extra"""
+    block nproc_per_node nnodes rdzv_backend rdzv_endpoint index cycles rounds seconds extra
+    leap_prob novelty_coef"""
 _SHORT = "--num_processes 4 --num_steps 8 --num_threads 1 --num_workers 1 --test_interval 0"
 _TRAINING = (
     f"{_SHORT} --num_env_steps 96 --final_episodes 1 --final_videos false --archive_interval 1"
@@ -31,7 +32,6 @@ TINY_BUDGETS = {
     "imitate": f"{_SHORT} --epochs 1 --final_episodes 1 --final_videos false",
     "eval": "--num_episodes 1 --num_workers 1",
     "collect": "--episodes 2 --num_workers 1",
-    "levels": "--top 1",
     "frames": "--episodes 1",
     "report": "--resamples 100",
 }
@@ -78,6 +78,8 @@ def test_commands_run_on_tiny_budgets(cli, page):
         budget = TINY_BUDGETS.get(words[words[0] == "dataset"], "")
         budget = "" if "--checkpoint" in words else budget
         budget += f" {_TRAINING} --num_trials 1" * (words[0] == "sweep")
+        if (page.stem, words[0]) == ("tutorial", "train"):  # its buffer needs finished episodes
+            budget += " --num_steps 128 --num_env_steps 1024"
         budget += " --cvar_num_levels 10" * ("--cvar" in words)
         status, _, notices = cli(*words, *budget.split())
         assert status == 0, (line, notices)

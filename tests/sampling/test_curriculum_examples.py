@@ -1,4 +1,3 @@
-import doctest
 import runpy
 from collections import Counter
 
@@ -6,8 +5,6 @@ import numpy as np
 import pytest
 from gymnasium.envs.classic_control import CartPoleEnv
 from support import ROOT
-
-from uedlab.sampling import curriculum, gymnasium_wrapper
 
 EXAMPLES = ROOT / "examples"
 
@@ -60,12 +57,6 @@ def test_stable_baselines3_replays_seeds(seeds):
     stats = main_of("sb3_curriculum.py")(steps=3000).stats()
     assert max(seeds.values()) > 5
     assert stats["max_score"] > stats["mean_score"] > 0
-
-
-@pytest.mark.parametrize("module", [curriculum, gymnasium_wrapper])
-def test_the_docstrings_examples_run(module):
-    failed, attempted = doctest.testmod(module)
-    assert attempted > failed == 0
 
 
 def test_the_benchmark_times_every_case(monkeypatch, capsys):

@@ -53,8 +53,9 @@ class Curriculum(LevelPool):
     Raises:
         UserError: An argument is out of range.
 
-    Example:
-        >>> curriculum = Curriculum(1000, seed=0)
+    Examples:
+        >>> import uedlab
+        >>> curriculum = uedlab.Curriculum(1000, seed=0)
         >>> ids = curriculum.sample(32)
         >>> curriculum.update(ids, ids % 2 == 0)
         >>> curriculum.stats()["episodes"]

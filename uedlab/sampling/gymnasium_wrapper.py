@@ -45,10 +45,10 @@ class CurriculumWrapper(VectorWrapper):
     Raises:
         UserError: `envs` cannot reset single lanes safely, or the arguments do not agree.
 
-    Example:
-        >>> import gymnasium
+    Examples:
+        >>> import gymnasium, uedlab
         >>> envs = gymnasium.make_vec("CartPole-v1", 4, vectorization_mode="sync")
-        >>> envs = CurriculumWrapper(envs, Curriculum(200, seed=0))
+        >>> envs = uedlab.CurriculumWrapper(envs, uedlab.Curriculum(200, seed=0))
         >>> observations, info = envs.reset()
         >>> envs.ids.shape
         (4,)
