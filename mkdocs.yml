@@ -14,6 +14,7 @@ theme:
   font: false
   features: [navigation.sections, navigation.footer, content.code.copy]
   palette: {primary: blue grey, accent: teal}
+extra_css: [site.css]
 markdown_extensions:
   - pymdownx.superfences
   - toc: {permalink: true, toc_depth: 3}

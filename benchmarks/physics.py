@@ -31,9 +31,7 @@ def clock(owner: type, method: str, name: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "presets", nargs="*", default=["walker_fast", "car_fast", "bipedal_dr", "cr_dr"]
-    )
+    parser.add_argument("presets", nargs="*", default=["car_fast", "bipedal_dr", "cr_dr"])
     parser.add_argument("--cycles", type=int, default=2)
     options = parser.parse_args()
     clock(Box2D.b2World, "Step", "physics")

@@ -1,4 +1,4 @@
-"""`maze_fast` beside the first release, on one and two cores, and beside the matrix-product floor.
+"""The maze student beside the first release, on one and two cores, and beside its products' floor.
 
 The release is taken from the git history. Each contender is a process of its own, and they take
 short turns, so that all see the same neighbours on a shared machine. Every ratio is the median of
@@ -6,6 +6,7 @@ the rounds' ratios. Run it when nothing else does; it takes a few minutes.
 """
 
 import argparse
+import json
 import os
 import statistics
 import subprocess
@@ -25,15 +26,22 @@ from uedlab.models.kernels import products
 RELEASE = "df5cc89"
 ROOT = Path(__file__).resolve().parents[1]
 STEPS, FAST_GFLOP = 256 * 64, 256 * 64 * 0.55e-3
+# What maze_fast was in the release, in flags that both take.
+SMALL = {
+    "method": "learnability",
+    "env_name": "MultiGrid-GoalLastVariableBlocksAdversarialEnv-v0",
+    "maze_edits": "lengthen",
+}
+PAPERS = {"preset": "mg_25b_dr"}
 # For each number that it reads, it runs so many cycles and prints the seconds of one.
 CONTENDER = """
-import sys, time
+import json, sys, time
 from uedlab.training.resolve import resolve
 from uedlab.training.trainer import Trainer
 from uedlab.util.compute import tuned_torch
 
 with tuned_torch(int(sys.argv[2])):
-    trainer = Trainer(resolve({"preset": sys.argv[1], "device": "cpu"}).settings)
+    trainer = Trainer(resolve({**json.loads(sys.argv[1]), "device": "cpu"}).settings)
     for cycles in map(int, sys.stdin):
         start = time.perf_counter()
         for _ in range(cycles):
@@ -43,8 +51,9 @@ with tuned_torch(int(sys.argv[2])):
 
 
 class Contender(subprocess.Popen[str]):
-    def __init__(self, code: Path, preset: str, threads: int) -> None:
-        command, pipe = [sys.executable, "-c", CONTENDER, preset, str(threads)], subprocess.PIPE
+    def __init__(self, code: Path, flags: dict[str, str], threads: int) -> None:
+        command = [sys.executable, "-c", CONTENDER, json.dumps(flags), str(threads)]
+        pipe = subprocess.PIPE
         super().__init__(
             command, cwd=code, text=True, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL
         )
@@ -60,7 +69,8 @@ def turn(cycles: int, *contenders: Contender) -> float:
 def train(code: Path, cycles: int, **environment: str) -> tuple[float, float]:
     """The seconds and the peak gigabytes of the command. A single cycle has no tests."""
     with tempfile.TemporaryDirectory() as logs:
-        command = [sys.executable, "-m", "uedlab", "train", "--preset", "maze_fast"]
+        command = [sys.executable, "-m", "uedlab", "train"]
+        command += [f"--{name}={value}" for name, value in SMALL.items()]
         command += ["--num_env_steps", str(cycles * STEPS), "--log_dir", logs, "--device", "cpu"]
         command += ["--test_env_names", "", "--screenshot_interval", "0"] if cycles == 1 else []
         start, quiet = time.perf_counter(), subprocess.DEVNULL
@@ -97,7 +107,7 @@ def small_student(release: Path, rounds: int) -> None:
     with ExitStack() as stack:
         kinds = (release, 1), (ROOT, 1), (ROOT, 2), (ROOT, 1)
         old, one, two, twin = every = [
-            stack.enter_context(Contender(code, "maze_fast", threads)) for code, threads in kinds
+            stack.enter_context(Contender(code, SMALL, threads)) for code, threads in kinds
         ]
         turn(60, *every)  # an untrained student sees fewer distinct views
         entries = [old], [one], [two], [one, twin]
@@ -117,7 +127,7 @@ def small_student(release: Path, rounds: int) -> None:
 
 
 def papers_student(release: Path, rounds: int) -> None:
-    with Contender(release, "mg_25b_dr", 1) as old, Contender(ROOT, "mg_25b_dr", 1) as new:
+    with Contender(release, PAPERS, 1) as old, Contender(ROOT, PAPERS, 1) as new:
         turn(2, old, new)
         olds, news, mkl, onednn = zip(
             *((turn(1, old), turn(1, new), sgemm_rate(), onednn_rate()) for _ in range(rounds)),

@@ -108,7 +108,7 @@ def test_booleans_are_read_as_dcd_reads_them(resolved):
 @pytest.mark.parametrize(
     ("flags", "method", "network"),
     [
-        ("", "learnability", "planes_skip"),
+        ("", "online_accel", "planes_skip"),
         ("--method accel", "accel", "planes_skip"),
         ("--ued_algo domain_randomization", "dr", "conv"),
         ("--ued_algo domain_randomization --use_plr", "plr", "conv"),

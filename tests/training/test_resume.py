@@ -45,7 +45,7 @@ COMBINATIONS = [
         "cloning_interval": 3,
     },
     {"method": "robust_plr", "level_replay_strategy": "tscl_window"},
-    {"method": "dr", **WALKER},
+    {"method": "dr", **WALKER, "physics": "box2d"},
     {"method": "alp_gmm", **WALKER, "alp_fit_interval": 3, "carry_episodes": True},
     {"method": "accel", **WALKER},
     {"method": "paired", **WALKER},

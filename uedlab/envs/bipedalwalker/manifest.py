@@ -37,7 +37,7 @@ MANIFEST = Manifest(
     eval_env_ids=_STOCK[:1],
     test_env_ids=_STOCK[:1],
     presets=built_in_presets("bipedalwalker"),
-    recommended={"dr": "walker_fast"},
+    recommended={"dr": "walker_fast", "online_accel": "walker_best"},
     references=REFERENCES,
     worst_case=WorstCaseSet("BipedalWalker-Adversarial-v0", 1000, by_return=True),
     best_return=300,

@@ -90,7 +90,7 @@ MANIFEST = Manifest(
     eval_env_ids=(VANILLA_ID,),
     test_env_ids=(VANILLA_ID,),
     presets=built_in_presets("carracing"),
-    recommended={"dr": "car_fast"},
+    recommended={"dr": "car_fast", "online_accel": "car_best"},
     references=REFERENCES,
     worst_case=WorstCaseSet(TRAINING_ID, 100, by_return=True),
     metric="return",

@@ -115,7 +115,8 @@ MANIFEST = Manifest(
     test_env_ids=_ids("SixteenRooms", "Labyrinth", "Maze"),
     presets=built_in_presets("multigrid"),
     recommended={
-        "learnability": "maze_fast",
+        "online_accel": "maze_fast",
+        "learnability": "maze_learnability",
         "dr": "maze_dr",
         "plr": "maze_plr",
         "robust_plr": "maze_robust_plr",
@@ -123,7 +124,6 @@ MANIFEST = Manifest(
         "parallel_plr": "maze_parallel_plr",
         "parallel_accel": "maze_parallel_accel",
         "online_plr": "maze_online_plr",
-        "online_accel": "maze_online_accel",
         "sfl": "maze_sfl",
         **dict.fromkeys(["paired", "flexible_paired", "minimax"], "maze_paired"),
         "repaired": "maze_repaired",

@@ -1,6 +1,7 @@
 # maze_fast's student, taught by imitation.
-preset: maze_fast
+parts: [student, carried, levels]
 method: bc
+env_name: MultiGrid-GoalLastVariableBlocksAdversarialEnv-v0
 num_env_steps: 1e12
 max_student_updates: 20
 batch_size: 4096

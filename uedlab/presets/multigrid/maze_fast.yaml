@@ -1,5 +1,10 @@
-# The recommended maze settings: a small student under the learnability curriculum.
-# Its paths grow all run, so more steps make it worse: for a longer run take maze_best.
+# The recommended maze settings: a small student under online ACCEL, whose edits lengthen paths.
 parts: [student, carried, levels]
-method: learnability
-env_name: MultiGrid-GoalLastVariableBlocksAdversarialEnv-v0
+method: online_accel
+level_replay_strategy: episode_length
+level_replay_seed_buffer_size: 2000
+level_replay_prob: 0.2
+online_child_prob: 0.4
+level_replay_temperature: 1
+staleness_coef: 0.1
+reorient_children: true

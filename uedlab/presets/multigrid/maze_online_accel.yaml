@@ -1,4 +1,4 @@
-# The recommended student, with a replayed, an edited or a fresh level for each episode.
-parts: [student, carried, levels]
-method: online_accel
+# maze_fast with wall toggles for edits, in place of those that a solver lengthens.
+preset: maze_fast
 maze_edits: toggle
+num_edits: 4

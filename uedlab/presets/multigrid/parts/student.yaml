@@ -7,9 +7,11 @@ ppo_epoch: 1
 optimizer: muon
 lr: 5e-3
 lr_decay_fraction: 0.5
+gamma: 0.99
+value_loss_coef: 4
 entropy_coef: 0.01
 recall_coef: 1.5
-num_env_steps: 14e6
+num_env_steps: 16e6
 
 log_plr_buffer_stats: true
 screenshot_batch_size: 16
