@@ -23,4 +23,3 @@ def _rule(phase: int, action: int, ahead: int) -> Effect:
 
 
 MAZE = World({**COMMON_CELLS, LAVA: Cell("lava", "L", (9, 0, 0), "#f08a24")}, 7, _rule)
-CHANNELS = MAZE.channels
