@@ -57,7 +57,8 @@ def test_python_examples_run(code, capsys):
 
 
 @pytest.mark.parametrize("page", [*filter(commands, PAGES)], ids=lambda page: page.name)
-def test_commands_run_on_tiny_budgets(cli, page):
+def test_commands_run_on_tiny_budgets(cli, page, monkeypatch):
+    monkeypatch.setattr("uedlab.evaluation.watching.MAX_STEPS", 3)  # GIFs are slow to write
     Path("examples").mkdir()
     for name in ("examples/hurdles", "examples/accel_variant.py"):
         Path(name).symlink_to(ROOT / name)

@@ -33,7 +33,7 @@ def test_explain_names_the_layer_of_every_value_that_is_not_a_default(cli):
     assert sources["num_mini_batch"] == "the choice of a lane count"
     assert sources["test_env_names"] == "the domain multigrid"
     assert sources["use_editor"] == "dcd's spelling of method accel"
-    assert "gamma" not in sources
+    assert "gae_lambda" not in sources
 
 
 def test_a_stored_run_explains_itself_only_when_asked(cli):

@@ -63,7 +63,7 @@ def test_a_moved_run_no_longer_needs_the_run_that_it_was_fine_tuned_from():
     [
         ("model.tar", {"seed": 2}, True, "--seed 2 where the run has 1"),
         ("model.tar", {"seed": 2}, False, "not trained with --seed 1"),
-        ("meta.json", {"gamma": 0.5}, True, "--gamma 0.995 where the run has 0.5"),
+        ("meta.json", {"gamma": 0.5}, True, "--gamma 0.99 where the run has 0.5"),
         ("logs.csv", {"gamma": 0.5}, True, "different runs"),
         ("logs.csv", {"num_steps": 12}, False, "different runs"),
     ],

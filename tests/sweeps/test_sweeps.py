@@ -85,7 +85,7 @@ def test_names_of_replay_editing_and_carracing(cli):
     )
     assert "-v0_12pts_gray-domain_randomization-lr0.0003" in car
     assert "-gc0.5-no_clipv-gamma-0.99-lambda0.9-gclip0.2-henv" in car
-    assert "-learnability-gru96a-" in fast
+    assert "-online_accel-gru96a-" in fast
 
 
 def test_every_paper_experiment_works_as_a_grid(cli):
@@ -98,7 +98,7 @@ def test_every_paper_experiment_works_as_a_grid(cli):
 def test_only_colliding_names_get_a_hash(cli):
     base = tiny(log_dir="logs")
     [alone] = printed(cli, write("one.yaml", base=base))
-    both = write("two.yaml", base=base, grid={"gamma": [0.995, 0.9]})
+    both = write("two.yaml", base=base, grid={"gamma": [0.99, 0.9]})
     hashed = [run["xpid"] for run in printed(cli, both)]
     assert len({alone["xpid"], *hashed}) == 3 and len(hashed[0]) == len(alone["xpid"]) + 9
     uedlab.train(**alone)

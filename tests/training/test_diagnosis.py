@@ -90,13 +90,16 @@ def warnings_of(capsys, **flags):
     return [line for line in capsys.readouterr().err.splitlines() if line.startswith("warning")]
 
 
+@pytest.mark.slow
 def test_the_first_releases_maze_plr_is_warned_of_collapse_once(capsys):
     flags = {"level_replay_prob": 0.9, "level_replay_temperature": 1, "level_replay_rho": 0.1}
     flags |= {"level_replay_strategy": "maxmc", "level_replay_redraw": True}
+    flags |= {"gamma": 0.995, "value_loss_coef": 0.5}
     [warning] = warnings_of(capsys, preset="maze_plr", num_env_steps=32768 * 27, **flags)
     assert "collapsed" in warning and "--level_replay_temperature" in warning
 
 
+@pytest.mark.slow
 def test_a_healthy_curriculum_is_not_warned_of(capsys):
     assert not warnings_of(capsys, preset="key_fast", num_env_steps=16384 * 50)
 
