@@ -3,9 +3,9 @@
 #   uedlab report logs/methods --out report
 base:
   num_env_steps: 1e9
-  max_core_minutes: 10
+  max_core_minutes: 5
 grid:
-  method: [dr, plr, robust_plr, accel, sfl, learnability, paired]
+  method: [dr, online_accel, online_plr, learnability, plr, robust_plr, accel, sfl, traced, paired]
 eval:
   benchmark: maze12
   cvar: true
