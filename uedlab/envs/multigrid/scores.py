@@ -15,7 +15,7 @@ _60_WALLS = {
     "mg_60b_uni_dr": (0.6317, 0.41, 0.7258, 0.6358, 0.6983),
     "mg_60b_uni_robust_plr": (0.7192, 0.7275, 0.7683, 0.5358, 0.7925),
 }
-_OURS = {"maze_fast": (0.973, 0.947, 0.983, 0.978, 0.831), "maze_best": (0.994, 0.979, 0.939)}
+_OURS = {"maze_fast": (0.969, 0.963, 0.975)}
 REFERENCES = [
     *(
         Reference(preset, "maze12", scores, "docs/performance.md", published=False)
