@@ -58,7 +58,9 @@ def test_a_minimax_teacher_makes_levels_harder_for_a_fixed_student():
 
 
 @pytest.mark.slow
-def test_a_tenth_of_maze_fast_solves_fresh_mazes():
+def test_a_fifth_of_maze_fast_solves_fresh_mazes():
     run = uedlab.train(preset="maze_fast", num_env_steps=3e6, log_dir="logs")
-    results = uedlab.evaluate(run, run.settings["env_name"], num_episodes=500)
+    # Not its own id, a seventh of whose random levels have no solution.
+    fresh = "MultiGrid-GoalLastVariableBlocksAdversarialEnv-v0"
+    results = uedlab.evaluate(run, fresh, num_episodes=500)
     assert results.solved_rate > 0.85
