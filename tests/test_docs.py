@@ -137,7 +137,7 @@ def test_docstring_examples_run(name, own_domains):
     example = doctest.DocTestParser().get_doctest(
         inspect.getdoc(PUBLIC[name]), {}, "example", None, 0
     )
-    failed, attempted = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(example)
+    failed, attempted = doctest.DocTestRunner().run(example)
     assert attempted > failed == 0
 
 

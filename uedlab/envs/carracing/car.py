@@ -51,8 +51,8 @@ class Car:
     def drive(self, steer: float, gas: float, brake: float) -> None:
         """Set the forces of one frame. The front wheels steer, and the rear ones are driven."""
         self._gas += min(gas - self._gas, _GAS_PER_FRAME)
-        push = _WORK_PER_FRAME * self._gas / _INERTIA
-        controls = (steer, 0.0), (steer, 0.0), (0.0, push), (0.0, push)
+        engine = _WORK_PER_FRAME * self._gas / _INERTIA
+        controls = (steer, 0.0), (steer, 0.0), (0.0, engine), (0.0, engine)
         for (wheel, joint, turn, velocity), (aim, push) in zip(self._views, controls, strict=True):
             rate = _STEERING_GAIN * (aim - joint.angle)
             joint.motorSpeed = max(-_STEERING_SPEED, min(rate, _STEERING_SPEED))

@@ -167,6 +167,11 @@ def find_manifold(
             _put(out, row, point if on_body else (point - centre) * turned.conjugate())
             out[row + PRESSURE] = out[row + GRIP] = 0
             out[FEATURES + count], count = (owner * 8 + face) * 8 + name, count + 1
+    # `out` is scratch, so an absent point would bring another lane's numbers into the saved state.
+    for absent in range(count, 2):
+        out[FEATURES + absent] = 0
+        for row in range(POINT_ROWS):
+            out[POINTS + absent * POINT_ROWS + row] = 0
     out[ON_BODY], out[COUNT] = on_body, count
     _put(out, NORMAL_X, NORMALS[body, face] if on_body else normal)
     _put(out, FACE_X, CORNERS[body, face] if on_body else start)

@@ -188,11 +188,6 @@ def _collide(
             room.shapes, corners, body, centre, turned, new[num_new]
         ):
             new[num_new, BODY], new[num_new, SHAPE] = body, shape
-            # An absent point would bring another lane's numbers into the saved state.
-            for point in range(int(new[num_new, COUNT]), 2):
-                new[num_new, FEATURES + point] = 0
-                for row in range(POINT_ROWS):
-                    new[num_new, POINTS + point * POINT_ROWS + row] = 0
             was = _index_of(old, num_old, shape)
             if was >= 0:
                 _keep_impulses(old[was], new[num_new])
