@@ -7,7 +7,8 @@ from uedlab.arguments import LearnerSettings
 from uedlab.config.sections import Section, setting
 from uedlab.demos.experts.catalog import experts, register_expert
 from uedlab.demos.imitation import register_imitation
-from uedlab.envs.domain import Domain, Manifest
+from uedlab.envs.domain import Domain
+from uedlab.envs.manifest import Manifest
 from uedlab.envs.old_gym import FromOldGym, ToOldGym
 from uedlab.envs.registry import domains, make_domain, register, register_built_in
 from uedlab.envs.vector import DesignEnv, RecallEnv, Step, VectorEnv

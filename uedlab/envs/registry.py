@@ -9,8 +9,9 @@ import gymnasium
 
 from uedlab.compat.switches import upgraded
 from uedlab.config.sections import Settings
-from uedlab.envs.domain import Domain, Manifest
+from uedlab.envs.domain import Domain
 from uedlab.envs.gymnasium_ids.ids import registered_id
+from uedlab.envs.manifest import Manifest
 from uedlab.envs.vector import VectorEnv
 from uedlab.models.registry import networks
 from uedlab.util.errors import UserError, unknown

@@ -22,7 +22,8 @@ from uedlab.algos.own_streams import OwnStreams
 from uedlab.algos.play_levels import play_levels
 from uedlab.arguments import EvalSettings, comma_list
 from uedlab.config.sections import Settings
-from uedlab.envs.domain import WorstCaseSet, solve_rate
+from uedlab.envs.domain import solve_rate
+from uedlab.envs.manifest import WorstCaseSet
 from uedlab.envs.registry import make_domain, manifest_for
 from uedlab.evaluation.conditions import LEVELS, Conditions, followed_settings
 from uedlab.evaluation.level_files import save_levels

@@ -7,7 +7,7 @@ from os.path import normpath
 import numpy as np
 
 from uedlab.arguments import ReportSettings, comma_list
-from uedlab.envs.domain import Manifest, Reference
+from uedlab.envs.manifest import Manifest, Reference
 from uedlab.envs.registry import domains, manifest_for, suite
 from uedlab.evaluation.conditions import LEVELS, Conditions, differences, listed, unlike_tests
 from uedlab.reports import statistics

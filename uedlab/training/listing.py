@@ -4,7 +4,8 @@ import textwrap
 from collections.abc import Iterable
 
 from uedlab.algos.registry import learners
-from uedlab.envs.domain import OPTIONAL_PARTS, Manifest
+from uedlab.envs.domain import OPTIONAL_PARTS
+from uedlab.envs.manifest import Manifest
 from uedlab.envs.registry import domains, make_domain, networks_for
 from uedlab.methods.registry import methods
 from uedlab.runs.folder import PRETRAINED

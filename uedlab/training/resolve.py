@@ -22,7 +22,7 @@ from uedlab.compat import spellings
 from uedlab.config.files import preset_layers, read_settings
 from uedlab.config.layers import Layer, explained
 from uedlab.config.sections import Sections, Settings, Values, build, parse_value, respelled
-from uedlab.envs.domain import Manifest
+from uedlab.envs.manifest import Manifest
 from uedlab.envs.registry import (
     default_env_id,
     make_domain,

@@ -1,7 +1,7 @@
 """The Atari domain's ids and presets. Importing this is cheap."""
 
-from uedlab.envs.domain import Manifest, built_in_presets
 from uedlab.envs.gymnasium_ids.manifest import GymnasiumSettings
+from uedlab.envs.manifest import Manifest, built_in_presets
 
 MANIFEST = Manifest(
     name="atari",

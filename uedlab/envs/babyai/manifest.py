@@ -1,7 +1,7 @@
 """The BabyAI domain's ids, settings and presets. Importing this is cheap."""
 
 from uedlab.config.sections import Section, setting
-from uedlab.envs.domain import Manifest, built_in_presets
+from uedlab.envs.manifest import Manifest, built_in_presets
 
 # An id may end in one of these, to test on held-out or on other levels' instructions.
 HELD_OUT, SHUFFLED = "+held_out", "+shuffled"

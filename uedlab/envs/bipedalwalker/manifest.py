@@ -5,7 +5,7 @@ from typing import Literal
 from uedlab.config.sections import Section, setting
 from uedlab.envs.bipedalwalker.ids import TASKS
 from uedlab.envs.bipedalwalker.scores import REFERENCES
-from uedlab.envs.domain import Manifest, WorstCaseSet, built_in_presets
+from uedlab.envs.manifest import Manifest, WorstCaseSet, built_in_presets
 
 _STOCK = ("BipedalWalker-v3", "BipedalWalkerHardcore-v3")
 _MEDIUM = ("Stairs", "PitGap", "StumpHeight", "Roughness")

@@ -1,6 +1,6 @@
 """Published scores, one per training seed, as released with dcd."""
 
-from uedlab.envs.domain import ACCEL_PAPER, references
+from uedlab.envs.manifest import ACCEL_PAPER, references
 
 _SOLVED = {
     "bipedal_accel": (0.655, 0.667, 0.577, 0.562, 0.563, 0.638, 0.548, 0.602, 0.47, 0.382),

@@ -5,7 +5,7 @@ from typing import Literal
 
 from uedlab.config.sections import Section, Settings, setting
 from uedlab.envs.carracing.scores import REFERENCES
-from uedlab.envs.domain import Manifest, WorstCaseSet, built_in_presets
+from uedlab.envs.manifest import Manifest, WorstCaseSet, built_in_presets
 from uedlab.util.errors import UserError
 
 TRAINING_ID, BEZIER_ID, VANILLA_ID = (

@@ -1,6 +1,6 @@
 """Published returns, one per training seed, as released with dcd."""
 
-from uedlab.envs.domain import REPLAY_PAPER, references
+from uedlab.envs.manifest import REPLAY_PAPER, references
 
 _RETURNS = {
     "cr_dr": (-17.8, 427.9, 461.9, -2.5, 465.9, 515.2, 538.4, 425.1, 125.1, 482.6),

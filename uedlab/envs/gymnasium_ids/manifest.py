@@ -9,10 +9,11 @@ import gymnasium
 from pydantic import field_validator
 
 from uedlab.config.sections import Section, Settings, build, setting
-from uedlab.envs.domain import Domain, Manifest, built_in_presets
+from uedlab.envs.domain import Domain
 from uedlab.envs.gymnasium_ids.keywords import read_keywords, write_keywords
 from uedlab.envs.gymnasium_ids.ranges import Range, read_ranges, write_ranges
 from uedlab.envs.gymnasium_ids.registration import LevelFunctions
+from uedlab.envs.manifest import Manifest, built_in_presets
 from uedlab.envs.registry import make_domain
 from uedlab.util.registry import load
 

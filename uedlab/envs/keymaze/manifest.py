@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Literal
 
 from uedlab.config.sections import Settings, setting
-from uedlab.envs.domain import Manifest, WorstCaseSet, built_in_presets
 from uedlab.envs.grid.settings import GridSettings
+from uedlab.envs.manifest import Manifest, WorstCaseSet, built_in_presets
 
 # Training id -> side, without the outer wall.
 SIDES = {f"KeyMaze-{side}-v0": side for side in (13, 17, 21)}

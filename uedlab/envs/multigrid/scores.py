@@ -1,6 +1,6 @@
 """Known solve rates, one per training seed. The published ones were released with dcd."""
 
-from uedlab.envs.domain import ACCEL_PAPER, REPLAY_PAPER, Reference, references
+from uedlab.envs.manifest import ACCEL_PAPER, REPLAY_PAPER, Reference, references
 
 _25_WALLS = {
     "mg_25b_dr": (0.3471, 0.3386, 0.6657, 0.3371, 0.2343, 0.4343, 0.6914, 0.4186, 0.3814, 0.4286),
