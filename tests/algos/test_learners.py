@@ -190,3 +190,12 @@ def test_muon_steps_equally_far_in_every_direction_of_the_gradient(shape):
         left.t() @ matrix @ right.t(), -0.095 * torch.eye(16), atol=0.03, rtol=0
     )
     torch.testing.assert_close(bias, torch.tensor([-0.1, 0.1]))
+
+
+def test_a_logit_of_minus_infinity_masks_its_action():
+    logits = torch.tensor([[0.0, -torch.inf, 0.0]], requires_grad=True)
+    others, choice = torch.tensor([[np.log(3), -np.inf, 0.0]]).float(), Categorical(3)
+    log_prob, entropy = choice.evaluate(logits, torch.tensor([2]))
+    kl = choice.kl(logits, others)
+    close(torch.cat([log_prob, entropy, kl]).detach(), np.log([1 / 2, 2, (4 / 3) ** 0.5]))
+    close(torch.autograd.grad(log_prob + entropy, logits)[0], [[-0.5, 0, 0.5]])

@@ -155,8 +155,9 @@ def test_the_fused_loss_matches_far_from_the_old_policy(seed, clips):
     learner = trained(clip_value_loss=clips, entropy_coef=0.3).arena.student.learner
     torch.manual_seed(seed)
     logits, values = (3 * torch.randn(7, 5, 7)).requires_grad_(), torch.randn(7, 5).requires_grad_()
-    logits.data[..., 6] = torch.finfo(torch.float32).min / 2  # a masked action
-    per_step = torch.randint(6, (7, 5)), -3 * torch.rand(7, 5), *torch.randn(3, 7, 5)
+    # Two ways to mask an action.
+    logits.data[..., 5], logits.data[..., 6] = -torch.inf, torch.finfo(torch.float32).min / 2
+    per_step = torch.randint(5, (7, 5)), -3 * torch.rand(7, 5), *torch.randn(3, 7, 5)
     batch, outputs = Batch({}, None, None, *per_step), Outputs(logits, values, None)
 
     def results(loss, terms):
@@ -165,6 +166,7 @@ def test_the_fused_loss_matches_far_from_the_old_policy(seed, clips):
     with fusing("network"):
         ours = results(*learner._objective(batch, outputs))
     assert ours[0].grad_fn.name() == "_ObjectiveBackward"
+    assert all(one.isfinite().all() for one in ours)
     assert_alike(ours, results(*Learner._objective(learner, batch, outputs)))
 
 

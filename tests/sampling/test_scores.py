@@ -51,6 +51,12 @@ def test_by_hand(strategy, expected):
     close(score_after(sampler_for(strategy), played), expected)
 
 
+def test_a_masked_action_adds_no_entropy():
+    played = episode(LEVEL, [0], [0.2])
+    played.trace.logits = np.array([[0, -np.inf, 0]], np.float32)
+    close(score_after(sampler_for("policy_entropy"), played), np.log(2) / np.log(3))
+
+
 def test_dense_rewards_ground_the_first_value_only():
     sampler = sampler_for("grounded_signed_value_loss", dense=True)
     close(score_after(sampler, episode(LEVEL, [0, 0.5], [0.2, 0.9])), 0.3)

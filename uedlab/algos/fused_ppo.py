@@ -12,6 +12,7 @@ from torch.autograd.function import once_differentiable
 
 from uedlab.algos.batch import Batch
 from uedlab.arguments import LearnerSettings
+from uedlab.models.distributions import LEAST_LOG_PROB
 from uedlab.models.kernels.matrices import FLOAT_SIZE, Kernel, Matrix, floats
 from uedlab.models.kernels.vectors import Floats, clamp, exp, fma, log, maximum
 from uedlab.util.team import Program, team
@@ -83,7 +84,7 @@ def _of_one_step(clips_values: bool, *given: Floats) -> tuple[Floats, ...]:
     clip, policy_coef, value_coef, entropy_coef = given[:4]
     value, action, old_log_prob, advantage, old_value, target, *logits = given[4:]
     largest = reduce(maximum, logits)
-    shifted = [one - largest for one in logits]
+    shifted = [maximum(one - largest, LEAST_LOG_PROB) for one in logits]
     odds = [exp(one) for one in shifted]
     total = reduce(Floats.__add__, odds)
     share, log_total = 1 / total, log(total)

@@ -19,6 +19,8 @@ from uedlab.util.errors import UserError
 _MOST_CHOICES = 32
 # Wider draws are often clipped, which pulls the mean past the best action and onto a bound.
 _LOG_STD_IN_BOX = -1.0
+# In place of a masked action's minus infinity, which times its chance of 0 would be NaN.
+LEAST_LOG_PROB = -1e30
 
 
 class Distribution(Protocol):
@@ -41,7 +43,7 @@ class Distribution(Protocol):
 
 
 class Categorical:
-    """Parameters are logits."""
+    """Parameters are logits. One of minus infinity masks its action."""
 
     def __init__(self, size: int) -> None:
         self.size = size
@@ -59,12 +61,12 @@ class Categorical:
 
     def evaluate(self, parameters: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         # With actions on the first axis, torch vectorises over the batch, not over a few logits.
-        log_probs = parameters.movedim(-1, 0).contiguous().log_softmax(0)
+        log_probs = parameters.movedim(-1, 0).contiguous().log_softmax(0).clamp(min=LEAST_LOG_PROB)
         return log_probs.gather(0, actions[None].long())[0], -(log_probs.exp() * log_probs).sum(0)
 
     def kl(self, parameters: Tensor, others: Tensor) -> Tensor:
-        log_probs = parameters.log_softmax(-1)
-        return (log_probs.exp() * (log_probs - others.log_softmax(-1))).sum(-1)
+        own, theirs = (x.log_softmax(-1).clamp(min=LEAST_LOG_PROB) for x in (parameters, others))
+        return (own.exp() * (own - theirs)).sum(-1)
 
 
 @njit(cache=True)

@@ -78,7 +78,8 @@ OF_DISCRETE_POLICIES = ("least_confidence", "min_margin", "policy_entropy")
 def _log_probabilities(trace: Trace) -> np.ndarray:
     if trace.logits is None:
         raise UserError("this score needs the logits of a policy over discrete actions.")
-    return trace.logits - np.logaddexp.reduce(trace.logits, axis=-1, keepdims=True)
+    logs = trace.logits - np.logaddexp.reduce(trace.logits, axis=-1, keepdims=True)
+    return logs.clip(min=np.finfo(np.float32).min)  # a masked action's is minus infinity
 
 
 @_built_in
