@@ -79,6 +79,7 @@ CHANGES = [
         {
             "sfl_num_candidates": 20, "sfl_num_steps": 9, "sfl_num_episodes": 1, "sfl_keep": 1,
             "sfl_num_lanes": 2, "sfl_interval": 1, "sfl_buffer_share": 1,
+            "sfl_ties": "lowest_return",
         },
     ),
     (

@@ -1,6 +1,7 @@
 """What each method does in a cycle."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -87,6 +88,21 @@ def test_sfl_keeps_the_most_learnable_and_mixes_them_in():
     np.testing.assert_equal(shortlist.store.levels, levels[[2, 3]])
     drawn = shortlist.sample(8)
     assert (drawn[:, None] == shortlist.store.levels).all(axis=(2, 3)).sum() == 6
+
+
+@pytest.mark.parametrize(("ties", "sorted_by_return"), [("lowest_return", True), ("random", False)])
+def test_sfl_breaks_ties_as_asked(ties, sorted_by_return, monkeypatch):
+    method = trained("sfl", sfl_ties=ties, sfl_num_episodes=2).method
+    levels, returns = method.arena.maker.sample(9), np.linspace(0.9, 0.5, 9)[:, None].repeat(2, 1)
+    returns[0, 1] = 0  # the only learnable level
+    returns[1, 1] = np.nan  # an unfinished episode does not lower the mean
+    played = SimpleNamespace(returns=returns, reported=returns * np.nan, steps=1)
+    monkeypatch.setattr(method.arena.maker, "sample", lambda count: levels)
+    monkeypatch.setattr("uedlab.algos.play_levels.play_levels", lambda *_: played)
+    method.search()
+    kept = method.shortlist.store.levels
+    np.testing.assert_equal(kept[0], levels[0])
+    assert np.array_equal(kept[1:], levels[[8, 7]]) == sorted_by_return
 
 
 def test_sfl_trains_and_warns_when_nothing_is_solved(capsys):

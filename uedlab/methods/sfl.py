@@ -34,6 +34,9 @@ class SFLSettings(Section):
         "Rank by p(1-p), or by how much a level's returns vary (generalised learnability). "
         "By default the first, if there is a success test.",
     )
+    sfl_ties: Literal["random", "lowest_return"] = setting(
+        "random", "Which of the candidates with equal scores are kept."
+    )
     sfl_bell_width: Literal["std", "variance"] = setting(
         "std", "With returns, the width of the bell that favours middling ones."
     )
@@ -98,7 +101,10 @@ class SFL(Method):
         returns = np.vstack([one.returns for one in played])
         reported = np.vstack([one.reported for one in played])
         record = plays_and_wins(self.arena.domain, returns, reported)
-        self.shortlist.choose(levels, self.scores(returns, reported), record)
+        ease = None
+        if settings.sfl_ties == "lowest_return":
+            ease = np.nansum(returns, axis=1) / record[:, 0].clip(min=1)
+        self.shortlist.choose(levels, self.scores(returns, reported), record, ease)
         self.scoring_steps += (steps := sum(one.steps for one in played))
         student.played_steps += steps
         student.episodes += int(np.isfinite(returns).sum())

@@ -130,16 +130,24 @@ class Shortlist(PoolSampler):
             origin = REPLAYED if episode.level_id else FRESH
             self.tally.played(episode, origin, self.buffer.find(episode.level_id))
 
-    def choose(self, levels: Levels, scores: np.ndarray, record: np.ndarray | None = None) -> None:
-        """Keep the highest scores, breaking ties at random.
+    def choose(
+        self,
+        levels: Levels,
+        scores: np.ndarray,
+        record: np.ndarray | None = None,
+        ease: np.ndarray | None = None,
+    ) -> None:
+        """Keep the highest scores.
 
         Args:
             levels: (n, ...) candidates.
             scores: (n,) their scores.
             record: (n, 2) how many episodes each has finished, and how many it won.
+            ease: (n,) among equal scores, the lowest of these wins. Chance breaks other ties.
         """
         shuffled, size = self.rng.permutation(len(levels)), self.buffer.capacity
-        best = shuffled[np.argsort(-scores[shuffled], kind="stable")][:size]
+        keys = [-scores] if ease is None else [ease, -scores]
+        best = shuffled[np.lexsort([key[shuffled] for key in keys])][:size]
         self.buffer.replace_all(self.admitted + 1 + np.arange(size), scores[best])
         self.store.replace_all(levels[best])
         self.admitted += size
