@@ -19,7 +19,8 @@ TRACE = Trace(np.zeros(3), np.array([0.5, 1.0, 0.0]), np.array([0.0, 0.25, 1.0])
 
 
 def sampler(child_prob=0.0, **flags):
-    settings = resolve({"env_name": "KeyMaze-13-v0", "method": "online_plr", **flags}).settings
+    own = {"method": "online_plr", "level_replay_strategy": "shortfall"}
+    settings = resolve({"env_name": "KeyMaze-13-v0", **own, **flags}).settings
     domain, rng = uedlab.make_domain("KeyMaze-13-v0", settings), np.random.default_rng(0)
     maker = LevelMaker(domain, rng, settings.of(LevelSettings))
     return OnlineSampler(maker, rng, settings.of(OnlineSettings), child_prob, num_edits=30)

@@ -1,5 +1,6 @@
-# key_fast's student on random levels, with the discount and the rate that suited DR best.
-parts: [student]
+# key_fast's student on random levels, with the discount, rate and value weight that suited DR best.
+parts: [student, carried]
 method: dr
 gamma: 0.999
 lr: 6e-3
+value_loss_coef: 0.5

@@ -6,15 +6,11 @@ ppo_epoch: 1
 optimizer: muon
 lr: 3e-3
 gamma: 0.99
+value_loss_coef: 8
 familiarity_coef: 0.5
 lr_decay_fraction: 0.5
 entropy_coef: 0.01
 num_env_steps: 45e6
-
-carry_episodes: true
-num_envs: 256
-num_steps: 64
-num_mini_batch: 8
 
 log_interval: 20
 log_plr_buffer_stats: true

@@ -1,0 +1,3 @@
+# The recommended key-maze student under the learnability curriculum.
+parts: [student, carried, edits]
+method: learnability

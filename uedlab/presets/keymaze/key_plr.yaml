@@ -1,0 +1,3 @@
+# The recommended key-maze student under PLR.
+parts: [student, episodic, replay]
+method: plr
