@@ -76,10 +76,13 @@ def solved_rate(policy: uedlab.Policy, levels: np.ndarray, **rules: Any) -> floa
 
 
 def worst_case(policy: uedlab.Policy) -> float:
-    """A quick CVaR(1): 10,000 random mazes of our own seed are sifted down to the worst 100."""
-    levels = worst_case_pool(10_000, stream(0, "validation", "worst case"))
+    """A quick CVaR(1): 40,000 random mazes of our own seed are sifted down to the worst 400.
+
+    A good student fails on about one maze in 10,000, so a smaller set cannot rank such students.
+    """
+    levels = worst_case_pool(40_000, stream(0, "validation", "worst case"))
     domain, rng = uedlab.make_domain(WORST_CASE_ID), stream(0, "actions")
-    for episodes, kept in ((2, 1000), (8, 100), (20, 100)):
+    for episodes, kept in ((1, 3000), (3, 400), (10, 400)):
         played = play_levels(policy.network, domain.make_env(1024), levels.repeat(episodes, 0), rng)
         levels = levels[played.returns.reshape(-1, episodes).mean(axis=1).argsort()[:kept]]
     return float(domain.solved(played.returns).mean())

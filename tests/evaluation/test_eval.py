@@ -199,4 +199,4 @@ def test_only_a_global_policy_is_tied_to_its_grid_size(cli, flag, status):
 def test_a_presets_known_scores_are_printed_beside_the_runs(cli):
     uedlab.train(**tiny(preset="maze_fast"))
     output = cli("eval", "--benchmark=maze12", "--num_episodes=1")[1]
-    assert "For comparison, maze_fast unchanged, after its whole budget: mean" in output
+    assert "For comparison, maze_fast unchanged, after 5 core minutes: mean" in output

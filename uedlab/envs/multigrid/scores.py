@@ -15,11 +15,14 @@ _60_WALLS = {
     "mg_60b_uni_dr": (0.6317, 0.41, 0.7258, 0.6358, 0.6983),
     "mg_60b_uni_robust_plr": (0.7192, 0.7275, 0.7683, 0.5358, 0.7925),
 }
-_OURS = {"maze_fast": (0.969, 0.963, 0.975)}
+# By preset: its core minutes and its scores.
+_OURS = {"maze_fast": (5, (0.969, 0.963, 0.975)), "maze_best": (20, (0.970, 0.974, 0.882))}
 REFERENCES = [
     *(
-        Reference(preset, "maze12", scores, "docs/performance.md", published=False)
-        for preset, scores in _OURS.items()
+        Reference(
+            preset, "maze12", own, "docs/performance.md", f"{minutes} core minutes", published=False
+        )
+        for preset, (minutes, own) in _OURS.items()
     ),
     *references(_25_WALLS, "maze7", REPLAY_PAPER, "250M steps"),
     *references(_60_WALLS, "maze12", ACCEL_PAPER, "20,000 updates"),
