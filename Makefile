@@ -14,7 +14,7 @@ RUN := demo-$(shell date +%Y%m%d-%H%M%S)
 	touch $@
 
 .venv/installed-dev: pyproject.toml requirements.txt | .venv/pyvenv.cfg
-	$(BIN)/pip install -r requirements.txt -e '.[dev]'
+	$(BIN)/pip install $(PIP_FLAGS) -r requirements.txt -e '.[dev]'
 	touch $@ .venv/installed
 
 install-dev: .venv/installed-dev

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from support import QUICK, ROOT, command, rows, tiny, words
 
 EXAMPLES = ROOT / "examples"
@@ -52,6 +53,7 @@ def test_entry_points_are_found_and_a_broken_one_is_skipped():
         subprocess.run([sys.executable, "-c", program], env=environment, check=True)
 
 
+@pytest.mark.slow
 def test_a_new_score_method_and_network():
     Path("wide.py").write_text(
         "import uedlab\nfrom uedlab.models.mlp import MLP\n"

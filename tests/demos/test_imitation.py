@@ -45,6 +45,7 @@ for name, (space, *_) in CUES.items():
     gymnasium.register(name, Cue, kwargs={"action_space": space})
 
 
+@pytest.mark.slow
 def test_five_cartpole_episodes_clone_to_500():
     uedlab.collect(balance, env_name="CartPole-v1", episodes=5, out="d", num_workers=1)
     run = uedlab.imitate("d", **SMALL)

@@ -126,6 +126,7 @@ def test_a_mistake_is_found_before_starting(cli, override, cause):
     assert (status, cause in notices, Path("runs").exists()) == (2, True, False), notices
 
 
+@pytest.mark.slow
 def test_the_example_runs_on_a_tiny_budget():
     small = [f"stages.teacher.{name}={value!r}" for name, value in TINY.items()]
     small += ["stages.teacher.learnability_hard_steps=3", "stages.imitate.epochs=1"]

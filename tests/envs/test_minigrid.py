@@ -144,6 +144,7 @@ def test_a_run_from_before_layout_edits_goes_on_without_them(cli):
     assert uedlab.train(xpid="a", checkpoint=True, num_env_steps=1280).counters.cycles == 20
 
 
+@pytest.mark.slow
 def test_the_example_takes_a_users_class_to_online_accel(monkeypatch, capsys):
     train, runs = uedlab.train, []
 

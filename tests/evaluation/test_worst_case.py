@@ -64,6 +64,7 @@ def test_eval_writes_rows_rates_and_levels_that_it_reads_back(cli):
     assert len(uedlab.evaluate("logs/dcd/run", levels=folder / "levels", num_episodes=1)) == 16
 
 
+@pytest.mark.slow
 def test_dense_rewards_are_judged_by_return():
     run = uedlab.train(**tiny(env_name="BipedalWalker-POET-v0", num_env_steps=96, num_workers=1))
     assert uedlab.cvar(run, cvar_num_levels=2, cvar_num_episodes=1).cvar[50] < -1

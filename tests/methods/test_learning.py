@@ -27,7 +27,15 @@ def assert_learns(method, updates, **flags):
     assert mean_return(trainer) > 0.5
 
 
-@pytest.mark.parametrize("method", TINY_METHODS)
+def slow(value):
+    return pytest.param(value, marks=pytest.mark.slow)
+
+
+# Each of these differs little from a method that stays in the quick tests.
+VARIANTS = ("flexible_paired", "minimax", "repaired", "parallel_plr", "online_plr", "plr")
+
+
+@pytest.mark.parametrize("method", [slow(one) if one in VARIANTS else one for one in TINY_METHODS])
 def test_students_learn_under_ppo(method):
     # Minimax soon builds mazes without a path, unless its teacher stays near random.
     assert_learns(method, 40, num_mini_batch=4, adv_entropy_coef=0.5)
@@ -37,9 +45,9 @@ def test_students_learn_under_ppo(method):
     "flags",
     [
         {"algo": "a2c"},
-        {"algo": "a2c", "optimizer": "adam", "lr": 0.01, "recurrent_agent": False},
-        {"network": "conv", "recurrent_arch": "lstm", "ppo_epoch": 2},
-        {"use_popart": True, "normalize_returns": True},
+        slow({"algo": "a2c", "optimizer": "adam", "lr": 0.01, "recurrent_agent": False}),
+        slow({"network": "conv", "recurrent_arch": "lstm", "ppo_epoch": 2}),
+        slow({"use_popart": True, "normalize_returns": True}),
     ],
     ids=str,
 )
@@ -47,11 +55,12 @@ def test_other_learners_and_networks_learn(flags):
     assert_learns("dr", 120, **flags)
 
 
+@pytest.mark.slow
 def test_a_minimax_teacher_makes_levels_harder_for_a_fixed_student():
     student = trained("dr", 40, **SIZES, num_mini_batch=4).arena.student
     trainer = trained("minimax", **SIZES, env_name=MINI, adv_ppo_epoch=4, adv_entropy_coef=0)
     trainer.arena.student.network.load_state_dict(student.network.state_dict())
-    trainer.method.train = lambda *_: None
+    trainer.arena.student.learn = lambda rollout: None
     returns = [LaneReturns.of(trainer.cycle().rollout.endings, 32).mean.mean() for _ in range(60)]
     assert np.mean(returns[:5]) > 0.5
     assert np.mean(returns[-5:]) < np.mean(returns[:5]) / 2

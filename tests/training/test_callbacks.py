@@ -120,6 +120,7 @@ def test_wandb_gets_the_rows_of_a_run_and_of_its_resumption(cli):
 
 
 @pytest.mark.usefixtures("offline_wandb")
+@pytest.mark.slow
 def test_a_sweeps_seeds_share_a_wandb_group():
     Path("grid.yaml").write_text(json.dumps({"base": tiny()}))
     folders = uedlab.sweep("grid.yaml", num_trials=2, evaluate=False, wandb_project="mazes")

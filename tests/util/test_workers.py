@@ -100,7 +100,10 @@ def test_a_failure_is_reported_and_leaves_no_process(action, message):
 
 @pytest.mark.parametrize(
     ("failure", "message"),
-    [("raise KeyError('broken')", "KeyError: 'broken'"), ("os._exit(3)", "exit status 3")],
+    [
+        pytest.param("raise KeyError('broken')", "KeyError: 'broken'", marks=pytest.mark.slow),
+        ("os._exit(3)", "exit status 3"),
+    ],
 )
 def test_training_saves_the_last_whole_cycle_when_a_simulator_fails(failure, message):
     Path("failing.py").write_text(FAILING.format(failure=failure))
