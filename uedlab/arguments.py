@@ -158,6 +158,12 @@ class LearnerSettings(Section):
     lr_decay_fraction: float = setting(
         0.0, "The learning rate falls linearly to 0 over this last share of the budget.", ge=0, le=1
     )
+    weight_decay: float = setting(
+        0.0,
+        "Each step shrinks the weights by this times the learning rate, as AdamW does. Biases "
+        "and other vectors are left alone.",
+        ge=0,
+    )
     eps: float = setting(1e-5, "The optimiser's epsilon.", gt=0)
     entropy_coef: float = setting(0.0, "Weight of the entropy bonus.", ge=0)
     policy_loss_coef: float = setting(1.0, "Weight of the policy loss.", ge=0)
@@ -199,6 +205,11 @@ class LearnerSettings(Section):
         return idle | ({"alpha": "with Adam"} if self.uses_adam else {})
 
     def check(self, settings: Settings) -> None:
+        if self.lr * self.weight_decay >= 1:
+            raise UserError(
+                f"--weight_decay {self.weight_decay} at --lr {self.lr} would erase the weights "
+                "at every step. Their product must be under 1."
+            )
         if self.algo == "a2c":
             return
         rollout = settings.of(RolloutSettings)

@@ -14,7 +14,7 @@ from uedlab.algos.ppo import PPO
 from uedlab.algos.returns import value_targets
 from uedlab.arguments import LearnerSettings
 from uedlab.models.distributions import Categorical
-from uedlab.util.errors import Diverged
+from uedlab.util.errors import Diverged, UserError
 
 
 class Table(nn.Module):
@@ -190,6 +190,20 @@ def test_muon_steps_equally_far_in_every_direction_of_the_gradient(shape):
         left.t() @ matrix @ right.t(), -0.095 * torch.eye(16), atol=0.03, rtol=0
     )
     torch.testing.assert_close(bias, torch.tensor([-0.1, 0.1]))
+
+
+@pytest.mark.parametrize("name", ["adam", "rmsprop", "muon"])
+def test_weight_decay_shrinks_matrices_by_the_rate_and_leaves_biases(name):
+    matrix, bias = nn.Parameter(torch.ones(16, 16)), nn.Parameter(torch.ones(16))
+    matrix.grad, bias.grad = torch.zeros(16, 16), torch.zeros(16)
+    Optimizer([matrix, bias], LearnerSettings(optimizer=name, weight_decay=2)).step(0.1)
+    assert torch.allclose(matrix, torch.tensor(0.8))
+    assert (bias == 1).all()
+
+
+def test_a_weight_decay_that_would_erase_the_weights_is_refused():
+    with pytest.raises(UserError, match="would erase the weights"):
+        trained(lr=0.01, weight_decay=100)
 
 
 def test_a_logit_of_minus_infinity_masks_its_action():

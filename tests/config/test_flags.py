@@ -20,6 +20,7 @@ CHANGES = [
             "algo": "a2c", "optimizer": "rmsprop", "lr": 0.1, "lr_decay_fraction": 1, "eps": 0.1,
             "gamma": 0.5, "gae_lambda": 0.5, "use_gae": False, "entropy_coef": 1,
             "policy_loss_coef": 2, "recall_coef": 0.1, "familiarity_coef": 0.1,
+            "weight_decay": 1,
             "value_loss_coef": 2, "max_grad_norm": 0.001, "ppo_epoch": 1, "num_mini_batch": 1,
             "clip_param": 0.001, "clip_value_loss": False, "normalize_advantages": "minibatch",
             "clip_reward": 0.1, "normalize_returns": True, "use_popart": True, "seed": 2,

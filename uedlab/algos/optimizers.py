@@ -46,6 +46,9 @@ class Optimizer:
     @torch.no_grad()
     def step(self, lr: float) -> None:
         learning = [one for one in self._parameters if one.grad is not None]
+        decay = self._settings.weight_decay
+        if decay and (weights := [one for one in learning if one.ndim > 1]):
+            torch._foreach_mul_(weights, 1 - lr * decay)
         if matrices := [one for one in learning if id(one) in self._for_muon]:
             states = [self.state.get(one) or self._start(one) for one in matrices]
             torch._foreach_add_([state["step"] for state in states], 1)
