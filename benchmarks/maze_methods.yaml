@@ -3,7 +3,9 @@
 #   uedlab report logs/methods --out report
 base:
   num_env_steps: 1e9
-  max_core_minutes: 5
+  max_core_minutes: 2
+  test_interval: 0
+  screenshot_interval: 0
 grid:
   method: [dr, online_accel, online_plr, learnability, plr, robust_plr, accel, sfl, traced, paired]
 eval:

@@ -1,10 +1,5 @@
-# maze_fast made larger and longer, for the worst random mazes. Its edits are toggles, which keep
-# the loops that those mazes have, and long paths come from a few winding levels.
+# maze_fast with a larger memory, larger batches and a longer run.
 preset: maze_fast
-maze_edits: toggle
-num_edits: 4
-winding_share: 0.03
-
 recurrent_hidden_size: 144
 num_env_steps: 48e6
 num_envs: 512

@@ -10,6 +10,8 @@ num_steps: 256
 carry_episodes: false
 entropy_coef: 0
 recall_coef: 0
+weight_decay: 0
+winding_share: 0
 lr: 5e-3
 log_interval: 1
 log_plr_buffer_stats: false

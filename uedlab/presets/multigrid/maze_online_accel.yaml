@@ -1,4 +1,5 @@
-# maze_fast with wall toggles for edits, in place of those that a solver lengthens.
+# maze_fast with edits and a score that need no solver.
 preset: maze_fast
+level_replay_strategy: episode_length
 maze_edits: toggle
 num_edits: 4

@@ -1,3 +1,3 @@
 # The recommended student under PLR.
-parts: [student, episodic, levels, replay]
+parts: [student, episodic, levels, replay, renewing]
 method: plr

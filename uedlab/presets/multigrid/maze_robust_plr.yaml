@@ -1,3 +1,3 @@
 # The recommended student under PLR, learning from replayed levels only.
-parts: [student, episodic, levels, replay, robust]
+parts: [student, episodic, levels, replay, renewing, robust]
 method: robust_plr

@@ -7,6 +7,7 @@ ppo_epoch: 1
 optimizer: muon
 lr: 5e-3
 lr_decay_fraction: 0.5
+weight_decay: 0.1
 gamma: 0.99
 value_loss_coef: 4
 entropy_coef: 0.01
