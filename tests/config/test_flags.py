@@ -80,7 +80,7 @@ CHANGES = [
         {
             "sfl_num_candidates": 20, "sfl_num_steps": 9, "sfl_num_episodes": 1, "sfl_keep": 1,
             "sfl_num_lanes": 2, "sfl_interval": 1, "sfl_buffer_share": 1,
-            "sfl_ties": "lowest_return",
+            "sfl_ties": "random",
         },
     ),
     (
@@ -159,10 +159,11 @@ def test_equal_flags_learn_the_same():
         {"winding_share": 0.5, "method": "paired"},
         *({"maze_edits": "mixed", "method": name} for name in ("dr", "sfl", "plr", "paired")),
         {"maze_edits": "mixed", "method": "learnability", "learnability_child_prob": 0},
-        {"goal_move_prob": 0.9},
+        {"goal_move_prob": 0.9, "winding_share": 0},
         *({"redraw_start_direction": True, "method": name} for name in ("dr", "paired")),
-        *({"handle_timelimits": True, "method": name} for name in ("dr", "learnability", "plr")),
-        {"level_replay_max_score_coef": 0.9, "method": "plr"},
+        *({"handle_timelimits": True, "method": name} for name in ("dr", "learnability")),
+        {"handle_timelimits": True, "method": "plr", "level_replay_strategy": "maxmc"},
+        {"level_replay_max_score_coef": 0.9, "method": "plr", "level_replay_strategy": "maxmc"},
         {"staleness_temperature": 2, "staleness_coef": 0, "method": "plr"},
         {"level_replay_temperature": 2, "level_replay_score_transform": "max", "method": "plr"},
         {"base_levels": "easy", "level_editor_prob": 0, "method": "accel"},

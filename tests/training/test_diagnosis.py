@@ -94,7 +94,7 @@ def warnings_of(capsys, **flags):
 def test_the_first_releases_maze_plr_is_warned_of_collapse_once(capsys):
     flags = {"level_replay_prob": 0.9, "level_replay_temperature": 1, "level_replay_rho": 0.1}
     flags |= {"level_replay_strategy": "maxmc", "level_replay_redraw": True}
-    flags |= {"gamma": 0.995, "value_loss_coef": 0.5}
+    flags |= {"gamma": 0.995, "value_loss_coef": 0.5, "weight_decay": 0, "winding_share": 0}
     [warning] = warnings_of(capsys, preset="maze_plr", num_env_steps=32768 * 27, **flags)
     assert "collapsed" in warning and "--level_replay_temperature" in warning
 
@@ -106,6 +106,7 @@ def test_a_healthy_curriculum_is_not_warned_of(capsys):
 
 def test_a_buffer_that_is_never_replayed_or_never_solved_is_warned_of_once(capsys):
     flags = {k: v for k, v in tiny("plr").items() if k not in ("num_threads", "test_env_names")}
+    flags |= {"level_replay_strategy": "maxmc", "level_replay_redraw": True}
     slow = {"level_replay_seed_buffer_size": 400, "level_replay_rho": 1, "solvable_only": False}
     hard = {
         "env_name": "MultiGrid-PerfectMazeMedium-v0",
