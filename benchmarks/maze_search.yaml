@@ -6,6 +6,8 @@ base:
   num_env_steps: 1e9
   max_core_minutes: 2.5
   test_interval: 0
+  weight_decay: 0
+  winding_share: 0
 cases:
   - &first {preset: maze_online_accel, gamma: 0.995, level_replay_prob: 0.4, online_child_prob: 0.3}
   - {<<: *first, winding_share: 0.3}
@@ -17,7 +19,7 @@ cases:
   - {<<: *first, value_loss_coef: 8, gamma: 0.99, lr: 3e-3, entropy_coef: 0.003}
   - {<<: *first, gamma: 0.99, maze_edits: lengthen, num_edits: 6}
   - {preset: maze_online_accel, reorient_children: false}
-  - {preset: maze_fast, max_core_minutes: 5}
+  - {preset: maze_fast, level_replay_strategy: episode_length, max_core_minutes: 5}
 
   - &dr {preset: maze_dr, gamma: 0.995, value_loss_coef: 4, lr: 5e-3, recall_coef: 1.5}
   - {<<: *dr, value_loss_coef: 0.5}
