@@ -10,4 +10,3 @@ grid:
   method: [dr, online_accel, online_plr, learnability, plr, robust_plr, accel, sfl, traced, paired]
 eval:
   benchmark: maze12
-  cvar: true
