@@ -16,7 +16,7 @@ _60_WALLS = {
     "mg_60b_uni_robust_plr": (0.7192, 0.7275, 0.7683, 0.5358, 0.7925),
 }
 # By preset: its core minutes and its scores.
-_OURS = {"maze_fast": (5, (0.969, 0.963, 0.975)), "maze_best": (20, (0.964, 0.977, 0.985))}
+_OURS = {"maze_fast": (5, (0.964, 0.971, 0.940)), "maze_best": (20, (0.964, 0.977, 0.985))}
 REFERENCES = [
     *(
         Reference(
