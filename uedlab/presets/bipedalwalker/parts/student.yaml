@@ -3,20 +3,21 @@ physics: batched
 network: wide
 recurrent_agent: false
 optimizer: muon
-lr: 1.5e-3
+lr: 2.5e-3
 lr_decay_fraction: 0.5
-gamma: 0.99
-ppo_epoch: 2
+gamma: 0.995
+gae_lambda: 0.96
+ppo_epoch: 1
 entropy_coef: 0.002
 clip_value_loss: false
 normalize_returns: true
 bootstrap_timelimits: true
-num_env_steps: 100e6
+num_env_steps: 200e6
 
 carry_episodes: true
-num_envs: 512
-num_steps: 32
-num_mini_batch: 8
+num_envs: 256
+num_steps: 64
+num_mini_batch: 16
 
 log_interval: 20
 test_interval: 1000
