@@ -156,3 +156,12 @@ def test_the_readmes_gif_can_be_made(monkeypatch):
     monkeypatch.setattr("sys.argv", ["", "readme", "readme", "--out=a.gif", f"--env_names={MINI}"])
     runpy.run_path(ROOT / "docs/make_gif.py", run_name="__main__")
     assert Path("a.gif").read_bytes().startswith(b"GIF")
+
+
+def test_the_walkers_gif_can_be_made(monkeypatch):
+    short = {"num_envs": 4, "num_steps": 256, "num_mini_batch": 1, "num_env_steps": 2048}
+    flags = {"physics": "box2d", "num_workers": 1, "test_interval": 0, "log_dir": "logs"}
+    uedlab.train(preset="walker_best", xpid="walker", **short, **flags)
+    monkeypatch.setattr("sys.argv", ["", "logs/walker", "--out=a.gif"])
+    runpy.run_path(ROOT / "docs/make_walker_gif.py", run_name="__main__")
+    assert Path("a.gif").read_bytes().startswith(b"GIF")

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -61,10 +62,12 @@ def drop_snapshots_after(run: RunFolder, cycles: int) -> None:
             path.unlink()
 
 
-def read_snapshots(run: RunFolder) -> dict[int, list[TopLevel]]:
-    """Early, middle and late: those nearest a tenth, a half and all of the run, by cycle."""
+def read_snapshots(
+    run: RunFolder, shares: Sequence[float] = (0.1, 0.5, 1)
+) -> dict[int, list[TopLevel]]:
+    """Those nearest these shares of the run, by cycle: by default early, middle and late."""
     records = dict(map(_record, run.top_levels.glob("*.json")))
-    wanted = (max(records) * share for share in (0.1, 0.5, 1)) if records else ()
+    wanted = (max(records) * share for share in shares) if records else ()
     chosen = [min(records, key=lambda cycles: abs(cycles - aim)) for aim in wanted]
     return {cycles: _with_pictures(*records[cycles]) for cycles in chosen}
 
