@@ -1,4 +1,4 @@
-"""The walker's GIF: the finished student on the curriculum's top terrain, from early to late.
+"""The walker's GIF: the finished student on the curriculum's top terrain, as that grows harder.
 
 uedlab train --preset walker_best --xpid walker
 python docs/make_walker_gif.py walker
@@ -20,8 +20,8 @@ from uedlab.runs.top_levels import read_snapshots
 from uedlab.util.images import captioned, image_grid, save_gif
 
 SIZE, STEPS, STRIDE, STEPS_A_SECOND = (280, 168), 600, 4, 50
-# Terrain hardens fastest at the start.
-SHARES_OF_RUN = (0.005, 0.05, 1)
+# Terrain hardens fastest at the start, and no more after the first quarter.
+SHARES_OF_RUN = (0.001, 0.02, 0.25)
 
 
 def frames(run: RunFolder) -> Iterator[np.ndarray]:

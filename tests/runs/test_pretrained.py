@@ -45,3 +45,9 @@ def test_the_key_maze_student_is_small_and_solves_unseen_levels():
     assert sum(path.stat().st_size for path in pretrained_runs()["keymaze"].iterdir()) < 10**6
     results = uedlab.evaluate("pretrained:keymaze", benchmark="keymaze8", num_episodes=10)
     assert results.solved_rate > 0.8
+
+
+def test_the_walker_is_small_and_walks_on_box2d():
+    assert sum(path.stat().st_size for path in pretrained_runs()["walker"].iterdir()) < 10**6
+    flags = {"num_episodes": 3, "num_workers": 1}
+    assert uedlab.evaluate("pretrained:walker", "BipedalWalker-v3", **flags).solved_rate == 1

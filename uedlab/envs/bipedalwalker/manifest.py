@@ -1,5 +1,6 @@
 """The walker domain's ids, suites and presets. Importing this is cheap."""
 
+from pathlib import Path
 from typing import Literal
 
 from uedlab.config.sections import Section, setting
@@ -42,4 +43,5 @@ MANIFEST = Manifest(
     worst_case=WorstCaseSet("BipedalWalker-Adversarial-v0", 1000, by_return=True),
     best_return=300,
     fallback_preset="walker_episodic",
+    pretrained={"walker": Path(__file__).parent / "pretrained-walker"},
 )
