@@ -123,6 +123,15 @@ def test_an_episode_ends_at_the_limit_or_the_finish_and_then_idles():
     assert steps[0].rewards[1] > 0 and not steps[2].rewards.any()
 
 
+@pytest.mark.parametrize("physics", ["box2d", "batched"])
+def test_a_stall_ends_an_episode_in_training_but_not_in_tests(physics):
+    domain = uedlab.make_domain(FULL_ID, {"physics": physics, "max_stall_steps": 5})
+    for one, is_cut in ((domain, True), (domain.for_testing(), False)):
+        with closing(one.make_env(1)) as env:
+            env.reset(LANE, np.array([[*COURSES["flat"], 0]], float))
+            assert any(env.step(np.ones((1, 4))).truncated[0] for _ in range(25)) == is_cut
+
+
 @pytest.mark.parametrize("what", ["action", "state"])
 def test_what_is_not_finite_stops_the_run(what):
     env, actions = DOMAIN.make_env(2), np.zeros((2, 4))
@@ -133,7 +142,7 @@ def test_what_is_not_finite_stops_the_run(what):
 
 
 def test_a_run_resumes_exactly_and_is_tested_on_box2d(monkeypatch):
-    flags = SHORT | {"lr_decay_fraction": 0, "num_workers": 1}
+    flags = SHORT | {"lr_decay_fraction": 0, "num_workers": 1, "max_stall_steps": 20}
     whole = uedlab.train(**flags, xpid="whole", num_env_steps=64 * 8)
     uedlab.train(**flags, xpid="parts", num_env_steps=64 * 3)
     parts = uedlab.train(log_dir="logs", xpid="parts", checkpoint=True, num_env_steps=64 * 8)

@@ -3,7 +3,14 @@ from stubs import ScriptedEnv, script
 from support import cases, close
 
 from uedlab import Step
-from uedlab.envs.wrappers import ClipRewards, FrameStack, Monitor, NormalizeReturns, TimeLimit
+from uedlab.envs.wrappers import (
+    ClipRewards,
+    FrameStack,
+    Monitor,
+    NormalizeReturns,
+    StallLimit,
+    TimeLimit,
+)
 
 BOTH, ACTIONS = np.arange(2), np.zeros(2, int)
 
@@ -22,6 +29,21 @@ def test_time_limit_truncates_once_and_yields_to_termination():
     _, second, third = (env.step(ACTIONS) for _ in range(3))
     assert (second.terminated.tolist(), second.truncated.tolist()) == ([1, 0], [0, 1])
     assert not (third.done.any() or third.rewards.any())
+
+
+def test_stall_limit_counts_from_the_latest_high_of_the_return():
+    class PaysItsActions(ScriptedEnv):
+        def step(self, actions):
+            return super().step(actions)._replace(rewards=actions)
+
+    env = StallLimit(PaysItsActions(2), 3)
+    # The returns are 2, 0, 1, 2, 11 in one lane, and 2, 0, 3, 3, 3, 3 in the other.
+    rewards = np.array([[2, 2], [-2, -2], [1, 3], [1, 0], [9, 0], [0, 0], [-5, -5]], float)
+    for _ in range(2):
+        env.reset(BOTH, np.stack([script(99)] * 2))
+        steps = [*map(env.step, rewards)]
+        assert np.argwhere([step.truncated for step in steps]).tolist() == [[3, 0], [5, 1]]
+        assert sum(step.rewards for step in steps).tolist() == [2, 3]
 
 
 def test_frame_stack_shows_nothing_of_the_episode_before():

@@ -16,6 +16,7 @@ from uedlab.envs.bipedalwalker.terrain import in_order
 from uedlab.envs.boxes import BoxDomain
 from uedlab.envs.simulators import SimulatorEnv
 from uedlab.envs.vector import Levels, VectorEnv
+from uedlab.envs.wrappers import StallLimit
 from uedlab.util.errors import UserError
 
 _EDIT_SIZES = np.array([0.6, 0.4, 0.4, 0.2, 0.2, 0.2, 0.2, 1])
@@ -27,7 +28,8 @@ class WalkerDomain(BoxDomain):
 
     def __init__(self, env_id: str, settings: Settings) -> None:
         super().__init__(env_id, settings)
-        self.task, self.physics = TASKS[env_id], settings.of(WalkerSettings).physics
+        self.task, options = TASKS[env_id], settings.of(WalkerSettings)
+        self.physics, self.max_stall_steps = options.physics, options.max_stall_steps
         self.names = NAMES[: len(self.task.ranges)]
         self.low, self.high = np.reshape(self.task.ranges, (-1, 2)).T
 
@@ -36,15 +38,19 @@ class WalkerDomain(BoxDomain):
         return np.array(DEFAULTS[: len(self.names)], float)
 
     def make_env(self, num_lanes: int) -> VectorEnv:
+        env = self._simulate(num_lanes)
+        return StallLimit(env, self.max_stall_steps) if self.max_stall_steps else env
+
+    def _simulate(self, num_lanes: int) -> VectorEnv:
         if self.physics == "batched":
             return BatchedWalkerEnv(num_lanes, self.task)
         make = partial(WalkerSimulator, self.task)
         return SimulatorEnv(num_lanes, make, self.settings, replayable=True)
 
     def for_testing(self) -> "WalkerDomain":
-        """Every score comes from real Box2D."""
+        """Every score comes from real Box2D, and from whole episodes."""
         domain = copy.copy(self)
-        domain.physics = "box2d"
+        domain.physics, domain.max_stall_steps = "box2d", None
         return domain
 
     def edit_sizes(self, shape: tuple[int, int], rng: np.random.Generator) -> np.ndarray:

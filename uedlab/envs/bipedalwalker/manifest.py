@@ -16,11 +16,16 @@ _NETWORKS = {"towers": "uedlab.models.towers:Towers"}
 class WalkerSettings(Section):
     """BipedalWalker"""
 
-    training_only = ("physics",)
+    training_only = ("physics", "max_stall_steps")
 
     physics: Literal["box2d", "batched"] = setting(
         "box2d",
         "What training runs on. batched is our own, far faster solver. Tests always use Box2D.",
+    )
+    max_stall_steps: int | None = setting(
+        None,
+        "In training, truncate an episode whose return has had no new high for this many steps.",
+        ge=1,
     )
 
 
