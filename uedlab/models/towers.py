@@ -32,7 +32,7 @@ class Towers(ActorCritic):
     On the walker's observations this is the papers' network, student and teacher alike.
     """
 
-    width = 64
+    width, depth = 64, 2
     activation: type[nn.Module] = nn.Tanh
 
     def __init__(
@@ -67,10 +67,10 @@ class Towers(ActorCritic):
         return _ImageEncoder(space.shape, 0, 128, 128)
 
     def _tower(self, head: nn.Module) -> nn.Module:
-        first, second = (
-            orthogonal_linear(n, self.width) for n in (self.rnn.output_size, self.width)
-        )
-        return nn.Sequential(first, self.activation(), second, self.activation(), head)
+        layers: list[nn.Module] = []
+        for inputs in (self.rnn.output_size, *[self.width] * (self.depth - 1)):
+            layers += orthogonal_linear(inputs, self.width), self.activation()
+        return nn.Sequential(*layers, head)
 
     def prepare(self, observations: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
         flat = {_FLAT: flat_features(self._flat, observations)} if self._flat else {}

@@ -34,7 +34,11 @@ MANIFEST = Manifest(
     env_ids=tuple(TASKS),
     domain="uedlab.envs.bipedalwalker.domain:WalkerDomain",
     settings=WalkerSettings,
-    networks={**_NETWORKS, "wide": "uedlab.envs.bipedalwalker.networks:WideTowers"},
+    networks={
+        **_NETWORKS,
+        "wide": "uedlab.envs.bipedalwalker.networks:WideTowers",
+        "deep": "uedlab.envs.bipedalwalker.networks:DeepTowers",
+    },
     teacher_networks=_NETWORKS,
     suites={
         "bipedal": (*_STOCK, *(f"BipedalWalker-Med-{name}-v0" for name in _MEDIUM)),

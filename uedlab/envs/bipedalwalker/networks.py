@@ -1,4 +1,4 @@
-"""A walker student for hard terrain."""
+"""Walker students for hard terrain."""
 
 from collections.abc import Mapping
 
@@ -38,3 +38,9 @@ class WideTowers(Towers):
     def prepare_tensors(self, observations: Inputs) -> Inputs:
         scaled = (observations["state"] - torch.tensor(_MIDDLE)) / torch.tensor(_SPREAD)
         return super().prepare_tensors({"state": scaled})
+
+
+class DeepTowers(WideTowers):
+    """The same with three layers, which learn a gait for each kind of obstacle sooner."""
+
+    depth = 3
