@@ -1,26 +1,25 @@
-# The search behind the walker's student, judged on validation levels only:
+# The last round of the search behind the walker's presets, judged on validation levels only:
 #   uedlab sweep benchmarks/walker_search.yaml --evaluate false --log_dir logs/walker_search
 #   python benchmarks/walker_validation.py logs/walker_search/*_0
 base:
-  preset: walker_best
   seed: 101
   num_env_steps: 1e9
   test_interval: 0
 cases:
-  - &two_epochs {max_core_minutes: 3, ppo_epoch: 2, lr: 1.5e-3, gamma: 0.99, gae_lambda: 0.95,
-                 num_envs: 512, num_steps: 32, num_mini_batch: 8}
-  - {<<: *two_epochs, clip_reward: 1}
-  - &one_epoch {<<: *two_epochs, ppo_epoch: 1, lr: 2.5e-3}
-  - {<<: *one_epoch, clip_reward: 1}
-  - {<<: *one_epoch, num_steps: 16, num_mini_batch: 4, clip_reward: 2, entropy_coef: 0.006,
-     gae_lambda: 0.9}
-  - {<<: *one_epoch, level_replay_strategy: value_l1, level_replay_prob: 0.1,
-     online_child_prob: 0.9, num_edits: 100}
-  - {<<: *one_epoch, lr: 4e-3, weight_decay: 0.03}
-  - {<<: *one_epoch, num_envs: 256, num_steps: 64, gamma: 0.996}
-  - {<<: *one_epoch, num_envs: 256, num_steps: 64, num_mini_batch: 16, gae_lambda: 0.97}
-  - &chosen {max_core_minutes: 5}
-  - {<<: *chosen, level_replay_prob: 0.1, online_child_prob: 0.85, num_edits: 120,
-     level_replay_seed_buffer_size: 100}
-  - {<<: *chosen, recurrent_agent: true, recurrent_arch: gru, recurrent_hidden_size: 64}
-  - {<<: *chosen, clip_reward: 1.5, entropy_coef: 0.004}
+  - &dr {preset: walker_dr, max_core_minutes: 5, network: wide, entropy_coef: 0.002,
+         clip_reward: null, max_stall_steps: null}
+  - {<<: *dr, entropy_coef: 0.005, clip_reward: 1.5}
+  - &stall {<<: *dr, max_core_minutes: 6, entropy_coef: 0.004, clip_reward: 1.5,
+            max_stall_steps: 100}
+  - &deep {<<: *stall, network: deep, clip_reward: 3, max_stall_steps: 200}
+  - &easy {<<: *deep, preset: walker_best, env_name: BipedalWalker-Adversarial-Easy-v0,
+           level_replay_prob: 0.15, online_child_prob: 0.8}
+  - {<<: *easy, max_core_minutes: 5, network: wide, entropy_coef: 0.002, clip_reward: null,
+     max_stall_steps: null, level_replay_strategy: value_l1, level_replay_prob: 0.3,
+     online_child_prob: 0.6, level_replay_seed_buffer_size: 300}
+  - &shortfall {<<: *easy, network: wide, clip_reward: 1.5, max_stall_steps: 100,
+                level_replay_strategy: shortfall, zero_until_solved: false}
+  - {<<: *shortfall, clip_reward: null}
+  - {<<: *shortfall, network: deep}
+  - {<<: *shortfall, clip_reward: 3, entropy_coef: 0.01, gamma: 0.99, gae_lambda: 0.95}
+  - {preset: walker_best, max_core_minutes: 10, entropy_coef: 0.004, clip_reward: 3}
