@@ -1,6 +1,6 @@
 """The walker's GIF: the finished student on the curriculum's top terrain, as that grows harder.
 
-uedlab train --preset walker_best --xpid walker
+uedlab train --preset walker_best --env_name BipedalWalker-Adversarial-Easy-v0 --xpid walker
 python docs/make_walker_gif.py walker
 """
 

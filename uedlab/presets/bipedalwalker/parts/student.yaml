@@ -15,7 +15,7 @@ normalize_returns: true
 clip_reward: 2
 max_stall_steps: 150
 bootstrap_timelimits: true
-num_env_steps: 200e6
+num_env_steps: 90e6
 
 carry_episodes: true
 num_envs: 256
