@@ -41,6 +41,6 @@ class WideTowers(Towers):
 
 
 class DeepTowers(WideTowers):
-    """The same with three layers, which learn a gait for each kind of obstacle sooner."""
+    """The same with three layers."""
 
     depth = 3
