@@ -108,3 +108,13 @@ def test_from_a_git_url(source, tmp_path):
     run(uedlab, "train", "--preset=maze_fast", "--num_env_steps=2e4")
     assert "over 12" in run(uedlab, "eval", "--benchmark=maze12", "--num_episodes=1")
     shutil.rmtree(tmp_path / "env")
+
+
+def test_an_editable_install_is_found_beside_the_cache_of_an_earlier_one(source, tmp_path):
+    run(sys.executable, "-m", "venv", tmp_path / "env")
+    [packages] = tmp_path.glob("env/lib/*/site-packages")
+    (packages / "uedlab/envs/grid/__pycache__").mkdir(parents=True)
+    run(tmp_path / "env/bin/pip", "install", "--no-deps", "-e", source, env=AT_HOME)
+    program = "import importlib.util; print(importlib.util.find_spec('uedlab').origin)"
+    found = run(tmp_path / "env/bin/python", "-I", "-c", program)
+    assert found.strip() == str(source / "uedlab/__init__.py")
