@@ -1,0 +1,86 @@
+"""Sets a run of `mg_60b_uni_accel_empty` beside the published values, as a table and a figure.
+
+It scores each checkpoint that `--archive_interval` kept.
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+import uedlab
+from uedlab.envs.multigrid.scores import REFERENCES
+from uedlab.reports.curves import Log, read_log, series
+from uedlab.reports.figures import STYLE
+from uedlab.runs.folder import RunFolder
+
+# Values by the number of gradient updates.
+Curve = dict[int, float]
+
+PRESET, PAPER_UPDATES = "mg_60b_uni_accel_empty", 20_000
+WALLS, PATH, SCORE = "Walls", "Shortest path", "Solve rate on maze12"
+COLUMNS = {WALLS: "plr_num_blocks", PATH: "plr_shortest_path_length"}
+# From arXiv 2506.19997. Walls and paths are read by eye from its plots.
+RERUN: dict[str, Curve] = {
+    WALLS: {1000: 4, 2000: 5, 3000: 5.6, 4000: 13, 5000: 29, 6000: 38, 10_000: 46},
+    PATH: {1000: 8.5, 2000: 8.7, 3000: 8.6, 4000: 10, 5000: 14, 6000: 17, 10_000: 24},
+    SCORE: {10_000: 0.54, 20_000: 0.60},
+}
+# One row of the log covers only a few dozen levels.
+WINDOW = 500
+
+
+def level_curve(log: Log, column: str) -> Curve:
+    """Means over the `WINDOW` updates around each point."""
+    updates, values = series(log, "updates", [column])
+    points = range(0, int(updates[-1]) + 1, WINDOW // 2)
+    return {at: float(values[abs(updates - at) <= WINDOW / 2].mean()) for at in points}
+
+
+def score_curve(run: Path) -> Curve:
+    kept = sorted(int(path.stem.removeprefix("model_")) for path in run.glob("model_[0-9]*.tar"))
+    return {
+        at: uedlab.evaluate(run, benchmark="maze12", model_tar=f"model_{at}").solved_rate
+        for at in kept
+    }
+
+
+def draw(curves: dict[str, Curve]) -> Figure:
+    paper = next(one.scores for one in REFERENCES if one.preset == PRESET)
+    figure = Figure((9, 3.2), layout="constrained")
+    for axes, (name, curve) in zip(figure.subplots(1, 3, sharex=True), curves.items(), strict=True):
+        axes.plot(list(curve), list(curve.values()), label="uedlab, one seed")
+        axes.plot(list(RERUN[name]), list(RERUN[name].values()), "o", label="An independent rerun")
+        axes.set(title=name, xlabel="Gradient updates", ylim=(0, 1 if name == SCORE else None))
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.plot([PAPER_UPDATES] * len(paper), paper, "k_", label="The paper's five seeds")
+    axes.plot(PAPER_UPDATES, np.mean(paper), "k*", markersize=9, label="Their mean")
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=4)
+    return figure
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("run", type=Path)
+    parser.add_argument("--figure", type=Path, default=Path("accel.png"))
+    options = parser.parse_args()
+    log = read_log(RunFolder.existing(options.run))
+    if not (scores := score_curve(options.run)):
+        parser.error(f"{options.run} has kept no checkpoint. Train with --archive_interval 1000.")
+    curves = {name: level_curve(log, column) for name, column in COLUMNS.items()} | {SCORE: scores}
+    print("Updates", *curves, sep="\t")
+    for at in scores:
+        print(at, *(f"{curve.get(at, np.nan):.3f}" for curve in curves.values()), sep="\t")
+    print(
+        f"{log['updates'][-1]:,.0f} updates and {log['env_steps'][-1]:,.0f} environment steps "
+        f"in {log['minutes'][-1]:.0f} minutes of training"
+    )
+    with rc_context(STYLE):
+        draw(curves).savefig(options.figure, dpi=150)
+
+
+if __name__ == "__main__":
+    main()
