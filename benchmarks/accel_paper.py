@@ -4,6 +4,7 @@ It scores each checkpoint that `--archive_interval` kept.
 """
 
 import argparse
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -16,11 +17,13 @@ from uedlab.envs.multigrid.scores import REFERENCES
 from uedlab.reports.curves import Log, read_log, series
 from uedlab.reports.figures import STYLE
 from uedlab.runs.folder import RunFolder
+from uedlab.training.stored_levels import stored_levels
+from uedlab.util.errors import UserError
 
 # Values by the number of gradient updates.
 Curve = dict[int, float]
 
-PRESET, PAPER_UPDATES = "mg_60b_uni_accel_empty", 20_000
+PRESET, PAPER_UPDATES, NUM_EDITS = "mg_60b_uni_accel_empty", 20_000, 5
 WALLS, PATH, SCORE = "Walls", "Shortest path", "Solve rate on maze12"
 COLUMNS = {WALLS: "plr_num_blocks", PATH: "plr_shortest_path_length"}
 # From arXiv 2506.19997. Walls and paths are read by eye from its plots.
@@ -40,17 +43,33 @@ def level_curve(log: Log, column: str) -> Curve:
     return {at: float(values[abs(updates - at) <= WINDOW / 2].mean()) for at in points}
 
 
-def score_curve(run: Path) -> Curve:
-    kept = sorted(int(path.stem.removeprefix("model_")) for path in run.glob("model_[0-9]*.tar"))
+def score_curve(run: RunFolder) -> Curve:
     return {
-        at: uedlab.evaluate(run, benchmark="maze12", model_tar=f"model_{at}").solved_rate
-        for at in kept
+        at: uedlab.evaluate(run.path, benchmark="maze12", model_tar=name).solved_rate
+        for at, name in run.archives().items()
     }
 
 
-def draw(curves: dict[str, Curve]) -> Figure:
+def children_curve(run: RunFolder) -> Curve:
+    """The mean path of one child of each stored level. dcd logs the children, not their parents."""
+    curve = {}
+    for at, name in run.archives().items():
+        try:
+            domain, stored = stored_levels(run, name)
+        except UserError as error:
+            print(f"No children at {at:,} updates: {error}", file=sys.stderr)
+            continue
+        parents = np.stack([one.level for one in stored])
+        children = domain.mutate(parents, NUM_EDITS, np.random.default_rng(0))
+        metrics = domain.metrics(children)
+        curve[at] = float(metrics["shortest_path_length"].mean())
+        print(f"{metrics['passable_ratio'].mean():.1%} of children are solvable at {at:,} updates")
+    return curve
+
+
+def draw(curves: dict[str, Curve], children: Curve) -> Figure:
     paper = next(one.scores for one in REFERENCES if one.preset == PRESET)
-    figure = Figure((9, 3.2), layout="constrained")
+    figure = Figure((9, 3.4), layout="constrained")
     for axes, (name, curve) in zip(figure.subplots(1, 3, sharex=True), curves.items(), strict=True):
         axes.plot(list(curve), list(curve.values()), label="uedlab, one seed")
         axes.plot(list(RERUN[name]), list(RERUN[name].values()), "o", label="An independent rerun")
@@ -58,7 +77,11 @@ def draw(curves: dict[str, Curve]) -> Figure:
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.plot([PAPER_UPDATES] * len(paper), paper, "k_", label="The paper's five seeds")
     axes.plot(PAPER_UPDATES, np.mean(paper), "k*", markersize=9, label="Their mean")
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=4)
+    label = "uedlab's children, as dcd logs them"
+    dashed = figure.axes[1].plot(list(children), list(children.values()), "C0.--", label=label)
+    figure.axes[1].set_ylim(0, 1.05 * figure.axes[1].dataLim.ymax)
+    own, *others = axes.get_legend_handles_labels()[0]
+    figure.legend(handles=[own, *dashed, *others], loc="outside upper center", ncols=3)
     return figure
 
 
@@ -67,19 +90,22 @@ def main() -> None:
     parser.add_argument("run", type=Path)
     parser.add_argument("--figure", type=Path, default=Path("accel.png"))
     options = parser.parse_args()
-    log = read_log(RunFolder.existing(options.run))
-    if not (scores := score_curve(options.run)):
+    run = RunFolder.existing(options.run)
+    log = read_log(run)
+    if not (scores := score_curve(run)):
         parser.error(f"{options.run} has kept no checkpoint. Train with --archive_interval 1000.")
     curves = {name: level_curve(log, column) for name, column in COLUMNS.items()} | {SCORE: scores}
-    print("Updates", *curves, sep="\t")
+    children = children_curve(run)
+    table = curves | {"Children's shortest path": children}
+    print("Updates", *table, sep="\t")
     for at in scores:
-        print(at, *(f"{curve.get(at, np.nan):.3f}" for curve in curves.values()), sep="\t")
+        print(at, *(f"{curve.get(at, np.nan):.3f}" for curve in table.values()), sep="\t")
     print(
         f"{log['updates'][-1]:,.0f} updates and {log['env_steps'][-1]:,.0f} environment steps "
         f"in {log['minutes'][-1]:.0f} minutes of training"
     )
     with rc_context(STYLE):
-        draw(curves).savefig(options.figure, dpi=150)
+        draw(curves, children).savefig(options.figure, dpi=150)
 
 
 if __name__ == "__main__":
