@@ -23,7 +23,7 @@ from uedlab.util.errors import UserError
 # Values by the number of gradient updates.
 Curve = dict[int, float]
 
-PRESET, PAPER_UPDATES, NUM_EDITS = "mg_60b_uni_accel_empty", 20_000, 5
+PRESET, PAPER_UPDATES = "mg_60b_uni_accel_empty", 20_000
 WALLS, PATH, SCORE = "Walls", "Shortest path", "Solve rate on maze12"
 COLUMNS = {WALLS: "plr_num_blocks", PATH: "plr_shortest_path_length"}
 # From arXiv 2506.19997. Walls and paths are read by eye from its plots.
@@ -52,6 +52,7 @@ def score_curve(run: RunFolder) -> Curve:
 
 def children_curve(run: RunFolder) -> Curve:
     """The mean path of one child of each stored level. dcd logs the children, not their parents."""
+    num_edits = run.settings()["num_edits"]
     curve = {}
     for at, name in run.archives().items():
         try:
@@ -60,7 +61,7 @@ def children_curve(run: RunFolder) -> Curve:
             print(f"No children at {at:,} updates: {error}", file=sys.stderr)
             continue
         parents = np.stack([one.level for one in stored])
-        children = domain.mutate(parents, NUM_EDITS, np.random.default_rng(0))
+        children = domain.mutate(parents, num_edits, np.random.default_rng(0))
         metrics = domain.metrics(children)
         curve[at] = float(metrics["shortest_path_length"].mean())
         print(f"{metrics['passable_ratio'].mean():.1%} of children are solvable at {at:,} updates")
