@@ -44,10 +44,12 @@ def level_curve(log: Log, column: str) -> Curve:
 
 
 def score_curve(run: RunFolder) -> Curve:
-    return {
-        at: uedlab.evaluate(run.path, benchmark="maze12", model_tar=name).solved_rate
-        for at, name in run.archives().items()
-    }
+    curve = {}
+    for at, name in run.archives().items():
+        rate = uedlab.evaluate(run.path, benchmark="maze12", model_tar=name).solved_rate
+        assert rate is not None, "Every maze has a success test."
+        curve[at] = rate
+    return curve
 
 
 def children_curve(run: RunFolder) -> Curve:
