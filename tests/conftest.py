@@ -1,6 +1,8 @@
+import random
 from importlib.util import find_spec
 
 import gymnasium
+import numpy as np
 import pytest
 import torch
 from hypothesis import settings
@@ -18,6 +20,14 @@ def _in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    """A test draws the same numbers whichever tests ran before it."""
+    random.seed(0)
+    np.random.seed(0)
+    torch.manual_seed(0)
 
 
 @pytest.fixture

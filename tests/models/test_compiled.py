@@ -29,6 +29,8 @@ from uedlab.models.probing import compilable_parts
 from uedlab.util import team
 from uedlab.util.compute import tuned_torch
 
+# Seeded, because a few draws make a sum cancel, and its rounding then exceeds the tolerance.
+torch.manual_seed(0)
 LAYER, OTHER, ROW = nn.Linear(19, 70), nn.Linear(70, 3, bias=False), nn.Parameter(torch.randn(19))
 WEIGHTS = [*LAYER.parameters(), *OTHER.parameters(), ROW]
 FUNCTIONS = {
