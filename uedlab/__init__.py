@@ -24,7 +24,6 @@ from uedlab.sampling.level_scores import LevelScore
 from uedlab.sampling.replay import ReplaySampler
 from uedlab.sampling.samplers import Sampler
 from uedlab.util.errors import Unfinished, UserError
-from uedlab.util.jit_cache import provide_jit_cache
 from uedlab.util.registry import load
 from uedlab.version import __version__
 
@@ -182,7 +181,6 @@ def __getattr__(name: str) -> Any:
     return load(f"{_LAZY[name]}:{name}")
 
 
-provide_jit_cache()
 register_built_in()
 register_built_in_methods()
 register_imitation()

@@ -9,16 +9,12 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from support import rows, tiny, trained
 from torch import nn
 from torch.nn import functional
 
 import uedlab
-from uedlab.algos.auxiliary import Outputs
 from uedlab.algos.batch import Batch
-from uedlab.algos.learner import Learner
 from uedlab.algos.muon import muon_steps
 from uedlab.models import core
 from uedlab.models.frozen import frozen_weights
@@ -122,7 +118,8 @@ def test_a_nan_is_not_hidden():
 
 def acting_and_learning(agent, batch, mode):
     network = agent.network
-    with fusing(mode, {network.encode, network.heads}):
+    parts = {network.encode, network.heads}
+    with fusing(mode, parts, parts):
         with frozen_weights():
             first = {name: tensor[0] for name, tensor in batch.inputs.items()}
             network.step({name: one[:2] for name, one in first.items()}, network.initial_state(2))
@@ -149,27 +146,6 @@ def test_a_compiled_student_acts_and_learns_as_plain_torch_does(flags):
     twins = [copy.deepcopy(student) for _ in range(2)]
     ours, theirs = map(acting_and_learning, twins, [batch] * 2, ["network", "none"])
     assert_alike(ours, theirs, 2e-4)
-
-
-@settings(max_examples=10)
-@given(st.integers(0, 99), st.booleans())
-def test_the_fused_loss_matches_far_from_the_old_policy(seed, clips):
-    learner = trained(clip_value_loss=clips, entropy_coef=0.3).arena.student.learner
-    torch.manual_seed(seed)
-    logits, values = (3 * torch.randn(7, 5, 7)).requires_grad_(), torch.randn(7, 5).requires_grad_()
-    # Two ways to mask an action.
-    logits.data[..., 5], logits.data[..., 6] = -torch.inf, torch.finfo(torch.float32).min / 2
-    per_step = torch.randint(5, (7, 5)), -3 * torch.rand(7, 5), *torch.randn(3, 7, 5)
-    batch, outputs = Batch({}, None, None, *per_step), Outputs(logits, values, None)
-
-    def results(loss, terms):
-        return loss, *map(terms.get, sorted(terms)), *torch.autograd.grad(2 * loss, outputs[:2])
-
-    with fusing("network"):
-        ours = results(*learner._objective(batch, outputs))
-    assert ours[0].grad_fn.name() == "_ObjectiveBackward"
-    assert all(one.isfinite().all() for one in ours)
-    assert_alike(ours, results(*Learner._objective(learner, batch, outputs)))
 
 
 def test_native_muon_matches_torch():

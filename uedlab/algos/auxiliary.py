@@ -12,7 +12,7 @@ from torch.nn import functional
 from uedlab.algos.batch import Batch
 from uedlab.envs.vector import RecallEnv, VectorEnv
 from uedlab.models.distributions import Categorical
-from uedlab.models.fusing import compiles_networks
+from uedlab.models.fusing import compiles_networks, has_hooks
 from uedlab.models.kernels.rowwise import by_rows
 from uedlab.models.layers import orthogonal_linear
 from uedlab.models.network import ActorCritic, Network
@@ -117,7 +117,7 @@ class Recall(AuxiliaryLoss):
     def loss(self, batch: Batch, outputs: Outputs) -> Tensor:
         assert outputs.features is not None
         arguments = outputs.features, batch.extras[self.name]
-        if compiles_networks():
+        if compiles_networks() and not has_hooks(self):
             return by_rows(self._errors, *(one.flatten(0, 1) for one in arguments)).mean()
         return self._errors(*arguments).mean()
 

@@ -8,12 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from uedlab.algos.auxiliary import Outputs
 from uedlab.algos.batch import Batch
-from uedlab.algos.fused_ppo import MOST_ACTIONS, fused_objective
 from uedlab.algos.learner import Learner
-from uedlab.models.distributions import Categorical
-from uedlab.models.fusing import can_fuse, compiles_networks
 
 
 class PPO(Learner):
@@ -29,14 +25,6 @@ class PPO(Learner):
     def _standardized(self, batch: Batch) -> Batch:
         mean, deviation = self.ranks.mean_and_std(batch.advantages)
         return replace(batch, advantages=(batch.advantages - mean) / (deviation + 1e-5))
-
-    def _objective(self, batch: Batch, outputs: Outputs) -> tuple[Tensor, dict[str, Tensor]]:
-        distribution = self.network.distribution
-        has_few_actions = type(distribution) is Categorical and distribution.size <= MOST_ACTIONS
-        is_fit = type(self) is PPO and has_few_actions  # a subclass may have another loss
-        if is_fit and compiles_networks() and can_fuse(outputs.logits):
-            return fused_objective(batch, outputs.logits, outputs.values, self.settings)
-        return super()._objective(batch, outputs)
 
     def losses(self, batch: Batch, log_probs: Tensor, values: Tensor) -> dict[str, Tensor]:
         clip = self.settings.clip_param

@@ -1,13 +1,14 @@
 """Value targets."""
 
 import numpy as np
-from numba import njit
+
+from uedlab.util.jit import jit
 
 # How an episode ends at a step.
 RUNNING, TERMINATED, TIME_LIMIT, CUT_OFF = range(4)
 
 
-@njit(cache=True)
+@jit
 def value_targets(
     rewards: np.ndarray,
     values: np.ndarray,

@@ -7,10 +7,12 @@ from torch.nn import functional
 from torch.nn.utils.rnn import PackedSequence
 
 from uedlab.models.frozen import derived
-from uedlab.models.fusing import can_fuse, compiles_networks, is_traced
+from uedlab.models.fusing import can_fuse, compiles_networks, has_hooks, is_traced
 from uedlab.models.kernels.rowwise import by_rows
-from uedlab.models.kernels.scan import FusedScan, Recurrence
+from uedlab.models.kernels.scan import FusedScan, Recurrence, step_by_formula
 from uedlab.models.kernels.tracing import Symbol
+
+_WEIGHTS = ["weight_ih_l0", "weight_hh_l0", "bias_ih_l0", "bias_hh_l0"]
 
 
 class Core(nn.Module):
@@ -42,8 +44,22 @@ class Core(nn.Module):
     def spread_time_scales(self) -> None:
         """Start the units off keeping from 27% to 95% of their state a step, not all 50%."""
         if self.state_size:  # the second gate is an LSTM's forget gate and a GRU's update gate
-            *_, bias = self.rnn.parameters()
+            bias = self._weights()[-1]
             bias.view(-1, self.output_size)[1] = torch.linspace(-1, 3, self.output_size)
+
+    def is_stock(self) -> bool:
+        """Whether it is as it was made: no hook, other layer or reparametrised weight."""
+        if not self.state_size:
+            return True
+        rnn = self.rnn
+        is_torchs = type(rnn) is (nn.LSTM if self.is_lstm else nn.GRU) and not rnn.batch_first
+        is_whole = list(rnn._parameters) == _WEIGHTS and "forward" not in vars(rnn)
+        return is_torchs and is_whole and not has_hooks(rnn)
+
+    def fuses(self, state: Tensor) -> bool:
+        """Whether native code can unroll it from this state, which it gives no gradient."""
+        is_fit = self.state_size > 0 and can_fuse(state) and not state.requires_grad
+        return is_fit and self.is_stock()
 
     def step(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """Take one step in N lanes.
@@ -57,9 +73,9 @@ class Core(nn.Module):
         """
         if not self.state_size:
             return inputs, state
-        if isinstance(inputs, Symbol) or is_traced():
-            return self._step_by_formula(inputs, state)
-        if can_fuse(inputs) and not torch.is_grad_enabled():
+        if isinstance(inputs, Symbol) or (is_traced() and self.is_stock()):
+            return step_by_formula(self.is_lstm, inputs, state, self._weights())
+        if can_fuse(inputs) and not torch.is_grad_enabled() and derived(self.is_stock):
             return derived(self._recurrence).step(inputs, state)
         outputs, last = self.rnn(inputs[None], self._torch_state(state))
         return outputs[0], torch.cat(last, dim=2)[0] if self.is_lstm else last[0]
@@ -78,8 +94,8 @@ class Core(nn.Module):
         Returns:
             (T, N, H) outputs.
         """
-        if self.state_size and can_fuse(inputs):
-            flat, weights = inputs.flatten(0, -2), self.rnn.parameters()
+        if can_fuse(inputs) and self.fuses(state):
+            flat, weights = inputs.flatten(0, -2), self._weights()
             if compiles_networks():
                 return self.unroll_projected(by_rows(self.project, flat), state, starts, rows)
             return FusedScan.apply(self.is_lstm, flat, rows, state, starts, *weights)
@@ -91,7 +107,7 @@ class Core(nn.Module):
 
     def project(self, inputs: Tensor) -> Tensor:
         """Inputs (N, D) times `rnn.weight_ih_l0`."""
-        return functional.linear(inputs, next(self.rnn.parameters()))
+        return functional.linear(inputs, self._weights()[0])
 
     def step_projected(self, projected: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """`step` on the CPU without gradients, given the inputs times `rnn.weight_ih_l0`."""
@@ -101,8 +117,7 @@ class Core(nn.Module):
         self, projected: Tensor, state: Tensor, starts: Tensor, rows: Tensor | None = None
     ) -> Tensor:
         """`unroll` on the CPU, given the inputs times `rnn.weight_ih_l0`."""
-        rnn, flat = self.rnn, projected.flatten(0, -2)
-        weights = None, rnn.weight_hh_l0, rnn.bias_ih_l0, rnn.bias_hh_l0
+        flat, weights = projected.flatten(0, -2), [None, *self._weights()[1:]]
         return FusedScan.apply(self.is_lstm, flat, rows, state, starts, *weights)
 
     def unroll_packed(self, inputs: Tensor, state: Tensor, starts: Tensor) -> Tensor:
@@ -132,27 +147,15 @@ class Core(nn.Module):
             outputs.append(output)
         return torch.stack(outputs)
 
-    def _step_by_formula(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """For a graph of the whole step."""
-        w_ih, w_hh, b_ih, b_hh = self.rnn.parameters()
-        size = self.output_size
-        given = functional.linear(inputs, w_ih, b_ih)
-        recurrent = functional.linear(state[:, :size], w_hh, b_hh)
-        if self.is_lstm:
-            write, forget, candidate, out = (given + recurrent).chunk(4, dim=1)
-            cell = forget.sigmoid() * state[:, size:] + write.sigmoid() * candidate.tanh()
-            hidden = out.sigmoid() * cell.tanh()
-            return hidden, torch.cat([hidden, cell], dim=1)
-        reset, update = (given[:, : 2 * size] + recurrent[:, : 2 * size]).sigmoid().chunk(2, dim=1)
-        candidate = (given[:, 2 * size :] + reset * recurrent[:, 2 * size :]).tanh()
-        hidden = candidate + update * (state - candidate)
-        return hidden, hidden
+    def _weights(self) -> list[Tensor]:
+        """By name, since `parameters` lists tied ones once."""
+        return [getattr(self.rnn, name) for name in _WEIGHTS]
 
     def _recurrence(self) -> Recurrence:
-        return Recurrence(self.is_lstm, list(self.rnn.parameters()))
+        return Recurrence(self.is_lstm, self._weights())
 
     def _recurrence_after_projection(self) -> Recurrence:
-        return Recurrence(self.is_lstm, [None, *list(self.rnn.parameters())[1:]])
+        return Recurrence(self.is_lstm, [None, *self._weights()[1:]])
 
     def _torch_state(self, state: Tensor) -> Tensor | tuple[Tensor, ...]:
         if self.is_lstm:

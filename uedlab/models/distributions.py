@@ -7,13 +7,13 @@ from typing import Protocol
 import numpy as np
 import torch
 from gymnasium import spaces
-from numba import njit
 from torch import Tensor, nn
 from torch.nn.functional import logsigmoid
 
 from uedlab.models.fitting import bounds_of, centre_and_scale
 from uedlab.models.layers import orthogonal_linear
 from uedlab.util.errors import UserError
+from uedlab.util.jit import jit
 
 # Whole numbers with more values than this are drawn from a bell curve, not picked from a list.
 _MOST_CHOICES = 32
@@ -69,7 +69,7 @@ class Categorical:
         return (own.exp() * (own - theirs)).sum(-1)
 
 
-@njit(cache=True)
+@jit
 def _invert_softmax(
     logits: np.ndarray, uniforms: np.ndarray, cumulative: np.ndarray, actions: np.ndarray
 ) -> None:

@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 
 class _Fusing(NamedTuple):
@@ -14,16 +14,23 @@ class _Fusing(NamedTuple):
     mode: str = "core"
     # The bound methods of networks that are known to have a native form.
     parts: Collection[Callable[..., Any]] = ()
+    # Those of them whose graph stays the same for as long as the weights do.
+    fixed: Collection[Callable[..., Any]] = ()
 
 
+_HOOKS = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
 _CORE_ALONE = _Fusing()
 _fusing: ContextVar[_Fusing] = ContextVar("fusing", default=_CORE_ALONE)
 
 
 @contextmanager
-def fusing(mode: str, parts: Collection[Callable[..., Any]] = ()) -> Iterator[None]:
+def fusing(
+    mode: str,
+    parts: Collection[Callable[..., Any]] = (),
+    fixed: Collection[Callable[..., Any]] = (),
+) -> Iterator[None]:
     """Within, this thread fuses the recurrent `core`, `none`, or the `network` with these parts."""
-    token = _fusing.set(_Fusing(mode, parts))
+    token = _fusing.set(_Fusing(mode, parts, fixed))
     try:
         yield
     finally:
@@ -61,6 +68,18 @@ def compiles_networks() -> bool:
     return not is_traced() and _fusing.get().mode == "network"
 
 
-def is_compiled(*parts: Callable[..., Any]) -> bool:
-    """Whether all of these bound methods of a network run as native code."""
-    return compiles_networks() and all(part in _fusing.get().parts for part in parts)
+def is_compiled(part: Any) -> bool:
+    """Whether this bound method of a network runs as native code while it learns."""
+    return compiles_networks() and part in _fusing.get().parts and not has_hooks(part.__self__)
+
+
+def is_fixed(*parts: Callable[..., Any]) -> bool:
+    """Whether one trace of these bound methods can serve for every step of a rollout."""
+    return all(part in _fusing.get().fixed and is_compiled(part) for part in parts)
+
+
+def has_hooks(network: nn.Module) -> bool:
+    """Hooks are there to see real tensors, at every call."""
+    return any(getattr(nn.modules.module, f"_global_{kind}") for kind in _HOOKS) or any(
+        getattr(module, f"_{kind}") for module in network.modules() for kind in _HOOKS
+    )

@@ -12,7 +12,7 @@ from uedlab.config.sections import Settings
 from uedlab.models.core import Core
 from uedlab.models.distributions import distribution_for
 from uedlab.models.frozen import derived, is_frozen
-from uedlab.models.fusing import can_fuse, is_compiled
+from uedlab.models.fusing import compiles_networks, is_compiled, is_fixed
 from uedlab.models.kernels.distinct import distinct_rows
 from uedlab.models.kernels.rowwise import Replay, by_rows, replayed
 from uedlab.util.errors import UserError
@@ -207,10 +207,8 @@ class ActorCritic(Network):
         """
 
     def step(self, inputs: Inputs, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        # A subclass's own `step` might change what the parts read, from one step to the next.
-        is_usual = type(self).step is ActorCritic.step
-        if is_usual and is_compiled(self.encode, self.heads) and is_frozen():
-            return replayed(derived(self._replays), self._step, inputs, state)
+        if is_frozen() and compiles_networks() and (known := derived(self._replays)) is not None:
+            return replayed(known, self._step, inputs, state)
         return self._step(inputs, state)
 
     def _step(self, inputs: Inputs, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -218,8 +216,10 @@ class ActorCritic(Network):
         logits, value = self.heads(memory, inputs)
         return logits, value[:, 0], state
 
-    def _replays(self) -> dict[object, Replay | None]:
-        return {}
+    def _replays(self) -> dict[object, Replay | None] | None:
+        # A subclass's own `step` might change what the parts read, from one step to the next.
+        is_usual = type(self).step is ActorCritic.step and self.rnn.is_stock()
+        return {} if is_usual and is_fixed(self.encode, self.heads) else None
 
     def unroll(self, inputs: Inputs, state: Tensor, starts: Tensor) -> tuple[Tensor, Tensor]:
         return self.unroll_heads(self.unroll_core(inputs, state, starts), inputs)
@@ -241,7 +241,7 @@ class ActorCritic(Network):
             flat = {name: tensor.index_select(0, firsts) for name, tensor in flat.items()}
         if not is_compiled(self.encode):
             features = self.encode(flat)
-        elif core.state_size and can_fuse(state):
+        elif core.fuses(state):
             projected = by_rows(lambda seen: core.project(self.encode(seen)), flat)
             return core.unroll_projected(projected, state, starts, rows)
         else:

@@ -1,32 +1,33 @@
 """Finding out which parts of a network can run as native code with no change in what they mean."""
 
 import copy
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from gymnasium import Space
-from torch import nn
+from torch import Tensor, nn
 
 from uedlab.models.core import Core
-from uedlab.models.kernels.tracing import Argument, Trace, trace
+from uedlab.models.kernels.tracing import Argument, Trace, tensors_in, trace
 from uedlab.models.network import ActorCritic, Network
+from uedlab.models.vetting import vet
 from uedlab.util.torch_rng import own_torch_stream, torch_turn
 
 PARTS = ("encode", "heads")
 # Two sizes, so that code which depends on the size gives itself away.
 _BATCH_SIZES = (3, 5)
-_HOOKS = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
 _MOST_WEIGHTS = 4_000_000
 
 
 def compilable_parts(network: Network) -> list[str]:
     """Those of `PARTS` that treat rows alike and apart, and have no effect beside their results.
 
-    They are tried on a copy, so the network and torch's generator stay as they were.
+    Each must pass a reading of its code, and then give torch's outputs and gradients. They are
+    tried on a copy, so the network and torch's generator stay as they were.
     """
-    if not isinstance(network, ActorCritic) or has_hooks(network):
+    if not isinstance(network, ActorCritic):
         return []
     weights = list(network.parameters())
     is_fit = all(one.is_cpu and one.dtype == torch.float32 for one in weights)
@@ -37,14 +38,7 @@ def compilable_parts(network: Network) -> list[str]:
     ):
         return []
     with own_torch_stream(), torch_turn():
-        return [part for part in PARTS if _passes(network, part)]
-
-
-def has_hooks(network: nn.Module) -> bool:
-    """Hooks are there to see real tensors, at every call."""
-    return any(getattr(nn.modules.module, f"_global_{kind}") for kind in _HOOKS) or any(
-        getattr(module, f"_{kind}") for module in network.modules() for kind in _HOOKS
-    )
+        return [one for one in PARTS if vet(network, one) != "unknown" and _passes(network, one)]
 
 
 def _passes(original: ActorCritic, part: str) -> bool:
@@ -53,7 +47,7 @@ def _passes(original: ActorCritic, part: str) -> bool:
         _arguments(network, part, 1)  # `prepare` may set things up once, but not keep statistics
         before, function = _state_of(network), getattr(network, part)
         batches = [_arguments(network, part, size) for size in _BATCH_SIZES]
-        first, second = (_checked_trace(function, batch) for batch in batches)
+        first, second = (_checked_trace(network, function, batch) for batch in batches)
         constants = zip(*(one.leaves[one.arguments :] for one in (first, second)), strict=True)
         repeats = first.graph == second.graph and all(torch.equal(*pair) for pair in constants)
         return repeats and _state_of(network) == before
@@ -71,15 +65,25 @@ def _arguments(network: ActorCritic, part: str, size: int) -> tuple[Argument, ..
     return torch.randn(size, network.rnn.output_size, requires_grad=True), inputs
 
 
-def _checked_trace(function: Callable[..., Any], arguments: tuple[Argument, ...]) -> Trace:
+def _checked_trace(
+    network: nn.Module, function: Callable[..., Any], arguments: tuple[Argument, ...]
+) -> Trace:
     traced, expected = trace(function, *arguments), function(*arguments)
     expected = expected if isinstance(expected, tuple) else (expected,)
     results = traced.graph.in_torch(traced.leaves, len(expected[0]))
-    for result, wanted in zip(results, expected, strict=True):
-        is_alike = torch.allclose(result.reshape(wanted.shape), wanted, 1e-4, 1e-5)
-        if not is_alike or result.requires_grad != wanted.requires_grad:
-            raise ValueError("the graph gives other results")
+    leaves = [one for one in (*tensors_in(arguments), *network.parameters()) if one.requires_grad]
+    ours, torchs = (_with_gradients(outputs, leaves) for outputs in (results, expected))
+    torch.testing.assert_close(ours, torchs, rtol=1e-4, atol=1e-4)
     return traced
+
+
+def _with_gradients(outputs: Sequence[Tensor], leaves: list[Tensor]) -> list[Tensor | None]:
+    """The outputs, then the gradients of a sum that weighs each of their numbers differently."""
+    flat = torch.cat([one.flatten() for one in outputs])
+    if not flat.requires_grad:
+        return [flat]
+    weights = torch.arange(len(flat), dtype=flat.dtype).cos()
+    return [flat, *torch.autograd.grad(flat, leaves, weights, retain_graph=True, allow_unused=True)]
 
 
 def _state_of(network: nn.Module) -> list[Any]:

@@ -3,9 +3,8 @@
 The choices depend on the settings and the hardware, never on the load, so a seed fixes a run.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, nullcontext
-from typing import Any
 
 import torch
 
@@ -15,7 +14,8 @@ from uedlab.envs.registry import make_domain, make_network
 from uedlab.methods.registry import methods
 from uedlab.models.fusing import fusing
 from uedlab.models.network import Network
-from uedlab.models.probing import PARTS, compilable_parts, has_hooks
+from uedlab.models.probing import PARTS, compilable_parts
+from uedlab.models.vetting import vet
 from uedlab.util.compute import choose_device, one_torch_thread
 from uedlab.util.cores import launched_as, own_cores, usable_cores
 from uedlab.util.errors import notice, warn
@@ -73,11 +73,10 @@ class Fusion:
 
     def __init__(self, settings: Settings, networks: Iterable[Network]) -> None:
         self.mode = fuse_for(settings)
-        self._parts: dict[Network, list[Callable[..., Any]]] = {}
+        self._parts: dict[Network, list[str]] = {}
         self.is_whole = self.mode == "network"
         for network in networks if self.mode == "network" else ():
-            names = compilable_parts(network)
-            self._parts[network] = [getattr(network, name) for name in names]
+            names = self._parts[network] = compilable_parts(network)
             if left := " and ".join(name for name in PARTS if name not in names):
                 self.is_whole = False
                 if settings.of(ComputeSettings).fuse == "network":
@@ -87,8 +86,15 @@ class Fusion:
     def __call__(self, learning: bool = True) -> Iterator[None]:
         """Only `learning` compiles networks, so that a test gives what `eval` would."""
         mode = "core" if self.mode == "network" and not learning else self.mode
-        parts = {part for one, own in self._parts.items() if not has_hooks(one) for part in own}
-        with fusing(mode, parts), one_torch_thread() if self.is_whole else nullcontext():
+        # Read again, since a callback may have changed a network.
+        verdicts = {
+            getattr(network, name): vet(network, name)
+            for network, names in self._parts.items()
+            for name in names
+        }
+        parts = {part for part, verdict in verdicts.items() if verdict != "unknown"}
+        fixed = {part for part, verdict in verdicts.items() if verdict == "ours"}
+        with fusing(mode, parts, fixed), one_torch_thread() if self.is_whole else nullcontext():
             yield
 
 

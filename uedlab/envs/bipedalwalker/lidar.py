@@ -1,9 +1,9 @@
 """The walker's ten rays. Box2D's own ray cast calls back into Python for each hit."""
 
 import numpy as np
-from numba import njit
 
 from uedlab.envs.bipedalwalker.terrain import Terrain
+from uedlab.util.jit import jit
 
 RANGE, _ANGLES = 160 / 30, 0.15 * np.arange(10)
 _RAYS = RANGE * np.stack([np.sin(_ANGLES), -np.cos(_ANGLES)], axis=1)
@@ -19,7 +19,7 @@ def segments_of(terrain: Terrain) -> np.ndarray:
     return np.array(rows, np.float32).astype(float)
 
 
-@njit(cache=True)
+@jit
 def scan(segments: np.ndarray, x: float, y: float, fractions: np.ndarray) -> None:
     """Fill in the share of each ray's length up to its nearest hit, or 1."""
     fractions[:] = 1
@@ -28,7 +28,7 @@ def scan(segments: np.ndarray, x: float, y: float, fractions: np.ndarray) -> Non
         cast(ax, ay, segments[row, 2] - x, segments[row, 3] - y, fractions)
 
 
-@njit(cache=True, error_model="numpy", forceinline=True)
+@jit(error_model="numpy", forceinline=True)
 def cast(ax: float, ay: float, bx: float, by: float, fractions: np.ndarray) -> None:
     """Shorten the rays that hit a segment. Its ends, the left first, are seen from the lidar."""
     if bx < 0 or ax > _RAYS[-1, 0]:

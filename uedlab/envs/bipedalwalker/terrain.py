@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-from numba import njit
+
+from uedlab.util.jit import jit
 
 STEP, START_HEIGHT, NUM_VERTICES = 14 / 30, 10 / 3, 200
 FINISH = 190 * STEP
@@ -39,7 +40,7 @@ def make_terrain(parameters: Sequence[float], rng: np.random.Generator) -> Terra
     return Terrain.of(*lay_terrain(np.array(in_order(parameters), float), rng))
 
 
-@njit(cache=True)
+@jit
 def lay_terrain(values: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """Lay sections from left to right.
 
@@ -79,7 +80,7 @@ def lay_terrain(values: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarra
             kind = _GRASS
 
 
-@njit(cache=True)
+@jit
 def _box(
     section: np.ndarray, boxes: Boxes, left: float, width: float, bottom: float, height: float
 ) -> None:
@@ -89,7 +90,7 @@ def _box(
         boxes.append((x, y, x + width * STEP, y + height * STEP))
 
 
-@njit(cache=True)
+@jit
 def _grass(
     section: np.ndarray,
     first: int,
@@ -107,12 +108,12 @@ def _grass(
     return slope
 
 
-@njit(cache=True)
+@jit
 def _stump(section: np.ndarray, boxes: Boxes, values: np.ndarray, rng: np.random.Generator) -> None:
     _box(section, boxes, 0.0, 1.0, 0.0, rng.uniform(values[3], values[4]))
 
 
-@njit(cache=True)
+@jit
 def _pit(section: np.ndarray, boxes: Boxes, values: np.ndarray, rng: np.random.Generator) -> int:
     gap = 1 + rng.uniform(values[1], values[2])
     for left in (0.0, gap):
@@ -123,7 +124,7 @@ def _pit(section: np.ndarray, boxes: Boxes, values: np.ndarray, rng: np.random.G
     return last + 1
 
 
-@njit(cache=True)
+@jit
 def _stairs(
     section: np.ndarray, boxes: Boxes, values: np.ndarray, rng: np.random.Generator, length: int
 ) -> int:

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 import numpy as np
 import torch
 from gymnasium import spaces
-from numba import njit
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -18,6 +17,7 @@ from uedlab.models.bounded import Beta, BetaAndChoices
 from uedlab.models.core import Core
 from uedlab.models.layers import orthogonal_linear, xavier_conv
 from uedlab.models.network import ActorCritic, Inputs
+from uedlab.util.jit import jit
 
 _FILTERS, _STRIDES = (8, 16, 32, 64, 128, 256), (2, 2, 2, 2, 1, 1)
 _KERNELS = {96: (4, 3, 3, 3, 3, 3), 84: (2, 2, 2, 2, 3, 3)}
@@ -69,7 +69,7 @@ class ConvDriver(_Driver):
         return self.convolutions(images.float().div_(128).sub_(1)).flatten(1)
 
 
-@njit(cache=True)
+@jit
 def _channels_last(images: np.ndarray) -> np.ndarray:
     """Convolutions are quickest in this layout, and torch takes longer to make it than they do."""
     count, channels, height, width = images.shape

@@ -7,8 +7,9 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numba.extending import register_jitable
+
+from uedlab.util.jit import jit
 
 SIDE, DASHBOARD_TOP = 96, 84
 BLACK, GRASS, LIGHT_GRASS, ROAD, _, _, WHITE, RED, STRIPE, HULL, BLUE, VIOLET, GREEN = range(13)
@@ -37,7 +38,7 @@ _GLYPHS = np.array(
         )
     ]
 ).reshape(-1, 5, 2)
-_kernel = njit(cache=True, error_model="numpy")
+_kernel = jit(error_model="numpy")
 # These make no arrays, and counting references to their arguments would take longer than they do.
 _helper = register_jitable(_nrt=False, error_model="numpy")
 

@@ -1,10 +1,10 @@
 """Random levels and edits for any `World`. Only floor and walls are ever overwritten."""
 
 import numpy as np
-from numba import njit
 
 from uedlab.envs.grid.world import FLOOR, START, WALL, World, empty_rooms
 from uedlab.envs.vector import Levels
+from uedlab.util.jit import jit
 
 # Kinds of edit. Any other kind is the code of a piece to move.
 NOTHING, TOGGLE = -1, -2
@@ -62,7 +62,7 @@ def reoriented(levels: Levels, rng: np.random.Generator) -> Levels:
     return levels
 
 
-@njit(cache=True)
+@jit
 def _edit(grids: Levels, kinds: np.ndarray, uniforms: np.ndarray) -> None:
     _, height, width = grids.shape
     free = np.empty((height * width, 2), np.int64)

@@ -4,7 +4,6 @@ from typing import ClassVar
 
 import numpy as np
 from gymnasium import spaces
-from numba import njit
 
 from uedlab.envs.grid.pictures import picture
 from uedlab.envs.grid.search import UNREACHABLE, shortest_way
@@ -23,6 +22,7 @@ from uedlab.envs.grid.world import (
     empty_rooms,
 )
 from uedlab.envs.vector import Levels, Observations, Step, VectorEnv
+from uedlab.util.jit import jit
 
 VIEW = 5
 X, Y, HEADING, STEPS, RUNNING = range(5)  # the columns of `agents`
@@ -123,7 +123,7 @@ class GridEnv(VectorEnv):
         return grids
 
 
-@njit(cache=True)
+@jit
 def _load(
     grids: np.ndarray,
     agents: np.ndarray,
@@ -153,18 +153,18 @@ def _load(
             raise ValueError("a maze needs exactly one start")
 
 
-@njit(cache=True, inline="always")
+@jit(inline="always")
 def _cell(grids: np.ndarray, lane: int, x: int, y: int) -> int:
     inside = 0 <= y < grids.shape[1] and 0 <= x < grids.shape[2]
     return grids[lane, y, x] if inside else WALL
 
 
-@njit(cache=True)
+@jit
 def goal_reward(steps: int, max_steps: int) -> float:
     return 1 - 0.9 * steps / max_steps
 
 
-@njit(cache=True)
+@jit
 def _advance(
     grids: np.ndarray,
     agents: np.ndarray,
@@ -203,7 +203,7 @@ def _advance(
     return True
 
 
-@njit(cache=True)
+@jit
 def _views(
     grids: np.ndarray,
     agents: np.ndarray,
@@ -234,7 +234,7 @@ def _views(
             _hide(images[index], visible)
 
 
-@njit(cache=True)
+@jit
 def _hide(image: np.ndarray, visible: np.ndarray) -> None:
     """Zero the cells that lie behind walls."""
     visible[:], wall = False, _SEEN_WALL

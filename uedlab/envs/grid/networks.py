@@ -6,7 +6,6 @@ from typing import ClassVar
 import numpy as np
 import torch
 from gymnasium import spaces
-from numba import njit
 from torch import Tensor
 
 from uedlab.config.sections import Settings
@@ -16,6 +15,7 @@ from uedlab.envs.grid.world import START, WALL, World
 from uedlab.models.layers import orthogonal_linear
 from uedlab.models.mlp import MLP
 from uedlab.models.network import Inputs
+from uedlab.util.jit import jit
 
 
 def one_hot(values: np.ndarray, count: int) -> np.ndarray:
@@ -119,7 +119,7 @@ class GridTeacher(MLP):
         return {"features": np.concatenate([planes, step, observations["random_z"]], axis=1)}
 
 
-@njit(cache=True)
+@jit
 def _planes(
     images: np.ndarray,
     directions: np.ndarray,

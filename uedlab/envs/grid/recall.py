@@ -3,12 +3,12 @@
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numba.extending import register_jitable
 
 from uedlab.envs.grid.env import HEADING, VIEW, GridEnv, X, Y
 from uedlab.envs.grid.world import DX, DY, FORWARD, GOES_ON, WON, World
 from uedlab.envs.vector import Levels, Observations, RecallEnv, Step
+from uedlab.util.jit import jit
 
 # What a lane knows of a cell. The outer ring counts as seen from the start.
 _UNSEEN, _OPEN, _VISITED, _SEEN_GOAL, _BLOCKED, _SEEN_ITEM = range(6)
@@ -106,7 +106,7 @@ def _margin(width: int) -> int:
     return width // 64 + 1
 
 
-@njit(cache=True)
+@jit
 def _answer(
     grids: np.ndarray,
     agents: np.ndarray,

@@ -1,15 +1,15 @@
 """Breadth-first solvers for any `World`, given its `effects`. They ignore the step limit."""
 
 import numpy as np
-from numba import njit
 
 from uedlab.envs.grid.world import DX, DY, FORWARD, GOES_ON, LEFT, RIGHT, START, WALL, WON
 from uedlab.envs.vector import Levels
+from uedlab.util.jit import jit
 
 UNREACHABLE = -1
 
 
-@njit(cache=True)
+@jit
 def fewest_moves(levels: Levels, effects: np.ndarray) -> np.ndarray:
     """(count,) actions that it takes to win, turns not counted, or `UNREACHABLE`."""
     count, height, width = levels.shape
@@ -45,7 +45,7 @@ def fewest_moves(levels: Levels, effects: np.ndarray) -> np.ndarray:
     return lengths
 
 
-@njit(cache=True)
+@jit
 def shortest_way(
     grid: np.ndarray, effects: np.ndarray, y: int, x: int, heading: int, phase: int
 ) -> tuple[int, int]:

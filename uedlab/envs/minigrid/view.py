@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from minigrid.core.grid import Grid
 from minigrid.minigrid_env import MiniGridEnv
-from numba import njit
 
 from uedlab.envs.minigrid.layouts import EMPTY, WALL
+from uedlab.util.jit import jit
 
 _STOCK = ("gen_obs", "gen_obs_grid", "get_view_exts")
 # A cell's three codes, and whether the agent sees behind it.
@@ -50,7 +50,7 @@ def _offsets(side: int, heading: int) -> list[tuple[int, int]]:
     return [(ahead * dx - right * dy, ahead * dy + right * dx) for ahead, right in places]
 
 
-@njit(cache=True)
+@jit
 def _hide(image: np.ndarray, cells: np.ndarray) -> None:
     """Sight spreads sideways along each row, and from there to the row beyond."""
     side = len(image)

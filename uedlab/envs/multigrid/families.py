@@ -5,7 +5,6 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
-from numba import njit
 
 from uedlab.envs.grid.search import UNREACHABLE
 from uedlab.envs.grid.world import FLOOR, GOAL, START, WALL, empty_rooms
@@ -14,6 +13,7 @@ from uedlab.envs.multigrid.ids import Task
 from uedlab.envs.multigrid.metrics import shortest_paths
 from uedlab.envs.multigrid.placing import scatter
 from uedlab.envs.multigrid.text import from_text
+from uedlab.util.jit import jit
 
 
 @cache
@@ -48,7 +48,7 @@ def perfect(task: Task, rng: np.random.Generator) -> np.ndarray:
     return level
 
 
-@njit(cache=True)
+@jit
 def _open_unless_connected(level: np.ndarray, walls: np.ndarray) -> None:
     size = len(level)
     parent = np.arange(size * size)
@@ -59,7 +59,7 @@ def _open_unless_connected(level: np.ndarray, walls: np.ndarray) -> None:
             parent[one], level[y, x] = other, FLOOR
 
 
-@njit(cache=True)
+@jit
 def _root(parent: np.ndarray, cell: int) -> int:
     while parent[cell] != cell:
         parent[cell] = parent[parent[cell]]

@@ -1,15 +1,15 @@
 """How hard a maze is."""
 
 import numpy as np
-from numba import njit
 
 from uedlab.envs.grid.search import UNREACHABLE
 from uedlab.envs.grid.world import DX, DY, GOAL, START, WALL
 from uedlab.envs.multigrid.cells import LAVA
 from uedlab.envs.vector import Levels
+from uedlab.util.jit import jit
 
 
-@njit(cache=True)
+@jit
 def shortest_paths(levels: Levels) -> np.ndarray:
     """Moves from start to goal, turns not counted, or `UNREACHABLE`.
 

@@ -18,6 +18,7 @@ from uedlab.envs.multigrid.cells import LAVA, MAZE
 from uedlab.envs.multigrid.manifest import MazeSettings
 from uedlab.models.core import Core
 from uedlab.models.frozen import derived
+from uedlab.models.fusing import has_hooks
 from uedlab.models.layers import orthogonal_linear, xavier_conv
 from uedlab.models.network import ActorCritic, Inputs
 from uedlab.util.errors import UserError
@@ -49,13 +50,22 @@ class PaperNetwork(ActorCritic):
         return nn.Sequential(orthogonal_linear(inputs, _HEAD_WIDTH), nn.Tanh())
 
     def heads(self, memory: Tensor, inputs: Inputs) -> tuple[Tensor, Tensor]:
-        first, first_bias, second, second_bias = derived(self._joined_heads)
+        if not (joined := derived(self._joined_heads)):
+            return self.actor(memory), self.critic(memory)
+        first, first_bias, second, second_bias = joined
         hidden = functional.linear(memory, first, first_bias).tanh_()
         outputs = functional.linear(hidden, second, second_bias)
         return outputs[..., :-1], outputs[..., -1:]
 
     def _joined_heads(self) -> tuple[Tensor, ...]:
-        """Actor and critic as one pair of layers, which halves the passes over the memory."""
+        """Actor and critic as one pair of layers, which halves the passes over the memory.
+
+        Empty if they have been changed.
+        """
+        layers = (type(one) for head in (self.actor, self.critic) for one in head.modules())
+        kinds = [kind for kind in layers if kind is not nn.Sequential]
+        if has_hooks(self) or kinds != [nn.Linear, nn.Tanh, nn.Linear] * 2:
+            return ()
         pairs = list(zip(self.actor.parameters(), self.critic.parameters(), strict=True))
         return (
             torch.cat(pairs[0]),

@@ -5,12 +5,12 @@ The kernels share one file because numba's cache misses edits to callees in othe
 """
 
 import numpy as np
-from numba import njit
 
 from uedlab.envs.grid.world import FLOOR, GOAL, START, WALL, empty_rooms
 from uedlab.envs.multigrid.ids import Task
 from uedlab.envs.multigrid.metrics import shortest_paths
 from uedlab.envs.vector import Levels
+from uedlab.util.jit import jit
 
 _EDIT_CODES = {"W": WALL, "N": FLOOR, "A": START, "G": GOAL}
 # The columns of a design's `chances`.
@@ -19,14 +19,14 @@ NUM_CHANCES = 4
 _NOTHING, _TOGGLE = 0, 1  # kinds of mixed edit; the third moves the goal
 
 
-@njit(cache=True, inline="always")
+@jit(inline="always")
 def _interior(grid: np.ndarray, index: int) -> tuple[int, int]:
     """The (y, x) of an interior cell, counted along the rows."""
     width = grid.shape[1] - 2
     return 1 + index // width, 1 + index % width
 
 
-@njit(cache=True)
+@jit
 def _put_on_floor(grid: np.ndarray, code: int, uniform: float) -> None:
     """On a uniform floor cell; on a wall, if edits have left no floor."""
     height, width = grid.shape
@@ -43,7 +43,7 @@ def _put_on_floor(grid: np.ndarray, code: int, uniform: float) -> None:
                 return
 
 
-@njit(cache=True)
+@jit
 def _design(
     grids: np.ndarray,
     actions: np.ndarray,
@@ -121,7 +121,7 @@ def direct_levels(task: Task, count: int, rng: np.random.Generator) -> Levels:
     return scatter(task.size, walls, WALL, rng.integers(4, size=count), rng)
 
 
-@njit(cache=True)
+@jit
 def _find(grid: np.ndarray, lowest: int, highest: int) -> tuple[int, int]:
     for y in range(grid.shape[0]):
         for x in range(grid.shape[1]):
@@ -130,7 +130,7 @@ def _find(grid: np.ndarray, lowest: int, highest: int) -> tuple[int, int]:
     raise ValueError("a maze needs a goal and a start")
 
 
-@njit(cache=True)
+@jit
 def overwrite_cells(
     grids: Levels, cells: np.ndarray, codes: np.ndarray, uniforms: np.ndarray
 ) -> None:
@@ -160,7 +160,7 @@ def overwrite_cells(
             _put_on_floor(grid, start_code, uniforms[lane, 1])
 
 
-@njit(cache=True)
+@jit
 def toggle_cells(grids: Levels, cells: np.ndarray, moves_goal: np.ndarray) -> None:
     """Toggle a wall on each interior cell, or move the goal there. Goal and start are spared."""
     for lane, grid in enumerate(grids):
@@ -175,7 +175,7 @@ def toggle_cells(grids: Levels, cells: np.ndarray, moves_goal: np.ndarray) -> No
                 grid[cell] = WALL if grid[cell] == FLOOR else FLOOR
 
 
-@njit(cache=True)
+@jit
 def _mix_edits(grids: Levels, kinds: np.ndarray, uniforms: np.ndarray) -> None:
     for lane, grid in enumerate(grids):
         inner = grid[1:-1, 1:-1]

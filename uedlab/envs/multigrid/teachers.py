@@ -17,7 +17,7 @@ from uedlab.envs.multigrid.cells import MAZE
 from uedlab.envs.multigrid.changes import ProjectChanges, changed_patches
 from uedlab.envs.multigrid.networks import IMAGE_SCALE, PaperNetwork, scaled
 from uedlab.models.frozen import derived
-from uedlab.models.fusing import can_fuse
+from uedlab.models.fusing import has_hooks
 from uedlab.models.layers import xavier_conv
 from uedlab.models.network import Inputs
 
@@ -62,7 +62,7 @@ class ConvTeacher(PaperNetwork):
         return torch.cat([grid, self._extras(inputs)], dim=1)
 
     def step(self, inputs: Inputs, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        if not (self.state_size and can_fuse(state)) or torch.is_grad_enabled():
+        if torch.is_grad_enabled() or not self._takes_shortcut(state):
             return super().step(inputs, state)
         images, known = inputs["image"].numpy()[None], derived(self._no_step_yet)
         of_grid, of_extras = self._projected(images, self._extras(inputs), known.get(len(state)))
@@ -72,12 +72,16 @@ class ConvTeacher(PaperNetwork):
         return policy, value[:, 0], state
 
     def unroll(self, inputs: Inputs, state: Tensor, starts: Tensor) -> tuple[Tensor, Tensor]:
-        if not (self.state_size and can_fuse(state)):
+        if not self._takes_shortcut(state):
             return super().unroll(inputs, state, starts)
         of_grid, of_extras = self._projected(inputs["image"].numpy(), self._extras(inputs), None)
         memory = self.rnn.unroll_projected(of_grid + of_extras.view_as(of_grid), state, starts)
         policy, value = self.heads(memory, inputs)
         return policy, value[..., 0]
+
+    def _takes_shortcut(self, state: Tensor) -> bool:
+        """It goes around `encode` and the layers' own calls, which a subclass may change."""
+        return type(self) is ConvTeacher and self.rnn.fuses(state) and not has_hooks(self)
 
     def _extras(self, inputs: Inputs) -> Tensor:
         return torch.cat([self.scalar_embed(inputs["time_step"]), inputs["random_z"]], dim=-1)

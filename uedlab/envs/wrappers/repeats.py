@@ -1,9 +1,9 @@
 """Noticing observations that an episode has had before. It needs nothing but the observations."""
 
 import numpy as np
-from numba import njit
 
 from uedlab.envs.vector import Levels, Observations, Step, VectorEnv, Wrapper
+from uedlab.util.jit import jit
 
 # A lane's hash table. It is emptied when three quarters full, so a long episode forgets.
 _SLOTS = 1024
@@ -49,7 +49,7 @@ class Repeats(Wrapper):
         _look_up(hashes, rows, self.tables, self.counts, self.flags)
 
 
-@njit(cache=True)
+@jit
 def _mix(data: np.ndarray, hashes: np.ndarray) -> None:
     """FNV-1a, with the rows innermost so that their products overlap."""
     for column in range(data.shape[1]):
@@ -57,7 +57,7 @@ def _mix(data: np.ndarray, hashes: np.ndarray) -> None:
             hashes[row] = (hashes[row] ^ np.uint64(data[row, column])) * np.uint64(0x100000001B3)
 
 
-@njit(cache=True)
+@jit
 def _look_up(
     hashes: np.ndarray, rows: np.ndarray, tables: np.ndarray, counts: np.ndarray, flags: np.ndarray
 ) -> None:

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 
 import numpy as np
 import torch
-from numba import njit
 from torch import Tensor
 
 from uedlab.models.fusing import is_traced
+from uedlab.util.jit import jit
 
 
 def distinct_rows(tensors: Iterable[Tensor]) -> tuple[Tensor, Tensor]:
@@ -23,7 +23,7 @@ def distinct_rows(tensors: Iterable[Tensor]) -> tuple[Tensor, Tensor]:
     return torch.from_numpy(firsts[:count]), torch.from_numpy(kinds)
 
 
-@njit(cache=True)
+@jit
 def _group(rows: np.ndarray, table: np.ndarray, firsts: np.ndarray, kinds: np.ndarray) -> int:
     """A hash table with linear probing: sorting the rows would cost more than it saves."""
     count, words = 0, rows.shape[1]

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
+from torch.nn import functional
 
 from uedlab.models.fusing import compiles_networks
 from uedlab.models.kernels import gates as kernels
@@ -19,6 +19,25 @@ from uedlab.models.kernels.matrices import as_matrix, floats, places, row_length
 from uedlab.models.kernels.products import linear, weight_gradient
 from uedlab.models.kernels.tiles import gradient_shares, pack, share_of
 from uedlab.util.team import Program, team
+
+
+def step_by_formula(
+    is_lstm: bool, inputs: Tensor, state: Tensor, weights: Sequence[Any]
+) -> tuple[Tensor, Tensor]:
+    """One step's output and new state, in plain operations. `weights` are as `Recurrence`'s."""
+    w_ih, w_hh, b_ih, b_hh = weights
+    size = w_hh.shape[1]
+    given = inputs + b_ih if w_ih is None else functional.linear(inputs, w_ih, b_ih)
+    recurrent = functional.linear(state[:, :size], w_hh, b_hh)
+    if is_lstm:
+        write, forget, candidate, out = (given + recurrent).chunk(4, dim=1)
+        cell = forget.sigmoid() * state[:, size:] + write.sigmoid() * candidate.tanh()
+        hidden = out.sigmoid() * cell.tanh()
+        return hidden, torch.cat([hidden, cell], dim=1)
+    reset, update = (given[:, : 2 * size] + recurrent[:, : 2 * size]).sigmoid().chunk(2, dim=1)
+    candidate = (given[:, 2 * size :] + reset * recurrent[:, 2 * size :]).tanh()
+    hidden = candidate + update * (state - candidate)
+    return hidden, hidden
 
 
 class Recurrence:
@@ -102,7 +121,7 @@ class FusedScan(torch.autograd.Function):
         *weights: Any,
     ) -> Tensor:
         w_ih, w_hh, b_ih, b_hh = weights
-        ctx.save_for_backward(inputs, w_ih, w_hh)
+        ctx.save_for_backward(inputs, *weights)
         is_native = w_ih is None and compiles_networks()
         if w_ih is not None:
             inputs, b_ih = linear(inputs, w_ih, b_ih), torch.zeros_like(b_ih)
@@ -110,16 +129,16 @@ class FusedScan(torch.autograd.Function):
         rows = None if rows is None else rows.to("cpu", torch.int64).contiguous()
         recurrence = Recurrence(is_lstm, [None, w_hh, b_ih, b_hh])
         outputs, tape = recurrence.run(inputs, rows, state, starts, is_native)
-        ctx.work = recurrence.cell, rows, starts, tape, is_native
+        ctx.work, ctx.tape = (recurrence.cell, rows, state, starts, is_native), tape
         return outputs.view(*starts.shape, recurrence.cell.size).detach()
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, output_grads: Tensor) -> tuple[Tensor | None, ...]:
-        if ctx.work is None:
-            raise RuntimeError("The fused scan's backward pass reuses its buffers; it runs once.")
-        (cell, rows, starts, tape, is_native), ctx.work = ctx.work, None
-        inputs, w_ih, w_hh = ctx.saved_tensors
+        # The native pass overwrites its tape, and has no gradient of its own.
+        if ctx.tape is None or torch.is_grad_enabled():
+            return _grads_by_formula(ctx, output_grads)
+        (cell, rows, _, starts, is_native), tape, ctx.tape = ctx.work, ctx.tape, None
+        inputs, w_ih, w_hh, *_ = ctx.saved_tensors
         weight, incoming = pack(w_hh), as_matrix(output_grads.flatten(0, 1))
         arguments = [weight.data_ptr(), *places(incoming, *tape)]
         _over_lanes(kernels.backward(cell), starts, arguments, w_hh.numel())
@@ -134,6 +153,23 @@ class FusedScan(torch.autograd.Function):
         input_grads = linear(gate_grads, w_ih.t()) if ctx.needs_input_grad[1] else None
         w_ih_grad = weight_gradient(gate_grads, inputs)
         return None, input_grads, None, None, None, w_ih_grad, w_hh_grad, *bias_grads
+
+
+def _grads_by_formula(ctx: Any, output_grads: Tensor) -> tuple[Tensor | None, ...]:
+    cell, rows, state, starts, _ = ctx.work
+    keeps_graph, outputs = torch.is_grad_enabled(), []
+    with torch.enable_grad():
+        # Views, since one tensor may be several of these.
+        inputs, *weights = leaves = [x if x is None else x.view_as(x) for x in ctx.saved_tensors]
+        steps = (inputs if rows is None else inputs[rows]).unflatten(0, starts.shape)
+        for now, start in zip(steps, starts, strict=True):
+            output, state = step_by_formula(cell.is_lstm, now, state * ~start[:, None], weights)
+            outputs.append(output)
+    needs = [one is not None and one.requires_grad for one in leaves]
+    wanted = [one for one, is_needed in zip(leaves, needs, strict=True) if is_needed]
+    found = iter(torch.autograd.grad(outputs, wanted, list(output_grads), create_graph=keeps_graph))
+    of_inputs, *of_weights = (next(found) if is_needed else None for is_needed in needs)
+    return None, of_inputs, None, None, None, *of_weights
 
 
 _Grads = tuple[Tensor, Tensor | None, Tensor | None]

@@ -2,7 +2,4 @@
 
 It follows the algorithms of Box2D 2.3 (Erin Catto): sequential impulses, clipped contact
 manifolds and sub-steps at the time of impact.
-
-Numba's cache misses edits to a callee in another file. After editing any file here, `terrain.py`
-or `lidar.py`, delete this folder's `__pycache__`.
 """

@@ -10,10 +10,11 @@ from functools import partial
 from typing import Any
 
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from uedlab.util.jit import jit
 from uedlab.util.native import CPU_FEATURES
 
 # Two registers' worth, so that one computes while the other waits for a result.
@@ -23,7 +24,7 @@ _FLOATS, _BITS = ir.VectorType(ir.FloatType(), WIDTH), ir.VectorType(ir.IntType(
 Wide = Any
 
 # Kernels allocate nothing, so they need not count references to the many arrays that they pass on.
-kernel = partial(njit, cache=True, error_model="numpy", _nrt=False, no_cfunc_wrapper=True)
+kernel = partial(jit, error_model="numpy", _nrt=False, no_cfunc_wrapper=True)
 
 
 class _FloatsType(types.Type):

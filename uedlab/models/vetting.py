@@ -1,0 +1,154 @@
+"""Reading a network's code, to tell whether it can safely run on stand-ins for tensors.
+
+A trial run sees only the branches that it takes. So a user's code is read instead, and passes only
+if every name in it is known to be harmless: it then draws no random numbers, stores nothing, and
+has no backward pass of its own.
+"""
+
+import builtins
+import dis
+import inspect
+import math
+from collections.abc import Iterator
+from functools import cache
+from types import CodeType, FunctionType
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from uedlab.models.core import Core
+from uedlab.models.fusing import has_hooks
+
+# "ours" reads weights alone. "plain" may also read attributes, which can change at any step.
+Verdict = Literal["ours", "plain", "unknown"]
+
+_LAYERS = (
+    *(nn.Linear, nn.ReLU, nn.LeakyReLU, nn.ELU, nn.SiLU, nn.Tanh, nn.Sigmoid),
+    *(nn.Identity, nn.Flatten, nn.Conv2d, nn.ParameterList, nn.ParameterDict),
+)
+_CONTAINERS = nn.Sequential, nn.ModuleList, nn.ModuleDict
+_OPERATIONS = """linear matmul neg add sub mul div relu leaky_relu elu silu tanh sigmoid cat concat
+    exp sqrt"""
+_METHODS = """neg_ add_ sub_ mul_ div_ relu_ tanh_ sigmoid_ chunk reshape view flatten squeeze
+    unsqueeze expand t T float float32 to detach shape size ndim nn functional items keys values"""
+_KNOWN_NAMES = {*_OPERATIONS.split(), *_METHODS.split()}
+_KNOWN_VALUES = {
+    id(value)
+    for value in (
+        *(torch, nn, functional, math),
+        *(len, zip, range, enumerate, reversed, sorted, sum, list, tuple, float, int, super),
+        *(
+            getattr(owner, name)
+            for owner in (torch, functional, math)
+            for name in _OPERATIONS.split()
+            if hasattr(owner, name)
+        ),
+    )
+}
+_CONSTANTS = int, float, bool, str, type(None), Tensor, nn.Parameter
+_EFFECTS = (
+    *("STORE_ATTR", "STORE_GLOBAL", "STORE_SUBSCR", "STORE_SLICE", "IMPORT_NAME"),
+    *("DELETE_ATTR", "DELETE_GLOBAL", "DELETE_SUBSCR", "PUSH_EXC_INFO", "MATCH_CLASS"),
+)
+
+
+def vet(network: nn.Module, method: str) -> Verdict:
+    """Judge one of a network's methods, with all the code and layers that it can reach."""
+    if has_hooks(network):
+        return "unknown"
+    reader = _Reader(network)
+    if not all(map(reader.accepts, _attributes(network, method))):
+        return "unknown"
+    return "ours" if reader.is_ours else "plain"
+
+
+class _Reader:
+    def __init__(self, network: nn.Module) -> None:
+        self._modules, self._seen = list(network.modules()), {id(network)}
+        self.is_ours = True
+
+    def accepts(self, value: Any) -> bool:
+        if type(value) in _CONSTANTS or id(value) in _KNOWN_VALUES or id(value) in self._seen:
+            return True
+        self._seen.add(id(value))
+        if isinstance(value, nn.Module):
+            return self._accepts_layer(value)
+        if isinstance(value, FunctionType):
+            return self._accepts_function(value)
+        if isinstance(value, property | staticmethod):
+            return self.accepts(value.fget if isinstance(value, property) else value.__func__)
+        if type(value) in (tuple, list, dict):
+            return all(map(self.accepts, value.values() if isinstance(value, dict) else value))
+        # A class is named only for the sake of `super()` or of a parent's method.
+        return isinstance(value, type) and isinstance(self._modules[0], value)
+
+    def _accepts_layer(self, layer: nn.Module) -> bool:
+        kind = type(layer)
+        if "forward" in vars(layer) or layer not in self._modules:
+            return False
+        if kind in _CONTAINERS:
+            return all(map(self.accepts, layer.children()))
+        if kind in _LAYERS or kind is Core:
+            return True
+        ways_in = ("__call__", "__getattr__", "__getattribute__")
+        is_usual = all(getattr(kind, name) is getattr(nn.Module, name) for name in ways_in)
+        has_operators = any(hasattr(kind, name) for name in ("__getitem__", "__iter__"))
+        forwards = _attributes(layer, "forward")
+        return is_usual and not has_operators and all(map(self.accepts, forwards))
+
+    def _accepts_function(self, function: FunctionType) -> bool:
+        # By its globals, since a decorator's wrapper takes the `__module__` of what it wraps.
+        module = function.__globals__.get("__name__", "")
+        names, attributes, has_effects = _contents(function.__code__)
+        found = {
+            name: [value for one in self._modules for value in _attributes(one, name)]
+            for name in attributes
+        }
+        values = [value for own in found.values() for value in own]
+        if module.startswith("uedlab."):  # only what a subclass may have replaced needs a look
+            return all(self.accepts(one) for one in values if _may_be_called(one))
+        self.is_ours = False
+        if has_effects or any(not found[name] for name in attributes - _KNOWN_NAMES):
+            return False
+        values += [function.__globals__.get(name, getattr(builtins, name, ...)) for name in names]
+        values += [cell.cell_contents for cell in function.__closure__ or ()]
+        values += [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+        return all(map(self.accepts, values))
+
+
+def _may_be_called(value: Any) -> bool:
+    return callable(value) or isinstance(value, property)
+
+
+def _attributes(module: nn.Module, name: str) -> Iterator[Any]:
+    """All that `module.name` or `super().name` can be, but for what every module has."""
+    tables = [vars(module), module._modules, module._parameters, module._buffers]
+    tables += [vars(kind) for kind in type(module).__mro__ if kind not in (nn.Module, object)]
+    for table in tables:
+        if name in table and not getattr(table[name], "__isabstractmethod__", False):
+            yield table[name]
+
+
+@cache
+def _contents(code: CodeType) -> tuple[set[str], set[str], bool]:
+    """The globals and the attributes that code reads, and whether it may have other effects."""
+    names: set[str] = set()
+    attributes: set[str] = set()
+    has_effects = False
+    for step in dis.get_instructions(code):
+        if step.opname == "LOAD_GLOBAL":
+            names.add(step.argval)
+        elif step.opname in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"):
+            attributes.add(step.argval)
+        has_effects |= step.opname in _EFFECTS
+        has_effects |= step.opname == "STORE_DEREF" and step.argval in code.co_freevars
+    for inner in filter(inspect.iscode, code.co_consts):
+        more = _contents(inner)
+        names, attributes, has_effects = (
+            names | more[0],
+            attributes | more[1],
+            has_effects | more[2],
+        )
+    return names, attributes, has_effects
