@@ -428,9 +428,11 @@ class ReportSettings(PluginSettings):
     env_names: str | None = setting(None, "Comma list of ids, in place of --benchmark.")
     metric: Literal["solved_rate", "return"] | None = setting(None, "By default the domain's.")
     best_return: float | None = setting(
-        None, "The return with an optimality gap of 0; by default the domain's.", gt=0
+        None, "The return with an optimality gap of 0; by default the domain's."
     )
-    resamples: int = setting(5000, "Bootstrap resamples.", ge=100, le=10**6)
+    resamples: int = setting(
+        5000, "Resamples for the error of the interquartile mean.", ge=100, le=10**6
+    )
     title: str = setting("Results", "The page's heading.")
     labels: str | None = setting(None, "New names for settings: 'dr=DR,online_accel=Ours'.")
     order: str | None = setting(None, "Comma list of the settings that come first.")

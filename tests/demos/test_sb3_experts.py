@@ -165,7 +165,9 @@ def test_the_zoos_files_are_followed_or_named(capsys):
         uedlab.collect("Pendulum-v1.zip", out="d")
     config = {"normalize": "dict(norm_obs=False)", "env_wrapper": "mine.Shift", "f": torch.nn.ELU}
     zoo_yaml("Pendulum-v1/config.yml", **config)
-    store = uedlab.collect("Pendulum-v1.zip", episodes=1, out="d")
+    with pytest.raises(uedlab.UserError, match="give --env_name"):
+        uedlab.collect("Pendulum-v1.zip", episodes=1, out="d")
+    store = uedlab.collect("Pendulum-v1.zip", env_name="Pendulum-v1", episodes=1, out="d")
     assert store.environment == {"env_name": "Pendulum-v1", "env_kwargs": "{g: 2.0}"}
     assert "env_wrapper mine.Shift" in capsys.readouterr().err
 

@@ -85,7 +85,7 @@ def test_a_yaml_block_gives_constructor_arguments():
     Path("mine.yaml").write_text("env_name: Pendulum-v1\nlevel_ranges:\n  g: [2.0, 4.0]\n")
     run = uedlab.train(**tiny("accel", env_name="Pendulum-v1", config="mine.yaml", num_workers=1))
     assert 2 < float(rows(run)[-1]["level_g"]) < 4
-    simulator = uedlab.make_domain("Pendulum-v1", run.settings)._make_simulator()
+    simulator = uedlab.make_domain("Pendulum-v1", run.settings).make_simulator()
     simulator.reset(np.array([3.5, 0]))
     assert simulator.env.unwrapped.g == 3.5
 

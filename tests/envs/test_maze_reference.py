@@ -5,6 +5,7 @@ import pytest
 from support import maze, observation, reference
 
 from uedlab import make_domain
+from uedlab.compat.ids import copy_id
 from uedlab.envs.grid.search import fewest_actions
 from uedlab.envs.grid.world import FLOOR, GOAL, START
 from uedlab.envs.multigrid.cells import MAZE
@@ -15,7 +16,7 @@ LANE = np.array([0])
 
 def test_episodes():
     for case in reference("multigrid_episodes.json")["episodes"]:
-        domain = make_domain(case["env_id"])
+        domain = make_domain(copy_id(case["env_id"]))
         assert domain.task.max_steps == case["max_steps"]
         assert domain.task.opaque != case["see_through_walls"]
         env = domain.make_env(1)
@@ -33,7 +34,7 @@ def test_episodes():
 
 def test_designs():
     for case in reference("multigrid_episodes.json")["designs"]:
-        env = make_domain(case["env_id"]).make_design_env(1)
+        env = make_domain(copy_id(case["env_id"])).make_design_env(1)
         env.reset(LANE, env.blank(1, np.random.default_rng(0)))
         steps = [env.step(np.array([action])) for action in case["actions"]]
         assert [step.terminated[0] for step in steps] == [False] * (len(steps) - 1) + [True]
@@ -56,7 +57,7 @@ def test_statistics():
     count, rng = 2000, np.random.default_rng(0)
     for case in reference("multigrid_episodes.json")["statistics"]:
         direct = case["generator"] != "uniform_teacher"
-        domain = make_domain(case["env_id"], {"use_reset_random_dr": direct})
+        domain = make_domain(copy_id(case["env_id"]), {"use_reset_random_dr": direct})
         levels = parents = domain.generate(count, rng)
         if case["generator"].startswith("mutate"):
             levels = domain.mutate(parents, int(case["generator"].partition("_")[2]), rng)

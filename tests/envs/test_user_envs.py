@@ -15,7 +15,6 @@ from support import close
 import uedlab
 from uedlab.envs.checker import check_domain
 from uedlab.envs.gymnasium_ids.manifest import GymnasiumSettings
-from uedlab.envs.multigrid.domain import _warn_of_copies
 from uedlab.envs.values import warn_once
 from uedlab.runs.provenance import NEEDED_TO_PLAY, require_plugins
 from uedlab.training.resolve import resolve
@@ -142,7 +141,15 @@ def test_arrays_of_one_number_are_that_number(register):
 
 class Global(Own):
     def reset(self, *, seed=None, options=None):
-        return super().reset(seed=np.random.randint(10**9))
+        return super().reset(seed=self.draw())
+
+    def draw(self):
+        return np.random.randint(10**9)
+
+
+class Unseeded(Global):
+    def draw(self):
+        return int(np.random.default_rng().integers(10**9))
 
 
 class Keywords(Own):
@@ -163,9 +170,8 @@ class TakesNothing(gymnasium.Wrapper):
 @pytest.mark.parametrize(
     ("make", "warning"),
     [
-        (Global, "same seed"),
-        (lambda: Own(seen={"door": 3, "place": [0, 0]}), "outside Discrete(3)"),
-        (lambda: Own(seen={"door": 0.5, "place": [0, 0]}), "change in its space's type"),
+        (Global, None),
+        (Unseeded, "same seed"),
         (Own, None),
         (Keywords, None),
         (lambda: HandsOn(Keywords()), None),
@@ -179,7 +185,7 @@ def test_training_warns_of_what_it_can_survive(register, capsys, make, warning):
 
 
 def test_the_checker_compares_first_observations(register):
-    register(lambda: Global(seen={"door": 0, "place": np.zeros(2)}))
+    register(lambda: Unseeded(seen={"door": 0, "place": np.zeros(2)}))
     findings = check_domain(uedlab.make_domain(ID, {"num_workers": 1}))
     assert [one.name for one in findings if one.outcome == "FAILED"] == ["repeatable"]
 
@@ -268,15 +274,11 @@ def test_a_stored_id_imports_only_installed_packages():
         uedlab.make_domain("beside_the_run:Own-v0")
 
 
-def test_minigrid_copies_say_so_once_and_the_prefix_gives_the_real_one(capsys):
-    pytest.importorskip("minigrid")
-    _warn_of_copies.cache_clear()
-    with one_lane("minigrid:MiniGrid-FourRooms-v0") as real:
-        assert real.observation_space["image"].shape == (7, 7, 3)
-    assert "copies" not in capsys.readouterr().err
-    for env_id in ("MiniGrid-FourRooms-v0", "MiniGrid-SimpleCrossingS11N5-v0"):
-        uedlab.make_domain(env_id)
-    assert capsys.readouterr().err.count("minigrid:ID") == 1
+@pytest.mark.parametrize(("door", "problem"), [(3, "outside Discrete"), (0.5, "cannot hold")])
+def test_a_value_that_the_student_would_misread_is_refused(register, door, problem):
+    register(lambda: Own(seen={"door": door, "place": [0, 0]}, ends=False))
+    with pytest.raises(uedlab.UserError, match=problem):
+        resolve({"env_name": ID, "num_workers": 1})
 
 
 def test_a_plugin_imports_its_sibling_and_spawned_workers_get_its_id(monkeypatch):

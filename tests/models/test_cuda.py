@@ -120,3 +120,10 @@ def test_a_rank_averages_through_nccl(monkeypatch):
 def test_a_gpu_that_is_not_there_is_refused(cli):
     status, _, notices = cli("train", f"--device=cuda:{torch.cuda.device_count()}")
     assert (status, "Try --device cpu" in notices) == (2, True)
+
+
+def test_a_checkpoint_holds_the_cuda_generator():
+    trainer = trained(cycles=1, device="cuda")
+    state, drawn = trainer.state_dict(), torch.rand(3, device="cuda")
+    trainer.load_state_dict(state)
+    assert torch.equal(torch.rand(3, device="cuda"), drawn)

@@ -12,6 +12,7 @@ from support import MINI, ROOT, close, reference, tiny
 
 import uedlab
 from uedlab.arguments import ReportSettings
+from uedlab.compat.ids import copy_id
 from uedlab.envs.registry import domains, suite
 from uedlab.reports import statistics as stats
 from uedlab.reports.comparison import Comparison
@@ -36,26 +37,51 @@ def write_table(name, rows):
 
 def test_aggregates_by_hand():
     scores = np.array([[0, 0.2, 0.4, 1.4], [0.1, 0.3, 0.9, 0.7]])
-    close(stats.mean(scores), 0.5)
-    close(stats.interquartile_mean(scores), (0.2 + 0.3 + 0.4 + 0.7) / 4)
-    close(stats.optimality_gap(scores), (1 + 0.8 + 0.6 + 0 + 0.9 + 0.7 + 0.1 + 0.3) / 8)
+    close(stats.mean(scores).value, 0.5)
+    close(stats.interquartile_mean(scores).value, (0.2 + 0.3 + 0.4 + 0.7) / 4)
+    close(stats.optimality_gap(scores).value, (1 + 0.8 + 0.6 + 0 + 0.9 + 0.7 + 0.1 + 0.3) / 8)
+    close(stats.optimality_gap(np.array([[-300, -100]]), best=-150).value, 0.5)
+    close(stats.optimality_gap(np.array([[-300, 100]]), best=0).value, 150)
     # On the first environment X wins 2 pairs and ties 1 of 4; on the second it loses all.
-    close(stats.improvement(np.array([[1, 0], [3, 0]]), np.array([[1, 1], [2, 1]])), 2.5 / 8)
+    close(stats.improvement(np.array([[1, 0], [3, 0]]), np.array([[1, 1], [2, 1]])).value, 2.5 / 8)
 
 
-def test_the_bootstrap_resamples_runs_within_each_environment():
-    assert stats.estimate(stats.mean, np.array([[0.0, 1]] * 5)) == (0.5, 0.5, 0.5)
-    # Each column's resampled mean is 0, 1/2 or 1. Resampling whole runs would always give 1/2.
-    assert stats.estimate(stats.mean, np.eye(2)) == (0.5, 0, 1)
-    assert stats.estimate(stats.mean, np.ones((1, 3))) == (1, None, None)
-    scores = np.random.default_rng(0).normal(size=(100, 4))
-    _, low, high = stats.estimate(stats.mean, scores)
-    close(high - low, 2 * 1.96 / 20, rtol=0.1)
+def test_intervals_by_hand():
+    assert stats.mean(np.ones((1, 3))) == (1, None, None)
+    reach = 4.3027 * 0.3 / 3**0.5
+    for tests in (1, 12):  # more tests of the same students say nothing more of the next one
+        runs = np.array([[0.2], [0.5], [0.8]]).repeat(tests, axis=1)
+        close(stats.mean(runs), [0.5, 0.5 - reach, 0.5 + reach])
+        close(stats.mean(runs, is_rate=True), [0.5, 0, 1])
+    _, low, high = stats.improvement(runs + 1, runs)
+    assert 0.4 < low < 0.6 and high == 1  # three wins of three can be luck
+
+
+@pytest.mark.parametrize("runs", [3, 5, 10])
+@pytest.mark.parametrize("is_rate", [False, True])
+def test_intervals_cover_the_truth_though_one_student_plays_every_test(runs, is_rate):
+    rng, difficulty = np.random.default_rng(0), np.linspace(-1, 1, 12)
+
+    def scores(count, skill=1.0):
+        raw = rng.normal(skill, 1, (count, 1)) + rng.normal(difficulty, 0.4, (count, 12))
+        return 1 / (1 + np.exp(-raw)) if is_rate else raw
+
+    def estimates(ours, theirs):
+        return [
+            stats.mean(ours, is_rate),
+            stats.interquartile_mean(ours, is_rate, resamples=100),
+            stats.optimality_gap(ours, 1 if is_rate else 4, is_rate),
+            stats.improvement(ours[:1500], theirs),
+        ]
+
+    truth = np.array([one.value for one in estimates(scores(20_000), scores(1000, 0.5))])
+    _, low, high = np.array([estimates(scores(runs), scores(runs, 0.5)) for _ in range(300)]).T
+    assert ((truth >= low.T) & (truth <= high.T)).mean(axis=0).min() >= 0.9
 
 
 @given(*(arrays(float, (runs, 3), elements=st.integers(0, 3)) for runs in (2, 4)))
 def test_the_chances_of_improvement_add_up_to_one(scores, others):
-    close(stats.improvement(scores, others) + stats.improvement(others, scores), 1)
+    close(stats.improvement(scores, others).value + stats.improvement(others, scores).value, 1)
 
 
 def test_accels_published_mean_comes_out():
@@ -80,7 +106,7 @@ def test_our_published_scores_are_the_recorded_ones():
             rtol=5e-3,
             atol=1e-3,
         )
-        assert set(suite(one.suite)) == set(results[one.preset]["envs"])
+        assert set(suite(one.suite)) == set(map(copy_id, results[one.preset]["envs"]))
 
 
 def test_published_scores_need_the_same_environments():

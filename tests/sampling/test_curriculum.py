@@ -262,7 +262,7 @@ def test_an_evicted_id_comes_back_with_a_clean_record():
         (lambda c, a: c.sample(2.5), "count must be a whole number"),
         (lambda c, a: c.load_state_dict(None), "not a Curriculum's state"),
         (lambda c, a: c.load_state_dict(Curriculum(7).state_dict()), "has num_tasks 7"),
-        (lambda c, a: c.load_state_dict(c.state_dict() | {"format_version": 2}), "version 2"),
+        (lambda c, a: c.load_state_dict(c.state_dict() | {"format_version": 3}), "version 3"),
         (lambda c, a: c.load_state_dict(c.state_dict() | {"draws": 0, "ids": [1]}), "damaged"),
         (lambda c, a: c.load_state_dict(c.state_dict() | {"outcomes": {}}), "lacks 'counts'"),
     ],
@@ -333,9 +333,41 @@ def test_it_resumes_exactly(sizes, kind, rounds):
 
 
 @each_kind
-def test_a_state_of_format_1_still_loads(kind):
-    stored = json.loads((ROOT / "tests/fixtures/format_1/curriculum.json").read_text())[kind]
-    curriculum = Curriculum(capacity=4)
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_state_still_loads(kind, version):
+    path = ROOT / f"tests/fixtures/format_{version}/curriculum.json"
+    stored, curriculum = json.loads(path.read_text())[kind], Curriculum(capacity=4)
     curriculum.load_state_dict(stored["state"])
-    assert curriculum.state_dict() == stored["state"]
+    now = curriculum.state_dict()
+    for name in stored["state"].keys() - {"format_version", "outcomes", "origin", "extremes"}:
+        assert now[name] == stored["state"][name]
+    assert now["outcomes"]["squares"] == stored["state"]["outcomes"]["squares"]
     assert list(curriculum.probabilities().values()) == pytest.approx(stored["probabilities"])
+    curriculum.update(ids := curriculum.sample(8), **{kind: ids % 3})
+    assert sum(curriculum.probabilities().values()) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("size", [5, 1e3, -1e12])
+@pytest.mark.parametrize("case", ["first", "on several tasks", "late", "on one task for good"])
+def test_huge_rewards_leave_the_learnable_tasks_favoured(size, case):
+    curriculum, rng, shares = Curriculum(200, seed=0), np.random.default_rng(0), []
+    for batch in range(250):
+        if batch == {"first": 0, "on several tasks": 20, "late": 100}.get(case):
+            tasks = range(190, 200) if case == "on several tasks" and size > 0 else [199]
+            curriculum.update(tasks, [size] * len(tasks))
+        ids = curriculum.sample(64)
+        rewards = 1.0 * ((ids < 20) & (rng.random(64) < 0.5))
+        curriculum.update(ids, rewards + size * (ids == 199) * (case == "on one task for good"))
+        shares.append((ids < 20).mean())
+    assert np.mean(shares[-40:]) > 0.6
+
+
+def test_numbers_at_the_limits_of_floats_work_or_are_refused():
+    curriculum = Curriculum(2, seed=0)
+    for size in (1e-200, 1e140):
+        curriculum.update([0, 1, 0], [size, -size, 0])
+        assert np.isfinite([*curriculum.probabilities().values()]).all()
+    with pytest.raises(UserError, match="within"):
+        curriculum.update([0], [1e200])
+    with pytest.raises(UserError, match="at most"):
+        Curriculum(2**62, capacity=10)

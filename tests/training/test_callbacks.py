@@ -1,13 +1,16 @@
 """Callbacks, and the mirror of the logs in wandb."""
 
 import json
+import shutil
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
 from support import CYCLE, MINI, assert_same, tiny
 
 import uedlab
+from uedlab.sampling.scores import scores
 
 TESTED = {"test_env_names": MINI, "test_interval": 4, "test_num_episodes": 2}
 
@@ -126,3 +129,34 @@ def test_a_sweeps_seeds_share_a_wandb_group():
     folders = uedlab.sweep("grid.yaml", num_trials=2, evaluate=False, wandb_project="mazes")
     ([one], logged), ([other], _) = map(mirrored, folders)
     assert one.run_group == other.run_group and one.run_id != other.run_id and len(logged) == 10
+
+
+@pytest.mark.usefixtures("offline_wandb")
+def test_a_copied_run_gets_a_wandb_run_of_its_own_and_a_moved_one_does_not():
+    first = uedlab.train(**tiny(xpid="a", wandb_project="mazes", num_env_steps=CYCLE))
+    shutil.copytree(first, first.path.with_name("copy"))
+    first.path.rename(first.path.with_name("moved"))
+    ids = {}
+    for name in ("copy", "moved"):
+        run = uedlab.train(xpid=name, checkpoint=True, num_env_steps=2 * CYCLE)
+        ids[name] = {one.run_id for one in mirrored(run)[0]}
+    assert (len(ids["copy"]), len(ids["moved"])) == (2, 1)
+
+
+@pytest.mark.usefixtures("offline_wandb", "own_domains")
+def test_wandb_gets_no_credential_and_takes_scores_that_differ_by_rounding(monkeypatch):
+    flags = {"env_name": "Remote-v0", "env_kwargs": "{api_key: not-a-real-key}", "num_workers": 1}
+    monkeypatch.setattr("sys.argv", ["uedlab", flags["env_kwargs"]])
+    monkeypatch.setitem(
+        scores._values, "flat", lambda seen: np.full(seen.episode.length, 0.1).mean()
+    )
+    uedlab.register_env("Remote-v0", lambda api_key: gymnasium.make("CartPole-v1"))
+    run = uedlab.train(**tiny("plr", wandb_project="a", level_replay_strategy="flat", **flags))
+    assert "scores/agent" in mirrored(run)[1][-1]
+    assert not any(b"not-a-real" in f.read_bytes() for f in run.path.rglob("*") if f.is_file())
+
+
+@pytest.mark.parametrize(("answer", "cycles"), [(17, 3), ("done", 3), (True, 1), (np.True_, 1)])
+def test_only_a_boolean_ends_the_run(answer, cycles):
+    run = uedlab.train(**tiny(num_env_steps=3 * CYCLE), callbacks=lambda row: answer)
+    assert run.counters.cycles == cycles

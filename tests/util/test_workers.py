@@ -9,6 +9,7 @@ import time
 from contextlib import closing, suppress
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -75,11 +76,20 @@ class Counter(Simulator):
 
 
 def counters(workers, lanes=5):
-    env = SimulatorEnv(lanes, Counter, Settings({"num_workers": workers}), replayable=True)
+    env = SimulatorEnv(lanes, Counter, Settings({"num_workers": workers}))
     return closing(env)
 
 
-def test_lanes_are_spread_over_workers_and_idle_ones_wait():
+@pytest.fixture(params=["fork", "spawn"])
+def each_start_method(request, monkeypatch):
+    """macOS and Windows have only spawned workers."""
+    if request.param == "fork" and sys.platform != "linux":
+        pytest.skip("only Linux forks safely")
+    monkeypatch.setattr("uedlab.util.workers._START_METHOD", request.param)
+    monkeypatch.syspath_prepend(Path(__file__).parent)
+
+
+def test_lanes_are_spread_over_workers_and_idle_ones_wait(each_start_method):
     with counters(2) as env:
         pids = env.reset(np.array([4, 0, 1]), np.array([[9.0], [0], [1]]))["count"][:, 1]
         assert pids[0] == pids[1] != pids[2] != os.getpid()
@@ -91,7 +101,7 @@ def test_lanes_are_spread_over_workers_and_idle_ones_wait():
 
 
 @pytest.mark.parametrize(("action", "message"), [(0, "ZeroDivisionError"), (8, "signal 9")])
-def test_a_failure_is_reported_and_leaves_no_process(action, message):
+def test_a_failure_is_reported_and_leaves_no_process(action, message, each_start_method):
     with counters(2) as env, pytest.raises(SimulatorFailed, match=message):
         env.reset(np.arange(5), np.zeros((5, 1)))
         env.step(np.array([1, 1, 1, action, 1]))
@@ -132,12 +142,34 @@ def test_workers_end_when_their_parent_is_killed():
         time.sleep(0.05)
 
 
-def test_workers_can_be_spawned(monkeypatch):
+@pytest.mark.parametrize(
+    "env_id",
+    [
+        *BOX2D_IDS,
+        "CartPole-v1",
+        "MiniGrid-DoorKey-5x5-v0",
+        "BabyAI-GoToObj-v0",
+        "ALE/Pong-v5",
+        "Own-v0",
+    ],
+)
+@pytest.mark.usefixtures("own_domains")
+def test_every_kind_of_domain_plays_alike_in_spawned_workers(env_id, monkeypatch):
     monkeypatch.setattr("uedlab.util.workers._START_METHOD", "spawn")
-    domain = uedlab.make_domain("CartPole-v1", {"num_workers": 2})
-    with closing(domain.make_env(2)) as env:
-        seen = env.reset(np.arange(2), np.array([[5.0], [5.0]]))["observation"]
-    assert seen.any() and np.array_equal(*seen)
+    uedlab.register_env(
+        "Own-v0",
+        lambda g: gymnasium.make("Pendulum-v1", g=g),
+        generate=lambda rng: {"g": rng.uniform(5, 15)},
+    )
+    played = []
+    for workers in (1, 2):
+        domain = uedlab.make_domain(env_id, {"num_workers": workers})
+        levels = domain.generate(2, np.random.default_rng(0))
+        domain.to_text(levels[0])  # it may fill caches, which must not travel
+        with closing(domain.make_env(2)) as env:
+            env.reset(np.arange(2), levels)
+            played.append(plain(env.step(np.zeros((2, *env.action_space.shape), int))))
+    assert played[0] == played[1]
 
 
 @pytest.mark.parametrize("env_id", [*BOX2D_IDS, "CartPole-v1"])

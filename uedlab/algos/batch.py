@@ -52,7 +52,12 @@ class Batch:
             The lanes of this process.
         """
         own = ranks.own(rollout.starts.shape[1])
-        as_tensor = partial(torch.as_tensor, device=network.device)
+
+        def as_tensor(array: np.ndarray) -> Tensor:
+            """Not every device has doubles."""
+            narrow = array.astype(np.float32) if array.dtype == np.float64 else array
+            return torch.as_tensor(narrow, device=network.device)
+
         arrays = rollout.starts, rollout.actions, rollout.logits, rollout.values, rollout.targets
         starts, actions, logits, values, targets = (as_tensor(array[:, own]) for array in arrays)
         log_probs, _ = network.distribution.evaluate(logits, actions)

@@ -62,8 +62,9 @@ class Collector(Stateful):
 
     saved = (
         *("env", "under_way", "levels", "level_ids"),
-        *("observations", "hidden_state", "starting", "unfinished"),
+        *("observations", "hidden_state", "starting", "unfinished", "has_verdicts"),
     )
+    saved_optionally = ("has_verdicts",)
     _upgraded = staticmethod(states.collector)
     keeps_traces, keeps_observations = True, False
 
@@ -85,7 +86,7 @@ class Collector(Stateful):
         if settings.clip_reward is not None:
             self.env = ClipRewards(self.env, settings.clip_reward)
         self._lanes = np.arange(self.env.num_lanes)
-        self.under_way = False
+        self.under_way = self.has_verdicts = self._is_resumed = False
         self.levels, self.level_ids = Draw.of(np.empty(0))
         self.observations: Observations = {}
         self.hidden_state = torch.empty(0)
@@ -129,11 +130,14 @@ class Collector(Stateful):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
-        if self.under_way and not self.env.saves_episodes:
-            notice("This environment cannot save episodes, so those under way start again.")
-            self.under_way = False
+        self._is_resumed = True
 
     def _begin(self, agent: Agent, source: LevelSource) -> Actor:
+        # Only now, since all ranks must be asked at once.
+        if self._is_resumed and self.under_way and not self.env.has_restored():
+            notice("This environment cannot restore its episodes, so those under way start again.")
+            self.under_way = False
+        self._is_resumed = False
         if self.under_way:
             return self._make_actor(agent.network, self.observations, self.hidden_state)
         self.levels, self.level_ids = map(np.copy, next_levels(source, self._lanes))
@@ -184,6 +188,7 @@ class Collector(Stateful):
         inputs, logits, values, actions = zip(*tape.decisions, strict=True)
         endings = Endings(*map(np.concatenate, zip(*tape.endings, strict=True)))
         self.under_way = self.settings.carry_episodes
+        self.has_verdicts |= not np.isnan(endings.outcomes).all()
         rollout = Rollout(
             settings=self.settings,
             first_levels=first_levels,
@@ -196,7 +201,7 @@ class Collector(Stateful):
             rewards=tape.rewards,
             ends=tape.ends,
             final_values=tape.final_values,
-            endings=endings.judged_by(self._domain) if self._domain else endings,
+            endings=endings.judged_by(self._domain, self.has_verdicts) if self._domain else endings,
             extras=_joined(tape.extras, np.stack),
             observations=_joined(tape.observations, np.stack),
             last_observations=_joined(tape.last_observations, np.concatenate),

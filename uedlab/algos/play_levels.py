@@ -10,6 +10,7 @@ from uedlab.algos.own_streams import FixedBatchActor, OwnStreams
 from uedlab.envs.vector import Levels, VectorEnv
 from uedlab.envs.wrappers import Monitor
 from uedlab.models.frozen import frozen_weights
+from uedlab.models.modes import eval_mode
 from uedlab.models.network import Network
 from uedlab.util.errors import Diverged
 
@@ -25,7 +26,6 @@ class Played(NamedTuple):
     reported: np.ndarray
 
 
-@frozen_weights()
 def play_levels(
     network: Network,
     env: VectorEnv,
@@ -34,7 +34,7 @@ def play_levels(
     episodes: int = 1,
     max_steps: float = np.inf,
 ) -> Played:
-    """Play each level `episodes` times, or for `max_steps`.
+    """Play each level `episodes` times, or for `max_steps`, in eval mode.
 
     A lane that is done with its level takes the next, and no level is dropped for being slow,
     so short episodes are not favoured. Idle lanes cost the network nothing.
@@ -54,6 +54,18 @@ def play_levels(
     Raises:
         Diverged: If a reward or the policy's output is not a finite number.
     """
+    with frozen_weights(), eval_mode(network):
+        return _play(network, env, levels, rng, episodes, max_steps)
+
+
+def _play(
+    network: Network,
+    env: VectorEnv,
+    levels: Levels,
+    rng: Randomness,
+    episodes: int,
+    max_steps: float,
+) -> Played:
     monitor, space = Monitor(env), env.action_space
     returns, reported = np.full((2, len(levels), episodes), np.nan)
     lengths = np.zeros(returns.shape, np.int64)

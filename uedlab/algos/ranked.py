@@ -27,6 +27,9 @@ class AllLanes(Wrapper):
         rewards, terminated, truncated = self._ranks.joined(np.column_stack(step[1:])).T
         return Step(step.observations, rewards, terminated > 0, truncated > 0)
 
+    def has_restored(self) -> bool:
+        return all(self._ranks.each(super().has_restored()))
+
     def reported_successes(self) -> np.ndarray | None:
         own = self.env.reported_successes()
         return self._ranks.joined(

@@ -33,9 +33,13 @@ class Endings(NamedTuple):
     # 1 for a success, 0 for a failure, and NaN where there is no success test.
     outcomes: np.ndarray
 
-    def judged_by(self, domain: Domain) -> "Endings":
-        """From endings whose `outcomes` are the env's own verdicts."""
+    def judged_by(self, domain: Domain, has_verdicts: bool = False) -> "Endings":
+        """From endings whose `outcomes` are the env's own verdicts.
+
+        Some envs speak only when they are won. Once one `has_verdicts`, silence is a failure.
+        """
         outcomes = domain.judge_episodes(self.returns, self.outcomes)
+        outcomes = np.nan_to_num(outcomes) if has_verdicts else outcomes
         # With no success test, scores that ask whether a level was ever solved go by the return.
         guesses = np.isnan(outcomes) & (not domain.has("solved")) & (self.returns > 0)
         return self._replace(solved=self.finished & ((outcomes == 1) | guesses), outcomes=outcomes)

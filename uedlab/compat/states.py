@@ -67,6 +67,30 @@ def learnability_sampler(state: State) -> State:
     }
 
 
+def outcomes(state: State, origin: float = 0.0) -> State:
+    """From a record whose slots had one origin."""
+    if "origins" in state:
+        return state
+    origins = np.full(len(state["counts"]), origin)
+    return state | {
+        "origins": origins,
+        "low": state["low"] + origin,
+        "extremes": [],
+        "is_two_valued": True,
+        "unchecked": 0,
+    }
+
+
+def curriculum(state: State) -> State:
+    """A `Curriculum`'s state of version 1."""
+    if state["format_version"] != 1:
+        return state
+    record = outcomes(state["outcomes"], state["origin"])
+    if state["feedback"] == "outcomes":
+        record["extremes"] = [end + state["origin"] for end in state["extremes"]]
+    return {**state, "format_version": 2, "outcomes": record}
+
+
 def shortlist(state: State) -> State:
     if "buffer" in state:
         return state

@@ -12,6 +12,7 @@ from typing import Any
 
 import gymnasium
 
+from uedlab.compat.ids import copy_id, dcds_id
 from uedlab.config.sections import build
 from uedlab.envs.gymnasium_ids.ids import registered_id
 from uedlab.envs.gymnasium_ids.manifest import GymnasiumSettings
@@ -35,10 +36,12 @@ def settings_of(metadata: Mapping[str, Any], dataset: str) -> dict[str, Any]:
         for wrapper in spec.get("additional_wrappers") or ()
         if wrapper["name"] not in _ONLY_WATCH
     ]
-    if "env_id" in keywords and env_id == gymnasium_id(keywords["env_id"]):
-        settings = {"env_name": keywords.pop("env_id"), **keywords}
+    if "env_id" in keywords and env_id in map(
+        gymnasium_id, (keywords["env_id"], dcds_id(keywords["env_id"]))
+    ):
+        settings = {"env_name": copy_id(keywords.pop("env_id")), **keywords}
     else:
-        # Without the prefix, some of these ids mean our copies, which have a smaller view.
+        # In a dataset, some of these ids mean our copies unless they have the prefix.
         prefix = "minigrid:" * (
             env_id.startswith("MiniGrid-") and str(spec.get("entry_point")).startswith("minigrid.")
         )

@@ -5,9 +5,11 @@ from contextlib import suppress
 from typing import Any
 
 from uedlab.arguments import LevelSettings
+from uedlab.compat.ids import COPIES
 from uedlab.config.sections import Section, build, parse_value
 from uedlab.demos.settings import environment_sections
 from uedlab.envs.domain import Domain
+from uedlab.envs.gymnasium_ids.credentials import masked
 from uedlab.envs.registry import make_domain, manifest_for
 from uedlab.util.errors import UserError, warn
 
@@ -27,7 +29,8 @@ def environment_for(
     given = {
         name: parse_value(name, value, environment_sections()) for name, value in given.items()
     }
-    environment, unused = {"env_name": env_name}, set(given)
+    # A dataset's bare id would mean our copy of the task.
+    environment, unused = {"env_name": "minigrid:" * (env_name in COPIES) + env_name}, set(given)
     sections: list[type[Section] | None] = [LevelSettings, manifest.settings]
     for section in filter(None, sections):
         values = build(section, {**(inherited if carries else {}), **given})
@@ -41,8 +44,8 @@ def environment_for(
     for name in ("env_kwargs", "max_episode_steps"):
         if inherited.get(name) and name not in honoured and name not in given:
             warn(
-                f"the expert or dataset comes with {name} {inherited[name]}, but {env_name} is "
-                "played without."
+                f"the expert or dataset comes with {name} {masked(inherited)[name]}, but "
+                f"{env_name} is played without."
             )
     return environment
 

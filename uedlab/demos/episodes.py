@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from uedlab.compat.ids import COPIES
 from uedlab.demos.env_specs import settings_of
 from uedlab.demos.spaces import to_json
+from uedlab.envs.gymnasium_ids.credentials import restored, stowed
 from uedlab.envs.nesting import BARE
 from uedlab.envs.vector import Observations
 from uedlab.models.inputs import Utf8, text_of
@@ -121,11 +123,17 @@ class Description:
     # Minari's metadata, kept for the way back.
     minari: Mapping[str, Any] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        # Here MiniGrid's own envs have the prefix `minigrid:`, since dcd's ids once meant copies.
+        if self.environment.get("env_name") in COPIES:
+            renamed = {**self.environment, "env_name": COPIES[self.environment["env_name"]]}
+            object.__setattr__(self, "environment", renamed)
+
     def as_json(self) -> dict[str, Any]:
         return {
             "observation_space": to_json(self.observation_space),
             "action_space": to_json(self.action_space),
-            "environment": dict(self.environment),
+            "environment": stowed(self.environment),
             "minari": dict(self.minari),
         }
 
@@ -167,7 +175,7 @@ class Episodes:
             theirs = settings_of(self.description.minari, self.name)
         # A description holds only the id of another's spec, but all the settings of one of ours.
         is_bare_id = own.keys() <= {"env_name"} and ":" not in own.get("env_name", "")
-        return theirs if theirs and is_bare_id else own
+        return restored(theirs if theirs and is_bare_id else own)
 
     @cached_property
     def totals(self) -> np.ndarray:

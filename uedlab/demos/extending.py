@@ -12,6 +12,7 @@ from uedlab.demos.fingerprints import differ
 from uedlab.demos.playing import Game
 from uedlab.demos.spaces import from_json, to_json
 from uedlab.demos.store import HEADER, Store
+from uedlab.envs.gymnasium_ids.credentials import masked
 from uedlab.runs.folder import evenly_spaced
 from uedlab.util.errors import UserError, warn
 from uedlab.util.files import expand
@@ -40,7 +41,8 @@ def store_for(path: Path, game: Game, threshold: float | None) -> Store:
 
 
 def _recorded_changes(store: Store, game: Game, recipe: dict[str, Any]) -> str:
-    before, now = store.recipe | dict(store.description.environment), recipe | game.environment
+    before = store.recipe | masked(store.description.environment)
+    now = recipe | masked(game.environment)
     # Datasets of the first release have none.
     theirs, ours = before.pop("fingerprints", {}), now.pop("fingerprints")
     others = [name for name in ours if differ(theirs.get(name), ours[name])]

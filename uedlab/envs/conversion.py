@@ -1,6 +1,7 @@
 """Between an environment's own observations and actions, and the arrays that networks use."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,15 @@ from uedlab.models.inputs import Utf8
 from uedlab.util.errors import UserError
 
 _USUAL_TEXT_BYTES, _MOST_TEXT_BYTES = 256, 4096
+
+
+def _room_for_missions(space: Any) -> int:
+    """MiniGrid's space of missions has no length, so it is tried with its longest words."""
+    with suppress(AttributeError, TypeError):
+        words = [max(options, key=len) for options in space.ordered_placeholders or ()]
+        if (longest := len(space.mission_func(*words).encode())) > _USUAL_TEXT_BYTES:
+            return 2 * longest
+    return _USUAL_TEXT_BYTES
 
 
 def as_array_space(space: Any) -> spaces.Space:
@@ -32,7 +42,7 @@ def as_array_space(space: Any) -> spaces.Space:
     if isinstance(space, spaces.OneOf) and space.is_np_flattenable:
         return spaces.flatten_space(space)
     if getattr(space, "dtype", None) == np.dtype(str):
-        return Utf8(_USUAL_TEXT_BYTES)
+        return Utf8(_room_for_missions(space))
     raise UserError(f"the space {space} is not supported. Wrap the env to give arrays of one size.")
 
 
@@ -47,6 +57,7 @@ class Conversion:
         observation_space: A flat Dict of array spaces, keyed by path.
         action_space: One array space. Nested actions are joined: into a MultiDiscrete if all are
             choices, and else into a Box in which each option of a choice has a score.
+        action_parts: The array spaces that it joins, in order.
     """
 
     def __init__(self, observation_space: spaces.Space, action_space: spaces.Space) -> None:
@@ -60,11 +71,11 @@ class Conversion:
             for name, part in self.observation_space.items()
             if isinstance(part, Utf8) or isinstance(self._leaves[name], spaces.OneOf)
         ]
-        self._parts = [as_array_space(leaf) for leaf in _action_leaves(action_space)]
-        if not self._parts or any(isinstance(part, Utf8) for part in self._parts):
+        self.action_parts = [as_array_space(leaf) for leaf in _action_leaves(action_space)]
+        if not self.action_parts or any(isinstance(part, Utf8) for part in self.action_parts):
             raise UserError(f"the action space {action_space} is not supported.")
         self._is_nested = _branches(action_space) is not None
-        self.action_space = _joined(self._parts) if self._is_nested else self._parts[0]
+        self.action_space = _joined(self.action_parts) if self._is_nested else self.action_parts[0]
 
     def observation(self, observation: Any) -> dict[str, Any]:
         """Flatten an observation and encode its texts.
@@ -108,7 +119,7 @@ class Conversion:
         if not self._is_nested:
             return _member(self.action_space, action)
         values, by_scores = [], isinstance(self.action_space, spaces.Box)
-        for part in self._parts:
+        for part in self.action_parts:
             size = spaces.flatdim(part) if by_scores else int(np.prod(part.shape or ()))
             own, action = action[:size], action[size:]
             if by_scores and not isinstance(part, spaces.Box):

@@ -40,6 +40,8 @@ class Domain(ABC):
     Attributes:
         dense_rewards: Whether rewards come all along an episode. A positive return is then no
             success, and the grounded scores read an episode's first step only.
+        success_is_a_high_score: Whether success only means that a score passed some bar, so that
+            a failure says nothing of whether the level can be solved.
         solved_metrics: For each log column, the metric that it averages over the solved levels.
         return_bounds: The returns that ALP-GMM scales to [0, 1]; by default, those seen so far.
         screenshots_as_csv: Whether a screenshot also lists its levels' metrics.
@@ -50,7 +52,7 @@ class Domain(ABC):
         text_is_rounded: Whether level files leave out detail that makes no difference to play.
     """
 
-    dense_rewards = False
+    dense_rewards = success_is_a_high_score = False
     solved_metrics: ClassVar[Mapping[str, str]] = {}
     return_bounds: tuple[float, float] | None = None
     screenshots_as_csv = False
@@ -311,6 +313,19 @@ class Domain(ABC):
             return np.array(json.loads(text), example.dtype).reshape(example.shape)
         except (ValueError, TypeError, OverflowError):
             raise UserError(f"expected a JSON array like {self.to_text(example)}") from None
+
+    def episodes_of(self, text: str, count: int, rng: np.random.Generator) -> Levels | None:
+        """Fill in afresh for each episode what a level file leaves open, such as its seed.
+
+        Args:
+            text: A file that `from_text` reads.
+            count: How many episodes.
+            rng: The only source of randomness that it may use.
+
+        Returns:
+            (count, ...) levels, or None if the file leaves nothing open.
+        """
+        return None
 
     def missing_data(self) -> str | None:
         """Check for data that must be fetched before levels can be generated.

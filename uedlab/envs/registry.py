@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import gymnasium
 
+from uedlab.compat.ids import COPIES, copy_id, dcds_id
 from uedlab.compat.switches import upgraded
 from uedlab.config.sections import Settings
 from uedlab.envs.domain import Domain
@@ -41,7 +42,8 @@ class _Domains(Registry[Manifest]):
             if env_id not in self.by_env_id:
                 self.by_env_id[env_id] = value
                 view = "uedlab.envs.gym_view:GymView"
-                gymnasium.register(gymnasium_id(env_id), view, kwargs={"env_id": env_id})
+                for name in {env_id, dcds_id(env_id)}:
+                    gymnasium.register(gymnasium_id(name), view, kwargs={"env_id": env_id})
 
 
 domains = _Domains()
@@ -92,6 +94,17 @@ def make_domain(env_id: str, settings: Mapping[str, Any] | None = None) -> Domai
     """
     given = settings if isinstance(settings, Settings) else Settings(settings)
     return load(manifest_for(env_id).domain)(env_id, given.over(upgraded(given, env_id)))
+
+
+def tested_id(env_id: str, trained_on: str | None) -> str:
+    """What a test plays under this name, for a student of that id.
+
+    A maze student cannot play MiniGrid's own envs, so for it their ids mean our copies, as in dcd.
+    """
+    if env_id not in COPIES or trained_on is None:
+        return env_id
+    is_gymnasiums = manifest_for(trained_on).settings is domains["gymnasium"].settings
+    return env_id if is_gymnasiums else copy_id(env_id)
 
 
 def default_env_id() -> str:

@@ -1,8 +1,10 @@
 """A vector env over ordinary one-episode-at-a-time simulators, in this process or in workers."""
 
 import math
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from multiprocessing.sharedctypes import RawArray
 from typing import Any
@@ -12,7 +14,7 @@ from gymnasium import spaces
 
 from uedlab.arguments import ComputeSettings
 from uedlab.config.sections import Settings
-from uedlab.envs.values import observed, one_number, require_finite
+from uedlab.envs.values import observed, one_number, require_finite, require_listed
 from uedlab.envs.vector import Levels, Observations, Step, VectorEnv
 from uedlab.util.cores import own_cores
 from uedlab.util.errors import SimulatorFailed, UserError
@@ -142,10 +144,12 @@ class _Group:
             self._seen[name][lane] = observed(observation, name, shape, dtype)
 
 
-def _finite(observations: Observations) -> Observations:
+def _checked(observations: Observations, choices: Mapping[str, Any], played: Any) -> Observations:
     """Checked here, for all lanes at once, because that is much cheaper than lane by lane."""
     try:
         require_finite(observations)
+        for name, space in choices.items():
+            require_listed(name, observations[name][played], space)
     except UserError as error:
         raise SimulatorFailed(f"a simulator failed: {error}") from None
     return observations
@@ -161,7 +165,8 @@ class SimulatorEnv(VectorEnv):
         num_lanes: How many simulators.
         make: Makes one. Workers call it, so it must be picklable.
         settings: Every flag's value.
-        replayable: Whether to save episodes under way, as their levels and actions.
+        replayable: Whether to save episodes under way, as their levels and actions. A resumed run
+            plays them again, and restarts them if they then turn out otherwise.
     """
 
     can_crash = True
@@ -171,12 +176,17 @@ class SimulatorEnv(VectorEnv):
         num_lanes: int,
         make: Callable[[], Simulator],
         settings: Settings,
-        replayable: bool = False,
+        replayable: bool = True,
     ) -> None:
         super().__init__(num_lanes)
         example = make()
         self.observation_space, self.action_space = example.observation_space, example.action_space
         example.close()
+        self._choices = {
+            name: part
+            for name, part in self.observation_space.items()
+            if isinstance(part, spaces.Discrete | spaces.MultiDiscrete)
+        }
         self._judges = type(example).verdict is not Simulator.verdict
         self.saves_episodes = replayable
         action = (self.action_space.shape, self.action_space.dtype)
@@ -186,17 +196,19 @@ class SimulatorEnv(VectorEnv):
         shared = _SharedArrays(num_lanes, seen), _SharedArrays(num_lanes, rest)
         self._seen, self._rest = (arrays.views() for arrays in shared)
         self._rest["verdicts"][:] = np.nan
-        self._make_group = partial(_Group, make), *shared
+        self._make, self._shared = make, shared
         self._num_workers = min(settings.of(ComputeSettings).num_workers or own_cores(), num_lanes)
         self._workers: list[Worker | InProcess] = []
         self._running = np.zeros(num_lanes, bool)
         # By lane: the level and the actions so far.
         self._records: dict[int, tuple[np.ndarray, list[np.ndarray]]] = {}
+        self._has_restored = False
 
     def reset(self, lanes: np.ndarray, levels: Levels) -> Observations:
         if not self._workers:  # only now, so that an env that is never played starts no process
             kind = Worker if self._num_workers > 1 else InProcess
-            self._workers = [kind(*self._make_group) for _ in range(self._num_workers)]
+            group = partial(_Group, self._maker_for_play())
+            self._workers = [kind(group, *self._shared) for _ in range(self._num_workers)]
         owners = lanes % self._num_workers
         call_all(
             (
@@ -210,7 +222,12 @@ class SimulatorEnv(VectorEnv):
         if self.saves_episodes:
             for lane, level in zip(lanes.tolist(), levels.copy(), strict=True):
                 self._records[lane] = level, []
-        return _finite({name: rows[lanes] for name, rows in self._seen.items()})
+        return _checked(
+            {name: rows[lanes] for name, rows in self._seen.items()}, self._choices, ...
+        )
+
+    def _maker_for_play(self) -> Callable[[], Simulator]:
+        return self._make
 
     def step(self, actions: np.ndarray) -> Step:
         return self._step(actions, self._running)
@@ -224,7 +241,9 @@ class SimulatorEnv(VectorEnv):
                 self._records[lane][1].append(taken[lane])
         call_all((worker, "step", ()) for worker in self._workers)
         rewards, terminated, truncated = rest["outcomes"].T.copy()
-        observations = _finite({name: rows.copy() for name, rows in self._seen.items()})
+        observations = {name: rows.copy() for name, rows in self._seen.items()}
+        # Nothing is decided from the observation that a task ends on.
+        _checked(observations, self._choices, stepping & (terminated == 0))
         step = Step(observations, rewards, terminated > 0, truncated > terminated)
         self._running &= ~step.done
         return step
@@ -244,12 +263,29 @@ class SimulatorEnv(VectorEnv):
 
     def state_dict(self) -> dict[str, Any]:
         records = sorted(self._records.items())
-        return {"episodes": [(lane, level, np.array(acts)) for lane, (level, acts) in records]}
+        episodes = [(lane, level, np.array(acts)) for lane, (level, acts) in records]
+        return {"episodes": episodes, "checksum": self._checksum()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        if not state["episodes"]:
-            return
-        lanes, levels, taken = zip(*state["episodes"], strict=True)
+        if state["episodes"]:
+            # Where luck has changed an episode, an action that it took may now be refused.
+            with suppress(SimulatorFailed):
+                self._replay(*zip(*state["episodes"], strict=True))
+                self._has_restored = state.get("checksum") in (None, self._checksum())
+            if not self._has_restored:
+                self.close()
+
+    def has_restored(self) -> bool:
+        return self._has_restored
+
+    def _checksum(self) -> int:
+        """Of which lanes are running, and of what they have last seen."""
+        arrays = self._running, *(rows[self._running] for rows in self._seen.values())
+        return zlib.crc32(b"".join(one.tobytes() for one in arrays))
+
+    def _replay(
+        self, lanes: Sequence[int], levels: Sequence[np.ndarray], taken: Sequence[np.ndarray]
+    ) -> None:
         self.reset(np.array(lanes), np.stack(levels))
         actions = np.zeros_like(self._rest["actions"])
         for t in range(max(map(len, taken))):
@@ -257,4 +293,4 @@ class SimulatorEnv(VectorEnv):
             for lane, own in zip(lanes, taken, strict=True):
                 if t < len(own):
                     actions[lane], stepping[lane] = own[t], True
-            self._step(actions, stepping)
+            self._step(actions, stepping & self._running)

@@ -58,7 +58,10 @@ def observed(observation: Any, name: str, shape: tuple[int, ...], dtype: np.dtyp
         return array.astype(dtype).reshape(shape)
     require_finite({name: array})
     if ((cast := array.astype(dtype)) != array).any():
-        warn_once(f"the observation {name!r} has values that change in its space's type, {dtype}.")
+        raise UserError(
+            f"the observation {name!r} has values that its space's type, {dtype}, cannot hold. "
+            "Declare a space of floats, or round them yourself."
+        )
     return cast.reshape(shape)
 
 
@@ -71,6 +74,22 @@ def require_finite(observations: Mapping[str, np.ndarray]) -> None:
     for name, array in observations.items():
         if array.dtype.kind == "f" and not np.isfinite(array).all():
             raise UserError(f"the observation {name!r} is not finite: it holds NaN or infinity.")
+
+
+def require_listed(name: str, rows: np.ndarray, space: Any) -> None:
+    """Raise `UserError` for a value outside a Discrete or MultiDiscrete space.
+
+    Args:
+        name: The part of the observation.
+        rows: (n, ...) its values.
+        space: Its space.
+    """
+    places = rows - space.start
+    if ((places < 0) | (places >= (space.nvec if hasattr(space, "nvec") else space.n))).any():
+        raise UserError(
+            f"the observation {name!r} has values outside {space}, which a student cannot tell "
+            "apart. Declare a space that holds them all."
+        )
 
 
 warn_once = cache(warn)

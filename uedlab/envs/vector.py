@@ -94,6 +94,14 @@ class VectorEnv(Stateful, ABC):
         """
         return None
 
+    def has_restored(self) -> bool:
+        """Ask, after `load_state_dict`, whether the episodes under way are as they were saved.
+
+        Returns:
+            By default, `saves_episodes`. If it is false, a resumed run restarts them.
+        """
+        return self.saves_episodes
+
     def render(self, lane: int) -> np.ndarray | None:
         """Draw a lane as it is now, for `--render` and videos.
 
@@ -139,6 +147,9 @@ class Wrapper(VectorEnv):
 
     def reported_successes(self) -> np.ndarray | None:
         return self.env.reported_successes()
+
+    def has_restored(self) -> bool:
+        return self.saves_episodes and self.env.has_restored()
 
     def render(self, lane: int) -> np.ndarray | None:
         return self.env.render(lane)

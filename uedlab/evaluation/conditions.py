@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from uedlab.config.sections import Settings
+from uedlab.envs.gymnasium_ids.credentials import masked
 from uedlab.envs.gymnasium_ids.manifest import GymnasiumSettings
 from uedlab.envs.registry import manifest_for
 from uedlab.evaluation.trials import Trial, digest
@@ -25,7 +26,7 @@ def followed_settings(env_id: str, settings: Settings) -> Conditions:
         return {}
     is_plain = section is GymnasiumSettings and settings.get("env_name") != env_id
     options = section() if is_plain else settings.of(section)
-    values = options.model_dump(mode="json")
+    values = masked(options.model_dump(mode="json"))
     if isinstance(options, GymnasiumSettings):  # the ranges, however they were spelled
         values["level_ranges"] = str(options.ranges)
     others = {*section.training_only, *section.shapes_student, *_NOT_RULES}

@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from uedlab.arguments import EvalSettings
+from uedlab.compat.migrations import settings_of_version_1
+from uedlab.envs.gymnasium_ids.credentials import masked
 from uedlab.evaluation.trials import level_files
 from uedlab.runs.folder import RunFolder, require_known_version
 from uedlab.runs.policy import Policy
@@ -16,7 +18,7 @@ from uedlab.util.errors import UserError
 from uedlab.util.files import expand, write_text
 from uedlab.util.readers import read_text
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _PROTOCOL = (
     *("model_tar", "model_name", "env_names", "benchmark", "levels", "num_episodes"),
     *("deterministic", "seed", "cvar", "cvar_alphas", "cvar_num_levels", "cvar_num_episodes"),
@@ -32,7 +34,7 @@ def protocol_of(options: EvalSettings) -> dict[str, Any]:
         "model_tar": options.model_tar.removesuffix(".tar"),
         "expert_return": options.expert_return,
         "level_ranges": options.level_ranges,
-        "env_kwargs": options.env_kwargs,
+        **masked({"env_kwargs": options.env_kwargs}),
         "level_files": options.levels and _digest_of_files(expand(options.levels)),
     }
 
@@ -80,7 +82,7 @@ def load_record(table: Path) -> dict[str, Any] | None:
     if not (path := table.with_suffix(".json")).is_file():
         return None
     try:
-        record = json.loads(read_text(path, path.stat().st_size))
+        record = masked(json.loads(read_text(path, path.stat().st_size)))
         require_known_version(record["format_version"], FORMAT_VERSION, path)
         protocol = _OPTIONAL | record["protocol"]
         record["protocol"] = {name: protocol[name] for name in (*_PROTOCOL, *_OPTIONAL)}
@@ -88,6 +90,8 @@ def load_record(table: Path) -> dict[str, Any] | None:
             run["path"] = (table.parent.resolve() / run["path"]).resolve()
             run["means"] = {name: float(value) for name, value in run["means"].items()}
             run["settings"] = dict(run.get("settings", {}))
+            if record["format_version"] == 1:
+                run["settings"] = settings_of_version_1(run["settings"])
             run["conditions"] = {row: dict(own) for row, own in run.get("conditions", {}).items()}
     except UserError:
         raise

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +11,14 @@ import numpy as np
 from gymnasium import spaces
 
 from uedlab.algos.own_streams import OwnStreams
-from uedlab.algos.play_levels import Randomness, play_levels
+from uedlab.algos.play_levels import play_levels
 from uedlab.arguments import CommandSettings, EvalSettings, comma_list
+from uedlab.compat.ids import dcds_id
 from uedlab.config.sections import Settings
 from uedlab.envs.domain import Domain, solve_rate
 from uedlab.envs.gymnasium_ids.manifest import GymnasiumSettings
 from uedlab.envs.gymnasium_ids.preflight import try_out
-from uedlab.envs.registry import make_domain, manifest_for, suite
+from uedlab.envs.registry import make_domain, manifest_for, suite, tested_id
 from uedlab.envs.vector import Levels
 from uedlab.models.network import Network
 from uedlab.runs.policy import Policy
@@ -72,11 +73,15 @@ class Trial:
     domain: Domain
     # The one level to play; None draws a level from the domain for each episode.
     level: np.ndarray | None = None
+    # That level's file, which may leave the seed open.
+    text: str = ""
+    # Whether no verdict is a failure, as in an environment that speaks only when it is won.
+    is_judged: bool = False
 
     @property
     def key(self) -> str:
         """What its random streams are named after: the id, or a file's content."""
-        return self.name if self.level is None else digest(self.level)
+        return dcds_id(self.name) if self.level is None else digest(self.level)
 
     def check(self, network: Network) -> None:
         if self.level is None and (missing := self.domain.missing_data()):
@@ -94,29 +99,31 @@ class Trial:
         warn(f"{self.name} declares other bounds than the training environment.")
 
     def levels(self, count: int, seed: int) -> Levels:
+        rng = stream(seed, "test levels", self.key)
         if self.level is None:
-            return self.domain.generate(count, stream(seed, "test levels", self.name))
-        return self.level[None].repeat(count, axis=0)
+            return self.domain.generate(count, rng)
+        varied = self.domain.episodes_of(self.text, count, rng) if self.text else None
+        return self.level[None].repeat(count, axis=0) if varied is None else varied
 
     def play(
         self, network: Network, episodes: int, lanes: int, seed: int, deterministic: bool = False
     ) -> Result:
-        """A quick test, as in training: all lanes draw their actions from one stream."""
-        rng = None if deterministic else stream(seed, "test actions", self.key)
-        return self._play(network, self.levels(episodes, seed), lanes, rng)
+        """Each episode has its own random stream, so the number of lanes changes none."""
+        rng = OwnStreams(None if deterministic else seed, "test actions", self.key)
+        with closing(self.domain.make_env(min(lanes, episodes))) as env:
+            played = play_levels(network, env, self.levels(episodes, seed), rng)
+        outcomes = self.domain.judge_episodes(played.returns[:, 0], played.reported[:, 0])
+        solved = outcomes == 1 if self.is_judged or solve_rate(outcomes) is not None else outcomes
+        return Result(played.returns[:, 0], solved, played.lengths[:, 0])
 
     def evaluate(self, network: Network, options: EvalSettings) -> Result:
-        """As `play`, but the number of lanes changes no episode."""
-        rng = OwnStreams(None if options.deterministic else options.seed, "test actions", self.key)
-        levels = self.levels(options.num_episodes, options.seed)
-        return self._play(network, levels, options.lanes, rng)
+        """`play`, as the options ask."""
+        episodes, lanes = options.num_episodes, options.lanes
+        return self.play(network, episodes, lanes, options.seed, options.deterministic)
 
-    def _play(self, network: Network, levels: Levels, lanes: int, rng: Randomness) -> Result:
-        with closing(self.domain.make_env(min(lanes, len(levels)))) as env:
-            played = play_levels(network, env, levels, rng)
-        outcomes = self.domain.judge_episodes(played.returns[:, 0], played.reported[:, 0])
-        solved = outcomes if solve_rate(outcomes) is None else outcomes == 1
-        return Result(played.returns[:, 0], solved, played.lengths[:, 0])
+    def knowing(self, judged_id: str | None) -> "Trial":
+        """The same, given the id of an environment that has been seen to report successes."""
+        return replace(self, is_judged=self.domain.env_id == judged_id)
 
 
 def digest(levels: np.ndarray) -> str:
@@ -135,7 +142,8 @@ def _with_bounds_of(known: Any, offered: Any) -> Any:
 
 def id_trials(env_ids: Sequence[str], run_settings: Settings) -> list[Trial]:
     """Test environments follow the run's own observation and action settings."""
-    return [Trial(env_id, make_domain(env_id, run_settings).for_testing()) for env_id in env_ids]
+    played = {name: tested_id(name, run_settings.get("env_name")) for name in env_ids}
+    return [Trial(name, make_domain(played[name], run_settings).for_testing()) for name in env_ids]
 
 
 def level_files(path: Path) -> list[Path]:
@@ -163,7 +171,7 @@ def file_trials(path: Path, domain: Domain, flag: str = "--levels") -> list[Tria
             raise UserError(f"{file}: {error}") from None
         if domain.has("solvable") and not domain.solvable(level[None])[0]:
             warn(f"{file} cannot be solved.")
-        trials[file.stem] = Trial(file.stem, domain.rules_for(level), level)
+        trials[file.stem] = Trial(file.stem, domain.rules_for(level), level, text)
     return list(trials.values())
 
 
@@ -171,11 +179,11 @@ def _settings_for(env_id: str, settings: Settings, options: EvalSettings) -> Set
     """The run's, with any `--level_ranges` and `--env_kwargs` of the evaluation for this id."""
     if not (given := [name for name in options.blocks if getattr(options, name)]):
         return settings
-    if manifest_for(env_id).settings is not GymnasiumSettings:
+    if manifest_for(tested_id(env_id, settings["env_name"])).settings is not GymnasiumSettings:
         raise UserError(f"--{given[0]} is for Gymnasium environments, and {env_id} is not one.")
     own = settings.of(GymnasiumSettings) if settings["env_name"] == env_id else GymnasiumSettings()
     changed = own.model_dump() | own.overridden(options.level_ranges, options.env_kwargs)
-    return Settings({**settings, **changed, "env_name": env_id})
+    return Settings({**settings, **changed, "env_name": env_id}, unused=["reload"])
 
 
 def chosen_trials(options: EvalSettings, policy: Policy) -> list[Trial]:
@@ -199,4 +207,4 @@ def chosen_trials(options: EvalSettings, policy: Policy) -> list[Trial]:
         if options.level_ranges and trial.level is None:
             try_out(trial.domain)
         trial.check(policy.network)
-    return trials
+    return [trial.knowing(policy.judged_id) for trial in trials]

@@ -111,11 +111,15 @@ class SFL(Method):
 
     def scores(self, returns: np.ndarray, reported: np.ndarray) -> np.ndarray:
         """From (levels, episodes) returns and verdicts, with NaN for unfinished episodes."""
-        if not self.by_success:
+        domain, settings = self.arena.domain, self.settings
+        rates = success_rates(domain, returns, reported)
+        # Until something is solved, dense returns are all that tells levels apart.
+        can_fall_back = domain.dense_rewards and settings.sfl_num_episodes > 1
+        if not self.by_success or (can_fall_back and not settings.sfl_score and not rates.any()):
             if np.isfinite(returns).sum(axis=1).max() < 2:
                 warn("no candidate finished two episodes, so raise --sfl_num_steps.")
             return generalised_learnability(returns, self.settings.sfl_bell_width == "variance")
-        if not (rates := success_rates(self.arena.domain, returns, reported)).any():
+        if not rates.any():
             warn("no candidate level was solved, so SFL trains on a random choice of them.")
         return learnability(rates)
 

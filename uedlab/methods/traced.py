@@ -23,7 +23,8 @@ class TRACED(uedlab.ACCEL):
     def __init__(self, arena: uedlab.Arena) -> None:
         super().__init__(arena)
         self.weights, network = arena.section(TracedSettings), self.student.network
-        self.model = uedlab.TransitionModel(network.observation_space, network.action_space)
+        spaces = network.observation_space, network.action_space
+        self.model = uedlab.TransitionModel(*spaces, arena.ranks)
         self.model.to(arena.device)
         # For the levels scored since the last update, by id: the score before, if they had one.
         self.first_scores: dict[int, float | None] = {}

@@ -34,6 +34,11 @@ class Beta:
         alphas, betas = _shapes(parameters)
         return self._stretched(alphas / (alphas + betas))
 
+    def mode_tensor(self, parameters: Tensor) -> Tensor:
+        alphas, betas = (1 + functional.softplus(parameters)).chunk(2, dim=-1)
+        low, span = (torch.tensor(x).to(parameters) for x in (self._low, self._span))
+        return low + span * alphas / (alphas + betas)
+
     def evaluate(self, parameters: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         low, span = (torch.as_tensor(x).to(actions) for x in (self._low, self._span))
         beta, shares = _beta(parameters), ((actions - low) / span).clamp(_EDGE, 1 - _EDGE)
@@ -77,6 +82,10 @@ class BetaAndChoices:
     def mode(self, parameters: np.ndarray) -> np.ndarray:
         numbers = self._beta.mode(parameters[self._first])
         return np.hstack([numbers, self._choices.mode(parameters[self._rest])], dtype=np.float32)
+
+    def mode_tensor(self, parameters: Tensor) -> Tensor:
+        choices = self._choices.mode_tensor(parameters[self._rest]).to(parameters)
+        return torch.cat([self._beta.mode_tensor(parameters[self._first]), choices], dim=1)
 
     def evaluate(self, parameters: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         numbers = self._beta.evaluate(parameters[self._first], actions[..., : self._count])

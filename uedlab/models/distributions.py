@@ -35,6 +35,9 @@ class Distribution(Protocol):
 
     def mode(self, parameters: np.ndarray) -> np.ndarray: ...
 
+    def mode_tensor(self, parameters: Tensor) -> Tensor:
+        """`mode` in torch, for an exported file: (N, numbers in an action), not yet rounded."""
+
     def evaluate(self, parameters: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         """The actions' log-probabilities and the entropies."""
 
@@ -58,6 +61,9 @@ class Categorical:
 
     def mode(self, parameters: np.ndarray) -> np.ndarray:
         return parameters.argmax(axis=-1)
+
+    def mode_tensor(self, parameters: Tensor) -> Tensor:
+        return parameters.argmax(dim=1, keepdim=True)
 
     def evaluate(self, parameters: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         # With actions on the first axis, torch vectorises over the batch, not over a few logits.
@@ -104,6 +110,10 @@ class MultiCategorical:
     def mode(self, parameters: np.ndarray) -> np.ndarray:
         return self._joined([one.mode(parameters[:, span]) for one, span in self._parts])
 
+    def mode_tensor(self, parameters: Tensor) -> Tensor:
+        picks = [one.mode_tensor(parameters[:, span]) for one, span in self._parts]
+        return torch.cat(picks, dim=1) + torch.tensor(self._start.ravel())
+
     def evaluate(self, parameters: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         picks = (actions.long() - torch.as_tensor(self._start, device=actions.device)).reshape(
             *parameters.shape[:-1], -1
@@ -130,6 +140,8 @@ class Gaussian:
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         self._shape, self.size = shape, 2 * math.prod(shape)
+        # An action is `centre + scale * x`, where x is in the parameters' units.
+        self.centre, self.scale = np.zeros(shape), np.ones(shape)
 
     def head(self, inputs: int) -> nn.Module:
         return _GaussianHead(inputs, self.size // 2, self.first_log_std)
@@ -141,6 +153,10 @@ class Gaussian:
 
     def mode(self, parameters: np.ndarray) -> np.ndarray:
         return parameters[:, : self.size // 2].reshape(-1, *self._shape)
+
+    def mode_tensor(self, parameters: Tensor) -> Tensor:
+        centre, scale = (torch.tensor(x.ravel()).to(parameters) for x in (self.centre, self.scale))
+        return centre + scale * parameters[:, : self.size // 2]
 
     def evaluate(self, parameters: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         normal = _normal(parameters)
@@ -162,16 +178,16 @@ class ScaledGaussian(Gaussian):
     def __init__(self, space: spaces.Space) -> None:
         super().__init__(space.shape or ())
         dtype = np.result_type(space.dtype, np.float32)
-        self._centre, self._scale = (part.astype(dtype) for part in centre_and_scale(space))
+        self.centre, self.scale = (part.astype(dtype) for part in centre_and_scale(space))
 
     def sample(self, parameters: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        return self._centre + self._scale * super().sample(parameters, rng)
+        return self.centre + self.scale * super().sample(parameters, rng)
 
     def mode(self, parameters: np.ndarray) -> np.ndarray:
-        return self._centre + self._scale * super().mode(parameters)
+        return self.centre + self.scale * super().mode(parameters)
 
     def evaluate(self, parameters: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
-        centre, scale = (torch.as_tensor(x).to(actions) for x in (self._centre, self._scale))
+        centre, scale = (torch.as_tensor(x).to(actions) for x in (self.centre, self.scale))
         return super().evaluate(parameters, ((actions - centre) / scale).to(parameters))
 
 
@@ -187,9 +203,9 @@ class RoundedLogistic(Gaussian):
     def __init__(self, space: spaces.Box) -> None:
         super().__init__(space.shape)
         self._low, self._high = (end.astype(float).ravel() for end in (space.low, space.high))
-        self._centre, self._scale = (part.ravel() for part in centre_and_scale(space))
+        self.centre, self.scale = (part.ravel() for part in centre_and_scale(space))
         # A logistic curve of this scale has a deviation of 1.
-        self._spread = self._scale * 3**0.5 / math.pi
+        self._spread = self.scale * 3**0.5 / math.pi
 
     def sample(self, parameters: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         means, logs = np.split(parameters, 2, axis=1)
@@ -199,7 +215,7 @@ class RoundedLogistic(Gaussian):
         return self._rounded(parameters[:, : self.size // 2], 0)
 
     def evaluate(self, parameters: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
-        constants = self._low, self._high, self._centre, self._scale, self._spread
+        constants = self._low, self._high, self.centre, self.scale, self._spread
         low, high, centre, scale, spread = torch.as_tensor(np.stack(constants)).to(parameters)
         means, logs = parameters.chunk(2, dim=-1)
         actions, step = actions.reshape(means.shape).to(means), 1 / (spread * logs.exp())
@@ -214,7 +230,7 @@ class RoundedLogistic(Gaussian):
         return log_probs.sum(-1), _normal(parameters).entropy().sum(-1)
 
     def _rounded(self, means: np.ndarray, noise: np.ndarray | float) -> np.ndarray:
-        whole = np.rint(self._centre + self._scale * means + noise).clip(self._low, self._high)
+        whole = np.rint(self.centre + self.scale * means + noise).clip(self._low, self._high)
         return whole.astype(np.int64).reshape(-1, *self._shape)
 
 

@@ -5,6 +5,8 @@ import re
 import numpy as np
 from gymnasium import spaces
 
+from uedlab.util.errors import UserError
+
 SMALLEST_IMAGE = 16
 
 
@@ -15,9 +17,14 @@ class Utf8(spaces.Box):
         super().__init__(0, 255, (length,), np.uint8)
 
     def encode(self, text: str) -> np.ndarray:
-        """A longer text is cut."""
-        length = self.shape[0]
-        return np.frombuffer(text.encode()[:length].ljust(length, b"\0"), np.uint8)
+        """A longer text is refused."""
+        data, length = text.encode(), self.shape[0]
+        if len(data) > length:
+            raise UserError(
+                f"the text {text!r:.40} has {len(data):,} bytes, and there is room for {length:,}. "
+                "Declare it as a `Text` space with a larger `max_length`."
+            )
+        return np.frombuffer(data.ljust(length, b"\0"), np.uint8)
 
 
 def text_of(row: np.ndarray) -> str:

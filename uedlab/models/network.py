@@ -114,10 +114,10 @@ class Network(nn.Module, ABC):
             The result of `prepare`, as tensors on the network's device.
         """
         device = self.device
-        return {
-            name: torch.as_tensor(array, device=device)
-            for name, array in self.prepare(observations).items()
-        }
+        prepared = self.prepare(observations)
+        if device.type == "mps":  # it has no doubles
+            prepared = {k: v.astype("f4") if v.dtype == "f8" else v for k, v in prepared.items()}
+        return {name: torch.as_tensor(array, device=device) for name, array in prepared.items()}
 
     def choose(self, policy: Tensor, rng: np.random.Generator | None) -> np.ndarray:
         """Pick actions.

@@ -16,13 +16,14 @@ from uedlab.config.sections import Settings
 from uedlab.models.core import Core
 from uedlab.models.distributions import Distribution, ScaledGaussian
 from uedlab.models.fitting import bounds_of, centre_and_scale, height_axis, holds_bytes
+from uedlab.models.fusing import is_traced
 from uedlab.models.inputs import Utf8, is_image, text_of, words_of
 from uedlab.models.layers import orthogonal_linear
 from uedlab.models.mlp import flat_features, flat_size, flat_tensors
 from uedlab.models.network import ActorCritic, Inputs
 
 _IMAGE_FEATURES, _TEXT_FEATURES = 128, 32
-_MOST_WORDS, _BUCKETS = 32, 4096
+_BUCKETS = 4096
 _FLAT = ""
 
 
@@ -174,9 +175,9 @@ class _ImageEncoder(nn.Module):
 
 def _word_ids(texts: np.ndarray) -> np.ndarray:
     """Hashed, so that no vocabulary has to be known. 0 pads."""
-    ids = np.zeros((len(texts), _MOST_WORDS), np.int32)
+    ids = np.zeros(texts.shape, np.int32)  # a word has at least one byte
     for row, text in zip(ids, texts, strict=True):
-        words = words_of(text_of(text))[:_MOST_WORDS]
+        words = words_of(text_of(text))[: len(row)]
         row[: len(words)] = [1 + zlib.crc32(word.encode()) % (_BUCKETS - 1) for word in words]
     return ids
 
@@ -190,4 +191,6 @@ class _TextEncoder(nn.Module):
         self.phrases = nn.Conv1d(_TEXT_FEATURES, _TEXT_FEATURES, 3, padding=1)
 
     def forward(self, ids: Tensor) -> Tensor:
+        if not is_traced():  # padding past the first three places changes nothing
+            ids = ids[:, : int((ids > 0).sum(dim=1).max()) + 3]
         return self.phrases(self.words(ids).transpose(1, 2)).amax(dim=2)

@@ -13,6 +13,7 @@ from torch.nn.utils import rnn
 
 from uedlab.models.mlp import flat_features, flat_size
 from uedlab.util.errors import Diverged, UserError
+from uedlab.util.ranks import ALONE, Ranks
 
 _WIDTH = 128
 # Larger images are averaged down, or the linear layers would have tens of millions of weights.
@@ -71,10 +72,15 @@ class TransitionModel(nn.Module):
     Args:
         observation_space: A vector env's observations.
         action_space: Its actions. A discrete action enters as its index.
+        ranks: The processes that each hold the model, as `arena.ranks`. They all give `learn` the
+            same episodes, share out the work, and average the gradients.
     """
 
-    def __init__(self, observation_space: spaces.Dict, action_space: spaces.Space) -> None:
+    def __init__(
+        self, observation_space: spaces.Dict, action_space: spaces.Space, ranks: Ranks = ALONE
+    ) -> None:
         super().__init__()
+        self._ranks = ranks
         self._names = list(observation_space)
         self._parts: list[Any] = [
             _ImagePart(one)
@@ -101,10 +107,16 @@ class TransitionModel(nn.Module):
         errors = np.zeros(len(traces))
         lengths = np.array([len(trace.actions) for trace in traces], np.int64)
         self.optimizer.zero_grad()
-        for chunk in _chunks(lengths):
+        ranks, chunks = self._ranks, list(_chunks(lengths))
+        for chunk in chunks[ranks.rank :: ranks.size]:
             each = self._errors([traces[index] for index in chunk])
-            (each.sum() / (lengths >= 2).sum()).backward()
+            (each.sum() * ranks.size / (lengths >= 2).sum()).backward()
             errors[chunk] = each.tolist()
+        if chunks and ranks.size > 1:
+            for weight in self.parameters():
+                weight.grad = torch.zeros_like(weight) if weight.grad is None else weight.grad
+            ranks.average([one.grad for one in self.parameters() if one.grad is not None])
+            errors = ranks.joined(errors[None]).sum(axis=0)
         if not np.isfinite(errors).all():
             raise Diverged("the transition model's error is not finite")
         nn.utils.clip_grad_norm_(self.parameters(), 0.5)

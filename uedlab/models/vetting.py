@@ -124,7 +124,7 @@ def _may_be_called(value: Any) -> bool:
 
 def _attributes(module: nn.Module, name: str) -> Iterator[Any]:
     """All that `module.name` or `super().name` can be, but for what every module has."""
-    tables = [vars(module), module._modules, module._parameters, module._buffers]
+    tables: list[Any] = [vars(module), module._modules, module._parameters, module._buffers]
     tables += [vars(kind) for kind in type(module).__mro__ if kind not in (nn.Module, object)]
     for table in tables:
         if name in table and not getattr(table[name], "__isabstractmethod__", False):

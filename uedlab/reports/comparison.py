@@ -1,18 +1,17 @@
 """What is compared: which metric, on which environments, and beside which published scores."""
 
 from collections.abc import Sequence
-from functools import partial
 from os.path import normpath
 
 import numpy as np
 
 from uedlab.arguments import ReportSettings, comma_list
 from uedlab.envs.manifest import Manifest, Reference
-from uedlab.envs.registry import domains, manifest_for, suite
+from uedlab.envs.registry import domains, manifest_for, suite, tested_id
 from uedlab.evaluation.conditions import LEVELS, Conditions, differences, listed, unlike_tests
 from uedlab.reports import statistics
 from uedlab.reports.seeds import Group, Seed
-from uedlab.reports.statistics import Estimate, estimate
+from uedlab.reports.statistics import Estimate
 from uedlab.util.errors import UserError
 
 _ROWS = {"solved_rate": "solved_rate:", "return": "test_returns:"}
@@ -45,15 +44,17 @@ class Comparison:
         usual = self.manifest.metric if self.manifest else "solved_rate"
         self.metric = options.metric or (usual if has_rates else "return")
         self.row = _ROWS[self.metric]
-        best_return = options.best_return or (self.manifest.best_return if self.manifest else None)
+        best_return = options.best_return
+        if best_return is None and self.manifest:
+            best_return = self.manifest.best_return
         self.best = 1.0 if self.metric == "solved_rate" else best_return
-        if options.best_return and self.metric != "return":
+        if options.best_return is not None and self.metric != "return":
             notes.append("--best_return has no effect without --metric return.")
         if options.benchmark and options.env_names:
             notes.append("--benchmark overrides --env_names.")
-        self.env_ids = self._shared_ids(
-            suite(options.benchmark) if options.benchmark else comma_list(options.env_names)
-        )
+        asked = suite(options.benchmark) if options.benchmark else comma_list(options.env_names)
+        trained_on = self.manifest.env_ids[0] if self.manifest else None
+        self.env_ids = self._shared_ids([tested_id(name, trained_on) for name in asked])
         rows = {self.row + env_id: env_id for env_id in self.env_ids}
         self.scores = self._tables(rows, ("num_episodes",))
         self.alphas = sorted(self._shared("cvar:"), key=float)
@@ -61,7 +62,13 @@ class Comparison:
             {f"cvar:{alpha}": "the worst case" for alpha in self.alphas},
             ("cvar_num_levels", "cvar_num_episodes"),
         )
-        self.aggregates = {label: self._aggregates(table) for label, table in self.scores.items()}
+        # Runs of one seed are not independent, so intervals take their mean as one run.
+        self._by_seed = {
+            group.label: _by_seed(group, self.scores[group.label])
+            for group in groups
+            if group.label in self.scores
+        }
+        self.aggregates = {label: self._aggregates(table) for label, table in self._by_seed.items()}
         self.published = self._published()
 
     @property
@@ -69,12 +76,7 @@ class Comparison:
         return "Solve rate" if self.metric == "solved_rate" else "Return"
 
     def improvement(self, label: str, other: str) -> Estimate:
-        return estimate(
-            statistics.improvement,
-            self.scores[label],
-            self.scores[other],
-            resamples=self._resamples,
-        )
+        return statistics.improvement(self._by_seed[label], self._by_seed[other])
 
     def _shared(self, row: str) -> list[str]:
         each = [_named(seed, row) for seed in self._seeds]
@@ -137,12 +139,14 @@ class Comparison:
         return each + [{"--levels": path and normpath(path)} for path in paths]
 
     def _aggregates(self, table: np.ndarray) -> dict[str, Estimate]:
-        kinds = {"Mean": statistics.mean, "IQM": statistics.interquartile_mean}
-        if self.best:
-            kinds["Optimality gap"] = partial(statistics.optimality_gap, best=self.best)
-        return {
-            name: estimate(kind, table, resamples=self._resamples) for name, kind in kinds.items()
+        is_rate = self.metric == "solved_rate"
+        found = {
+            "Mean": statistics.mean(table, is_rate),
+            "IQM": statistics.interquartile_mean(table, is_rate, self._resamples),
         }
+        if self.best is not None:
+            found["Optimality gap"] = statistics.optimality_gap(table, self.best, is_rate)
+        return found
 
     def _published(self) -> list[Reference]:
         """Only for the same ids and metric, from a full evaluation with sampled actions."""
@@ -157,6 +161,13 @@ class Comparison:
             if known.published and known.metric == self.metric
             if set(manifest.suites[known.suite]) == set(self.env_ids)
         ]
+
+
+def _by_seed(group: Group, table: np.ndarray) -> np.ndarray:
+    rows: dict[object, list[np.ndarray]] = {}
+    for seed, row in zip(group.evaluated, table, strict=True):
+        rows.setdefault(seed.settings.get("seed", seed), []).append(row)
+    return np.array([np.mean(own, axis=0) for own in rows.values()])
 
 
 def _named(seed: Seed, row: str) -> list[str]:

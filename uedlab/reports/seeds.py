@@ -8,7 +8,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from uedlab.compat.ids import with_copy_id
 from uedlab.config.sections import Settings
+from uedlab.envs.registry import tested_id
 from uedlab.evaluation.conditions import Conditions, differences, followed_settings, listed
 from uedlab.evaluation.students import identity_of, weights_digest
 from uedlab.reports.curves import Log, read_log
@@ -52,7 +54,7 @@ class Seed:
         return cls(
             run.path.name,
             meta["args"],
-            read_log(run),
+            {_row_for(meta["args"], name): one for name, one in read_log(run).items()},
             started=meta.get("date_start"),
             finished=finished,
             source=(run, checkpoint),
@@ -68,6 +70,7 @@ class Seed:
 
     def take(self, row: str, mean: float, play: Play) -> None:
         """Set a score. It replaces an earlier one of the row."""
+        row = _row_for(self.settings, row)
         if row in self.plays and differences([self.plays[row].conditions, play.conditions]):
             caveat = f"{self.name} was evaluated on unlike tests of one name; the newest counts."
             play = play._replace(caveats=(*play.caveats, caveat))
@@ -83,6 +86,15 @@ class Seed:
             with suppress(UserError):  # no id, or its plugin is not here
                 return followed_settings(env_id, Settings(self.settings))
         return {}
+
+
+def _row_for(settings: Mapping[str, Any], row: str) -> str:
+    """A maze student's tests may stand under dcd's ids. A CSV without its runs is dcd's."""
+    name = row.partition(":")[2]
+    with suppress(UserError):  # its plugin is not here
+        if "env_name" in settings and tested_id(name, settings["env_name"]) == name:
+            return row
+    return with_copy_id(row)
 
 
 @dataclass
@@ -111,7 +123,7 @@ def by_setting(seeds: list[Seed], notes: list[str]) -> list[Group]:
     for group in groups:
         if len({seed.settings.get("seed") for seed in group.seeds}) < len(group.seeds):
             notes.append(
-                f"{group.label} has runs with the same seed, so its intervals are too narrow."
+                f"{group.label} has runs with the same seed, which its summary counts as one."
             )
         if unfinished := _unfinished(group.seeds):
             notes.append(f"{group.label} includes unfinished runs: {listed(unfinished)}.")

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from uedlab.arguments import ReportSettings
+from uedlab.compat.ids import with_copy_id
 from uedlab.evaluation.conditions import listed
 from uedlab.evaluation.records import load_record, with_prefix
 from uedlab.reports.eval_tables import ROW_KINDS, has_means, read_eval_table
@@ -40,7 +41,7 @@ def gather(sources: Sequence[str | Path], options: ReportSettings, notes: list[s
                 raise
             notes.append(f"{table.name} is not used: {error}")
     for seed, table, rows in reader.outdated:
-        if rows - seed.means.keys():
+        if {*map(with_copy_id, rows)} - {*map(with_copy_id, seed.means)}:
             notes.append(f"{table.name} is not used for {seed.name}, which was replaced since.")
     return distinctly_labelled(by_setting(list(reader.seeds.values()), notes) + reader.alone)
 
@@ -164,7 +165,10 @@ class _Reader:
             )
             rows = {name: values.mean(keepdims=True) for name, values in rows.items()}
         columns = enumerate(np.transpose(list(rows.values())).tolist())
-        return [Seed(f"{label} {k}", means=dict(zip(rows, own, strict=True))) for k, own in columns]
+        names = [*map(with_copy_id, rows)]
+        return [
+            Seed(f"{label} {k}", means=dict(zip(names, own, strict=True))) for k, own in columns
+        ]
 
 
 def _is_of(entry: Entry, path: Path, seed: Seed) -> bool:

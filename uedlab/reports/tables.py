@@ -99,7 +99,7 @@ def tables_of(study: Comparison) -> Iterator[Table]:
         yield Table(
             "summary",
             f"{metric} over {len(study.env_ids)} environment{'s' * (len(study.env_ids) != 1)}",
-            "Brackets are 95% stratified bootstrap intervals; with few seeds they run narrow.",
+            "Brackets are 95% intervals over runs.",
             ["Setting", "Seeds", *next(iter(study.aggregates.values()))],
             [
                 [label, len(study.scores[label]), *own.values()]

@@ -33,10 +33,9 @@ class EventFile:
 
     def histogram(self, tag: str, values: np.ndarray, step: int) -> None:
         low, high = float(values.min()), float(values.max())
-        counts, edges = np.histogram((values - low) / (high - low or 1), _BINS, (0, 1))
+        counts, edges = histogram_of(values)
         sums = {"num": len(values), "sum": values.sum(), "sum_squares": values @ values}
-        limits = low + edges[1:] * (high - low)
-        bins = HistogramProto(min=low, max=high, bucket_limit=limits, bucket=counts, **sums)
+        bins = HistogramProto(min=low, max=high, bucket_limit=edges[1:], bucket=counts, **sums)
         self._summary([Summary.Value(tag=tag, histo=bins)], step)
 
     def picture(self, tag: str, png: bytes, size: tuple[int, int], step: int) -> None:
@@ -49,6 +48,13 @@ class EventFile:
     def _write(self, event: Event) -> None:
         RecordWriter(record := io.BytesIO()).write(event.SerializeToString())
         append(self._path, record.getvalue())
+
+
+def histogram_of(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Counts and edges. NumPy alone refuses values that differ only by rounding."""
+    low, span = values.min(), np.ptp(values)
+    counts, edges = np.histogram((values - low) / (span or 1), _BINS, (0, 1))
+    return counts, low + edges * span
 
 
 def trim_events(folder: Path, last_step: int) -> None:

@@ -17,8 +17,9 @@ from uedlab.arguments import PolicyExportSettings, comma_list
 from uedlab.config.sections import from_keywords
 from uedlab.envs.registry import make_domain
 from uedlab.envs.vector import Observations
+from uedlab.models.distributions import Gaussian
 from uedlab.models.fusing import fusing
-from uedlab.models.network import Network
+from uedlab.runs.actions import action_outputs, in_own_units, likeliest_actions
 from uedlab.runs.folder import RunFolder
 from uedlab.runs.policy import Policy, load_policy
 from uedlab.util.errors import UserError, needs_extra
@@ -36,7 +37,8 @@ def export(run: str | Path, out: str | Path | None = None, **flags: Any) -> Path
     """Write a run's policy as `uedlab export` does, and print the file's inputs and outputs.
 
     The file takes (N, ...) observations and an (N, S) hidden state, which is zero at an episode's
-    start. It gives (N, P) logits or distribution parameters, and the new state.
+    start. It gives (N, P) logits or distribution parameters, the new state, and then the likeliest
+    action if those parameters do not show it.
 
     Args:
         run: A run's folder or name, or `pretrained:<name>`.
@@ -66,14 +68,15 @@ def export(run: str | Path, out: str | Path | None = None, **flags: Any) -> Path
     make_folder(path.parent, "--out")
     with atomic_write(path) as file:
         file.write(data)
-    print(f"Wrote {path}\n{_signature(policy.network)}")
+    print(f"Wrote {path}\n{_signature(policy)}")
     return path
 
 
 class _Step(nn.Module):
-    def __init__(self, network: Network) -> None:
+    def __init__(self, policy: Policy) -> None:
         super().__init__()
-        self.network = network
+        self.network = network = policy.network.requires_grad_(False)
+        self.conversion = policy.conversion
         owners = [
             next(place for place, kind in enumerate(type(network).__mro__) if name in vars(kind))
             for name in ("prepare", "prepare_tensors")
@@ -81,22 +84,27 @@ class _Step(nn.Module):
         # Torch's strict tracer can follow plain NumPy.
         self.prepares_in_numpy = owners[0] < owners[1]
 
-    def forward(self, observations: dict[str, Tensor], state: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, observations: dict[str, Tensor], state: Tensor) -> tuple[Tensor, ...]:
         if self.prepares_in_numpy:
             arrays = self.network.prepare({name: one.numpy() for name, one in observations.items()})
             inputs: Any = {name: torch.from_numpy(array) for name, array in arrays.items()}
         else:
             inputs = self.network.prepare_tensors(observations)
         policy, _, new_state = self.network.step(inputs, state)
-        return policy, new_state.clone()
+        return self.outputs(policy, new_state.clone())
+
+    def outputs(self, policy: Tensor, state: Tensor) -> tuple[Tensor, ...]:
+        actions = likeliest_actions(self.network, self.conversion, policy)
+        return in_own_units(self.network, policy), state, *actions
 
 
 def _checked_file(policy: Policy, kind: str) -> bytes:
-    samples, step = _samples(policy), _Step(policy.network.requires_grad_(False))
+    step = _Step(policy)
     refusal = f"the network {policy.settings['network']} cannot be exported"
+    samples = _samples(policy, step)
     try:
         with _quietly():
-            data, runner = _WRITERS[kind](_traced(step, samples[0]), [*samples[0][0]])
+            data, runner = _WRITERS[kind](_traced(step, samples[0]), *_names(policy))
             error = max(_error(runner, sample) for sample in samples)
     except Exception as failure:  # a user's network may raise anything
         cause = str(failure).strip().partition("\n")[0].rstrip(".")
@@ -111,7 +119,7 @@ def _checked_file(policy: Policy, kind: str) -> bytes:
 
 
 @torch.no_grad()
-def _samples(policy: Policy) -> list[Sample]:
+def _samples(policy: Policy, exported: _Step) -> list[Sample]:
     """Steps of the policy's own play."""
     domain = make_domain(policy.settings["env_name"], {**policy.settings, "num_workers": 1})
     network, rng, samples = policy.network, np.random.default_rng(0), []
@@ -120,7 +128,16 @@ def _samples(policy: Policy) -> list[Sample]:
         state = network.initial_state(_LANES)
         for _ in range(_CHECKED_STEPS):
             logits, _, after = network.step(network.inputs(seen), state)
-            samples.append((seen, state.numpy(), [logits.numpy(), after.numpy()]))
+            if not np.allclose(
+                network.choose(logits, None), network.distribution.mode(logits.numpy())
+            ):
+                raise UserError(
+                    f"the network {policy.settings['network']} cannot be exported: the file would "
+                    "not pick actions as its own `choose` does. Do that work in `step`."
+                )
+            samples.append(
+                (seen, state.numpy(), [one.numpy() for one in exported.outputs(logits, after)])
+            )
             step, state = env.step(network.choose(logits, rng)), after
             seen = step.observations
             if len(lanes := np.flatnonzero(step.done)):
@@ -131,14 +148,18 @@ def _samples(policy: Policy) -> list[Sample]:
 
 
 def _traced(step: _Step, sample: Sample) -> torch.export.ExportedProgram:
-    seen = {name: torch.tensor(rows) for name, rows in sample[0].items()}
+    seen = {name: torch.tensor(sample[0][name]) for name in step.network.observation_space}
     lanes = {0: torch.export.Dim.DYNAMIC}
-    return torch.export.export(
+    program = torch.export.export(
         step,
         (seen, torch.tensor(sample[1])),
         dynamic_shapes=(dict.fromkeys(seen, lanes), lanes),
         strict=step.prepares_in_numpy,
     )
+    for module in program.graph_module.modules():
+        for node in module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ():
+            node.meta.pop("stack_trace", None)  # it quotes source files, by their full paths
+    return program
 
 
 def _error(runner: Runner, sample: Sample) -> float:
@@ -147,28 +168,36 @@ def _error(runner: Runner, sample: Sample) -> float:
     for rows in (slice(None), slice(1)):
         given = runner({name: part[rows] for name, part in seen.items()}, state[rows])
         for own, theirs in zip(given, wanted, strict=True):
-            errors.append(np.abs(np.asarray(own) - theirs[rows]).max(initial=0))
+            own, theirs = np.asarray(own, float), theirs[rows]
+            differs = own != theirs  # masked actions have equal logits of minus infinity
+            gaps = abs(own[differs] - theirs[differs]) / abs(theirs[differs]).clip(1, 1e30)
+            errors.append(gaps.max(initial=0))
     return float(np.nan_to_num(errors, nan=np.inf).max())
 
 
-def _as_pt2(program: torch.export.ExportedProgram, names: list[str]) -> tuple[bytes, Runner]:
+def _as_pt2(
+    program: torch.export.ExportedProgram, inputs: list[str], outputs: list[str]
+) -> tuple[bytes, Runner]:
     torch.export.save(program, data := io.BytesIO())
     module = torch.export.load(io.BytesIO(data.getvalue())).module()
 
     def run(seen: Observations, state: np.ndarray) -> Any:
-        return module({name: torch.tensor(seen[name]) for name in names}, torch.tensor(state))
+        return module({name: torch.tensor(seen[name]) for name in inputs[:-1]}, torch.tensor(state))
 
     return data.getvalue(), run
 
 
-def _as_onnx(program: torch.export.ExportedProgram, names: list[str]) -> tuple[bytes, Runner]:
+def _as_onnx(
+    program: torch.export.ExportedProgram, inputs: list[str], outputs: list[str]
+) -> tuple[bytes, Runner]:
     import onnxruntime
 
-    inputs = [*names, _state_name(names)]
-    outputs = ["policy", f"new_{inputs[-1]}"]
     converted = torch.onnx.export(program, input_names=inputs, output_names=outputs, verbose=False)
     assert converted is not None
-    data = converted.model_proto.SerializeToString()
+    model = converted.model_proto
+    for node in (node for graph in (model.graph, *model.functions) for node in graph.node):
+        node.ClearField("metadata_props")  # the exporter's notes, with more paths
+    data = model.SerializeToString()
     session = onnxruntime.InferenceSession(data, providers=["CPUExecutionProvider"])
     return data, lambda seen, state: session.run(None, {**seen, inputs[-1]: state})
 
@@ -176,22 +205,44 @@ def _as_onnx(program: torch.export.ExportedProgram, names: list[str]) -> tuple[b
 _WRITERS = {".onnx": _as_onnx, ".pt2": _as_pt2}
 
 
-def _state_name(names: list[str]) -> str:
-    return "hidden_state" if "state" in names else "state"
+def _names(policy: Policy) -> tuple[list[str], list[str]]:
+    """Of the file's inputs and outputs. None may be that of a part of the observation."""
+    parts = [*policy.network.observation_space]
+
+    def free(name: str, prefix: str) -> str:
+        return free(prefix + name, prefix) if name in parts else name
+
+    state = free("state", "hidden_")
+    outputs = ["policy", f"new_{state}", *action_outputs(policy.network, policy.conversion)]
+    return [*parts, state], [free(name, "out_") for name in outputs]
 
 
-def _signature(network: Network) -> str:
+def _signature(policy: Policy) -> str:
     def line(way: str, name: str, dtype: Any, *shape: int) -> str:
         return f"  {way:3} {name}: {dtype} ({', '.join(['N', *map(str, shape)])})"
 
-    parts, state = network.observation_space, _state_name([*network.observation_space])
+    network, (inputs, outputs) = policy.network, _names(policy)
+    content = f"the parameters of a {type(network.distribution).__name__}"
+    if isinstance(network.distribution, Gaussian):
+        content = "the likeliest action, then the logs of its deviations"
+    actions = zip(outputs[2:], action_outputs(network, policy.conversion).values(), strict=True)
+    parts = network.observation_space.items()
     return "\n".join(
         [
-            *(line("in", name, one.dtype, *one.shape or ()) for name, one in parts.items()),
-            line("in", state, "float32", network.state_size) + ", zero at an episode's start",
-            line("out", "policy", "float32", network.policy_size)
-            + f", the parameters of a {type(network.distribution).__name__}",
-            line("out", f"new_{state}", "float32", network.state_size),
+            *(line("in", name, one.dtype, *one.shape or ()) for name, one in parts),
+            line("in", inputs[-1], "float32", network.state_size) + ", zero at an episode's start",
+            line("out", outputs[0], "float32", network.policy_size) + f", {content}",
+            line("out", outputs[1], "float32", network.state_size),
+            *(
+                line(
+                    "out",
+                    name,
+                    "float32" if np.dtype(one.dtype).kind == "f" else "int64",
+                    *one.shape or (),
+                )
+                + f", the likeliest action in {one}"
+                for name, one in actions
+            ),
             f"Actions lie in {network.action_space}.",
         ]
     )

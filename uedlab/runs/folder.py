@@ -14,8 +14,10 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, TypeVar
 
+from uedlab.compat.migrations import settings_of_version_1
 from uedlab.compat.switches import upgraded
 from uedlab.config.sections import Settings
+from uedlab.envs.gymnasium_ids.credentials import restored, stowed
 from uedlab.envs.registry import pretrained_runs
 from uedlab.runs.provenance import NEEDED_TO_PLAY, plugins_used, require_plugins
 from uedlab.util.errors import UserError, unknown, warn
@@ -24,7 +26,7 @@ from uedlab.util.readers import read_text
 from uedlab.version import __version__
 
 T = TypeVar("T")
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 LATEST, PRETRAINED = "latest", "pretrained:"
 # Where links are refused, `latest` is a file of these bytes and the run's name.
 _POINTER = b"uedlab run: "
@@ -155,8 +157,10 @@ class RunFolder:
         if not (isinstance(meta, dict) and isinstance(meta.get("args"), dict)):
             raise UserError(f"{self.meta_file} is damaged: it has no `args`.")
         if "format_version" not in meta:  # dcd's, where `env` holds environment variables
-            return {"args": meta["args"]}
+            return {"args": settings_of_version_1(meta["args"])}
         require_known_version(meta["format_version"], FORMAT_VERSION, self.meta_file)
+        if meta["format_version"] == 1:
+            meta["args"] = settings_of_version_1(meta["args"])
         return meta
 
     @property
@@ -164,11 +168,12 @@ class RunFolder:
         return "format_version" not in self.read_meta()
 
     def settings(self, needed: Collection[str] = NEEDED_TO_PLAY) -> Settings:
-        """Refuses if a plugin of the `needed` kinds is missing."""
+        """Refuses if a plugin of the `needed` kinds is missing. With none, secrets stay hidden."""
         meta = self.read_meta()
         require_plugins(meta, needed, self.path)
+        values = restored(meta["args"]) if needed else meta["args"]
         # The levels of a MiniGrid run from before this flag have no room for edits.
-        return Settings({"layout_edits": False} | upgraded(meta["args"]))
+        return Settings({"layout_edits": False} | upgraded(values))
 
     def record_start(self, settings: Settings) -> None:
         meta = self.read_meta() if self.meta_file.exists() else {"date_start": _now()}
@@ -178,7 +183,7 @@ class RunFolder:
             xpid=self.path.name,
             date_end=None,
             successful=False,
-            args=dict(settings),
+            args=stowed(settings),
             plugins=plugins_used(settings),
             versions=_versions(),
             git=_git_state(),

@@ -7,6 +7,7 @@ from uedlab.algos.registry import learners
 from uedlab.arguments import CORE_SECTIONS, BudgetSettings, LearnerSettings
 from uedlab.compat.switches import MethodSwitches, UnusedSettings, as_first_stored, method_of
 from uedlab.config.sections import Section, build
+from uedlab.envs.gymnasium_ids.credentials import masked
 from uedlab.envs.registry import domains, manifest_for
 from uedlab.methods.registry import methods
 
@@ -33,7 +34,7 @@ def experiment_of(settings: Mapping[str, Any]) -> dict[str, Any]:
 
     Defaults are left out, so that a run stays the same experiment when a release adds a flag.
     """
-    kept = dict(settings)
+    kept = masked(settings)
     for section in train_sections():
         free = () if section is BudgetSettings else section.adjustable
         for name, field in section.model_fields.items():

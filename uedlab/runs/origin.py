@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from uedlab.config.sections import Settings
+from uedlab.envs.gymnasium_ids.credentials import masked
 from uedlab.runs.identity import active_sections
 
 _TELLING_COLUMNS = ("steps", "total_episodes", "mean_agent_return", "agent_value_loss")
@@ -31,13 +32,16 @@ class Origin:
             and isinstance(value := settings.get(name), int | float | str | None)
         }
         cells = {name: last_row.get(name) for name in _TELLING_COLUMNS}
-        return cls(fixed, {k: float(v) for k, v in cells.items() if v is not None and v != ""})
+        return cls(
+            masked(fixed), {k: float(v) for k, v in cells.items() if v is not None and v != ""}
+        )
 
     def clash_with(self, settings: Mapping[str, Any]) -> str | None:
         """How it differs from a run's settings, if it does."""
+        settings = masked(settings)
         clashes = [
             f"--{name} {value} where the run has {settings[name]}"
-            for name, value in self.settings.items()
+            for name, value in masked(self.settings).items()
             if settings.get(name, value) != value
         ]
         return f"it was trained with {', '.join(clashes[:3])}" if clashes else None

@@ -48,7 +48,13 @@ class Policy:
         counters: How long it trained.
         seed: Seeds its sampled actions.
         conversion: From and to the environment's own spaces, if those are not the network's.
+
+    Attributes:
+        conversion: Between the network's spaces and the environment's.
+        judged_id: Its training id, if that was seen to judge success.
     """
+
+    judged_id: str | None = None
 
     def __init__(
         self,
@@ -61,7 +67,7 @@ class Policy:
         self.network, self.settings, self.counters = network, settings, counters
         self._rng = stream(seed, "policy")
         self._wraps = conversion is not None
-        self._conversion = conversion or Conversion(network.observation_space, network.action_space)
+        self.conversion = conversion or Conversion(network.observation_space, network.action_space)
         self.reset()
 
     def reset(self) -> None:
@@ -84,7 +90,7 @@ class Policy:
         require_finite(batch)
         self._actor.observations, self._steps = batch, self._steps + 1
         [action] = self._actor.act(None if deterministic else self._rng).actions
-        return self._conversion.action(action)
+        return self.conversion.action(action)
 
     def _arrays(self, observation: Any) -> dict[str, np.ndarray]:
         space: Any = self.network.observation_space
@@ -93,12 +99,12 @@ class Policy:
         if not self._wraps:  # a domain's own network may do without a part, or take other sizes
             if not isinstance(observation, Mapping):
                 observation = dict.fromkeys(space, observation)
-            parts = self._conversion.encoded(observation)
+            parts = self.conversion.encoded(observation)
             if "step" in space.spaces and "step" not in parts:  # BabyAI's own envs do not count
                 parts["step"] = np.minimum(self._steps, space["step"].high)
             return {name: np.asarray(value) for name, value in parts.items()}
         is_flat = isinstance(observation, Mapping) and observation.keys() >= space.keys()
-        parts = (self._conversion.encoded if is_flat else self._conversion.observation)(observation)
+        parts = (self.conversion.encoded if is_flat else self.conversion.observation)(observation)
         return {name: observed(parts, name, one.shape, one.dtype) for name, one in space.items()}
 
 
@@ -138,4 +144,6 @@ def load_policy(
             raise UserError(f"{path} has no {role}, only: {', '.join(state['agent_state_dict'])}.")
         network.load_state_dict(state["agent_state_dict"][role])
         counters = Counters(**state["counters"]) if state["counters"] else None
-        return Policy(network.eval(), settings, counters, seed, domain.conversion)
+    policy = Policy(network.eval(), settings, counters, seed, domain.conversion)
+    policy.judged_id = state.get("judged_id")
+    return policy

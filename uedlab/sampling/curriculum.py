@@ -7,19 +7,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from uedlab.sampling.outcomes import Outcomes
+from uedlab.compat import states
+from uedlab.sampling.outcomes import LARGEST_OUTCOME, Outcomes
 from uedlab.sampling.pool import LevelPool, if_above_least_likely, over_lowest
 from uedlab.sampling.weighting import Prioritized, Proportional
 from uedlab.util.errors import UserError
 from uedlab.util.seeding import stream
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _NUMBER = int, float, np.integer, np.floating
 # Reset seeds start in this range: clear of the small ones that tests use, and with room in int32.
 _FIRST_SEEDS = 2**30, 2**30 + 2**29
 _POWER, _PRIOR = 2.0, 0.05
-# Rescaling touches every slot, so it waits until the range of outcomes has grown by this factor.
-_RANGE_SLACK = 1.1
+# Beyond this, a float cannot hold every id.
+_MOST_TASKS = 2**53
 # Rounds of redrawing duplicates, after which a pass over the whole buffer is the quicker way.
 _REDRAWS = 8
 # Ids from these on are rounded by these types, often to another known id.
@@ -66,8 +67,6 @@ class Curriculum(LevelPool):
         "rng",
         "outcomes",
         "feedback",
-        "origin",
-        "extremes",
         "first_seed",
         "new_draws",
         "episodes",
@@ -88,6 +87,8 @@ class Curriculum(LevelPool):
         given = [_whole(name, size, 1) for name, size in sizes.items() if size is not None]
         if not given:
             raise UserError("give Curriculum a number of tasks, or a capacity for reset seeds.")
+        if given[0] > _MOST_TASKS:
+            raise UserError(f"a Curriculum takes at most 2**53 tasks, not {given[0]}.")
         shares = {"staleness_coef": staleness_coef, "replay_prob": replay_prob, "decay": decay}
         for name, share in shares.items():
             if not (isinstance(share, _NUMBER) and 0 <= share <= 1):
@@ -103,8 +104,6 @@ class Curriculum(LevelPool):
         self.outcomes = Outcomes(self.capacity, float(decay), _POWER, _PRIOR)
         # "outcomes" or "scores", from the first update on.
         self.feedback: str | None = None
-        # Outcomes are measured from the first, or a large offset would drown their variance.
-        self.origin, self.extremes = 0.0, [0.0, 0.0]
         self.new_draws = self.episodes = 0
 
     def __bool__(self) -> bool:
@@ -158,18 +157,20 @@ class Curriculum(LevelPool):
         known, values = self._known(ids), _column(kind, outcomes if scores is None else scores)
         if len(known) != len(values):
             raise UserError(f"update got {len(known)} ids but {len(values)} {kind}.")
+        if scores is None and (abs(values) > LARGEST_OUTCOME).any():
+            raise UserError(f"outcomes must lie within {LARGEST_OUTCOME:g} of 0.")
         if not known:
             return
         if self.feedback is None:
             self._take_feedback_as(kind)
-            self.origin = values.item(0) if scores is None else 0.0
         self.episodes += len(known)
         if scores is None:
-            values = values - self.origin
-            self._cover(float(values.min()), float(values.max()))
+            self.outcomes.cover(values)
         take = self._take_outcome if scores is None else self._take_score
         for level_id, value in zip(known, values.tolist(), strict=True):
             take(level_id, value)
+        if scores is None:
+            self.outcomes.rescale(self)
 
     def require_feedback(self, kind: str) -> None:
         """Check ahead that it will take a kind of feedback.
@@ -228,6 +229,10 @@ class Curriculum(LevelPool):
             UserError: The state does not fit. The curriculum is then as it was.
         """
         _require_keys(state, self._form)
+        try:
+            state = states.curriculum(state)
+        except (KeyError, TypeError, ValueError) as error:
+            raise UserError(f"the state is damaged: {error!r}.") from None
         for name, ours in self._form.items():
             if state[name] != ours:
                 raise UserError(f"the state has {name} {state[name]}, and this curriculum {ours}.")
@@ -303,16 +308,6 @@ class Curriculum(LevelPool):
             assert slot is not None
             self.outcomes.clear(slot)
         self.rescore(slot, self.outcomes.add(slot, outcome))
-
-    def _cover(self, lowest: float, highest: float) -> None:
-        """Keep the scale of outcomes near their range, so that their units do not matter."""
-        was_flat = self.extremes[0] == self.extremes[1]
-        low, high = self.extremes = [min(self.extremes[0], lowest), max(self.extremes[1], highest)]
-        record = self.outcomes
-        if high - low > (0 if was_flat else _RANGE_SLACK * record.span):
-            record.low, record.span = low, high - low
-            self.scores[: len(self)] = self.priorities[: len(self)] = record.weights(len(self))
-            self.weighting.note(range(len(self)), rescored=True)
 
 
 def _whole(name: str, value: Any, least: int) -> int:

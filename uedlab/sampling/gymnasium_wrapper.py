@@ -8,7 +8,15 @@ from gymnasium.wrappers import vector as wrappers
 from numpy.typing import ArrayLike
 
 from uedlab.sampling.curriculum import Curriculum
-from uedlab.sampling.lanes import ID_KEY, NO_EPISODE, Lanes, Outcome
+from uedlab.sampling.lanes import (
+    ID_KEY,
+    LIVES,
+    NO_EPISODE,
+    Lanes,
+    Outcome,
+    refuse_lives,
+    require_seeded,
+)
 from uedlab.util.errors import UserError
 
 Info = dict[str, Any]
@@ -64,6 +72,7 @@ class CurriculumWrapper(VectorWrapper):
         outcome: Outcome | None = None,
     ) -> None:
         base = _resettable_base(envs)
+        refuse_lives(base.call("has_wrapper_attr", LIVES))
         super().__init__(envs)
         self.curriculum, self._task_option = curriculum, task_option
         self._lanes = Lanes(curriculum, self.num_envs, feedback, outcome)
@@ -117,6 +126,7 @@ class CurriculumWrapper(VectorWrapper):
         observations, rewards, terminated, truncated, info = self.env.step(actions)
         dones, same_step = terminated | truncated, self._mode == AutoresetMode.SAME_STEP
         last = info.get("final_info", {}) if same_step else info
+        self._lanes.pause(self._due)
         played = self._lanes.record(rewards, dones, lambda lane: _of_lane(last, lane))
         starting = dones if same_step else self._due
         if self._mode == AutoresetMode.NEXT_STEP:
@@ -163,6 +173,15 @@ class CurriculumWrapper(VectorWrapper):
             ]
             if is_first:  # a masked reset needs an observation from every other lane
                 self.env.reset(seed=seed, options=dict(resets[0][1]))
+        if is_first and self._task_option is None:
+            base: Any = self.env.unwrapped
+            require_seeded(
+                lambda: (
+                    self.env.reset(seed=seed, options=options or None)[0],
+                    base.get_attr("np_random_seed"),
+                ),
+                seed,
+            )
         for mask, given in resets:
             observations, fresh = self.env.reset(seed=seed, options={**given, "reset_mask": mask})
             info = _overlay(info, fresh, mask)

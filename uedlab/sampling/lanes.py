@@ -1,9 +1,11 @@
 """What the wrappers of other libraries' vector envs share: which id each lane plays, and how."""
 
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from gymnasium.utils.env_checker import data_equivalence
 from numpy.typing import ArrayLike
 
 from uedlab.sampling.curriculum import Curriculum, finite_array
@@ -11,8 +13,36 @@ from uedlab.util.errors import UserError, unknown, warn
 
 Outcome = Callable[[float, dict[str, Any]], float]
 ID_KEY, NO_EPISODE = "curriculum_id", -1
+# What the usual wrappers that end an episode at each lost life call their flag.
+LIVES = "was_real_done"
 # No rollout is this long, so whoever gets here has forgotten to give scores.
 _LONG_UNSCORED = 50_000
+
+
+def refuse_lives(has_lives: Sequence[bool]) -> None:
+    """Raise `UserError` if any env has the attribute `LIVES`."""
+    if any(has_lives):
+        raise UserError(
+            "EpisodicLifeEnv starts a new game only after the last life, so episodes would not be "
+            "played on their ids. Remove it: AtariWrapper(env, terminal_on_life_loss=False)."
+        )
+
+
+def require_seeded(reset: Callable[[], tuple[Any, Sequence[Any]]], seeds: Sequence[int]) -> None:
+    """Raise `UserError` if ids cannot serve as reset seeds.
+
+    Args:
+        reset: Resets every lane to `seeds`, and gives the observations and each env's own seed.
+        seeds: The lanes' ids.
+    """
+    first, taken = copy.deepcopy(reset())
+    # An env may use its seed without handing it to Gymnasium.
+    if list(taken) != list(seeds) and not data_equivalence(first, reset()[0]):
+        raise UserError(
+            "the env starts differently from the same seed, so episodes would not be played on "
+            "their ids. Every wrapper's `reset` must pass `seed` on, and the env must call "
+            "`super().reset(seed=seed)` and draw from `self.np_random`."
+        )
 
 
 class Lanes:
@@ -44,6 +74,10 @@ class Lanes:
         self.ids[starting] = self.curriculum.sample(int(starting.sum()))
         self._running[starting] = self._at_start[starting] = True
         self._returns[starting] = 0
+
+    def pause(self, resetting: np.ndarray) -> None:
+        """Note that in these lanes the next step only resets."""
+        self._running &= ~resetting
 
     def record(
         self, rewards: np.ndarray, dones: np.ndarray, last_info: Callable[[int], dict[str, Any]]

@@ -41,6 +41,10 @@ class LearnabilitySampler(PoolSampler):
         self.early_failures: int | None = 0
 
     def observe(self, episodes: Sequence[Episode]) -> None:
+        # Few levels may ever pass a bar on dense rewards, so there the returns are the outcomes.
+        by_return = self.domain.success_is_a_high_score
+        if by_return and (returns := [one.total_reward for one in episodes if one.finished]):
+            self.outcomes.cover(np.array(returns))
         for episode in episodes:
             depth = self.child_depths.pop(self._hash(episode.level), 0)
             if not episode.finished:
@@ -52,8 +56,12 @@ class LearnabilitySampler(PoolSampler):
                 self.tally.offered(origin, slot)
             self.tally.played(episode, origin, slot)
             if slot is not None:
-                self.buffer.rescore(slot, self.outcomes.add(slot, episode.solved))
-        self._warn_if_hopeless(episodes)
+                outcome = episode.total_reward if by_return else float(episode.solved)
+                self.buffer.rescore(slot, self.outcomes.add(slot, outcome))
+        if by_return:
+            self.outcomes.rescale(self.buffer)
+        else:
+            self._warn_if_hopeless(episodes)
 
     @property
     def advice(self) -> Advice:

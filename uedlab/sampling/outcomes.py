@@ -1,14 +1,24 @@
 """Learnability: how much a level's outcomes vary, and so how much it has left to teach."""
 
+import math
 from typing import Any, TypeVar
 
 import numpy as np
 
+from uedlab.compat import states
+from uedlab.sampling.pool import LevelPool
 from uedlab.util.state import Stateful
 
 Rate = TypeVar("Rate", float, np.ndarray)
 _EASIER_WINS_TIES = 1e-3
 _BETTER_WINS_TIES = 1e-4
+# Beyond these, a square no longer fits in a float.
+LARGEST_OUTCOME, _LEAST_SPAN = 1e150, 1e-150
+_RANGE_SLACK, _CHECKS_PER_PASS = 1.1, 8
+# The scale ignores the few tasks that vary most, and is narrowed once it is this much too wide.
+_MOST_OUTLIERS, _DWARFS = 2, 4
+# On that scale no task counts as varying more than this, so that none takes every draw.
+_MOST_VARIANCE = 1.0
 
 
 def learnability(success_rate: Rate) -> Rate:
@@ -50,30 +60,94 @@ class Outcomes(Stateful):
     the range, so that a level failed once can still be drawn.
     """
 
-    saved = ("counts", "sums", "squares", "low", "span")
+    saved = (
+        "counts",
+        "sums",
+        "squares",
+        "origins",
+        "low",
+        "span",
+        "extremes",
+        "is_two_valued",
+        "unchecked",
+    )
+    _upgraded = staticmethod(states.outcomes)
 
     def __init__(self, capacity: int, decay: float, power: float, prior: float) -> None:
         self.decay, self.power, self.prior = decay, power, prior
-        self.counts, self.sums, self.squares = np.zeros((3, capacity))
+        # A slot's outcomes are summed from its origin, or an offset would drown their variance.
+        self.counts, self.sums, self.squares, self.origins = np.zeros((4, capacity))
         self.low, self.span = 0.0, 1.0
+        # The lowest and the highest outcome so far. Without `cover`, outcomes are successes.
+        self.extremes: list[float] = []
+        self.is_two_valued = True
+        # Outcomes since the scale was last checked, or -1 if the extremes have moved since.
+        self.unchecked = 0
 
     def clear(self, slot: int) -> None:
         self.counts[slot] = self.sums[slot] = self.squares[slot] = 0
 
     def add(self, slot: int, outcome: float) -> float:
         """Record an outcome. Returns the slot's new weight."""
-        decay = self.decay
+        if self.extremes and not self.counts.item(slot):
+            self.origins[slot] = outcome
+        decay, origin = self.decay, self.origins.item(slot)
+        outcome -= origin
         self.counts[slot] = count = decay * self.counts.item(slot) + 1
         self.sums[slot] = total = decay * self.sums.item(slot) + outcome
         self.squares[slot] = squares = decay * self.squares.item(slot) + outcome * outcome
-        return self._weight(count, total, squares)
+        if not self.extremes:
+            return learnability((total + self.prior) / (count + 2 * self.prior)) ** self.power
+        self.unchecked += self.unchecked >= 0
+        place = (origin - self.low + total / count) / self.span
+        variance = (squares / count - (total / count) ** 2) / self.span**2
+        return self._weight(count, min(max(place, 0), 1), min(variance, _MOST_VARIANCE))
 
-    def weights(self, size: int) -> np.ndarray:
-        """Of the first `size` slots."""
-        return self._weight(self.counts[:size], self.sums[:size], self.squares[:size])
+    def cover(self, outcomes: np.ndarray) -> None:
+        """Note the range of some outcomes, for `rescale`."""
+        before, known = self.extremes, np.append(outcomes, self.extremes)
+        low, high = self.extremes = [float(known.min()), float(known.max())]
+        self.is_two_valued &= bool(((known == low) | (known == high)).all())
+        if not before or high - low > _RANGE_SLACK * (before[1] - before[0]):
+            self.unchecked = -1
 
-    def _weight(self, count: Rate, total: Rate, squares: Rate) -> Rate:
-        low, span, imagined = self.low, self.span, count + 2 * self.prior
-        mean = ((total - count * low) / span + self.prior) / imagined
-        square = ((squares - low * (2 * total - count * low)) / span**2 + self.prior) / imagined
+    def rescale(self, pool: LevelPool) -> None:
+        """Fit the scale to the outcomes, so that their units do not matter, and weigh the pool's
+        slots again. That touches every slot, so it is done only now and then."""
+        size = len(pool)
+        if not size or 0 <= self.unchecked < size / _CHECKS_PER_PASS:
+            return
+        self.unchecked = 0
+        counts, origins = self.counts[:size], self.origins[:size]
+        means = self.sums[:size] / counts
+        variances = self.squares[:size] / counts - means**2
+        # An origin that was an outlier is far from the outcomes that followed it.
+        for slot in np.flatnonzero((variances < 1e-6 * means**2) & (origins + means != origins)):
+            origins[slot], self.sums[slot] = origins[slot] + means[slot], 0
+            means[slot], variances[slot] = 0, max(variances[slot], 0)
+            self.squares[slot] = counts[slot] * variances[slot]
+        low, span = self._scale(origins + means, variances)
+        if (low, span) != (self.low, self.span):
+            self.low, self.span = low, span
+            places = ((origins - low + means) / span).clip(0, 1)
+            scaled = variances.clip(max=_MOST_VARIANCE * span**2) / span**2
+            pool.rescore_all(self._weight(counts, places, scaled))
+
+    def _scale(self, means: np.ndarray, variances: np.ndarray) -> tuple[float, float]:
+        """The range of all outcomes, unless that dwarfs how much those of one task vary. It does
+        after one huge reward, and the imagined outcomes would then drown the real ones."""
+        low, high = self.extremes
+        span, varied = high - low, variances[variances > 0]
+        if len(varied) and not self.is_two_valued:
+            outliers = min(len(varied) // 4, _MOST_OUTLIERS)
+            usual = 2 * math.sqrt(np.partition(varied, -1 - outliers)[-1 - outliers])
+            if span > _DWARFS * usual:
+                low, span = float(np.median(means)), usual
+        return low, max(span, _LEAST_SPAN) if span else 1.0
+
+    def _weight(self, count: Rate, place: Rate, variance: Rate) -> Rate:
+        """`place` and `variance` are the mean and the variance of the scaled outcomes."""
+        imagined = count + 2 * self.prior
+        mean = (count * place + self.prior) / imagined
+        square = (count * (variance + place * place) + self.prior) / imagined
         return abs(learnability(mean) - (mean - square)) ** self.power

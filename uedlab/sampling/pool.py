@@ -147,6 +147,11 @@ class LevelPool(Stateful):
         self.scores[slot] = self.priorities[slot] = score
         self.weighting.note((slot,), rescored=True)
 
+    def rescore_all(self, scores: np.ndarray) -> None:
+        """Set the scores of all filled slots."""
+        self.scores[: self.size] = self.priorities[: self.size] = scores
+        self.weighting.note(range(self.size), rescored=True)
+
     def score_of(self, level_id: int | None) -> float | None:
         """A level's score without its bonus, or None if the pool does not hold it."""
         return None if (slot := self.find(level_id)) is None else self.scores.item(slot)

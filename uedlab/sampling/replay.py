@@ -21,7 +21,7 @@ from uedlab.sampling.samplers import NO_ID, Draw
 from uedlab.sampling.scores import OF_DISCRETE_POLICIES, Score
 from uedlab.sampling.settings import ReplaySettings
 from uedlab.sampling.store import Advice, PoolSampler
-from uedlab.sampling.tally import EDITED, FRESH, REPLAYED, Tally
+from uedlab.sampling.tally import EDITED, FRESH, REPLAYED, SUCCESSES, Tally
 from uedlab.util.errors import Diverged, UserError, warn
 
 # One per level: the level that it was edited from, or None.
@@ -174,7 +174,7 @@ class ReplaySampler(PoolSampler):
             for one in episodes
         ]
         self.has_success_test = self.has_success_test or any(one.judged for one in episodes)
-        waits = self.settings.waits_for_success(self.domain.settings, self.has_success_test)
+        waits = self._waits_for_success(episodes)
         origins = [*map(self._origin, episodes)]
         if isinstance(self._score, LevelScore):
             for group in on_first_copies(episodes, self.domain.key):
@@ -218,7 +218,7 @@ class ReplaySampler(PoolSampler):
 
     @property
     def advice(self) -> Advice:
-        waits = self.settings.waits_for_success(self.domain.settings, self.has_success_test)
+        waits = self._waits_for_success()
         return Advice(
             "Raise --level_replay_temperature, --staleness_coef or "
             "--level_replay_seed_buffer_size, or lower --level_replay_prob.",
@@ -229,6 +229,10 @@ class ReplaySampler(PoolSampler):
             if self.is_warm
             else "Lower --level_replay_rho or --level_replay_seed_buffer_size.",
         )
+
+    def _waits_for_success(self, episodes: Sequence[Episode] = ()) -> bool:
+        has_succeeded = any(self.tally.totals[SUCCESSES]) or any(one.solved for one in episodes)
+        return self.settings.waits_for_success(self.domain, self.has_success_test, has_succeeded)
 
     def _lineage(self, slot: int) -> Sequence[int]:
         return [*self.histories[slot].ancestors, self.histories[slot].id]

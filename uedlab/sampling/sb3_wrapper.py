@@ -7,7 +7,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from uedlab.sampling.curriculum import Curriculum
-from uedlab.sampling.lanes import ID_KEY, Lanes, Outcome
+from uedlab.sampling.lanes import (
+    ID_KEY,
+    LIVES,
+    NO_EPISODE,
+    Lanes,
+    Outcome,
+    refuse_lives,
+    require_seeded,
+)
 from uedlab.util.errors import UserError, needs_extra
 
 with needs_extra("CurriculumVecEnv", "stable-baselines3"):
@@ -21,7 +29,32 @@ def positive_value_loss(buffer: Any) -> np.ndarray:
     return buffer.advantages.clip(min=0)
 
 
-class CurriculumVecEnv(vec_env.VecEnvWrapper):
+class _Delegating(vec_env.VecEnv):
+    """A wrapper in all but its class. SB3 expects a test env to have a twin of every
+    `VecEnvWrapper` around the training env, and a test env has no curriculum."""
+
+    def __init__(self, venv: vec_env.VecEnv) -> None:
+        self.venv = venv
+        super().__init__(venv.num_envs, venv.observation_space, venv.action_space)
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "venv":
+            raise AttributeError(name)
+        return getattr(self.venv, name)
+
+    @property
+    def unwrapped(self) -> vec_env.VecEnv:
+        return self.venv.unwrapped
+
+    step_async, seed = vec_env.VecEnvWrapper.step_async, vec_env.VecEnvWrapper.seed
+    close, render = vec_env.VecEnvWrapper.close, vec_env.VecEnvWrapper.render
+    get_images, has_attr = vec_env.VecEnvWrapper.get_images, vec_env.VecEnvWrapper.has_attr
+    get_attr, set_attr = vec_env.VecEnvWrapper.get_attr, vec_env.VecEnvWrapper.set_attr
+    env_method = vec_env.VecEnvWrapper.env_method
+    env_is_wrapped = vec_env.VecEnvWrapper.env_is_wrapped
+
+
+class CurriculumVecEnv(_Delegating):
     """`CurriculumWrapper` for Stable-Baselines3.
 
     Each step's `infos[lane]["curriculum_id"]` holds the id that was played.
@@ -51,6 +84,7 @@ class CurriculumVecEnv(vec_env.VecEnvWrapper):
         outcome: Outcome | None = None,
     ) -> None:
         _require_resettable(venv)
+        refuse_lives(venv.env_method("has_wrapper_attr", LIVES))
         super().__init__(venv)
         self.curriculum, self._task_option = curriculum, task_option
         self._lanes = Lanes(curriculum, self.num_envs, feedback, outcome)
@@ -114,8 +148,19 @@ class CurriculumVecEnv(vec_env.VecEnvWrapper):
 
     def _start(self, starting: np.ndarray, observations: Any, options: list[dict]) -> None:
         """Reset these lanes on new ids, and write what they see into `observations`."""
+        is_first, base = self._lanes.ids[0] == NO_EPISODE, self.venv.unwrapped
         self._lanes.begin(starting)
-        base = self.venv.unwrapped
+        if is_first and self._task_option is None:
+            given = {"seed": self._lanes.ids.item(0)} | (
+                {"options": options[0]} if options[0] else {}
+            )
+            require_seeded(
+                lambda: (
+                    base.env_method("reset", indices=0, **given)[0][0],
+                    base.get_attr("np_random_seed", 0),
+                ),
+                self._lanes.ids[:1].tolist(),
+            )
         self.reset_infos = base.reset_infos = list(base.reset_infos)
         for lane in np.flatnonzero(starting).tolist():
             chosen, given = self._lanes.ids.item(lane), dict(options[lane])

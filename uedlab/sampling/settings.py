@@ -5,6 +5,7 @@ from typing import ClassVar, Literal
 
 from uedlab.arguments import LevelSettings
 from uedlab.config.sections import Section, Settings, setting
+from uedlab.envs.domain import Domain
 from uedlab.sampling.level_scores import LevelScore
 from uedlab.sampling.pool import (
     Admission,
@@ -90,8 +91,8 @@ class ReplaySettings(BufferSettings):
     zero_until_solved: bool | None = setting(
         None,
         "A level scores 0 until it has been solved once, which keeps unsolvable ones out. By "
-        "default true for shortfall and episode_length, if there is a success test and no "
-        "--solvable_only.",
+        "default true for shortfall and episode_length, if there is a success test other "
+        "than a high score, and no --solvable_only.",
     )
 
     @property
@@ -109,12 +110,21 @@ class ReplaySettings(BufferSettings):
     def learns_from_new_levels(self) -> bool:
         return True
 
-    def waits_for_success(self, settings: Settings, has_success_test: bool) -> bool:
-        """Whether a level scores 0 until it has been solved once."""
+    def waits_for_success(self, domain: Domain, is_judged: bool, has_succeeded: bool) -> bool:
+        """Whether a level scores 0 until it has been solved once.
+
+        Args:
+            domain: The levels' domain.
+            is_judged: Whether any episode so far had a success test.
+            has_succeeded: Whether any was a success.
+        """
         if self.zero_until_solved is not None:
             return self.zero_until_solved
-        is_vetted = settings.of(LevelSettings).solvable_only
-        return self.level_replay_strategy in _OF_FAILURE and has_success_test and not is_vetted
+        if self.level_replay_strategy not in _OF_FAILURE or domain.success_is_a_high_score:
+            return False
+        # Dense rewards can rank levels before the first success, when all would score 0.
+        can_tell = has_succeeded if domain.dense_rewards else is_judged
+        return is_judged and can_tell and not domain.settings.of(LevelSettings).solvable_only
 
     def admission(self) -> Admission:
         by_score = self.level_replay_seed_buffer_priority == "score"

@@ -11,7 +11,7 @@ from typing import Any
 from uedlab.arguments import SweepSettings, comma_list
 from uedlab.config.sections import Settings, parse_value
 from uedlab.envs.gymnasium_ids.manifest import GymnasiumSettings
-from uedlab.envs.registry import make_domain, manifest_for, suite
+from uedlab.envs.registry import make_domain, manifest_for, suite, tested_id
 from uedlab.runs.folder import RunFolder
 from uedlab.runs.identity import train_sections
 from uedlab.sweeps import names
@@ -133,7 +133,7 @@ def evaluation_for(asked: Flags, settings: Settings) -> Flags:
         suite(flags["benchmark"]) if flags.get("benchmark") else comma_list(flags.get("env_names"))
     )
     for env_id in chosen:
-        if missing := make_domain(env_id).missing_data():
+        if missing := make_domain(tested_id(env_id, settings["env_name"])).missing_data():
             raise UserError(f"the sweep cannot evaluate on {env_id}: {missing}.")
     if not (chosen or flags.get("levels")):
         for name, env_ids in manifest.suites.items():

@@ -68,13 +68,19 @@ def call(callbacks: Sequence[Callback], row: Row, policy: Policy, path: Path) ->
         policy.reset()
         answer = callback(seen)
         added = {**seen, **answer} if isinstance(answer, Mapping) else seen
-        stops |= not isinstance(answer, Mapping) and bool(answer)
+        stops |= _is_true(answer)
         for name, value in added.items():
             if name not in own:
                 row[_column(name)] = _number(name, value)
             elif value is not own[name] and value != own[name]:
                 raise UserError(f"a callback changed the column {name!r}. Give it another name.")
     return stops
+
+
+def _is_true(answer: Any) -> bool:
+    """Only a boolean is an answer. A callback may pass on, say, the count that `write` gave."""
+    is_boolean = isinstance(answer, bool) or str(getattr(answer, "dtype", "")).endswith("bool")
+    return is_boolean and bool(answer)
 
 
 def _column(name: Any) -> str:

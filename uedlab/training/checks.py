@@ -5,7 +5,7 @@ import math
 from uedlab.arguments import comma_list
 from uedlab.compat.switches import UnusedSettings
 from uedlab.config.sections import Sections, Settings, Values, build, flag
-from uedlab.envs.registry import make_domain, manifest_for
+from uedlab.envs.registry import make_domain, manifest_for, tested_id
 from uedlab.methods.registry import methods
 from uedlab.methods.teacher import TeacherSettings
 from uedlab.runs.wandb_mirror import require_wandb
@@ -26,7 +26,7 @@ def check_together(settings: Settings, active: Sections) -> None:
         settings.of(section).check(settings)
     _check_split(settings, launched_as().size)
     for env_id in comma_list(settings["test_env_names"]):
-        manifest_for(env_id)
+        manifest_for(tested_id(env_id, settings["env_name"]))
     if project := settings["wandb_project"]:
         require_wandb(project)
     domain = make_domain(settings["env_name"], settings)

@@ -29,14 +29,14 @@ def is_finished(folder: RunFolder, settings: Mapping[str, Any]) -> bool:
     )
 
 
-def finish(folder: RunFolder, settings: Settings, network: Network) -> None:
+def finish(folder: RunFolder, settings: Settings, network: Network, judged_id: str | None) -> None:
     """It can be cut short anywhere and done again, with the same result."""
     testing = settings.of(TestSettings)
     if count := settings.of(RunSettings).keep_checkpoints:
         _thin_archives(folder, count)
     if not (testing.final_episodes or testing.final_videos):
         return
-    [trial] = id_trials([settings["env_name"]], settings)
+    trial = id_trials([settings["env_name"]], settings)[0].knowing(judged_id)
     if testing.final_episodes:
         log_message(folder.path, _test_greedily(folder, trial, network, testing, settings["seed"]))
     if testing.final_videos:

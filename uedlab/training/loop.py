@@ -64,7 +64,7 @@ def train(*, callbacks: Any = (), **settings: Any) -> Run:
 
     Args:
         callbacks: Functions. Each gets every `LogRow` before it is written. Numbers that it adds
-            to the row, or returns in a dict, become columns. If it returns true, the run saves
+            to the row, or returns in a dict, become columns. If it returns True, the run saves
             and ends as finished. If it raises an error, the run saves first.
         **settings: The command's flags. With `dry_run`, they are only checked.
 
@@ -147,7 +147,7 @@ class _Session:
                 if stop.signal and not trainer.finished:
                     logs.message(f"Stopped by {stop.signal.name}: {trainer.counters}. {self._hint}")
                     raise Interrupted(stop.signal)
-            finish(folder, self.settings, trainer.arena.student.network)
+            finish(folder, self.settings, trainer.arena.student.network, trainer.judged_id)
             folder.record_end()
             log_message(folder.path, f"Finished: {trainer.counters}.")
             if not trainer.counters.student_grad_updates:

@@ -37,8 +37,9 @@ class Leader(Trainer):
 
     def state_dict(self) -> dict[str, Any]:
         self._ranks.each("save")
-        by_rank = self._ranks.each(_collectors_of(self))
-        return super().state_dict() | {"collectors_by_rank": by_rank}
+        collectors, generators = zip(*self._ranks.each(_own_state(self)), strict=True)
+        by_rank = {"collectors_by_rank": list(collectors), "generators_by_rank": list(generators)}
+        return super().state_dict() | by_rank
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
@@ -72,11 +73,16 @@ def _obey(trainer: Trainer, ranks: Ranks) -> None:
         if order == "cycle":
             trainer.cycle()
         elif order == "save":
-            ranks.each(_collectors_of(trainer))
+            ranks.each(_own_state(trainer))
         else:
             own = {"collectors": (states.ranks_collectors(order) or [])[ranks.rank]}
-            trainer.load_state_dict(order | {"arena": order["arena"] | own})
+            generators = (
+                order["generators_by_rank"][ranks.rank] if "generators_by_rank" in order else {}
+            )
+            trainer.load_state_dict(order | generators | {"arena": order["arena"] | own})
 
 
-def _collectors_of(trainer: Trainer) -> dict[str, Any]:
-    return {name: one.state_dict() for name, one in trainer.arena.collectors.items()}
+def _own_state(trainer: Trainer) -> tuple[dict[str, Any], dict[str, Any]]:
+    """What differs from rank to rank: its collectors, and torch's generators."""
+    collectors = {name: one.state_dict() for name, one in trainer.arena.collectors.items()}
+    return collectors, trainer.generator_states()

@@ -7,6 +7,7 @@ from typing import Any
 from uedlab.arguments import CommandSettings, LogSettings, TestSettings, comma_list
 from uedlab.evaluation.trials import Trial, file_trials, id_trials
 from uedlab.methods.base import Cycle
+from uedlab.models.modes import eval_mode, generators_kept, spare_copy
 from uedlab.runs.folder import RunFolder
 from uedlab.runs.logs import Logs, Row
 from uedlab.runs.policy import Policy
@@ -119,7 +120,9 @@ class Recorder(Stateful):
         known = arena.settings, trainer.counters, self._seed, arena.domain.conversion
         try:
             policy = Policy(arena.student.network, *known)
-            return call(self._callbacks, row, policy, self.logs.folder.path)
+            policy.judged_id = trainer.judged_id
+            with eval_mode(policy.network), generators_kept(arena.device):
+                return call(self._callbacks, row, policy, self.logs.folder.path)
         except Exception as error:
             self.failure = error
             return False
@@ -150,7 +153,9 @@ class Recorder(Stateful):
         seed = int(stream(self._seed, "test", index).integers(2**63))
         episodes, lanes = self._testing.test_num_episodes, self._testing.test_num_processes
         for trial in self._trials:
-            result = trial.play(network, episodes, lanes, seed)
+            with generators_kept(network.device):
+                trial = trial.knowing(self._trainer.judged_id)
+                result = trial.play(spare_copy(network), episodes, lanes, seed)
             row[f"solved_rate:{trial.name}"] = result.solved_rate
             row[f"test_returns:{trial.name}"] = result.mean_return
         if row:

@@ -19,6 +19,7 @@ from uedlab.arguments import (
     comma_list,
 )
 from uedlab.compat import spellings
+from uedlab.compat.ids import copy_id
 from uedlab.config.files import preset_layers, read_settings
 from uedlab.config.layers import Layer, explained
 from uedlab.config.sections import Sections, Settings, Values, build, parse_value, respelled
@@ -56,6 +57,8 @@ def resolve(given: Mapping[str, Any]) -> Plan:
     sections = train_sections()
     flags = {k: parse_value(k, value, sections) for k, value in respelled(given, sections).items()}
     file = read_settings(expand(flags["config"]), sections) if flags.get("config") else {}
+    for values in (file, flags):
+        _settle_env_name(values, is_dcds=spellings.asks_for_dcds_defaults(file | flags))
     asked = file | flags
     preset = _preset(asked["preset"], sections) if asked.get("preset") else []
     of_preset = Layer.merged(preset)
@@ -96,6 +99,13 @@ def resolve(given: Mapping[str, Any]) -> Plan:
     check_together(settings, active)
     warn_of_unused(asked, of_preset, settings, active, sections)
     return Plan(settings, headline, resumes)
+
+
+def _settle_env_name(values: Values, is_dcds: bool) -> None:
+    if not values.get("env_name"):  # an empty one is as good as none
+        values.pop("env_name", None)
+    elif is_dcds:
+        values["env_name"] = copy_id(values["env_name"])
 
 
 def _preset(name: str, sections: Sections) -> list[Layer]:

@@ -5,6 +5,7 @@ from uedlab.arguments import (
     RunSettings,
 )
 from uedlab.config.sections import Sections, Settings, Values, build, flag
+from uedlab.envs.gymnasium_ids.credentials import masked
 from uedlab.runs.folder import LATEST, RunFolder
 from uedlab.util.errors import UserError, notice
 
@@ -44,8 +45,9 @@ def refuse_changes(stored: Values, settings: Settings, active: Sections) -> None
     changes: list[str] = []
     refused: list[str] = []
     for section in active:
-        before = build(section, stored).model_dump()
-        for name, value in settings.of(section).model_dump().items():
+        # A credential may be renewed.
+        before = masked(build(section, stored).model_dump())
+        for name, value in masked(settings.of(section).model_dump()).items():
             if value != before[name] and name not in _OF_THIS_START:
                 allowed = name in section.adjustable or "*" in section.adjustable
                 (changes if allowed else refused).append(f"{flag(name)} {before[name]} -> {value}")

@@ -68,6 +68,11 @@ class Trainer(Stateful):
         student, played = self.arena.student, sum(a.played_steps for a in self.arena.students)
         return Counters(self.cycles, student.updates, student.trained_steps, played)
 
+    @property
+    def judged_id(self) -> str | None:
+        """The training id, once its environment has given a verdict of its own."""
+        return self.arena.domain.env_id if self.arena.collector.has_verdicts else None
+
     def turn(self) -> AbstractContextManager[None]:
         """Keeps other threads' runs off torch's generator, if this run may draw from it.
 
@@ -93,16 +98,23 @@ class Trainer(Stateful):
         self.cycles += 1
         return cycle
 
+    def generator_states(self) -> dict[str, torch.Tensor]:
+        """Of torch's generators, from which dropout and the like draw."""
+        with torch_turn():
+            states = {"torch_rng": torch.get_rng_state()}
+        if self.arena.device.type == "cuda":
+            states["cuda_rng"] = torch.cuda.get_rng_state(self.arena.device)
+        return states
+
     def state_dict(self) -> dict[str, Any]:
         """Weights and optimisers stand where dcd's checkpoints have them."""
         agents = self.arena.agents.items()
-        with torch_turn():
-            torch_rng = torch.get_rng_state()
         return {
             "agent_state_dict": {role: a.network.state_dict() for role, a in agents},
             "optimizer_state_dict": {role: a.learner.optimizer.state_dict() for role, a in agents},
             "counters": vars(self.counters),
-            "torch_rng": torch_rng,
+            "judged_id": self.judged_id,
+            **self.generator_states(),
             **super().state_dict(),
         }
 
@@ -114,4 +126,6 @@ class Trainer(Stateful):
             agent.learner.optimizer.load_state_dict(state["optimizer_state_dict"][role])
         with torch_turn():
             torch.set_rng_state(state["torch_rng"])
+        if self.arena.device.type == "cuda" and "cuda_rng" in state:
+            torch.cuda.set_rng_state(state["cuda_rng"], self.arena.device)
         super().load_state_dict(state)

@@ -23,6 +23,8 @@ def choose_device(name: str) -> torch.device:
     try:
         device = torch.device(name)
         torch.zeros(1, device=device).cpu()
+        if device.type == "cuda" and device.index is not None and launched_as().size > 1:
+            torch.cuda.set_device(device)
     except (RuntimeError, AssertionError, ImportError) as error:
         reason = str(error).splitlines()[0]
         raise UserError(f"cannot use --device {name}: {reason}. Try --device cpu.") from None

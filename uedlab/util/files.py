@@ -5,7 +5,7 @@ import hashlib
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import BinaryIO
@@ -13,6 +13,7 @@ from typing import BinaryIO
 from filelock import FileLock, Timeout
 
 from uedlab.util.errors import UserError, notice
+from uedlab.util.leases import has_locks, leased
 
 MAX_NAME_BYTES = 255
 
@@ -79,19 +80,24 @@ def staged(path: Path, flag: str = "--out") -> Iterator[Path]:
 
 @contextmanager
 def claimed(folder: Path, seconds: float = 0) -> Iterator[None]:
-    """Create the folder and be its only writer. The claim ends with the process."""
-    lock = FileLock(folder / ".lock")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire(timeout=seconds)
-    except Timeout:
-        raise UserError(f"another process is writing {folder}.") from None
-    except OSError as error:
-        raise UserError(f"cannot write to {folder}: {error.strerror}.") from None
-    try:
+    """Create the folder and be its only writer. The claim ends with the process.
+
+    Args:
+        folder: The folder.
+        seconds: How long to wait for another writer to finish.
+    """
+    with ExitStack() as held:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            if has_locks(folder):
+                held.enter_context(FileLock(folder / ".lock").acquire(timeout=seconds))
+            else:
+                held.enter_context(leased(folder / ".lease", seconds))
+        except Timeout:
+            raise UserError(f"another process is writing {folder}.") from None
+        except OSError as error:
+            raise UserError(f"cannot write to {folder}: {error.strerror}.") from None
         yield
-    finally:
-        lock.release()
 
 
 def is_used(folder: Path) -> bool:

@@ -1,5 +1,6 @@
 """The processes that share one run. Each holds an equal block of the lanes."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -50,12 +51,29 @@ def _talking() -> Iterator[None]:
         raise SimulatorFailed(f"another rank stopped ({str(error).splitlines()[0]})") from None
 
 
+def on_cpu(value: Any) -> Any:
+    """Nested dicts, lists and tuples with every tensor on the CPU.
+
+    A pickled tensor would come back on its sender's GPU.
+    """
+    if isinstance(value, Tensor):
+        return value.detach().cpu()
+    if isinstance(value, dict):
+        moved = copy.copy(value)  # a state dict has attributes too
+        moved.update((key, on_cpu(part)) for key, part in value.items())
+        return moved
+    return type(value)(map(on_cpu, value)) if type(value) in (list, tuple) else value
+
+
 class Group(Ranks):
     """The processes that `torchrun` started. CPU tensors travel by gloo, CUDA ones by nccl."""
 
     def __init__(self) -> None:
         self.rank, self.size = launched_as()[:2]
         has_nccl = torch.cuda.is_available() and distributed.is_nccl_available()
+        # Else every rank would open the first GPU, and nccl would refuse to share it.
+        if has_nccl and (own := launched_as().local_rank) < torch.cuda.device_count():
+            torch.cuda.set_device(own)
         distributed.init_process_group("cpu:gloo,cuda:nccl" if has_nccl else "gloo")
 
     def close(self) -> None:
@@ -76,7 +94,7 @@ class Group(Ranks):
     @_talking()
     def each(self, value: Any) -> list[Any]:
         values = [None] * self.size
-        distributed.all_gather_object(values, value)
+        distributed.all_gather_object(values, on_cpu(value))
         return values
 
     @_talking()

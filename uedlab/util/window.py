@@ -1,12 +1,30 @@
 """A desktop window that shows pictures."""
 
 import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
 from uedlab.util.errors import UserError, needs_extra
 
 _SIDE = 512
+
+
+@contextmanager
+def without_display() -> Iterator[None]:
+    """Let pygame draw to memory in here. SDL would complain of each screen and speaker it lacks."""
+    has_screen = sys.platform != "linux" or os.environ.keys() & {"DISPLAY", "WAYLAND_DISPLAY"}
+    quiet = {"SDL_AUDIODRIVER": "dummy", "PYGAME_HIDE_SUPPORT_PROMPT": "1"}
+    quiet |= {} if has_screen else {"SDL_VIDEODRIVER": "dummy"}
+    added = {name: value for name, value in quiet.items() if name not in os.environ}
+    os.environ.update(added)
+    try:
+        yield
+    finally:
+        for name in added:
+            os.environ.pop(name, None)
 
 
 class Window:

@@ -102,7 +102,8 @@ def _read(path: Path, files: Mapping[str, Path]) -> SavedModel:
             f"{files[_CONFIG]} sets normalize, but the model's {_STATISTICS[1]} is missing. "
             "Without that normalisation it would act on the wrong numbers."
         )
-    for key in filter(config.get, ("env_wrapper", "vec_env_wrapper")):
+    wrappers = [key for key in ("env_wrapper", "vec_env_wrapper") if config.get(key)]
+    for key in wrappers:
         warn(
             f"the model was trained with the {key} {config[key]}, which is not applied. Give an "
             "--env_name that includes it; see `uedlab.register_env`."
@@ -112,7 +113,8 @@ def _read(path: Path, files: Mapping[str, Path]) -> SavedModel:
     with damage_explained(f"the env_kwargs of {path}"):
         keywords = dict(keywords or arguments.get("env_kwargs") or config.get("env_kwargs") or {})
     keywords.pop("render_mode", None)
-    environment = {"env_name": arguments.get("env"), "env_kwargs": keywords}
+    # Without its wrappers the stored id is another environment, so the user must name one.
+    environment = {"env_name": None if wrappers else arguments.get("env"), "env_kwargs": keywords}
     return SavedModel(path, statistics, frame_stack, {k: v for k, v in environment.items() if v})
 
 

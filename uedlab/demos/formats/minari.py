@@ -15,6 +15,7 @@ from uedlab.demos.env_specs import spec_for
 from uedlab.demos.episodes import Demonstration, Description, Episodes
 from uedlab.demos.spaces import from_json, to_json
 from uedlab.envs.conversion import as_array_space
+from uedlab.envs.gymnasium_ids.credentials import stowed
 from uedlab.envs.nesting import flattened, nested
 from uedlab.models.inputs import Utf8, text_of
 from uedlab.util.errors import UserError, needs_extra, warn
@@ -122,11 +123,11 @@ def write(source: Episodes, path: Path) -> None:
         minari.data_collector.EpisodeBuffer(**one) for one in _buffers(source, texts)
     )
     ours = {
-        "environment": dict(described.environment),
+        "environment": stowed(described.environment),
         "observation_space": to_json(described.observation_space),
     }
     if described.environment and not metadata.get("env_spec"):
-        if spec := not texts and spec_for(described.environment):
+        if spec := not texts and spec_for(stowed(described.environment)):
             metadata["env_spec"] = spec
         else:
             warn(

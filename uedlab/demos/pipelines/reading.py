@@ -54,7 +54,9 @@ def read_pipeline(path: Path, overrides: Sequence[str]) -> DictConfig:
         for override in overrides:
             if "=" not in override:
                 raise UserError(f"an override looks like stages.eval.seed=3, not {override!r}.")
-            config.merge_with_dotlist([override])
+            config.merge_with_dotlist(
+                [re.sub(r"(?<=[=\s,\[])0+(?=\d+\s*([,\]}]|$))", "", override)]
+            )
         _check(OmegaConf.to_container(config))
     return config
 
@@ -63,6 +65,8 @@ def _without_octals(typed: Any, written: Any) -> Any:
     """YAML reads 010 as 8, where a flag means 10."""
     if isinstance(typed, dict) and isinstance(written, dict):
         return {key: _without_octals(value, written.get(key)) for key, value in typed.items()}
+    if isinstance(typed, list) and isinstance(written, list) and len(typed) == len(written):
+        return [*map(_without_octals, typed, written)]
     return int(written) if isinstance(typed, int) and str(written).isdecimal() else typed
 
 

@@ -28,6 +28,7 @@ from uedlab.demos.pipelines.reading import (
 )
 from uedlab.demos.pipelines.stages import KINDS, Context, Result
 from uedlab.demos.settings import load_named_plugins
+from uedlab.envs.gymnasium_ids.credentials import masked
 from uedlab.runs.folder import RunFolder
 from uedlab.util.errors import notice
 from uedlab.util.files import expand, make_folder, write_text
@@ -154,7 +155,8 @@ class _Runner:
         )
         write_text(self.folder / "stages.json", stages + "\n")
         write_text(
-            self.folder / "config.yaml", yaml.safe_dump(self._plain(self.config), sort_keys=False)
+            self.folder / "config.yaml",
+            yaml.safe_dump(masked(self._plain(self.config)), sort_keys=False),
         )
         if not (self.folder / "spaces.json").exists() and (description := self._description()):
             write_text(self.folder / "spaces.json", json.dumps(description.as_json()) + "\n")

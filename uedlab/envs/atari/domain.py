@@ -42,7 +42,7 @@ class AtariDomain(GymnasiumDomain):
     @property
     def keys(self) -> str:
         """A person's controls: the arrows, and space to fire, as this game numbers its actions."""
-        with closing(self._make_simulator()) as game:
+        with closing(self.make_simulator()) as game:
             meanings = _meanings(game.env)
         chords = ("+".join(re.findall("UP|DOWN|LEFT|RIGHT|FIRE", one)) for one in meanings)
         return ",".join(

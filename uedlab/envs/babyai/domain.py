@@ -46,7 +46,7 @@ class BabyAIDomain(Domain):
         return int(level[-1])
 
     def make_env(self, num_lanes: int) -> SimulatorEnv:
-        return SimulatorEnv(num_lanes, self._make, self.settings, replayable=True)
+        return SimulatorEnv(num_lanes, self._make, self.settings)
 
     def generate(self, count: int, rng: np.random.Generator) -> Levels:
         return rng.integers(2**32, size=(count, 1))

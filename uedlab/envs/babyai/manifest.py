@@ -1,5 +1,7 @@
 """The BabyAI domain's ids, settings and presets. Importing this is cheap."""
 
+import re
+
 from uedlab.config.sections import Section, setting
 from uedlab.envs.manifest import Manifest, built_in_presets
 
@@ -15,6 +17,11 @@ class InstructionSettings(Section):
         "Comma list of phrases, such as 'red ball'. Instructions that hold one appear only in "
         f"<id>{HELD_OUT}.",
     )
+
+
+def shortened(instruction: str) -> str:
+    """The same meaning in fewer words, for the few instructions that would not fit."""
+    return re.sub(r"\b(in|of|on|you|your|to)\b ?", "", instruction)
 
 
 MANIFEST = Manifest(

@@ -12,6 +12,7 @@ from torch.nn.utils.rnn import pack_padded_sequence
 
 from uedlab.arguments import NetworkSettings
 from uedlab.config.sections import Settings
+from uedlab.envs.babyai.manifest import shortened
 from uedlab.models.core import Core
 from uedlab.models.frozen import derived
 from uedlab.models.fusing import is_traced
@@ -19,6 +20,7 @@ from uedlab.models.inputs import text_of, words_of
 from uedlab.models.kernels.distinct import distinct_rows
 from uedlab.models.layers import orthogonal_linear
 from uedlab.models.network import ActorCritic, Inputs
+from uedlab.util.errors import UserError
 
 PADDING, UNKNOWN = 0, 1
 _GRAMMAR = """go to pick up put next open the a red green blue purple yellow grey ball box key door
@@ -32,7 +34,11 @@ _WORD_SIZE, _INSTRUCTION_SIZE, _STEP_SIZE = 32, 256, 32
 
 @lru_cache(2**14)
 def _word_ids(text: bytes, vocabulary: tuple[str, ...]) -> np.ndarray:
-    words = words_of(text_of(np.frombuffer(text, np.uint8)))[:_MOST_WORDS]
+    instruction = text_of(np.frombuffer(text, np.uint8))
+    if len(words := words_of(instruction)) > _MOST_WORDS:
+        words = words_of(shortened(instruction))
+    if len(words) > _MOST_WORDS:
+        raise UserError(f"an instruction has at most {_MOST_WORDS} words, unlike {instruction!r}.")
     ids = [2 + vocabulary.index(word) if word in vocabulary else UNKNOWN for word in words]
     return np.array((ids or [UNKNOWN]) + [PADDING] * (_MOST_WORDS - max(len(ids), 1)), np.int32)
 

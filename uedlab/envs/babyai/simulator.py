@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium import spaces
 
 from uedlab.envs.babyai.bot import Bot
-from uedlab.envs.babyai.manifest import HELD_OUT, SHUFFLED
+from uedlab.envs.babyai.manifest import HELD_OUT, SHUFFLED, shortened
 from uedlab.envs.simulators import Simulator
 from uedlab.models.inputs import Utf8
 from uedlab.util.errors import UserError
@@ -60,7 +60,8 @@ class BabyAISimulator(Simulator):
         other = self._draw(seed + 2**32)["mission"] if self._variant == SHUFFLED else None
         seen = self._draw(seed)
         self.instruction = other or seen["mission"]
-        self._encoded = _MISSION.encode(self.instruction)
+        fits = len(self.instruction) <= _MISSION.shape[0]
+        self._encoded = _MISSION.encode(self.instruction if fits else shortened(self.instruction))
         self._bot, self._last_action = Bot(self._env), None
         return self._observe(seen)
 

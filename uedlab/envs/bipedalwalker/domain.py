@@ -25,6 +25,7 @@ _SOLVED_ABOVE = 230
 
 class WalkerDomain(BoxDomain):
     return_bounds = (-200, 350)
+    success_is_a_high_score = True
 
     def __init__(self, env_id: str, settings: Settings) -> None:
         super().__init__(env_id, settings)
@@ -45,7 +46,7 @@ class WalkerDomain(BoxDomain):
         if self.physics == "batched":
             return BatchedWalkerEnv(num_lanes, self.task)
         make = partial(WalkerSimulator, self.task)
-        return SimulatorEnv(num_lanes, make, self.settings, replayable=True)
+        return SimulatorEnv(num_lanes, make, self.settings)
 
     def for_testing(self) -> "WalkerDomain":
         """Every score comes from real Box2D, and from whole episodes."""

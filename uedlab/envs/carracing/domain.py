@@ -32,13 +32,15 @@ _USUAL_LIMIT = 1000
 # dcd has no limit on this id, so that a parked car would never finish.
 _LONG_LIMIT = 10_000
 _PICTURE_SIDE = 320
+# Gymnasium's threshold, for returns that come without a verdict.
+_RETURN_OF_A_LAP = 900
 
 
 class CarDomain(Domain):
     def __init__(self, env_id: str, settings: Settings) -> None:
         super().__init__(env_id, settings)
         self.options, self._circuit = settings.of(CarSettings), F1_IDS.get(env_id, "")
-        self.dense_rewards = not self.options.sparse_rewards
+        self.dense_rewards = self.success_is_a_high_score = not self.options.sparse_rewards
         limit = F1_LIMITS.get(self._circuit, _LONG_LIMIT if env_id == BEZIER_ID else _USUAL_LIMIT)
         self.rules = Rules(self.options, limit, frame_clip=settings.of(RolloutSettings).clip_reward)
         direct = self.options.track_generator == "direct"
@@ -59,7 +61,7 @@ class CarDomain(Domain):
 
     def make_env(self, num_lanes: int) -> VectorEnv:
         make, count = partial(CarSimulator, self.rules), self.options.frame_stack
-        env = SimulatorEnv(num_lanes, make, self.settings, replayable=True)
+        env = SimulatorEnv(num_lanes, make, self.settings)
         return FrameStack(env, count, "image", axis=0) if count > 1 else env
 
     def make_design_env(self, num_lanes: int) -> TrackDesignEnv:
@@ -86,7 +88,14 @@ class CarDomain(Domain):
         return curves.nudged(levels, num_edits, rng)
 
     def solved(self, returns: np.ndarray) -> np.ndarray:
-        return returns > self.options.solved_above
+        bar = self.options.solved_above
+        return returns > (_RETURN_OF_A_LAP if bar is None else bar)
+
+    def judge_episodes(self, returns: np.ndarray, reported: np.ndarray | None = None) -> np.ndarray:
+        """`--solved_above` outranks the lap."""
+        return super().judge_episodes(
+            returns, reported if self.options.solved_above is None else None
+        )
 
     def metrics(self, levels: Levels) -> dict[str, np.ndarray]:
         each = [curves.curve_metrics(centre_line(level)) for level in levels]

@@ -34,7 +34,9 @@ class CarSettings(Section):
     frame_stack: int = setting(1, "Frames per observation.", ge=1, le=64)
     reward_shaping: bool = setting(False, "In training: end bonus, grass penalty, early stop.")
     end_bonus: float = setting(100.0, "Shaping's bonus for a lap, leaving the field or the limit.")
-    solved_above: float = setting(0.0, "An episode is solved if its return is above this.")
+    solved_above: float | None = setting(
+        None, "The return above which an episode is solved. By default it must cover 95% of a lap."
+    )
     num_control_points: int = setting(12, "Points of a track's curve.", ge=4, le=99)
     track_generator: Literal["direct", "random_teacher"] = setting(
         "direct", "New tracks have well-spaced points, or points on a random teacher's grid."

@@ -20,6 +20,8 @@ _GREY = (raster.PALETTE @ [0.299, 0.587, 0.114]).round().astype(np.uint8)[:, Non
 _TOO_GREEN, _GREEN_PENALTY = 185, 0.05
 _PATIENCE, _NO_PROGRESS = 100, -0.1 + 1e-9
 _OFF_FIELD_REWARD = -100.0
+# Gymnasium's share of the tiles for a lap, which forgives a cut corner.
+_NEARLY_A_LAP = 0.95
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,13 @@ class CarSimulator(Simulator):
             self._recent.append(reward)
             terminated |= sum(self._recent) / _PATIENCE <= _NO_PROGRESS
         return reward, terminated, truncated
+
+    def verdict(self) -> float:
+        """Whether it has reached its goal, or else touched nearly every tile."""
+        contacts = self.race.contacts
+        if self._sparse:
+            return float(contacts.reached_goal)
+        return float(contacts.visited >= _NEARLY_A_LAP * len(self.race.track.nodes))
 
     def _view(self) -> np.ndarray:
         return self.race.view(show_score=not self._options.sparse_rewards)

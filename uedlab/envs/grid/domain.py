@@ -1,7 +1,8 @@
 """A `World` behind the domain contract."""
 
+import copy
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -70,3 +71,9 @@ class GridDomain(Domain):
 
     def from_text(self, text: str) -> np.ndarray:
         return from_text(self.world, text)
+
+    def rules_for(self, level: np.ndarray) -> Self:
+        """A level with more cells than the training ones gets as many more steps."""
+        domain, growth = copy.copy(self), level[1:-1, 1:-1].size / (self.size - 2) ** 2
+        domain.size, domain.max_steps = max(level.shape), round(self.max_steps * max(growth, 1))
+        return domain

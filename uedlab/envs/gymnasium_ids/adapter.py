@@ -3,23 +3,39 @@
 import math
 import warnings
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
+import gymnasium
 import numpy as np
+from gymnasium.spaces import Box
 
 from uedlab.envs.conversion import Conversion
+from uedlab.envs.gymnasium_ids.global_rng import OwnGlobals
 from uedlab.envs.gymnasium_ids.keywords import plain
-from uedlab.envs.old_gym import FromOldGym
+from uedlab.envs.gymnasium_ids.step_limit import (
+    USUAL_LIMIT,
+    extend_limit,
+    layers_of,
+    likely_limit,
+    limit_to_apply,
+)
+from uedlab.envs.old_gym import FromOldGym, gymnasium_space
 from uedlab.envs.simulators import Simulator
 from uedlab.envs.values import one_number, warn_once
-from uedlab.util.errors import UserError
+from uedlab.util.errors import UserError, notice
+from uedlab.util.window import without_display
 
 Parameters = dict[str, Any]
+say_once = cache(notice)
 
 
 class Adapter(Simulator):
-    """Parameters go to `apply(env, **parameters)` before each reset, or else to `make`."""
+    """Parameters go to `apply(env, **parameters)` before each reset, or else to `make`.
+
+    An episode is cut at `max_steps`, and otherwise at the env's own limit. If it declares none,
+    `fallback` applies, unless it shows signs of a longer one.
+    """
 
     def __init__(
         self,
@@ -28,18 +44,22 @@ class Adapter(Simulator):
         parameters_of: Callable[[np.ndarray], Parameters],
         example: Parameters,
         max_steps: int | None,
+        fallback: int = USUAL_LIMIT,
     ) -> None:
         self._make, self._apply, self._parameters_of = make, apply, parameters_of
+        self._asked_limit, self._fallback, self._globals = max_steps, fallback, OwnGlobals()
         self._build({} if apply else example)
         if apply:
             self._applied(example)
-        self._max_steps = max_steps or getattr(self.spec, "max_episode_steps", None) or 1000
         self.conversion = Conversion(self._modern.observation_space, self._modern.action_space)
         self.observation_space = self.conversion.observation_space
         self.action_space = self.conversion.action_space
-        self._own_actions = self._modern.action_space
+        self._own_actions, self._acting = self._modern.action_space, self.conversion
+        self._seen_actions: Any = None
         drawing = partial(make, render_mode="rgb_array")
-        self._make_twin = partial(Adapter, drawing, apply, parameters_of, example, max_steps)
+        self._make_twin = partial(
+            Adapter, drawing, apply, parameters_of, example, max_steps, fallback
+        )
         self._twin: Adapter | None = None
         self._draws_itself = self._can_draw = True
 
@@ -51,6 +71,22 @@ class Adapter(Simulator):
                 raise
             self.env = self._make(**parameters, render_mode="rgb_array")
         self._modern, self._parameters = FromOldGym(self.env), parameters
+        if self._asked_limit:
+            extend_limit(self.env, self._asked_limit)
+        self._layers, self._limit = (
+            list(layers_of(self.env)),
+            self._asked_limit or self._own_limit(),
+        )
+        modules = (type(layer).__module__ for layer in self._layers)
+        self._is_stock = all(name.startswith("gymnasium.") for name in modules)
+
+    def _own_limit(self) -> int | None:
+        return limit_to_apply(self.env)
+
+    @property
+    def has_limit(self) -> bool:
+        """Whether `fallback` is sure to go unused."""
+        return self._limit is not None
 
     def _applied(self, parameters: Parameters) -> None:
         assert self._apply
@@ -67,33 +103,67 @@ class Adapter(Simulator):
     def reset(self, level: np.ndarray) -> Mapping[str, Any]:
         parameters = self._parameters_of(level)
         self._level, self._actions, self._verdict = level.copy(), list[Any](), math.nan
-        self._twin_is_reset = False
+        self._twin_is_reset, seed = False, int(level[-1])
+        if self._globals.is_on:
+            self._globals.seed(seed)
+            return self._globals.call(self._reset, parameters, seed)
+        return self._reset(parameters, seed)
+
+    def _reset(self, parameters: Parameters, seed: int) -> Mapping[str, Any]:
         if self._apply:
             self._applied(parameters)
         elif plain(parameters) != plain(self._parameters):
             self._modern.close()
             self._build(parameters)
-            if self._modern.action_space != self._own_actions:
-                warn_once(
-                    "--level_ranges changes the action space. On every level the student acts "
-                    f"in that of the ranges' middle, {self._own_actions}."
+        if self.env.action_space is not self._seen_actions:
+            self._seen_actions = self.env.action_space
+            self._follow(gymnasium_space(self._seen_actions))
+        if not self._is_stock and isinstance(self._layers[-1], gymnasium.Env):
+            gymnasium.Env.reset(self._layers[-1], seed=seed)  # a wrapper or `reset` may drop it
+        return self.conversion.observation(self._modern.reset(seed=seed)[0])
+
+    def _follow(self, actions: gymnasium.Space) -> None:
+        """A level may change the bounds of actions, but not what there is to choose from."""
+        if actions != self._own_actions:
+            acting = Conversion(self._modern.observation_space, actions)
+            own = acting.action_space
+            are_boxes = isinstance(own, Box) and isinstance(self.action_space, Box)
+            if not (are_boxes and own.shape == self.action_space.shape):
+                raise UserError(
+                    f"a level changes the action space from {self.action_space} to {own}, and one "
+                    "student cannot act in both."
                 )
-        return self.conversion.observation(self._modern.reset(seed=int(level[-1]))[0])
+            self._acting = acting
+        self._own_actions = actions
 
     def step(self, action: Any) -> tuple[Mapping[str, Any], float, bool, bool]:
         self._actions.append(action)
-        seen, reward, terminated, truncated, info = self._modern.step(
-            self.conversion.action(action)
-        )
+        own, step = self._acting.action(action), self._modern.step
+        result = self._globals.call(step, own) if self._globals.is_on else step(own)
+        seen, reward, terminated, truncated, info = result
         if info and (success := info.get("is_success")) is not None:
             self._verdict = float(one_number(success, "info['is_success']") > 0)
-        truncated = truncated or len(self._actions) >= self._max_steps
+        truncated = truncated or (not terminated and self._is_out_of_steps())
         return self.conversion.observation(seen), reward, terminated, truncated
+
+    def _is_out_of_steps(self) -> bool:
+        steps = len(self._actions)
+        if self._limit or steps < self._fallback:
+            return steps >= (self._limit or self._fallback)
+        if steps == self._fallback:
+            self._likely_limit = likely_limit(self.env)
+        if is_out := steps >= self._likely_limit:
+            say_once(
+                f"{type(self._layers[-1]).__name__} has no step limit that uedlab can find, so "
+                f"episodes end after {steps:,} steps. --max_episode_steps sets another."
+            )
+        return is_out
 
     def verdict(self) -> float:
         """The episode's latest `info["is_success"]`."""
         return self._verdict
 
+    @without_display()
     def render(self) -> np.ndarray | None:
         """Training never pays for drawing, so the env is made with no render mode. If it then
         cannot draw, a twin that is made with one plays the same episode."""

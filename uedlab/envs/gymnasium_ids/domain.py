@@ -2,8 +2,9 @@
 
 import math
 import sys
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import cached_property, partial
 from typing import Any, ClassVar
 
@@ -11,16 +12,20 @@ import gymnasium
 import numpy as np
 
 from uedlab.config.sections import Settings
-from uedlab.envs.boxes import BoxDomain
+from uedlab.envs.boxes import BoxDomain, with_seeds
 from uedlab.envs.conversion import Conversion
 from uedlab.envs.gymnasium_ids.adapter import Adapter, Parameters
+from uedlab.envs.gymnasium_ids.credentials import masked
 from uedlab.envs.gymnasium_ids.drawing import can_draw, checked_picture
+from uedlab.envs.gymnasium_ids.hidden_state import normaliser_problem
 from uedlab.envs.gymnasium_ids.keywords import load_typed
-from uedlab.envs.gymnasium_ids.level_text import read_values, values_text
+from uedlab.envs.gymnasium_ids.level_text import names_seed, read_values, values_text
 from uedlab.envs.gymnasium_ids.manifest import GymnasiumSettings
-from uedlab.envs.gymnasium_ids.preflight import mild_actions, try_out
+from uedlab.envs.gymnasium_ids.playing import TERMINATED, TRUNCATED, trial_steps
+from uedlab.envs.gymnasium_ids.preflight import try_out
 from uedlab.envs.gymnasium_ids.ranges import Choices, is_whole, number_for, value_at
-from uedlab.envs.simulators import SimulatorEnv
+from uedlab.envs.gymnasium_ids.step_limit import SAFETY_NET, USUAL_LIMIT, layers_of
+from uedlab.envs.simulators import Simulator, SimulatorEnv
 from uedlab.envs.vector import Levels, Observations
 from uedlab.models.fitting import holds_bytes, is_far_from_unit, is_unusual_image
 from uedlab.models.inputs import is_image
@@ -31,7 +36,18 @@ _HINTS = {
 } | dict.fromkeys(("mutate", "make_design_env", "from_unit"), "Give --level_ranges.")
 # Grids such as MiniGrid's declare bytes, but hold small codes.
 _LARGEST_CODE = 32
-_MOST_PROBED_STEPS = 5000
+_MOST_PROBED_STEPS, _LONGEST_PROBED_EPISODE = 5000, 20_000
+
+
+class _Lanes(SimulatorEnv):
+    """Looks for the step limit only once it is played, so that loading a policy moves nothing."""
+
+    def __init__(self, num_lanes: int, domain: "GymnasiumDomain") -> None:
+        super().__init__(num_lanes, domain.make_simulator, domain.settings)
+        self._domain = domain
+
+    def _maker_for_play(self) -> Callable[[], Simulator]:
+        return partial(self._domain.make_simulator, self._domain.fallback_limit)
 
 
 class GymnasiumDomain(BoxDomain):
@@ -52,6 +68,7 @@ class GymnasiumDomain(BoxDomain):
     ) -> None:
         super().__init__(env_id, settings)
         options = settings.of(GymnasiumSettings)
+        self.allows_hidden_state = options.allow_hidden_state
         # A run's arguments, ranges and threshold are its training id's; others are played plain.
         if settings.get("env_name", env_id) != env_id:
             options = GymnasiumSettings()
@@ -69,16 +86,20 @@ class GymnasiumDomain(BoxDomain):
         )
         make = partial(make, **fixed)
         middle = self.parameters_of(self.example_level(0))
-        self._make_simulator = partial(self.adapter, make, apply, self.parameters_of, middle, limit)
+        self.make_simulator = partial(self.adapter, make, apply, self.parameters_of, middle, limit)
         try:
-            with closing(self._make_simulator()) as example:
+            with closing(self.make_simulator()) as example:
                 threshold = getattr(example.spec, "reward_threshold", None)
                 self.conversion = example.conversion
-                self.is_minigrid = _is_minigrid(example.env)
+                self.is_minigrid, self._has_limit = _is_minigrid(example.env), example.has_limit
+                self._normalisers = [normaliser_problem(example.env, too) for too in (False, True)]
+                own = (type(one) for one in layers_of(example.env))
+                names = [one.__name__ for one in own if not one.__module__.startswith("gymnasium.")]
+                self.suspects = ", ".join(["`apply`", *names] if apply else names or [env_id])
         except UserError:
             raise
         except Exception as error:  # the environment's own code may raise anything
-            given = f" with {fixed | middle}" if fixed or middle else ""
+            given = f" with {masked(fixed | middle)}" if fixed or middle else ""
             raise UserError(f"cannot make {env_id}{given}: {error}") from error
         self._threshold = threshold if options.solved_return is None else options.solved_return
         self._return_decides = options.solved_return is not None
@@ -96,7 +117,7 @@ class GymnasiumDomain(BoxDomain):
         """By what they differ in, levels of one seed that should not all play alike."""
         found = {}
         for index, (name, one) in enumerate(self._ranges.items()):
-            ends = np.arange(len(one.values)) + 0.5 if isinstance(one, Choices) else one
+            ends = np.arange(len(one.values)) + 0.5 if isinstance(one, Choices) else np.unique(one)
             found[f"--level_ranges: {name}"] = levels = np.tile(
                 self.example_level(1), (len(ends), 1)
             )
@@ -107,7 +128,56 @@ class GymnasiumDomain(BoxDomain):
         return int(level[-1])
 
     def make_env(self, num_lanes: int) -> SimulatorEnv:
-        return SimulatorEnv(num_lanes, self._make_simulator, self.settings)
+        return _Lanes(num_lanes, self)
+
+    @cached_property
+    def fallback_limit(self) -> int:
+        """Where to end episodes if the env declares no limit: nowhere near, if it applies one."""
+        if self._has_limit:
+            return SAFETY_NET
+        endings = []
+        make = partial(self.make_simulator, SAFETY_NET)
+        # Two lanes, so that it runs in a worker wherever training would.
+        with closing(SimulatorEnv(2, make, self.settings, False)) as env, suppress(SimulatorFailed):
+            for seed in range(2):
+                level = self.example_level(seed)[None]
+                steps = trial_steps(self, env, np.arange(1), level, _LONGEST_PROBED_EPISODE, seed)
+                [(length, last)] = deque(enumerate(steps), 1)
+                if last[TRUNCATED][0] or (length > USUAL_LIMIT and length in endings):
+                    return SAFETY_NET
+                if not last[TERMINATED][0]:
+                    break
+                endings.append(length)
+        return USUAL_LIMIT
+
+    @property
+    def is_only_a_seed(self) -> bool:
+        """Whether levels have no values of their own."""
+        return len(self.example_level(0)) == 1
+
+    @property
+    def success_is_a_high_score(self) -> bool:  # type: ignore[override]
+        """Gymnasium's threshold marks a well trained policy, not a solvable level."""
+        is_the_test = self._threshold is not None and not self._return_decides
+        return is_the_test and self.dense_rewards and not self._reports_success
+
+    def for_replay_check(self) -> "GymnasiumDomain":
+        """The domain without any state that it keeps between episodes on purpose."""
+        return self
+
+    def for_testing(self) -> "GymnasiumDomain":
+        self._refuse_normalisers(rewards_too=False)
+        return self
+
+    def _refuse_normalisers(self, rewards_too: bool) -> None:
+        if (problem := self._normalisers[rewards_too]) and not self.allows_hidden_state:
+            raise UserError(f"{self.env_id}: {problem}")
+
+    def from_unit(self, points: np.ndarray, rng: np.random.Generator) -> Levels:
+        """A whole number's bounds are as likely as each value between them."""
+        margins = np.multiply(self._whole, 0.5)
+        values = self.low - margins + points * (self.high - self.low + 2 * margins)
+        return with_seeds(values.clip(self.low, self.high), rng)
 
     def has(self, part: str) -> bool:
         if part == "solved":
@@ -130,15 +200,15 @@ class GymnasiumDomain(BoxDomain):
 
     @cached_property
     def _example(self) -> Any:
-        return self._make_simulator()
+        return self.make_simulator()
 
     @cached_property
     def _can_draw(self) -> bool:
-        return can_draw(self._make_simulator, self.example_level(0))
+        return can_draw(self.make_simulator, self.example_level(0))
 
     def __getstate__(self) -> dict[str, Any]:
-        """A spawned worker gets the domain without the env that it keeps open."""
-        return {name: value for name, value in vars(self).items() if name != "_example"}
+        """A spawned worker gets the domain without the env that it keeps open, or its caches."""
+        return {k: v for k, v in vars(self).items() if k not in ("_example", "_generated")}
 
     def to_text(self, level: np.ndarray) -> str:
         return values_text(self.parameters_of(level), self.reset_seed(level))
@@ -151,6 +221,15 @@ class GymnasiumDomain(BoxDomain):
         return np.array(
             [*(number_for(n, self._ranges[n], v) for n, v in values.items()), seed], float
         )
+
+    def episodes_of(self, text: str, count: int, rng: np.random.Generator) -> Levels | None:
+        if text.lstrip().startswith("[") or names_seed(
+            text, self.parameters_of(self.example_level(0))
+        ):
+            return None
+        levels = self.from_text(text)[None].repeat(count, axis=0)
+        levels[:, -1] = rng.integers(2**32, size=count)
+        return levels
 
     def _from_array(self, text: str) -> np.ndarray:
         numbers = load_typed(text)
@@ -174,6 +253,7 @@ class GymnasiumDomain(BoxDomain):
 
     def try_out(self) -> None:
         """Refuse what cannot be played, and warn of what would be learned badly."""
+        self._refuse_normalisers(rewards_too=True)
         try_out(self)
         if self._draw:
             self.picture(self.example_level(0))
@@ -224,11 +304,9 @@ class GymnasiumDomain(BoxDomain):
     @cached_property
     def _reports_success(self) -> bool:
         with self._probe() as (env, _):
-            for action in mild_actions(env.action_space, _MOST_PROBED_STEPS):
-                done, verdicts = env.step(action[None]).done, env.reported_successes()
-                if (speaks := verdicts is not None and not np.isnan(verdicts[0])) or done[0]:
-                    break
-        return speaks
+            level = self.example_level(0)[None]
+            steps = trial_steps(self, env, np.arange(1), level, _MOST_PROBED_STEPS)
+            return any(np.isfinite(env.reported_successes()).any() for _ in steps)  # type: ignore[arg-type]
 
     @contextmanager
     def _probe(self) -> Iterator[tuple[SimulatorEnv, Observations]]:

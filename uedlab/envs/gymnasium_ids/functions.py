@@ -1,7 +1,8 @@
 """A domain whose levels are made, applied and edited by a user's plain functions."""
 
+import copy
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any, ClassVar
 
@@ -11,12 +12,13 @@ from uedlab.config.sections import Settings
 from uedlab.envs.gymnasium_ids.adapter import Parameters
 from uedlab.envs.gymnasium_ids.domain import GymnasiumDomain
 from uedlab.envs.gymnasium_ids.keywords import plain
-from uedlab.envs.gymnasium_ids.level_text import read_values
+from uedlab.envs.gymnasium_ids.level_text import read_values, values_text
+from uedlab.envs.gymnasium_ids.level_types import like, written
 from uedlab.envs.gymnasium_ids.registration import LevelFunctions
 from uedlab.envs.vector import Levels
 from uedlab.util.errors import UserError, warn
 
-_EXAMPLES, _ROOM, _LEAST_BYTES = 16, 4, 256
+_EXAMPLES, _PATTERN_EDITS, _ROOM, _LEAST_BYTES = 16, 3, 4, 256
 # The name of a level that is not a dict.
 _WHOLE = "level"
 
@@ -37,7 +39,12 @@ class FunctionDomain(GymnasiumDomain):
         drawn = [functions.call("generate", rng) for _ in range(_EXAMPLES)]
         self._is_named = isinstance(drawn[0], Mapping)
         self._examples = [one if self._is_named else {_WHOLE: one} for one in drawn]
-        longest = max(len(self._as_json(one, "generate")) for one in drawn)
+        longest = max(
+            len(_compact(plain(self._named(one, "generate"), partial(_refuse, "generate"))))
+            for one in drawn
+        )
+        # Edits show what a list that begins empty may come to hold.
+        self._patterns = [*self._examples, *self._edited(drawn, rng)]
         # A power of two, so that a small change to the generator leaves stored levels usable.
         usual = max(1 << (_ROOM * longest).bit_length(), _LEAST_BYTES)
         self._words = -(-(functions.level_bytes or usual) // 4)
@@ -48,12 +55,19 @@ class FunctionDomain(GymnasiumDomain):
         if self.names:
             raise UserError(f"{env_id} has a `generate` function, so it takes no --level_ranges.")
 
+    def _edited(
+        self, levels: Sequence[Any], rng: np.random.Generator
+    ) -> Iterator[Mapping[str, Any]]:
+        for level in copy.deepcopy(levels) if self._functions.mutate else ():
+            for _ in range(_PATTERN_EDITS):
+                level = self._functions.call("mutate", level, rng)
+            yield self._named(level, "mutate")
+
     def example_level(self, seed: int) -> np.ndarray:
         return self._encoded(self._as_given(self._examples[seed % _EXAMPLES]), seed, "generate")
 
     def parameters_of(self, level: np.ndarray) -> Parameters:
-        values = json.loads(level[:-1].astype("<u4").tobytes().rstrip(b"\0"))
-        return _like(self._examples, values)
+        return like(self._patterns, _stored_in(level))
 
     def generate(self, count: int, rng: np.random.Generator) -> Levels:
         levels = np.empty((count, self._words + 1), np.uint32)
@@ -82,11 +96,14 @@ class FunctionDomain(GymnasiumDomain):
             for column, (name, measure) in self._measures.items()
         }
 
+    def to_text(self, level: np.ndarray) -> str:
+        return values_text(_stored_in(level), self.reset_seed(level))
+
     def from_text(self, text: str) -> np.ndarray:
         values, seed = read_values(text, self._examples[0])
         for name, value in values.items():
-            _require_kind(name, [one[name] for one in self._examples], value)
-        return self._encoded(self._as_given(values), seed, "the file")
+            _require_kind(name, [one[name] for one in self._patterns], value)
+        return self._encoded(self._as_given(like(self._patterns, values)), seed, "the file")
 
     def try_out(self) -> None:
         """Also call each function, and warn if one draws from other than its `rng`."""
@@ -120,12 +137,15 @@ class FunctionDomain(GymnasiumDomain):
     def _as_given(self, parameters: Parameters) -> Any:
         return parameters if self._is_named else parameters[_WHOLE]
 
-    def _as_json(self, level: Any, source: str) -> bytes:
+    def _named(self, level: Any, source: str) -> dict[str, Any]:
         values, names = level if self._is_named else {_WHOLE: level}, self._examples[0].keys()
         if not (isinstance(values, Mapping) and values.keys() == names):
             raise UserError(f"`{source}` gave {level!r:.80}, but a level is a dict of {[*names]}.")
-        ordered = plain({name: values[name] for name in names}, partial(_refuse, source))
-        if json.loads(text := json.dumps(ordered, separators=(",", ":"))) != ordered:
+        return {name: values[name] for name in names}
+
+    def _as_json(self, level: Any, source: str) -> bytes:
+        ordered = written(self._patterns, self._named(level, source), partial(_refuse, source))
+        if json.loads(text := _compact(ordered)) != ordered:
             raise UserError(f"`{source}` gave NaN, or a key that is not text: {level!r:.80}.")
         return text.encode()
 
@@ -136,6 +156,14 @@ class FunctionDomain(GymnasiumDomain):
                 f"{room:,}. Give `register_env` a larger `level_bytes`."
             )
         return np.append(np.frombuffer(text.ljust(room, b"\0"), "<u4"), np.uint32(seed))
+
+
+def _stored_in(level: np.ndarray) -> dict[str, Any]:
+    return json.loads(level[:-1].astype("<u4").tobytes().rstrip(b"\0"))
+
+
+def _compact(values: Any) -> str:
+    return json.dumps(values, separators=(",", ":"))
 
 
 def _apply_whole(apply: Callable[..., None], env: Any, level: Any) -> None:
@@ -149,23 +177,6 @@ def _refuse(source: str, value: Any) -> UserError:
     )
 
 
-def _like(examples: Sequence[Any], value: Any) -> Any:
-    """JSON's lists as tuples or arrays again, where the generator's examples have those."""
-    if isinstance(value, dict):
-        parts = [one for one in examples if isinstance(one, Mapping)]
-        return {k: _like([one[k] for one in parts if k in one], v) for k, v in value.items()}
-    kinds = [one for one in examples if isinstance(one, list | tuple | np.ndarray)]
-    if not (isinstance(value, list) and kinds):
-        return value
-    if isinstance(kinds[0], np.ndarray):
-        array = np.array(value, None if kinds[0].dtype.kind == "U" else kinds[0].dtype)
-        return array if array.size else array.reshape(0, *kinds[0].shape[1:])
-    if isinstance(kinds[0], tuple):
-        return tuple(_like([o[i] for o in kinds if i < len(o)], v) for i, v in enumerate(value))
-    items = [item for one in kinds for item in one[:1]]
-    return [_like(items, item) for item in value]
-
-
 def _require_kind(name: str, examples: Sequence[Any], value: Any) -> None:
     """Refuse a typed value that is unlike all that the generator gave."""
 
@@ -173,10 +184,14 @@ def _require_kind(name: str, examples: Sequence[Any], value: Any) -> None:
         return float if type(one) is int else type(one)
 
     try:
-        fits = kind(value) in {kind(plain(one)) for one in examples}
-        if fits and isinstance(array := _like(examples, value), np.ndarray):
-            is_kept = array.dtype.kind == "f" or array.tolist() == value
-            fits = is_kept and array.ndim == np.ndim(examples[0])
+        given = like(examples, value)
+        is_marked = isinstance(value, dict) and not isinstance(given, dict)
+        fits = is_marked or kind(value) in {kind(plain(one)) for one in examples}
+        if fits and isinstance(given, np.ndarray) and isinstance(value, list):
+            arrays = [one for one in examples if isinstance(one, np.ndarray)]
+            fits = any(
+                (one.ndim, one.dtype.kind) == (given.ndim, given.dtype.kind) for one in arrays
+            )
     except (ValueError, TypeError, OverflowError):
         fits = False
     if not fits:

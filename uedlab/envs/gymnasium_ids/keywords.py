@@ -22,10 +22,23 @@ class _Dumper(yaml.SafeDumper):
     pass
 
 
-# PyYAML alone takes 1e-4 and JSON's Infinity for text.
+def _whole_number(loader: _Loader, node: yaml.ScalarNode) -> int | str:
+    """YAML 1.1 reads 010 as 8, and 1:30 as 90."""
+    if ":" in node.value:
+        return node.value
+    digits = node.value.replace("_", "")
+    return int(digits) if digits.lstrip("+-").isdigit() else loader.construct_yaml_int(node)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _whole_number)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
+yaml.add_implicit_resolver(
+    "tag:yaml.org,2002:int", re.compile(r"[-+]?0\d+$"), list("-+0"), _Loader, _Dumper
+)
+# PyYAML alone takes 1e-4, -.5 and JSON's Infinity for text.
 yaml.add_implicit_resolver(
     "tag:yaml.org,2002:float",
-    re.compile(r"[-+]?((\d+\.?\d*|\.\d+)[eE][-+]?\d+|Infinity)$"),
+    re.compile(r"[-+]?((\d+\.?\d*|\.\d+)[eE][-+]?\d+|\.\d+|Infinity)$"),
     list("-+.0123456789I"),
     _Loader,
     _Dumper,

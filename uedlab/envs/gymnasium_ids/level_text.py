@@ -38,5 +38,10 @@ def read_values(text: str, names: Collection[str]) -> tuple[dict[str, Any], int]
     return {name: given[name] for name in names}, int(seed)
 
 
+def names_seed(text: str, names: Collection[str]) -> bool:
+    """Whether a file that `read_values` takes gives its reset seed."""
+    return _seed_name(names) in load_typed(checked_yaml(text)[0])
+
+
 def _seed_name(names: Collection[str]) -> str:
     return "reset_seed" if "seed" in names else "seed"

@@ -22,7 +22,8 @@ class GymnasiumSettings(Section):
     """Gymnasium environments"""
 
     blocks = ("env_kwargs", "level_ranges")
-    training_only = ("layout_edits",)
+    training_only = ("layout_edits", "allow_hidden_state")
+    adjustable = ("allow_hidden_state",)
 
     env_kwargs: str | None = setting(
         None, "Fixed arguments of the environment's constructor, in YAML: '{is_slippery: false}'."
@@ -36,12 +37,15 @@ class GymnasiumSettings(Section):
         None, "Whether to edit MiniGrid's layouts. By default true where that is known to be safe."
     )
     max_episode_steps: int | None = setting(
-        None, "The step limit; by default the environment's, or 1000.", ge=1
+        None, "The step limit; by default the environment's, or 1000 if it has none.", ge=1
     )
     solved_return: float | None = setting(
         None,
         "The return that counts as solved. By default the environment's `is_success` decides, "
         "or else its threshold.",
+    )
+    allow_hidden_state: bool = setting(
+        False, "Train even if a level and the actions do not fix an episode, as under a normaliser."
     )
 
     @field_validator("env_kwargs", mode="wrap")

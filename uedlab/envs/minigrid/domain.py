@@ -2,18 +2,20 @@
 
 import copy
 import re
-from functools import lru_cache
+from collections.abc import Callable
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from uedlab.envs.gymnasium_ids.domain import GymnasiumDomain
-from uedlab.envs.gymnasium_ids.level_text import values_text
+from uedlab.envs.gymnasium_ids.level_text import names_seed, values_text
 from uedlab.envs.minigrid import text as layout_text
 from uedlab.envs.minigrid.layouts import (
     AGENT,
     EMPTY,
     LAVA,
+    LUCK,
     WALL,
     Edit,
     Layout,
@@ -48,7 +50,6 @@ class MiniGridDomain(GymnasiumDomain):
         if (asked := self.options.layout_edits) and self._freedom == "none":
             self._freedom = "walls"
         self._slots = _MOST_EDITS * (asked is not False and self._freedom != "none")
-        self._generated = lru_cache(4096)(self._generate_layout)
         # Stock tasks pay for success alone. A wrapper or a user's own rules may pay for more.
         self.dense_rewards = not _has_stock_rewards(self._example.env)
 
@@ -81,6 +82,10 @@ class MiniGridDomain(GymnasiumDomain):
             outcomes if self.dense_rewards else np.where(np.isnan(outcomes), returns > 0, outcomes)
         )
 
+    @property
+    def is_only_a_seed(self) -> bool:
+        return super().is_only_a_seed and not self._slots
+
     def metrics(self, levels: Levels) -> dict[str, np.ndarray]:
         edited = {"edited_cells": (levels[:, len(self.names) : -1] != 0).sum(axis=1)}
         return super().metrics(levels) | (edited if self._slots else {})
@@ -93,19 +98,50 @@ class MiniGridDomain(GymnasiumDomain):
         """A layout alone has the seed 0 and the middle of any ranges."""
         if text.lstrip().startswith(("[", "{")):
             return super().from_text(text)
-        lines = {n: line for n, line in enumerate(text.splitlines(), 1) if line.strip(" \t\xa0,;")}
-        named = [line.strip() if _NAMED_LINE.match(line) else "" for line in text.splitlines()]
-        rows = {number: line for number, line in lines.items() if not _NAMED_LINE.match(line)}
-        is_bare = rows and not any(named)
-        level = self.example_level(0) if is_bare else super().from_text("\n".join(named))
+        named, rows = _split(text)
+        is_bare = rows and not named.strip()
+        return self._with_rows(self.example_level(0) if is_bare else super().from_text(named), rows)
+
+    def episodes_of(self, text: str, count: int, rng: np.random.Generator) -> Levels | None:
+        """A layout that fits only the seed 0 keeps that seed's task, with fresh luck in play."""
+        named, rows = (text, {}) if text.lstrip().startswith(("[", "{")) else _split(text)
+        if not rows:
+            return super().episodes_of(named, count, rng)
+        if named.strip() and names_seed(named, self.names):
+            return None
+        first, each = self.from_text(text), []
+        for seed in rng.integers(2**32, size=count).tolist():
+            try:
+                level = self._with_rows(np.append(first[: len(self.names)], seed), rows)
+            except UserError:
+                x, y, *codes = seed.to_bytes(4, "little")
+                level = np.insert(first, -1, Edit(x, y, (LUCK, codes[0], codes[1])).code)
+            each.append(level)
+        width = max(map(len, each))
+        return np.stack([np.insert(one, [-1] * (width - len(one)) or slice(0), 0) for one in each])
+
+    def _with_rows(self, level: np.ndarray, rows: dict[int, str]) -> np.ndarray:
         base = self._layouts(level)[0]
         edits = base.edits_to(layout_text.from_text(rows, base)) if rows else []
         self._require_allowed(base, edits)
-        return self._level(level, edits, max(self._slots, len(edits)))
+        level = self._level(level, edits, max(self._slots, len(edits)))
+        self._example.is_strict = True
+        try:
+            self._example.reset(level)
+        finally:
+            self._example.is_strict = False
+        return level
+
+    def for_replay_check(self) -> "MiniGridDomain":
+        """MiniGrid's bonuses for exploring count visits over all episodes. Here they forget."""
+        domain = copy.copy(self)
+        domain.make_simulator = partial(self.make_simulator, forgets_visits=True)
+        return domain
 
     def for_testing(self) -> "MiniGridDomain":
         """Its levels have no room for edits."""
-        domain = copy.copy(self)
+        domain = self.for_replay_check()
+        domain._refuse_normalisers(rewards_too=False)
         domain._slots = 0
         return domain
 
@@ -150,9 +186,21 @@ class MiniGridDomain(GymnasiumDomain):
         base = self._generated((*level[: len(self.names)].tolist(), level[-1]))
         return base, base.edited(edits_of(level, len(self.names)))
 
+    @cached_property
+    def _generated(self) -> Callable[[tuple[float, ...]], Layout]:
+        return lru_cache(4096)(self._generate_layout)
+
     def _generate_layout(self, values: tuple[float, ...]) -> Layout:
         self._example.reset(np.array(values))
         return Layout.of(self._example.inner)
+
+
+def _split(text: str) -> tuple[str, dict[int, str]]:
+    """A file's `name: value` lines, and the rows of its layout by their line numbers."""
+    lines = dict(enumerate(text.splitlines(), 1))
+    named = "\n".join(line.strip() if _NAMED_LINE.match(line) else "" for line in lines.values())
+    filled = {number: line for number, line in lines.items() if line.strip(" \t\xa0,;")}
+    return named, {number: line for number, line in filled.items() if not _NAMED_LINE.match(line)}
 
 
 def _has_stock_rewards(env: Any) -> bool:

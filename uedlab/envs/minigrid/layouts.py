@@ -7,8 +7,6 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from minigrid.core.constants import OBJECT_TO_IDX
-from minigrid.core.grid import Grid
-from minigrid.core.world_object import WorldObj
 from minigrid.minigrid_env import MiniGridEnv
 from scipy import ndimage
 
@@ -17,6 +15,8 @@ Cell = tuple[int, int, int]
 EMPTY, WALL, GOAL, LAVA = (1, 0, 0), (2, 5, 0), (8, 1, 0), (9, 0, 0)
 # Two more kinds of edit. The agent's state is its heading, and a size's place is the new size.
 AGENT, SIZE = OBJECT_TO_IDX["agent"], 255
+# And one that seeds whatever is drawn after the layout, by its place and its other two codes.
+LUCK = 254
 MAX_SIDE = 256
 _DIGITS = (256, 256, 256, MAX_SIDE + 1, MAX_SIDE + 1)
 # What may change: any cell, only walls and the agent, or nothing.
@@ -61,7 +61,7 @@ class Layout(NamedTuple):
                 cells = np.full((edit.x, edit.y, 3), EMPTY, np.uint8)
             elif edit.cell[0] == AGENT:
                 agent = edit
-            else:
+            elif edit.cell[0] != LUCK:
                 cells[edit.x, edit.y] = edit.cell
         return Layout(cells, agent)
 
@@ -72,24 +72,6 @@ class Layout(NamedTuple):
         places = np.argwhere((self.edited(size).cells != other.cells).any(axis=2)).tolist()
         cells = [Edit(x, y, tuple(other.cells[x, y].tolist())) for x, y in places]
         return [*size, *cells, *[other.agent] * (other.agent != self.agent)]
-
-
-def apply_edits(env: Any, edits: list[Edit]) -> None:
-    """Change a MiniGrid env whose grid has just been generated."""
-    for x, y, cell in edits:
-        if cell[0] == SIZE:
-            env.grid, env.width, env.height = Grid(x, y), x, y
-        elif cell[0] == AGENT:
-            env.agent_pos, env.agent_dir = (x, y), cell[2]
-        else:
-            env.grid.set(x, y, thing := WorldObj.decode(*cell))
-            if thing is not None:
-                thing.init_pos = thing.cur_pos = x, y
-    # MultiRoom has no outer wall, and an edit may let the agent out of its rooms.
-    for x in range(env.width) if edits else ():
-        for y in range(env.height) if x in (0, env.width - 1) else (0, env.height - 1):
-            if env.grid.get(x, y) is None:
-                env.grid.set(x, y, WorldObj.decode(*WALL))
 
 
 def freedom_of(env: Any) -> tuple[Freedom, str]:

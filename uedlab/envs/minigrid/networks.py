@@ -14,10 +14,12 @@ from uedlab.models.mlp import MLP, flat_size, flat_tensors
 from uedlab.models.network import Inputs
 from uedlab.util.errors import UserError
 
-# How many kinds, colours and states there is room for. Higher codes read as the last.
+# How many kinds, colours and states have a plane each. A higher code is a pattern over all planes.
 _CODES = (12, 6, 4)
 # A mission is the set of its runs of 4 and of 8 bytes, which span words, hashed to this many bits.
-_MISSION_BITS, _MISSION_BYTES, _RUNS = 251, 64, (4, 8)
+_MISSION_BITS, _RUNS = 251, (4, 8)
+# Beyond these first bytes the bits would fill up. All runs also leave a trace that has their place.
+_MISSION_BYTES, _TRACE = 64, 0.125
 
 
 def is_cells(space: spaces.Space) -> bool:
@@ -30,6 +32,8 @@ class CellStudent(MLP):
     """Each cell's kind, colour and state one-hot, with the mission and any other observations."""
 
     trunk_width = 96
+    # False in a stored student that learned without the patterns and the traces.
+    _reads_all = True
 
     def __init__(
         self, observation_space: spaces.Dict, action_space: spaces.Space, settings: Settings
@@ -43,6 +47,12 @@ class CellStudent(MLP):
         super().__init__(observation_space, action_space, settings)
         self.rnn.spread_time_scales()
 
+    def get_extra_state(self) -> Tensor:
+        return torch.tensor(float(self._reads_all))
+
+    def set_extra_state(self, state: Tensor) -> None:
+        self._reads_all = bool(state)
+
     def feature_size(self) -> int:
         cells = flat_size({name: self.observation_space[name] for name in self._grids}) // 3
         return cells * sum(_CODES) + _MISSION_BITS * len(self._texts) + flat_size(self._rest)
@@ -52,27 +62,54 @@ class CellStudent(MLP):
         return {name: part.numpy() for name, part in self.prepare_tensors(tensors).items()}
 
     def prepare_tensors(self, observations: Inputs) -> Inputs:
-        parts = [_planes(observations[name]) for name in self._grids]
-        parts += [_mission_bits(observations[name]) for name in self._texts]
+        parts = [_planes(observations[name], self._reads_all) for name in self._grids]
+        parts += [_mission_bits(observations[name], self._reads_all) for name in self._texts]
         parts += [flat_tensors(self._rest, observations)] if self._rest else []
         return {"features": torch.cat(parts, dim=1)}
 
 
-def _planes(grids: Tensor) -> Tensor:
-    codes = grids.flatten(1, -2)
-    planes = [
-        codes[..., index, None].clamp(max=count - 1) == torch.arange(count, dtype=torch.uint8)
-        for index, count in enumerate(_CODES)
-    ]
-    return torch.cat(planes, dim=2).flatten(1).float()
+def _table(has_patterns: bool) -> Tensor:
+    """(3 * 256, planes): what each kind, colour and state adds to its cell's planes."""
+    signs = (
+        np.random.RandomState(0).randint(2, size=(3, 256, sum(_CODES))) * 2 - 1
+    )  # a fixed stream
+    table, first = signs / sum(_CODES) ** 0.5, 0
+    for rows, count in zip(table, _CODES, strict=True):
+        codes = np.arange(count if has_patterns else 256)
+        rows[codes] = np.eye(sum(_CODES))[first + codes.clip(max=count - 1)]
+        first += count
+    return torch.tensor(table, dtype=torch.float32).flatten(0, 1)
 
 
-def _mission_bits(texts: Tensor) -> Tensor:
-    text = functional.pad(texts[:, :_MISSION_BYTES].long(), (0, max(_RUNS)))
-    hashes, found = torch.zeros_like(text[:, : -max(_RUNS)]), []
-    for offset in range(max(_RUNS)):
-        hashes = hashes * 31 + text[:, offset : offset + hashes.shape[1]]
-        found += [hashes % _MISSION_BITS] * (offset + 1 in _RUNS)
-    places = torch.cat(found, dim=1)
+_TABLES = _table(False), _table(True)
+
+
+def _planes(grids: Tensor, has_patterns: bool) -> Tensor:
+    codes = grids.flatten(1, -2).long()
+    kinds, colours, states = (
+        functional.embedding(codes[..., index] + 256 * index, _TABLES[has_patterns])
+        for index in range(3)
+    )
+    return (kinds + colours + states).flatten(1)
+
+
+def _mission_bits(texts: Tensor, has_traces: bool) -> Tensor:
+    places = torch.cat(_hashed_runs(texts[:, :_MISSION_BYTES]), dim=1) % _MISSION_BITS
     bits = places.new_zeros(places.shape[0], _MISSION_BITS, dtype=torch.float32)
-    return bits.scatter(1, places, torch.ones_like(places, dtype=torch.float32))
+    bits = bits.scatter(1, places, torch.ones_like(places, dtype=torch.float32))
+    if not has_traces:
+        return bits
+    hashes = _hashed_runs(texts, _RUNS[:1])[0] + 97 * torch.arange(texts.shape[1])
+    signs = (hashes // _MISSION_BITS % 2 * 2 - 1) * (texts > 0)
+    return bits.scatter_add(1, hashes % _MISSION_BITS, _TRACE * signs.float())
+
+
+def _hashed_runs(texts: Tensor, lengths: tuple[int, ...] = _RUNS) -> list[Tensor]:
+    """For each length, the hash of the run that starts at each byte."""
+    text, found = functional.pad(texts.long(), (0, max(lengths))), []
+    hashes = torch.zeros_like(text[:, : texts.shape[1]])
+    for offset in range(max(lengths)):
+        hashes = hashes * 31 + text[:, offset : offset + texts.shape[1]]
+        if offset + 1 in lengths:
+            found.append(hashes)
+    return found

@@ -65,7 +65,8 @@ def from_text(lines: dict[int, str], generated: Layout) -> Layout:
     if not 3 <= min(width, len(rows)) <= max(width, len(rows)) <= MAX_SIDE:
         raise UserError(f"the layout is {width} x {len(rows)}; a side is from 3 to {MAX_SIDE}.")
     cells, agents = np.full((width, len(rows), 3), EMPTY, np.uint8), list[Edit]()
-    is_alike = cells.shape == generated.cells.shape
+    is_alike, others = cells.shape == generated.cells.shape, list[tuple[int, int]]()
+    unnamed = [*set(_unnamed_in(generated.cells.reshape(-1, 3)))]
     for y, (number, row) in enumerate(rows.items()):
         if len(row) != width:
             raise UserError(
@@ -73,13 +74,17 @@ def from_text(lines: dict[int, str], generated: Layout) -> Layout:
             )
         for x, symbol in enumerate(row):
             cell = _BY_ANY_CASE.get(symbol.lower())
-            if cell is None and not (symbol == _OTHER and is_alike):
+            if symbol == _OTHER:
+                others.append((x, y))
+            if cell is None and not (symbol == _OTHER and (is_alike or len(unnamed) == 1)):
                 raise UserError(f"line {number}, cell {x + 1}: {symbol!r} is no cell. {_LEGEND}.")
             if cell and cell[0] == AGENT:
                 agents.append(Edit(x, y, cell))
                 stood_here = is_alike and generated.agent[:2] == (x, y)
                 cell = None if stood_here else EMPTY
-            cells[x, y] = generated.cells[x, y] if cell is None else cell
+            cells[x, y] = cell or (generated.cells[x, y] if is_alike else unnamed[0])
+    if is_alike:
+        _move_unnamed(cells, generated.cells, others)
     if len(agents) != 1:
         raise UserError(f"a layout has one agent (> v < ^), but this has {len(agents)}.")
     if not (0 < agents[0].x < width - 1 and 0 < agents[0].y < len(rows) - 1):
@@ -89,6 +94,22 @@ def from_text(lines: dict[int, str], generated: Layout) -> Layout:
     for x, y in np.argwhere(gaps & (cells != generated.cells).any(axis=2) if is_alike else gaps):
         raise UserError(f"line {[*rows][y]}, cell {x + 1}: the outer ring must be all #.")
     return Layout(cells, agents[0])
+
+
+def _move_unnamed(cells: np.ndarray, generated: np.ndarray, marked: list[tuple[int, int]]) -> None:
+    """A `?` on an empty cell takes an object of the user's own kind that has lost its place."""
+    lost = _unnamed_in(generated[(cells != generated).any(axis=2)])
+    vacant = [place for place in marked if tuple(generated[place]) == EMPTY]
+    if vacant and len(set(lost)) > 1:
+        raise UserError(
+            f"several kinds of object have moved, and {_OTHER} cannot say which went where."
+        )
+    for place in vacant if lost else ():
+        cells[place] = lost[0]
+
+
+def _unnamed_in(cells: np.ndarray) -> list[Cell]:
+    return [cell for cell in map(tuple, cells.tolist()) if cell not in _SYMBOLS]
 
 
 def _symbols(line: str) -> list[str]:

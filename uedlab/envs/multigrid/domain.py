@@ -2,7 +2,6 @@
 
 import copy
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 
@@ -21,20 +20,10 @@ from uedlab.envs.multigrid.ids import TASKS
 from uedlab.envs.multigrid.manifest import MazeSettings
 from uedlab.envs.multigrid.metrics import level_metrics, shortest_paths
 from uedlab.envs.vector import Levels
-from uedlab.util.errors import warn
 from uedlab.util.seeding import stream
 
 # Enough for a path of about 48 moves in a 15 x 15 maze.
 _WINDING_EDITS = 600
-
-
-@cache
-def _warn_of_copies() -> None:
-    warn(
-        "the MiniGrid-* Crossing and FourRooms ids are uedlab's copies, with the papers' 5 x 5 "
-        "view in place of MiniGrid's 7 x 7. For the real one, write minigrid:ID, as in "
-        "minigrid:MiniGrid-FourRooms-v0."
-    )
 
 
 class MazeDomain(GridDomain):
@@ -43,8 +32,6 @@ class MazeDomain(GridDomain):
     def __init__(self, env_id: str, settings: Settings) -> None:
         super().__init__(env_id, settings)
         self.task = TASKS[env_id]
-        if env_id.startswith("MiniGrid-"):
-            _warn_of_copies()
         self._options = settings.of(MazeSettings)
         self._direct = settings.of(LevelSettings).use_reset_random_dr
         self._winding_share = self._options.winding_share

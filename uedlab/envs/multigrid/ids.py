@@ -86,11 +86,11 @@ _TEST = {
 TASKS = {
     **{f"MultiGrid-{name}-v0": task for name, task in (_TRAINING | _TEST).items()},
     **{
-        f"MiniGrid-{kind}CrossingS{size}N{lines}-v0": Task(
+        f"MultiGrid-{kind}CrossingS{size}N{lines}-v0": Task(
             size, 4 * size**2, opaque=True, family="crossing", walls=lines, lava=kind == "Lava"
         )
         for kind in ("Simple", "Lava")
         for size, lines in ((9, 1), (9, 2), (9, 3), (11, 5))
     },
-    "MiniGrid-FourRooms-v0": Task(19, 100, opaque=True, family="four_rooms"),
+    "MultiGrid-FourRooms-v0": Task(19, 100, opaque=True, family="four_rooms"),
 }

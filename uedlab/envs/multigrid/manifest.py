@@ -99,16 +99,12 @@ MANIFEST = Manifest(
         "planes": "uedlab.envs.multigrid.teachers:PlanesTeacher",
     },
     suites={
-        "maze12": (
-            *_IN_BOTH_SUITES,
-            *_ids("Maze3", "SmallCorridor"),
-            "MiniGrid-SimpleCrossingS11N5-v0",
-            "MiniGrid-FourRooms-v0",
-        ),
+        "maze12": _IN_BOTH_SUITES
+        + _ids("Maze3", "SmallCorridor", "SimpleCrossingS11N5", "FourRooms"),
         "maze": _IN_BOTH_SUITES + _ids("PerfectMazeLarge", "PerfectMazeXL"),
         "maze7": (
             *_ids("SixteenRooms", "Labyrinth", "Labyrinth2", "Maze", "Maze2", "SmallCorridor"),
-            "MiniGrid-SimpleCrossingS11N5-v0",
+            "MultiGrid-SimpleCrossingS11N5-v0",
         ),
     },
     eval_env_ids=_ids("Labyrinth"),

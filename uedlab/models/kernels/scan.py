@@ -160,7 +160,8 @@ def _grads_by_formula(ctx: Any, output_grads: Tensor) -> tuple[Tensor | None, ..
     keeps_graph, outputs = torch.is_grad_enabled(), []
     with torch.enable_grad():
         # Views, since one tensor may be several of these.
-        inputs, *weights = leaves = [x if x is None else x.view_as(x) for x in ctx.saved_tensors]
+        leaves: list[Any] = [x if x is None else x.view_as(x) for x in ctx.saved_tensors]
+        inputs, *weights = leaves
         steps = (inputs if rows is None else inputs[rows]).unflatten(0, starts.shape)
         for now, start in zip(steps, starts, strict=True):
             output, state = step_by_formula(cell.is_lstm, now, state * ~start[:, None], weights)

@@ -1,0 +1,100 @@
+"""A user's level as JSON, and back with the same types.
+
+JSON has one kind of sequence. Which of a list, a tuple or an array each one is follows from
+examples of levels. Where that would be wrong, it is marked, as in `{"$tuple": [1, 2]}`.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path, PurePath
+from typing import Any
+
+import numpy as np
+
+from uedlab.envs.gymnasium_ids.keywords import plain
+from uedlab.util.errors import UserError
+
+_SEQUENCES = list, tuple, np.ndarray
+
+
+def written(examples: Sequence[Any], value: Any, refusal: Callable[[Any], UserError]) -> Any:
+    """`value` in JSON's types, so that `like` gives it back. NumPy's numbers become Python's.
+
+    Args:
+        examples: Values that have stood in its place.
+        value: A level, or a part of one.
+        refusal: Makes the error for a part that cannot be stored.
+
+    Returns:
+        Dicts, lists, text, numbers, booleans and None.
+    """
+    if value is None or type(value) in (bool, int, float, str) or isinstance(value, np.generic):
+        return plain(value, refusal)
+    if isinstance(value, Mapping) and not isinstance(value, defaultdict):
+        return {
+            plain(k, refusal): written(_under(examples, k), v, refusal) for k, v in value.items()
+        }
+    if isinstance(value, PurePath):
+        return {"$path": str(value)}
+    if type(value) not in _SEQUENCES or getattr(value, "dtype", None) == np.dtype(object):
+        raise refusal(value)
+    kinds = [one for one in examples if isinstance(one, _SEQUENCES)]
+    is_expected = type(value) is (type(kinds[0]) if kinds else list)
+    if isinstance(value, np.ndarray):
+        items = plain(value, refusal)
+        guess = _array_like(kinds, items) if is_expected and value.ndim else None
+        if guess is not None and (guess.dtype, guess.shape) == (value.dtype, value.shape):
+            return items
+        return {
+            "$array": [
+                items,
+                value.dtype.name if value.dtype.kind != "U" else "str",
+                [*value.shape],
+            ]
+        }
+    kinds = kinds if is_expected else []
+    items = [written(_at(kinds, place), part, refusal) for place, part in enumerate(value)]
+    return items if is_expected else {f"${type(value).__name__}": items}
+
+
+def like(examples: Sequence[Any], value: Any) -> Any:
+    """Undo `written`, given the same examples."""
+    if isinstance(value, dict):
+        match [*value.items()]:
+            case [("$list", items)]:
+                return [like([], item) for item in items]
+            case [("$tuple", items)]:
+                return tuple(like([], item) for item in items)
+            case [("$array", [items, dtype, shape])]:
+                return np.array(items, dtype).reshape(shape)
+            case [("$path", text)]:
+                return Path(text)
+        return {key: like(_under(examples, key), part) for key, part in value.items()}
+    if not isinstance(value, list):
+        return value
+    kinds = [one for one in examples if isinstance(one, _SEQUENCES)]
+    if kinds and isinstance(kinds[0], np.ndarray):
+        return _array_like(kinds, value)
+    items = [like(_at(kinds, place), item) for place, item in enumerate(value)]
+    return tuple(items) if kinds and isinstance(kinds[0], tuple) else items
+
+
+def _array_like(examples: Sequence[Any], items: list[Any]) -> np.ndarray:
+    """Of the first example's type, unless that would change a number."""
+    first, found = examples[0], np.array(items)
+    if not found.size:
+        return np.empty((0, *first.shape[1:]), first.dtype)
+    if first.dtype.kind == "U" or found.dtype.kind not in "biuf":
+        return found
+    cast = found.astype(first.dtype)
+    return cast if first.dtype.kind == "f" or np.array_equal(cast, found) else found
+
+
+def _under(examples: Sequence[Any], key: Any) -> list[Any]:
+    return [one[key] for one in examples if isinstance(one, Mapping) and key in one]
+
+
+def _at(examples: Sequence[Any], place: int) -> list[Any]:
+    """A tuple's places each have their own type, and a list's all have its first's."""
+    place = place if examples and isinstance(examples[0], tuple) else 0
+    return [one[place] for one in examples if place < len(one)]
