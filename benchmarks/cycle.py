@@ -13,9 +13,9 @@ from collections.abc import Callable
 
 import torch
 
+from uedlab.models.compute import tuned_torch
 from uedlab.training.resolve import resolve
 from uedlab.training.trainer import Trainer
-from uedlab.util.compute import tuned_torch
 from uedlab.util.cores import usable_cores
 
 # The rollout's forward pass, then five epochs of one forward and two backward products.

@@ -7,10 +7,10 @@ from contextlib import closing
 
 import torch
 
+from uedlab.models.compute import tuned_torch
 from uedlab.training.hardware import threads_for
 from uedlab.training.resolve import resolve
 from uedlab.training.trainer import Trainer
-from uedlab.util.compute import tuned_torch
 
 PRESETS = [
     *("maze_fast", "maze_best", "mg_25b_dr", "mg_25b_paired"),

@@ -17,7 +17,7 @@ from uedlab.envs.grid.edits import edited, random_levels
 from uedlab.envs.grid.world import FLOOR, WALL
 from uedlab.envs.keymaze.cells import DOOR, KEY, KEY_MAZE
 from uedlab.envs.keymaze.domain import KeyMazeDomain
-from uedlab.util.compute import tuned_torch
+from uedlab.models.compute import tuned_torch
 from uedlab.util.seeding import stream
 
 LEVELS_PER_SET, BLOCK = 400, 200

@@ -9,7 +9,7 @@ base:
   weight_decay: 0
   winding_share: 0
 cases:
-  - &first {preset: maze_online_accel, gamma: 0.995, level_replay_prob: 0.4, online_child_prob: 0.3}
+  - &first {preset: maze_fast, level_replay_strategy: episode_length, maze_edits: toggle, num_edits: 4, gamma: 0.995, level_replay_prob: 0.4, online_child_prob: 0.3}
   - {<<: *first, winding_share: 0.3}
   - {<<: *first, value_loss_coef: 8, level_replay_seed_buffer_size: 6000, num_edits: 8,
      level_replay_temperature: 2}
@@ -18,7 +18,7 @@ cases:
   - {<<: *first, value_loss_coef: 8, gamma: 0.99, lr: 3e-3}
   - {<<: *first, value_loss_coef: 8, gamma: 0.99, lr: 3e-3, entropy_coef: 0.003}
   - {<<: *first, gamma: 0.99, maze_edits: lengthen, num_edits: 6}
-  - {preset: maze_online_accel, reorient_children: false}
+  - {preset: maze_fast, level_replay_strategy: episode_length, maze_edits: toggle, num_edits: 4, reorient_children: false}
   - {preset: maze_fast, level_replay_strategy: episode_length, max_core_minutes: 5}
 
   - &dr {preset: maze_dr, gamma: 0.995, value_loss_coef: 4, lr: 5e-3, recall_coef: 1.5}

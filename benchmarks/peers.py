@@ -18,7 +18,7 @@ from pathlib import Path
 
 from cycle import GFLOP, RSS_UNITS_PER_GB, sgemm_rate
 
-from uedlab.util.compute import tuned_torch
+from uedlab.models.compute import tuned_torch
 from uedlab.util.cores import usable_cores
 
 PINS = """minimax-lib==0.2.0 jax==0.5.3 jaxlib==0.5.3 flax==0.10.6 chex==0.1.90 optax==0.2.9

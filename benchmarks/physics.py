@@ -12,7 +12,7 @@ from scaling import trainer_for
 from uedlab.algos.agent import Agent
 from uedlab.envs.carracing.car import Car
 from uedlab.envs.simulators import SimulatorEnv
-from uedlab.util.compute import tuned_torch
+from uedlab.models.compute import tuned_torch
 
 SPENT: dict[str, float] = defaultdict(float)
 

@@ -15,9 +15,9 @@ from cycle import seconds
 import uedlab
 from uedlab.envs.grid.world import WALL
 from uedlab.envs.multigrid import placing
+from uedlab.models.compute import tuned_torch
 from uedlab.training.resolve import resolve
 from uedlab.training.trainer import Trainer
-from uedlab.util.compute import tuned_torch
 from uedlab.util.cores import usable_cores
 
 LANES = (32, 256, 1024, 4096)

@@ -1,8 +1,8 @@
-"""The maze student beside the first release, on one and two cores, and beside its products' floor.
+"""The student of `make demo` on one and two cores, and beside the time of its matrix products.
 
-The release is taken from the git history. Each contender is a process of its own, and they take
-short turns, so that all see the same neighbours on a shared machine. Every ratio is the median of
-the rounds' ratios. Run it when nothing else does; it takes a few minutes.
+Each contender is a process of its own, and they take short turns, so that all see the same
+neighbours on a shared machine. Every ratio is the median of the rounds' ratios. Run it when nothing
+else does; it takes a few minutes.
 """
 
 import argparse
@@ -21,24 +21,18 @@ import torch
 from cycle import RSS_UNITS_PER_GB, STUDENT_GFLOP, seconds, sgemm_rate
 from threads import busy_process
 
-from uedlab.models.kernels import products
+from uedlab.native import scan
 
-RELEASE = "df5cc89"
 ROOT = Path(__file__).resolve().parents[1]
 STEPS, FAST_GFLOP = 256 * 64, 256 * 64 * 0.55e-3
-# What maze_fast was in the release, in flags that both take.
-SMALL = {
-    "method": "learnability",
-    "env_name": "MultiGrid-GoalLastVariableBlocksAdversarialEnv-v0",
-    "maze_edits": "lengthen",
-}
+SMALL = {"preset": "maze_fast"}
 PAPERS = {"preset": "mg_25b_dr"}
 # For each number that it reads, it runs so many cycles and prints the seconds of one.
 CONTENDER = """
 import json, sys, time
 from uedlab.training.resolve import resolve
 from uedlab.training.trainer import Trainer
-from uedlab.util.compute import tuned_torch
+from uedlab.models.compute import tuned_torch
 
 with tuned_torch(int(sys.argv[2])):
     trainer = Trainer(resolve({**json.loads(sys.argv[1]), "device": "cpu"}).settings)
@@ -51,11 +45,11 @@ with tuned_torch(int(sys.argv[2])):
 
 
 class Contender(subprocess.Popen[str]):
-    def __init__(self, code: Path, flags: dict[str, str], threads: int) -> None:
+    def __init__(self, flags: dict[str, str], threads: int) -> None:
         command = [sys.executable, "-c", CONTENDER, json.dumps(flags), str(threads)]
         pipe = subprocess.PIPE
         super().__init__(
-            command, cwd=code, text=True, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL
+            command, cwd=ROOT, text=True, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL
         )
 
 
@@ -66,7 +60,7 @@ def turn(cycles: int, *contenders: Contender) -> float:
     return sum(1 / float(one.stdout.readline()) for one in contenders if one.stdout)
 
 
-def train(code: Path, cycles: int, **environment: str) -> tuple[float, float]:
+def train(cycles: int, **environment: str) -> tuple[float, float]:
     """The seconds and the peak gigabytes of the command. A single cycle has no tests."""
     with tempfile.TemporaryDirectory() as logs:
         command = [sys.executable, "-m", "uedlab", "train"]
@@ -75,7 +69,7 @@ def train(code: Path, cycles: int, **environment: str) -> tuple[float, float]:
         command += ["--test_env_names", "", "--screenshot_interval", "0"] if cycles == 1 else []
         start, quiet = time.perf_counter(), subprocess.DEVNULL
         process = subprocess.Popen(
-            command, cwd=code, env=os.environ | environment, stdout=quiet, stderr=quiet
+            command, cwd=ROOT, env=os.environ | environment, stdout=quiet, stderr=quiet
         )
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(status)
@@ -83,18 +77,16 @@ def train(code: Path, cycles: int, **environment: str) -> tuple[float, float]:
         return time.perf_counter() - start, usage.ru_maxrss / RSS_UNITS_PER_GB
 
 
-def cold_start(code: Path) -> float:
+def cold_start() -> float:
     with tempfile.TemporaryDirectory() as empty:
-        return train(code, 1, NUMBA_CACHE_DIR=empty)[0]
+        return train(1, NUMBA_CACHE_DIR=empty)[0]
 
 
 def onednn_rate(side: int = 2048) -> float:
     matrix = torch.randn(side, side)
-    if not products.uses_onednn(side, matrix):
+    if not scan.uses_onednn(side, matrix):
         return 0.0
-    return (
-        2 * side**3 / 1e9 / min(seconds(lambda: products.linear(matrix, matrix)) for _ in range(5))
-    )
+    return 2 * side**3 / 1e9 / min(seconds(lambda: scan.linear(matrix, matrix)) for _ in range(5))
 
 
 def show(name: str, these: Sequence[float], those: Sequence[float]) -> None:
@@ -103,22 +95,18 @@ def show(name: str, these: Sequence[float], those: Sequence[float]) -> None:
     print(f"{name}: {middle:.2f}x (quartiles {low:.2f}-{high:.2f})", flush=True)
 
 
-def small_student(release: Path, rounds: int) -> None:
+def small_student(rounds: int) -> None:
     with ExitStack() as stack:
-        kinds = (release, 1), (ROOT, 1), (ROOT, 2), (ROOT, 1)
-        old, one, two, twin = every = [
-            stack.enter_context(Contender(code, SMALL, threads)) for code, threads in kinds
-        ]
+        one, two, twin = every = [stack.enter_context(Contender(SMALL, n)) for n in (1, 2, 1)]
         turn(60, *every)  # an untrained student sees fewer distinct views
-        entries = [old], [one], [two], [one, twin]
-        olds, ones, twos, pairs, rates = zip(
+        entries = [one], [two], [one, twin]
+        ones, twos, pairs, rates = zip(
             *([*(turn(5, *entry) for entry in entries), sgemm_rate()] for _ in range(rounds)),
             strict=True,
         )
-        speeds = (f"{STEPS * statistics.median(each):,.0f}" for each in (olds, ones, twos))
-        print("Steps a second: {} in the release, {} on one core, {} on two".format(*speeds))
-        show(f"One core, against {RELEASE}", ones, olds)
-        show("One core's time, over its floor", [rate / FAST_GFLOP for rate in rates], ones)
+        speeds = (f"{STEPS * statistics.median(each):,.0f}" for each in (ones, twos))
+        print("Steps a second: {} on one core, {} on two".format(*speeds))
+        show("One core's time, over torch.mm's", [rate / FAST_GFLOP for rate in rates], ones)
         show("Two cores, against one", twos, ones)
         show("Two unconnected runs, against one", pairs, ones)
         with busy_process():
@@ -126,18 +114,18 @@ def small_student(release: Path, rounds: int) -> None:
         show("Two threads beside one busy process, against one thread", twos, ones)
 
 
-def papers_student(release: Path, rounds: int) -> None:
-    with Contender(release, PAPERS, 1) as old, Contender(ROOT, PAPERS, 1) as new:
-        turn(2, old, new)
-        olds, news, mkl, onednn = zip(
-            *((turn(1, old), turn(1, new), sgemm_rate(), onednn_rate()) for _ in range(rounds)),
-            strict=True,
+def papers_student(rounds: int) -> None:
+    with Contender(PAPERS, 1) as own:
+        turn(2, own)
+        cycles, mkl, onednn = zip(
+            *((turn(1, own), sgemm_rate(), onednn_rate()) for _ in range(rounds)), strict=True
         )
-    show(f"The papers' DR cycle on one core, against {RELEASE}", news, olds)
     for name, rates in (("torch.mm", mkl), ("oneDNN", onednn)):
         if all(rates):
-            floor = f"its floor at {name}'s {statistics.median(rates):.0f} GFLOP/s"
-            show(f"Its time, over {floor}", [rate / STUDENT_GFLOP for rate in rates], news)
+            products = f"{name}'s at {statistics.median(rates):.0f} GFLOP/s"
+            show(
+                f"The papers' DR cycle, over {products}", [r / STUDENT_GFLOP for r in rates], cycles
+            )
 
 
 def main() -> None:
@@ -145,16 +133,11 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=15)
     rounds = parser.parse_args().rounds
     torch.set_num_threads(1)
-    with tempfile.TemporaryDirectory() as folder:
-        archive = subprocess.check_output(["git", "archive", RELEASE, "uedlab"], cwd=ROOT)
-        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-        release = Path(folder)
-        small_student(release, rounds)
-        papers_student(release, rounds)
-        old, new = zip(*((cold_start(release), cold_start(ROOT)) for _ in range(2)), strict=True)
-        show(f"Cold start to the first update, {min(new):.1f} s, against {RELEASE}", new, old)
-    train(ROOT, 2)  # compiles what the tests and pictures need
-    print(f"Peak memory over 260 cycles, with tests: {train(ROOT, 260)[1]:.2f} GB")
+    small_student(rounds)
+    papers_student(rounds)
+    print(f"Cold start to the first update: {min(cold_start(), cold_start()):.1f} s")
+    train(2)  # compiles what the tests and pictures need
+    print(f"Peak memory over 260 cycles, with tests: {train(260)[1]:.2f} GB")
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from uedlab.envs.multigrid import placing
 from uedlab.envs.multigrid.domain import MazeDomain
 from uedlab.envs.multigrid.families import worst_case_pool
 from uedlab.envs.multigrid.metrics import shortest_paths
-from uedlab.util.compute import tuned_torch
+from uedlab.models.compute import tuned_torch
 from uedlab.util.seeding import stream
 
 LEVELS_PER_SET = 400

@@ -13,7 +13,7 @@ import numpy as np
 
 import uedlab
 from uedlab.algos.play_levels import play_levels
-from uedlab.util.compute import tuned_torch
+from uedlab.models.compute import tuned_torch
 from uedlab.util.seeding import stream
 
 LEVELS_PER_SET = 128

@@ -1,6 +1,7 @@
 """Reading flags, files and presets, and refusing mistakes."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ from support import ROOT, tiny, words
 
 import uedlab
 from uedlab.arguments import SweepSettings
+from uedlab.cli import main
 from uedlab.runs.identity import train_sections
 
 
@@ -152,3 +154,23 @@ def test_the_python_calls_take_every_flag_of_their_commands(capsys):
     Path("grid.yaml").write_text("cases: [{}]")
     uedlab.sweep("grid.yaml", **settings, **SweepSettings(count=True).model_dump())
     assert capsys.readouterr().out == "1\n"
+
+
+def test_help_shows_the_usual_flags_and_help_all_the_rest(capsys):
+    shown = []
+    for more in ([], ["all"]):
+        with pytest.raises(SystemExit):
+            main(["train", "--help", *more])
+        shown.append(capsys.readouterr().out)
+    usual, every = (re.findall(r"^  (--\w+)", text, re.MULTILINE) for text in shown)
+    assert 20 <= len(usual) <= 30 and len(every) > 150 and set(usual) < set(every)
+    assert "--help all" in shown[0] and "Prioritised level replay" not in shown[0]
+
+
+def test_eval_levels_and_export_take_a_runs_path(cli):
+    run = uedlab.train(**tiny("plr", log_dir="elsewhere", xpid="a"))
+    assert cli("eval", "elsewhere/a", "--num_episodes=2")[0] == 0
+    assert Path("eval_results/a-model-agent.csv").exists()
+    assert cli("levels", run.path)[0] == cli("export", run.path, "--out=a.pt2")[0] == 0
+    assert cli("eval", "pretrained:maze", "--num_episodes=1")[0] == 0
+    assert cli("eval", "elsewhere/a", "--xpid=b")[0] == 2

@@ -22,6 +22,7 @@ class PluginSettings(Section):
 class CommandSettings(Section):
     """What to run"""
 
+    common = ("env_name", "method", "preset", "config", "dry_run", "explain", "seed", "plugin")
     adjustable = ("preset", "config", "dry_run", "explain")
 
     env_name: str | None = setting(None, "The environment that generates training levels.")
@@ -36,6 +37,7 @@ class CommandSettings(Section):
 class BudgetSettings(Section):
     """Budget"""
 
+    common = ("num_env_steps", "max_core_minutes")
     adjustable = ("num_env_steps", "max_student_updates", "max_core_minutes")
 
     num_env_steps: int = setting(
@@ -77,6 +79,7 @@ class LevelSettings(Section):
 class RolloutSettings(Section):
     """Rollouts and value targets"""
 
+    common = ("num_processes", "num_steps", "gamma")
     num_processes: int = setting(32, "Lanes: environments stepped side by side.", ge=1)
     num_steps: int = setting(256, "Steps per lane in a rollout.", ge=1)
     carry_episodes: bool = setting(
@@ -123,6 +126,7 @@ class RolloutSettings(Section):
 class NetworkSettings(Section):
     """The student's network"""
 
+    common = ("network", "recurrent_agent")
     shapes_student = ("network", "recurrent_agent", "recurrent_arch", "recurrent_hidden_size")
 
     network: str | None = setting(None, "Its name; by default the domain's first.")
@@ -147,6 +151,7 @@ class NetworkSettings(Section):
 class LearnerSettings(Section):
     """Learning"""
 
+    common = ("lr", "entropy_coef")
     shapes_student = ("use_popart", "optimizer")
 
     algo: str = setting("ppo", "The learner: ppo, a2c, or one that a plugin registers.")
@@ -229,6 +234,7 @@ class LearnerSettings(Section):
 class RunSettings(Section):
     """The run folder and checkpoints"""
 
+    common = ("xpid", "log_dir", "checkpoint")
     adjustable = ("*",)
 
     xpid: str | None = setting(None, "The run's name; by default a fresh one.")
@@ -296,6 +302,7 @@ class LogSettings(Section):
 class TestSettings(Section):
     """Tests during training"""
 
+    common = ("test_env_names", "test_levels")
     adjustable = ("*",)
 
     test_env_names: str = setting(None, "Comma list; empty is off. By default the domain's.")
@@ -317,6 +324,7 @@ class TestSettings(Section):
 class ComputeSettings(Section):
     """Hardware"""
 
+    common = ("device", "num_threads")
     adjustable = ("*",)
 
     device: str = setting(
@@ -367,6 +375,20 @@ CORE_SECTIONS: tuple[type[Section], ...] = (
 class EvalSettings(PluginSettings):
     """Evaluation"""
 
+    common = (
+        "plugin",
+        "env_names",
+        "benchmark",
+        "levels",
+        "level_ranges",
+        "num_episodes",
+        "deterministic",
+        "seed",
+        "cvar",
+        "record_video",
+        "render",
+        "result_path",
+    )
     blocks = ("env_kwargs", "level_ranges")
 
     base_path: str = setting("~/logs/dcd", "The folder that holds runs.")
@@ -468,6 +490,7 @@ class PolicyExportSettings(PluginSettings):
 class SweepSettings(Section):
     """Sweeps. Any flag of `train` may follow, and then holds for every run"""
 
+    common = ("num_trials", "print", "count", "evaluate", "num_parallel", "ray_address")
     num_trials: int = setting(1, "Seeds per setting. Trial k has the seed plus k.", ge=1, le=10**4)
     start_index: int = setting(0, "The first trial's number.", ge=0)
     print: bool = setting(False, "Print the training commands and run nothing.")

@@ -23,6 +23,7 @@ from uedlab.config.sections import Section, build
 from uedlab.demos import commands as demos
 from uedlab.demos.experts.catalog import experts
 from uedlab.envs.registry import domains
+from uedlab.runs.folder import PRETRAINED, RunFolder
 from uedlab.runs.identity import train_sections
 from uedlab.training.listing import listing
 from uedlab.training.resolve import resolve
@@ -59,8 +60,16 @@ def _train(words: Sequence[str]) -> None:
 
 
 def _eval(words: Sequence[str]) -> None:
-    """Evaluate trained students."""
-    options = build(EvalSettings, parse_flags("uedlab eval", _eval.__doc__, [EvalSettings], words))
+    """Evaluate a run, given by its path or name, or else the latest."""
+    flags = parse_flags("uedlab eval", _eval.__doc__, [EvalSettings], words, "run", "?")
+    options = build(EvalSettings, flags)
+    if "run" in flags:
+        if flags.keys() & {"xpid", "prefix"}:
+            raise UserError("RUN takes the place of --xpid and --prefix; give one.")
+        path = RunFolder.found(flags["run"], options.base_path).path
+        is_shipped = flags["run"].startswith(PRETRAINED)
+        place = {"base_path": str(path.parent), "xpid": path.name}
+        options = options.model_copy(update={"xpid": flags["run"]} if is_shipped else place)
     from uedlab.evaluation.command import run_eval
 
     run_eval(options)

@@ -8,8 +8,8 @@ import torch
 from support import close, maze, trained
 
 import uedlab
-from uedlab.algos.auxiliary import REPEATS, Familiarity
 from uedlab.algos.batch import Batch
+from uedlab.algos.memory_losses import Familiarity
 from uedlab.envs.grid.world import FORWARD, LEFT
 from uedlab.envs.wrappers.repeats import Repeats
 
@@ -39,7 +39,7 @@ def test_the_loss_asks_about_the_next_observation_within_an_episode_only(starts,
     network = trained().method.student.network
     loss = Familiarity(network, 1)
     torch.nn.init.zeros_(loss.head.weight)
-    extras = {REPEATS: torch.tensor([[0], [1]])}
+    extras = {"familiarity": torch.tensor([[0], [1]])}
     batch = Batch({}, None, torch.tensor(starts)[:, None], torch.zeros(2, 1), *[None] * 4, extras)
     outputs = uedlab.Outputs(None, None, torch.ones(2, 1, network.rnn.output_size))
     close(loss.loss(batch, outputs).item(), terms * math.log(2))

@@ -135,7 +135,7 @@ def test_the_memory_learns_to_answer():
     ("flags", "lack"),
     [
         ({"recurrent_agent": False}, "a recurrent ActorCritic"),
-        ({"env_name": "CartPole-v1", "num_workers": 1}, "a recall env"),
+        ({"env_name": "CartPole-v1", "num_workers": 1, "recurrent_agent": True}, "a recall env"),
     ],
 )
 def test_where_it_cannot_apply_it_says_so_and_trains(flags, lack, capsys):

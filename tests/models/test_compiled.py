@@ -15,15 +15,12 @@ from torch.nn import functional
 
 import uedlab
 from uedlab.algos.batch import Batch
-from uedlab.algos.muon import muon_steps
 from uedlab.models import core
-from uedlab.models.frozen import frozen_weights
-from uedlab.models.fusing import fusing
-from uedlab.models.kernels.rowwise import by_rows, try_trace
+from uedlab.models.compute import tuned_torch
 from uedlab.models.mlp import MLP
-from uedlab.models.probing import compilable_parts
-from uedlab.util import team
-from uedlab.util.compute import tuned_torch
+from uedlab.native import backend, choose, frozen_weights, team, using
+from uedlab.native.probing import compilable_parts
+from uedlab.native.rowwise import by_rows, try_trace
 
 # Seeded, because a few draws make a sum cancel, and its rounding then exceeds the tolerance.
 torch.manual_seed(0)
@@ -118,8 +115,7 @@ def test_a_nan_is_not_hidden():
 
 def acting_and_learning(agent, batch, mode):
     network = agent.network
-    parts = {network.encode, network.heads}
-    with fusing(mode, parts, parts):
+    with using(choose(mode, [network])):
         with frozen_weights():
             first = {name: tensor[0] for name, tensor in batch.inputs.items()}
             network.step({name: one[:2] for name, one in first.items()}, network.initial_state(2))
@@ -156,8 +152,8 @@ def test_native_muon_matches_torch():
         for scale in (1, 1e-4):
             for matrix in matrices:
                 matrix.grad = scale * torch.randn_like(matrix) * (len(matrix) != 20)
-            with fusing(mode), tuned_torch(2):
-                muon_steps(matrices, momenta, 0.1)
+            with using(choose(mode)), tuned_torch(2):
+                backend().muon_steps(matrices, momenta, 0.1)
         return *matrices, *momenta
 
     assert_alike(stepped("network"), stepped("none"), 2e-4)
@@ -266,10 +262,10 @@ def test_the_core_refuses_what_does_not_fit():
 
 WITHOUT_AVX512 = """
 import sys, pytest
-from uedlab.util.native import CPU_FEATURES
+from uedlab.native.code import CPU_FEATURES
 
 CPU_FEATURES.update({name: False for name in CPU_FEATURES if name.startswith("avx512")})
-from uedlab.models.kernels.vectors import WIDTH
+from uedlab.native.vectors import WIDTH
 
 sys.exit(WIDTH != 8 or pytest.main(["-q", sys.argv[1]]))
 """
@@ -278,3 +274,11 @@ sys.exit(WIDTH != 8 or pytest.main(["-q", sys.argv[1]]))
 @pytest.mark.slow
 def test_all_of_this_holds_with_narrower_vectors():
     subprocess.run([sys.executable, "-c", WITHOUT_AVX512, __file__], check=True)
+
+
+def test_without_fusing_no_compiler_is_loaded():
+    flags = tiny(
+        env_name="CartPole-v1", fuse="none", num_workers=1, num_env_steps=96, optimizer="muon"
+    )
+    script = f"import sys, uedlab; uedlab.train(**{flags}); assert 'llvmlite' not in sys.modules"
+    subprocess.run([sys.executable, "-c", script], check=True)

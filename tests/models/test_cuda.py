@@ -8,8 +8,8 @@ import torch
 from support import CYCLE, MINI, TINY, TINY_METHODS, close, tiny, trained, weights
 
 import uedlab
+from uedlab.models.compute import tuned_torch
 from uedlab.models.core import Core
-from uedlab.util.compute import tuned_torch
 from uedlab.util.ranks import Group
 
 pytestmark = [

@@ -9,10 +9,10 @@ from uedlab import make_domain
 from uedlab.config.sections import Settings
 from uedlab.envs.multigrid.teachers import ConvTeacher
 from uedlab.envs.registry import make_network
+from uedlab.models.compute import tuned_torch
 from uedlab.models.core import Core
 from uedlab.models.distributions import Categorical
-from uedlab.models.kernels.distinct import distinct_rows
-from uedlab.util.compute import tuned_torch
+from uedlab.native.distinct import distinct_rows
 
 FEWER = "MultiGrid-GoalLastFewerBlocksAdversarial-v0"
 

@@ -16,9 +16,8 @@ from torch.nn.utils import parametrizations, prune
 import uedlab
 from uedlab.config.sections import Settings
 from uedlab.models.core import Core
-from uedlab.models.frozen import frozen_weights
-from uedlab.models.probing import compilable_parts
-from uedlab.training.hardware import Fusion
+from uedlab.native import choose, frozen_weights, using
+from uedlab.native.probing import compilable_parts
 
 WIDTH, STEPS, LANES = 12, 7, 6
 WORLD = {}
@@ -128,10 +127,10 @@ def acting_and_learning(fuse, *design):
     """Every output and gradient, while the state that blocks read changes from step to step."""
     torch.manual_seed(0)
     network, found = Net(*design), []
-    fusion = Fusion(Settings({"fuse": fuse}), [network])
+    fusion = choose(fuse, [network])
     random.seed(0), np.random.seed(0)
     seen, starts = torch.randn(STEPS, LANES, WIDTH), torch.rand(STEPS, LANES) < 0.2
-    with fusion():
+    with using(fusion):
         with frozen_weights():
             state = network.initial_state(LANES)
             for t in range(STEPS):
@@ -176,7 +175,7 @@ def test_a_changed_core_trains_as_in_torch(change):
 def test_a_hook_on_the_core_sees_every_step():
     network, calls = Net([], []), []
     network.rnn.rnn.register_forward_hook(lambda *_: calls.append(1))
-    with Fusion(Settings({"fuse": "network"}), [network])(), frozen_weights():
+    with using(choose("network", [network])), frozen_weights():
         for _ in range(3):
             network.step({"x": torch.zeros(2, WIDTH)}, network.initial_state(2))
     assert len(calls) == 3
@@ -189,7 +188,7 @@ def test_the_core_gives_the_gradients_that_native_code_lacks(kind):
     starts, found = torch.rand(5, 2) < 0.2, []
     for fuse in ("core", "none"):
         core, first = copy.deepcopy(original), torch.ones(2, original.state_size)
-        with Fusion(Settings({"fuse": fuse}), [])(), torch.backends.mkldnn.flags(enabled=False):
+        with using(choose(fuse)), torch.backends.mkldnn.flags(enabled=False):
             loss = core.unroll(inputs, first, starts).square().sum()
             loss.backward(retain_graph=True)
             [slope] = torch.autograd.grad(loss, inputs, create_graph=True)

@@ -14,9 +14,9 @@ from support import CYCLE, MINI, assert_same, tiny, trained
 
 import uedlab
 from uedlab.algos import ram
-from uedlab.models.kernels import products
 from uedlab.models.mlp import MLP
 from uedlab.models.registry import networks
+from uedlab.native import scan as products
 from uedlab.training import hardware
 from uedlab.training.resolve import resolve
 from uedlab.util.errors import UserError

@@ -3,8 +3,9 @@ import time
 import numpy as np
 import pytest
 
-from uedlab.util.native import Code, word
-from uedlab.util.team import Program, team, teamed
+from uedlab.native import helpers
+from uedlab.native.code import Code, word
+from uedlab.native.team import Program, team
 
 
 def counting():
@@ -22,7 +23,7 @@ def counting():
 @pytest.mark.parametrize("size", [1, 2, 5])
 def test_every_chunk_runs_once_whether_helpers_are_awake_or_not(size):
     program, counts, expected = counting(), np.zeros(9, np.int64), np.zeros(9, np.int64)
-    with teamed(size):
+    with helpers(size):
         for job, chunks in enumerate(np.random.default_rng(0).integers(10, size=600).tolist()):
             team().run(program, chunks, [counts.ctypes.data], 10**9)
             expected[:chunks] += 1

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from uedlab.envs.vector import Observations
-from uedlab.models.fusing import can_fuse
 from uedlab.models.network import Network
 
 
@@ -49,7 +48,8 @@ class Actor:
         """Begin new episodes in these lanes, with their first observations."""
         for name, rows in observations.items():
             self.observations[name][lanes] = rows
-        if can_fuse(self.hidden_state):  # NumPy takes a third of the time
+        if self.hidden_state.is_cpu and self.hidden_state.dtype == torch.float32:
+            # NumPy takes a third of the time.
             state = self.hidden_state.detach().numpy().copy()
             state[lanes] = 0
             self.hidden_state = torch.from_numpy(state)

@@ -8,8 +8,8 @@ import torch
 
 from uedlab.algos.actor import Actor
 from uedlab.algos.agent import Agent
-from uedlab.algos.auxiliary import Familiarity, Recall, has_features
 from uedlab.algos.collector import Collector
+from uedlab.algos.memory_losses import memory_losses, training_env, watchers
 from uedlab.algos.ram import require_room
 from uedlab.algos.ranked import AllLanes, AllLanesActor
 from uedlab.algos.registry import learners
@@ -19,10 +19,8 @@ from uedlab.envs.domain import Domain
 from uedlab.envs.registry import student_network_class
 from uedlab.envs.vector import VectorEnv
 from uedlab.envs.wrappers import Watch
-from uedlab.envs.wrappers.repeats import Repeats
 from uedlab.models.network import Network
 from uedlab.sampling.scores import scores
-from uedlab.util.errors import warn
 from uedlab.util.ranks import ALONE, Ranks
 from uedlab.util.registry import load
 from uedlab.util.seeding import stream
@@ -55,29 +53,14 @@ class Builder:
             agent = self.agent(role, student_network_class(domain), env, self._settings)
         steps = self._settings.of(RolloutSettings).steps_per_rollout // self.ranks.size
         require_room(network := agent.network, steps, learning.num_mini_batch)
-        if learning.familiarity_coef:
-            if has_features(network) and network.state_size:
-                agent.add_loss(Familiarity(network, learning.familiarity_coef))
-            else:
-                warn("--familiarity_coef has no effect without a recurrent ActorCritic.")
-        if not learning.recall_coef:
-            return agent
-        if not domain.has("make_recall_env"):
-            lack = "a recall env"
-        elif not (has_features(network) and network.state_size):
-            lack = "a recurrent ActorCritic"
-        else:
-            with closing(domain.make_recall_env(1)) as asking:
-                agent.add_loss(Recall(network, asking.question_weights, learning.recall_coef))
-            return agent
-        warn(f"--recall_coef has no effect on {domain.env_id} without {lack}.")
+        for loss in memory_losses(network, domain, learning):
+            agent.add_loss(loss)
         return agent
 
     def collector(self, lanes: int, student: Agent, like: Collector | None = None) -> Collector:
         """Lanes for agents like `student`. They scale rewards and record as `like` does."""
-        domain, recalls = self.domain, isinstance(student.learner.auxiliary.get("recall"), Recall)
-        env = (domain.make_recall_env if recalls else domain.make_env)(lanes // self.ranks.size)
-        collector = self.collector_in(env, self._settings.of(RolloutSettings), domain)
+        env = training_env(self.domain, lanes // self.ranks.size, student.learner.auxiliary)
+        collector = self.collector_in(env, self._settings.of(RolloutSettings), self.domain)
         # Of the scores, only a plugin's may read observations.
         strategy = self._settings.get("level_replay_strategy", "")
         collector.keeps_observations = (
@@ -98,11 +81,8 @@ class Builder:
 
         make_actor = partial(AllLanesActor, self.ranks) if self.ranks.size > 1 else Actor
         own = self.ranks.own(env.num_lanes * self.ranks.size)
-        repeats = partial(Repeats, own=own)
-        asks = self._settings.of(LearnerSettings).familiarity_coef
-        collector = Collector(
-            env, settings, domain, wrap, make_actor, repeats if domain and asks else None
-        )
+        watching = watchers(self._settings.of(LearnerSettings), own) if domain else {}
+        collector = Collector(env, settings, domain, wrap, make_actor, watching)
         self._open.callback(lambda: collector.env.close())  # with any wrapper that is added later
         return collector
 

@@ -1,6 +1,6 @@
 """The one rollout routine, for students and teachers alike."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,7 +9,6 @@ import torch
 
 from uedlab.algos.actor import Actor, Decision
 from uedlab.algos.agent import Agent
-from uedlab.algos.auxiliary import REPEATS
 from uedlab.algos.returns import CUT_OFF, RUNNING, TERMINATED, TIME_LIMIT
 from uedlab.algos.rollout import Endings, Rollout, Steps
 from uedlab.arguments import RolloutSettings
@@ -17,8 +16,7 @@ from uedlab.compat import states
 from uedlab.envs.domain import Domain
 from uedlab.envs.vector import Observations, Step, VectorEnv
 from uedlab.envs.wrappers import ClipRewards, Monitor, NormalizeReturns
-from uedlab.envs.wrappers.repeats import Repeats
-from uedlab.models.frozen import frozen_weights
+from uedlab.native import frozen_weights
 from uedlab.sampling.samplers import Draw, LevelSource, next_levels
 from uedlab.util.errors import Diverged, notice
 from uedlab.util.state import Stateful
@@ -53,7 +51,7 @@ class Collector(Stateful):
         domain: It judges success. A teacher's episodes have none.
         wrap: Puts any wrappers around `env` that must lie inside the monitor.
         make_actor: Takes `Actor`'s arguments.
-        make_repeats: Makes the wrapper that notices repeated observations, if any is wanted.
+        watchers: By an auxiliary loss's name, a wrapper that its `targets` gets in place of `env`.
 
     Attributes:
         keeps_traces: Whether an episode that is carried across rollouts has a `trace`.
@@ -75,12 +73,14 @@ class Collector(Stateful):
         domain: Domain | None = None,
         wrap: Callable[[VectorEnv], VectorEnv] = lambda env: env,
         make_actor: Callable[..., Actor] = Actor,
-        make_repeats: Callable[[VectorEnv], Repeats] | None = None,
+        watchers: Mapping[str, Callable[[VectorEnv], VectorEnv]] | None = None,
     ) -> None:
         self.settings, self._domain, self._make_actor = settings, domain, make_actor
         self._domain_env, self._monitor = env, Monitor(wrap(env))
-        self._repeats = make_repeats(self._monitor) if make_repeats else None
-        self.env: VectorEnv = self._repeats or self._monitor
+        self.env: VectorEnv = self._monitor
+        self._watched: dict[str, VectorEnv] = {}
+        for name, watch in (watchers or {}).items():
+            self.env = self._watched[name] = watch(self.env)
         self.normalizer = NormalizeReturns(self.env) if settings.normalize_returns else None
         self.env = self.normalizer or self.env
         if settings.clip_reward is not None:
@@ -108,7 +108,7 @@ class Collector(Stateful):
 
         for t in range(settings.num_steps):
             tape.starts[t] = self.starting
-            tape.extras.append(self._extras(agent))
+            tape.extras.append(agent.learner.auxiliary_targets(self._domain_env, self._watched))
             if self.keeps_observations:
                 tape.observations.append(actor.seen(self._lanes))
 
@@ -143,10 +143,6 @@ class Collector(Stateful):
         self.levels, self.level_ids = map(np.copy, next_levels(source, self._lanes))
         self.starting, self.unfinished = np.ones(len(self._lanes), bool), {}
         return self._make_actor(agent.network, self.env.reset(self._lanes.copy(), self.levels))
-
-    def _extras(self, agent: Agent) -> dict[str, np.ndarray]:
-        extras = agent.learner.auxiliary_targets(self._domain_env)
-        return extras | {REPEATS: self._repeats.flags.copy()} if self._repeats else extras
 
     def _restart(self, lanes: np.ndarray, source: LevelSource, actor: Actor) -> None:
         self.levels[lanes], self.level_ids[lanes] = next_levels(source, lanes)

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -88,16 +88,20 @@ class Learner(Stateful, ABC):
         if own := [one for one in loss.parameters() if one not in shared]:
             self.auxiliary_optimizers[loss.name] = Optimizer(own, self.settings)
 
-    def auxiliary_targets(self, env: VectorEnv) -> dict[str, np.ndarray]:
+    def auxiliary_targets(
+        self, env: VectorEnv, wrapped: Mapping[str, VectorEnv] | None = None
+    ) -> dict[str, np.ndarray]:
         """Gather what the auxiliary losses want recorded before a step.
 
         Args:
             env: The domain's own env.
+            wrapped: By a loss's name, what it gets in place of `env`.
 
         Returns:
             By the loss's name, (N, ...) targets.
         """
-        each = ((name, loss.targets(env)) for name, loss in self.auxiliary.items())
+        envs = wrapped or {}
+        each = ((name, loss.targets(envs.get(name, env))) for name, loss in self.auxiliary.items())
         return {name: np.array(targets) for name, targets in each if targets is not None}
 
     def true_values(self, outputs: np.ndarray) -> np.ndarray:

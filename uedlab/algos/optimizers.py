@@ -12,8 +12,8 @@ from torch import Tensor
 from torch.optim.adam import adam
 from torch.optim.rmsprop import rmsprop
 
-from uedlab.algos.muon import muon_steps
 from uedlab.arguments import LearnerSettings
+from uedlab.native import backend
 
 _BETA1, _BETA2 = 0.9, 0.999
 # Narrower matrices are heads, which Muon leaves to Adam.
@@ -52,7 +52,7 @@ class Optimizer:
         if matrices := [one for one in learning if id(one) in self._for_muon]:
             states = [self.state.get(one) or self._start(one) for one in matrices]
             torch._foreach_add_([state["step"] for state in states], 1)
-            muon_steps(matrices, [state["exp_avg"] for state in states], lr)
+            backend().muon_steps(matrices, [state["exp_avg"] for state in states], lr)
         learning = [one for one in learning if id(one) not in self._for_muon]
         states = [self.state.get(one) or self._start(one) for one in learning]
         moments = [[state[name] for state in states] for name in self._moments]

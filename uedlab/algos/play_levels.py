@@ -9,9 +9,9 @@ from uedlab.algos.actor import Actor
 from uedlab.algos.own_streams import FixedBatchActor, OwnStreams
 from uedlab.envs.vector import Levels, VectorEnv
 from uedlab.envs.wrappers import Monitor
-from uedlab.models.frozen import frozen_weights
 from uedlab.models.modes import eval_mode
 from uedlab.models.network import Network
+from uedlab.native import frozen_weights
 from uedlab.util.errors import Diverged
 
 Randomness = np.random.Generator | OwnStreams | None

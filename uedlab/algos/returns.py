@@ -2,13 +2,10 @@
 
 import numpy as np
 
-from uedlab.util.jit import jit
-
 # How an episode ends at a step.
 RUNNING, TERMINATED, TIME_LIMIT, CUT_OFF = range(4)
 
 
-@jit
 def value_targets(
     rewards: np.ndarray,
     values: np.ndarray,
@@ -22,16 +19,9 @@ def value_targets(
     Every lane ends at the last step. Where an episode ends by time limit or cut-off,
     `final_values` stands for what would have followed: zero turns bootstrapping off.
     """
-    steps, lanes = rewards.shape
-    targets = np.empty((steps, lanes), np.float32)
-    for lane in range(lanes):
-        advantage = following = 0.0
-        for t in range(steps - 1, -1, -1):
-            if ends[t, lane] != RUNNING:
-                advantage = 0.0
-                following = 0.0 if ends[t, lane] == TERMINATED else final_values[t, lane]
-            td_error = rewards[t, lane] + gamma * following - values[t, lane]
-            advantage = td_error + gamma * gae_lambda * advantage
-            following = values[t, lane]
-            targets[t, lane] = advantage + following
-    return targets
+    goes_on, values = ends == RUNNING, values.astype(float)
+    following = np.where(goes_on, np.roll(values, -1, axis=0), final_values * (ends != TERMINATED))
+    advantages, decays = rewards + gamma * following - values, gamma * gae_lambda * goes_on
+    for t in reversed(range(len(rewards) - 1)):
+        advantages[t] += decays[t] * advantages[t + 1]
+    return (advantages + values).astype(np.float32)

@@ -64,7 +64,7 @@ def _switches_in(values: Mapping[str, Any]) -> Values:
 def _switches_of(method: str) -> Values:
     switches = MethodSwitches(ued_algo="domain_randomization").model_dump()
     for name in reversed(methods.lineage(method)):
-        switches |= {**_BY_METHOD.get(name, {}), **methods[name].switches}
+        switches |= _BY_METHOD.get(name, {})
     return switches
 
 

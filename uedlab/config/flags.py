@@ -3,6 +3,7 @@
 import argparse
 import inspect
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import Any, NoReturn
 
 from pydantic.fields import FieldInfo
@@ -10,6 +11,8 @@ from pydantic.fields import FieldInfo
 from uedlab.config.sections import Section, choices, flag, value_type
 from uedlab.util.errors import UserError, unknown
 from uedlab.util.readers import canonical
+
+_HELP = ("-h", "--help")
 
 
 class Parser(argparse.ArgumentParser):
@@ -36,22 +39,39 @@ def parse_flags(
 ) -> dict[str, Any]:
     """The flags given in `words`, by name, as text. A bare boolean flag is "true".
 
-    `argument` names what must be given without a flag: one word, or with `nargs` a list.
+    `argument` names what must be given without a flag: one word, or with `nargs` a list. If
+    any section names `common` flags, `--help` shows those alone, and `--help all` every one.
     """
-    usage = " ".join(filter(None, ["%(prog)s", argument.upper(), "[--name value ...]"]))
-    parser = Parser(program, usage, summary, argument_default=argparse.SUPPRESS)
+    usage = " ".join(
+        filter(
+            None,
+            [
+                "%(prog)s",
+                f"[{argument.upper()}]" if nargs == "?" else argument.upper(),
+                "[--name value ...]",
+            ],
+        )
+    )
+    sections, shows_all = list(sections), any(a in _HELP and b == "all" for a, b in pairwise(words))
+    common = {name for section in sections for name in section.common}
+    is_short = bool(common) and not shows_all
+    rest = (
+        f"These are the usual flags. `{program} --help all` shows every one." if is_short else None
+    )
+    parser = Parser(program, usage, summary, rest, argument_default=argparse.SUPPRESS)
     if argument:
         parser.add_argument(argument, nargs=nargs)
-    flags, sections = ["--help"], list(sections)
+    flags = ["--help"]
     declared = {f"--{name}" for section in sections for name in section.model_fields}
     for section in sections:
-        group = parser.add_argument_group(inspect.getdoc(section))
+        group = parser.add_argument_group(inspect.getdoc(section))  # shown only if it has flags
         for name, field in section.model_fields.items():
             if f"--{name}" in flags:
                 continue
             spellings = [*{flag(name)} - declared, f"--{name}"]
             flags += spellings
-            text = describe(field).replace("%", "%%")
+            is_hidden = is_short and name not in common
+            text = argparse.SUPPRESS if is_hidden else describe(field).replace("%", "%%")
             if value_type(field)[0] is bool:
                 group.add_argument(f"--{name}", nargs="?", const="true", metavar="BOOL", help=text)
             elif name == "plugin":

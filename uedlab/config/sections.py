@@ -55,6 +55,7 @@ class Section(BaseModel):
         shapes_student: Settings that decide the student's shape. Fine-tuning takes them over.
         training_only: A domain's settings that neither tests nor demonstrations follow.
         blocks: Text settings that a config file may give as a nested YAML block.
+        common: Settings that most people need. `--help` shows them, and `--help all` the rest.
 
     Examples:
         >>> import uedlab
@@ -73,6 +74,7 @@ class Section(BaseModel):
     shapes_student: ClassVar[tuple[str, ...]] = ()
     training_only: ClassVar[tuple[str, ...]] = ()
     blocks: ClassVar[tuple[str, ...]] = ()
+    common: ClassVar[tuple[str, ...]] = ()
 
     @field_validator("*", mode="before")
     @classmethod

@@ -8,7 +8,7 @@ from uedlab.demos.extending import store_for
 from uedlab.demos.playing import Game, split_flags
 from uedlab.demos.settings import CollectSettings, environment_sections
 from uedlab.demos.store import HEADER, Store
-from uedlab.util.compute import tuned_torch
+from uedlab.models.compute import tuned_torch
 from uedlab.util.errors import SimulatorFailed, Unfinished, UserError, warn
 from uedlab.util.files import claimed, expand, is_used, log_message
 from uedlab.util.plugins import import_path

@@ -17,8 +17,8 @@ from uedlab.demos.formats import hugging_face, minari, open_dataset, place_of
 from uedlab.demos.playing import Game, split_flags
 from uedlab.demos.settings import FrameSettings, environment_sections
 from uedlab.demos.simulation import pictures_of
+from uedlab.models.compute import tuned_torch
 from uedlab.runs.table import csv_text
-from uedlab.util.compute import tuned_torch
 from uedlab.util.errors import UserError, notice, warn
 from uedlab.util.files import expand, staged
 

@@ -23,7 +23,7 @@ from uedlab.demos.fingerprints import digest, of_function
 from uedlab.demos.settings import ExpertSettings, PlaySettings, load_named_plugins
 from uedlab.envs.vector import VectorEnv
 from uedlab.envs.wrappers import Watch
-from uedlab.models.frozen import frozen_weights
+from uedlab.native import frozen_weights
 from uedlab.runs.folder import RunFolder
 from uedlab.sampling.samplers import LevelMaker
 from uedlab.training.stored_levels import stored_levels

@@ -16,9 +16,9 @@ from uedlab.evaluation.students import Student
 from uedlab.evaluation.trials import Result, chosen_trials
 from uedlab.evaluation.watching import FRAMES_PER_SECOND, watch
 from uedlab.evaluation.worst_case import WorstCase, WorstCaseStudy
-from uedlab.models.fusing import fusing_at_most
+from uedlab.models.compute import tuned_torch
 from uedlab.models.random_play import RandomPlay
-from uedlab.util.compute import tuned_torch
+from uedlab.native import at_most
 from uedlab.util.errors import UserError, warn
 from uedlab.util.window import Window
 
@@ -89,7 +89,7 @@ class Evaluation:
     def play(self) -> Results:
         """All episodes, run after run. `by_run` then has each run's own."""
         options = self._options
-        with tuned_torch(options.num_threads), fusing_at_most(options.fuse):
+        with tuned_torch(options.num_threads), at_most(options.fuse):
             for student, own in zip(self._students, self._trials, strict=True):
                 bar = track(own, "evaluating", console=Console(stderr=True))
                 network, shown = student.policy.network, bar if options.verbose else own

@@ -30,9 +30,9 @@ from uedlab.evaluation.level_files import save_levels
 from uedlab.evaluation.result_files import result_folder, worst_case_folder, write_results
 from uedlab.evaluation.students import refuse, students_of_call
 from uedlab.evaluation.trials import digest, id_trials
-from uedlab.models.fusing import fusing_at_most
+from uedlab.models.compute import tuned_torch
+from uedlab.native import at_most
 from uedlab.runs.policy import Policy
-from uedlab.util.compute import tuned_torch
 from uedlab.util.errors import UserError
 from uedlab.util.files import write_text
 from uedlab.util.registry import load
@@ -114,7 +114,7 @@ class WorstCaseStudy:
 
     def measure(self) -> WorstCase:
         bar = track(self._seeds, "worst case", console=Console(stderr=True))
-        with tuned_torch(self._options.num_threads), fusing_at_most(self._options.fuse):
+        with tuned_torch(self._options.num_threads), at_most(self._options.fuse):
             seeds = bar if self._options.verbose else self._seeds
             ranking, measured = (self._play(self.levels, seed) for seed in seeds)
         return WorstCase(ranking, measured, self._alphas)

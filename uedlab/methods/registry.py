@@ -25,7 +25,6 @@ class MethodEntry:
         settings: The sections whose fields are its flags.
         needs: The optional parts of a domain that it cannot do without.
         can_carry: Whether it works with `--carry_episodes`.
-        switches: What its runs record for dcd's switches, where that is not plain DR's.
         defaults: Its own values, on top of a preset that was not made for it.
         can_split: Whether it plays only through `play` and learns from whole rollouts, as
             torchrun needs.
@@ -42,7 +41,6 @@ class MethodEntry:
     settings: Sequence[type[Section]] = ()
     needs: Sequence[str] = ()
     can_carry: bool | None = None
-    switches: Mapping[str, Any] = field(default_factory=dict)
     defaults: Mapping[str, Any] = field(default_factory=dict)
     can_split: bool | None = None
     like: str | None = None
@@ -145,7 +143,7 @@ def register_method(
     """
     if not (isinstance(method, str) or callable(method)):
         raise UserError(f"a method is a Method subclass or 'module:Class', not {method!r}.")
-    entry = MethodEntry(method, summary, settings, needs, can_carry, {}, defaults or {}, can_split)
+    entry = MethodEntry(method, summary, settings, needs, can_carry, defaults or {}, can_split)
     entry = replace(entry, starts_from=starts_from, base_values=base_values or {})
     methods.register(name, replace(entry, like=like, unused=unused))
 

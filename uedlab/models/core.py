@@ -1,16 +1,11 @@
-"""The recurrent core: fused on the CPU, plain torch (cuDNN on CUDA) everywhere else."""
+"""The recurrent core."""
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 from torch.nn.utils.rnn import PackedSequence
 
-from uedlab.models.frozen import derived
-from uedlab.models.fusing import can_fuse, compiles_networks, has_hooks, is_traced
-from uedlab.models.kernels.rowwise import by_rows
-from uedlab.models.kernels.scan import FusedScan, Recurrence, step_by_formula
-from uedlab.models.kernels.tracing import Symbol
+from uedlab.native import backend, has_hooks, is_recording, step_by_formula
 
 _WEIGHTS = ["weight_ih_l0", "weight_hh_l0", "bias_ih_l0", "bias_hh_l0"]
 
@@ -44,7 +39,7 @@ class Core(nn.Module):
     def spread_time_scales(self) -> None:
         """Start the units off keeping from 27% to 95% of their state a step, not all 50%."""
         if self.state_size:  # the second gate is an LSTM's forget gate and a GRU's update gate
-            bias = self._weights()[-1]
+            bias = self.weights()[-1]
             bias.view(-1, self.output_size)[1] = torch.linspace(-1, 3, self.output_size)
 
     def is_stock(self) -> bool:
@@ -55,11 +50,6 @@ class Core(nn.Module):
         is_torchs = type(rnn) is (nn.LSTM if self.is_lstm else nn.GRU) and not rnn.batch_first
         is_whole = list(rnn._parameters) == _WEIGHTS and "forward" not in vars(rnn)
         return is_torchs and is_whole and not has_hooks(rnn)
-
-    def fuses(self, state: Tensor) -> bool:
-        """Whether native code can unroll it from this state, which it gives no gradient."""
-        is_fit = self.state_size > 0 and can_fuse(state) and not state.requires_grad
-        return is_fit and self.is_stock()
 
     def step(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """Take one step in N lanes.
@@ -73,10 +63,12 @@ class Core(nn.Module):
         """
         if not self.state_size:
             return inputs, state
-        if isinstance(inputs, Symbol) or (is_traced() and self.is_stock()):
-            return step_by_formula(self.is_lstm, inputs, state, self._weights())
-        if can_fuse(inputs) and not torch.is_grad_enabled() and derived(self.is_stock):
-            return derived(self._recurrence).step(inputs, state)
+        return backend().step_core(self, inputs, state)
+
+    def step_in_torch(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """`step`, by torch's module."""
+        if is_recording() and self.is_stock():  # not every exporter takes that module
+            return step_by_formula(self.is_lstm, inputs, state, self.weights())
         outputs, last = self.rnn(inputs[None], self._torch_state(state))
         return outputs[0], torch.cat(last, dim=2)[0] if self.is_lstm else last[0]
 
@@ -94,31 +86,20 @@ class Core(nn.Module):
         Returns:
             (T, N, H) outputs.
         """
-        if can_fuse(inputs) and self.fuses(state):
-            flat, weights = inputs.flatten(0, -2), self._weights()
-            if compiles_networks():
-                return self.unroll_projected(by_rows(self.project, flat), state, starts, rows)
-            return FusedScan.apply(self.is_lstm, flat, rows, state, starts, *weights)
-        if rows is not None:
-            inputs = inputs.index_select(0, rows).unflatten(0, starts.shape)
+        return backend().unroll_core(self, None, inputs.flatten(0, -2), state, starts, rows)
+
+    def unroll_in_torch(
+        self, inputs: Tensor, state: Tensor, starts: Tensor, rows: Tensor | None
+    ) -> Tensor:
+        """`unroll` on (T * N, D) inputs or the distinct ones, by torch's module."""
+        inputs = (inputs if rows is None else inputs.index_select(0, rows)).unflatten(
+            0, starts.shape
+        )
         if not self.state_size:
             return inputs
-        return (self._unroll_by_step if is_traced() else self.unroll_packed)(inputs, state, starts)
-
-    def project(self, inputs: Tensor) -> Tensor:
-        """Inputs (N, D) times `rnn.weight_ih_l0`."""
-        return functional.linear(inputs, self._weights()[0])
-
-    def step_projected(self, projected: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """`step` on the CPU without gradients, given the inputs times `rnn.weight_ih_l0`."""
-        return derived(self._recurrence_after_projection).step(projected, state)
-
-    def unroll_projected(
-        self, projected: Tensor, state: Tensor, starts: Tensor, rows: Tensor | None = None
-    ) -> Tensor:
-        """`unroll` on the CPU, given the inputs times `rnn.weight_ih_l0`."""
-        flat, weights = projected.flatten(0, -2), [None, *self._weights()[1:]]
-        return FusedScan.apply(self.is_lstm, flat, rows, state, starts, *weights)
+        return (self._unroll_by_step if is_recording() else self.unroll_packed)(
+            inputs, state, starts
+        )
 
     def unroll_packed(self, inputs: Tensor, state: Tensor, starts: Tensor) -> Tensor:
         """`unroll` in one call to torch's module, with each episode a packed sequence."""
@@ -147,15 +128,9 @@ class Core(nn.Module):
             outputs.append(output)
         return torch.stack(outputs)
 
-    def _weights(self) -> list[Tensor]:
-        """By name, since `parameters` lists tied ones once."""
+    def weights(self) -> list[Tensor]:
+        """The four of torch's module, by name, since `parameters` lists tied ones once."""
         return [getattr(self.rnn, name) for name in _WEIGHTS]
-
-    def _recurrence(self) -> Recurrence:
-        return Recurrence(self.is_lstm, self._weights())
-
-    def _recurrence_after_projection(self) -> Recurrence:
-        return Recurrence(self.is_lstm, [None, *self._weights()[1:]])
 
     def _torch_state(self, state: Tensor) -> Tensor | tuple[Tensor, ...]:
         if self.is_lstm:

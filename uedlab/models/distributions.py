@@ -13,7 +13,6 @@ from torch.nn.functional import logsigmoid
 from uedlab.models.fitting import bounds_of, centre_and_scale
 from uedlab.models.layers import orthogonal_linear
 from uedlab.util.errors import UserError
-from uedlab.util.jit import jit
 
 # Whole numbers with more values than this are drawn from a bell curve, not picked from a list.
 _MOST_CHOICES = 32
@@ -55,9 +54,13 @@ class Categorical:
         return orthogonal_linear(inputs, self.size, gain=0.01)
 
     def sample(self, parameters: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        actions, room = np.zeros(len(parameters), np.int64), np.empty(parameters.shape[1])
-        _invert_softmax(parameters, rng.random(len(parameters)), room, actions)
-        return actions
+        # With actions on the first axis, NumPy works along the batch, not along a few logits.
+        logits = np.ascontiguousarray(parameters.T)
+        with np.errstate(invalid="ignore"):  # a NaN is reported where the loss is
+            sums = np.exp(logits - logits.max(axis=0)).astype(float)
+        for below, row in pairwise(sums):
+            row += below
+        return (sums[:-1] <= rng.random(len(parameters)) * sums[-1]).sum(axis=0)
 
     def mode(self, parameters: np.ndarray) -> np.ndarray:
         return parameters.argmax(axis=-1)
@@ -73,22 +76,6 @@ class Categorical:
     def kl(self, parameters: Tensor, others: Tensor) -> Tensor:
         own, theirs = (x.log_softmax(-1).clamp(min=LEAST_LOG_PROB) for x in (parameters, others))
         return (own.exp() * (own - theirs)).sum(-1)
-
-
-@jit
-def _invert_softmax(
-    logits: np.ndarray, uniforms: np.ndarray, cumulative: np.ndarray, actions: np.ndarray
-) -> None:
-    rows, choices = logits.shape
-    for row in range(rows):
-        largest, total = logits[row, 0], 0.0
-        for choice in range(choices):
-            largest = max(largest, logits[row, choice])
-        for choice in range(choices):
-            total += np.exp(logits[row, choice] - largest)
-            cumulative[choice] = total
-        for choice in range(choices - 1):
-            actions[row] += cumulative[choice] <= uniforms[row] * total
 
 
 class MultiCategorical:

@@ -11,10 +11,7 @@ from torch import Tensor, nn
 from uedlab.config.sections import Settings
 from uedlab.models.core import Core
 from uedlab.models.distributions import distribution_for
-from uedlab.models.frozen import derived, is_frozen
-from uedlab.models.fusing import compiles_networks, is_compiled, is_fixed
-from uedlab.models.kernels.distinct import distinct_rows
-from uedlab.models.kernels.rowwise import Replay, by_rows, replayed
+from uedlab.native import backend
 from uedlab.util.errors import UserError
 
 Inputs = Mapping[str, Tensor]
@@ -207,19 +204,21 @@ class ActorCritic(Network):
         """
 
     def step(self, inputs: Inputs, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        if is_frozen() and compiles_networks() and (known := derived(self._replays)) is not None:
-            return replayed(known, self._step, inputs, state)
-        return self._step(inputs, state)
+        return backend().step(self, inputs, state)
 
-    def _step(self, inputs: Inputs, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def step_by_parts(self, inputs: Inputs, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Do `step`: `encode`, the core, and `heads`.
+
+        Args:
+            inputs: By name, (N, ...) prepared observations.
+            state: (N, state_size) the hidden state.
+
+        Returns:
+            What `step` does.
+        """
         memory, state = self.rnn.step(self.encode(inputs), state)
         logits, value = self.heads(memory, inputs)
         return logits, value[:, 0], state
-
-    def _replays(self) -> dict[object, Replay | None] | None:
-        # A subclass's own `step` might change what the parts read, from one step to the next.
-        is_usual = type(self).step is ActorCritic.step and self.rnn.is_stock()
-        return {} if is_usual and is_fixed(self.encode, self.heads) else None
 
     def unroll(self, inputs: Inputs, state: Tensor, starts: Tensor) -> tuple[Tensor, Tensor]:
         return self.unroll_heads(self.unroll_core(inputs, state, starts), inputs)
@@ -235,20 +234,14 @@ class ActorCritic(Network):
         Returns:
             (T, N, H) the core's outputs.
         """
-        flat, rows, core = _flattened(inputs), None, self.rnn
-        if self.observations_repeat and starts.is_cpu:
-            firsts, rows = distinct_rows(flat.values())
+        flat, rows = _flattened(inputs), None
+        if self.observations_repeat and (distinct := backend().distinct_rows(flat.values())):
+            firsts, rows = distinct
             flat = {name: tensor.index_select(0, firsts) for name, tensor in flat.items()}
-        if not is_compiled(self.encode):
-            features = self.encode(flat)
-        elif core.fuses(state):
-            projected = by_rows(lambda seen: core.project(self.encode(seen)), flat)
-            return core.unroll_projected(projected, state, starts, rows)
-        else:
-            features = by_rows(self.encode, flat)
-        if rows is None:
-            return core.unroll(features.unflatten(0, starts.shape), state, starts)
-        return core.unroll(features, state, starts, rows)
+        if type(self.rnn) is Core:
+            return backend().unroll_core(self.rnn, self.encode, flat, state, starts, rows)
+        features = self.encode(flat) if rows is None else self.encode(flat)[rows]
+        return self.rnn.unroll(features.unflatten(0, starts.shape), state, starts)
 
     def unroll_heads(self, memory: Tensor, inputs: Inputs) -> tuple[Tensor, Tensor]:
         """Do the second half of `unroll`.
@@ -260,8 +253,7 @@ class ActorCritic(Network):
         Returns:
             The policy's parameters (T, N, policy_size) and the values (T, N).
         """
-        flat = memory.flatten(0, 1), _flattened(inputs)
-        logits, value = by_rows(self.heads, *flat) if is_compiled(self.heads) else self.heads(*flat)
+        logits, value = backend().by_rows(self.heads, memory.flatten(0, 1), _flattened(inputs))
         return logits.unflatten(0, memory.shape[:2]), value.reshape(memory.shape[:2])
 
 

@@ -16,11 +16,11 @@ from uedlab.config.sections import Settings
 from uedlab.models.core import Core
 from uedlab.models.distributions import Distribution, ScaledGaussian
 from uedlab.models.fitting import bounds_of, centre_and_scale, height_axis, holds_bytes
-from uedlab.models.fusing import is_traced
 from uedlab.models.inputs import Utf8, is_image, text_of, words_of
 from uedlab.models.layers import orthogonal_linear
 from uedlab.models.mlp import flat_features, flat_size, flat_tensors
 from uedlab.models.network import ActorCritic, Inputs
+from uedlab.native import is_recording
 
 _IMAGE_FEATURES, _TEXT_FEATURES = 128, 32
 _BUCKETS = 4096
@@ -191,6 +191,6 @@ class _TextEncoder(nn.Module):
         self.phrases = nn.Conv1d(_TEXT_FEATURES, _TEXT_FEATURES, 3, padding=1)
 
     def forward(self, ids: Tensor) -> Tensor:
-        if not is_traced():  # padding past the first three places changes nothing
+        if not is_recording():  # padding past the first three places changes nothing
             ids = ids[:, : int((ids > 0).sum(dim=1).max()) + 3]
         return self.phrases(self.words(ids).transpose(1, 2)).amax(dim=2)

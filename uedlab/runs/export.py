@@ -18,7 +18,7 @@ from uedlab.config.sections import from_keywords
 from uedlab.envs.registry import make_domain
 from uedlab.envs.vector import Observations
 from uedlab.models.distributions import Gaussian
-from uedlab.models.fusing import fusing
+from uedlab.native import at_most
 from uedlab.runs.actions import action_outputs, in_own_units, likeliest_actions
 from uedlab.runs.folder import RunFolder
 from uedlab.runs.policy import Policy, load_policy
@@ -123,7 +123,7 @@ def _samples(policy: Policy, exported: _Step) -> list[Sample]:
     """Steps of the policy's own play."""
     domain = make_domain(policy.settings["env_name"], {**policy.settings, "num_workers": 1})
     network, rng, samples = policy.network, np.random.default_rng(0), []
-    with closing(domain.make_env(_LANES)) as env, fusing("none"):
+    with closing(domain.make_env(_LANES)) as env, at_most("none"):
         seen = env.reset(np.arange(_LANES), domain.generate(_LANES, rng))
         state = network.initial_state(_LANES)
         for _ in range(_CHECKED_STEPS):

@@ -3,30 +3,25 @@
 The choices depend on the settings and the hardware, never on the load, so a seed fixes a run.
 """
 
-from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager, nullcontext
+from collections.abc import Sequence
+from contextlib import closing
 
 import torch
 
+from uedlab import native
 from uedlab.arguments import BudgetSettings, ComputeSettings, RolloutSettings
 from uedlab.config.sections import Settings
 from uedlab.envs.registry import make_domain, make_network
 from uedlab.methods.registry import methods
-from uedlab.models.fusing import fusing
+from uedlab.models.compute import choose_device
 from uedlab.models.network import Network
-from uedlab.models.probing import PARTS, compilable_parts
-from uedlab.models.vetting import vet
-from uedlab.util.compute import choose_device, one_torch_thread
 from uedlab.util.cores import launched_as, own_cores, usable_cores
 from uedlab.util.errors import notice, warn
-from uedlab.util.native import CPU_FEATURES
 from uedlab.util.torch_rng import own_torch_stream, torch_turn
 
 # Below this, each of torch's operations is too short to pay for sharing it out.
 _LEAST_LARGE_WEIGHTS = 250_000
 _MOST_USEFUL_THREADS, _MOST_USEFUL_TEAM = 8, 4
-# Smaller rollouts spend their time in Python, which compiling does not shorten.
-_LEAST_COMPILED_STEPS = 4096
 
 
 def threads_for(settings: Settings) -> int:
@@ -61,47 +56,24 @@ def device_for(settings: Settings) -> torch.device:
 
 
 def fuse_for(settings: Settings) -> str:
-    """The run's `--fuse`. `auto` compiles networks only where the native code is tuned."""
-    if (asked := settings.of(ComputeSettings).fuse) != "auto":
-        return asked
-    is_large = settings.of(RolloutSettings).steps_per_rollout >= _LEAST_COMPILED_STEPS
-    return "network" if is_large and CPU_FEATURES.get("avx2") else "core"
+    """The run's `--fuse`, other than `auto`."""
+    steps = settings.of(RolloutSettings).steps_per_rollout
+    return native.resolved(settings.of(ComputeSettings).fuse, steps)
 
 
-class Fusion:
-    """What of a run's networks is native code."""
-
-    def __init__(self, settings: Settings, networks: Iterable[Network]) -> None:
-        self.mode = fuse_for(settings)
-        self._parts: dict[Network, list[str]] = {}
-        self.is_whole = self.mode == "network"
-        for network in networks if self.mode == "network" else ():
-            names = self._parts[network] = compilable_parts(network)
-            if left := " and ".join(name for name in PARTS if name not in names):
-                self.is_whole = False
-                if settings.of(ComputeSettings).fuse == "network":
-                    notice(f"The {left} of {type(network).__name__} will run in torch.")
-
-    @contextmanager
-    def __call__(self, learning: bool = True) -> Iterator[None]:
-        """Only `learning` compiles networks, so that a test gives what `eval` would."""
-        mode = "core" if self.mode == "network" and not learning else self.mode
-        # Read again, since a callback may have changed a network.
-        verdicts = {
-            getattr(network, name): vet(network, name)
-            for network, names in self._parts.items()
-            for name in names
-        }
-        parts = {part for part, verdict in verdicts.items() if verdict != "unknown"}
-        fixed = {part for part, verdict in verdicts.items() if verdict == "ours"}
-        with fusing(mode, parts, fixed), one_torch_thread() if self.is_whole else nullcontext():
-            yield
+def backend_for(settings: Settings, networks: Sequence[Network]) -> native.Backend:
+    """What runs these networks. A user who asked for native code hears what stays in torch."""
+    backend = native.choose(fuse_for(settings), networks)
+    for network in networks if settings.of(ComputeSettings).fuse == "network" else ():
+        if left := " and ".join(backend.left_in_torch(network)):
+            notice(f"The {left} of {type(network).__name__} will run in torch.")
+    return backend
 
 
 def _is_all_compiled(settings: Settings) -> bool:
     has_teacher = "make_design_env" in methods[settings["method"]].needs
     is_compiled = fuse_for(settings) == "network" and not has_teacher
-    return is_compiled and len(compilable_parts(_student(settings))) == len(PARTS)
+    return is_compiled and native.choose("network", [_student(settings)]).is_whole
 
 
 def _student(settings: Settings) -> Network:

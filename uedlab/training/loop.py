@@ -11,6 +11,8 @@ import torch
 
 from uedlab.arguments import RunSettings
 from uedlab.config.sections import Settings
+from uedlab.models.compute import tuned_torch
+from uedlab.native import using
 from uedlab.runs.checkpoint import must_fit, save_checkpoint
 from uedlab.runs.folder import RunFolder, fresh_name
 from uedlab.runs.origin import Origin
@@ -30,7 +32,6 @@ from uedlab.training.restoring import own_checkpoint
 from uedlab.training.resuming import already_exists
 from uedlab.training.signals import StopRequest
 from uedlab.training.trainer import Trainer
-from uedlab.util.compute import tuned_torch
 from uedlab.util.cores import launched_as
 from uedlab.util.errors import Diverged, Interrupted, SimulatorFailed, UserError, notice, warn
 from uedlab.util.files import claimed, log_message
@@ -96,7 +97,7 @@ def carry_out(plan: Plan, callbacks: Sequence[Callback] = ()) -> Run:
                 return Run(folder.path, plan.settings, session.trainer.counters)
             if missing := session.trainer.arena.domain.missing_data():
                 raise UserError(f"cannot train on {settings['env_name']}: {missing}.")
-            with claimed(folder.path), trainer.fusion(learning=False):
+            with claimed(folder.path), using(trainer.backend.for_tests()):
                 try:
                     session.run(plan)
                 except OSError as error:

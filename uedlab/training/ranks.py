@@ -11,9 +11,9 @@ from typing import Any
 from uedlab.compat import states
 from uedlab.config.sections import Settings
 from uedlab.methods.base import Cycle
+from uedlab.models.compute import tuned_torch
 from uedlab.training.signals import StopRequest
 from uedlab.training.trainer import Trainer
-from uedlab.util.compute import tuned_torch
 from uedlab.util.errors import SimulatorFailed
 from uedlab.util.ranks import Group, Ranks
 

@@ -114,8 +114,7 @@ def _preset(name: str, sections: Sections) -> list[Layer]:
 
 def _stored(run: RunFolder, preset: list[Layer]) -> list[Layer]:
     of_this_start = {"config": None, "plugin": None, "explain": False}
-    # A run from before `--fuse` goes on with the arithmetic that it began with.
-    stored = {"fuse": "core", **run.settings(NEEDED_TO_TRAIN), **of_this_start}
+    stored = {**run.settings(NEEDED_TO_TRAIN), **of_this_start}
     # The stored settings hold their preset already, with any flags that overrode it.
     is_same = Layer.merged(preset).get("preset") == stored.get("preset")
     return [Layer("the stored run", stored), *([] if is_same else preset)]

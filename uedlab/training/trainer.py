@@ -14,10 +14,11 @@ from uedlab.envs.registry import make_domain
 from uedlab.methods.arena import Arena
 from uedlab.methods.base import Cycle, Method
 from uedlab.methods.registry import methods
+from uedlab.models.compute import one_torch_thread
+from uedlab.native import using
 from uedlab.runs.policy import Counters
 from uedlab.sampling.store import pool_of
-from uedlab.training.hardware import Fusion, device_for, fuse_for
-from uedlab.util.compute import one_torch_thread
+from uedlab.training.hardware import backend_for, device_for, fuse_for
 from uedlab.util.errors import UserError
 from uedlab.util.ranks import ALONE, Ranks
 from uedlab.util.registry import load
@@ -38,7 +39,9 @@ class Trainer(Stateful):
             builder = Builder(make_domain(settings["env_name"], settings), device, ranks)
             self.arena = Arena(builder, getattr(kind, "lane_groups", 1))
             self.method: Method = kind(self.arena)
-        self.fusion = Fusion(settings, (agent.network for agent in self.arena.agents.values()))
+        self.backend = backend_for(
+            settings, [agent.network for agent in self.arena.agents.values()]
+        )
         budget = settings.of(BudgetSettings)
         self._max_cycles = budget.num_env_steps // settings.of(RolloutSettings).steps_per_rollout
         self._max_updates = budget.max_student_updates
@@ -90,7 +93,8 @@ class Trainer(Stateful):
         for pool in filter(None, map(pool_of, self.method.samplers().values())):
             pool.tally.now = self.cycles
         self.stopped_under = ""
-        with self.turn(), self.fusion():
+        threads = one_torch_thread() if self.backend.is_whole else nullcontext()
+        with self.turn(), using(self.backend), threads:
             start = time.process_time()
             cycle = self.method.cycle()
         if self._max_seconds:  # all ranks must agree on the learning rate

@@ -14,12 +14,10 @@ from uedlab.arguments import NetworkSettings
 from uedlab.config.sections import Settings
 from uedlab.envs.babyai.manifest import shortened
 from uedlab.models.core import Core
-from uedlab.models.frozen import derived
-from uedlab.models.fusing import is_traced
 from uedlab.models.inputs import text_of, words_of
-from uedlab.models.kernels.distinct import distinct_rows
 from uedlab.models.layers import orthogonal_linear
 from uedlab.models.network import ActorCritic, Inputs
+from uedlab.native import backend, derived, is_recording
 from uedlab.util.errors import UserError
 
 PADDING, UNKNOWN = 0, 1
@@ -93,13 +91,14 @@ class GatedAttention(ActorCritic):
 
     def _gates(self, words: Tensor) -> Tensor:
         """Each distinct instruction is read once; while acting, once a rollout."""
-        if is_traced():  # a trace would keep the example's instructions and their lengths
+        if is_recording():  # a trace would keep the example's instructions and their lengths
             last = (words != PADDING).sum(dim=1).clamp(min=1) - 1
             outputs, _ = self.reader(self.words(words))
             return self.gates(outputs[torch.arange(words.shape[0]), last]).sigmoid()
         on_cpu = words.cpu()
         if torch.is_grad_enabled():
-            firsts, kinds = (index.to(words.device) for index in distinct_rows([on_cpu]))
+            distinct = backend().distinct_rows([on_cpu]) or [torch.arange(len(words))] * 2
+            firsts, kinds = (index.to(words.device) for index in distinct)
             return self.read(words[firsts])[kinds]
         known, keys = derived(self._no_gates_yet), [row.tobytes() for row in on_cpu.numpy()]
         if new := {key: row for row, key in enumerate(keys) if key not in known}:

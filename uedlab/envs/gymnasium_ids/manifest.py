@@ -21,6 +21,7 @@ from uedlab.util.registry import load
 class GymnasiumSettings(Section):
     """Gymnasium environments"""
 
+    common = ("env_kwargs", "level_ranges", "max_episode_steps")
     blocks = ("env_kwargs", "level_ranges")
     training_only = ("layout_edits", "allow_hidden_state")
     adjustable = ("allow_hidden_state",)

@@ -1,7 +1,7 @@
 """Maze teachers: the papers', and a much smaller one."""
 
 from collections.abc import Callable, Mapping
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -16,10 +16,9 @@ from uedlab.envs.grid.networks import GridTeacher, one_hot, side_of, step_count
 from uedlab.envs.multigrid.cells import MAZE
 from uedlab.envs.multigrid.changes import ProjectChanges, changed_patches
 from uedlab.envs.multigrid.networks import IMAGE_SCALE, PaperNetwork, scaled
-from uedlab.models.frozen import derived
-from uedlab.models.fusing import has_hooks
 from uedlab.models.layers import xavier_conv
 from uedlab.models.network import Inputs
+from uedlab.native import backend, derived, has_hooks
 
 
 class ConvTeacher(PaperNetwork):
@@ -62,26 +61,28 @@ class ConvTeacher(PaperNetwork):
         return torch.cat([grid, self._extras(inputs)], dim=1)
 
     def step(self, inputs: Inputs, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        if torch.is_grad_enabled() or not self._takes_shortcut(state):
+        core = None if torch.is_grad_enabled() else self._shortcut(state)
+        if not core:
             return super().step(inputs, state)
         images, known = inputs["image"].numpy()[None], derived(self._no_step_yet)
         of_grid, of_extras = self._projected(images, self._extras(inputs), known.get(len(state)))
         known[len(state)] = images[0].copy(), of_grid[0]
-        memory, state = self.rnn.step_projected(of_grid[0] + of_extras, state)
+        memory, state = core.step(of_grid[0] + of_extras, state)
         policy, value = self.heads(memory, inputs)
         return policy, value[:, 0], state
 
     def unroll(self, inputs: Inputs, state: Tensor, starts: Tensor) -> tuple[Tensor, Tensor]:
-        if not self._takes_shortcut(state):
+        if not (core := self._shortcut(state)):
             return super().unroll(inputs, state, starts)
         of_grid, of_extras = self._projected(inputs["image"].numpy(), self._extras(inputs), None)
-        memory = self.rnn.unroll_projected(of_grid + of_extras.view_as(of_grid), state, starts)
+        memory = core.unroll(of_grid + of_extras.view_as(of_grid), state, starts)
         policy, value = self.heads(memory, inputs)
         return policy, value[..., 0]
 
-    def _takes_shortcut(self, state: Tensor) -> bool:
+    def _shortcut(self, state: Tensor) -> Any:
         """It goes around `encode` and the layers' own calls, which a subclass may change."""
-        return type(self) is ConvTeacher and self.rnn.fuses(state) and not has_hooks(self)
+        is_stock = type(self) is ConvTeacher and not has_hooks(self)
+        return backend().projected_core(self.rnn, state) if is_stock else None
 
     def _extras(self, inputs: Inputs) -> Tensor:
         return torch.cat([self.scalar_embed(inputs["time_step"]), inputs["random_z"]], dim=-1)

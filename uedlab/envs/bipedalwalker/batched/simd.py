@@ -9,16 +9,15 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from uedlab.util.jit import jit
-from uedlab.util.native import CPU_FEATURES
 
 # Two registers' worth, so that one computes while the other waits for a result.
-WIDTH = 32 if CPU_FEATURES.get("avx512f") else 16
+WIDTH = 32 if binding.get_host_cpu_features().get("avx512f") else 16
 _FLOATS, _BITS = ir.VectorType(ir.FloatType(), WIDTH), ir.VectorType(ir.IntType(1), WIDTH)
 # What kernels call such a value, or a comparison of two.
 Wide = Any

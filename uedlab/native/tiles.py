@@ -11,7 +11,8 @@ from functools import cache
 
 from torch import Tensor
 
-from uedlab.models.kernels.matrices import (
+from uedlab.native.code import WORD, Code, Function, Int, Number, word
+from uedlab.native.matrices import (
     FLOAT_SIZE,
     Kernel,
     Matrix,
@@ -19,9 +20,8 @@ from uedlab.models.kernels.matrices import (
     read_floats,
     write_floats,
 )
-from uedlab.models.kernels.vectors import FLOAT, WIDTH, Floats, constant, fma, spread
-from uedlab.util.native import WORD, Code, Function, Int, Number, word
-from uedlab.util.team import Program, team
+from uedlab.native.team import Program, team
+from uedlab.native.vectors import FLOAT, WIDTH, Floats, constant, fma, spread
 
 # A tile's sums fill three quarters of the vector registers.
 ROWS, _COLUMNS = WIDTH // 2, 3 * WIDTH

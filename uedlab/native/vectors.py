@@ -8,7 +8,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from uedlab.util.native import CPU_FEATURES, Code
+from uedlab.native.code import CPU_FEATURES, Code
 
 FLOAT, _INT32 = ir.FloatType(), ir.IntType(32)
 # Floats to a vector.

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 
 import torch
 
+from uedlab.native import helpers
 from uedlab.util.cores import launched_as
 from uedlab.util.errors import UserError
-from uedlab.util.team import teamed
 from uedlab.util.torch_rng import own_torch_stream
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
@@ -47,7 +47,7 @@ def tuned_torch(threads: int) -> Iterator[None]:
     torch.set_num_threads(threads)
     torch.set_flush_denormal(True)
     try:
-        with own_torch_stream(), teamed(threads, lambda: torch.set_flush_denormal(True)):
+        with own_torch_stream(), helpers(threads, lambda: torch.set_flush_denormal(True)):
             yield
     finally:
         torch.set_flush_denormal(False)

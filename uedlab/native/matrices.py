@@ -9,9 +9,9 @@ import torch
 from llvmlite import ir
 from torch import Tensor
 
-from uedlab.models.kernels.vectors import FLOAT, WIDTH, Floats, constant, spread, widened
-from uedlab.util.native import Code, Int, Number
-from uedlab.util.team import Program
+from uedlab.native.code import Code, Int, Number
+from uedlab.native.team import Program
+from uedlab.native.vectors import FLOAT, WIDTH, Floats, constant, spread, widened
 
 FLOAT_SIZE = 4
 _BYTE = ir.IntType(8)

@@ -6,15 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from uedlab.models.fusing import is_traced
 from uedlab.util.jit import jit
 
 
 def distinct_rows(tensors: Iterable[Tensor]) -> tuple[Tensor, Tensor]:
     """The first row of each kind, and each row's kind. Rows are compared across all tensors."""
-    if is_traced():  # later batches repeat other rows
-        every = torch.arange(next(iter(tensors)).shape[0])
-        return every, every
     parts = [tensor.reshape(len(tensor), -1).numpy().view(np.uint8) for tensor in tensors]
     padding = np.zeros((len(parts[0]), -sum(part.shape[1] for part in parts) % 8), np.uint8)
     rows = np.concatenate([*parts, padding], axis=1).view(np.uint64)

@@ -7,11 +7,11 @@ steps, so threads never wait for each other within a loop.
 from functools import cache
 from typing import NamedTuple
 
-from uedlab.models.kernels.matrices import FLOAT_SIZE, Kernel, Matrix
-from uedlab.models.kernels.tiles import BLOCK_ROWS, add_outer_products, laid_out, multiply
-from uedlab.models.kernels.vectors import Floats, fma, sigmoid, tanh
-from uedlab.util.native import Int, Number
-from uedlab.util.team import Program
+from uedlab.native.code import Int, Number
+from uedlab.native.matrices import FLOAT_SIZE, Kernel, Matrix
+from uedlab.native.team import Program
+from uedlab.native.tiles import BLOCK_ROWS, add_outer_products, laid_out, multiply
+from uedlab.native.vectors import Floats, fma, sigmoid, tanh
 
 MOST_LANES = 32
 

@@ -9,16 +9,15 @@ import ctypes
 import struct
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
-from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from uedlab.util.native import Code, Function, Int, Number, word
+from uedlab.native import Helpers, current_helpers
+from uedlab.native.code import Code, Function, Int, Number, word
 
 # Byte offsets on the board. `_WAITING` holds two halves: the end of the chunks that nobody has
 # taken, then their start.
@@ -89,27 +88,13 @@ class _Memory:
         self.address = self._bytes.ctypes.data + -self._bytes.ctypes.data % _CACHE_LINE
 
 
-# With the thread that owns it, since a context may be copied to other threads.
-_current: ContextVar[tuple[int, Team] | None] = ContextVar("team", default=None)
-
-
 def team() -> Team:
-    """This thread's team. Outside `teamed` it works alone."""
-    current = _current.get()
-    if current is None or current[0] != threading.get_ident():
-        _current.set(current := (threading.get_ident(), Team()))
-    return current[1]
-
-
-@contextmanager
-def teamed(size: int, prepare: Callable[[], object] | None = None) -> Iterator[None]:
-    """Give this thread `size - 1` helpers. They start when first needed, and end with the block."""
-    token = _current.set((threading.get_ident(), own := Team(size, prepare)))
-    try:
-        yield
-    finally:
-        _current.reset(token)
-        own.close()
+    """This thread's team. Outside `helpers` it works alone."""
+    own = current_helpers.get()
+    if own is None or own.owner != threading.get_ident():  # a context may be copied to threads
+        current_helpers.set(own := Helpers())
+    own.team = own.team or Team(own.size, own.prepare)
+    return own.team
 
 
 @cache

@@ -12,32 +12,54 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from uedlab.models.fusing import compiles_networks
-from uedlab.models.kernels import gates as kernels
-from uedlab.models.kernels.gates import MOST_LANES, Cell
-from uedlab.models.kernels.matrices import as_matrix, floats, places, row_length
-from uedlab.models.kernels.products import linear, weight_gradient
-from uedlab.models.kernels.tiles import gradient_shares, pack, share_of
-from uedlab.util.team import Program, team
+from uedlab.native import gates as kernels
+from uedlab.native.gates import MOST_LANES, Cell
+from uedlab.native.matrices import as_matrix, floats, places, row_length
+from uedlab.native.plain import step_by_formula
+from uedlab.native.team import Program, team
+from uedlab.native.tiles import gradient_shares, pack, share_of
+
+# `torch.mm` calls MKL, which leaves half of an AVX-512 unit idle on AMD processors. oneDNN uses all
+# of it, but costs more per call. The choice never depends on timing, so results repeat exactly.
+_ONEDNN_MIN_MULTIPLIES = 3_000_000
+_HAS_ONEDNN = (
+    torch.backends.mkldnn.is_available()
+    and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+)
 
 
-def step_by_formula(
-    is_lstm: bool, inputs: Tensor, state: Tensor, weights: Sequence[Any]
-) -> tuple[Tensor, Tensor]:
-    """One step's output and new state, in plain operations. `weights` are as `Recurrence`'s."""
-    w_ih, w_hh, b_ih, b_hh = weights
-    size = w_hh.shape[1]
-    given = inputs + b_ih if w_ih is None else functional.linear(inputs, w_ih, b_ih)
-    recurrent = functional.linear(state[:, :size], w_hh, b_hh)
-    if is_lstm:
-        write, forget, candidate, out = (given + recurrent).chunk(4, dim=1)
-        cell = forget.sigmoid() * state[:, size:] + write.sigmoid() * candidate.tanh()
-        hidden = out.sigmoid() * cell.tanh()
-        return hidden, torch.cat([hidden, cell], dim=1)
-    reset, update = (given[:, : 2 * size] + recurrent[:, : 2 * size]).sigmoid().chunk(2, dim=1)
-    candidate = (given[:, 2 * size :] + reset * recurrent[:, 2 * size :]).tanh()
-    hidden = candidate + update * (state - candidate)
-    return hidden, hidden
+def uses_onednn(rows: int, weight: Tensor) -> bool:
+    large = rows * weight.numel() >= _ONEDNN_MIN_MULTIPLIES
+    return large and _HAS_ONEDNN and bool(torch.backends.mkldnn.enabled)
+
+
+def _onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise.default(inputs, weight, bias, "none", [], "")
+
+
+def _padded(rows: Tensor) -> Tensor:
+    """With rows of zeros up to a round number.
+
+    oneDNN compiles and keeps half a megabyte of code for each shape, and the number of distinct
+    observations differs in every minibatch.
+    """
+    missing = -len(rows) % (128 if len(rows) > 128 else 32)
+    return functional.pad(rows, (0, 0, 0, missing)) if missing else rows
+
+
+def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`inputs @ weight.T + bias` for two-dimensional inputs. Not differentiable."""
+    if uses_onednn(len(inputs), weight):
+        return _onednn_linear(_padded(inputs), weight, bias)[: len(inputs)]
+    return functional.linear(inputs, weight, bias)
+
+
+def weight_gradient(output_grads: Tensor, inputs: Tensor) -> Tensor:
+    """`output_grads.T @ inputs`."""
+    if uses_onednn(inputs.shape[1], output_grads):
+        return _onednn_linear(_padded(inputs).t(), _padded(output_grads).t(), None).t()
+    return output_grads.t() @ inputs
 
 
 class Recurrence:
@@ -107,13 +129,15 @@ class FusedScan(torch.autograd.Function):
 
     With `rows` (T * N,), inputs hold each distinct row once and `rows` indexes them. A lane's
     state is zeroed before each step where `starts` is set. The initial state gets no gradient.
-    If the first of the `weights` is None, inputs are already multiplied by it.
+    If the first of the `weights` is None, inputs are already multiplied by it, and with `is_native`
+    the weights' gradients are native code too.
     """
 
     @staticmethod
     def forward(
         ctx: Any,
         is_lstm: bool,
+        is_native: bool,
         inputs: Tensor,
         rows: Tensor | None,
         state: Tensor,
@@ -122,7 +146,6 @@ class FusedScan(torch.autograd.Function):
     ) -> Tensor:
         w_ih, w_hh, b_ih, b_hh = weights
         ctx.save_for_backward(inputs, *weights)
-        is_native = w_ih is None and compiles_networks()
         if w_ih is not None:
             inputs, b_ih = linear(inputs, w_ih, b_ih), torch.zeros_like(b_ih)
         starts = starts.to("cpu", torch.bool).contiguous()
@@ -149,10 +172,10 @@ class FusedScan(torch.autograd.Function):
             b_ih_grad = gate_grads.sum(0)
         bias_grads = b_ih_grad, b_ih_grad.clone() if b_hh_grad is None else b_hh_grad
         if w_ih is None:
-            return None, gate_grads, None, None, None, None, w_hh_grad, *bias_grads
-        input_grads = linear(gate_grads, w_ih.t()) if ctx.needs_input_grad[1] else None
+            return None, None, gate_grads, None, None, None, None, w_hh_grad, *bias_grads
+        input_grads = linear(gate_grads, w_ih.t()) if ctx.needs_input_grad[2] else None
         w_ih_grad = weight_gradient(gate_grads, inputs)
-        return None, input_grads, None, None, None, w_ih_grad, w_hh_grad, *bias_grads
+        return None, None, input_grads, None, None, None, w_ih_grad, w_hh_grad, *bias_grads
 
 
 def _grads_by_formula(ctx: Any, output_grads: Tensor) -> tuple[Tensor | None, ...]:
@@ -170,7 +193,7 @@ def _grads_by_formula(ctx: Any, output_grads: Tensor) -> tuple[Tensor | None, ..
     wanted = [one for one, is_needed in zip(leaves, needs, strict=True) if is_needed]
     found = iter(torch.autograd.grad(outputs, wanted, list(output_grads), create_graph=keeps_graph))
     of_inputs, *of_weights = (next(found) if is_needed else None for is_needed in needs)
-    return None, of_inputs, None, None, None, *of_weights
+    return None, None, of_inputs, None, None, None, *of_weights
 
 
 _Grads = tuple[Tensor, Tensor | None, Tensor | None]

@@ -8,28 +8,28 @@ from collections.abc import Sequence
 from functools import cached_property
 from itertools import accumulate
 
-from uedlab.models.kernels.graph import (
+from uedlab.native.code import Int
+from uedlab.native.graph import (
     BYTES,
     COLUMNS,
     FLOATS,
     JOIN,
     LINEAR,
+    OPERATIONS,
     ROW,
     WEIGHT,
     Graph,
     Node,
 )
-from uedlab.models.kernels.matrices import FLOAT_SIZE, Kernel, Matrix, padded, row_length
-from uedlab.models.kernels.operations import OPERATIONS
-from uedlab.models.kernels.tiles import (
+from uedlab.native.matrices import FLOAT_SIZE, Kernel, Matrix, padded, row_length
+from uedlab.native.team import Program
+from uedlab.native.tiles import (
     BLOCK_ROWS,
     add_outer_products,
     is_right_factor,
     laid_out,
     multiply,
 )
-from uedlab.util.native import Int
-from uedlab.util.team import Program
 
 
 class Passes:

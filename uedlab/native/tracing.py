@@ -12,19 +12,19 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from uedlab.models.kernels.graph import (
+from uedlab.native.graph import (
     BYTES,
     COLUMNS,
     FLOATS,
     JOIN,
     LINEAR,
+    OPERATIONS,
     ROW,
     WEIGHT,
     Graph,
     Node,
 )
-from uedlab.models.kernels.matrices import as_matrix
-from uedlab.models.kernels.operations import OPERATIONS
+from uedlab.native.matrices import as_matrix
 
 # Beyond these, a layer no longer stays in a core's cache, and BLAS is as fast.
 _WIDEST, _MOST_WEIGHTS = 4096, 1_000_000

@@ -18,8 +18,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from uedlab.models.core import Core
-from uedlab.models.fusing import has_hooks
+from uedlab.native.plain import has_hooks
 
 # "ours" reads weights alone. "plain" may also read attributes, which can change at any step.
 Verdict = Literal["ours", "plain", "unknown"]
@@ -90,7 +89,7 @@ class _Reader:
             return False
         if kind in _CONTAINERS:
             return all(map(self.accepts, layer.children()))
-        if kind in _LAYERS or kind is Core:
+        if kind in _LAYERS or is_our_core(layer):
             return True
         ways_in = ("__call__", "__getattr__", "__getattribute__")
         is_usual = all(getattr(kind, name) is getattr(nn.Module, name) for name in ways_in)
@@ -116,6 +115,11 @@ class _Reader:
         values += [cell.cell_contents for cell in function.__closure__ or ()]
         values += [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
         return all(map(self.accepts, values))
+
+
+def is_our_core(layer: Any) -> bool:
+    """Whether it is a `Core`, and no subclass of one."""
+    return type(layer).__module__ == "uedlab.models.core"
 
 
 def _may_be_called(value: Any) -> bool:

@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from uedlab.models.kernels.graph import BYTES, FLOATS, LEAVES, ROW, WEIGHT, Graph
-from uedlab.models.kernels.matrices import as_matrix, floats, places
-from uedlab.models.kernels.passes import Passes
-from uedlab.models.kernels.tiles import BLOCK_ROWS, gradient_shares, pack, share_of
-from uedlab.models.kernels.tracing import Argument, Trace, tensors_in, trace
-from uedlab.util.team import team
+from uedlab.native.graph import BYTES, FLOATS, LEAVES, ROW, WEIGHT, Graph
+from uedlab.native.matrices import as_matrix, floats, places
+from uedlab.native.passes import Passes
+from uedlab.native.team import team
+from uedlab.native.tiles import BLOCK_ROWS, gradient_shares, pack, share_of
+from uedlab.native.tracing import Argument, Trace, tensors_in, trace
 
 # About what an elementwise operation costs, in multiplies for each value.
 _COST_OF_A_VALUE = 8

@@ -9,10 +9,8 @@ import torch
 from gymnasium import Space
 from torch import Tensor, nn
 
-from uedlab.models.core import Core
-from uedlab.models.kernels.tracing import Argument, Trace, tensors_in, trace
-from uedlab.models.network import ActorCritic, Network
-from uedlab.models.vetting import vet
+from uedlab.native.tracing import Argument, Trace, tensors_in, trace
+from uedlab.native.vetting import is_our_core, vet
 from uedlab.util.torch_rng import own_torch_stream, torch_turn
 
 PARTS = ("encode", "heads")
@@ -21,27 +19,23 @@ _BATCH_SIZES = (3, 5)
 _MOST_WEIGHTS = 4_000_000
 
 
-def compilable_parts(network: Network) -> list[str]:
+def compilable_parts(network: Any) -> list[str]:
     """Those of `PARTS` that treat rows alike and apart, and have no effect beside their results.
 
     Each must pass a reading of its code, and then give torch's outputs and gradients. They are
     tried on a copy, so the network and torch's generator stay as they were.
     """
-    if not isinstance(network, ActorCritic):
+    if not hasattr(network, "step_by_parts"):  # it is no ActorCritic
         return []
     weights = list(network.parameters())
     is_fit = all(one.is_cpu and one.dtype == torch.float32 for one in weights)
-    if (
-        not is_fit
-        or type(network.rnn) is not Core
-        or sum(map(torch.numel, weights)) > _MOST_WEIGHTS
-    ):
+    if not is_fit or not is_our_core(network.rnn) or sum(map(torch.numel, weights)) > _MOST_WEIGHTS:
         return []
     with own_torch_stream(), torch_turn():
         return [one for one in PARTS if vet(network, one) != "unknown" and _passes(network, one)]
 
 
-def _passes(original: ActorCritic, part: str) -> bool:
+def _passes(original: Any, part: str) -> bool:
     try:
         network = copy.deepcopy(original)
         _arguments(network, part, 1)  # `prepare` may set things up once, but not keep statistics
@@ -55,7 +49,7 @@ def _passes(original: ActorCritic, part: str) -> bool:
         return False
 
 
-def _arguments(network: ActorCritic, part: str, size: int) -> tuple[Argument, ...]:
+def _arguments(network: Any, part: str, size: int) -> tuple[Argument, ...]:
     space = network.observation_space
     space.seed(size)
     samples = [space.sample() for _ in range(size)]

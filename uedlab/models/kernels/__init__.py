@@ -1,1 +1,0 @@
-"""The fused CPU code behind the recurrent core. Tests hold it to plain torch."""

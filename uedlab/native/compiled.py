@@ -1,0 +1,169 @@
+"""The native backends. Each operation leaves to plain torch whatever it cannot vouch for."""
+
+import copy
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from uedlab.native import derived, is_frozen, muon
+from uedlab.native.distinct import distinct_rows
+from uedlab.native.plain import Backend, has_hooks, step_by_formula
+from uedlab.native.probing import PARTS, compilable_parts
+from uedlab.native.rowwise import Replay, by_rows, replayed
+from uedlab.native.scan import FusedScan, Recurrence
+from uedlab.native.tracing import Symbol
+from uedlab.native.vetting import Verdict, vet
+
+
+class FusedCore(Backend):
+    """`--fuse core`: the recurrent core is native code."""
+
+    has_native_gradients = False
+
+    def for_tests(self) -> Backend:
+        return FusedCore()
+
+    def step_core(self, core: Any, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        if isinstance(inputs, Symbol):
+            return step_by_formula(core.is_lstm, inputs, state, core.weights())
+        if _fits(inputs) and not torch.is_grad_enabled() and derived(core.is_stock):
+            return derived(_recurrence, core, False).step(inputs, state)
+        return super().step_core(core, inputs, state)
+
+    def unroll_core(
+        self, core: Any, encode: Callable[[Any], Tensor] | None, inputs: Any, *where: Any
+    ) -> Tensor:
+        (state, starts, rows), features = where, encode(inputs) if encode else inputs
+        if not (_fits(features) and _can_unroll(core, state)):
+            return core.unroll_in_torch(features, *where)
+        return self._scan(core, features, state, starts, rows)
+
+    def _scan(self, core: Any, inputs: Tensor, state: Tensor, starts: Tensor, rows: Any) -> Tensor:
+        return FusedScan.apply(core.is_lstm, False, inputs, rows, state, starts, *core.weights())
+
+    def projected_core(self, core: Any, state: Tensor) -> "_Projected | None":
+        return _Projected(core, self.has_native_gradients) if _can_unroll(core, state) else None
+
+    def distinct_rows(self, tensors: Iterable[Tensor]) -> tuple[Tensor, Tensor] | None:
+        tensors = list(tensors)
+        # Later batches of a recording repeat other rows.
+        return distinct_rows(tensors) if tensors[0].is_cpu and not _is_traced() else None
+
+
+class Compiled(FusedCore):
+    """`--fuse network`: so are Muon, and those parts of these networks that pass a trial."""
+
+    has_native_gradients = True
+
+    def __init__(self, networks: Iterable[Any]) -> None:
+        self._passed = {network: compilable_parts(network) for network in networks}
+        self._verdicts: dict[Any, Verdict] = {}
+        self.is_whole = not any(map(self.left_in_torch, self._passed))
+
+    def refreshed(self) -> Backend:
+        fresh = copy.copy(self)
+        fresh._verdicts = {}
+        return fresh
+
+    def left_in_torch(self, network: Any) -> list[str]:
+        return [name for name in PARTS if name not in self._passed[network]]
+
+    def step(self, network: Any, inputs: Any, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        known = derived(self._replays, network) if is_frozen() and not _is_traced() else None
+        if known is None:
+            return super().step(network, inputs, state)
+        return replayed(known, network.step_by_parts, inputs, state)
+
+    def _replays(self, network: Any) -> dict[object, Replay | None] | None:
+        """Only our own code is traced once for a whole rollout."""
+        parts = network.encode, network.heads
+        is_ours = network.step.__module__.startswith("uedlab.") and network.rnn.is_stock()
+        return {} if is_ours and all(self._verdict(part) == "ours" for part in parts) else None
+
+    def unroll_core(
+        self, core: Any, encode: Callable[[Any], Tensor] | None, inputs: Any, *where: Any
+    ) -> Tensor:
+        if not encode or self._verdict(encode) == "unknown":
+            return super().unroll_core(core, encode, inputs, *where)
+        if not (projected := self.projected_core(core, where[0])):
+            return core.unroll_in_torch(by_rows(encode, inputs), *where)
+        weight = core.weights()[0]
+        return projected.unroll(
+            by_rows(lambda x: functional.linear(encode(x), weight), inputs), *where
+        )
+
+    def _scan(self, core: Any, inputs: Tensor, state: Tensor, starts: Tensor, rows: Any) -> Tensor:
+        projected = by_rows(lambda x: functional.linear(x, core.weights()[0]), inputs)
+        return _Projected(core, True).unroll(projected, state, starts, rows)
+
+    def by_rows(self, part: Callable[..., Any], *arguments: Any) -> Any:
+        return part(*arguments) if self._verdict(part) == "unknown" else by_rows(part, *arguments)
+
+    def muon_steps(self, matrices: Sequence[Tensor], momenta: Sequence[Tensor], lr: float) -> None:
+        native = []
+        for matrix, momentum in zip(matrices, momenta, strict=True):
+            if muon.fits(matrix, momentum):
+                native.append((matrix, momentum))
+            else:
+                super().muon_steps([matrix], [momentum], lr)
+        if native:
+            muon.take_steps(native, lr)
+
+    def _verdict(self, part: Any) -> Verdict:
+        owner, name = getattr(part, "__self__", None), getattr(part, "__name__", "")
+        if not isinstance(owner, torch.nn.Module) or _is_traced() or has_hooks(owner):
+            return "unknown"
+        if part not in self._verdicts:
+            verdict = vet(owner, name)
+            # A loss of ours needs no trial. A network that was not given needs one.
+            has_passed = name in self._passed.get(owner, ()) or (
+                name not in PARTS and verdict == "ours"
+            )
+            self._verdicts[part] = verdict if has_passed else "unknown"
+        return self._verdicts[part]
+
+
+@dataclass
+class _Projected:
+    core: Any
+    has_native_gradients: bool
+
+    def step(self, projected: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """Without gradients."""
+        return derived(_recurrence, self.core, True).step(projected, state)
+
+    def unroll(self, projected: Tensor, state: Tensor, starts: Tensor, rows: Any = None) -> Tensor:
+        kinds, weights = (self.core.is_lstm, self.has_native_gradients), self.core.weights()[1:]
+        return FusedScan.apply(
+            *kinds, projected.flatten(0, -2), rows, state, starts, None, *weights
+        )
+
+
+def _recurrence(core: Any, is_projected: bool) -> Recurrence:
+    first, *others = core.weights()
+    return Recurrence(core.is_lstm, [None if is_projected else first, *others])
+
+
+def _can_unroll(core: Any, state: Tensor) -> bool:
+    """Native code gives the first state no gradient."""
+    return core.state_size > 0 and _fits(state) and not state.requires_grad and core.is_stock()
+
+
+def _fits(tensor: Tensor) -> bool:
+    return tensor.is_cpu and tensor.dtype == torch.float32 and not _is_traced()
+
+
+def _is_traced() -> bool:
+    """Whether torch is recording this thread's operations, and so would miss native ones."""
+    return (
+        torch.compiler.is_dynamo_compiling()
+        or torch.jit.is_tracing()
+        # Torch's public flags for the other tracers are shared by all threads.
+        or torch._C._len_torch_dispatch_stack() > 0
+        or torch._C._dispatch_tls_is_dispatch_key_included(torch._C.DispatchKey.PreDispatch)
+        or torch._C._are_functorch_transforms_active()
+    )

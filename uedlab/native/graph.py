@@ -1,0 +1,107 @@
+"""What a function does to each row of a batch, as a graph of operations, and the same in torch."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from uedlab.native.vectors import exp, fma, relu, sigmoid, softplus, tanh
+
+
+class Operation(NamedTuple):
+    in_torch: Callable[..., Any]
+    forward: Callable[..., Any]
+    # For each operand, its gradient: from the result's gradient and then from what `reads` names.
+    # None passes the result's gradient on as it is.
+    backward: tuple[Callable[..., Any] | None, ...]
+    # "result", "operands" or nothing.
+    reads: str = ""
+
+
+def _silu_backward(grad: Any, x: Any) -> Any:
+    gate = sigmoid(x)
+    return grad * gate * fma(x, 1 - gate, 1)
+
+
+OPERATIONS = {
+    "float": Operation(torch.Tensor.float, lambda x: x, (None,)),
+    "neg": Operation(torch.neg, lambda x: -x, (lambda grad: -grad,)),
+    "add": Operation(torch.add, lambda x, y: x + y, (None, None)),
+    "sub": Operation(torch.sub, lambda x, y: x - y, (None, lambda grad: -grad)),
+    "mul": Operation(
+        torch.mul,
+        lambda x, y: x * y,
+        (lambda grad, _, y: grad * y, lambda grad, x, _: grad * x),
+        "operands",
+    ),
+    "div": Operation(
+        torch.div,
+        lambda x, y: x / y,
+        (lambda grad, _, y: grad / y, lambda grad, x, y: -grad * (x / y) / y),
+        "operands",
+    ),
+    "relu": Operation(torch.relu, relu, (lambda grad, y: y.where("<=", 0, 0, grad),), "result"),
+    "tanh": Operation(torch.tanh, tanh, (lambda grad, y: grad * fma(-y, y, 1),), "result"),
+    "sigmoid": Operation(torch.sigmoid, sigmoid, (lambda grad, y: grad * y * (1 - y),), "result"),
+    "silu": Operation(functional.silu, lambda x: x * sigmoid(x), (_silu_backward,), "operands"),
+    "elu": Operation(
+        functional.elu,
+        lambda x: x.where(">", 0, x, exp(x) - 1),
+        (lambda grad, y: y.where(">", 0, grad, grad * (y + 1)),),
+        "result",
+    ),
+    "binary_cross_entropy_with_logits": Operation(
+        lambda x, y: functional.binary_cross_entropy_with_logits(x, y, reduction="none"),
+        lambda x, y: fma(-x, y, softplus(x)),
+        (lambda grad, x, y: grad * (sigmoid(x) - y), lambda grad, x, _: -grad * x),
+        "operands",
+    ),
+}
+
+
+# Leaves stand for tensors: a row of floats or of bytes for each row of the batch, one row for all
+# of them, and a linear layer's weight.
+FLOATS, BYTES, ROW, WEIGHT = LEAVES = "floats", "bytes", "row", "weight"
+# Besides `OPERATIONS`. The sources of a linear node are its input, its weight and any bias.
+LINEAR, JOIN, COLUMNS = "linear", "join", "columns"
+
+
+class Node(NamedTuple):
+    kind: str
+    width: int
+    needs_grad: bool
+    # Earlier nodes, by number.
+    sources: tuple[int, ...] = ()
+    # The first of the `COLUMNS`, or how many inputs a `WEIGHT` takes.
+    detail: int = 0
+
+
+class Graph(NamedTuple):
+    """It holds no values, so equal graphs share their native code."""
+
+    nodes: tuple[Node, ...]
+    outputs: tuple[int, ...]
+
+    def of_kind(self, *kinds: str) -> list[int]:
+        return [number for number, node in enumerate(self.nodes) if node.kind in kinds]
+
+    def in_torch(self, leaves: Sequence[Tensor], rows: int) -> list[Tensor]:
+        """The outputs, given a tensor for each leaf in order."""
+        values: list[Tensor] = []
+        waiting = iter(leaves)
+        for node in self.nodes:
+            sources = [values[number] for number in node.sources]
+            if node.kind in LEAVES:
+                value = next(waiting)
+            elif node.kind == LINEAR:
+                value = functional.linear(*sources)
+            elif node.kind == JOIN:
+                value = torch.cat([one.expand(rows, -1) for one in sources], dim=1)
+            elif node.kind == COLUMNS:
+                value = sources[0][:, node.detail : node.detail + node.width]
+            else:
+                value = OPERATIONS[node.kind].in_torch(*(one.expand(rows, -1) for one in sources))
+            values.append(value if node.needs_grad else value.detach())
+        return [values[number] for number in self.outputs]

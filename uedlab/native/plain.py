@@ -1,0 +1,119 @@
+"""The operations that native code can take over, each in plain torch."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+MOMENTUM, NEWTON_SCHULZ, ROUNDS, TINY = 0.9, (3.4445, -4.7750, 2.0315), 5, 1e-12
+# The usual size of an entry of Adam's step, so that Muon takes the same learning rate.
+ENTRY_SIZE = 0.2
+_HOOKS = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
+
+
+class Backend:
+    """`--fuse none`. The native backend gives the same results up to rounding, or calls these.
+
+    A `network` is an `ActorCritic`, and a `core` its `Core`.
+
+    Attributes:
+        is_whole: Whether every network is all native code, whose threads then replace torch's.
+    """
+
+    is_whole = False
+
+    def refreshed(self) -> "Backend":
+        """The backend for the next cycle. A callback may have changed a network since the last."""
+        return self
+
+    def for_tests(self) -> "Backend":
+        """The backend under which a test gives what `eval` would."""
+        return self
+
+    def left_in_torch(self, network: Any) -> list[str]:
+        """Those of `encode` and `heads` that it was asked to compile, but cannot."""
+        return []
+
+    def step(self, network: Any, inputs: Any, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """`Network.step`."""
+        return network.step_by_parts(inputs, state)
+
+    def step_core(self, core: Any, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """`Core.step`."""
+        return core.step_in_torch(inputs, state)
+
+    def unroll_core(
+        self, core: Any, encode: Callable[[Any], Tensor] | None, inputs: Any, *where: Any
+    ) -> Tensor:
+        """`Core.unroll` on (rows, D) inputs, or on what `encode` makes of them.
+
+        `where` are its state, starts and rows.
+        """
+        return core.unroll_in_torch(encode(inputs) if encode else inputs, *where)
+
+    def projected_core(self, core: Any, state: Tensor) -> Any:
+        """An object whose `step` and `unroll` take the inputs times the core's first weight.
+
+        None where there is no such form, and the caller must give the core its inputs.
+        """
+        return None
+
+    def by_rows(self, part: Callable[..., Any], *arguments: Any) -> Any:
+        """A module's bound method, on batches whose rows it keeps apart."""
+        return part(*arguments)
+
+    def distinct_rows(self, tensors: Iterable[Tensor]) -> tuple[Tensor, Tensor] | None:
+        """The first row of each kind, and each row's kind; None to treat every row as distinct."""
+        return None
+
+    def muon_steps(self, matrices: Sequence[Tensor], momenta: Sequence[Tensor], lr: float) -> None:
+        """Muon (Jordan et al., 2024): step each matrix and its momentum in place.
+
+        Torch's version works in bfloat16, which most CPUs only emulate.
+        """
+        for matrix, momentum in zip(matrices, momenta, strict=True):
+            assert matrix.grad is not None
+            ahead = matrix.grad.lerp(momentum.lerp_(matrix.grad, 1 - MOMENTUM), MOMENTUM)
+            matrix.sub_(orthogonalized(ahead).mul_(lr * ENTRY_SIZE * max(matrix.shape) ** 0.5))
+
+
+def orthogonalized(matrix: Tensor) -> Tensor:
+    """The same singular vectors, with all but the smallest singular values near 1."""
+    if len(matrix) > matrix.shape[1]:
+        return orthogonalized(matrix.t()).t()
+    (a, b, c), matrix = NEWTON_SCHULZ, matrix / (matrix.norm() + TINY)
+    for _ in range(ROUNDS):
+        gram = matrix @ matrix.t()
+        matrix = matrix.addmm(gram.addmm(gram, gram, beta=b, alpha=c), matrix, beta=a)
+    return matrix
+
+
+def step_by_formula(
+    is_lstm: bool, inputs: Tensor, state: Tensor, weights: Sequence[Any]
+) -> tuple[Tensor, Tensor]:
+    """One step's output and new state, in plain operations.
+
+    `weights` are in torch's order. If the first is None, inputs are already multiplied by it.
+    """
+    w_ih, w_hh, b_ih, b_hh = weights
+    size = w_hh.shape[1]
+    given = inputs + b_ih if w_ih is None else functional.linear(inputs, w_ih, b_ih)
+    recurrent = functional.linear(state[:, :size], w_hh, b_hh)
+    if is_lstm:
+        write, forget, candidate, out = (given + recurrent).chunk(4, dim=1)
+        cell = forget.sigmoid() * state[:, size:] + write.sigmoid() * candidate.tanh()
+        hidden = out.sigmoid() * cell.tanh()
+        return hidden, torch.cat([hidden, cell], dim=1)
+    reset, update = (given[:, : 2 * size] + recurrent[:, : 2 * size]).sigmoid().chunk(2, dim=1)
+    candidate = (given[:, 2 * size :] + reset * recurrent[:, 2 * size :]).tanh()
+    hidden = candidate + update * (state - candidate)
+    return hidden, hidden
+
+
+def has_hooks(network: nn.Module) -> bool:
+    """Hooks are there to see real tensors, at every call."""
+    return any(getattr(nn.modules.module, f"_global_{kind}") for kind in _HOOKS) or any(
+        getattr(module, f"_{kind}") for module in network.modules() for kind in _HOOKS
+    )
