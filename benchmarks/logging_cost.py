@@ -12,16 +12,16 @@ from typing import Any
 
 import uedlab
 from uedlab.runs.events import EventFile
-from uedlab.sampling.store import PoolSampler
-from uedlab.sampling.tally import Tally
+from uedlab.sampling.replay import BufferSampler
+from uedlab.sampling.slots import Ledger
 from uedlab.training import recorder
 from uedlab.training.diagnosis import Diagnosis
 
 PARTS = {
     Diagnosis: ("note", "columns", "start_row"),
-    Tally: ("played", "offered"),
+    Ledger: ("count",),
     EventFile: ("histogram",),
-    PoolSampler: ("top",),
+    BufferSampler: ("top",),
     recorder: ("save_snapshot",),
 }
 spent = [0.0]

@@ -48,13 +48,12 @@ if TYPE_CHECKING:
     from uedlab.runs.export import export
     from uedlab.runs.policy import Policy, load_policy
     from uedlab.sampling.curriculum import Curriculum
-    from uedlab.sampling.episodes import Episode, Trace
-    from uedlab.sampling.evidence import Evidence
+    from uedlab.sampling.episodes import Episode, Evidence, Trace
     from uedlab.sampling.gymnasium_wrapper import CurriculumWrapper
-    from uedlab.sampling.level_scores import LevelScore
     from uedlab.sampling.replay import ReplaySampler
     from uedlab.sampling.samplers import Sampler
     from uedlab.sampling.sb3_wrapper import CurriculumVecEnv
+    from uedlab.sampling.scores import LevelScore
     from uedlab.sweeps.command import sweep
     from uedlab.training.callbacks import LogRow, StopAt
     from uedlab.training.loop import train
@@ -103,10 +102,9 @@ _NAMES = {
     "runs.export": "export",
     "runs.policy": "Policy load_policy",
     "sampling.curriculum": "Curriculum",
-    "sampling.episodes": "Episode Trace",
-    "sampling.evidence": "Evidence",
+    "sampling.episodes": "Episode Evidence Trace",
     "sampling.gymnasium_wrapper": "CurriculumWrapper",
-    "sampling.level_scores": "LevelScore",
+    "sampling.scores": "LevelScore",
     "sampling.replay": "ReplaySampler",
     "sampling.samplers": "Sampler",
     "sampling.sb3_wrapper": "CurriculumVecEnv",

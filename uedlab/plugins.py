@@ -9,8 +9,7 @@ from uedlab.envs.gymnasium_ids.manifest import manifest_of_env
 from uedlab.envs.gymnasium_ids.registration import LevelFunctions
 from uedlab.envs.registry import register
 from uedlab.models.registry import networks
-from uedlab.sampling.level_scores import LevelScore
-from uedlab.sampling.scores import Score, scores
+from uedlab.sampling.scores import LevelScore, Score, scores
 from uedlab.util.errors import UserError
 
 

@@ -23,7 +23,7 @@ from support import (
 )
 
 import uedlab
-from uedlab.runs.checkpoint import load_checkpoint, load_from_run
+from uedlab.runs.checkpoint import _unpack, load_checkpoint, load_from_run
 from uedlab.runs.folder import RunFolder
 from uedlab.training.trainer import Trainer
 
@@ -153,48 +153,82 @@ def test_finetuning_our_own_run():
     assert optimiser_steps(resumed) == {5 * 2 + 2}
 
 
+FIXTURES = ROOT / "tests/fixtures"
+
+
 @pytest.mark.parametrize(
     "folder",
-    sorted(file.parent for file in (ROOT / "tests/fixtures").glob("format_*/*/meta.json")),
-    ids=lambda p: p.name,
+    sorted(file.parent for file in FIXTURES.glob("format_*/**/model.tar")),
+    ids=lambda path: str(path.relative_to(FIXTURES)),
 )
 def test_released_formats_open_whole(folder):
     shutil.copytree(folder, "logs/run")
-    stored, logged = load_from_run(RunFolder(folder), "model"), rows(folder)
-    env_id = RunFolder(folder).settings()["env_name"]
+    settings, logged = RunFolder(folder).settings(), rows(folder)
+    env_id = settings["env_name"]
     assert len(uedlab.evaluate("logs/run", env_id, num_episodes=3)[env_id].returns) == 3
 
-    trainer = Trainer(RunFolder(folder).settings())  # not from its preset, which may have changed
-    trainer.load_state_dict(stored)
-    for part in ("agent_state_dict", "counters", "arena", "method"):
-        assert_holds(trainer.state_dict()[part], stored[part])
-    run = uedlab.train(log_dir="logs", xpid="run", checkpoint=True, num_env_steps=96 * 8)
-    assert run.counters.cycles == 8
-    assert [{name: row[name] for name in logged[0]} for row in rows(run)[: len(logged)]] == logged
+    trainer = Trainer(settings)  # not from its preset, which may have changed
+    trainer.load_state_dict(load_from_run(RunFolder(folder), "model"))
+    stored = _unpack(torch.load(folder / "model.tar")["runner_state_dict"])
+    now = trainer.state_dict()
+    for part in ("agent_state_dict", "counters", "arena"):
+        assert_holds(now[part], stored[part])
+    assert_keeps_its_levels(trainer.method, stored["method"])
+
+    cycles = trainer.cycles + 4
+    steps = cycles * settings["num_processes"] * settings["num_steps"]
+    run = uedlab.train(log_dir="logs", xpid="run", checkpoint=True, num_env_steps=steps)
+    assert run.counters.cycles == cycles
+    kept = logged[: stored["recorder"]["rows"]]
+    assert [{name: row[name] for name in kept[0]} for row in rows(run)[: len(kept)]] == kept
 
 
-# Where an entry of format 1 is now, from the state that held it or from that state's owner.
+def assert_keeps_its_levels(method, stored):
+    """Each buffer has the levels, scores and ancestors that the file has, under any old names."""
+    for role, sampler in method.samplers().items():
+        state = stored.get("buffers", {}).get(role, stored)
+        while inner := {"replay", "shortlist", "sampler"} & state.keys() or (
+            {"levels", "for_episodes"} & state.keys() if "rng" not in state else None
+        ):
+            state = state[min(inner)]
+        found = state | state.get("buffer", {})
+        if "ledger" in found:
+            assert plain(method.state_dict()) == plain(stored)
+            continue
+        levels = found.get("store", found)["levels"]
+        slots = np.flatnonzero(found.get("scored", np.ones(len(levels))))
+        now = sampler.stored()
+        assert len(now) == len(slots)
+        assert plain([one.level for one in now]) == plain([*levels[slots]])
+        assert [one.score for one in now] == found.get("scores", found.get("weights"))[
+            slots
+        ].tolist()
+        depths = found.get("depths", [len(one[1]) for one in found.get("histories", ())])
+        assert [one.depth for one in now] == [depths[i] if len(depths) else 0 for i in slots]
+
+
+# Where an entry of an earlier format is now.
 MOVED = {
-    "player": lambda now, _: now["collectors"]["main"],
-    "memory": lambda now, _: now["hidden_state"],
-    "store": lambda _, owner: owner["store"],
-    "proposals": lambda _, owner: owner["proposals"],
-    "histories": lambda _, owner: owner["histories"],
-    "successes": lambda now, _: now["outcomes"]["sums"],
-    "attempts": lambda now, _: now["outcomes"]["counts"],
-    "weights": lambda now, _: now["buffer"]["priorities"],
-    "failures_before_any_success": lambda now, _: now["early_failures"],
-    "recall": lambda now, _: {
+    "player": lambda now: now["collectors"]["main"],
+    "memory": lambda now: now["hidden_state"],
+    "recall": lambda now: {
         "head": {k.removeprefix("recall.head."): v for k, v in now["auxiliary"].items()},
         "optimizer": now["auxiliary_optimizers"]["recall"],
     },
 }
 
 
-def assert_holds(now, stored, owner=None):
+def assert_holds(now, stored):
     """Later releases may add and move entries, but lose none."""
-    if isinstance(stored, dict):
-        for key, value in stored.items():
-            assert_holds(now[key] if key in now else MOVED[key](now, owner), value, now)
-    else:
+    if not isinstance(stored, dict):
         assert plain(now) == plain(stored)
+        return
+    for key, value in stored.items():
+        if key == "unfinished" and "lengths" not in value:
+            for name, column in now[key]["columns"].items():
+                assert plain(column) == plain(
+                    np.concatenate([value[i][name] for i in sorted(value)])
+                )
+            assert np.flatnonzero(now[key]["lengths"]).tolist() == sorted(value)
+        elif value is not None or key in now:
+            assert_holds(now[key] if key in now else MOVED[key](now), value)

@@ -43,6 +43,7 @@ def assert_resumes_exactly(**flags):
         ("ACCEL", None, "accel"),
         ("PLR", "robust_plr", "robust_plr"),
         ("PLR", None, "plr"),
+        ("OnlineACCEL", None, "online_accel"),
     ],
 )
 def test_a_subclass_without_a_change_trains_the_same_weights(base, like, same_as):
@@ -159,3 +160,77 @@ def test_a_subclass_of_a_sampler_is_not_bypassed():
     arena = trained("plr").arena
     sampler = Same(arena.domain, np.random.default_rng(0), arena.maker.sample(20))
     assert len(np.unique(arena.play(arena.student, sampler).first_levels, axis=0)) == 1
+
+
+def test_the_online_methods_call_every_hook_and_resume_exactly():
+    calls = []
+
+    class Spy(uedlab.OnlineACCEL):
+        def score(self, seen):
+            calls.append("score")
+            return len(seen.trace.observations["image"]) + super().score(seen)
+
+        def observe(self, rollout):
+            calls.append("observe")
+            return super().observe(rollout)
+
+        def learn(self, rollout):
+            calls.append("learn")
+            super().learn(rollout)
+
+        def parents(self, rollout):
+            return super().parents(rollout)[:1]
+
+        def children(self, parents):
+            calls.append(f"{len(np.unique(parents, axis=0))} parent")
+            return super().children(parents)
+
+    uedlab.register_method("spy", Spy)
+    assert_resumes_exactly(method="spy", **REPLAY)
+    assert set(calls) == {"score", "observe", "learn", "1 parent"}
+
+
+@pytest.mark.parametrize("carry", [False, True])
+@pytest.mark.parametrize("strategy", ["shortfall", "positive_value_loss", "episode_length"])
+def test_scores_from_arrays_equal_those_from_episodes(strategy, carry):
+    class ByEpisode(uedlab.OnlineACCEL):
+        def observe(self, rollout):
+            return self.replay.observe(rollout.episodes)
+
+    uedlab.register_method("by_episode", ByEpisode)
+    flags = REPLAY | {"level_replay_strategy": strategy, "carry_episodes": carry}
+    one, other = (
+        trained(name, 12, **flags).method.replay.buffer for name in ("by_episode", "online_accel")
+    )
+    assert one.ids.tolist() == other.ids.tolist()
+    assert one.scores == pytest.approx(other.scores)
+    assert one.scores.any()
+
+
+@pytest.mark.parametrize(
+    ("base", "hook", "flags", "cause"),
+    [
+        ("OnlinePLR", "children", {}, "Subclass ACCEL or OnlineACCEL"),
+        ("PLR", "parents", {}, "no such hook"),
+        ("DomainRandomization", "score", {}, "no such hook"),
+        ("OnlineACCEL", "children", {"online_child_prob": 0}, "edits no level"),
+        ("ACCEL", "parents", {"level_editor_prob": 0}, "edits no level"),
+    ],
+)
+def test_an_override_that_nothing_would_call_is_refused(base, hook, flags, cause):
+    members = {hook: lambda self, given: given}
+    uedlab.register_method("mine", type("Mine", (getattr(uedlab, base),), members))
+    with pytest.raises(uedlab.UserError, match=f"Mine.{hook} would never be called.*{cause}"):
+        resolve(tiny("mine", **flags))
+
+
+def test_a_helper_may_have_a_hooks_name():
+    class Helped(uedlab.PLR):
+        def learn(self, rollout):
+            super().learn(self.children(rollout))
+
+        def children(self, rollout):
+            return rollout
+
+    uedlab.register_method("helped", Helped)
+    assert learned("helped", **REPLAY) == learned("plr", **REPLAY)

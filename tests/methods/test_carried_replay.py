@@ -59,7 +59,7 @@ def test_new_levels_are_scored_but_only_replays_are_learned_from(method):
     assert longest > 8
     assert len(held) > 8
     assert any(one.depth for one in replay.stored()) == ("accel" in method)
-    assert len(replay.state_dict()["candidates"]) <= 2 * 3 * 4
+    assert len(replay.buffer.ledger.candidates) <= 2 * 3 * 4
 
 
 def test_both_sets_of_lanes_scale_rewards_alike():

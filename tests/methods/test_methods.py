@@ -12,21 +12,26 @@ from uedlab import Episode, make_domain
 from uedlab.arguments import LevelSettings
 from uedlab.methods.accel import ease, lowest
 from uedlab.methods.sfl import success_rates
-from uedlab.sampling.learnable import LearnabilitySampler
+from uedlab.sampling.episodes import Endings
 from uedlab.sampling.outcomes import learnability
 from uedlab.sampling.samplers import LevelMaker
-from uedlab.sampling.settings import LearnabilitySettings
+
+
+def held(sampler):
+    return np.array([one.level for one in sampler.stored()])
 
 
 @pytest.mark.parametrize(("method", "learns_from_new"), [("plr", True), ("robust_plr", False)])
 def test_robust_plr_learns_from_replay_only(method, learns_from_new):
     trainer, seen = trained(method, level_replay_prob=0.5, level_replay_strategy="value_l1"), set()
-    store = trainer.method.replay.store
+    replay = trainer.method.replay
     for _ in range(10):
         before, cycle = weights(trainer.arena.student), trainer.cycle()
         seen.add((cycle.replayed, not torch.equal(before, weights(trainer.arena.student))))
         if cycle.replayed:
-            assert all(store.find(level) is not None for level in cycle.rollout.endings.levels)
+            assert all(
+                replay.history(level).entered is not None for level in cycle.rollout.endings.levels
+            )
     assert seen == {(True, True), (False, learns_from_new)}
 
 
@@ -82,12 +87,12 @@ def test_sfl_rates_ignore_unfinished_episodes():
 
 
 def test_sfl_keeps_the_most_learnable_and_mixes_them_in():
-    shortlist = trained("sfl", sfl_keep=2, sfl_buffer_share=0.75).method.shortlist
-    levels = shortlist.maker.sample(4)
-    shortlist.choose(levels, learnability(np.array([0.2, 1, 0.5, 0.8])))
-    np.testing.assert_equal(shortlist.store.levels, levels[[2, 3]])
+    method = trained("sfl", sfl_keep=2, sfl_buffer_share=0.75).method
+    levels, shortlist = method.arena.maker.sample(4), method.shortlist
+    method.choose(levels, learnability(np.array([0.2, 1, 0.5, 0.8])), np.ones((4, 2), int))
+    np.testing.assert_equal(held(shortlist), levels[[2, 3]])
     drawn = shortlist.sample(8)
-    assert (drawn[:, None] == shortlist.store.levels).all(axis=(2, 3)).sum() == 6
+    assert (drawn[:, None] == held(shortlist)).all(axis=(2, 3)).sum() == 6
 
 
 @pytest.mark.parametrize(("ties", "sorted_by_return"), [("lowest_return", True), ("random", False)])
@@ -100,7 +105,7 @@ def test_sfl_breaks_ties_as_asked(ties, sorted_by_return, monkeypatch):
     monkeypatch.setattr(method.arena.maker, "sample", lambda count: levels)
     monkeypatch.setattr("uedlab.algos.play_levels.play_levels", lambda *_: played)
     method.search()
-    kept = method.shortlist.store.levels
+    kept = held(method.shortlist)
     np.testing.assert_equal(kept[0], levels[0])
     assert np.array_equal(kept[1:], levels[[8, 7]]) == sorted_by_return
 
@@ -113,28 +118,28 @@ def test_sfl_trains_and_warns_when_nothing_is_solved(capsys):
     assert trainer.counters.student_grad_updates == 4
 
 
-def learnability_sampler(**settings):
-    domain = make_domain(MINI, {"level_replay_seed_buffer_size": 2, "num_edits": 9, **settings})
-    rng = np.random.default_rng(0)
-    maker, own = LevelMaker(domain, rng, LevelSettings()), domain.settings.of(LearnabilitySettings)
-    return LearnabilitySampler(maker, rng, own), domain.generate(4, rng)
+def learnability_method(**flags):
+    own = {"level_replay_seed_buffer_size": 2, "num_edits": 9, "learnability_hard_steps": 80}
+    method = trained("learnability", **own, **flags).method
+    return method, method.arena.maker.sample(4)
 
 
 def test_learnability_stores_hard_levels_and_weighs_them():
-    sampler, (easy, slow, failed, later) = learnability_sampler(learnability_decay=0.5)
+    method, (easy, slow, failed, later) = learnability_method(learnability_decay=0.5)
     results = [(easy, 80, True), (slow, 81, True), (failed, 9, False), (failed, 9, True)]
-    sampler.observe([Episode(level, won, length, won) for level, length, won in results])
-    np.testing.assert_equal(sampler.store.levels, [slow, failed])
-    close(sampler.buffer.scores, learnability(np.array([1.5 / 2, 1.5 / 2.5])) ** 2)
-    sampler.observe([Episode(later, 0, 9, False)])
-    np.testing.assert_equal(sampler.store.levels, [later, failed])
+    method.take(Endings.of([Episode(level, won, length, won) for level, length, won in results]))
+    np.testing.assert_equal(held(method.replay), [slow, failed])
+    close(method.replay.buffer.scores, learnability(np.array([1.5 / 2, 1.5 / 2.5])) ** 2)
+    method.take(Endings.of([Episode(later, 0, 9, False)]))
+    np.testing.assert_equal(held(method.replay), [later, failed])
 
 
 def test_learnability_replays_its_share_and_warns_when_hopeless(capsys):
-    sampler, levels = learnability_sampler()
-    sampler.observe([Episode(level, 0, 50, False) for level in levels])
+    method, levels = learnability_method()
+    method.replay.buffer.propose([*levels])
+    method.take(Endings.of([Episode(level, 0, 50, False) for level in levels]))
     assert "no level has been solved" in capsys.readouterr().err
-    replayed = [sampler.store.find(level) is not None for level in sampler.sample(3000)]
+    replayed = np.isin(method.replay.sample_with_ids(3000).ids, method.replay.buffer.ids)
     assert np.mean(replayed) == pytest.approx(0.6, abs=0.03)
 
 

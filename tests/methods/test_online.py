@@ -7,23 +7,18 @@ import pytest
 from support import tiny
 
 import uedlab
-from uedlab.arguments import LevelSettings
 from uedlab.sampling.episodes import Episode, Trace
-from uedlab.sampling.online import OnlineSampler
-from uedlab.sampling.samplers import LevelMaker
-from uedlab.sampling.settings import OnlineSettings
 from uedlab.training.resolve import resolve
+from uedlab.training.trainer import Trainer
 
 # Values of 0.5 and 0.75 above their targets, and one below.
 TRACE = Trace(np.zeros(3), np.array([0.5, 1.0, 0.0]), np.array([0.0, 0.25, 1.0]), gamma=1.0)
 
 
 def sampler(child_prob=0.0, **flags):
-    own = {"method": "online_plr", "level_replay_strategy": "shortfall"}
-    settings = resolve({"env_name": "KeyMaze-13-v0", **own, **flags}).settings
-    domain, rng = uedlab.make_domain("KeyMaze-13-v0", settings), np.random.default_rng(0)
-    maker = LevelMaker(domain, rng, settings.of(LevelSettings))
-    return OnlineSampler(maker, rng, settings.of(OnlineSettings), child_prob, num_edits=30)
+    own = {"method": "online_accel", "level_replay_strategy": "shortfall", "num_edits": 30}
+    own |= {"env_name": "KeyMaze-13-v0", "online_child_prob": child_prob, "num_envs": 4}
+    return Trainer(resolve(own | flags).settings).method.replay
 
 
 def episodes(draw, **fields):
@@ -61,7 +56,7 @@ def test_episodes_are_replays_children_and_fresh_levels_in_their_shares():
     replay = sampler(0.3, level_replay_prob=0.5, level_replay_seed_buffer_size=50)
     replay.observe(episodes(replay.sample_with_ids(50), solved=True))
     levels = replay.sample(4000)
-    stored = np.array([replay.store.find(level) is not None for level in levels])
+    stored = np.array([replay.history(level).entered is not None for level in levels])
     depths = np.array([replay.depth(level) for level in levels])
     shares = stored.mean(), (depths == 1).mean(), (~stored & (depths == 0)).mean()
     assert shares == pytest.approx((0.5, 0.3, 0.2), abs=0.03)

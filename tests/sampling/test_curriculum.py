@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from support import ROOT
 
 from uedlab import Curriculum, UserError
-from uedlab.sampling.sum_tree import SumTree
+from uedlab.sampling.weighting import SumTree
 
 SIZES = {
     "tasks": {"num_tasks": 40},
@@ -65,10 +65,11 @@ def test_the_sum_tree_agrees_with_a_cumulative_sum(size, seed):
 def test_it_needs_neither_torch_nor_numba():
     script = """
 import sys, uedlab
+heavy = {"torch", "numba", "scipy", "matplotlib", "stable_baselines3"}
 curriculum = uedlab.Curriculum(10)
 curriculum.update(curriculum.sample(3), [1, 0, 1])
 curriculum.load_state_dict(curriculum.state_dict())
-print(curriculum.stats()["episodes"], {"torch", "numba", "stable_baselines3"} & set(sys.modules))
+print(curriculum.stats()["episodes"], heavy & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "3 set()\n"
 
@@ -254,17 +255,17 @@ def test_an_evicted_id_comes_back_with_a_clean_record():
         (lambda c, a: c.update([a, a], [9, np.nan]), r"outcomes\[1\] is nan"),
         (lambda c, a: c.update([a, a], [np.inf, 1]), r"outcomes\[0\] is inf"),
         (lambda c, a: c.update([a, a], [9]), "2 ids but 1 outcomes"),
-        (lambda c, a: c.update([a, a], [[1, 0], [0, 1]]), r"shape \(2, 2\)"),
+        (lambda c, a: c.update([a], [[[1, 0], [0, 1]]]), r"not \(1, 2, 2\)"),
         (lambda c, a: c.update([a]), "either outcomes or scores"),
         (lambda c, a: c.update([a], [1], scores=[1]), "either outcomes or scores"),
         (lambda c, a: c.update([a], scores=[1]), "given outcomes, not scores"),
         (lambda c, a: c.sample(-1), "count must be a whole number"),
         (lambda c, a: c.sample(2.5), "count must be a whole number"),
         (lambda c, a: c.load_state_dict(None), "not a Curriculum's state"),
-        (lambda c, a: c.load_state_dict(Curriculum(7).state_dict()), "has num_tasks 7"),
+        (lambda c, a: c.load_state_dict(Curriculum(70).state_dict()), "has num_tasks 70"),
         (lambda c, a: c.load_state_dict(c.state_dict() | {"format_version": 3}), "version 3"),
         (lambda c, a: c.load_state_dict(c.state_dict() | {"draws": 0, "ids": [1]}), "damaged"),
-        (lambda c, a: c.load_state_dict(c.state_dict() | {"outcomes": {}}), "lacks 'counts'"),
+        (lambda c, a: c.load_state_dict(c.state_dict() | {"outcomes": {}}), "it lacks '"),
     ],
 )
 def test_a_mistake_is_named_and_changes_nothing(sizes, mistake, message):
@@ -341,7 +342,7 @@ def test_a_stored_state_still_loads(kind, version):
     now = curriculum.state_dict()
     for name in stored["state"].keys() - {"format_version", "outcomes", "origin", "extremes"}:
         assert now[name] == stored["state"][name]
-    assert now["outcomes"]["squares"] == stored["state"]["outcomes"]["squares"]
+    assert (now["outcomes"]["squares"] or [0] * 4) == stored["state"]["outcomes"]["squares"]
     assert list(curriculum.probabilities().values()) == pytest.approx(stored["probabilities"])
     curriculum.update(ids := curriculum.sample(8), **{kind: ids % 3})
     assert sum(curriculum.probabilities().values()) == pytest.approx(1)
@@ -371,3 +372,43 @@ def test_numbers_at_the_limits_of_floats_work_or_are_refused():
         curriculum.update([0], [1e200])
     with pytest.raises(UserError, match="at most"):
         Curriculum(2**62, capacity=10)
+
+
+def test_a_group_counts_as_its_episodes_do_in_any_order():
+    groups = np.array([[1, 1, 0, 0], [0, 1, 0, 1], [0, 0, 0, 0]])
+    curriculum = Curriculum(3, decay=0.5, staleness_coef=0)
+    curriculum.update([0, 1, 2], groups)
+    # Four outcomes weigh 1 + 1/2 + 1/4 + 1/8 together.
+    rates = np.array([0.5, 0.5, 0.05 / (1.875 + 0.1)])
+    weights = (rates * (1.001 - rates)) ** 2
+    assert curriculum.probabilities() == pytest.approx(dict(enumerate(weights / weights.sum())))
+    assert curriculum.stats()["episodes"] == 12
+
+
+@each_kind
+def test_shuffling_within_groups_changes_nothing(kind):
+    rng, one, other = np.random.default_rng(0), Curriculum(9, seed=0), Curriculum(9, seed=0)
+    for _ in range(5):
+        ids, groups = rng.integers(9, size=6), rng.normal(size=(6, 8))
+        one.update(ids, **{kind: groups})
+        other.update(ids, **{kind: torch.tensor(rng.permuted(groups, axis=1))})
+    assert one.state_dict() == other.state_dict()
+
+
+def test_among_a_million_tasks_it_soon_favours_the_learnable():
+    curriculum, rng = Curriculum(10**6, seed=0), np.random.default_rng(0)
+    for _ in range(60):
+        ids = curriculum.sample(256, replace=False)
+        curriculum.update(ids, rng.random((256, 8)) < learnable(ids)[:, None] / 2)
+    assert learnable(ids).mean() > 0.5
+    assert len(json.dumps(curriculum.state_dict())) < 10**6
+
+
+@each_kind
+@pytest.mark.parametrize("capacity", [None, 10])
+def test_it_resumes_after_tasks_were_added(kind, capacity):
+    before, after = Curriculum(20, capacity=capacity, seed=0), Curriculum(50, capacity=capacity)
+    play(before, kind)
+    after.load_state_dict(json.loads(json.dumps(before.state_dict())))
+    assert after.probabilities() == before.probabilities()
+    assert len({one for one in play(after, kind, 60) if one >= 20}) > 20

@@ -11,7 +11,7 @@ import uedlab
 from uedlab.config.sections import Settings
 from uedlab.methods.parallel import ParallelSettings
 from uedlab.sampling.settings import ReplaySettings, Transform
-from uedlab.sampling.transforms import probabilities
+from uedlab.sampling.weighting import probabilities
 
 
 def sampler(capacity, kind=ReplaySettings, fixed=None, **rest):
@@ -36,7 +36,7 @@ def offer(replay, scores, first=0, parents=None):
 
 
 def held(replay):
-    return replay.store.levels.ravel().tolist()
+    return [one.level.item() for one in replay.stored()]
 
 
 @pytest.mark.parametrize(
@@ -141,7 +141,7 @@ def test_lineage_and_memory_stay_bounded():
     for generation in range(1, 50):
         offer(replay, [generation], generation, parents=np.array([[generation - 1]]))
     assert replay.history(np.array([49])).ancestors == list(range(1, 50))
-    assert (len(replay.store), len(replay.histories)) == (2, 2)
+    assert (len(replay.buffer.ledger.stored), len(replay.buffer.ledger._by_key)) == (2, 2)
     assert replay.history(np.array([0])) is None
 
 
@@ -156,10 +156,10 @@ def test_fixed_set():
     levels = np.arange(4)[:, None]
     replay = sampler(4, fixed=levels, rho=0.5, alpha=0.5)
     tell(replay, 2, 1)
-    assert replay.buffer.scores.tolist() == [0, 0, 0.5, 0]
+    assert [(one.level.item(), one.score) for one in replay.stored()] == [(2, 0.5)]
     assert set(replay.sample(50).ravel()) == {0, 1, 3}
     tell(replay, 0, 1)
-    assert (replay.replay_probability(), replay.buffer.replayable.tolist()) == (0.5, [0, 2])
+    assert (replay.replay_probability(), held(replay)) == (0.5, [2, 0])
     in_order = sampler(4, fixed=levels, strategy="sequential")
     assert in_order.sample(6).ravel().tolist() == [0, 1, 2, 3, 0, 1]
 

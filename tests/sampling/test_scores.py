@@ -9,9 +9,8 @@ from support import MINI, cases, close, episode, maze
 
 from uedlab import Episode, Evidence, ReplaySampler, Trace, make_domain
 from uedlab.config.sections import Settings
-from uedlab.sampling.evidence import History
-from uedlab.sampling.level_scores import negative_advantages
-from uedlab.sampling.scores import scores
+from uedlab.sampling.scores import negative_advantages, scores
+from uedlab.sampling.slots import History
 
 LEVEL = np.array([1])
 
@@ -25,8 +24,7 @@ def sampler_for(strategy, dense=False, **settings):
 def score_after(sampler, *episodes):
     sampler.propose(episodes[0].level[None])
     sampler.observe(episodes)
-    slot = sampler.store.find(episodes[0].level)
-    return None if slot is None else sampler.buffer.scores[slot]
+    return sampler.buffer.score_of(sampler.history(episodes[0].level).id)
 
 
 @pytest.mark.parametrize(
@@ -107,17 +105,18 @@ def test_reference():
                 case.get("prior_best_returns", []),
                 strict=False,
             ):
-                sampler._take(sampler._evidence(episode(level, [0], [0]), False), prior, {})
+                buffer.take_score(sampler.history(level).id, prior)
                 sampler.history(level).best_return = best
             told, take = [], sampler._take
-            sampler._take = lambda *a, told=told, take=take: (told.append(a[1]), take(*a))
+            sampler._take = lambda *a, told=told, take=take: (told.append(a[1:3]), take(*a))
             sampler.observe(list(recorded_episodes(case)))
             close(
-                [(np.mean(one), np.max(one)) for one in told],
+                told,
                 np.transpose([run["episode_mean"], run["episode_max"]]),
             )
             close(
-                [buffer.scores[sampler.store.find(level)] for level in levels], run["level_scores"]
+                [buffer.score_of(sampler.history(level).id) for level in levels],
+                run["level_scores"],
             )
             if "best_returns" in run:
                 close([sampler.history(level).best_return for level in levels], run["best_returns"])

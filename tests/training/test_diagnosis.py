@@ -30,7 +30,7 @@ def test_the_columns_of_a_buffer_that_is_worked_by_hand():
     assert (first["admitted:fresh"], first["success:fresh"]) == (2 / 3, 1 / 2)
     assert (first["curriculum:never_solved"], first["success:replayed"]) == (1 / 2, None)
 
-    totals, replay.tally.now = np.array(replay.tally.totals), 6
+    totals, replay.buffer.ledger.now = np.array(replay.buffer.ledger.totals), 6
     replay.propose(levels[3:], [a])
     replay.observe([episode(a, [0], [-2]), episode(child, [1], [0])])
     assert _pool_columns(replay, totals) == pytest.approx(

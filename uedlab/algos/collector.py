@@ -10,13 +10,13 @@ import torch
 from uedlab.algos.actor import Actor, Decision
 from uedlab.algos.agent import Agent
 from uedlab.algos.returns import CUT_OFF, RUNNING, TERMINATED, TIME_LIMIT
-from uedlab.algos.rollout import Endings, Rollout, Steps
+from uedlab.algos.rollout import Rollout
 from uedlab.arguments import RolloutSettings
-from uedlab.compat import states
 from uedlab.envs.domain import Domain
 from uedlab.envs.vector import Observations, Step, VectorEnv
 from uedlab.envs.wrappers import ClipRewards, Monitor, NormalizeReturns
 from uedlab.native import frozen_weights
+from uedlab.sampling.episodes import Endings, Steps
 from uedlab.sampling.samplers import Draw, LevelSource, next_levels
 from uedlab.util.errors import Diverged, notice
 from uedlab.util.state import Stateful
@@ -60,10 +60,8 @@ class Collector(Stateful):
 
     saved = (
         *("env", "under_way", "levels", "level_ids"),
-        *("observations", "hidden_state", "starting", "unfinished", "has_verdicts"),
+        *("observations", "hidden_state", "starting", "has_verdicts"),
     )
-    saved_optionally = ("has_verdicts",)
-    _upgraded = staticmethod(states.collector)
     keeps_traces, keeps_observations = True, False
 
     def __init__(
@@ -92,7 +90,7 @@ class Collector(Stateful):
         self.hidden_state = torch.empty(0)
         self.starting = np.ones(len(self._lanes), bool)
         # By lane, the steps so far of an episode that is being carried.
-        self.unfinished: dict[int, Steps] = {}
+        self.unfinished = self._no_steps = Steps(np.zeros(len(self._lanes), np.int64), {})
 
     @property
     def levels_in_play(self) -> np.ndarray:
@@ -128,8 +126,12 @@ class Collector(Stateful):
         self.observations, self.hidden_state = actor.observations, actor.hidden_state
         return self._finish(tape, agent, first_levels, first_hidden_state)
 
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"unfinished": self.unfinished._asdict()}
+
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
+        self.unfinished = Steps(**state["unfinished"])
         self._is_resumed = True
 
     def _begin(self, agent: Agent, source: LevelSource) -> Actor:
@@ -141,7 +143,7 @@ class Collector(Stateful):
         if self.under_way:
             return self._make_actor(agent.network, self.observations, self.hidden_state)
         self.levels, self.level_ids = map(np.copy, next_levels(source, self._lanes))
-        self.starting, self.unfinished = np.ones(len(self._lanes), bool), {}
+        self.starting, self.unfinished = np.ones(len(self._lanes), bool), self._no_steps
         return self._make_actor(agent.network, self.env.reset(self._lanes.copy(), self.levels))
 
     def _restart(self, lanes: np.ndarray, source: LevelSource, actor: Actor) -> None:

@@ -15,7 +15,6 @@ from uedlab.algos.optimizers import Optimizer
 from uedlab.algos.popart import PopArt
 from uedlab.algos.rollout import Rollout
 from uedlab.arguments import LearnerSettings
-from uedlab.compat import states
 from uedlab.envs.vector import VectorEnv
 from uedlab.models.network import Network
 from uedlab.util.errors import Diverged, UserError
@@ -33,7 +32,6 @@ class Learner(Stateful, ABC):
     """
 
     saved = ("popart", "auxiliary_optimizers")
-    _upgraded = staticmethod(states.learner)
 
     def __init__(self, network: Network, settings: LearnerSettings, ranks: Ranks = ALONE) -> None:
         self.network, self.settings, self.ranks = network, settings, ranks
@@ -197,5 +195,5 @@ class Learner(Stateful, ABC):
         return {**super().state_dict(), "auxiliary": dict(layers)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        super().load_state_dict(state := self._upgraded(state))
+        super().load_state_dict(state)
         nn.ModuleDict(self.auxiliary).load_state_dict(state["auxiliary"])

@@ -1,48 +1,18 @@
 """T steps of N lanes, and what is derived from them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
 
 from uedlab.algos.returns import CUT_OFF, TIME_LIMIT, value_targets
 from uedlab.arguments import RolloutSettings
-from uedlab.envs.domain import Domain
 from uedlab.envs.vector import Levels, Observations
-from uedlab.sampling.episodes import Episode, Trace, episode_targets
+from uedlab.sampling.episodes import Endings, Episode, Steps, Trace, episode_targets
 
-# Consecutive steps of one lane, by the names of `Rollout._per_step`.
-Steps = dict[str, np.ndarray]
 _OBSERVATION = "observation:"
-
-
-class Endings(NamedTuple):
-    """A rollout's episodes as arrays, one entry each, in the order in which they ended."""
-
-    steps: np.ndarray
-    lanes: np.ndarray
-    levels: Levels
-    returns: np.ndarray
-    lengths: np.ndarray
-    solved: np.ndarray
-    finished: np.ndarray
-    # The ids that the sampler gave with the levels; 0 for none.
-    ids: np.ndarray
-    # 1 for a success, 0 for a failure, and NaN where there is no success test.
-    outcomes: np.ndarray
-
-    def judged_by(self, domain: Domain, has_verdicts: bool = False) -> "Endings":
-        """From endings whose `outcomes` are the env's own verdicts.
-
-        Some envs speak only when they are won. Once one `has_verdicts`, silence is a failure.
-        """
-        outcomes = domain.judge_episodes(self.returns, self.outcomes)
-        outcomes = np.nan_to_num(outcomes) if has_verdicts else outcomes
-        # With no success test, scores that ask whether a level was ever solved go by the return.
-        guesses = np.isnan(outcomes) & (not domain.has("solved")) & (self.returns > 0)
-        return self._replace(solved=self.finished & ((outcomes == 1) | guesses), outcomes=outcomes)
 
 
 @dataclass
@@ -86,7 +56,7 @@ class Rollout:
     extras: dict[str, np.ndarray] = field(default_factory=dict)
     observations: Observations = field(default_factory=dict)
     last_observations: Observations = field(default_factory=dict)
-    earlier: dict[int, Steps] | None = None
+    earlier: Steps | None = None
 
     def lanes(self, first: int, stop: int) -> "Rollout":
         """Take some of the lanes, to learn from those alone.
@@ -99,7 +69,7 @@ class Rollout:
             A narrower rollout, whose episodes have no traces.
         """
         inside = (first <= self.endings.lanes) & (self.endings.lanes < stop)
-        endings = Endings(*(column[inside] for column in self.endings))
+        endings = self.endings.at(inside)
         per_step = ("starts", "logits", "actions", "values", "rewards", "ends", "final_values")
         return replace(
             self,
@@ -120,38 +90,53 @@ class Rollout:
     @cached_property
     def episodes(self) -> list[Episode]:
         """Lane 0's first, in time order. Carried episodes are listed once they finish."""
-        ended = self.endings
-        order = np.lexsort((ended.steps, ended.lanes))
+        ended = self.endings.at(self._order)
         columns = (ended.returns, ended.lengths, ended.solved, ended.finished)
         rows = zip(
-            order.tolist(),
-            ended.levels[order],
-            *(one[order].tolist() for one in (*columns, ended.lanes, ended.steps, ended.ids)),
-            (~np.isnan(ended.outcomes[order])).tolist(),
+            ended.levels,
+            self._traces(),
+            *(one.tolist() for one in (*columns, ended.lanes, ended.steps, ended.ids)),
+            (~np.isnan(ended.outcomes)).tolist(),
             strict=True,
         )
         return [
-            Episode(
-                level, total, n, won, done, self._trace(i, lane, t, n), lane, t, known or None, said
-            )
-            for i, level, total, n, won, done, lane, t, known, said in rows
+            Episode(level, total, length, won, done, trace, lane, step, known or None, judged)
+            for level, trace, total, length, won, done, lane, step, known, judged in rows
         ]
 
-    def unfinished(self, lengths: np.ndarray) -> dict[int, Steps]:
+    def by_episode(self, names: Iterable[str] = ("rewards", "values")) -> tuple[Endings, Steps]:
+        """Give what `episodes` gives, but as arrays.
+
+        Args:
+            names: Which of `rewards`, `values`, `logits` and `actions` to gather.
+
+        Returns:
+            The endings in the order of `episodes`, and their steps end to end. The steps also have
+            `targets`, worked out as if no rollout had ended within an episode.
+        """
+        ended = self.endings.at(self._order)
+        lengths, columns = steps = self._gathered(ended.lanes, ended.steps, ended.lengths, names)
+        finals = self._bootstraps[ended.steps, ended.lanes]
+        columns["targets"] = episode_targets(
+            columns["rewards"], columns["values"], lengths.cumsum(), finals, *self._decays
+        )
+        return ended, steps
+
+    def unfinished(self, lengths: np.ndarray) -> Steps:
         """Gather the episodes that go on, for the next rollout's `earlier`.
 
         Args:
             lengths: (N,) how many steps each lane's episode has had.
 
         Returns:
-            By lane, all those steps.
+            All those steps, lane 0's first.
         """
-        last = len(self.starts) - 1
-        return {
-            lane: {name: part.copy() for name, part in self._steps(lane, last, length).items()}
-            for lane, length in enumerate(lengths.tolist())
-            if length
-        }
+        last_steps = np.full(len(lengths), len(self.starts) - 1)
+        return self._gathered(np.arange(len(lengths)), last_steps, lengths, self._per_step)
+
+    @cached_property
+    def _order(self) -> np.ndarray:
+        return np.lexsort((self.endings.steps, self.endings.lanes))
 
     @property
     def _decays(self) -> tuple[float, float]:
@@ -167,39 +152,52 @@ class Rollout:
         return self.final_values * (continues & (self.ends == CUT_OFF))
 
     @cached_property
-    def _per_step(self) -> Steps:
+    def _per_step(self) -> dict[str, np.ndarray]:
         own = {name: getattr(self, name) for name in ("rewards", "values", "logits", "actions")}
         return own | {_OBSERVATION + name: array for name, array in self.observations.items()}
 
-    def _steps(self, lane: int, last_step: int, length: int) -> Steps:
-        first = last_step + 1 - length
-        span = slice(max(first, 0), last_step + 1), lane
-        steps = {name: array[span] for name, array in self._per_step.items()}
-        if first < 0 and (before := (self.earlier or {}).get(lane)):
-            return {name: np.concatenate([before[name], part]) for name, part in steps.items()}
-        return steps
+    def _gathered(
+        self, lanes: np.ndarray, last_steps: np.ndarray, lengths: np.ndarray, names: Iterable[str]
+    ) -> Steps:
+        """The steps of the episodes of these lengths that run up to these places."""
+        height, width = self.starts.shape
+        carried, earlier = self.earlier or Steps(np.zeros(width, np.int64), {})
+        lengths = np.minimum(lengths, last_steps + 1 + carried[lanes])
+        # Times before 0 lie in `earlier`, whose rows follow this rollout's.
+        times = np.arange(lengths.sum()) + (last_steps + 1 - lengths.cumsum()).repeat(lengths)
+        lanes = lanes.repeat(lengths)
+        before = height * width + carried.cumsum()[lanes] + times
+        rows, columns = np.where(times >= 0, times * width + lanes, before), {}
+        for name in names:
+            flat = self._per_step[name].reshape(height * width, *self._per_step[name].shape[2:])
+            columns[name] = (np.concatenate([flat, earlier[name]]) if earlier else flat).take(
+                rows, 0
+            )
+        return Steps(lengths, columns)
 
-    def _trace(self, ending: int, lane: int, last_step: int, length: int) -> Trace | None:
+    def _traces(self) -> list[Trace | None]:
         if self.earlier is None:
-            return None
-        steps, final = self._steps(lane, last_step, length), self._bootstraps.item(last_step, lane)
-        if (first := last_step + 1 - length) >= 0:
-            targets = self.targets[first : last_step + 1, lane]
-        else:  # over the whole episode, as if no rollout had ended within it
-            targets = episode_targets(steps["rewards"], steps["values"], final, *self._decays)
-        observations = {
-            name: np.concatenate([steps[_OBSERVATION + name], lasts[ending, None]])
-            for name, lasts in self.last_observations.items()
-        }
-        return Trace(
-            steps["rewards"],
-            steps["values"],
-            targets,
-            self.settings.gamma,
-            steps["logits"],
-            final,
-            float(self.final_values[last_step, lane]) * (self.ends[last_step, lane] == CUT_OFF),
-            self.settings.gae_lambda,
-            steps["actions"],
-            observations or None,
-        )
+            return [None] * len(self._order)
+        ended, (lengths, columns) = self.by_episode(self._per_step)
+        places = ended.steps, ended.lanes
+        finals = self._bootstraps[places].tolist()
+        cut_offs = (self.final_values[places] * (self.ends[places] == CUT_OFF)).tolist()
+        traces: list[Trace | None] = []
+        for index, stop in enumerate(lengths.cumsum().tolist()):
+            own = {name: column[stop - lengths[index] : stop] for name, column in columns.items()}
+            observations = {
+                name: np.concatenate(
+                    [own.pop(_OBSERVATION + name), lasts[self._order[index], None]]
+                )
+                for name, lasts in self.last_observations.items()
+            }
+            trace = Trace(
+                **own,
+                gamma=self.settings.gamma,
+                final_value=finals[index],
+                cut_off_value=cut_offs[index],
+                gae_lambda=self.settings.gae_lambda,
+                observations=observations or None,
+            )
+            traces.append(trace)
+        return traces

@@ -1,12 +1,20 @@
-"""What earlier releases stored, brought up to date as a file is loaded."""
+"""What earlier releases stored, brought up to date once, as a file is loaded.
 
-from collections.abc import Mapping
+A plugin may keep a sampler or a collector under any name, so the parts of a checkpoint are known
+by their keys, wherever they stand.
+"""
+
+from collections.abc import Iterator, Mapping
 from typing import Any
+
+import numpy as np
 
 from uedlab.compat.ids import copy_id
 
+State = dict[str, Any]
 
-def settings_of_version_1(settings: Mapping[str, Any]) -> dict[str, Any]:
+
+def settings_of_version_1(settings: Mapping[str, Any]) -> State:
     """Those of dcd, of a run or eval record of version 1, or of a checkpoint before version 3."""
     changed = dict(settings)
     if isinstance(env_id := settings.get("env_name"), str):
@@ -16,13 +24,172 @@ def settings_of_version_1(settings: Mapping[str, Any]) -> dict[str, Any]:
     return changed
 
 
-def checkpoint_of_version_2(content: dict[str, Any]) -> dict[str, Any]:
-    """The content of a checkpoint file of version 1 or 2, changed in place."""
-    if not (origin := content.get("origin")):
-        return content
-    origin["settings"] = settings_of_version_1(origin["settings"])
-    for weights in content["runner_state_dict"]["agent_state_dict"].values():
-        # These students learned with high codes merged and missions cut short, and go on so.
-        if origin["settings"].get("network") == "cells" and "encoder.weight" in weights:
-            weights["_extra_state"] = weights["encoder.weight"].new_zeros(())
-    return content
+def curriculum_state(state: State) -> State:
+    """A standalone `Curriculum`'s state of any version, as version 2."""
+    if state["format_version"] != 1:
+        return state
+    record = _with_origins(state["outcomes"], state["origin"])
+    if state["feedback"] == "outcomes":
+        record["extremes"] = [end + state["origin"] for end in state["extremes"]]
+    return {**state, "format_version": 2, "outcomes": record}
+
+
+def upgrade_checkpoint(content: State) -> None:
+    """Change the content of a checkpoint file of any version, in place, to that of the latest."""
+    for step in (_from_version_1, _from_version_2, _from_version_3)[
+        content["format_version"] - 1 :
+    ]:
+        step(content)
+
+
+def _from_version_1(content: State) -> None:
+    state = content["runner_state_dict"]
+    if "players" in state:
+        state["collectors_by_rank"] = [{"main": player} for player in state.pop("players")]
+    for part in _parts(state, "agents", "player"):
+        part["collectors"] = {"main": part.pop("player")}
+    for part in _parts(state, "memory", "levels", "under_way"):
+        no_ids = np.zeros(len(part["levels"]), np.int64)
+        part |= {"hidden_state": part.pop("memory"), "level_ids": no_ids, "unfinished": {}}
+    for part in _parts(state, "popart"):
+        recall = part.pop("recall", None)
+        head = recall["head"] if recall else {}
+        part["auxiliary"] = {f"recall.head.{name}": weights for name, weights in head.items()}
+        part["auxiliary_optimizers"] = {"recall": recall["optimizer"]} if recall else {}
+    for part in _parts(state, "sampler", "queue"):
+        part["queued_ids"] = np.zeros(len(part["queue"]), np.int64)
+    for part in _parts(state, "rng", "buffer"):
+        old = part["buffer"]
+        part |= {name: old.pop(name) for name in ("store", "histories", "proposals")}
+        pool = _pool([history[0] for history in part["histories"]], old["scores"])
+        part |= {"buffer": pool | old, "candidates": {}}
+    for part in _parts(state, "store", "attempts", "successes"):
+        size, wins = len(part["store"]["levels"]), part.pop("successes")
+        part["buffer"] = _pool(range(1, size + 1), part.pop("weights"))
+        record = {"counts": part.pop("attempts"), "sums": wins, "squares": wins}
+        part |= {"outcomes": record | {"low": 0.0, "span": 1.0}, "admitted": size}
+    for part in _parts(state, "rng", "levels", "scores"):
+        levels = part.pop("levels")
+        part["buffer"] = _pool(range(1, len(levels) + 1), part.pop("scores"))
+        part |= {"store": {"levels": levels}, "admitted": len(levels)}
+
+
+def _from_version_2(content: State) -> None:
+    state = content["runner_state_dict"]
+    for part in _parts(state, "grids", "agents"):
+        part.setdefault("phases", np.zeros(len(part["agents"]), np.int64))
+    for part in _parts(state, "fresh"):
+        part.setdefault("dataset", None)
+    if "recorder" in state:
+        no_hashes = np.empty(0, np.int64)
+        counts = {"distinct": {"smallest": no_hashes}, "counts_all": False, "totals_before": {}}
+        window = {"window": no_hashes, "window_cycles": 0, "warned": []}
+        state["recorder"].setdefault("diagnosis", counts | window)
+    state.setdefault("core_seconds", 0.0)
+    state.setdefault("stopped_under", "")
+    for part in _parts(state, "level_ids", "under_way"):
+        part.setdefault("has_verdicts", False)
+    for part in _parts(state, "store", "outcomes"):
+        part["outcomes"] = _with_origins(part["outcomes"], 0.0)
+    if "collectors_by_rank" in state:
+        state.setdefault("generators_by_rank", [{}] * len(state["collectors_by_rank"]))
+    if origin := content.get("origin"):
+        origin["settings"] = settings_of_version_1(origin["settings"])
+        for weights in state["agent_state_dict"].values():
+            # These students learned with high codes merged and missions cut short, and go on so.
+            if origin["settings"].get("network") == "cells" and "encoder.weight" in weights:
+                weights["_extra_state"] = weights["encoder.weight"].new_zeros(())
+
+
+def _from_version_3(content: State) -> None:
+    state = content["runner_state_dict"]
+    in_play: dict[int, np.ndarray] = {}
+    for part in _parts(state, "level_ids", "unfinished"):
+        in_play |= dict(zip(part["level_ids"].tolist(), part["levels"], strict=True))
+        by_lane, lengths = (
+            dict(sorted(part["unfinished"].items())),
+            np.zeros(len(part["starting"]), np.int64),
+        )
+        for lane, steps in by_lane.items():
+            lengths[lane] = len(steps["rewards"])
+        names = next(iter(by_lane.values()), ())
+        columns = {name: np.concatenate([one[name] for one in by_lane.values()]) for name in names}
+        part["unfinished"] = {"lengths": lengths, "columns": columns}
+    for part in _parts(state, "queue", "queued_ids"):
+        in_play |= dict(zip(part["queued_ids"].tolist(), part["queue"], strict=True))
+    for part in _parts(state, "rng", "buffer", "store"):
+        part["buffer"] = _curriculum(part, in_play)
+
+
+def _curriculum(sampler: State, in_play: dict[int, np.ndarray]) -> State:
+    """From a sampler that kept a pool, its levels, their histories and a tally side by side."""
+    pool, tally = sampler["buffer"], sampler.get("tally", {})
+    size, unknown = pool["size"], np.full(pool["size"], -1)
+    depths = sampler.get("depths", np.zeros(size, np.int64))
+    rows = sampler.get("histories") or [
+        (pool["ids"].item(slot), [0] * depths[slot], -np.inf, [], False) for slot in range(size)
+    ]
+    counts = [tally.get(name, unknown).tolist() for name in ("entered", "plays", "wins")]
+    held = [*map(_history, rows, sampler["store"]["levels"], *counts)]
+    scored = pool.get("scored", np.ones(size, bool))
+    waiting = [one for one, is_scored in zip(held, scored, strict=True) if not is_scored]
+    for row in sampler.get("candidates", {}).values():
+        if row[0] in in_play:
+            waiting.append(_history(row, in_play[row[0]], -1, 0, 0))
+    ledger = {
+        "proposals": max(sampler.get("proposals", 0), sampler.get("admitted", 0), size),
+        "totals": tally.get("totals", np.zeros((4, 3), np.int64)).tolist(),
+        "has_success_test": bool(sampler.get("has_success_test") or tally.get("has_success_test")),
+        "has_replayed": tally.get("has_replayed", False),
+        "stored": _columns([one for one, is_scored in zip(held, scored, strict=True) if is_scored]),
+        "candidates": _columns(waiting),
+        "parents": _columns([]),
+    }
+    no_record = dict.fromkeys(("counts", "sums", "squares"), np.empty(0)) | {
+        "low": 0.0,
+        "span": 1.0,
+    }
+    return {
+        **{name: pool[name][:size][scored] for name in ("ids", "scores", "priorities", "drawn_at")},
+        "size": int(scored.sum()),
+        "draws": pool["draws"],
+        "rng": sampler["rng"],
+        "outcomes": sampler.get("outcomes") or _with_origins(no_record, 0.0),
+        "ledger": ledger,
+        **{"feedback": None, "first_seed": 1, "new_draws": 0, "episodes": 0},
+    }
+
+
+_HISTORY = ("id", "ancestors", "best_return", "recent", "solved")
+_HISTORY_TOO = ("level", "proposed_at", "entered", "plays", "wins")
+
+
+def _history(row: Any, level: np.ndarray, entered: int, plays: int, wins: int) -> tuple[Any, ...]:
+    return *row, level, row[0], None if entered < 0 else entered, max(plays, 0), max(wins, 0)
+
+
+def _columns(histories: list[tuple[Any, ...]]) -> State:
+    names = enumerate([*_HISTORY, *_HISTORY_TOO])
+    return {name: [one[place] for one in histories] for place, name in names}
+
+
+def _with_origins(record: State, origin: float) -> State:
+    """From a record of outcomes whose slots had one origin."""
+    origins = {"origins": np.full(len(record["counts"]), origin), "low": record["low"] + origin}
+    return record | origins | {"extremes": [], "is_two_valued": True, "unchecked": 0}
+
+
+def _pool(held: Any, scores: np.ndarray) -> State:
+    ids, drawn_at = np.zeros((2, len(scores)), np.int64)
+    ids[: len(held)] = held
+    slots = {"ids": ids, "scores": scores, "priorities": scores, "drawn_at": drawn_at}
+    return slots | {"size": len(held), "draws": 0}
+
+
+def _parts(state: Any, *keys: str) -> Iterator[State]:
+    """Every dict in `state` that has these keys, the innermost first."""
+    if isinstance(state, dict | list):
+        for item in [*state.values()] if isinstance(state, dict) else state:
+            yield from _parts(item, *keys)
+    if isinstance(state, dict) and all(key in state for key in keys):
+        yield state

@@ -1,7 +1,7 @@
 """ACCEL: Robust PLR that also edits the levels it replays (Parker-Holder et al., 2022)."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, ClassVar, Literal
 
 import numpy as np
@@ -15,7 +15,6 @@ from uedlab.methods.plr import PLR
 from uedlab.methods.registry import register_method
 from uedlab.sampling.episodes import Episode
 from uedlab.sampling.settings import BY_CHANCE, ExploringSettings, MutationSettings
-from uedlab.sampling.store import LevelKey
 from uedlab.util.errors import warn
 
 if TYPE_CHECKING:
@@ -53,6 +52,7 @@ class ACCEL(PLR):
     """
 
     saved: ClassVar[tuple[str, ...]] = ("rng",)
+    hooks = (*PLR.hooks, "parents", "children")
 
     def __init__(self, arena: Arena) -> None:
         super().__init__(arena)
@@ -106,7 +106,10 @@ def lowest(criterion: np.ndarray) -> np.ndarray:
 
 
 def ease(
-    levels: Levels, episodes: Sequence[Episode], key: LevelKey, error_cap: float = 1.0
+    levels: Levels,
+    episodes: Sequence[Episode],
+    key: Callable[[np.ndarray], bytes],
+    error_cap: float = 1.0,
 ) -> np.ndarray:
     """Each level's mean return (0 if no episode finished) less its mean value error.
 

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, TypeVar
 import numpy as np
 
 from uedlab.arguments import CommandSettings, LevelSettings, RolloutSettings
-from uedlab.compat import states
 from uedlab.config.sections import Section
 from uedlab.methods.registry import methods
 from uedlab.sampling.samplers import LevelMaker, LevelSource
@@ -39,7 +38,6 @@ class Arena(Stateful):
     """
 
     saved = ("agents", "collectors", "maker")
-    _upgraded = staticmethod(states.arena)
 
     def __init__(self, build: "Builder", lane_groups: int = 1) -> None:
         self.build, self.domain, self.settings = build, build.domain, build.domain.settings

@@ -67,11 +67,13 @@ class Method(Stateful, ABC):
         lane_groups: A rollout has this many times `--num_envs` lanes.
         reads_traces: Whether it reads the `trace` of episodes that are carried across rollouts.
         reads_observations: Whether traces must have `observations`.
+        hooks: The methods that its `cycle` calls, for a variant to override.
     """
 
     lane_groups: ClassVar[int] = 1
     reads_traces: ClassVar[bool] = True
     reads_observations: ClassVar[bool] = False
+    hooks: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, arena: Arena) -> None:
         self.arena, self.student, self.play = arena, arena.student, arena.play

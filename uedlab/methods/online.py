@@ -4,16 +4,25 @@ These are our own variants. The papers' algorithms are `plr`, `robust_plr` and `
 """
 
 from collections.abc import Mapping, Sequence
-from typing import ClassVar
+from dataclasses import replace
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
 
 from uedlab.config.sections import Settings, setting
-from uedlab.methods.arena import STUDENT, Arena
-from uedlab.methods.base import Cycle, Method
+from uedlab.envs.vector import Levels
+from uedlab.methods.arena import Arena
+from uedlab.methods.base import Cycle
+from uedlab.methods.plr import Replaying
 from uedlab.methods.registry import register_method
-from uedlab.sampling.online import OnlineSampler
-from uedlab.sampling.samplers import Prefetch, Sampler
+from uedlab.sampling.curriculum import Rules
+from uedlab.sampling.samplers import Prefetch
 from uedlab.sampling.settings import MutationSettings, OnlineSettings
+from uedlab.sampling.slots import History
 from uedlab.util.errors import UserError
+
+if TYPE_CHECKING:
+    from uedlab.algos.rollout import Rollout
 
 
 class OnlineAccelSettings(MutationSettings):
@@ -39,45 +48,90 @@ class OnlineAccelSettings(MutationSettings):
             super().check(settings)
 
 
-class OnlinePLR(Method):
+class OnlinePLR(Replaying):
     """The method `online_plr`: each episode is on a replayed level or a fresh one.
 
+    A variant overrides `score`, `observe` or `learn`, as with `PLR`.
+
     Attributes:
-        replay: The `OnlineSampler`.
+        settings: The `--level_replay_*` flags.
+        replay: The `ReplaySampler`.
         levels: Hands its levels to the episodes, from blocks that it draws ahead.
     """
 
     saved: ClassVar[tuple[str, ...]] = ("levels",)
 
     def __init__(self, arena: Arena) -> None:
-        super().__init__(arena)
-        settings = arena.section(OnlineSettings)
-        self.replay = OnlineSampler(arena.maker, arena.rng("replay"), settings, *self._editing())
+        super().__init__(arena, rules=self._rules(arena))
         self.levels = Prefetch(self.replay, arena.num_lanes)
 
     def cycle(self) -> Cycle:
         """One rollout, which both scores its levels and trains the student."""
         generated = self.arena.maker.generated
         rollout = self.play(self.student, self.levels)
-        self.replay.observe(rollout.episodes)
-        self.replay.forget_proposals(but=[*self.arena.collector.levels_in_play, *self.levels.queue])
-        self.student.learn(rollout)
+        self.observe(rollout)
+        self.learn(rollout)
         return Cycle(rollout, new_levels=self.arena.maker.generated - generated)
 
-    def samplers(self) -> dict[str, Sampler]:
-        return {STUDENT: self.replay}
-
-    def _editing(self) -> tuple[float, int]:
-        """The share of children, and the edits that each gets."""
-        return 0.0, 0
+    def _rules(self, arena: Arena) -> Rules:
+        return replace(arena.section(OnlineSettings).rules(), make=arena.maker.sample)
 
 
 class OnlineACCEL(OnlinePLR):
-    """The method `online_accel`: some episodes are on children of stored levels."""
+    """The method `online_accel`: some episodes are on children of stored levels.
 
-    def _editing(self) -> tuple[float, int]:
-        settings = self.arena.section(OnlineAccelSettings)
-        return settings.online_child_prob, settings.num_edits
+    A variant overrides `parents` or `children`, or a hook of `OnlinePLR`.
+
+    Attributes:
+        editing: The flags `--num_edits` and `--online_child_prob`.
+        rng: A random stream that is saved.
+    """
+
+    hooks = (*OnlinePLR.hooks, "parents", "children")
+
+    def __init__(self, arena: Arena) -> None:
+        self.editing = arena.section(OnlineAccelSettings)
+        super().__init__(arena)
+        self.rng = self.replay.rng
+
+    def cycle(self) -> Cycle:
+        """A cycle of `OnlinePLR`. An override of `parents` then chooses the next cycle's."""
+        cycle = super().cycle()
+        if type(self).parents is not OnlineACCEL.parents and self.replay.is_warm:
+            self.replay.buffer.ledger.parents = [
+                self.replay.history(level) or History(0, [], level)
+                for level in self.parents(cycle.rollout)
+            ]
+        return cycle
+
+    def parents(self, rollout: "Rollout") -> Levels:
+        """Choose the levels from which the next rollout's children are edited.
+
+        Args:
+            rollout: The rollout that has just been learned from.
+
+        Returns:
+            (n, ...) levels, of which each child takes one at random. As it stands they are drawn
+            from the buffer as replays are, one for each lane.
+        """
+        return np.array(self.replay.buffer.levels(self.replay.buffer.replay(self.arena.num_lanes)))
+
+    def children(self, parents: Levels) -> Levels:
+        """Edit levels.
+
+        Args:
+            parents: (n, ...) stored levels.
+
+        Returns:
+            (n, ...) one child of each.
+        """
+        return self.arena.maker.mutate(parents, self.editing.num_edits)
+
+    def _rules(self, arena: Arena) -> Rules:
+        def edit(parents: list[np.ndarray]) -> Levels:
+            return self.children(arena.domain.reload(np.array(parents), self.rng))
+
+        return replace(super()._rules(arena), child_prob=self.editing.online_child_prob, edit=edit)
 
 
 _ONLINE = {

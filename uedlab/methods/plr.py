@@ -8,17 +8,85 @@ from uedlab.envs.vector import Levels
 from uedlab.methods.arena import STUDENT, Arena
 from uedlab.methods.base import Cycle, Method
 from uedlab.methods.registry import register_method
-from uedlab.sampling.evidence import Evidence
-from uedlab.sampling.level_scores import LevelScore
+from uedlab.sampling.curriculum import Rules
+from uedlab.sampling.episodes import Evidence
 from uedlab.sampling.replay import ReplaySampler
 from uedlab.sampling.samplers import Draw, Sampler
+from uedlab.sampling.scores import LevelScore
 from uedlab.sampling.settings import BY_CHANCE, ReplaySettings, RobustSettings
 
 if TYPE_CHECKING:
     from uedlab.algos.rollout import Rollout
 
 
-class PLR(Method):
+class Replaying(Method):
+    """What PLR, ACCEL and their online forms share: the hooks `score`, `observe` and `learn`.
+
+    Attributes:
+        settings: The `--level_replay_*` flags.
+        replay: The `ReplaySampler`.
+    """
+
+    hooks: ClassVar[tuple[str, ...]] = ("score", "observe", "learn")
+
+    def __init__(
+        self, arena: Arena, fixed_set: Levels | None = None, rules: Rules | None = None
+    ) -> None:
+        super().__init__(arena)
+        self.settings = settings = arena.section(ReplaySettings)
+        self._named_score = settings.score
+        own_score = self.score if type(self).score is not Replaying.score else None
+        arena.collector.keeps_observations |= own_score is not None
+        self.replay = ReplaySampler(
+            arena.domain,
+            arena.rng("replay"),
+            fixed_set,
+            settings=settings,
+            score=own_score,
+            rules=rules,
+        )
+
+    def score(self, seen: Evidence) -> np.ndarray | float | None:
+        """An episode's score. An override takes the place of `--level_replay_strategy`.
+
+        Args:
+            seen: The episode, its trace with observations and actions, and its level's history.
+
+        Returns:
+            One number, (T,) numbers whose mean counts, or None to leave the level unscored. As it
+            stands it is the score that the flag names, so an override can build on that.
+        """
+        score = self._named_score
+        return score.function([seen]) if isinstance(score, LevelScore) else score and score(seen)
+
+    def observe(self, rollout: "Rollout") -> dict[int, float | None]:
+        """Score the levels of a rollout, whether they were replayed or new.
+
+        Args:
+            rollout: The rollout.
+
+        Returns:
+            By the id of each level that was scored in the buffer, its earlier score, or None if it
+            has only now entered.
+        """
+        # An override that has asked for the episodes may have changed them.
+        if self.replay.takes_arrays and "episodes" not in vars(rollout):
+            return self.replay.observe_arrays(*rollout.by_episode())
+        return self.replay.observe(rollout.episodes)
+
+    def learn(self, rollout: "Rollout") -> None:
+        """Update the student once.
+
+        Args:
+            rollout: A rollout that has been scored.
+        """
+        self.student.learn(rollout)
+
+    def samplers(self) -> dict[str, Sampler]:
+        return {STUDENT: self.replay}
+
+
+class PLR(Replaying):
     """The methods `plr` and `robust_plr`. A variant overrides `score`, `observe` or `learn`.
 
     Attributes:
@@ -29,16 +97,10 @@ class PLR(Method):
     saved: ClassVar[tuple[str, ...]] = ("replay",)
 
     def __init__(self, arena: Arena) -> None:
-        super().__init__(arena)
-        self.settings = settings = arena.section(ReplaySettings)
-        self._named_score = settings.score
-        own_score = self.score if type(self).score is not PLR.score else None
-        arena.collector.keeps_observations |= own_score is not None
-        size = settings.level_replay_seed_buffer_size
-        fixed_set = None if settings.train_full_distribution else arena.maker.sample(size)
-        self.replay = ReplaySampler(
-            arena.domain, arena.rng("replay"), fixed_set, settings=settings, score=own_score
-        )
+        settings, fixed_set = arena.section(ReplaySettings), None
+        if not settings.train_full_distribution:
+            fixed_set = arena.maker.sample(settings.level_replay_seed_buffer_size)
+        super().__init__(arena, fixed_set)
         # A carried episode on a new level must not run on into a replay, so it has its own lanes.
         self._trials = arena.collector
         if arena.collector.settings.carry_episodes and fixed_set is None:
@@ -69,48 +131,13 @@ class PLR(Method):
         Returns:
             The rollout, which nothing has learned from.
         """
+        # A lane that carried an episode through the last rollout never took its new level.
         self.replay.forget_proposals(but=self._trials.levels_in_play)
         rollout = self._trials.collect(
             self.student, Draw(levels, self.replay.propose(levels, parents))
         )
         self.observe(rollout)
         return rollout
-
-    def score(self, seen: Evidence) -> np.ndarray | float | None:
-        """An episode's score. An override takes the place of `--level_replay_strategy`.
-
-        Args:
-            seen: The episode, its trace with observations and actions, and its level's history.
-
-        Returns:
-            One number, (T,) numbers whose mean counts, or None to leave the level unscored. As it
-            stands it is the score that the flag names, so an override can build on that.
-        """
-        score = self._named_score
-        return score.function([seen]) if isinstance(score, LevelScore) else score and score(seen)
-
-    def observe(self, rollout: "Rollout") -> dict[int, float | None]:
-        """Score the levels of a rollout, whether they were replayed or new.
-
-        Args:
-            rollout: The rollout.
-
-        Returns:
-            By the id of each level that was scored in the buffer, its earlier score, or None if it
-            has only now entered.
-        """
-        return self.replay.observe(rollout.episodes)
-
-    def learn(self, rollout: "Rollout") -> None:
-        """Update the student once.
-
-        Args:
-            rollout: A rollout that has been scored.
-        """
-        self.student.learn(rollout)
-
-    def samplers(self) -> dict[str, Sampler]:
-        return {STUDENT: self.replay}
 
 
 for _name, _section, _summary in (

@@ -29,8 +29,11 @@ class RepairedSettings(Section):
     antagonist_plr: bool = setting(False, "One buffer, scored by the antagonist.")
 
     def idle(self, settings: Settings) -> Mapping[str, str]:
-        names = [*CloningSettings.model_fields, "protagonist_plr"]
-        return dict.fromkeys(names * (self.teacher_reward == "minimax"), "without an antagonist")
+        if self.teacher_reward != "minimax":
+            return {}
+        return dict.fromkeys(
+            [*CloningSettings.model_fields, "protagonist_plr"], "without an antagonist"
+        )
 
     def check(self, settings: Settings) -> None:
         if self.antagonist_plr and self.teacher_reward == "minimax":
@@ -45,7 +48,8 @@ class REPAIRED(PAIRED):
         self.reward = asked.teacher_reward
         super().__init__(arena)
         self.roles = [role for role in (STUDENT, ANTAGONIST) if role in arena.agents]
-        scorers = [STUDENT] * asked.protagonist_plr + [ANTAGONIST] * asked.antagonist_plr
+        flags = {STUDENT: asked.protagonist_plr, ANTAGONIST: asked.antagonist_plr}
+        scorers = [role for role, is_on in flags.items() if is_on]
         # By the student whose episodes score it. With only one, both students draw from it.
         self.buffers = {
             role: ReplaySampler(arena.domain, arena.rng(f"{role} replay"), settings=self.settings)
@@ -59,7 +63,6 @@ class REPAIRED(PAIRED):
             return Cycle.of(rollouts, replayed=True)
         levels = self.teacher.design()
         for replay in buffers:
-            replay.forget_proposals()
             replay.propose(levels)
         learns = self.settings.learns_from_new_levels
         return self.pay_teacher([self.turn(role, levels, learns) for role in self.roles])

@@ -10,12 +10,16 @@ import numpy as np
 
 from uedlab.config.sections import Section, Settings, setting
 from uedlab.envs.domain import Domain
+from uedlab.envs.vector import Levels
 from uedlab.methods.arena import STUDENT, Arena
 from uedlab.methods.base import Cycle, Method
 from uedlab.methods.registry import register_method
-from uedlab.sampling.learnable import Shortlist
+from uedlab.sampling.curriculum import Rules
 from uedlab.sampling.outcomes import generalised_learnability, learnability
+from uedlab.sampling.replay import Advice, BufferSampler
 from uedlab.sampling.samplers import Prefetch, Sampler
+from uedlab.sampling.slots import FRESH, OFFERS
+from uedlab.sampling.weighting import Uniform
 from uedlab.util.errors import UserError, warn
 
 
@@ -53,7 +57,7 @@ class SFLSettings(Section):
 
 
 class SFL(Method):
-    saved = ("shortlist", "for_episodes", "scoring_steps")
+    saved = ("for_episodes", "scoring_steps")
     reads_traces = False
 
     def __init__(self, arena: Arena) -> None:
@@ -67,8 +71,18 @@ class SFL(Method):
             warn("--sfl_bell_width has no effect without --sfl_score returns.")
         if not self.by_success and settings.sfl_num_episodes < 2:
             raise UserError("to see how returns vary, SFL needs --sfl_num_episodes 2 or more.")
-        size, share = settings.sfl_keep, settings.sfl_buffer_share
-        self.shortlist = Shortlist(arena.maker, arena.rng("sfl"), size, share)
+        rules = Rules(
+            Uniform(),
+            replay_prob=settings.sfl_buffer_share,
+            exact_shares=True,
+            make=arena.maker.sample,
+        )
+        self.shortlist = BufferSampler(arena.domain, arena.rng("sfl"), settings.sfl_keep, rules)
+        self.shortlist.advice = Advice(
+            "Raise --sfl_keep, or lower --sfl_interval or --sfl_buffer_share.",
+            "Raise --sfl_num_candidates, or lower --sfl_keep.",
+            "Raise --sfl_buffer_share.",
+        )
         self.for_episodes = Prefetch(self.shortlist, arena.num_lanes)
         lanes = min(settings.sfl_num_lanes, settings.sfl_num_candidates)
         self.scoring_env = arena.build.closing(arena.domain.make_env(lanes))
@@ -82,7 +96,8 @@ class SFL(Method):
             rollout = self.play(self.student, self.for_episodes)
         else:
             rollout = self.play(self.student, self.shortlist.sample_with_ids(arena.num_lanes))
-        self.shortlist.observe(rollout.episodes)
+        self.shortlist.count(rollout.endings)
+        self.shortlist.buffer.ledger.drop(rollout.endings.ids.tolist())  # only a search admits
         self.student.learn(rollout)
         new_levels = arena.maker.generated - generated
         return Cycle(rollout, new_levels=new_levels, stats={"scoring_steps": self.scoring_steps})
@@ -104,10 +119,32 @@ class SFL(Method):
         ease = None
         if settings.sfl_ties == "lowest_return":
             ease = np.nansum(returns, axis=1) / record[:, 0].clip(min=1)
-        self.shortlist.choose(levels, self.scores(returns, reported), record, ease)
+        self.choose(levels, self.scores(returns, reported), record, ease)
         self.scoring_steps += (steps := sum(one.steps for one in played))
         student.played_steps += steps
         student.episodes += int(np.isfinite(returns).sum())
+
+    def choose(
+        self, levels: Levels, scores: np.ndarray, record: np.ndarray, ease: np.ndarray | None = None
+    ) -> None:
+        """Keep the highest scores, in place of the last search's.
+
+        Args:
+            levels: (n, ...) candidates.
+            scores: (n,) their scores.
+            record: (n, 2) how many episodes each has finished, and how many it won.
+            ease: (n,) among equal scores, the lowest of these wins. Chance breaks other ties.
+        """
+        buffer, shuffled = self.shortlist.buffer, self.shortlist.rng.permutation(len(levels))
+        keys = [-scores] if ease is None else [ease, -scores]
+        best = shuffled[np.lexsort([key[shuffled] for key in keys])][: buffer.capacity]
+        buffer.clear()
+        buffer.ledger.clear()
+        buffer.ledger.totals[OFFERS][FRESH] += len(levels) - len(best)
+        for index in best:
+            history = buffer.ledger.propose(levels[index])
+            history.plays, history.wins = record[index].tolist()
+            buffer.take_score(history.id, scores.item(index))
 
     def scores(self, returns: np.ndarray, reported: np.ndarray) -> np.ndarray:
         """From (levels, episodes) returns and verdicts, with NaN for unfinished episodes."""

@@ -12,14 +12,14 @@ import numpy as np
 import torch
 
 from uedlab.compat.dcd_checkpoints import load_dcd_checkpoint
-from uedlab.compat.migrations import checkpoint_of_version_2
+from uedlab.compat.migrations import upgrade_checkpoint
 from uedlab.runs.folder import RunFolder, require_known_version
 from uedlab.runs.origin import Origin
 from uedlab.util.errors import UserError, unknown, warn
 from uedlab.util.files import atomic_write
 
 # `compat` brings earlier versions up to date.
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _ARRAY = "__numpy__"
 
 
@@ -75,11 +75,11 @@ def load_with_origin(path: Path) -> tuple[dict[str, Any], Origin | None]:
         raise UserError(f"{path} is not a uedlab checkpoint.")
     require_known_version(content["format_version"], FORMAT_VERSION, path)
     with must_fit(path):
-        if content["format_version"] < 3:
-            content = checkpoint_of_version_2(content)
+        content = _unpack(content)
+        upgrade_checkpoint(content)
         stored = content.get("origin")
         origin = Origin(stored["settings"], stored["last_row"]) if stored else None
-    return _unpack(content["runner_state_dict"]), origin
+    return content["runner_state_dict"], origin
 
 
 @contextmanager

@@ -1,34 +1,91 @@
-"""The level pool with a front door, for a training loop that is not ours."""
+"""The one choice of replay, child or fresh level: for our methods, and for any other trainer."""
 
-from collections.abc import Iterable, Mapping
-from numbers import Integral
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from uedlab.compat import states
+from uedlab.compat.migrations import curriculum_state
+from uedlab.sampling import exchange
 from uedlab.sampling.outcomes import LARGEST_OUTCOME, Outcomes
-from uedlab.sampling.pool import LevelPool, if_above_least_likely, over_lowest
+from uedlab.sampling.slots import (
+    Admission,
+    History,
+    Ledger,
+    LevelPool,
+    Weighting,
+    if_above_least_likely,
+    if_above_oldest_lowest,
+    over_lowest,
+)
 from uedlab.sampling.weighting import Prioritized, Proportional
 from uedlab.util.errors import UserError
 from uedlab.util.seeding import stream
 
 FORMAT_VERSION = 2
-_NUMBER = int, float, np.integer, np.floating
 # Reset seeds start in this range: clear of the small ones that tests use, and with room in int32.
 _FIRST_SEEDS = 2**30, 2**30 + 2**29
-_POWER, _PRIOR = 2.0, 0.05
 # Beyond this, a float cannot hold every id.
 _MOST_TASKS = 2**53
+# A buffer of this many is worth replaying from, however many more it could hold.
+_ENOUGH = 4000
+# How many generated levels it holds by default, and how many before it replays any.
+_LEVELS, _FEWEST_LEVELS = 1000, 20
 # Rounds of redrawing duplicates, after which a pass over the whole buffer is the quicker way.
 _REDRAWS = 8
-# Ids from these on are rounded by these types, often to another known id.
-_EXACT_BELOW = {"bfloat16": 2**8, "float16": 2**11, "float32": 2**24}
+
+
+@dataclass
+class Rules:
+    """The settings in which the replay methods differ.
+
+    Attributes:
+        weighting: How stored levels are drawn.
+        admission: Which level a newcomer replaces once the buffer is full.
+        replay_prob: The share of replays.
+        child_prob: The share of children.
+        least_fill: Below this fill, all levels are fresh.
+        ramp: The share of replays is at most the buffer's size over this.
+        exact_shares: Whether each draw has just those shares, and not only on average.
+        is_closed: Whether the buffer has room for all the levels that there are. Fresh ones are
+            then those with no feedback yet.
+        in_order: Whether those are taken in turn.
+        make: From a count to that many fresh levels.
+        edit: From parents to one child of each.
+        key: Levels with equal keys are one level.
+        most_candidates: How many new levels may await their first feedback.
+        proposals_age: Whether a candidate grows stale as others are proposed, as in dcd.
+        alpha: The weight of a level's newest score.
+        decay: How much of a level's record each new outcome keeps.
+        power: The weight of outcomes is their variance to this power.
+        prior: How many outcomes are imagined at each end of their range.
+    """
+
+    weighting: Weighting = field(default_factory=Proportional)
+    admission: Admission = over_lowest
+    replay_prob: float = 0.0
+    child_prob: float = 0.0
+    least_fill: float = 0.0
+    ramp: int = 1
+    exact_shares: bool = False
+    is_closed: bool = False
+    in_order: bool = False
+    make: Callable[[int], Any] | None = None
+    edit: Callable[[list[Any]], Any] | None = None
+    key: Callable[[Any], bytes] | None = None
+    most_candidates: int = 100_000
+    proposals_age: bool = False
+    alpha: float = 1.0
+    decay: float = 0.97
+    power: float = 2.0
+    prior: float = 0.05
 
 
 class Curriculum(LevelPool):
-    """Picks the tasks or reset seeds that an agent has most to learn from.
+    """Picks the tasks, reset seeds or levels that an agent has most to learn from.
 
     Call `sample` for ids and `update` with what came of them. Feedback may come late, more than
     once, in any order or never. It is of one of two kinds:
@@ -36,23 +93,31 @@ class Curriculum(LevelPool):
     - Outcomes are successes or rewards. An id is replayed in proportion to the squared variance
       of its recent outcomes, which for successes is (p(1-p))^2.
     - Scores are priorities that you worked out, such as a value loss. Ids are replayed by the
-      rank of their latest score, as in prioritised level replay.
+      rank of their score, as in prioritised level replay.
 
-    A draw is a replay with a probability equal to the filled share of the buffer. If the buffer
-    cannot hold every id, that probability stops at `replay_prob`.
+    With `generate` and `mutate` it is online ACCEL: each draw is a replay, a child of a stored
+    level or a fresh level, and `levels` gives the level behind each id.
 
     Args:
-        num_tasks: The ids are 0 to `num_tasks` - 1. With None they are fresh reset seeds without
-            end.
-        capacity: How many ids the buffer holds. By default it holds every task.
+        num_tasks: The ids are 0 to `num_tasks` - 1. With None they name the levels of `generate`,
+            or else are fresh reset seeds without end.
+        capacity: How many ids the buffer holds. By default it holds every task, or 1,000 levels.
         seed: Seeds all draws. With None they differ from run to run.
+        generate: A function from a NumPy generator to a level, which may be any object.
+        mutate: A function from a copy of a level and a NumPy generator to that level after one
+            edit.
         staleness_coef: The share of replays that go by the time since an id was last drawn.
-        replay_prob: The largest share of replays, if the buffer cannot hold every id.
+        replay_prob: The share of replays once the buffer has filled. By default it is 0.8, or 0.5
+            with `generate`, or 0.4 with `mutate`.
+        child_prob: With `mutate`, the share of children. By default it is 0.25.
+        num_edits: With `mutate`, each child gets from 1 to this many edits. By default it is 8.
         decay: How much of an id's record each new outcome keeps.
-        temperature: With scores, rank r has the weight r^(-1 / `temperature`).
+        temperature: With scores, rank r has the weight r^(-1 / `temperature`). By default it is
+            0.3, or 2 with `generate`.
+        rules: Our own methods' settings, in place of all but `capacity` and `seed`.
 
     Raises:
-        UserError: An argument is out of range.
+        UserError: An argument is out of range, or would have no effect.
 
     Examples:
         >>> import uedlab
@@ -63,45 +128,63 @@ class Curriculum(LevelPool):
         32
     """
 
-    saved = (
-        "rng",
-        "outcomes",
-        "feedback",
-        "first_seed",
-        "new_draws",
-        "episodes",
-    )
+    saved = ("rng", "outcomes", "feedback", "first_seed", "new_draws", "episodes")
 
     def __init__(
         self,
         num_tasks: int | None = None,
         *,
         capacity: int | None = None,
-        seed: int | None = None,
+        seed: int | np.random.Generator | None = None,
+        generate: Callable[[np.random.Generator], Any] | None = None,
+        mutate: Callable[[Any, np.random.Generator], Any] | None = None,
         staleness_coef: float = 0.15,
-        replay_prob: float = 0.8,
+        replay_prob: float | None = None,
+        child_prob: float | None = None,
+        num_edits: int | None = None,
         decay: float = 0.97,
-        temperature: float = 0.3,
+        temperature: float | None = None,
+        rules: Rules | None = None,
     ) -> None:
-        sizes = {"num_tasks": num_tasks, "capacity": capacity}
-        given = [_whole(name, size, 1) for name, size in sizes.items() if size is not None]
-        if not given:
-            raise UserError("give Curriculum a number of tasks, or a capacity for reset seeds.")
-        if given[0] > _MOST_TASKS:
-            raise UserError(f"a Curriculum takes at most 2**53 tasks, not {given[0]}.")
-        shares = {"staleness_coef": staleness_coef, "replay_prob": replay_prob, "decay": decay}
-        for name, share in shares.items():
-            if not (isinstance(share, _NUMBER) and 0 <= share <= 1):
-                raise UserError(f"{name} must be from 0 to 1, not {share!r}.")
-        if not (isinstance(temperature, _NUMBER) and temperature > 0):
-            raise UserError(f"temperature must be above 0, not {temperature!r}.")
-        super().__init__(min(given), Proportional(staleness_coef))
-        self.num_tasks = None if num_tasks is None else given[0]
-        self.replay_prob, self._staleness_coef = replay_prob, staleness_coef
-        self._temperature = temperature
-        self.rng = np.random.default_rng() if seed is None else stream(_whole("seed", seed, 0))
-        self.first_seed = int(self.rng.integers(*_FIRST_SEEDS))
-        self.outcomes = Outcomes(self.capacity, float(decay), _POWER, _PRIOR)
+        exchange.check_sources(num_tasks, capacity, generate, mutate, child_prob, num_edits)
+        self.num_tasks = None if num_tasks is None else exchange.whole("num_tasks", num_tasks, 1)
+        if (self.num_tasks or 0) > _MOST_TASKS:
+            raise UserError(f"a Curriculum takes at most 2**53 tasks, not {num_tasks}.")
+        if capacity is None:
+            capacity = self.num_tasks or _LEVELS
+        capacity = min(exchange.whole("capacity", capacity, 1), self.num_tasks or capacity)
+        if replay_prob is None:
+            replay_prob = 0.4 if mutate else 0.5 if generate else 0.8
+        if child_prob is None:
+            child_prob = 0.25 if mutate else 0.0
+        if temperature is None:
+            temperature = 2.0 if generate else 0.3
+        exchange.check_numbers(staleness_coef, replay_prob, child_prob, decay, temperature)
+        self._generate, self._mutate = generate, mutate
+        self._num_edits = exchange.whole("num_edits", 8 if num_edits is None else num_edits, 1)
+        self._staleness_coef, self._temperature = staleness_coef, temperature
+        self._is_standalone = rules is None
+        self.rules = rules = rules or Rules(
+            Proportional(staleness_coef),
+            replay_prob=replay_prob,
+            child_prob=child_prob,
+            least_fill=min(_FEWEST_LEVELS / capacity, 0.5) if generate else 0.0,
+            ramp=1 if generate else min(capacity, _ENOUGH),
+            is_closed=capacity == self.num_tasks,
+            make=self._generated if generate else None,
+            edit=self._mutated if mutate else None,
+            alpha=0.5 if generate else 1.0,
+            decay=float(decay),
+        )
+        super().__init__(capacity, rules.weighting)
+        if seed is None or isinstance(seed, np.random.Generator):
+            self.rng = np.random.default_rng(seed)
+        else:
+            self.rng = stream(exchange.whole("seed", seed, 0))
+        self.has_levels = bool(rules.make or rules.key)
+        self.first_seed = 1 if self.has_levels else int(self.rng.integers(*_FIRST_SEEDS))
+        self.ledger = Ledger(rules.key, rules.most_candidates)
+        self.outcomes = Outcomes(capacity, rules.decay, rules.power, rules.prior)
         # "outcomes" or "scores", from the first update on.
         self.feedback: str | None = None
         self.new_draws = self.episodes = 0
@@ -117,24 +200,54 @@ class Curriculum(LevelPool):
             replace: False gives distinct ids.
 
         Returns:
-            (count,) int64 task numbers or reset seeds. `env.reset(seed=...)` needs a plain `int`.
+            (count,) int64 ids. `env.reset(seed=...)` needs a plain `int`.
 
         Raises:
             UserError: There are fewer than `count` distinct tasks.
         """
-        count, rng, num_tasks = _whole("count", count, 0), self.rng, self.num_tasks
-        if not replace and num_tasks is not None and count > num_tasks:
-            raise UserError(f"cannot draw {count} distinct ids from {num_tasks} tasks.")
-        if num_tasks == self.capacity:  # a pick that has feedback already gives way to a replay
-            picks = rng.choice(num_tasks, count, replace).tolist()
-            new = np.array([one for one in picks if self.find(one) is None], np.int64)
-            replayed = self._replays(count - len(new), replace)
+        count, rules = exchange.whole("count", count, 0), self.rules
+        if not replace and count > (self.num_tasks or count):
+            raise UserError(f"cannot draw {count} distinct ids from {self.num_tasks} tasks.")
+        shares = [self.replay_probability(), rules.child_prob if self.is_warm else 0.0]
+        if rules.exact_shares:
+            replays, children = (round(count * share) for share in shares)
         else:
-            replays = rng.binomial(count, min(self.fill, self.replay_prob))
-            replayed = self._replays(replays if replace else min(replays, len(self)), replace)
-            new = self._new_ids(count - len(replayed), replace, replayed)
-        self.new_draws += len(new)
-        return rng.permutation(np.concatenate([replayed, new]))
+            kinds = np.searchsorted(np.cumsum(shares), self.rng.random(count), "right")
+            replays, children, _ = np.bincount(kinds, minlength=3).tolist()
+        if not replace:
+            unplayed = self.capacity - self.size if rules.is_closed else count
+            replays = min(max(replays, count - unplayed), self.size)
+        replayed = self.replay(replays, replace)
+        edited = self._children(children)
+        fresh = self._fresh(count - replays - children, replace, replayed)
+        self.ledger.expire(spare=count)
+        self.new_draws += count - replays
+        ids = np.concatenate([replayed, edited, fresh])
+        return ids if rules.in_order else self.rng.permutation(ids)
+
+    def levels(self, ids: ArrayLike) -> list[Any]:
+        """Look up the levels behind ids.
+
+        Args:
+            ids: (n,) ids that `sample` gave.
+
+        Returns:
+            A copy of each level, as `generate` or `mutate` made it.
+
+        Raises:
+            UserError: There is no `generate`, or a level left the buffer long ago.
+        """
+        if not self.has_levels:
+            raise UserError("this curriculum has only ids. Give it `generate` to have levels.")
+        known = self._known(ids)
+        found = [*map(self.ledger.get, known)]
+        departed = {} if all(found) else {one.id: one for one in self.ledger.departed}
+        levels = []
+        for level_id, history in zip(known, found, strict=True):
+            if history is None and level_id not in departed:
+                raise UserError(f"level {level_id} has left the buffer, and is no longer kept.")
+            levels.append(copy.deepcopy((history or departed[level_id]).level))
+        return levels
 
     def update(
         self, ids: ArrayLike, outcomes: ArrayLike | None = None, *, scores: ArrayLike | None = None
@@ -143,8 +256,9 @@ class Curriculum(LevelPool):
 
         Args:
             ids: (n,) ids, or a single one. An id may stand several times.
-            outcomes: (n,) successes or rewards, one for each episode.
-            scores: (n,) priorities. Higher ones are replayed more.
+            outcomes: (n,) successes or rewards, one for each episode, or (n, k) for a group of k
+                episodes on each id. The order within a group does not matter.
+            scores: (n,) priorities, or (n, k) whose means count. Higher ones are replayed more.
 
         Raises:
             UserError: An id is unknown, a value is not finite, or the lengths differ. The
@@ -154,23 +268,25 @@ class Curriculum(LevelPool):
             raise UserError("give update either outcomes or scores.")
         kind = "outcomes" if scores is None else "scores"
         self.require_feedback(kind)
-        known, values = self._known(ids), _column(kind, outcomes if scores is None else scores)
-        if len(known) != len(values):
-            raise UserError(f"update got {len(known)} ids but {len(values)} {kind}.")
-        if scores is None and (abs(values) > LARGEST_OUTCOME).any():
+        known = self._known(ids)
+        groups = exchange.groups(kind, outcomes if scores is None else scores, len(known))
+        if scores is None and (abs(groups) > LARGEST_OUTCOME).any():
             raise UserError(f"outcomes must lie within {LARGEST_OUTCOME:g} of 0.")
-        if not known:
+        if not groups.size:
             return
         if self.feedback is None:
             self._take_feedback_as(kind)
-        self.episodes += len(known)
-        if scores is None:
-            self.outcomes.cover(values)
-        take = self._take_outcome if scores is None else self._take_score
-        for level_id, value in zip(known, values.tolist(), strict=True):
-            take(level_id, value)
-        if scores is None:
-            self.outcomes.rescale(self)
+        self.episodes += groups.size
+        means = groups.mean(axis=1).tolist()
+        if scores is not None:
+            for level_id, score in zip(known, means, strict=True):
+                self.take_score(level_id, score)
+            return
+        self.outcomes.cover(groups)
+        variances = groups.var(axis=1).tolist()
+        for level_id, mean, variance in zip(known, means, variances, strict=True):
+            self.take_outcome(level_id, mean, variance, groups.shape[1])
+        self.outcomes.rescale(self)
 
     def require_feedback(self, kind: str) -> None:
         """Check ahead that it will take a kind of feedback.
@@ -215,47 +331,197 @@ class Curriculum(LevelPool):
         """A copy of all that changes, the random generator included.
 
         Returns:
-            Plain dicts, lists and numbers, which JSON and a default `torch.load` can hold.
+            Plain dicts, lists and numbers, which JSON and a default `torch.load` can hold. Only a
+            level of a class of your own stays the object that it is.
         """
-        return {**_as_lists(super().state_dict()), **self._form}
+        state = super().state_dict()
+        ledger = {"ledger": self.ledger.state_dict()} if self.has_levels else {}
+        if not self._is_standalone:
+            return state | exchange.with_levels(ledger, np.array)
+        sizes = {"num_tasks": self.num_tasks, "capacity": self.capacity}
+        state = exchange.as_lists(state) | exchange.with_levels(ledger, exchange.as_json)
+        return state | {"format_version": FORMAT_VERSION, **sizes}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Carry on exactly where the curriculum that gave `state` was.
 
         Args:
-            state: From `state_dict` of a curriculum with the same `num_tasks` and `capacity`.
+            state: From `state_dict` of a curriculum like this one. That may have had fewer tasks,
+                or a smaller `capacity`.
 
         Raises:
             UserError: The state does not fit. The curriculum is then as it was.
         """
-        _require_keys(state, self._form)
-        try:
-            state = states.curriculum(state)
-        except (KeyError, TypeError, ValueError) as error:
-            raise UserError(f"the state is damaged: {error!r}.") from None
-        for name, ours in self._form.items():
-            if state[name] != ours:
-                raise UserError(f"the state has {name} {state[name]}, and this curriculum {ours}.")
-        arrays = _as_arrays(state, super().state_dict())
-        self._take_feedback_as(state["feedback"])
-        super().load_state_dict(arrays)
+        if self._is_standalone:
+            with exchange.damage_explained(state):
+                state = curriculum_state(state)
+                exchange.check_form(
+                    state, FORMAT_VERSION, self.num_tasks, self.capacity, self.has_levels
+                )
+                state = state | exchange.as_arrays(state, super().state_dict())
+                exchange.check_lengths(state)
+                if self.has_levels:
+                    state = exchange.with_levels(state, exchange.from_json)
+                    Ledger(None, 0).load_state_dict(state["ledger"])
+            self._take_feedback_as(state["feedback"])
+        super().load_state_dict(state)
+        if self.has_levels:
+            self.ledger.load_state_dict(state["ledger"])
 
     @property
-    def _form(self) -> dict[str, int | None]:
-        sizes = {"num_tasks": self.num_tasks, "capacity": self.capacity}
-        return {"format_version": FORMAT_VERSION, **sizes}
+    def is_warm(self) -> bool:
+        """Whether the buffer is full enough to replay."""
+        return self.size > 0 and self.fill >= self.rules.least_fill
 
-    def _replays(self, count: int, replace: bool) -> np.ndarray:
+    def replay_probability(self) -> float:
+        """Say how likely a replay is.
+
+        Returns:
+            The chance that the next id is drawn from the buffer.
+        """
+        if not self.is_warm:
+            return 0.0
+        chance = min(self.rules.replay_prob, self.size / self.rules.ramp)
+        if self.rules.is_closed and (self.rules.ramp > 1 or self.fill == 1):
+            return max(chance, self.fill)
+        return chance
+
+    def replay(self, count: int, replace: bool = True) -> np.ndarray:
+        """Draw from the buffer alone.
+
+        Args:
+            count: How many.
+            replace: False gives distinct ids.
+
+        Returns:
+            (count,) int64 ids.
+
+        Raises:
+            UserError: The buffer holds too few.
+        """
         if not count:
             return np.empty(0, np.int64)
-        return self.ids[self.draw(count, self.rng) if replace else self._draw_distinct(count)]
+        if self.size < (1 if replace else count):
+            raise UserError(f"there is too little to replay yet: the buffer holds {self.size}.")
+        self.ledger.has_replayed = True
+        if replace:
+            return self.ids[self.weighting.draw(self, count, self.rng)]
+        return self.ids[self._draw_distinct(count)]
+
+    def propose(self, levels: Sequence[Any], parents: Sequence[History | None] = ()) -> np.ndarray:
+        """Make levels from elsewhere candidates, which their first feedback may bring in.
+
+        Args:
+            levels: n levels, which it keeps as they are.
+            parents: For each, the history of the level that it was edited from, or None.
+
+        Returns:
+            (n,) int64 ids.
+        """
+        ids, ledger, ages = [], self.ledger, self.rules.proposals_age
+        for level, parent in zip(levels, parents or [None] * len(levels), strict=True):
+            history = ledger.propose(level, parent)
+            history.proposed_at = ledger.proposals
+            if ages and history.id in ledger.stored:
+                self.mark_drawn([self._slot_of[history.id]])
+            ids.append(history.id)
+        return np.array(ids, np.int64)
+
+    def take_score(self, level_id: int, score: float) -> None:
+        """Do what `update` does with one score, without its checks.
+
+        Args:
+            level_id: An id.
+            score: Its newest score.
+        """
+        slot, alpha = self._slot_of.get(level_id), self.rules.alpha
+        if slot is None:  # in a closed set, every level starts from 0
+            self._offer(level_id, alpha * score if self.rules.is_closed else score)
+        else:
+            self.rescore(slot, (1 - alpha) * self.scores.item(slot) + alpha * score)
+
+    def take_outcome(self, level_id: int, mean: float, variance: float = 0, size: int = 1) -> None:
+        """Do what `update` does with one outcome or group, without its checks or rescaling.
+
+        Args:
+            level_id: An id.
+            mean: The outcome, or the group's mean.
+            variance: The variance within the group.
+            size: The group's episodes.
+        """
+        slot = self._slot_of.get(level_id)
+        if slot is None:
+            slot = self._offer(level_id, 0.0)
+            if slot is None:
+                return
+            self.outcomes.clear(slot)
+        self.rescore(slot, self.outcomes.add(slot, mean, variance, size))
+
+    def _offer(self, level_id: int, score: float) -> int | None:
+        """The slot that a newcomer takes, if it gets one."""
+        rules, ledger, staleness = self.rules, self.ledger, 0
+        if self.has_levels and level_id not in ledger.candidates:
+            return None  # it left while it was being played
+        is_full = self.size == self.capacity
+        slot = rules.admission(self, score) if is_full else self.size
+        if slot is None:
+            if self.has_levels:
+                ledger.turn_away(level_id)
+            return None
+        if self.has_levels:
+            if rules.proposals_age:
+                now = self.draws if rules.is_closed else ledger.proposals
+                staleness = max(now - ledger.candidates[level_id].proposed_at, 0)
+            ledger.admit(level_id, self.ids.item(slot) if is_full else None)
+        self.put(slot, level_id, score, staleness)
+        return slot
+
+    def _children(self, count: int) -> np.ndarray:
+        if not count or self.rules.edit is None:
+            return np.empty(0, np.int64)
+        if chosen := self.ledger.parents:
+            parents = [chosen[index] for index in self.rng.integers(len(chosen), size=count)]
+        else:
+            parents = [self.ledger.stored[one] for one in self.replay(count).tolist()]
+        return self.propose(self.rules.edit([one.level for one in parents]), parents)
+
+    def _fresh(self, count: int, replace: bool, replayed: np.ndarray) -> np.ndarray:
+        if not count:
+            return np.empty(0, np.int64)
+        if self.rules.make:
+            return self.propose(self.rules.make(count))
+        if self.has_levels:
+            return self._unplayed_levels(count)
+        if self.num_tasks is None:
+            return self.first_seed + self.new_draws + np.arange(count)
+        taken, tries = self._slot_of if self.rules.is_closed else set(replayed.tolist()), count
+        while True:
+            picks = self.rng.choice(self.num_tasks, tries, replace).tolist()
+            if self.rules.is_closed or not replace:
+                picks = [one for one in picks if one not in taken]
+            if len(picks) >= count:
+                return np.array(picks[:count], np.int64)
+            tries = 2 * tries if replace else min(2 * tries, self.num_tasks)
+
+    def _unplayed_levels(self, count: int) -> np.ndarray:
+        waiting = [*self.ledger.candidates.values()]
+        if self.rules.in_order:
+            places = (self.draws + np.arange(count)) % len(waiting)
+        else:
+            places = self.rng.integers(len(waiting), size=count)
+        for place in places:
+            self.draws += 1
+            waiting[place].proposed_at = self.draws
+        self.ledger.has_replayed = True
+        return np.array([waiting[place].id for place in places], np.int64)
 
     def _draw_distinct(self, count: int) -> list[int]:
         slots: list[int] = []
         # Ranks put most weight on a few ids, so that redrawing would find little that is new.
         for _ in range(_REDRAWS if self.feedback == "outcomes" else 0):
             draws, known = self.draws, len(slots)
-            slots = [*dict.fromkeys(slots + self.draw(count - known, self.rng).tolist())]
+            drawn = self.weighting.draw(self, count - known, self.rng)
+            slots = [*dict.fromkeys(slots + drawn.tolist())]
             self.draws = draws - known  # duplicates do not count as draws
             self.mark_drawn(slots)
             if len(slots) == count:
@@ -267,93 +533,35 @@ class Curriculum(LevelPool):
         self.mark_drawn(rest)
         return slots + rest
 
-    def _new_ids(self, count: int, replace: bool, replayed: np.ndarray) -> np.ndarray:
-        if self.num_tasks is None:
-            return self.first_seed + self.new_draws + np.arange(count)
-        if replace:
-            return self.rng.integers(self.num_tasks, size=count)
-        picks = self.rng.choice(self.num_tasks, count + len(replayed), replace=False)
-        return picks[~np.isin(picks, replayed)][:count]
+    def _generated(self, count: int) -> list[Any]:
+        assert self._generate
+        return [exchange.level_from("generate", self._generate(self.rng)) for _ in range(count)]
+
+    def _mutated(self, parents: list[Any]) -> list[Any]:
+        assert self._mutate
+        children = []
+        for parent in parents:
+            child = copy.deepcopy(parent)
+            for _ in range(self.rng.integers(self._num_edits) + 1):
+                child = exchange.level_from("mutate", self._mutate(child, self.rng))
+            children.append(child)
+        return children
 
     def _known(self, ids: ArrayLike) -> list[int]:
-        first = self.first_seed if self.num_tasks is None else 0
-        stop = self.num_tasks or first + self.new_draws
-        kind = str(getattr(ids, "dtype", "")).removeprefix("torch.")
-        if kind == "bool" or stop > _EXACT_BELOW.get(kind, stop):
-            raise UserError(f"{kind} cannot hold this curriculum's ids. Keep them as int64.")
-        numbers = _column("ids", ids).tolist()
-        for number in numbers:
-            if not (number.is_integer() and first <= number < stop):
-                known = f"from 0 to {stop - 1}" if self.num_tasks else "a seed that sample gave"
-                raise UserError(f"unknown id {number:.15g}: an id is {known}.")
-        return [*map(int, numbers)]
+        if self.num_tasks:
+            return exchange.ids_within(ids, range(self.num_tasks))
+        given = self.ledger.proposals if self.has_levels else self.new_draws
+        return exchange.ids_within(ids, range(self.first_seed, self.first_seed + given))
 
     def _take_feedback_as(self, kind: str | None) -> None:
         self.feedback = kind
+        if not self._is_standalone:
+            return
         if kind == "scores":
-            self.weighting = Prioritized("rank", self._temperature, self._staleness_coef)
+            self.weighting = Prioritized(
+                "rank", self._temperature, self._staleness_coef, in_blocks=self.has_levels
+            )
+            by_score = if_above_oldest_lowest if self.has_levels else if_above_least_likely
+            self.rules.admission = by_score
         else:
-            self.weighting = Proportional(self._staleness_coef)
-        self.admission = if_above_least_likely if kind == "scores" else over_lowest
-
-    def _take_score(self, level_id: int, score: float) -> None:
-        if (slot := self.find(level_id)) is None:
-            self.offer(level_id, score)
-        else:
-            self.rescore(slot, score)
-
-    def _take_outcome(self, level_id: int, outcome: float) -> None:
-        if (slot := self.find(level_id)) is None:
-            slot = self.offer(level_id, 0.0)
-            assert slot is not None
-            self.outcomes.clear(slot)
-        self.rescore(slot, self.outcomes.add(slot, outcome))
-
-
-def _whole(name: str, value: Any, least: int) -> int:
-    if not isinstance(value, Integral) or int(value) < least:
-        raise UserError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-    return int(value)
-
-
-def finite_array(name: str, given: Any) -> np.ndarray:
-    """Numbers, sequences, arrays or tensors on any device, as an array of finite floats."""
-    try:
-        values = np.array(given.tolist() if hasattr(given, "detach") else given, float, ndmin=1)
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise UserError(f"{name} must be numbers: {error}") from None
-    if not (finite := np.isfinite(values)).all():
-        place = np.argwhere(~finite)[0].tolist()
-        raise UserError(f"{name}{place} is {values[*place]}: not finite (NaN or inf).")
-    return values
-
-
-def _column(name: str, given: Any) -> np.ndarray:
-    values = finite_array(name, given)
-    if values.size != len(values):
-        raise UserError(f"{name} must be one number for each episode, not of shape {values.shape}.")
-    return values.ravel()
-
-
-def _as_lists(state: Any) -> Any:
-    if isinstance(state, dict):
-        return {name: _as_lists(value) for name, value in state.items()}
-    return state.tolist() if isinstance(state, np.ndarray) else state
-
-
-def _as_arrays(state: Any, like: Any) -> Any:
-    """Undo `_as_lists`, and check that the result has the keys and shapes of `like`."""
-    if isinstance(like, dict):
-        _require_keys(state, like)
-        return {name: _as_arrays(state[name], value) for name, value in like.items()}
-    if not isinstance(like, np.ndarray):
-        return state
-    if (values := finite_array("the state's values", state)).shape != like.shape:
-        raise UserError(f"the state is damaged: a list has {values.size} of {like.size} values.")
-    return values.astype(like.dtype)
-
-
-def _require_keys(state: Any, names: Iterable[str]) -> None:
-    for name in names:
-        if not isinstance(state, Mapping) or name not in state:
-            raise UserError(f"this is not a Curriculum's state: it lacks {name!r}.")
+            self.weighting, self.rules.admission = Proportional(self._staleness_coef), over_lowest

@@ -1,9 +1,14 @@
 """What a sampler is told about play. Plain NumPy, so any training loop can fill it in."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+
+from uedlab.envs.domain import Domain
+from uedlab.envs.vector import Levels
+from uedlab.sampling.slots import History
 
 
 @dataclass(slots=True)
@@ -53,7 +58,8 @@ class Trace:
         rewards, values = np.asarray(rewards, np.float32), np.asarray(values, np.float32)
         if rewards.ndim != 1 or rewards.shape != values.shape or not len(rewards):
             raise ValueError("give one reward and one value for each step")
-        targets = episode_targets(rewards, values, 0.0, gamma, gae_lambda)
+        stops = np.array([len(values)])
+        targets = episode_targets(rewards, values, stops, np.zeros(1), gamma, gae_lambda)
         return cls(rewards, values, targets, gamma, gae_lambda=gae_lambda)
 
     @property
@@ -75,14 +81,34 @@ class Trace:
 
 
 def episode_targets(
-    rewards: np.ndarray, values: np.ndarray, following: float, gamma: float, gae_lambda: float
+    rewards: np.ndarray,
+    values: np.ndarray,
+    stops: np.ndarray,
+    final_values: np.ndarray,
+    gamma: float,
+    gae_lambda: float,
 ) -> np.ndarray:
-    """GAE's targets for one episode, after whose last step the value is `following`."""
-    targets, advantage = [], 0.0
-    for reward, value in zip(rewards[::-1].tolist(), values[::-1].tolist(), strict=True):
-        advantage = reward + gamma * following - value + gamma * gae_lambda * advantage
-        targets.append(advantage + (following := value))
-    return np.array(targets[::-1], np.float32)
+    """GAE's targets for episodes that lie end to end.
+
+    Args:
+        rewards: (steps,) rewards.
+        values: (steps,) the critic's estimates.
+        stops: (episodes,) the index after each one's last step.
+        final_values: (episodes,) the value of what follows each.
+        gamma: The discount.
+        gae_lambda: GAE's lambda.
+
+    Returns:
+        (steps,) targets.
+    """
+    following, decays = np.roll(values, -1).astype(float), np.full(len(values), gamma * gae_lambda)
+    following[stops - 1], decays[stops - 1] = final_values, 0
+    advantages, reach = rewards + gamma * following - values, 1
+    while decays.any():  # each pass doubles the number of later steps that are summed
+        advantages[:-reach] += decays[:-reach] * advantages[reach:]
+        decays[:-reach] *= decays[reach:]
+        reach *= 2
+    return (advantages + values).astype(np.float32)
 
 
 @dataclass(slots=True)
@@ -115,6 +141,55 @@ class Episode:
     judged: bool = True
 
 
+class Endings(NamedTuple):
+    """A rollout's episodes as arrays, one entry each, in the order in which they ended."""
+
+    steps: np.ndarray
+    lanes: np.ndarray
+    levels: Levels
+    returns: np.ndarray
+    lengths: np.ndarray
+    solved: np.ndarray
+    finished: np.ndarray
+    # The ids that the sampler gave with the levels; 0 for none.
+    ids: np.ndarray
+    # 1 for a success, 0 for a failure, and NaN where there is no success test.
+    outcomes: np.ndarray
+
+    @classmethod
+    def of(cls, episodes: Sequence[Episode]) -> "Endings":
+        """These episodes as arrays."""
+        names = ("last_step", "lane", "level", "total_reward", "length", "solved", "finished")
+        columns = [np.array([getattr(one, name) for one in episodes]) for name in names]
+        ids = np.array([one.level_id or 0 for one in episodes], np.int64)
+        outcomes = np.array([one.solved if one.judged else np.nan for one in episodes], float)
+        return cls._make([*columns, ids, outcomes])
+
+    def at(self, rows: np.ndarray) -> "Endings":
+        """The episodes that an index or a mask picks."""
+        return Endings(*(column[rows] for column in self))
+
+    def judged_by(self, domain: Domain, has_verdicts: bool = False) -> "Endings":
+        """From endings whose `outcomes` are the env's own verdicts.
+
+        Some envs speak only when they are won. Once one `has_verdicts`, silence is a failure.
+        """
+        outcomes = domain.judge_episodes(self.returns, self.outcomes)
+        outcomes = np.nan_to_num(outcomes) if has_verdicts else outcomes
+        # With no success test, scores that ask whether a level was ever solved go by the return.
+        guesses = np.isnan(outcomes) & (not domain.has("solved")) & (self.returns > 0)
+        return self._replace(solved=self.finished & ((outcomes == 1) | guesses), outcomes=outcomes)
+
+
+class Steps(NamedTuple):
+    """The steps of several episodes, end to end."""
+
+    # (episodes,) how many each has.
+    lengths: np.ndarray
+    # By name, (sum of lengths, ...) arrays such as `rewards` and `values`.
+    columns: dict[str, np.ndarray]
+
+
 def on_first_copies(
     episodes: Iterable[Episode], key: Callable[[np.ndarray], bytes]
 ) -> list[list[Episode]]:
@@ -125,3 +200,21 @@ def on_first_copies(
         if not group or group[0].lane == episode.lane:
             group.append(episode)
     return list(by_level.values())
+
+
+@dataclass(slots=True)
+class Evidence:
+    """The argument of a score.
+
+    Attributes:
+        episode: The episode to score.
+        trace: Its steps.
+        history: The level's `id`, `ancestors`, `best_return`, `recent` returns and whether it was
+            ever `solved`, this episode included.
+        domain: The level's domain.
+    """
+
+    episode: Episode
+    trace: Trace
+    history: History
+    domain: Domain

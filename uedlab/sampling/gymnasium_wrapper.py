@@ -44,7 +44,8 @@ class CurriculumWrapper(VectorWrapper):
             `RecordEpisodeStatistics`, go outside this one.
         curriculum: Picks the ids and gets the feedback.
         task_option: Ids go to `reset(options={task_option: id})`. With None they go to
-            `reset(seed=id)`.
+            `reset(seed=id)`. A curriculum with `generate` sends the level in place of the id, by
+            default as `options["level"]`.
         feedback: With "outcomes" each episode is reported as it ends. With "scores" you call
             `update_scores` after each rollout.
         outcome: A function from an episode's return and its last `info` to its outcome. The default
@@ -74,8 +75,8 @@ class CurriculumWrapper(VectorWrapper):
         base = _resettable_base(envs)
         refuse_lives(base.call("has_wrapper_attr", LIVES))
         super().__init__(envs)
-        self.curriculum, self._task_option = curriculum, task_option
-        self._lanes = Lanes(curriculum, self.num_envs, feedback, outcome)
+        self.curriculum = curriculum
+        self._lanes = Lanes(curriculum, self.num_envs, task_option, feedback, outcome)
         # The metadata's mode is not to be trusted: envs of one class share that dict.
         self._mode = base.autoreset_mode
         # The lanes that the env will reset on its next step.
@@ -164,16 +165,16 @@ class CurriculumWrapper(VectorWrapper):
         is_first = self._lanes.ids[0] == NO_EPISODE
         self._lanes.begin(starting)
         ids = self._lanes.ids
-        if self._task_option is None:
+        if self._lanes.option is None:
             seed, resets = ids.tolist(), [(starting, options)]
         else:  # all lanes of one reset get the same options
             resets = [
-                (starting & (ids == task), {**options, self._task_option: task})
+                (starting & (ids == task), options | self._lanes.option_for(task))
                 for task in np.unique(ids[starting]).tolist()
             ]
             if is_first:  # a masked reset needs an observation from every other lane
                 self.env.reset(seed=seed, options=dict(resets[0][1]))
-        if is_first and self._task_option is None:
+        if is_first and self._lanes.option is None:
             base: Any = self.env.unwrapped
             require_seeded(
                 lambda: (

@@ -8,7 +8,8 @@ import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 from numpy.typing import ArrayLike
 
-from uedlab.sampling.curriculum import Curriculum, finite_array
+from uedlab.sampling.curriculum import Curriculum
+from uedlab.sampling.exchange import finite_array
 from uedlab.util.errors import UserError, unknown, warn
 
 Outcome = Callable[[float, dict[str, Any]], float]
@@ -49,7 +50,12 @@ class Lanes:
     """Draws an id for each episode of a vector env, and reports the episode when it ends."""
 
     def __init__(
-        self, curriculum: Curriculum, count: int, feedback: str, outcome: Outcome | None
+        self,
+        curriculum: Curriculum,
+        count: int,
+        option: str | None,
+        feedback: str,
+        outcome: Outcome | None,
     ) -> None:
         if not isinstance(curriculum, Curriculum):
             raise UserError(f"curriculum must be a uedlab.Curriculum, not {curriculum!r}.")
@@ -61,6 +67,8 @@ class Lanes:
             raise UserError('give either an outcome function or feedback="scores".')
         curriculum.require_feedback(feedback)
         self.curriculum, self.feedback = curriculum, feedback
+        # Which of `reset`'s options takes the task or level. With None, ids are seeds.
+        self.option = "level" if option is None and curriculum.has_levels else option
         self._outcome = outcome or self._success_or_return
         self._gave_success = self._gave_return = False
         self.ids = np.full(count, NO_EPISODE)
@@ -74,6 +82,13 @@ class Lanes:
         self.ids[starting] = self.curriculum.sample(int(starting.sum()))
         self._running[starting] = self._at_start[starting] = True
         self._returns[starting] = 0
+
+    def option_for(self, level_id: int) -> dict[str, Any]:
+        """What `reset`'s options must hold for an episode to be played on this id."""
+        if self.option is None:
+            return {}
+        has_levels = self.curriculum.has_levels
+        return {self.option: self.curriculum.levels([level_id])[0] if has_levels else level_id}
 
     def pause(self, resetting: np.ndarray) -> None:
         """Note that in these lanes the next step only resets."""

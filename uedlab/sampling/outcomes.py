@@ -5,8 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from uedlab.compat import states
-from uedlab.sampling.pool import LevelPool
+from uedlab.sampling.slots import LevelPool
 from uedlab.util.state import Stateful
 
 Rate = TypeVar("Rate", float, np.ndarray)
@@ -19,6 +18,7 @@ _RANGE_SLACK, _CHECKS_PER_PASS = 1.1, 8
 _MOST_OUTLIERS, _DWARFS = 2, 4
 # On that scale no task counts as varying more than this, so that none takes every draw.
 _MOST_VARIANCE = 1.0
+COLUMNS = ("counts", "sums", "squares", "origins")
 
 
 def learnability(success_rate: Rate) -> Rate:
@@ -60,18 +60,7 @@ class Outcomes(Stateful):
     the range, so that a level failed once can still be drawn.
     """
 
-    saved = (
-        "counts",
-        "sums",
-        "squares",
-        "origins",
-        "low",
-        "span",
-        "extremes",
-        "is_two_valued",
-        "unchecked",
-    )
-    _upgraded = staticmethod(states.outcomes)
+    saved = ("low", "span", "extremes", "is_two_valued", "unchecked")
 
     def __init__(self, capacity: int, decay: float, power: float, prior: float) -> None:
         self.decay, self.power, self.prior = decay, power, prior
@@ -87,18 +76,22 @@ class Outcomes(Stateful):
     def clear(self, slot: int) -> None:
         self.counts[slot] = self.sums[slot] = self.squares[slot] = 0
 
-    def add(self, slot: int, outcome: float) -> float:
-        """Record an outcome. Returns the slot's new weight."""
+    def add(self, slot: int, mean: float, variance: float = 0.0, size: int = 1) -> float:
+        """Record an outcome, or a group of `size` that count alike. Returns the slot's weight."""
         if self.extremes and not self.counts.item(slot):
-            self.origins[slot] = outcome
-        decay, origin = self.decay, self.origins.item(slot)
-        outcome -= origin
-        self.counts[slot] = count = decay * self.counts.item(slot) + 1
-        self.sums[slot] = total = decay * self.sums.item(slot) + outcome
-        self.squares[slot] = squares = decay * self.squares.item(slot) + outcome * outcome
+            self.origins[slot] = mean
+        origin, kept = self.origins.item(slot), self.decay**size
+        mean -= origin
+        # Together they count as much as they would have one after another.
+        share = size if self.decay == 1 else (1 - kept) / (1 - self.decay)
+        self.counts[slot] = count = kept * self.counts.item(slot) + share
+        self.sums[slot] = total = kept * self.sums.item(slot) + share * mean
+        squares = kept * self.squares.item(slot) + share * (mean * mean + variance)
+        self.squares[slot] = squares
         if not self.extremes:
             return learnability((total + self.prior) / (count + 2 * self.prior)) ** self.power
-        self.unchecked += self.unchecked >= 0
+        if self.unchecked >= 0:
+            self.unchecked += size
         place = (origin - self.low + total / count) / self.span
         variance = (squares / count - (total / count) ** 2) / self.span**2
         return self._weight(count, min(max(place, 0), 1), min(variance, _MOST_VARIANCE))
@@ -132,6 +125,17 @@ class Outcomes(Stateful):
             places = ((origins - low + means) / span).clip(0, 1)
             scaled = variances.clip(max=_MOST_VARIANCE * span**2) / span**2
             pool.rescore_all(self._weight(counts, places, scaled))
+
+    def state_dict(self) -> dict[str, Any]:
+        filled = np.count_nonzero(self.counts)
+        return super().state_dict() | {one: getattr(self, one)[:filled].copy() for one in COLUMNS}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        filled = np.count_nonzero(state["counts"])
+        for name in COLUMNS:
+            getattr(self, name)[:] = 0
+            getattr(self, name)[:filled] = state[name][:filled]
 
     def _scale(self, means: np.ndarray, variances: np.ndarray) -> tuple[float, float]:
         """The range of all outcomes, unless that dwarfs how much those of one task vary. It does

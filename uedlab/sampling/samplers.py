@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from uedlab.arguments import LevelSettings
-from uedlab.compat import states
 from uedlab.envs.domain import Domain
 from uedlab.envs.vector import Levels
 from uedlab.sampling.episodes import Episode
@@ -178,7 +177,6 @@ class Prefetch(Sampler):
     """Asks `sampler` for a block of levels at a time: a few per step would cost more."""
 
     saved = ("sampler", "queue", "queued_ids")
-    _upgraded = staticmethod(states.prefetch)
 
     def __init__(self, sampler: Sampler, block: int) -> None:
         self.sampler, self.block = sampler, block

@@ -64,7 +64,8 @@ class CurriculumVecEnv(_Delegating):
             such as `VecNormalize`, go outside this one.
         curriculum: Picks the ids and gets the feedback.
         task_option: Ids go to `reset(options={task_option: id})`. With None they go to
-            `reset(seed=id)`.
+            `reset(seed=id)`. A curriculum with `generate` sends the level in place of the id, by
+            default as `options["level"]`.
         feedback: With "outcomes" each episode is reported as it ends. With "scores" you give
             `score_callback()` to `learn`.
         outcome: A function from an episode's return and its last `info` to its outcome. The default
@@ -86,8 +87,8 @@ class CurriculumVecEnv(_Delegating):
         _require_resettable(venv)
         refuse_lives(venv.env_method("has_wrapper_attr", LIVES))
         super().__init__(venv)
-        self.curriculum, self._task_option = curriculum, task_option
-        self._lanes = Lanes(curriculum, self.num_envs, feedback, outcome)
+        self.curriculum = curriculum
+        self._lanes = Lanes(curriculum, self.num_envs, task_option, feedback, outcome)
 
     @property
     def ids(self) -> np.ndarray:
@@ -150,7 +151,7 @@ class CurriculumVecEnv(_Delegating):
         """Reset these lanes on new ids, and write what they see into `observations`."""
         is_first, base = self._lanes.ids[0] == NO_EPISODE, self.venv.unwrapped
         self._lanes.begin(starting)
-        if is_first and self._task_option is None:
+        if is_first and self._lanes.option is None:
             given = {"seed": self._lanes.ids.item(0)} | (
                 {"options": options[0]} if options[0] else {}
             )
@@ -164,9 +165,8 @@ class CurriculumVecEnv(_Delegating):
         self.reset_infos = base.reset_infos = list(base.reset_infos)
         for lane in np.flatnonzero(starting).tolist():
             chosen, given = self._lanes.ids.item(lane), dict(options[lane])
-            if self._task_option is not None:
-                given[self._task_option] = chosen
-            keywords: dict[str, Any] = {"seed": chosen if self._task_option is None else None}
+            given |= self._lanes.option_for(chosen)
+            keywords: dict[str, Any] = {"seed": chosen if self._lanes.option is None else None}
             keywords |= {"options": given} if given else {}
             [(first, self.reset_infos[lane])] = base.env_method("reset", indices=lane, **keywords)
             _write(observations, lane, first)

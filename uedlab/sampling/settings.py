@@ -1,20 +1,17 @@
 """The settings of the samplers that several methods share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import ClassVar, Literal
 
-from uedlab.arguments import LevelSettings
 from uedlab.config.sections import Section, Settings, setting
-from uedlab.envs.domain import Domain
-from uedlab.sampling.level_scores import LevelScore
-from uedlab.sampling.pool import (
-    Admission,
+from uedlab.sampling.curriculum import Rules
+from uedlab.sampling.scores import LevelScore, Score, scores
+from uedlab.sampling.slots import (
     if_above_least_likely,
     if_above_lowest,
     if_above_oldest_lowest,
 )
-from uedlab.sampling.scores import Score, scores
-from uedlab.sampling.weighting import Prioritized, PrioritizedInBlocks
+from uedlab.sampling.weighting import Prioritized
 from uedlab.util.errors import UserError, warn
 
 Transform = Literal[
@@ -35,7 +32,7 @@ REPLAYING = {
 }
 BY_CHANCE = {**REPLAYING, "level_replay_schedule": "fixed", "level_replay_prob": 0.5}
 # Scores of a whole episode that are highest where it fails.
-_OF_FAILURE = ("shortfall", "episode_length")
+OF_FAILURE = ("shortfall", "episode_length")
 _WITHOUT_TEMPERATURE = ("constant", "max", "eps_greedy")
 _OF_STALENESS = ("staleness_transform", "staleness_temperature")
 _OF_ANY_FIXED_SET = (
@@ -56,7 +53,7 @@ class ReplaySettings(BufferSettings):
     # Whether proposing a level counts as a draw, and so makes the others staler.
     proposals_age_levels: ClassVar[bool] = True
     takes_fixed_set: ClassVar[bool] = True
-    weighting_class: ClassVar[type[Prioritized]] = Prioritized
+    is_online: ClassVar[bool] = False
 
     level_replay_strategy: str = setting("value_l1", "The score; `uedlab list` shows them.")
     level_replay_score_transform: Transform = setting("rank", "How scores become weights.")
@@ -110,28 +107,9 @@ class ReplaySettings(BufferSettings):
     def learns_from_new_levels(self) -> bool:
         return True
 
-    def waits_for_success(self, domain: Domain, is_judged: bool, has_succeeded: bool) -> bool:
-        """Whether a level scores 0 until it has been solved once.
-
-        Args:
-            domain: The levels' domain.
-            is_judged: Whether any episode so far had a success test.
-            has_succeeded: Whether any was a success.
-        """
-        if self.zero_until_solved is not None:
-            return self.zero_until_solved
-        if self.level_replay_strategy not in _OF_FAILURE or domain.success_is_a_high_score:
-            return False
-        # Dense rewards can rank levels before the first success, when all would score 0.
-        can_tell = has_succeeded if domain.dense_rewards else is_judged
-        return is_judged and can_tell and not domain.settings.of(LevelSettings).solvable_only
-
-    def admission(self) -> Admission:
-        by_score = self.level_replay_seed_buffer_priority == "score"
-        return if_above_lowest if by_score else if_above_least_likely
-
-    def weighting(self) -> Prioritized:
-        return self.weighting_class(
+    def rules(self) -> Rules:
+        """The `Curriculum`'s settings that these flags give."""
+        weighting = Prioritized(
             self.level_replay_score_transform,
             self.level_replay_temperature,
             self.staleness_coef,
@@ -139,6 +117,21 @@ class ReplaySettings(BufferSettings):
             self.staleness_temperature,
             self.level_replay_eps,
             ages_may_be_silent=not self.proposals_age_levels,
+            in_blocks=self.is_online,
+        )
+        # Online, levels that were never solved all score 0, and must not keep their slots for good.
+        by_score = if_above_oldest_lowest if self.is_online else if_above_lowest
+        is_by_score = self.level_replay_seed_buffer_priority == "score"
+        is_fixed = self.level_replay_schedule == "fixed"
+        return Rules(
+            weighting,
+            by_score if is_by_score else if_above_least_likely,
+            replay_prob=self.level_replay_prob,
+            least_fill=self.level_replay_rho,
+            ramp=1 if is_fixed else self.level_replay_seed_buffer_size,
+            in_order=self.level_replay_strategy == "sequential",
+            proposals_age=self.proposals_age_levels,
+            alpha=self.level_replay_alpha,
         )
 
     def idle(self, settings: Settings) -> Mapping[str, str]:
@@ -153,7 +146,7 @@ class ReplaySettings(BufferSettings):
             idle |= dict.fromkeys(_OF_STALENESS, "with --staleness_coef 0")
         if is_whole := isinstance(self.score, LevelScore):
             idle["handle_timelimits"] = f"with {strategy}, which has its own rule"
-        if is_whole or strategy in ("uniform", "tscl_window", *_OF_FAILURE):
+        if is_whole or strategy in ("uniform", "tscl_window", *OF_FAILURE):
             idle["level_replay_max_score_coef"] = f"with {strategy}, which is not a score per step"
         if strategy == "mna":
             idle["zero_until_solved"] = "with mna, which has that rule built in"
@@ -218,12 +211,7 @@ class OnlineSettings(ReplaySettings):
     """Online PLR and ACCEL"""
 
     proposals_age_levels = takes_fixed_set = False
-    weighting_class = PrioritizedInBlocks
-
-    def admission(self) -> Admission:
-        # Levels that were never solved all score 0, and must not keep their slots for good.
-        by_score = self.level_replay_seed_buffer_priority == "score"
-        return if_above_oldest_lowest if by_score else super().admission()
+    is_online = True
 
     def idle(self, settings: Settings) -> Mapping[str, str]:
         names = ("level_replay_redraw", "log_replay_complexity")
@@ -247,35 +235,3 @@ class MutationSettings(Section):
     def check(self, settings: Settings) -> None:
         if self.num_edits == 0:
             warn("--num_edits is 0, so every child will equal its parent.")
-
-
-class LearnabilitySettings(BufferSettings, MutationSettings):
-    """The learnability curriculum"""
-
-    learnability_replay_prob: float = setting(
-        0.6, "The share of episodes on a stored level.", ge=0, le=1
-    )
-    learnability_child_prob: float = setting(
-        0.3, "The share on an edited stored level. The rest are fresh.", ge=0, le=1
-    )
-    learnability_power: float = setting(2.0, "Weights are p(1-p) to this power.", gt=0, le=20)
-    learnability_decay: float = setting(
-        0.9, "How much of a level's record each new episode keeps.", ge=0, le=1
-    )
-    learnability_hard_steps: int = setting(
-        80, "A new level is stored if it was failed or took more steps than this.", ge=0
-    )
-
-    def idle(self, settings: Settings) -> Mapping[str, str]:
-        return {} if self.learnability_child_prob else {"num_edits": "with no children"}
-
-    def unused_parts(self) -> Sequence[str]:
-        return () if self.learnability_child_prob else ("mutate",)
-
-    def check(self, settings: Settings) -> None:
-        if self.learnability_replay_prob + self.learnability_child_prob > 1 + 1e-9:
-            raise UserError(
-                "--learnability_replay_prob and --learnability_child_prob add up to more than 1."
-            )
-        if self.learnability_child_prob > 0:
-            MutationSettings.check(self, settings)

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from uedlab.sampling.pool import LevelPool, Weighting
-from uedlab.sampling.sum_tree import SumTree
-from uedlab.sampling.transforms import probabilities
+from uedlab.sampling.slots import LevelPool, Weighting
+
+_FANOUT = 32
 
 
 class Uniform(Weighting):
@@ -69,6 +70,8 @@ class Prioritized(Weighting):
     eps: float = 0.05
     # While no level is stale, whether staleness's share goes by priority, rather than evenly.
     ages_may_be_silent: bool = False
+    # Whether staleness stands still within one call, which is then one search.
+    in_blocks: bool = False
     # Worked out from the priorities, and kept until one changes.
     _by_priority: np.ndarray | None = None
     _priority_sums: np.ndarray | None = None
@@ -82,8 +85,12 @@ class Prioritized(Weighting):
         return (1 - share) * self._priority_term(pool) + share * self._staleness_term(pool)
 
     def draw(self, pool: LevelPool, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Every draw changes staleness, so a batch is drawn one by one."""
-        return np.array([self._draw_one(pool, rng) for _ in range(count)], np.int64)
+        if not self.in_blocks:
+            return np.array([self._draw_one(pool, rng) for _ in range(count)], np.int64)
+        sums = self.distribution(pool).cumsum()
+        slots = sums.searchsorted(rng.random(count) * sums[-1], "right")
+        pool.mark_drawn(slots.tolist())
+        return slots
 
     def _draw_one(self, pool: LevelPool, rng: np.random.Generator) -> int:
         by_staleness = rng.random() < self.staleness_coef
@@ -91,13 +98,13 @@ class Prioritized(Weighting):
             self._priority_sums = self._priority_term(pool).cumsum()
         cumulative: Any = self._staleness_sums(pool) if by_staleness else self._priority_sums
         point = cumulative.dtype.type(rng.random() * cumulative[-1])
-        slot = int(pool.replayable[cumulative.searchsorted(point, "right")])
+        slot = int(cumulative.searchsorted(point, "right"))
         pool.mark_drawn((slot,))
         return slot
 
     def _priority_term(self, pool: LevelPool) -> np.ndarray:
         if self._by_priority is None:
-            priorities = pool.priorities[pool.replayable]
+            priorities = pool.priorities[: len(pool)]
             self._by_priority = self._weigh(priorities, self.transform, self.temperature)
         return self._by_priority
 
@@ -119,11 +126,101 @@ class Prioritized(Weighting):
         return probabilities(values, transform, temperature, self.eps, floor)
 
 
-class PrioritizedInBlocks(Prioritized):
-    """The same mixture, but staleness stands still within one call, so that is one search."""
+def probabilities(
+    values: np.ndarray, transform: str, temperature: float, eps: float, floor: float
+) -> np.ndarray:
+    """Normalised weights, or uniform if all are 0. Equal values always get equal weight.
 
-    def draw(self, pool: LevelPool, count: int, rng: np.random.Generator) -> np.ndarray:
-        sums = self.distribution(pool).cumsum()
-        slots = pool.replayable[sums.searchsorted(rng.random(count) * sums[-1], "right")]
-        pool.mark_drawn(slots.tolist())
+    `eps` is the uniform share of `eps_greedy`; `floor` is added to the values by `power`.
+    """
+    values = np.asarray(values, float)
+    if transform in ("match", "match_rank"):
+        values = values.clip(0, 1) * (1 - values.clip(0, 1))
+    match transform:
+        case "rank" | "match_rank":
+            weights = _rank_weights(values, temperature)
+        case "power":
+            weights = _power(values.clip(min=0) + floor, temperature)
+        case "match":
+            weights = _power(values, temperature)
+        case "softmax":
+            weights = np.exp((values - values.max()) / temperature)
+        case "max":
+            weights = _greedy(values)
+        case "eps_greedy":
+            weights = eps / len(values) + (1 - eps) * _greedy(values)
+        case "constant":
+            weights = np.ones(len(values))
+        case _:
+            raise ValueError(f"unknown transform {transform!r}")
+    total = weights.sum()
+    return weights / total if total > 0 else np.full(len(values), 1 / len(values))
+
+
+def _power(values: np.ndarray, temperature: float) -> np.ndarray:
+    """Scaled by the largest first, so that a low temperature cannot overflow."""
+    shares = values / (values.max() or 1)
+    return shares if temperature == 1 else shares ** (1 / temperature)
+
+
+def _greedy(values: np.ndarray) -> np.ndarray:
+    best = np.isclose(values, values.max())
+    return best / best.sum()
+
+
+def _rank_weights(values: np.ndarray, temperature: float) -> np.ndarray:
+    """Tied values share the total weight of their ranks."""
+    order = values.argsort()[::-1]
+    ordered, weights = values[order], np.empty(len(values))
+    weights[order] = by_rank = _by_rank(len(values), temperature)
+    if (tied := ordered[1:] == ordered[:-1]).any():
+        ranks = np.flatnonzero(np.append(tied, False) | np.append(False, tied))
+        firsts = np.flatnonzero(~np.append(False, tied)[ranks])
+        sizes = np.diff(firsts, append=len(ranks))
+        weights[order[ranks]] = (np.add.reduceat(by_rank[ranks], firsts) / sizes).repeat(sizes)
+    return weights
+
+
+@lru_cache(2)
+def _by_rank(count: int, temperature: float) -> np.ndarray:
+    return np.arange(1, count + 1) ** (-1 / temperature)
+
+
+class SumTree:
+    """Each slot has a row of terms, and weighs their dot product with given coefficients.
+
+    So a weight such as `now - drawn_at` can change in every slot without an update.
+    """
+
+    def __init__(self, slots: int, terms: int) -> None:
+        # Leaves first. Entry [i, j] of a tier is the sum of block i * _FANOUT + j of the one below.
+        self._tiers: list[np.ndarray] = []
+        while not self._tiers or slots > 1:
+            slots = -(-slots // _FANOUT)
+            self._tiers.append(np.zeros((slots, _FANOUT, terms)))
+
+    @property
+    def totals(self) -> np.ndarray:
+        """(terms,) sums over all slots."""
+        return self._tiers[-1][0].sum(axis=0)
+
+    def set(self, slots: np.ndarray, rows: np.ndarray) -> None:
+        """Sums are worked out afresh, so that they never depend on the order of updates."""
+        for tier in self._tiers:
+            tier[np.divmod(slots, _FANOUT)] = rows
+            slots = np.unique(slots // _FANOUT)
+            rows = tier[slots].sum(axis=1)
+
+    def find(self, shares: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+        """The slots that lie these shares, each in [0, 1), of the way through the total weight."""
+        points, each = shares * (self.totals @ coefficients), np.arange(len(shares))
+        slots = np.zeros(len(shares), np.int64)
+        for tier in reversed(self._tiers):
+            weights = (tier[slots] @ coefficients).clip(min=0)
+            sums = weights.cumsum(axis=1)
+            # Rounding must not carry a point past the last child that has any weight.
+            points = np.minimum(points, np.nextafter(sums[:, -1], 0))
+            child = (sums > points[:, None]).argmax(axis=1)
+            points = (points - (sums - weights)[each, child]).clip(min=0)
+            slots = slots * _FANOUT + child
         return slots

@@ -1,16 +1,22 @@
 """Settings that cannot work together, and settings that would have no effect."""
 
+import inspect
 import math
+from types import CodeType
+from typing import Any
 
 from uedlab.arguments import comma_list
 from uedlab.compat.switches import UnusedSettings
 from uedlab.config.sections import Sections, Settings, Values, build, flag
 from uedlab.envs.registry import make_domain, manifest_for, tested_id
+from uedlab.methods.accel import ACCEL
+from uedlab.methods.plr import PLR
 from uedlab.methods.registry import methods
 from uedlab.methods.teacher import TeacherSettings
 from uedlab.runs.wandb_mirror import require_wandb
 from uedlab.util.cores import launched_as
 from uedlab.util.errors import UserError, warn
+from uedlab.util.registry import load
 
 
 def check_together(settings: Settings, active: Sections) -> None:
@@ -32,6 +38,32 @@ def check_together(settings: Settings, active: Sections) -> None:
     domain = make_domain(settings["env_name"], settings)
     for part in method.needs:
         domain.require(part, f"--method {name}")
+    _check_overrides(load(method.method), settings)
+
+
+def _check_overrides(kind: Any, settings: Settings) -> None:
+    """Refuse a hook that a variant of one of our methods overrides and nothing would call."""
+    own = [one for one in getattr(kind, "__mro__", ()) if not one.__module__.startswith("uedlab.")]
+    members = {name: member for one in reversed(own) for name, member in vars(one).items()}
+    if "cycle" in members or not hasattr(kind, "hooks"):
+        return
+    for hook in filter(members.__contains__, ACCEL.hooks):
+        others = (inspect.unwrap(member) for name, member in members.items() if name != hook)
+        if any(_mentions(one.__code__, hook) for one in others if inspect.isfunction(one)):
+            continue
+        where = f"{kind.__name__}.{hook} would never be called"
+        if hook not in kind.hooks:
+            able = (
+                "ACCEL or OnlineACCEL" if hook not in PLR.hooks else "PLR, ACCEL or an online one"
+            )
+            raise UserError(f"{where}: its base class has no such hook. Subclass {able}.")
+        if hook not in PLR.hooks and not settings.uses("mutate"):
+            raise UserError(f"{where}: with these settings {settings['method']} edits no level.")
+
+
+def _mentions(code: CodeType, name: str) -> bool:
+    inner = (one for one in code.co_consts if isinstance(one, CodeType))
+    return name in code.co_names or any(_mentions(one, name) for one in inner)
 
 
 def _check_split(settings: Settings, ranks: int) -> None:

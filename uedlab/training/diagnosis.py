@@ -9,9 +9,8 @@ import numpy as np
 from uedlab.methods.arena import STUDENT
 from uedlab.methods.base import Cycle, Method
 from uedlab.runs.logs import Row
-from uedlab.sampling.pool import FixedPool
-from uedlab.sampling.store import PoolSampler, pool_of
-from uedlab.sampling.tally import (
+from uedlab.sampling.replay import BufferSampler, buffer_of
+from uedlab.sampling.slots import (
     ADMISSIONS,
     EDITED,
     EPISODES,
@@ -67,9 +66,9 @@ class Diagnosis(Stateful):
         self.warned: list[str] = []
 
     @property
-    def pools(self) -> dict[str, PoolSampler]:
+    def pools(self) -> dict[str, BufferSampler]:
         """The method's level pools, by role."""
-        found = {role: pool_of(sampler) for role, sampler in self._method.samplers().items()}
+        found = {role: buffer_of(sampler) for role, sampler in self._method.samplers().items()}
         return {role: pool for role, pool in found.items() if pool}
 
     def note(self, cycle: Cycle, cycles: int, progress: float) -> list[str]:
@@ -102,7 +101,9 @@ class Diagnosis(Stateful):
         return row
 
     def start_row(self) -> None:
-        self.totals_before = {role: np.array(one.tally.totals) for role, one in self.pools.items()}
+        self.totals_before = {
+            role: np.array(one.buffer.ledger.totals) for role, one in self.pools.items()
+        }
 
     def _count_levels(self, cycle: Cycle) -> None:
         """A lane that repeats its level through a rollout counts as one draw of it."""
@@ -114,14 +115,14 @@ class Diagnosis(Stateful):
         self.distinct.add(hashes)
         self.window, self.window_cycles = np.append(self.window, hashes), self.window_cycles + 1
 
-    def _collapse(self, pool: PoolSampler) -> str | None:
+    def _collapse(self, pool: BufferSampler) -> str | None:
         if len(self.window) < _WINDOW_DRAWS or self.window_cycles < _WINDOW_CYCLES:
             return None
         counts = np.array(list(Counter(self.window.tolist()).values()))
         self.window, self.window_cycles = self.window[:0], 0
         draws, settings = int(counts.sum()), self._arena.settings
         effective = draws**2 / (counts @ counts)
-        is_meant = isinstance(pool.buffer, FixedPool) or settings["singleton_env"]
+        is_meant = pool.buffer.rules.is_closed or settings["singleton_env"]
         if is_meant or draws / effective <= _MOST_DRAWS_PER_LEVEL:
             return None
         return (
@@ -130,47 +131,58 @@ class Diagnosis(Stateful):
             f"{pool.advice.collapsed}"
         )
 
-    def _no_replay(self, pool: PoolSampler, cycles: int) -> str | None:
-        if pool.tally.has_replayed:
+    def _no_replay(self, pool: BufferSampler, cycles: int) -> str | None:
+        if pool.buffer.ledger.has_replayed:
             return None
         advice = pool.advice.idle
-        if not any(pool.tally.totals[EPISODES]) and not self._arena.settings["carry_episodes"]:
+        if (
+            not any(pool.buffer.ledger.totals[EPISODES])
+            and not self._arena.settings["carry_episodes"]
+        ):
             advice = "No episode has finished within a rollout to be scored. Raise --num_steps."
-        held = f"{len(pool.buffer.replayable):,} of {pool.buffer.capacity:,}"
+        held = f"{len(pool.buffer):,} of {pool.buffer.capacity:,}"
         return (
             f"nothing has been replayed in {cycles:,} cycles; the buffer holds {held} levels. "
             f"{advice}"
         )
 
-    def _never_solved(self, pool: PoolSampler) -> str | None:
-        if (share := pool.tally.never_solved(pool.buffer.replayable) or 0) <= 0.5:
+    def _never_solved(self, pool: BufferSampler) -> str | None:
+        if (share := _never_solved_share(pool) or 0) <= 0.5:
             return None
         can_vet = self._arena.domain.has("solvable") and not self._arena.settings["solvable_only"]
         can_vet &= self._arena.settings.uses("generate")
+        vetting = " --solvable_only true keeps impossible ones out." if can_vet else ""
         return (
             f"{share:.0%} of the buffer's levels have never been solved, so they may be "
-            f"impossible or too hard yet. {pool.advice.unsolved}"
-            + " --solvable_only true keeps impossible ones out."
-            * can_vet
+            f"impossible or too hard yet. {pool.advice.unsolved}{vetting}"
         )
 
 
-def _pool_columns(pool: PoolSampler, totals_before: Any) -> Row:
-    tally, slots, chances = pool.tally, pool.buffer.replayable, pool.buffer.distribution()
-    since = np.array(tally.totals) - totals_before
+def _never_solved_share(pool: BufferSampler) -> float | None:
+    ledger = pool.buffer.ledger
+    unsolved = [not one.wins for one in ledger.stored.values() if one.entered is not None]
+    return sum(unsolved) / len(unsolved) if unsolved and ledger.has_success_test else None
+
+
+def _pool_columns(pool: BufferSampler, totals_before: Any) -> Row:
+    ledger, chances = pool.buffer.ledger, pool.buffer.distribution()
+    since = np.array(ledger.totals) - totals_before
+    entered = np.array([one.entered for one in pool.histories], float)
+    known = ~np.isnan(entered) & (chances > 0)
+    age = np.average(ledger.now - entered[known], weights=chances[known]) if known.any() else None
 
     def share(part: int, whole: int, origin: int) -> float | None:
         return since.item(part, origin) / total if (total := since.item(whole, origin)) else None
 
     origins = {"fresh": FRESH, "replayed": REPLAYED, "edited": EDITED}
     return {
-        "curriculum:effective_size": 1 / float(chances @ chances) if len(slots) else None,
-        "curriculum:level_age": tally.mean_age(slots, chances),
-        "curriculum:never_solved": tally.never_solved(slots),
+        "curriculum:effective_size": 1 / float(chances @ chances) if len(chances) else None,
+        "curriculum:level_age": age and float(age),
+        "curriculum:never_solved": _never_solved_share(pool),
         "admitted:fresh": share(ADMISSIONS, OFFERS, FRESH),
         "admitted:edited": share(ADMISSIONS, OFFERS, EDITED),
         **{
-            f"success:{name}": share(SUCCESSES, EPISODES, one) if tally.has_success_test else None
+            f"success:{name}": share(SUCCESSES, EPISODES, one) if ledger.has_success_test else None
             for name, one in origins.items()
         },
     }

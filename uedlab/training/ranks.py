@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 
-from uedlab.compat import states
 from uedlab.config.sections import Settings
 from uedlab.methods.base import Cycle
 from uedlab.models.compute import tuned_torch
@@ -75,10 +74,8 @@ def _obey(trainer: Trainer, ranks: Ranks) -> None:
         elif order == "save":
             ranks.each(_own_state(trainer))
         else:
-            own = {"collectors": (states.ranks_collectors(order) or [])[ranks.rank]}
-            generators = (
-                order["generators_by_rank"][ranks.rank] if "generators_by_rank" in order else {}
-            )
+            own = {"collectors": order["collectors_by_rank"][ranks.rank]}
+            generators = order["generators_by_rank"][ranks.rank]
             trainer.load_state_dict(order | generators | {"arena": order["arena"] | own})
 
 

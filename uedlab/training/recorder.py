@@ -42,7 +42,6 @@ class Recorder(Stateful):
     what an unbroken run would have written: that closing row is dropped, or loses its tests."""
 
     saved = ("builder", "diagnosis", "rows", "untimely_tests")
-    saved_optionally = ("diagnosis",)
     logs: Logs
 
     def __init__(self, trainer: Trainer, callbacks: Sequence[Callback] = ()) -> None:
@@ -164,9 +163,9 @@ class Recorder(Stateful):
 
     def _write(self, row: Row, steps: int) -> None:
         scores = {
-            f"scores/{role}": pool.buffer.scores[slots]
+            f"scores/{role}": pool.buffer.scores[: len(pool.buffer)]
             for role, pool in self.diagnosis.pools.items()
-            if len(slots := pool.buffer.replayable)
+            if len(pool.buffer)
         }
         self.logs.row(row, steps, {"_tick", "_time", *self.builder.placeholders}, scores)
         if self._logging.verbose:

@@ -8,7 +8,6 @@ import torch
 
 from uedlab.algos.builder import Builder
 from uedlab.arguments import BudgetSettings, RolloutSettings
-from uedlab.compat.states import ranks_collectors
 from uedlab.config.sections import Settings
 from uedlab.envs.registry import make_domain
 from uedlab.methods.arena import Arena
@@ -17,7 +16,7 @@ from uedlab.methods.registry import methods
 from uedlab.models.compute import one_torch_thread
 from uedlab.native import using
 from uedlab.runs.policy import Counters
-from uedlab.sampling.store import pool_of
+from uedlab.sampling.replay import buffer_of
 from uedlab.training.hardware import backend_for, device_for, fuse_for
 from uedlab.util.errors import UserError
 from uedlab.util.ranks import ALONE, Ranks
@@ -28,7 +27,6 @@ from uedlab.util.torch_rng import torch_turn
 
 class Trainer(Stateful):
     saved = ("cycles", "core_seconds", "stopped_under", "arena", "method")
-    saved_optionally = ("core_seconds", "stopped_under")
 
     def __init__(self, settings: Settings, ranks: Ranks = ALONE) -> None:
         device = device_for(settings)
@@ -90,8 +88,8 @@ class Trainer(Stateful):
     def cycle(self) -> Cycle:
         for agent in self.arena.agents.values():
             agent.stats, agent.learner.progress = {}, self.progress
-        for pool in filter(None, map(pool_of, self.method.samplers().values())):
-            pool.tally.now = self.cycles
+        for pool in filter(None, map(buffer_of, self.method.samplers().values())):
+            pool.buffer.ledger.now = self.cycles
         self.stopped_under = ""
         threads = one_torch_thread() if self.backend.is_whole else nullcontext()
         with self.turn(), using(self.backend), threads:
@@ -123,7 +121,8 @@ class Trainer(Stateful):
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        if (ranks := len(ranks_collectors(state) or [state])) != self.arena.ranks.size:
+        ranks = len(state.get("collectors_by_rank", [state]))
+        if ranks != self.arena.ranks.size:
             raise UserError(f"the run was saved by {ranks} rank(s); resume it with as many.")
         for role, agent in self.arena.agents.items():
             agent.network.load_state_dict(state["agent_state_dict"][role])

@@ -14,13 +14,6 @@ class Stateful:
     """
 
     saved: ClassVar[tuple[str, ...]] = ()
-    # Those that earlier releases did not save. Where they are absent, they stay as they are.
-    saved_optionally: ClassVar[tuple[str, ...]] = ()
-
-    @staticmethod
-    def _upgraded(state: dict[str, Any]) -> dict[str, Any]:
-        """The state that any release saved, in today's form."""
-        return state
 
     def _saved_names(self) -> list[str]:
         return [name for base in type(self).__mro__ for name in vars(base).get("saved", ())]
@@ -30,11 +23,9 @@ class Stateful:
         return {name: _save(getattr(self, name)) for name in self._saved_names()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Restore what `state_dict` gave, in this release or an earlier one."""
-        state = self._upgraded(state)
+        """Restore what `state_dict` gave."""
         for name in self._saved_names():
-            if name in state or name not in self.saved_optionally:
-                setattr(self, name, _restore(getattr(self, name), state[name]))
+            setattr(self, name, _restore(getattr(self, name), state[name]))
 
 
 def _save(value: Any) -> Any:

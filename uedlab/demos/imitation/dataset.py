@@ -52,10 +52,10 @@ class CloningDataset:
     def state_dict(self) -> dict[str, str]:
         return dict(self._fingerprints)
 
-    def load_state_dict(self, state: dict[str, str]) -> None:
+    def load_state_dict(self, state: dict[str, str] | None) -> None:
         """There is nothing to restore, but a run must go on with the data that it began with."""
         for part, now in self._fingerprints.items():
-            if state[part] != now:
+            if state and state[part] != now:
                 raise UserError(
                     f"the {part} of {self._source.name} have changed since the run began. To learn "
                     "from them, give another --xpid, with --xpid_finetune to keep the student."

@@ -22,7 +22,6 @@ class BehaviouralCloning(Method):
     """A cycle is one pass over the dataset. The rollout after it is only for the logs."""
 
     saved: ClassVar[tuple[str, ...]] = ("fresh", "dataset")
-    saved_optionally = ("dataset",)
     reads_traces = False
 
     def __init__(self, arena: Arena) -> None:

@@ -45,7 +45,6 @@ class GridEnv(VectorEnv):
     """
 
     saved: ClassVar[tuple[str, ...]] = ("grids", "agents", "phases")
-    saved_optionally = ("phases",)
     saves_episodes = True
 
     def __init__(

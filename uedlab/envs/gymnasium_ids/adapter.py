@@ -12,7 +12,6 @@ from gymnasium.spaces import Box
 
 from uedlab.envs.conversion import Conversion
 from uedlab.envs.gymnasium_ids.global_rng import OwnGlobals
-from uedlab.envs.gymnasium_ids.keywords import plain
 from uedlab.envs.gymnasium_ids.step_limit import (
     USUAL_LIMIT,
     extend_limit,
@@ -24,6 +23,7 @@ from uedlab.envs.old_gym import FromOldGym, gymnasium_space
 from uedlab.envs.simulators import Simulator
 from uedlab.envs.values import one_number, warn_once
 from uedlab.util.errors import UserError, notice
+from uedlab.util.json_values import plain
 from uedlab.util.window import without_display
 
 Parameters = dict[str, Any]

@@ -11,12 +11,11 @@ import numpy as np
 from uedlab.config.sections import Settings
 from uedlab.envs.gymnasium_ids.adapter import Parameters
 from uedlab.envs.gymnasium_ids.domain import GymnasiumDomain
-from uedlab.envs.gymnasium_ids.keywords import plain
 from uedlab.envs.gymnasium_ids.level_text import read_values, values_text
-from uedlab.envs.gymnasium_ids.level_types import like, written
 from uedlab.envs.gymnasium_ids.registration import LevelFunctions
 from uedlab.envs.vector import Levels
 from uedlab.util.errors import UserError, warn
+from uedlab.util.json_values import like, plain, written
 
 _EXAMPLES, _PATTERN_EDITS, _ROOM, _LEAST_BYTES = 16, 3, 4, 256
 # The name of a level that is not a dict.
@@ -146,7 +145,7 @@ class FunctionDomain(GymnasiumDomain):
     def _as_json(self, level: Any, source: str) -> bytes:
         ordered = written(self._patterns, self._named(level, source), partial(_refuse, source))
         if json.loads(text := _compact(ordered)) != ordered:
-            raise UserError(f"`{source}` gave NaN, or a key that is not text: {level!r:.80}.")
+            raise UserError(f"`{source}` gave NaN: {level!r:.80}.")
         return text.encode()
 
     def _encoded(self, level: Any, seed: int, source: str) -> np.ndarray:

@@ -1,13 +1,13 @@
 """Constructor arguments as one line of YAML, and back."""
 
 import re
-from collections.abc import Callable, Mapping
-from os import PathLike, fspath
+from collections.abc import Mapping
 from typing import Any
 
 import yaml
 
 from uedlab.util.errors import UserError
+from uedlab.util.json_values import plain
 
 
 class _Loader(yaml.SafeLoader):
@@ -81,7 +81,7 @@ def write_keywords(keywords: Mapping[str, Any], sort: bool = True) -> str:
     Returns:
         One line of YAML.
     """
-    values = plain(dict(sorted(keywords.items()) if sort else keywords))
+    values = plain(dict(sorted(keywords.items()) if sort else keywords), _not_storable)
     style: dict[str, Any] = {"default_flow_style": True, "sort_keys": False, "width": 2**31}
     return yaml.dump(values, Dumper=_Dumper, allow_unicode=True, **style).strip()
 
@@ -91,18 +91,3 @@ def _not_storable(value: Any) -> UserError:
         f"--env_kwargs is stored with the run, so it cannot hold {value!r}. Give numbers, quoted "
         "text, lists or mappings, or make the environment with `uedlab.register_env`."
     )
-
-
-def plain(value: Any, error_for: Callable[[Any], UserError] = _not_storable) -> Any:
-    """`value` in JSON's types. For a part that has no such form, `error_for(part)` is raised."""
-    if value is None or type(value) in (bool, int, float, str):
-        return value
-    if isinstance(value, Mapping):
-        return {plain(key, error_for): plain(part, error_for) for key, part in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain(part, error_for) for part in value]
-    if isinstance(value, PathLike):
-        return fspath(value)
-    if hasattr(value, "tolist"):
-        return plain(value.tolist(), error_for)
-    raise error_for(value)

@@ -6,15 +6,34 @@ examples of levels. Where that would be wrong, it is marked, as in `{"$tuple": [
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from os import PathLike, fspath
 from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
 
-from uedlab.envs.gymnasium_ids.keywords import plain
 from uedlab.util.errors import UserError
 
 _SEQUENCES = list, tuple, np.ndarray
+
+
+def _has_no_form(value: Any) -> UserError:
+    return UserError(f"{value!r:.80} cannot be stored as JSON.")
+
+
+def plain(value: Any, error_for: Callable[[Any], UserError] = _has_no_form) -> Any:
+    """`value` in JSON's types. For a part that has no such form, `error_for(part)` is raised."""
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if isinstance(value, Mapping):
+        return {plain(key, error_for): plain(part, error_for) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(part, error_for) for part in value]
+    if isinstance(value, PathLike):
+        return fspath(value)
+    if hasattr(value, "tolist"):
+        return plain(value.tolist(), error_for)
+    raise error_for(value)
 
 
 def written(examples: Sequence[Any], value: Any, refusal: Callable[[Any], UserError]) -> Any:
@@ -31,9 +50,10 @@ def written(examples: Sequence[Any], value: Any, refusal: Callable[[Any], UserEr
     if value is None or type(value) in (bool, int, float, str) or isinstance(value, np.generic):
         return plain(value, refusal)
     if isinstance(value, Mapping) and not isinstance(value, defaultdict):
-        return {
-            plain(k, refusal): written(_under(examples, k), v, refusal) for k, v in value.items()
-        }
+        parts = {key: written(_under(examples, key), part, refusal) for key, part in value.items()}
+        if all(isinstance(key, str) for key in parts):
+            return {str(key): part for key, part in parts.items()}
+        return {"$dict": [[written([], key, refusal), part] for key, part in parts.items()]}
     if isinstance(value, PurePath):
         return {"$path": str(value)}
     if type(value) not in _SEQUENCES or getattr(value, "dtype", None) == np.dtype(object):
@@ -67,6 +87,9 @@ def like(examples: Sequence[Any], value: Any) -> Any:
                 return tuple(like([], item) for item in items)
             case [("$array", [items, dtype, shape])]:
                 return np.array(items, dtype).reshape(shape)
+            case [("$dict", pairs)]:
+                parts = {like([], key): part for key, part in pairs}
+                return {key: like(_under(examples, key), part) for key, part in parts.items()}
             case [("$path", text)]:
                 return Path(text)
         return {key: like(_under(examples, key), part) for key, part in value.items()}
