@@ -45,7 +45,7 @@ _REPLAY = {"level_replay_seed_buffer_size": 8, "level_replay_rho": 0.25}
 _REPLAYING = ("plr", "robust_plr", "accel", "parallel_plr", "parallel_accel", "repaired")
 TINY_METHODS = {
     **dict.fromkeys(("dr", "paired", "flexible_paired", "minimax"), TINY),
-    **dict.fromkeys(_REPLAYING, TINY | _REPLAY),
+    **dict.fromkeys(_REPLAYING, TINY | _REPLAY | {"carry_episodes": False}),
     **dict.fromkeys(("online_plr", "online_accel"), TINY | _REPLAY),
     "learnability": TINY | {"level_replay_seed_buffer_size": 8, "learnability_hard_steps": 3},
     "sfl": TINY | {"sfl_num_candidates": 9, "sfl_keep": 3, "sfl_num_steps": 60, "sfl_interval": 3},

@@ -139,7 +139,7 @@ def test_the_scripts_run_from_another_folder():
 
 
 def test_a_presets_redraw_gives_way_to_the_users_score():
-    flags = {"method": "plr", "dry_run": True}
+    flags = {"preset": "key_plr", "dry_run": True}
     assert uedlab.train(**flags).settings["level_replay_redraw"] is True
     assert (
         uedlab.train(**flags, level_replay_strategy="mna").settings["level_replay_redraw"] is None

@@ -13,7 +13,7 @@ from support import MINI, ROOT, circle, tiny
 
 import uedlab
 from uedlab.envs.carracing.lines import to_text
-from uedlab.envs.registry import preset_files
+from uedlab.envs.registry import presets
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
 # What the API reference documents, such as `uedlab.train`.
@@ -90,7 +90,7 @@ def test_commands_run_on_tiny_budgets(cli, page, monkeypatch):
 def test_names_and_links_exist(page):
     text = page.read_text()
     assert set(re.findall(r"--([a-z]\w*[a-z])\b", text)) <= FLAGS | set(OF_OTHER_PROGRAMS.split())
-    assert set(re.findall(r"`((?:mg|maze|cr|bipedal)_\w*[a-z])`", text)) <= set(preset_files())
+    assert set(re.findall(r"`((?:mg|maze|cr|bipedal)_\w*[a-z])`", text)) <= set(presets())
     for link, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", text):
         target = page.parent / link if link else page
         assert target.exists()

@@ -15,7 +15,7 @@ _SCORED = {"level_replay_strategy": "value_l1", "level_replay_prob": 0.6, "num_s
 CHANGES = [
     (
         {"method": "dr", "solvable_only": False, "carry_episodes": False, "num_steps": 60,
-         "ppo_epoch": 2},
+         "ppo_epoch": 2, "bootstrap_rollout_end": False},
         {
             "algo": "a2c", "optimizer": "rmsprop", "lr": 0.1, "lr_decay_fraction": 1, "eps": 0.1,
             "gamma": 0.5, "gae_lambda": 0.5, "use_gae": False, "entropy_coef": 1,

@@ -28,8 +28,8 @@ def test_explain_names_the_layer_of_every_value_that_is_not_a_default(cli):
     assert (values["lr"], values["seed"], values["num_mini_batch"]) == (0.25, 8, 4)
     assert sources["lr"] == "the config file mine.yaml"
     assert sources["seed"] == sources["num_envs"] == "the flags"
-    assert sources["optimizer"] == "preset maze_accel, part student"
-    assert sources["level_editor_prob"] == "preset maze_accel"
+    assert sources["optimizer"] == "recipe general, part student"
+    assert sources["level_editor_prob"] == "recipe maze, method accel"
     assert sources["num_mini_batch"] == "the choice of a lane count"
     assert sources["test_env_names"] == "the domain multigrid"
     assert sources["use_editor"] == "dcd's spelling of method accel"

@@ -10,7 +10,7 @@ _SHRUNK = {"num_processes": 4, "num_steps": 8, "num_env_steps": 64, "recurrent_h
 _NO_TESTS = {"test_interval": 0, "num_threads": 1, "log_dir": "logs"}
 
 
-@pytest.mark.parametrize("preset", MANIFEST.presets)
+@pytest.mark.parametrize("preset", MANIFEST.all_presets)
 def test_every_preset_runs(preset):
     search = {"sfl_num_candidates": 4, "sfl_keep": 2, "sfl_num_steps": 9} if "sfl" in preset else {}
     assert (
@@ -99,6 +99,6 @@ def test_newer_presets_hold_their_papers_settings(flags, table):
 
 
 def test_no_preset_trains_on_a_test_maze():
-    for preset in MANIFEST.presets:
+    for preset in MANIFEST.all_presets:
         env_name = resolve({"preset": preset, "dataset": _DATASET}).settings["env_name"]
         assert uedlab.make_domain(env_name).task.family == "design"

@@ -136,10 +136,15 @@ def test_wrapped_envs_get_a_student_and_a_success_test_that_fit(wrapper, network
 
 
 def test_a_run_from_before_layout_edits_goes_on_without_them(cli):
-    flags = {"env_name": "MiniGrid-Empty-5x5-v0", "preset": "gym_fast", "network": "towers"}
+    flags = {
+        "env_name": "minigrid:MiniGrid-Empty-5x5-v0",
+        "preset": "gym_fast",
+        "network": "towers",
+    }
     run = uedlab.train(xpid="a", layout_edits=False, **flags, **SHORT)
     meta = json.loads((run.path / "meta.json").read_text())
     del meta["args"]["layout_edits"]
+    meta["format_version"], meta["args"]["env_name"] = 1, "minigrid:MiniGrid-Empty-5x5-v0"
     (run.path / "meta.json").write_text(json.dumps(meta))
     assert uedlab.train(xpid="a", checkpoint=True, num_env_steps=1280).counters.cycles == 20
 

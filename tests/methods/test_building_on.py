@@ -13,7 +13,7 @@ from uedlab.methods.registry import methods
 from uedlab.sampling.scores import scores
 from uedlab.training.resolve import resolve
 
-REPLAY = {"level_replay_seed_buffer_size": 8, "level_replay_rho": 0.25}
+REPLAY = {"level_replay_seed_buffer_size": 8, "level_replay_rho": 0.25, "carry_episodes": False}
 STEADY = {"lr_decay_fraction": 0, "log_dir": "logs"}
 
 

@@ -14,6 +14,7 @@ LIKE = {
     "level_replay_strategy": "positive_value_loss",
     "base_levels": "easy",
     "level_editor_prob": 1,
+    "carry_episodes": False,
 }
 DIAL = spaces.Dict(x=spaces.Box(-9, 9, (1,)))
 

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from support import ROOT
 
 import uedlab
-from uedlab.config.files import read_settings
 from uedlab.config.flags import parse_flags
+from uedlab.config.layers import read_settings
 from uedlab.demos.feedback import read_presses
 from uedlab.demos.pipelines.reading import read_pipeline
 from uedlab.envs.multigrid.text import from_text

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from uedlab.compat.ids import copy_id
+from uedlab.compat.switches import upgraded
 
 State = dict[str, Any]
 
@@ -22,6 +23,12 @@ def settings_of_version_1(settings: Mapping[str, Any]) -> State:
     if settings.get("solved_above") == 0:  # the default, by which a car that never steered won
         changed["solved_above"] = None
     return changed
+
+
+def run_of_version_1(settings: Mapping[str, Any]) -> State:
+    """The settings in a `meta.json` of dcd's or of version 1."""
+    # The levels of a MiniGrid run from before this flag have no room for edits.
+    return {"layout_edits": False} | upgraded(settings_of_version_1(settings))
 
 
 def curriculum_state(state: State) -> State:

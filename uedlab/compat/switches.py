@@ -100,6 +100,8 @@ def as_first_stored(experiment: Values, values: Mapping[str, Any]) -> Values:
     A run is then the same experiment, with the same hash, whichever release stored it.
     """
     implied = ordinary_settings(values)
+    if experiment.get("layout_edits") is False:  # as in runs from before that flag
+        experiment = {name: value for name, value in experiment.items() if name != "layout_edits"}
     own = {
         name: values[name] for name in implied if values.get(name, implied[name]) != implied[name]
     }

@@ -1,9 +1,12 @@
 """The order of precedence: named layers of values, of which later ones win."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from uedlab.config.sections import Values, flag
+from uedlab.config.sections import Sections, Values, flag, parse_value, stored_name
+from uedlab.util.errors import UserError
+from uedlab.util.readers import read_flat_yaml
 
 
 class Layer(NamedTuple):
@@ -14,6 +17,23 @@ class Layer(NamedTuple):
     @staticmethod
     def merged(layers: Sequence["Layer"]) -> Values:
         return {name: value for layer in layers for name, value in layer.values.items()}
+
+
+def read_settings(path: Path, sections: Sections, as_text: Collection[str] = ()) -> Values:
+    """The typed values of a config file or a preset. The names in `as_text` are not flags."""
+    values: Values = {}
+    blocks = [name for section in sections for name in section.blocks]
+    for written, (text, line) in read_flat_yaml(path, blocks).items():
+        name = stored_name(written, sections)
+        try:
+            if name == "plugin":
+                raise UserError("a file cannot import code; give --plugin on the command line.")
+            if name in values:
+                raise UserError(f"{name} is set twice.")
+            values[name] = text if name in as_text else parse_value(name, text, sections)
+        except UserError as error:
+            raise UserError(f"{path}, line {line}: {error}") from None
+    return values
 
 
 def explained(layers: Sequence[Layer], values: Mapping[str, Any], defaults: Values) -> str:

@@ -54,6 +54,7 @@ class Section(BaseModel):
             learns. `"*"` stands for all of them.
         shapes_student: Settings that decide the student's shape. Fine-tuning takes them over.
         training_only: A domain's settings that neither tests nor demonstrations follow.
+        only_through_levels: Its settings that change a test through its levels alone, if at all.
         blocks: Text settings that a config file may give as a nested YAML block.
         common: Settings that most people need. `--help` shows them, and `--help all` the rest.
 
@@ -73,6 +74,7 @@ class Section(BaseModel):
     adjustable: ClassVar[tuple[str, ...]] = ()
     shapes_student: ClassVar[tuple[str, ...]] = ()
     training_only: ClassVar[tuple[str, ...]] = ()
+    only_through_levels: ClassVar[tuple[str, ...]] = ()
     blocks: ClassVar[tuple[str, ...]] = ()
     common: ClassVar[tuple[str, ...]] = ()
 

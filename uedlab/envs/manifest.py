@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from uedlab.config.sections import Section, Settings
+from uedlab.config.recipes import read_recipe
+from uedlab.config.sections import Section, Settings, Values
 from uedlab.envs.domain import Domain
 
 Metric = Literal["solved_rate", "return"]
@@ -64,7 +65,8 @@ class Manifest:
         eval_env_ids: What `eval` plays by default, in place of the training id.
         test_env_ids: What tests during training play.
         presets: The YAML file of each preset, by its name.
-        recommended: The preset that each method starts from. The first is the recommended method.
+        recommended: In place of a recipe, the preset that each method starts from. The first is
+            the recommended method.
         references: Known scores, which `eval` prints beside a run's own.
         is_default: Whether its first id is what `train` uses when no id is given.
         fallback_preset: The preset that other methods start from, with their own values added.
@@ -87,6 +89,8 @@ class Manifest:
             suit, or None.
         choose_values: Gives values for settings that a new run has left at None, so that it stores
             them.
+        recipes: YAML files that change the general recipe for this domain. The first applies.
+        choose_recipe: Names another of them, by its file's stem, for an id that it does not suit.
     """
 
     name: str
@@ -115,8 +119,13 @@ class Manifest:
     choose_network: Callable[[Any], str] | None = None
     choose_presets: Callable[[Any], tuple[Mapping[str, str], str] | None] | None = None
     choose_values: Callable[[Any], Mapping[str, Any]] | None = None
+    recipes: Sequence[Path] = ()
+    choose_recipe: Callable[[Any], str] | None = None
 
-
-def built_in_presets(folder: str) -> dict[str, Path]:
-    files = (Path(__file__).parents[1] / "presets" / folder).glob("*.yaml")
-    return {path.stem: path for path in sorted(files)}
+    @property
+    def all_presets(self) -> dict[str, Path | Values]:
+        """Those that its recipes imply, and those in files, which outrank them."""
+        recipes = map(read_recipe, map(Path, self.recipes))
+        return {name: one for recipe in recipes for name, one in recipe.presets.items()} | {
+            **self.presets
+        }

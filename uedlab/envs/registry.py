@@ -9,7 +9,8 @@ import gymnasium
 
 from uedlab.compat.ids import COPIES, copy_id, dcds_id
 from uedlab.compat.switches import upgraded
-from uedlab.config.sections import Settings
+from uedlab.config.recipes import GENERAL
+from uedlab.config.sections import Settings, Values
 from uedlab.envs.domain import Domain
 from uedlab.envs.gymnasium_ids.ids import registered_id
 from uedlab.envs.manifest import Manifest
@@ -118,8 +119,13 @@ def suite(name: str) -> Sequence[str]:
     return suites[name]
 
 
-def preset_files() -> dict[str, Path]:
-    return {key: path for manifest in domains.values() for key, path in manifest.presets.items()}
+def presets() -> dict[str, Path | Values]:
+    return {key: one for manifest in domains.values() for key, one in manifest.all_presets.items()}
+
+
+def recipe_files() -> dict[str, Path]:
+    files = [GENERAL, *(Path(one) for manifest in domains.values() for one in manifest.recipes)]
+    return {path.stem: path for path in files}
 
 
 def pretrained_runs() -> dict[str, Path]:

@@ -13,11 +13,6 @@ from uedlab.evaluation.trials import Trial, digest
 Conditions = dict[str, Any]
 LEVELS = "their levels"
 _SAMPLED_LEVELS, _MOST_LISTED = 8, 6
-# Settings of the built-in domains that change a test only through its levels, if at all.
-_NOT_RULES = (
-    *("redraw_start_direction", "num_control_points", "use_categorical_adv", "use_skip"),
-    *("choose_start_pos", "sparse_rewards", "num_goal_bins", "track_generator"),
-)
 
 
 def followed_settings(env_id: str, settings: Settings) -> Conditions:
@@ -29,7 +24,7 @@ def followed_settings(env_id: str, settings: Settings) -> Conditions:
     values = masked(options.model_dump(mode="json"))
     if isinstance(options, GymnasiumSettings):  # the ranges, however they were spelled
         values["level_ranges"] = str(options.ranges)
-    others = {*section.training_only, *section.shapes_student, *_NOT_RULES}
+    others = {*section.training_only, *section.shapes_student, *section.only_through_levels}
     return {f"--{name}": value for name, value in values.items() if name not in others}
 
 
@@ -67,4 +62,4 @@ def unlike_tests(by_name: Mapping[str, Iterable[Conditions]]) -> list[str]:
 def listed(names: Sequence[str]) -> str:
     """The first few names, for a message."""
     more = len(names) - _MOST_LISTED
-    return ", ".join(names[:_MOST_LISTED]) + f" and {more:,} more" * (more > 0)
+    return ", ".join(names[:_MOST_LISTED]) + (f" and {more:,} more" if more > 0 else "")

@@ -25,15 +25,14 @@ class MethodEntry:
         settings: The sections whose fields are its flags.
         needs: The optional parts of a domain that it cannot do without.
         can_carry: Whether it works with `--carry_episodes`.
-        defaults: Its own values, on top of a preset that was not made for it.
+        defaults: Its own values, on top of the recipe's student.
         can_split: Whether it plays only through `play` and learns from whole rollouts, as
             torchrun needs.
-        like: The method from which it inherits all of the above, and the recommended presets.
+        like: The method from which it inherits all of the above, and its values in recipes.
         unused: Which of "generate", "mutate", "reload", "make_design_env" and "score" it never
             asks for. A flag that serves only those gets a warning.
-        starts_from: The method whose recommended preset it takes on a domain that recommends none
-            for it, in place of the domain's fallback.
-        base_values: Its values for the flags that no preset sets, whichever preset is used.
+        starts_from: The method whose values it takes on a domain that has none for it.
+        base_values: Its values for the flags that nothing else sets, even in a paper's preset.
     """
 
     method: Any
@@ -121,9 +120,9 @@ def register_method(
         can_carry: Whether it works with `--carry_episodes`.
         can_split: Whether it plays only through `play` and learns from whole rollouts, as
             torchrun needs.
-        like: A method whose settings, defaults, needs, abilities and recommended presets it
+        like: A method whose settings, defaults, needs, abilities and values in recipes it
             inherits. By default it is the registered method that `method` subclasses, if any.
-        defaults: Flags' values for this method, on top of the preset that it starts from.
+        defaults: Flags' values for this method, on top of the recipe's student.
         unused: See `MethodEntry`.
         starts_from: See `MethodEntry`.
         base_values: See `MethodEntry`.

@@ -1,4 +1,4 @@
-"""A small network over flat features: the default for a domain that brings none."""
+"""Small networks over flat features, for a domain that brings none."""
 
 from collections.abc import Mapping
 
@@ -13,8 +13,6 @@ from uedlab.models.core import Core
 from uedlab.models.layers import orthogonal_linear
 from uedlab.models.network import ActorCritic, Inputs
 
-_WIDTH = 64
-
 
 class MLP(ActorCritic):
     """Features -> 64 ReLU -> core -> 64 ReLU -> policy and value.
@@ -23,15 +21,15 @@ class MLP(ActorCritic):
     override `prepare` and `feature_size`.
     """
 
-    trunk_width = _WIDTH
+    width = trunk_width = 64
 
     def __init__(
         self, observation_space: spaces.Dict, action_space: spaces.Space, settings: Settings
     ) -> None:
         super().__init__(observation_space, action_space, settings)
         shape = settings.of(NetworkSettings)
-        self.encoder = orthogonal_linear(self.feature_size(), _WIDTH)
-        self.rnn = Core(shape.core, _WIDTH, shape.recurrent_hidden_size)
+        self.encoder = orthogonal_linear(self.feature_size(), self.width)
+        self.rnn = Core(shape.core, self.width, shape.recurrent_hidden_size)
         self.trunk = orthogonal_linear(self.rnn.output_size, self.trunk_width)
         self.actor: nn.Module = self.distribution.head(self.trunk_width)
         self.critic: nn.Module = orthogonal_linear(self.trunk_width, 1, gain=1)
@@ -51,6 +49,21 @@ class MLP(ActorCritic):
 
     def prepare_tensors(self, observations: Inputs) -> Inputs:
         return {"features": flat_tensors(self.observation_space.spaces, observations)}
+
+
+class WideMLP(MLP):
+    """The general recipe's student: features -> two layers of 128 -> core -> 128 -> heads."""
+
+    width = trunk_width = 128
+
+    def __init__(
+        self, observation_space: spaces.Dict, action_space: spaces.Space, settings: Settings
+    ) -> None:
+        super().__init__(observation_space, action_space, settings)
+        self.hidden = orthogonal_linear(self.width, self.width)
+
+    def encode(self, inputs: Inputs) -> Tensor:
+        return self.hidden(super().encode(inputs)).relu_()
 
 
 def flat_size(parts: Mapping[str, spaces.Space]) -> int:

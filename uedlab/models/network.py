@@ -31,9 +31,12 @@ class Network(nn.Module, ABC):
     Attributes:
         state_size: The width of the hidden state; 0 for a network without memory.
         policy_size: How many logits it must output or, for a Box, parameters of the distribution.
+        step_counters: The observations that count the episode's steps. A `Policy` fills them in
+            where an env does not.
     """
 
     state_size = 0
+    step_counters: tuple[str, ...] = ()
 
     def __init__(
         self, observation_space: spaces.Dict, action_space: spaces.Space, settings: Settings

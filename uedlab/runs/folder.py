@@ -14,8 +14,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, TypeVar
 
-from uedlab.compat.migrations import settings_of_version_1
-from uedlab.compat.switches import upgraded
+from uedlab.compat.migrations import run_of_version_1
 from uedlab.config.sections import Settings
 from uedlab.envs.gymnasium_ids.credentials import restored, stowed
 from uedlab.envs.registry import pretrained_runs
@@ -157,10 +156,10 @@ class RunFolder:
         if not (isinstance(meta, dict) and isinstance(meta.get("args"), dict)):
             raise UserError(f"{self.meta_file} is damaged: it has no `args`.")
         if "format_version" not in meta:  # dcd's, where `env` holds environment variables
-            return {"args": settings_of_version_1(meta["args"])}
+            return {"args": run_of_version_1(meta["args"])}
         require_known_version(meta["format_version"], FORMAT_VERSION, self.meta_file)
         if meta["format_version"] == 1:
-            meta["args"] = settings_of_version_1(meta["args"])
+            meta["args"] = run_of_version_1(meta["args"])
         return meta
 
     @property
@@ -171,9 +170,7 @@ class RunFolder:
         """Refuses if a plugin of the `needed` kinds is missing. With none, secrets stay hidden."""
         meta = self.read_meta()
         require_plugins(meta, needed, self.path)
-        values = restored(meta["args"]) if needed else meta["args"]
-        # The levels of a MiniGrid run from before this flag have no room for edits.
-        return Settings({"layout_edits": False} | upgraded(values))
+        return Settings(restored(meta["args"]) if needed else meta["args"])
 
     def record_start(self, settings: Settings) -> None:
         meta = self.read_meta() if self.meta_file.exists() else {"date_start": _now()}

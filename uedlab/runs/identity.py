@@ -41,6 +41,4 @@ def experiment_of(settings: Mapping[str, Any]) -> dict[str, Any]:
             if name in free or "*" in free or kept.get(name) == field.default:
                 kept.pop(name, None)
     kept.pop("seed", None)
-    if kept.get("layout_edits") is False:  # as in runs from before that flag
-        del kept["layout_edits"]
     return dict(sorted(as_first_stored(kept | {"method": method_of(settings)}, settings).items()))

@@ -100,8 +100,8 @@ class Policy:
             if not isinstance(observation, Mapping):
                 observation = dict.fromkeys(space, observation)
             parts = self.conversion.encoded(observation)
-            if "step" in space.spaces and "step" not in parts:  # BabyAI's own envs do not count
-                parts["step"] = np.minimum(self._steps, space["step"].high)
+            for name in self.network.step_counters:
+                parts.setdefault(name, np.minimum(self._steps, space[name].high))
             return {name: np.asarray(value) for name, value in parts.items()}
         is_flat = isinstance(observation, Mapping) and observation.keys() >= space.keys()
         parts = (self.conversion.encoded if is_flat else self.conversion.observation)(observation)

@@ -54,7 +54,7 @@ def listing(experts: Iterable[str]) -> str:
             "",
             f"Domain {manifest.name}{source and f' (from {source})'}",
             *_methods_on(manifest),
-            _names("presets", manifest.presets),
+            _names("presets", manifest.all_presets),
             _names("networks", networks_for(manifest.networks)),
             _names("benchmarks", manifest.suites),
             _names("trained students", (PRETRAINED + name for name in manifest.pretrained)),

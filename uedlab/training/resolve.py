@@ -1,12 +1,13 @@
 """From flags, a config file, a preset and defaults to one checked set of settings.
 
 Every rule is a named layer, and `--explain` shows which layer set each value. From weakest to
-strongest: the starting point, what follows from the user's choices, the config file, the flags.
+strongest: the defaults, the general recipe, the domain's recipe, a preset, the config file and the
+flags.
 """
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from uedlab.arguments import (
@@ -20,15 +21,14 @@ from uedlab.arguments import (
 )
 from uedlab.compat import spellings
 from uedlab.compat.ids import copy_id
-from uedlab.config.files import preset_layers, read_settings
-from uedlab.config.layers import Layer, explained
-from uedlab.config.sections import Sections, Settings, Values, build, parse_value, respelled
-from uedlab.envs.manifest import Manifest
+from uedlab.config.layers import Layer, explained, read_settings
+from uedlab.config.recipes import preset_layers, typed
+from uedlab.config.sections import Sections, Settings, Values, build, respelled
 from uedlab.envs.registry import (
     default_env_id,
     make_domain,
     manifest_for,
-    preset_files,
+    presets,
     student_network_name,
 )
 from uedlab.methods.registry import methods
@@ -37,6 +37,7 @@ from uedlab.runs.identity import active_sections, train_sections
 from uedlab.runs.provenance import NEEDED_TO_TRAIN
 from uedlab.training.checks import check_together, unused_parts, warn_of_unused
 from uedlab.training.resuming import refuse_changes, run_to_resume
+from uedlab.training.starting_point import starting_point, without_recipe
 from uedlab.util.errors import notice
 from uedlab.util.files import expand
 from uedlab.util.plugins import load_plugins
@@ -55,27 +56,24 @@ def resolve(given: Mapping[str, Any]) -> Plan:
     """`given` maps flag names to values, typed or as text. Prints the headline; writes nothing."""
     load_plugins(comma_list(build(PluginSettings, respelled(given, [])).plugin))
     sections = train_sections()
-    flags = {k: parse_value(k, value, sections) for k, value in respelled(given, sections).items()}
+    flags = typed(given, sections)
     file = read_settings(expand(flags["config"]), sections) if flags.get("config") else {}
     for values in (file, flags):
         _settle_env_name(values, is_dcds=spellings.asks_for_dcds_defaults(file | flags))
     asked = file | flags
-    preset = _preset(asked["preset"], sections) if asked.get("preset") else []
+    own = [Layer(f"the config file {flags.get('config')}", file), Layer("the flags", flags)]
+    preset = preset_layers(asked["preset"], presets(), sections) if asked.get("preset") else []
     of_preset = Layer.merged(preset)
 
     if resumes := run_to_resume(build(RunSettings, of_preset | asked)):
         origin, start = f"the settings stored in {resumes.path}", _stored(resumes, preset)
     else:
-        origin, start = _starting_point(asked, preset, sections)
+        origin, start = starting_point(preset, own, sections)
         start += _following_from(asked, of_preset, sections)
-    layers = [
-        *start,
-        Layer(f"the config file {flags.get('config')}", file),
-        Layer("the flags", flags),
-    ]
-    env_id = Layer.merged(layers).get("env_name") or default_env_id()
-    layers = spellings.translated(layers, env_id)
-    layers.insert(0, _base_values_of(Layer.merged(layers)["method"], sections))
+    env_id = Layer.merged(start + own).get("env_name") or default_env_id()
+    layers = spellings.translated(start + own, env_id)
+    method = Layer.merged(layers)["method"]
+    layers.insert(0, Layer(f"method {method}", typed(methods[method].base_values, sections)))
     layers += _filled_in(Layer.merged(layers), env_id, resumes)
     layers.append(fitted := _fitted_minibatches(Layer.merged(layers), asked))
 
@@ -97,7 +95,7 @@ def resolve(given: Mapping[str, Any]) -> Plan:
     if resumes:
         refuse_changes(dict(start[0].values), settings, active)
     check_together(settings, active)
-    warn_of_unused(asked, of_preset, settings, active, sections)
+    warn_of_unused(asked, Layer.merged(start) if preset else {}, settings, active, sections)
     return Plan(settings, headline, resumes)
 
 
@@ -108,67 +106,12 @@ def _settle_env_name(values: Values, is_dcds: bool) -> None:
         values["env_name"] = copy_id(values["env_name"])
 
 
-def _preset(name: str, sections: Sections) -> list[Layer]:
-    return preset_layers(name, preset_files(), sections)
-
-
 def _stored(run: RunFolder, preset: list[Layer]) -> list[Layer]:
     of_this_start = {"config": None, "plugin": None, "explain": False}
     stored = {**run.settings(NEEDED_TO_TRAIN), **of_this_start}
     # The stored settings hold their preset already, with any flags that overrode it.
     is_same = Layer.merged(preset).get("preset") == stored.get("preset")
-    return [Layer("the stored run", stored), *([] if is_same else preset)]
-
-
-def _starting_point(
-    asked: Values, preset: list[Layer], sections: Sections
-) -> tuple[str, list[Layer]]:
-    """Its name for the headline, and its layers."""
-    if preset:
-        return f"preset {asked['preset']}", list(preset)
-    if spellings.asks_for_dcds_defaults(asked):
-        return spellings.DCDS_DEFAULTS, []
-    manifest = manifest_for(env_id := asked.get("env_name") or default_env_id())
-    if manifest.choose_presets and (chosen := manifest.choose_presets(make_domain(env_id, asked))):
-        manifest = replace(manifest, recommended=chosen[0], fallback_preset=chosen[1])
-    method = asked.get("method") or next(iter(manifest.recommended), "dr")
-    # Values of the methods in its lineage that the preset was not made for go on top.
-    own = [Layer("the domain's recommended method", {"method": method})]
-    for name in methods.lineage(method):
-        if name in manifest.recommended:
-            origin = f"the recommended settings (preset {manifest.recommended[name]})"
-            return origin, _preset(manifest.recommended[name], sections) + own
-        own.insert(0, _defaults_of(name, sections))
-    borrowed = manifest.recommended.get(methods[method].starts_from or "")
-    if fallback := borrowed or manifest.fallback_preset:
-        return f"general settings (preset {fallback})", _preset(fallback, sections) + own
-    return f"general settings ({manifest.name} recommends none)", _student_of(
-        manifest, sections
-    ) + own
-
-
-def _student_of(manifest: Manifest, sections: Sections) -> list[Layer]:
-    """The network and learner of the domain's first recommended preset, if it has one."""
-    for name in manifest.recommended.values():
-        values = Layer.merged(_preset(name, sections))
-        names = {*NetworkSettings.model_fields, *LearnerSettings.model_fields}
-        names.update(manifest.settings.shapes_student if manifest.settings else ())
-        names.remove("num_mini_batch")  # it goes with that preset's rollouts
-        return [Layer(f"the student of preset {name}", {k: values[k] for k in names & set(values)})]
-    return []
-
-
-def _defaults_of(method: str, sections: Sections) -> Layer:
-    values = respelled(methods[method].defaults, sections)
-    for name, value in values.items():  # a misspelled name must not pass in silence
-        parse_value(name, value, sections)
-    return Layer(f"the defaults of method {method}", values)
-
-
-def _base_values_of(method: str, sections: Sections) -> Layer:
-    values = respelled(methods[method].base_values, sections)
-    typed = {name: parse_value(name, value, sections) for name, value in values.items()}
-    return Layer(f"the base values of method {method}", typed)
+    return [Layer("the stored run", stored), *([] if is_same else without_recipe(preset))]
 
 
 def _following_from(asked: Values, preset: Values, sections: Sections) -> list[Layer]:
@@ -190,7 +133,7 @@ def _filled_in(values: Values, env_id: str, resumes: RunFolder | None) -> list[L
         manifest_for(env_id),
         student_network_name(env_id, values | {"env_name": env_id}),
     )
-    tests = ",".join(manifest.test_env_ids or [env_id] * manifest.tests_on_own_id)
+    tests = ",".join(manifest.test_env_ids) or (env_id if manifest.tests_on_own_id else "")
     usual = {"env_name": env_id, "network": network, "test_env_names": tests}
     if manifest.choose_values:
         usual |= manifest.choose_values(make_domain(env_id, values | {"env_name": env_id}))

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from uedlab.arguments import RunSettings
-from uedlab.config.files import read_settings
+from uedlab.config.layers import read_settings
 from uedlab.config.sections import build
 from uedlab.demos.environment import environment_for
 from uedlab.demos.episodes import Episodes

@@ -1,7 +1,8 @@
 """The Atari domain's ids and presets. Importing this is cheap."""
 
+from uedlab.config.recipes import built_in_recipes
 from uedlab.envs.gymnasium_ids.manifest import GymnasiumSettings
-from uedlab.envs.manifest import Manifest, built_in_presets
+from uedlab.envs.manifest import Manifest
 
 MANIFEST = Manifest(
     name="atari",
@@ -10,7 +11,6 @@ MANIFEST = Manifest(
     domain="uedlab.envs.atari.domain:AtariDomain",
     settings=GymnasiumSettings,
     networks={"nature": "uedlab.envs.atari.networks:NatureCNN"},
-    presets=built_in_presets("atari"),
-    recommended={"dr": "atari_a2c"},
+    recipes=built_in_recipes("atari"),
     metric="return",
 )

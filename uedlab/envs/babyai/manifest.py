@@ -2,8 +2,9 @@
 
 import re
 
+from uedlab.config.recipes import built_in_recipes
 from uedlab.config.sections import Section, setting
-from uedlab.envs.manifest import Manifest, built_in_presets
+from uedlab.envs.manifest import Manifest
 
 # An id may end in one of these, to test on held-out or on other levels' instructions.
 HELD_OUT, SHUFFLED = "+held_out", "+shuffled"
@@ -31,9 +32,7 @@ MANIFEST = Manifest(
     domain="uedlab.envs.babyai.domain:BabyAIDomain",
     settings=InstructionSettings,
     networks={"gated_attention": "uedlab.envs.babyai.networks:GatedAttention"},
-    presets=built_in_presets("babyai"),
-    recommended={"dr": "babyai_a2c"},
-    fallback_preset="babyai_episodic",
+    recipes=built_in_recipes("babyai"),
     tests_on_own_id=True,
     best_return=1,
     keys="left=0,right=1,up=2,p=3,d=4,space=5,return=6",

@@ -45,6 +45,8 @@ class GatedAttention(ActorCritic):
     """The instruction gives one gate to each channel of each cell's features. The core's output
     and an embedding of the episode's step feed both heads."""
 
+    step_counters = ("step",)
+
     def __init__(
         self, observation_space: spaces.Dict, action_space: spaces.Space, settings: Settings
     ) -> None:

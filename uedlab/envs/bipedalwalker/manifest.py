@@ -3,10 +3,11 @@
 from pathlib import Path
 from typing import Literal
 
+from uedlab.config.recipes import built_in_presets, built_in_recipes
 from uedlab.config.sections import Section, setting
 from uedlab.envs.bipedalwalker.ids import TASKS
 from uedlab.envs.bipedalwalker.scores import REFERENCES
-from uedlab.envs.manifest import Manifest, WorstCaseSet, built_in_presets
+from uedlab.envs.manifest import Manifest, WorstCaseSet
 
 _STOCK = ("BipedalWalker-v3", "BipedalWalkerHardcore-v3")
 _MEDIUM = ("Stairs", "PitGap", "StumpHeight", "Roughness")
@@ -46,11 +47,10 @@ MANIFEST = Manifest(
     },
     eval_env_ids=_STOCK[:1],
     test_env_ids=_STOCK[:1],
-    presets=built_in_presets("bipedalwalker"),
-    recommended={"dr": "walker_fast", "online_accel": "walker_best"},
+    recipes=built_in_recipes("walker"),
+    presets=built_in_presets("walker_", "bipedal_"),
     references=REFERENCES,
     worst_case=WorstCaseSet("BipedalWalker-Adversarial-v0", 1000, by_return=True),
     best_return=300,
-    fallback_preset="walker_episodic",
     pretrained={"walker": Path(__file__).parent / "pretrained-walker"},
 )

@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import Literal
 
+from uedlab.config.recipes import built_in_presets, built_in_recipes
 from uedlab.config.sections import Section, Settings, setting
 from uedlab.envs.carracing.scores import REFERENCES
-from uedlab.envs.manifest import Manifest, WorstCaseSet, built_in_presets
+from uedlab.envs.manifest import Manifest, WorstCaseSet
 from uedlab.util.errors import UserError
 
 TRAINING_ID, BEZIER_ID, VANILLA_ID = (
@@ -26,6 +27,10 @@ class CarSettings(Section):
     """CarRacing"""
 
     shapes_student = ("grayscale", "crop_frame", "num_action_repeat", "frame_stack")
+    only_through_levels = (
+        *("num_control_points", "use_categorical_adv", "use_skip", "choose_start_pos"),
+        *("sparse_rewards", "num_goal_bins", "track_generator"),
+    )
     training_only = ("reward_shaping", "end_bonus")
 
     grayscale: bool = setting(False, "One grey channel per frame.")
@@ -91,13 +96,12 @@ MANIFEST = Manifest(
     suites={"f1": tuple(env_id for env_id, name in F1_IDS.items() if name != "LagunaSeca")},
     eval_env_ids=(VANILLA_ID,),
     test_env_ids=(VANILLA_ID,),
-    presets=built_in_presets("carracing"),
-    recommended={"dr": "car_fast", "online_accel": "car_best"},
+    recipes=built_in_recipes("car"),
+    presets=built_in_presets("car_", "cr_"),
     references=REFERENCES,
     worst_case=WorstCaseSet(TRAINING_ID, 100, by_return=True),
     metric="return",
     keys="none=0 0 0,left=-1 0 0,right=1 0 0,up=0 0.5 0,down=0 0 0.8",
     best_return=900,
-    fallback_preset="car_episodic",
     commands={"tracks": (f"{_HERE}.f1:command", "Fetch the F1 tracks: uedlab tracks fetch.")},
 )

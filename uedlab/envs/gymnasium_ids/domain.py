@@ -278,12 +278,9 @@ class GymnasiumDomain(BoxDomain):
         """For `Manifest.choose_values`."""
         return {}
 
-    def suitable_presets(self) -> tuple[dict[str, str], str] | None:
-        """For `Manifest.choose_presets`."""
-        of_minigrid = {"online_accel": "minigrid_fast", "dr": "minigrid_dr"}, "minigrid_episodic"
-        if self.is_minigrid and not (self.has("mutate") and self.has("solved")):
-            del of_minigrid[0]["online_accel"]
-        return of_minigrid if self.is_minigrid else None
+    def suitable_recipe(self) -> str:
+        """For `Manifest.choose_recipe`."""
+        return "minigrid" if self.is_minigrid else "gym"
 
     @cached_property
     def _unusual(self) -> str | None:

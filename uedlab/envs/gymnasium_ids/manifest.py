@@ -8,12 +8,13 @@ from typing import Any
 import gymnasium
 from pydantic import field_validator
 
+from uedlab.config.recipes import built_in_recipes
 from uedlab.config.sections import Section, Settings, build, setting
 from uedlab.envs.domain import Domain
 from uedlab.envs.gymnasium_ids.keywords import read_keywords, write_keywords
 from uedlab.envs.gymnasium_ids.ranges import Range, read_ranges, write_ranges
 from uedlab.envs.gymnasium_ids.registration import LevelFunctions
-from uedlab.envs.manifest import Manifest, built_in_presets
+from uedlab.envs.manifest import Manifest
 from uedlab.envs.registry import make_domain
 from uedlab.util.registry import load
 
@@ -95,14 +96,12 @@ MANIFEST = Manifest(
     domain="uedlab.envs.gymnasium_ids.choosing:domain_for",
     settings=GymnasiumSettings,
     networks={**_NETWORKS, "cells": "uedlab.envs.minigrid.networks:CellStudent"},
-    choose_presets=methodcaller("suitable_presets"),
+    choose_recipe=methodcaller("suitable_recipe"),
     choose_values=methodcaller("suitable_values"),
     choose_network=methodcaller("suitable_network"),
     teacher_networks=_NETWORKS,
-    presets=built_in_presets("gymnasium_ids"),
-    recommended={"dr": "gym_fast"},
+    recipes=built_in_recipes("gym", "minigrid"),
     metric="return",
-    fallback_preset="gym_episodic",
 )
 
 
@@ -110,6 +109,4 @@ def manifest_of_env(env_id: str, make: Callable[..., Any], functions: LevelFunct
     def domain(env_id: str, settings: Settings) -> Domain:
         return load(MANIFEST.domain)(env_id, settings, make, functions)
 
-    return replace(
-        MANIFEST, name=env_id, env_ids=(env_id,), other_ids=list, domain=domain, presets={}
-    )
+    return replace(MANIFEST, name=env_id, env_ids=(env_id,), other_ids=list, domain=domain)

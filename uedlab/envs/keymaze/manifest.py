@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
 
+from uedlab.config.recipes import built_in_presets, built_in_recipes
 from uedlab.config.sections import Settings, setting
 from uedlab.envs.grid.settings import GridSettings
-from uedlab.envs.manifest import Manifest, WorstCaseSet, built_in_presets
+from uedlab.envs.manifest import Manifest, WorstCaseSet
 
 # Training id -> side, without the outer wall.
 SIDES = {f"KeyMaze-{side}-v0": side for side in (13, 17, 21)}
@@ -53,19 +54,8 @@ MANIFEST = Manifest(
     suites={"keymaze8": tuple(LAYOUTS)},
     eval_env_ids=("KeyMaze-FourRooms-v0",),
     test_env_ids=("KeyMaze-SixteenRooms-v0", "KeyMaze-FourRooms-v0", "KeyMaze-StandardMaze-v0"),
-    presets=built_in_presets("keymaze"),
-    recommended={
-        "online_accel": "key_fast",
-        "dr": "key_dr",
-        "online_plr": "key_online_plr",
-        "learnability": "key_learnability",
-        "plr": "key_plr",
-        "robust_plr": "key_robust_plr",
-        "accel": "key_accel",
-        "sfl": "key_sfl",
-        **dict.fromkeys(["paired", "flexible_paired", "minimax"], "key_paired"),
-    },
-    fallback_preset="key_episodic",
+    recipes=built_in_recipes("key"),
+    presets=built_in_presets("key_"),
     worst_case=WorstCaseSet("KeyMaze-13-v0", 10_000, "uedlab.envs.keymaze.domain:worst_case_pool"),
     keys="left=0,right=1,up=2,space=3",
     best_return=1,

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
 
+from uedlab.config.recipes import built_in_presets, built_in_recipes
 from uedlab.config.sections import Settings, setting
 from uedlab.envs.grid.settings import GridSettings
-from uedlab.envs.manifest import Manifest, WorstCaseSet, built_in_presets
+from uedlab.envs.manifest import Manifest, WorstCaseSet
 from uedlab.envs.multigrid.ids import TASKS
 from uedlab.envs.multigrid.scores import REFERENCES
 
@@ -15,6 +16,7 @@ class MazeSettings(GridSettings):
     """Mazes"""
 
     shapes_student = ("use_global_critic", "use_global_policy")
+    only_through_levels = ("redraw_start_direction",)
     training_only = ("maze_edits", "goal_move_prob", "winding_share", "reorient_children")
 
     redraw_start_direction: bool = setting(
@@ -109,23 +111,8 @@ MANIFEST = Manifest(
     },
     eval_env_ids=_ids("Labyrinth"),
     test_env_ids=_ids("SixteenRooms", "Labyrinth", "Maze"),
-    presets=built_in_presets("multigrid"),
-    recommended={
-        "online_accel": "maze_fast",
-        "learnability": "maze_learnability",
-        "dr": "maze_dr",
-        "plr": "maze_plr",
-        "robust_plr": "maze_robust_plr",
-        "accel": "maze_accel",
-        "parallel_plr": "maze_parallel_plr",
-        "parallel_accel": "maze_parallel_accel",
-        "online_plr": "maze_online_plr",
-        "sfl": "maze_sfl",
-        **dict.fromkeys(["paired", "flexible_paired", "minimax"], "maze_paired"),
-        "repaired": "maze_repaired",
-        **dict.fromkeys(["bc", "dagger"], "maze_clone"),
-    },
-    fallback_preset="maze_episodic",
+    recipes=built_in_recipes("maze"),
+    presets=built_in_presets("maze_", "mg_"),
     references=REFERENCES,
     worst_case=WorstCaseSet(
         "MultiGrid-GoalLastAdversarialEnv60-v0",

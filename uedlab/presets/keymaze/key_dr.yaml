@@ -1,6 +1,0 @@
-# key_fast's student on random levels, with the discount, rate and value weight that suited DR best.
-parts: [student, carried]
-method: dr
-gamma: 0.999
-lr: 6e-3
-value_loss_coef: 0.5

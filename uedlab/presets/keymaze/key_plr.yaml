@@ -1,3 +1,0 @@
-# The recommended key-maze student under PLR.
-parts: [student, episodic, replay]
-method: plr

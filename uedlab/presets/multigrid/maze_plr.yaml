@@ -1,3 +1,0 @@
-# The recommended student under PLR.
-parts: [student, episodic, levels, replay, renewing]
-method: plr

@@ -1,0 +1,33 @@
+# What every domain starts from. It names a network only for a domain that brings none.
+student:
+  network: wide_mlp
+  recurrent_arch: gru
+  recurrent_hidden_size: 64
+  optimizer: muon
+  lr: 3e-3
+  lr_decay_fraction: 0.5
+  weight_decay: 0.05
+  gamma: 0.99
+  value_loss_coef: 2
+  entropy_coef: 0.02
+  ppo_epoch: 1
+  num_env_steps: 2e6
+
+  # Short rollouts whose episodes run on, so that updates are frequent.
+  carry_episodes: true
+  num_envs: 256
+  num_steps: 32
+  num_mini_batch: 4
+
+dense:
+  normalize_returns: true
+  bootstrap_timelimits: true
+  entropy_coef: 0.003
+
+# Long rollouts that start afresh and hold whole episodes, as in the papers.
+episodic:
+  carry_episodes: false
+  bootstrap_rollout_end: true
+  num_envs: 32
+  num_steps: 256
+  num_mini_batch: 8

@@ -1,0 +1,24 @@
+student:
+  recurrent_hidden_size: 96
+  weight_decay: 0
+  ppo_epoch: 2
+  num_envs: 64
+  num_steps: 64
+
+  log_interval: 5
+  screenshot_interval: 100
+  screenshot_batch_size: 9
+  test_interval: 50
+
+levels:
+  env_name: MiniGrid-MultiRoom-N4-S5-v1
+
+methods:
+  online_accel:
+    preset: minigrid_fast
+    num_edits: 3
+    level_replay_seed_buffer_size: 500
+    level_replay_rho: 0.01
+    level_replay_temperature: 1
+    staleness_coef: 0.1
+  dr: {}
