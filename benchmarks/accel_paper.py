@@ -13,9 +13,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 import uedlab
-from uedlab.envs.multigrid.scores import REFERENCES
-from uedlab.reports.curves import Log, read_log, series
+from uedlab.envs.multigrid.manifest import REFERENCES
 from uedlab.reports.figures import STYLE
+from uedlab.reports.reading import Log, read_log, series
 from uedlab.runs.folder import RunFolder
 from uedlab.training.stored_levels import stored_levels
 from uedlab.util.errors import UserError

@@ -15,8 +15,7 @@ from uedlab.algos.play_levels import play_levels
 from uedlab.config.sections import Settings
 from uedlab.envs.grid.edits import edited, random_levels
 from uedlab.envs.grid.world import FLOOR, WALL
-from uedlab.envs.keymaze.cells import DOOR, KEY, KEY_MAZE
-from uedlab.envs.keymaze.domain import KeyMazeDomain
+from uedlab.envs.keymaze.domain import DOOR, KEY, KEY_MAZE, KeyMazeDomain
 from uedlab.models.compute import tuned_torch
 from uedlab.util.seeding import stream
 

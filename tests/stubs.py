@@ -7,7 +7,7 @@ from gymnasium import spaces
 import uedlab
 from uedlab.algos.agent import Agent
 from uedlab.algos.collector import Collector
-from uedlab.algos.ppo import PPO
+from uedlab.algos.policy_gradient import PPO
 from uedlab.arguments import LearnerSettings, RolloutSettings
 from uedlab.config.sections import Settings
 

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 import torch
 
-from uedlab.envs.multigrid.text import from_text
+from uedlab.envs.multigrid.cells import from_text
 from uedlab.runs.checkpoint import load_checkpoint
-from uedlab.runs.table import read_table
+from uedlab.runs.logs import read_table
 from uedlab.sampling.episodes import Episode, Trace
 from uedlab.training.resolve import resolve
 from uedlab.training.trainer import Trainer

@@ -8,11 +8,10 @@ from uedlab.methods.registry import register_built_in_methods
 from uedlab.util.registry import load
 
 if TYPE_CHECKING:
-    from uedlab.algos.a2c import A2C
     from uedlab.algos.auxiliary import AuxiliaryLoss, Outputs
     from uedlab.algos.batch import Batch
     from uedlab.algos.learner import Learner
-    from uedlab.algos.ppo import PPO
+    from uedlab.algos.policy_gradient import A2C, PPO
     from uedlab.algos.registry import LearnerEntry
     from uedlab.algos.rollout import Rollout
     from uedlab.arguments import LearnerSettings
@@ -32,11 +31,10 @@ if TYPE_CHECKING:
     from uedlab.envs.old_gym import FromOldGym, ToOldGym
     from uedlab.envs.registry import make_domain, register
     from uedlab.envs.vector import DesignEnv, RecallEnv, Step, VectorEnv
-    from uedlab.evaluation.api import evaluate
+    from uedlab.evaluation.runner import evaluate
     from uedlab.evaluation.worst_case import cvar
     from uedlab.methods.accel import ACCEL
-    from uedlab.methods.arena import Arena
-    from uedlab.methods.base import Cycle, Method
+    from uedlab.methods.base import Arena, Cycle, Method
     from uedlab.methods.dr import DomainRandomization
     from uedlab.methods.online import OnlineACCEL, OnlinePLR
     from uedlab.methods.plr import PLR

@@ -6,12 +6,11 @@ import torch
 from support import cases, close, trained, weights
 from torch import nn
 
-from uedlab.algos.a2c import A2C
 from uedlab.algos.batch import Batch
+from uedlab.algos.learner import PopArt
 from uedlab.algos.optimizers import Optimizer
-from uedlab.algos.popart import PopArt
-from uedlab.algos.ppo import PPO
-from uedlab.algos.returns import value_targets
+from uedlab.algos.policy_gradient import A2C, PPO
+from uedlab.algos.rollout import value_targets
 from uedlab.arguments import LearnerSettings
 from uedlab.models.distributions import Categorical
 from uedlab.util.errors import Diverged, UserError

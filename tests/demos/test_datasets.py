@@ -21,7 +21,7 @@ from support import MINI, contents, plain
 
 import uedlab
 from uedlab.demos.episodes import Description
-from uedlab.demos.simulation import play_again
+from uedlab.demos.frames import play_again
 from uedlab.demos.spaces import from_json, to_json
 from uedlab.demos.store import Store
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import uedlab
-from uedlab.util.window import Window
+from uedlab.util.images import Window
 
 
 @pytest.mark.parametrize("level", ["UnlockToUnlock-v0", "PutNextS5N2Carrying-v1"])

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from support import MINI, TINY, balance, close, plain, rows, tiny, trained, weights
 
 import uedlab
-from uedlab.demos.imitation import dataset
+from uedlab.demos.imitation import examples
 from uedlab.demos.imitation.examples import Examples, one_pass
 from uedlab.runs.checkpoint import load_checkpoint
 
@@ -109,7 +109,7 @@ def test_feedback_steers_the_clone(use, wanted):
 
 def test_a_dataset_larger_than_a_window_is_all_learned_from(monkeypatch):
     store = uedlab.collect("oracle", **MAZES, episodes=30, out="d")
-    monkeypatch.setattr(dataset, "_WINDOW_BYTES", 2000)
+    monkeypatch.setattr(examples, "_WINDOW_BYTES", 2000)
     run = uedlab.imitate(
         uedlab.convert("d", "d.npz"), **SMALL, env_name=MINI, epochs=2, num_train=25
     )

@@ -9,8 +9,8 @@ from support import MINI, ROOT, contents, tiny
 
 import uedlab
 from uedlab.demos.feedback import labels_of
-from uedlab.demos.simulation import pictures_of
-from uedlab.util.window import Window
+from uedlab.demos.frames import pictures_of
+from uedlab.util.images import Window
 
 MAZE = {"env_name": "MultiGrid-Maze-v0", "episodes": 2, "out": "d", "num_workers": 1}
 

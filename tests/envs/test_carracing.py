@@ -8,13 +8,17 @@ from PIL import Image
 from support import REFERENCE, circle, close, reference
 
 import uedlab
-from uedlab.envs.carracing import curves, lines, raster
-from uedlab.envs.carracing.car import Car, World
+from uedlab.envs.carracing import curves, raster
 from uedlab.envs.carracing.design import TrackDesignEnv
 from uedlab.envs.carracing.manifest import TRAINING_ID, CarSettings
+from uedlab.envs.carracing.race import Car, World
 from uedlab.envs.carracing.road import goal_tiles
 from uedlab.envs.carracing.simulator import CarSimulator, Rules
-from uedlab.envs.carracing.track import centre_line, make_track
+from uedlab.envs.carracing.track import (
+    centre_line,
+    line_from_text,
+    make_track,
+)
 
 PARKED, FULL_GAS = np.zeros(3), np.array([0, 1.0, 0])
 
@@ -25,7 +29,7 @@ def recorded(section):
 
 def level_of(track):
     if isinstance(track, str):
-        return lines.from_text((REFERENCE / "f1" / f"{track}.csv").read_text())
+        return line_from_text((REFERENCE / "f1" / f"{track}.csv").read_text())
     return curves.levels_of(np.array([recorded("tracks")[track]["control_points"]]))[0]
 
 

@@ -7,7 +7,7 @@ from PIL import Image
 from support import close, tiny
 
 import uedlab
-from uedlab.algos.returns import RUNNING, TERMINATED, TIME_LIMIT, value_targets
+from uedlab.algos.rollout import RUNNING, TERMINATED, TIME_LIMIT, value_targets
 from uedlab.envs.babyai.networks import PADDING, UNKNOWN
 from uedlab.models.inputs import Utf8
 from uedlab.runs.folder import evenly_spaced

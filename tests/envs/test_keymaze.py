@@ -22,8 +22,7 @@ from uedlab.envs.grid.world import (
     World,
     is_start,
 )
-from uedlab.envs.keymaze.cells import DOOR, KEY, KEY_MAZE, OPEN
-from uedlab.envs.keymaze.domain import worst_case_pool
+from uedlab.envs.keymaze.domain import DOOR, KEY, KEY_MAZE, OPEN, worst_case_pool
 from uedlab.envs.multigrid.cells import MAZE
 from uedlab.envs.multigrid.metrics import shortest_paths
 from uedlab.envs.registry import suite

@@ -14,11 +14,10 @@ from uedlab import UserError, make_domain
 from uedlab.envs.grid.search import fewest_actions
 from uedlab.envs.grid.world import FLOOR, GOAL, START, WALL
 from uedlab.envs.multigrid import placing
-from uedlab.envs.multigrid.cells import LAVA, MAZE
-from uedlab.envs.multigrid.env import MazeEnv
+from uedlab.envs.multigrid.cells import LAVA, MAZE, from_text, to_text
+from uedlab.envs.multigrid.domain import MazeEnv
 from uedlab.envs.multigrid.ids import TASKS, Task
 from uedlab.envs.multigrid.metrics import level_metrics
-from uedlab.envs.multigrid.text import from_text, to_text
 
 HALL = ("#####", "#>.G#", "#L#.#", "#####")
 seeds = st.integers(0, 2**32)

@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 from support import REFERENCE, ROOT, circle, close, tiny, words
 
 import uedlab
-from uedlab.envs.carracing import f1, lines
+from uedlab.envs.carracing import f1
+from uedlab.envs.carracing.track import line_from_text, line_to_text
 from uedlab.envs.registry import suite
 
 LINE = circle(points=12).round(3)
@@ -60,7 +61,7 @@ def test_a_bad_download_stores_nothing(cli, served, fault):
 def test_a_copy_and_a_folder_add_up(cli):
     Path("copy.py").write_text(SOURCE)
     Path("folder").mkdir()
-    Path("folder/Spain.csv").write_text(lines.to_text(2 * LINE))
+    Path("folder/Spain.csv").write_text(line_to_text(2 * LINE))
     assert "is not dcd's file" in cli("tracks", "fetch", "--from", "copy.py")[2]
     assert cli("tracks", "fetch", "--from", "folder")[0] == 0
     assert np.array_equal(f1.load("Spain"), 2 * f1.load("Italy"))
@@ -91,7 +92,7 @@ def test_without_tracks_training_says_so_once_and_eval_refuses(cli):
 
 
 def test_a_users_centre_line_is_evaluated():
-    Path("oval.csv").write_text(lines.to_text(circle()))
+    Path("oval.csv").write_text(line_to_text(circle()))
     results = uedlab.evaluate(uedlab.train(**tiny(**CAR)), levels="oval.csv", num_episodes=1)
     assert results["oval"].returns[0] > -200
 
@@ -109,7 +110,7 @@ def test_a_users_centre_line_is_evaluated():
 )
 def test_usual_layouts_read_alike(header, row):
     text = header + "\n".join(row.format(x=x, y=y) for x, y in LINE.tolist()) + "\n\n"
-    assert np.array_equal(lines.from_text(text.replace(".", ",") if ";" in row else text), LINE)
+    assert np.array_equal(line_from_text(text.replace(".", ",") if ";" in row else text), LINE)
 
 
 @pytest.mark.parametrize(
@@ -119,17 +120,17 @@ def test_usual_layouts_read_alike(header, row):
         ("x,y\nn/a,2\n3,4\n", "line 2"),
         ("1,2\n3,nan\n", "line 2"),
         ("x,y\n1,2\n", "8 to"),
-        (lines.to_text(LINE / 100), "Scale it"),
+        (line_to_text(LINE / 100), "Scale it"),
     ],
 )
 def test_a_bad_line_is_explained(text, message):
     with pytest.raises(uedlab.UserError, match=message):
-        lines.from_text(text)
+        line_from_text(text)
 
 
 @given(st.text('0123456789.,;\t\n "xy-e#\0'))
 def test_any_text_gives_a_line_or_a_message(text):
     try:
-        assert lines.from_text(text).shape[1] == 2
+        assert line_from_text(text).shape[1] == 2
     except uedlab.UserError as error:
         assert str(error)

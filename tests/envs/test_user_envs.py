@@ -16,7 +16,7 @@ import uedlab
 from uedlab.envs.checker import check_domain
 from uedlab.envs.gymnasium_ids.manifest import GymnasiumSettings
 from uedlab.envs.values import warn_once
-from uedlab.runs.provenance import NEEDED_TO_PLAY, require_plugins
+from uedlab.runs.folder import NEEDED_TO_PLAY, require_plugins
 from uedlab.training.resolve import resolve
 from uedlab.util.errors import SimulatorFailed
 from uedlab.util.plugins import load_plugins

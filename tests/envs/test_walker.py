@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 from support import close, reference
 
 import uedlab
-from uedlab.envs.bipedalwalker import lidar
 from uedlab.envs.bipedalwalker import terrain as laying
 from uedlab.envs.bipedalwalker.ids import DEFAULTS, FULL, TASKS
 from uedlab.envs.bipedalwalker.simulator import Course, WalkerSimulator
@@ -17,6 +16,8 @@ from uedlab.envs.bipedalwalker.terrain import (
     STEP,
     Terrain,
     make_terrain,
+    scan,
+    segments_of,
 )
 
 FULL_ID, EASY_ID = "BipedalWalker-Adversarial-v0", "BipedalWalker-Adversarial-Easy-v0"
@@ -157,7 +158,7 @@ def test_each_kind_of_section_by_hand():
 def test_a_ray_stops_at_the_nearest_surface():
     terrain = Terrain([(0, 0), (3, 0), (3.1, -2), (9, -2)], [(1, 0, 2, 3)])
     fractions = np.zeros(10, np.float32)
-    lidar.scan(lidar.segments_of(terrain), 0.0, 2.0, fractions)
+    scan(segments_of(terrain), 0.0, 2.0, fractions)
     angles = 0.15 * np.arange(10)
     to_stump = 1 / np.sin(angles).clip(min=1e-9)
     close(fractions * 160 / 30, np.minimum(2 / np.cos(angles), to_stump))

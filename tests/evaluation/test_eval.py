@@ -11,7 +11,7 @@ from support import MINI, tiny
 import uedlab
 from uedlab.envs.multigrid.domain import MazeDomain
 from uedlab.envs.registry import suite
-from uedlab.util.window import Window
+from uedlab.util.images import Window
 
 SHORT = "####\n#>G#\n####\n"
 

@@ -13,7 +13,7 @@ from stubs import Echo, Scripted, ScriptedEnv, script
 from support import MINI, tiny
 
 import uedlab
-from uedlab.algos.own_streams import OwnStreams
+from uedlab.algos.actor import OwnStreams
 from uedlab.algos.play_levels import play_levels
 from uedlab.config.sections import Settings
 from uedlab.envs.grid.pictures import picture

@@ -5,11 +5,10 @@ from support import cases, close, trained, weights
 
 from uedlab.algos.auxiliary import Cloning
 from uedlab.algos.rollout import Endings
-from uedlab.methods.arena import ANTAGONIST, STUDENT, TEACHER
-from uedlab.methods.paired import LaneReturns, teacher_rewards
-from uedlab.methods.teacher import TeacherSettings, scaled_rewards
+from uedlab.methods.base import ANTAGONIST, STUDENT, TEACHER
+from uedlab.methods.paired import LaneReturns, TeacherSettings, scaled_rewards, teacher_rewards
 from uedlab.models.network import ActorCritic
-from uedlab.util.moments import RunningMoments
+from uedlab.util.summaries import RunningMoments
 
 
 def by_lane(returns):

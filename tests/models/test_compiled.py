@@ -19,8 +19,8 @@ from uedlab.models import core
 from uedlab.models.compute import tuned_torch
 from uedlab.models.mlp import MLP
 from uedlab.native import backend, choose, frozen_weights, team, using
-from uedlab.native.probing import compilable_parts
 from uedlab.native.rowwise import by_rows, try_trace
+from uedlab.native.vetting import compilable_parts
 
 # Seeded, because a few draws make a sum cancel, and its rounding then exceeds the tolerance.
 torch.manual_seed(0)

@@ -12,7 +12,7 @@ from uedlab.envs.registry import make_network
 from uedlab.models.compute import tuned_torch
 from uedlab.models.core import Core
 from uedlab.models.distributions import Categorical
-from uedlab.native.distinct import distinct_rows
+from uedlab.native.compiled import distinct_rows
 
 FEWER = "MultiGrid-GoalLastFewerBlocksAdversarial-v0"
 

@@ -17,7 +17,7 @@ import uedlab
 from uedlab.config.sections import Settings
 from uedlab.models.core import Core
 from uedlab.native import choose, frozen_weights, using
-from uedlab.native.probing import compilable_parts
+from uedlab.native.vetting import compilable_parts
 
 WIDTH, STEPS, LANES = 12, 7, 6
 WORLD = {}

@@ -9,8 +9,8 @@ from support import MINI, ROOT, tiny
 
 import uedlab
 from uedlab.arguments import ReportSettings
-from uedlab.reports.curves import smoothed
-from uedlab.reports.looks import arranged
+from uedlab.reports.command import arranged
+from uedlab.reports.reading import smoothed
 from uedlab.reports.seeds import Group
 from uedlab.runs.folder import RunFolder
 from uedlab.runs.top_levels import read_snapshots

@@ -16,7 +16,7 @@ from uedlab.compat.ids import copy_id
 from uedlab.envs.registry import domains, suite
 from uedlab.reports import statistics as stats
 from uedlab.reports.comparison import Comparison
-from uedlab.reports.curves import aligned, read_log
+from uedlab.reports.reading import aligned, read_log
 from uedlab.reports.sources import gather
 from uedlab.reports.tables import Table, tables_of
 from uedlab.runs.folder import RunFolder

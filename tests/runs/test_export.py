@@ -15,7 +15,7 @@ from support import tiny
 import uedlab
 from uedlab.models.mlp import MLP
 from uedlab.models.registry import networks
-from uedlab.runs.actions import in_own_units
+from uedlab.runs.export import in_own_units
 
 SHORT = {"num_envs": 2, "num_steps": 4, "num_mini_batch": 1, "num_env_steps": 16, "num_workers": 1}
 SHORT |= {"test_interval": 0, "screenshot_interval": 0, "num_threads": 1}

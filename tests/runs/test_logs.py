@@ -10,9 +10,9 @@ from support import MINI, command, rows, tiny, trained, words
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import uedlab
-from uedlab.runs.table import read_table
+from uedlab.runs.logs import read_table
 from uedlab.training.rows import lempel_ziv
-from uedlab.util.window import Window
+from uedlab.util.images import Window
 
 OPTIONAL = (
     "log_grad_norm",

@@ -4,7 +4,7 @@ from support import close, reference
 import uedlab
 from uedlab.config.sections import Settings
 from uedlab.envs.boxes import BoxDomain
-from uedlab.sampling.alp_gmm import ProgressSampler
+from uedlab.methods.alp_gmm import ProgressSampler
 from uedlab.sampling.episodes import Episode
 
 

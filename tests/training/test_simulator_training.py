@@ -13,8 +13,7 @@ from support import TINY_METHODS, close, plain, rows, tiny, trained, words
 
 import uedlab
 from uedlab.methods.registry import methods
-from uedlab.models.bounded import Beta
-from uedlab.models.distributions import Gaussian, distribution_for
+from uedlab.models.distributions import Beta, Gaussian, distribution_for
 
 WALKER, CAR = "BipedalWalker-Adversarial-v0", "CarRacing-Bezier-Adversarial-v0"
 SMALL = {"num_workers": 1, "num_steps": 12, "ppo_epoch": 1, "sfl_num_steps": 4}

@@ -11,9 +11,9 @@ from support import circle, close
 
 from uedlab import UserError
 from uedlab.demos.feedback import read_presses
-from uedlab.envs.carracing import lines
-from uedlab.envs.multigrid.text import from_text, to_text
-from uedlab.reports.eval_tables import read_eval_table
+from uedlab.envs.carracing.track import line_from_text
+from uedlab.envs.multigrid.cells import from_text, to_text
+from uedlab.reports.reading import read_eval_table
 from uedlab.util.readers import as_utf8_lines, csv_rows, read_nested_yaml
 
 LINE = (circle(points=12) * [3, 2]).round(2)
@@ -60,7 +60,7 @@ def rates(text):
     ],
 )
 def test_tracks_read_alike(text):
-    close(lines.from_text(text), LINE)
+    close(line_from_text(text), LINE)
 
 
 @pytest.mark.parametrize(
@@ -76,7 +76,7 @@ def test_tracks_read_alike(text):
 )
 def test_an_ambiguous_track_is_refused(text, cause):
     with pytest.raises(UserError, match=cause):
-        lines.from_text(text)
+        line_from_text(text)
 
 
 @pytest.mark.parametrize(

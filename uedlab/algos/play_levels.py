@@ -5,12 +5,10 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from uedlab.algos.actor import Actor
-from uedlab.algos.own_streams import FixedBatchActor, OwnStreams
+from uedlab.algos.actor import Actor, FixedBatchActor, OwnStreams
 from uedlab.envs.vector import Levels, VectorEnv
 from uedlab.envs.wrappers import Monitor
-from uedlab.models.modes import eval_mode
-from uedlab.models.network import Network
+from uedlab.models.network import Network, eval_mode
 from uedlab.native import frozen_weights
 from uedlab.util.errors import Diverged
 

@@ -19,6 +19,6 @@ class LearnerEntry(NamedTuple):
 
 
 learners: Registry[LearnerEntry] = Registry("learner", "uedlab.learners")
-learners.register("ppo", LearnerEntry("uedlab.algos.ppo:PPO"))
-learners.register("a2c", LearnerEntry("uedlab.algos.a2c:A2C"))
+learners.register("ppo", LearnerEntry("uedlab.algos.policy_gradient:PPO"))
+learners.register("a2c", LearnerEntry("uedlab.algos.policy_gradient:A2C"))
 learners.mark_built_in()

@@ -34,7 +34,7 @@ def play(words: Sequence[str]) -> None:
     """Play a level file, or a folder of them, at the keyboard."""
     sections: list[Any] = [HandSettings, *environment_sections()]
     flags = parse_flags("uedlab play", play.__doc__, sections, words, "levels")
-    from uedlab.demos.by_hand import play_files
+    from uedlab.demos.playing import play_files
 
     play_files(flags.pop("levels"), flags)
 

@@ -1,17 +1,32 @@
-"""The environment of a dataset: an id, and those of its settings that are not defaults."""
+"""The environment of a dataset: an id with its settings, and the same as Gymnasium's `EnvSpec`.
 
+A spec names code. None of that is imported here.
+"""
+
+import json
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
+import gymnasium
+
 from uedlab.arguments import LevelSettings
-from uedlab.compat.ids import COPIES
+from uedlab.compat.ids import COPIES, copy_id, dcds_id
 from uedlab.config.sections import Section, build, parse_value
 from uedlab.demos.settings import environment_sections
 from uedlab.envs.domain import Domain
 from uedlab.envs.gymnasium_ids.credentials import masked
-from uedlab.envs.registry import make_domain, manifest_for
+from uedlab.envs.gymnasium_ids.manifest import GymnasiumSettings
+from uedlab.envs.gymnasium_ids.registration import registered_id
+from uedlab.envs.registry import gymnasium_id, make_domain, manifest_for
 from uedlab.util.errors import UserError, warn
+from uedlab.util.registry import load
+
+# They change neither observations, actions nor rewards.
+_ONLY_WATCH = {"RecordEpisodeStatistics", "RecordVideo", "RenderCollection", "HumanRendering"}
+_WHAT_IS_PLAYED = ("id", "kwargs", "max_episode_steps", "additional_wrappers")
 
 
 def environment_for(
@@ -53,3 +68,83 @@ def environment_for(
 def domain_in_process(environment: Mapping[str, Any]) -> Domain:
     """As tests play it, so that returns can be compared with `eval`'s."""
     return make_domain(environment["env_name"], {**environment, "num_workers": 1}).for_testing()
+
+
+def settings_of(metadata: Mapping[str, Any], dataset: str) -> dict[str, Any]:
+    """The settings that give the env in Minari's `metadata`. What none can give is warned of."""
+    if not (spec := json.loads(metadata.get("env_spec") or "{}")):
+        return {}
+    env_id, keywords = spec["id"].rpartition(":")[2], dict(spec.get("kwargs") or {})
+    keywords.pop("render_mode", None)
+    lost = [
+        f"the wrapper {wrapper['name']}"
+        for wrapper in spec.get("additional_wrappers") or ()
+        if wrapper["name"] not in _ONLY_WATCH
+    ]
+    if "env_id" in keywords and env_id in map(
+        gymnasium_id, (keywords["env_id"], dcds_id(keywords["env_id"]))
+    ):
+        settings = {"env_name": copy_id(keywords.pop("env_id")), **keywords}
+    else:
+        # In a dataset, some of these ids mean our copies unless they have the prefix.
+        prefix = "minigrid:" * (
+            env_id.startswith("MiniGrid-") and str(spec.get("entry_point")).startswith("minigrid.")
+        )
+        settings = {"env_name": prefix + env_id}
+        with suppress(UserError):  # a domain's module registers the ids that it plays
+            load(manifest_for(prefix + env_id).domain)
+        limit, own = spec.get("max_episode_steps"), gymnasium.registry.get(env_id)
+        if own:
+            usual = json.loads(json.dumps(own.kwargs, default=repr))
+            keywords = {k: v for k, v in keywords.items() if k not in usual or usual[k] != v}
+            if own.max_episode_steps and not limit:
+                lost.append("no step limit")
+            limit = None if limit == own.max_episode_steps else limit
+            if (theirs := spec.get("entry_point")) and not _is_named(own.entry_point, theirs):
+                lost.append(f"{theirs} as its code")
+        changed = {"env_kwargs": keywords, "max_episode_steps": limit}
+        settings |= {name: value for name, value in changed.items() if value}
+    if lost:
+        warn(f"{dataset} was recorded with {' and '.join(lost)}; {env_id} is played here without.")
+    tested = json.loads(metadata.get("eval_env_spec") or "{}") or spec
+    if other := [
+        f"{key} {tested.get(key)}" for key in _WHAT_IS_PLAYED if tested.get(key) != spec.get(key)
+    ]:
+        warn(f"{dataset} names another environment for evaluation, with {' and '.join(other)}.")
+    return settings
+
+
+def _is_named(entry_point: Any, name: str) -> bool:
+    """A package may give one class under several of its modules."""
+    own = entry_point if isinstance(entry_point, str) else _import_path(entry_point) or name
+    return own.partition(":")[2] == name.partition(":")[2]
+
+
+def _import_path(entry_point: Any) -> str | None:
+    """None for a lambda, a `partial` or a local class."""
+    module, name = (getattr(entry_point, key, "") for key in ("__module__", "__qualname__"))
+    is_there = getattr(sys.modules.get(module), name, None) is entry_point
+    return f"{module}:{name}" if is_there else None
+
+
+def spec_for(environment: Mapping[str, Any]) -> str | None:
+    """The JSON of a spec from which `gymnasium.make` gives the env that was played, if any does."""
+    settings = dict(environment)
+    with suppress(KeyError, TypeError, ValueError):
+        manifest = manifest_for(env_name := settings.pop("env_name"))
+        if (env_id := registered_id(env_name)) not in manifest.other_ids():
+            if settings.keys() - getattr(manifest.settings, "model_fields", ()):
+                return None
+            view = gymnasium.registry[gymnasium_id(env_name)]
+            return replace(view, kwargs=view.kwargs | settings).to_json()
+        spec, options = gymnasium.registry[env_id], build(GymnasiumSettings, settings)
+        code = spec.entry_point
+        if not options.ranges and (code := code if isinstance(code, str) else _import_path(code)):
+            return replace(
+                spec,
+                entry_point=code,
+                vector_entry_point=None,
+                kwargs=spec.kwargs | options.keywords,
+                max_episode_steps=options.max_episode_steps or spec.max_episode_steps,
+            ).to_json()
+    return None

@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium import spaces
 
 from uedlab.compat.ids import COPIES
-from uedlab.demos.env_specs import settings_of
+from uedlab.demos.environment import settings_of
 from uedlab.demos.spaces import to_json
 from uedlab.envs.gymnasium_ids.credentials import restored, stowed
 from uedlab.envs.nesting import BARE

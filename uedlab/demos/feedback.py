@@ -1,16 +1,18 @@
 """Labels on steps. They lie beside the episodes and never change one."""
 
+import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from uedlab.demos.episodes import Episodes
-from uedlab.runs.table import csv_text
+from uedlab.demos.episodes import Episodes, damage_explained
+from uedlab.demos.fingerprints import digest
+from uedlab.runs.logs import csv_text
 from uedlab.util.errors import UserError
-from uedlab.util.files import write_text
+from uedlab.util.files import atomic_write, write_text
 from uedlab.util.readers import canonical, csv_table, in_file, read_text
 
 FILE_NAME = "feedback-v1.csv"
@@ -101,3 +103,51 @@ def labels_of(source: Episodes, path: Path | None = None) -> dict[int, np.ndarra
         own = labels.setdefault(press.episode, np.zeros(lengths[press.episode]))
         own[press.first_step : press.step + 1] += press.value
     return labels
+
+
+def _digests_beside(labels: Path) -> Path:
+    return labels.with_name(f"{labels.name}.json")
+
+
+def _digest(source: Episodes, index: int) -> str:
+    """Of what every format keeps as it is."""
+    episode = source[index]
+    return digest([rows.astype(np.float64).ravel() for rows in (episode.actions, episode.rewards)])
+
+
+def _recorded(labels: Path) -> dict[int, str]:
+    if not (labels.exists() and (path := _digests_beside(labels)).exists()):
+        return {}
+    with damage_explained(str(path)):
+        return {int(index): one for index, one in json.loads(path.read_bytes()).items()}
+
+
+def check_labels(source: Episodes, labels: Path) -> None:
+    """Refuse labels that were made for other episodes. A file from elsewhere cannot be checked."""
+    for index, wanted in _recorded(labels).items():
+        if index >= len(source) or _digest(source, index) != wanted:
+            raise UserError(
+                f"{labels} labels another dataset: episode {index} of {source.name} differs."
+            )
+
+
+def add_labels(source: Episodes, presses: Sequence[Press]) -> None:
+    """Add to the dataset's own labels, which `check_labels` must have passed."""
+    recorded = _recorded(labels := feedback_file(source))
+    if fresh := {press.episode for press in presses} - recorded.keys():
+        recorded |= {index: _digest(source, index) for index in sorted(fresh)}
+        write_text(_digests_beside(labels), json.dumps(recorded) + "\n")
+    add_presses(source, presses)
+
+
+def copy_labels(source: Episodes, labels: Path) -> None:
+    """Copy the dataset's own labels, if it has any, to the file `labels`."""
+    if not (Path(source.name).exists() and (own := feedback_file(source)).exists()):
+        return
+    check_labels(source, own)
+    if labels.exists() and labels.read_bytes() != own.read_bytes():
+        raise UserError(f"{labels} already exists; give another --out.")
+    for old, new in ((_digests_beside(own), _digests_beside(labels)), (own, labels)):
+        if old.exists():
+            with atomic_write(new) as file:
+                file.write(old.read_bytes())

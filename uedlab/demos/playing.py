@@ -4,7 +4,7 @@ import io
 import os
 from collections import deque
 from collections.abc import Generator, Mapping, Sequence
-from contextlib import ExitStack, closing, redirect_stderr, redirect_stdout
+from contextlib import ExitStack, closing, redirect_stderr, redirect_stdout, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,21 +14,25 @@ import torch
 from gymnasium import spaces
 
 from uedlab.arguments import LevelSettings
+from uedlab.config.sections import build
 from uedlab.demos.environment import domain_in_process, environment_for
 from uedlab.demos.episodes import Demonstration, Description
 from uedlab.demos.experts.base import Expert, Noisy
 from uedlab.demos.experts.choosing import HUMAN, Choice, choose
 from uedlab.demos.experts.keyboard import Person
 from uedlab.demos.fingerprints import digest, of_function
-from uedlab.demos.settings import ExpertSettings, PlaySettings, load_named_plugins
+from uedlab.demos.settings import ExpertSettings, HandSettings, PlaySettings, load_named_plugins
+from uedlab.envs.registry import default_env_id
 from uedlab.envs.vector import VectorEnv
 from uedlab.envs.wrappers import Watch
+from uedlab.evaluation.trials import file_trials
 from uedlab.native import frozen_weights
 from uedlab.runs.folder import RunFolder
 from uedlab.sampling.samplers import LevelMaker
 from uedlab.training.stored_levels import stored_levels
 from uedlab.util.cores import own_cores
 from uedlab.util.errors import UserError, warn
+from uedlab.util.files import expand
 from uedlab.util.plugins import import_path
 from uedlab.util.seeding import stream
 from uedlab.util.workers import InProcess, Worker
@@ -221,3 +225,25 @@ def split_flags(
     }
     plain = {name: value for name, value in own.items() if name not in objects}
     return plain, objects, {name: value for name, value in flags.items() if name not in own}
+
+
+def play_files(path: str, flags: Mapping[str, Any]) -> None:
+    """Play each level file at `path` once, under `eval`'s rules, and print how it went."""
+    options = build(HandSettings, flags)
+    of_run = RunFolder.found(options.xpid, options.base_path).settings() if options.xpid else {}
+    given = {name: value for name, value in flags.items() if name not in HandSettings.model_fields}
+    env_id = options.env_name or of_run.get("env_name") or default_env_id()
+    domain = domain_in_process(environment_for(env_id, given, of_run))
+    with suppress(KeyboardInterrupt):  # Escape
+        for trial in file_trials(expand(path), domain, "uedlab play"):
+            assert trial.level is not None
+            with (
+                closing(trial.domain.make_env(1)) as env,
+                closing(Person(options.keys, options.fps, trial.domain, env, False)) as person,
+            ):
+                rewards = play_episode(env, person, trial.level, np.random.default_rng(0)).rewards
+                [outcome] = trial.domain.judge_episodes(
+                    rewards.sum()[None], env.reported_successes()
+                )
+            verdict = "" if np.isnan(outcome) else ", solved" if outcome else ", not solved"
+            print(f"{trial.name}: return {rewards.sum():.3f} in {len(rewards):,} steps{verdict}")

@@ -7,15 +7,13 @@ from typing import Any
 
 from uedlab.config.sections import from_keywords
 from uedlab.demos.episodes import Episodes
-from uedlab.demos.feedback import Press, feedback_file, read_presses
+from uedlab.demos.feedback import Press, add_labels, check_labels, feedback_file, read_presses
 from uedlab.demos.formats import open_dataset
-from uedlab.demos.labelled import add_labels, check_labels
+from uedlab.demos.frames import pictures_of
 from uedlab.demos.settings import ViewSettings
-from uedlab.demos.simulation import pictures_of
 from uedlab.util.errors import UserError, notice, warn
 from uedlab.util.files import expand
-from uedlab.util.images import save_gif
-from uedlab.util.window import Window
+from uedlab.util.images import Window, save_gif
 
 _VALUES = dict.fromkeys(["+", "=", "[+]", "up"], 1) | dict.fromkeys(["-", "[-]", "down"], -1)
 _KEYS = "Space pauses, right and left step, r repeats, n goes on, and escape stops."

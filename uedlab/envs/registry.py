@@ -12,7 +12,7 @@ from uedlab.compat.switches import upgraded
 from uedlab.config.recipes import GENERAL
 from uedlab.config.sections import Settings, Values
 from uedlab.envs.domain import Domain
-from uedlab.envs.gymnasium_ids.ids import registered_id
+from uedlab.envs.gymnasium_ids.registration import registered_id
 from uedlab.envs.manifest import Manifest
 from uedlab.envs.vector import VectorEnv
 from uedlab.models.registry import networks

@@ -1,21 +1,26 @@
-"""The record beside an eval CSV: which runs its columns are, and how they were played."""
+"""An evaluation's CSV, and the record beside it of which runs it holds and how they played."""
 
 import hashlib
 import json
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 from uedlab.arguments import EvalSettings
 from uedlab.compat.migrations import settings_of_version_1
 from uedlab.envs.gymnasium_ids.credentials import masked
+from uedlab.evaluation.conditions import Conditions
+from uedlab.evaluation.students import Student
 from uedlab.evaluation.trials import level_files
-from uedlab.runs.folder import RunFolder, require_known_version
+from uedlab.runs.folder import PRETRAINED, RunFolder, require_known_version
+from uedlab.runs.logs import csv_text
 from uedlab.runs.policy import Policy
 from uedlab.util.errors import UserError
-from uedlab.util.files import expand, write_text
+from uedlab.util.files import MAX_NAME_BYTES, expand, fitted, make_folder, write_text
 from uedlab.util.readers import read_text
 
 FORMAT_VERSION = 2
@@ -25,6 +30,8 @@ _PROTOCOL = (
 )
 # The first records lack these.
 _OPTIONAL = dict.fromkeys(("expert_return", "level_files", "level_ranges", "env_kwargs"))
+# By a CSV row's name.
+Rows = dict[str, list[float]]
 
 
 def protocol_of(options: EvalSettings) -> dict[str, Any]:
@@ -98,3 +105,67 @@ def load_record(table: Path) -> dict[str, Any] | None:
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise UserError(f"{path} is damaged. Evaluate again, or delete it.") from None
     return record
+
+
+def names_for(start: str, end: str, suffix: str) -> Iterator[str]:
+    """`<start><end><suffix>`, then with one `_redo` more each time. Long parts are shortened."""
+    for repeats in count():
+        rest = fitted(end + "_redo" * repeats, MAX_NAME_BYTES - _room_for(start) - len(suffix))
+        yield fitted(start, MAX_NAME_BYTES - len(os.fsencode(rest + suffix))) + rest + suffix
+
+
+def _room_for(start: str) -> int:
+    return min(len(os.fsencode(start)), MAX_NAME_BYTES // 2)
+
+
+def result_folder(options: EvalSettings) -> Path:
+    """`--result_path`, made if it is not there."""
+    return make_folder(expand(options.result_path), "--result_path")
+
+
+def worst_case_folder(table: Path) -> Path:
+    """Where the worst levels of a CSV's runs go."""
+    return table.with_name(f"{table.stem}-cvar")
+
+
+def write_results(
+    options: EvalSettings,
+    students: Sequence[Student],
+    rows: Rows,
+    means: Rows,
+    conditions: Sequence[Mapping[str, Conditions]],
+) -> Path:
+    """Write the CSV and its record.
+
+    Args:
+        options: How they were played.
+        students: Each with its run.
+        rows: The CSV's rows.
+        means: One number per student, by row.
+        conditions: For each student, what each row was played under.
+
+    Returns:
+        The CSV's path.
+    """
+    table = _claim(options)
+    details = [{**s.origin, "conditions": own} for s, own in zip(students, conditions, strict=True)]
+    runs = [student.run for student in students if student.run]
+    # The record goes first, so that a CSV is never found without it.
+    save_record(table, options, runs, [student.policy for student in students], means, details)
+    header = ["metric", *range(len(next(iter(rows.values()))))]
+    write_text(table, csv_text([header, *([name, *values] for name, values in rows.items())]))
+    return table
+
+
+def _claim(options: EvalSettings) -> Path:
+    """Creating the record's file reserves the name, even against another process."""
+    run_name = Path(options.prefix or options.xpid).name.replace(PRETRAINED, "pretrained-")
+    end = f"-{Path(options.model_tar).name.removesuffix('.tar')}-{options.model_name}"
+    folder, names = result_folder(options), names_for(run_name, end, ".json")
+    while True:
+        record = folder / next(names)
+        table = record.with_suffix(".csv")
+        if not (table.exists() or worst_case_folder(table).exists()):
+            with suppress(FileExistsError):
+                record.touch(exist_ok=False)
+                return table

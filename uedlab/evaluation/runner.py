@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from contextlib import closing, nullcontext
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from rich.console import Console
@@ -11,16 +12,17 @@ from rich.progress import track
 
 from uedlab.arguments import EvalSettings
 from uedlab.evaluation.conditions import conditions_of, unlike_tests
-from uedlab.evaluation.result_files import Rows, worst_case_folder, write_results
-from uedlab.evaluation.students import Student
+from uedlab.evaluation.records import Rows, result_folder, worst_case_folder, write_results
+from uedlab.evaluation.students import Student, students_of_call
 from uedlab.evaluation.trials import Result, chosen_trials
 from uedlab.evaluation.watching import FRAMES_PER_SECOND, watch
 from uedlab.evaluation.worst_case import WorstCase, WorstCaseStudy
 from uedlab.models.compute import tuned_torch
 from uedlab.models.random_play import RandomPlay
 from uedlab.native import at_most
+from uedlab.runs.policy import Policy
 from uedlab.util.errors import UserError, warn
-from uedlab.util.window import Window
+from uedlab.util.images import Window
 
 
 class Results(dict[str, Result]):
@@ -161,3 +163,39 @@ class Evaluation:
         with closing(self._window) if self._window else nullcontext():
             for student, own in zip(self._students, self._trials, strict=True):
                 watch(student, own, self._options, self._window)
+
+
+def evaluate(
+    policy: Policy | str | Path | None = None,
+    env_names: str | Sequence[str] | None = None,
+    **flags: Any,
+) -> Results:
+    """Play a student as `uedlab eval` does.
+
+    Args:
+        policy: A loaded policy or a run folder. Without one, `xpid` or `prefix` chooses the runs.
+        env_names: The ids to play; by default the domain's.
+        **flags: Any flag of `uedlab eval`. The CSV is written only if `result_path` or
+            `accumulator` is given.
+
+    Returns:
+        The episodes by env id or file stem, run after run.
+
+    Raises:
+        UserError: For a flag that cannot apply, such as `model_tar` beside a loaded policy.
+
+    Examples:
+        >>> import uedlab
+        >>> results = uedlab.evaluate("pretrained:maze", "MultiGrid-MiniMaze-v0", num_episodes=5)
+        >>> results.solved_rate, results["MultiGrid-MiniMaze-v0"].returns.shape
+        (1.0, (5,))
+    """
+    students, options = students_of_call(policy, flags | {"env_names": env_names})
+    evaluation = Evaluation(students, options)
+    if writes := "result_path" in flags or options.accumulator:
+        result_folder(options)
+    results = evaluation.play()
+    if writes:
+        results.table = evaluation.save(results)
+    evaluation.watch()
+    return results

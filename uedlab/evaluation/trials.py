@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from uedlab.algos.own_streams import OwnStreams
+from uedlab.algos.actor import OwnStreams
 from uedlab.algos.play_levels import play_levels
 from uedlab.arguments import CommandSettings, EvalSettings, comma_list
 from uedlab.compat.ids import dcds_id

@@ -10,7 +10,7 @@ import numpy as np
 from uedlab.algos.play_levels import play_levels
 from uedlab.arguments import EvalSettings
 from uedlab.envs.wrappers import Watch
-from uedlab.evaluation.result_files import names_for
+from uedlab.evaluation.records import names_for
 from uedlab.evaluation.students import Student
 from uedlab.evaluation.trials import Trial
 from uedlab.models.network import Network
@@ -18,9 +18,8 @@ from uedlab.runs.folder import RunFolder, evenly_spaced
 from uedlab.runs.policy import load_policy
 from uedlab.util.errors import notice, warn
 from uedlab.util.files import expand
-from uedlab.util.images import Film, captioned, image_grid, save_gif
+from uedlab.util.images import Film, Window, captioned, image_grid, save_gif
 from uedlab.util.seeding import stream
-from uedlab.util.window import Window
 
 FRAMES_PER_SECOND = 20
 MAX_STEPS = 1000

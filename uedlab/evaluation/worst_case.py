@@ -18,7 +18,7 @@ import numpy as np
 from rich.console import Console
 from rich.progress import track
 
-from uedlab.algos.own_streams import OwnStreams
+from uedlab.algos.actor import OwnStreams
 from uedlab.algos.play_levels import play_levels
 from uedlab.arguments import EvalSettings, comma_list
 from uedlab.config.sections import Settings
@@ -26,13 +26,13 @@ from uedlab.envs.domain import solve_rate
 from uedlab.envs.manifest import WorstCaseSet
 from uedlab.envs.registry import make_domain, manifest_for
 from uedlab.evaluation.conditions import LEVELS, Conditions, followed_settings
-from uedlab.evaluation.level_files import save_levels
-from uedlab.evaluation.result_files import result_folder, worst_case_folder, write_results
+from uedlab.evaluation.records import result_folder, worst_case_folder, write_results
 from uedlab.evaluation.students import refuse, students_of_call
 from uedlab.evaluation.trials import digest, id_trials
 from uedlab.models.compute import tuned_torch
 from uedlab.native import at_most
 from uedlab.runs.policy import Policy
+from uedlab.runs.top_levels import save_levels
 from uedlab.util.errors import UserError
 from uedlab.util.files import write_text
 from uedlab.util.registry import load

@@ -9,8 +9,7 @@ import numpy as np
 from uedlab.compat.switches import value_error_cap
 from uedlab.config.sections import Settings, setting
 from uedlab.envs.vector import Levels
-from uedlab.methods.arena import Arena
-from uedlab.methods.base import Cycle
+from uedlab.methods.base import Arena, Cycle
 from uedlab.methods.plr import PLR
 from uedlab.methods.registry import register_method
 from uedlab.sampling.episodes import Episode

@@ -3,14 +3,98 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
-from uedlab.methods.arena import Arena
-from uedlab.sampling.samplers import Sampler
+import numpy as np
+
+from uedlab.arguments import CommandSettings, LevelSettings, RolloutSettings
+from uedlab.config.sections import Section
+from uedlab.methods.registry import methods
+from uedlab.sampling.samplers import LevelMaker, LevelSource, Sampler
+from uedlab.util.seeding import stream
 from uedlab.util.state import Stateful
 
 if TYPE_CHECKING:
+    from uedlab.algos.agent import Agent
+    from uedlab.algos.builder import Builder
     from uedlab.algos.rollout import Rollout
+
+# The roles, by dcd's names for them.
+STUDENT, ANTAGONIST, TEACHER = "agent", "adversary_agent", "adversary_env"
+S = TypeVar("S", bound=Section)
+
+
+class Arena(Stateful):
+    """Holds a run's parts, and saves those in `agents` and `collectors`.
+
+    Attributes:
+        domain: The training id's domain.
+        settings: Every flag's value, by name.
+        device: Where the networks are.
+        num_lanes: `--num_envs`. A lane is one of the environments that are stepped side by side.
+        maker: `sample(count)` gives fresh levels, and `mutate(parents, num_edits)` children.
+        student: The agent in the role `"agent"`.
+        agents: Every agent, by role.
+        collector: What `play` collects with.
+        collectors: Every set of students' lanes, by name.
+        build: Makes more agents and collectors.
+    """
+
+    saved = ("agents", "collectors", "maker")
+
+    def __init__(self, build: "Builder", lane_groups: int = 1) -> None:
+        self.build, self.domain, self.settings = build, build.domain, build.domain.settings
+        self.device, self.ranks = build.device, build.ranks
+        self.num_lanes = self.settings.of(RolloutSettings).num_processes
+        self.maker = LevelMaker(self.domain, self.rng("levels"), self.settings.of(LevelSettings))
+        self.student = build.student(STUDENT)
+        self.collector = build.collector(lane_groups * self.num_lanes, self.student)
+        self.agents, self.collectors = {STUDENT: self.student}, {"main": self.collector}
+
+    @property
+    def students(self) -> list["Agent"]:
+        """The student, then any antagonist."""
+        return [agent for role, agent in self.agents.items() if role != TEACHER]
+
+    def section(self, kind: type[S]) -> S:
+        """Get the method's settings.
+
+        Args:
+            kind: A `Section` class.
+
+        Returns:
+            The run's values, as the subclass of `kind` that the method registered, if it has one.
+        """
+        own = (one for one in methods[self.settings["method"]].settings if issubclass(one, kind))
+        return self.settings.of([kind, *own][-1])
+
+    def rng(self, purpose: str) -> np.random.Generator:
+        """Start a random stream. Whoever keeps it must name it in `saved`.
+
+        Args:
+            purpose: A name. With the run's seed, it decides the stream.
+
+        Returns:
+            A new generator.
+        """
+        return stream(self.settings.of(CommandSettings).seed, purpose)
+
+    def play(self, agent: "Agent", source: LevelSource) -> "Rollout":
+        """Collect one rollout.
+
+        Args:
+            agent: Who acts.
+            source: A sampler, which gives each new episode its level, or (lanes, ...) levels, of
+                which each lane starts its episodes on its own.
+
+        Returns:
+            The rollout, with its `episodes` as objects and its `endings` as arrays.
+        """
+        return self.collector.collect(agent, source)
+
+    def close(self) -> None:
+        """Release the envs, their workers and any window."""
+        self.build.close()
 
 
 @dataclass

@@ -2,8 +2,7 @@
 
 from typing import ClassVar
 
-from uedlab.methods.arena import Arena
-from uedlab.methods.base import Cycle, Method
+from uedlab.methods.base import Arena, Cycle, Method
 from uedlab.methods.registry import register_method
 from uedlab.sampling.samplers import Prefetch
 

@@ -9,8 +9,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from uedlab.config.sections import Settings, setting
-from uedlab.methods.arena import STUDENT, Arena
-from uedlab.methods.base import Cycle, Method
+from uedlab.methods.base import STUDENT, Arena, Cycle, Method
 from uedlab.methods.registry import register_method
 from uedlab.sampling.curriculum import Rules
 from uedlab.sampling.episodes import Endings

@@ -11,8 +11,7 @@ import numpy as np
 
 from uedlab.config.sections import Settings, setting
 from uedlab.envs.vector import Levels
-from uedlab.methods.arena import Arena
-from uedlab.methods.base import Cycle
+from uedlab.methods.base import Arena, Cycle
 from uedlab.methods.plr import Replaying
 from uedlab.methods.registry import register_method
 from uedlab.sampling.curriculum import Rules

@@ -7,8 +7,7 @@ import numpy as np
 
 from uedlab.config.sections import Settings
 from uedlab.envs.vector import Levels
-from uedlab.methods.arena import STUDENT, Arena
-from uedlab.methods.base import Cycle, Method
+from uedlab.methods.base import STUDENT, Arena, Cycle, Method
 from uedlab.methods.registry import register_method
 from uedlab.sampling.episodes import on_first_copies
 from uedlab.sampling.replay import ReplaySampler

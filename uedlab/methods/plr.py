@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 
 from uedlab.envs.vector import Levels
-from uedlab.methods.arena import STUDENT, Arena
-from uedlab.methods.base import Cycle, Method
+from uedlab.methods.base import STUDENT, Arena, Cycle, Method
 from uedlab.methods.registry import register_method
 from uedlab.sampling.curriculum import Rules
 from uedlab.sampling.episodes import Evidence

@@ -5,11 +5,9 @@ from typing import TYPE_CHECKING, Literal
 
 from uedlab.config.sections import Section, Settings, setting
 from uedlab.envs.vector import Levels
-from uedlab.methods.arena import ANTAGONIST, STUDENT, Arena
-from uedlab.methods.base import Cycle
-from uedlab.methods.paired import PAIRED, CloningSettings
+from uedlab.methods.base import ANTAGONIST, STUDENT, Arena, Cycle
+from uedlab.methods.paired import PAIRED, CloningSettings, TeacherSettings
 from uedlab.methods.registry import register_method
-from uedlab.methods.teacher import TeacherSettings
 from uedlab.sampling.replay import ReplaySampler
 from uedlab.sampling.samplers import LevelSource, Sampler
 from uedlab.sampling.settings import BY_CHANCE, ExploringSettings

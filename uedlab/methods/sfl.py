@@ -11,8 +11,7 @@ import numpy as np
 from uedlab.config.sections import Section, Settings, setting
 from uedlab.envs.domain import Domain
 from uedlab.envs.vector import Levels
-from uedlab.methods.arena import STUDENT, Arena
-from uedlab.methods.base import Cycle, Method
+from uedlab.methods.base import STUDENT, Arena, Cycle, Method
 from uedlab.methods.registry import register_method
 from uedlab.sampling.curriculum import Rules
 from uedlab.sampling.outcomes import generalised_learnability, learnability

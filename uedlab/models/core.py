@@ -1,4 +1,4 @@
-"""The recurrent core."""
+"""The layers that networks share: the recurrent core, and the papers' initialisation."""
 
 import numpy as np
 import torch
@@ -8,6 +8,23 @@ from torch.nn.utils.rnn import PackedSequence
 from uedlab.native import backend, has_hooks, is_recording, step_by_formula
 
 _WEIGHTS = ["weight_ih_l0", "weight_hh_l0", "bias_ih_l0", "bias_hh_l0"]
+
+
+def orthogonal_linear(inputs: int, outputs: int, gain: float = 2**0.5) -> nn.Linear:
+    linear = nn.Linear(inputs, outputs)
+    nn.init.orthogonal_(linear.weight, gain)
+    nn.init.zeros_(linear.bias)
+    return linear
+
+
+def xavier_conv(
+    inputs: int, filters: int, size: int = 3, stride: int = 1, gain: float = 1, bias: float = 0
+) -> nn.Conv2d:
+    conv = nn.Conv2d(inputs, filters, size, stride)
+    nn.init.xavier_uniform_(conv.weight, gain)
+    assert conv.bias is not None
+    nn.init.constant_(conv.bias, bias)
+    return conv
 
 
 class Core(nn.Module):

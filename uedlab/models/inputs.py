@@ -1,5 +1,6 @@
-"""Kinds of observation that networks read in a way of their own."""
+"""What spaces say of their values: the kind of observation, its layout and its scale."""
 
+import math
 import re
 
 import numpy as np
@@ -8,6 +9,10 @@ from gymnasium import spaces
 from uedlab.util.errors import UserError
 
 SMALLEST_IMAGE = 16
+# A bound this large stands for no bound.
+_HUGE = 1e9
+# Up to this many modest numbers are learned well with no convolution.
+_MOST_FLAT = 1024
 
 
 class Utf8(spaces.Box):
@@ -39,3 +44,81 @@ def is_image(space: spaces.Space) -> bool:
     """uint8 (height, width, channels). Smaller grids usually hold codes, and are read flat."""
     shape = space.shape or ()
     return space.dtype == np.uint8 and len(shape) == 3 and min(shape[:2]) >= SMALLEST_IMAGE
+
+
+def bounds_of(space: spaces.Space) -> tuple[np.ndarray, np.ndarray]:
+    """A space's lowest and highest values.
+
+    Args:
+        space: A Box or a MultiDiscrete.
+
+    Returns:
+        Two float64 arrays of its shape, infinite where it has no real bound.
+    """
+    if isinstance(space, spaces.MultiDiscrete):
+        return space.start.astype(float), space.start + (space.nvec - 1.0)
+    assert isinstance(space, spaces.Box)
+    low, high = space.low.astype(float), space.high.astype(float)
+    return np.where(low < -_HUGE, -np.inf, low), np.where(high > _HUGE, np.inf, high)
+
+
+def centre_and_scale(space: spaces.Space) -> tuple[np.ndarray, np.ndarray]:
+    """The map `centre + scale * x` from [-1, 1] onto a space.
+
+    Args:
+        space: A Box or a MultiDiscrete. Where it has one bound, -1 or 1 falls on that.
+
+    Returns:
+        Two finite float64 arrays of its shape. The scale is positive.
+    """
+    low, high = bounds_of(space)
+    has_low, has_high = np.isfinite(low), np.isfinite(high)
+    low, high = np.where(has_low, low, 0), np.where(has_high, high, 0)
+    width = np.where(has_low & has_high, high - low, np.maximum(2, abs(low + high) / 5))
+    centre = np.select([has_low, has_high], [low + width / 2, high - width / 2], 0)
+    return centre, np.where(width > 0, width / 2, 1)
+
+
+def height_axis(space: spaces.Space) -> int | None:
+    """Find an image in any layout: its sides are the two largest axes that stand together.
+
+    Args:
+        space: A part of an observation.
+
+    Returns:
+        The axis of the height, which the width follows, or None if it is no image.
+    """
+    shape = space.shape or ()
+    is_mask = isinstance(space, spaces.MultiDiscrete) and (space.nvec == 2).all()
+    if len(shape) < 2 or not (is_mask or isinstance(space, spaces.Box)):
+        return None
+    if len(shape) == 2 and not np.isfinite(bounds_of(space)).all():  # a table of measurements
+        return None
+    sides = [min(shape[axis : axis + 2]) for axis in range(len(shape) - 1)]
+    return sides.index(max(sides)) if max(sides) >= SMALLEST_IMAGE else None
+
+
+def holds_bytes(space: spaces.Space) -> bool:
+    """Whether a part of an observation runs from 0 to 255, as pixels do, and is no text."""
+    if not isinstance(space, spaces.Box) or isinstance(space, Utf8):
+        return False
+    return bool((space.low == 0).all() and (space.high == 255).all())
+
+
+def is_unusual_image(space: spaces.Space) -> bool:
+    """Whether a part of an observation is an image that `towers` cannot read."""
+    if (axis := height_axis(space)) is None:
+        return False
+    if is_image(space):
+        return axis != 0 or bounds_of(space)[1].max() < 128
+    return math.prod(space.shape or ()) > _MOST_FLAT
+
+
+def is_far_from_unit(space: spaces.Space) -> bool:
+    """Whether actions are floats that draws from a standard normal would explore badly."""
+    if not isinstance(space, spaces.Box) or space.dtype.kind != "f":
+        return False
+    low, high = bounds_of(space)
+    width = high - low
+    too_wide_or_narrow = np.isfinite(width) & (width > 0) & ((width > 10) | (width < 0.4))
+    return bool((too_wide_or_narrow | (low > 0.5) | (high < -0.5)).any())

@@ -9,8 +9,7 @@ from torch import Tensor, nn
 
 from uedlab.arguments import NetworkSettings
 from uedlab.config.sections import Settings
-from uedlab.models.core import Core
-from uedlab.models.layers import orthogonal_linear
+from uedlab.models.core import Core, orthogonal_linear
 from uedlab.models.network import ActorCritic, Inputs
 
 

@@ -13,11 +13,18 @@ from torch import Tensor, nn
 
 from uedlab.arguments import NetworkSettings
 from uedlab.config.sections import Settings
-from uedlab.models.core import Core
+from uedlab.models.core import Core, orthogonal_linear
 from uedlab.models.distributions import Distribution, ScaledGaussian
-from uedlab.models.fitting import bounds_of, centre_and_scale, height_axis, holds_bytes
-from uedlab.models.inputs import Utf8, is_image, text_of, words_of
-from uedlab.models.layers import orthogonal_linear
+from uedlab.models.inputs import (
+    Utf8,
+    bounds_of,
+    centre_and_scale,
+    height_axis,
+    holds_bytes,
+    is_image,
+    text_of,
+    words_of,
+)
 from uedlab.models.mlp import flat_features, flat_size, flat_tensors
 from uedlab.models.network import ActorCritic, Inputs
 from uedlab.native import is_recording

@@ -5,18 +5,51 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from uedlab.native import derived, is_frozen, muon
-from uedlab.native.distinct import distinct_rows
 from uedlab.native.plain import Backend, has_hooks, step_by_formula
-from uedlab.native.probing import PARTS, compilable_parts
 from uedlab.native.rowwise import Replay, by_rows, replayed
 from uedlab.native.scan import FusedScan, Recurrence
 from uedlab.native.tracing import Symbol
-from uedlab.native.vetting import Verdict, vet
+from uedlab.native.vetting import PARTS, Verdict, compilable_parts, vet
+from uedlab.util.jit import jit
+
+
+def distinct_rows(tensors: Iterable[Tensor]) -> tuple[Tensor, Tensor]:
+    """The first row of each kind, and each row's kind. Rows are compared across all tensors."""
+    parts = [tensor.reshape(len(tensor), -1).numpy().view(np.uint8) for tensor in tensors]
+    padding = np.zeros((len(parts[0]), -sum(part.shape[1] for part in parts) % 8), np.uint8)
+    rows = np.concatenate([*parts, padding], axis=1).view(np.uint64)
+    firsts, kinds = np.empty((2, len(rows)), np.int64)
+    count = _group(rows, np.full(2 * len(rows), -1), firsts, kinds)
+    return torch.from_numpy(firsts[:count]), torch.from_numpy(kinds)
+
+
+@jit
+def _group(rows: np.ndarray, table: np.ndarray, firsts: np.ndarray, kinds: np.ndarray) -> int:
+    """A hash table with linear probing: sorting the rows would cost more than it saves."""
+    count, words = 0, rows.shape[1]
+    for index in range(len(rows)):
+        mixed = np.uint64(0)
+        for k in range(words):
+            mixed = (mixed ^ rows[index, k]) * np.uint64(0x9E3779B97F4A7C15)
+            mixed ^= mixed >> np.uint64(32)
+        place = np.int64(mixed >> np.uint64(1)) % len(table)
+        while table[place] >= 0:
+            differences = np.uint64(0)
+            for k in range(words):
+                differences |= rows[firsts[table[place]], k] ^ rows[index, k]
+            if not differences:
+                break
+            place = (place + 1) % len(table)
+        if table[place] < 0:
+            table[place], firsts[count], count = count, index, count + 1
+        kinds[index] = table[place]
+    return count
 
 
 class FusedCore(Backend):

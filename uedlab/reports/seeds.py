@@ -13,7 +13,7 @@ from uedlab.config.sections import Settings
 from uedlab.envs.registry import tested_id
 from uedlab.evaluation.conditions import Conditions, differences, followed_settings, listed
 from uedlab.evaluation.students import identity_of, weights_digest
-from uedlab.reports.curves import Log, read_log
+from uedlab.reports.reading import Log, read_log
 from uedlab.runs.folder import RunFolder
 from uedlab.runs.identity import experiment_of, train_sections
 from uedlab.util.errors import UserError

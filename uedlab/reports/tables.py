@@ -12,7 +12,7 @@ import numpy as np
 from uedlab.reports.comparison import Comparison
 from uedlab.reports.seeds import Group
 from uedlab.reports.statistics import Estimate, standard_error
-from uedlab.runs.table import as_text_cell, csv_text
+from uedlab.runs.logs import as_text_cell, csv_text
 
 MOST_PAIRED_GROUPS = 12
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}

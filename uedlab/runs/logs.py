@@ -1,20 +1,83 @@
 """Everything that a run writes for people to read."""
 
+import csv
 import io
+import os
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from uedlab.runs.events import EventFile, trim_events
 from uedlab.runs.folder import RunFolder
-from uedlab.runs.table import Table, csv_text
 from uedlab.runs.top_levels import drop_snapshots_after
 from uedlab.runs.wandb_mirror import WandbMirror
-from uedlab.util.files import atomic_write, log_message, write_text
+from uedlab.util.files import append, atomic_write, log_message, write_text
 from uedlab.util.images import image_grid
+from uedlab.util.readers import csv_rows, in_file, read_text
 
+_HEADER_MARK = "# "
+_MAX_BYTES = 2**30
 Row = dict[str, float | None]
+
+
+def csv_text(rows: Iterable[Iterable[Any]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    return text.getvalue()
+
+
+def as_text_cell(text: str) -> str:
+    """A user's text, marked so that a spreadsheet never runs it as a formula."""
+    return f"'{text}" if text.startswith(tuple("=+-@\t\r")) else text
+
+
+def whole_rows(path: Path) -> list[list[str]]:
+    """A log file's rows, but for a last one that is being written or that a crash cut short."""
+    text = read_text(path, _MAX_BYTES) if path.is_file() else ""
+    with in_file(path):
+        return [cells for _, cells in csv_rows(text[: text.rfind("\n") + 1])]
+
+
+def read_table(folder: Path) -> list[dict[str, str]]:
+    """The whole rows of a run's `logs.csv`, by column."""
+    rows = whole_rows(folder / "logs.csv")
+    names = [name.removeprefix(_HEADER_MARK) for name in rows[0]] if rows else []
+    return [dict(zip(names, cells + [""] * len(names), strict=False)) for cells in rows[1:]]
+
+
+class Table:
+    """Appends rows. A new column rewrites the file, so the header always names every column."""
+
+    def __init__(self, folder: Path, keep_rows: int) -> None:
+        self._folder, self._path = folder, folder / "logs.csv"
+        kept = [row for row in read_table(folder) if int(row["_tick"]) < keep_rows]
+        self.last_kept = next((row for row in kept if int(row["_tick"]) == keep_rows - 1), {})
+        self._columns: list[str] = []
+        self._rewrite(kept, list(kept[0]) if kept else [])
+
+    def append(self, row: Mapping[str, Any]) -> None:
+        if added := [name for name in row if name not in self._columns]:
+            self._rewrite(read_table(self._folder), self._columns + added)
+        append(self._path, csv_text([[row.get(name) for name in self._columns]]).encode())
+
+    def clear_in_last_row(self, columns: Collection[str]) -> None:
+        if columns and (rows := read_table(self._folder)):
+            rows[-1] |= dict.fromkeys(columns, "")
+            self._rewrite(rows, self._columns)
+
+    def sync(self) -> None:
+        with self._path.open("ab") as file:
+            os.fsync(file.fileno())
+
+    def _rewrite(self, rows: list[dict[str, str]], columns: list[str]) -> None:
+        self._columns = columns
+        header = csv_text([columns]) if columns else ""
+        body = csv_text([row.get(name) for name in columns] for row in rows)
+        write_text(self._path, header and _HEADER_MARK + header + body)
+        write_text(self._folder / "fields.csv", header)
 
 
 class Logs:

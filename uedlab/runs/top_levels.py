@@ -1,4 +1,4 @@
-"""Snapshots of a buffer's top levels through a run, which its report shows."""
+"""Levels on disk: as files that `--levels` reads, and as snapshots of a buffer's top ones."""
 
 import json
 import re
@@ -10,15 +10,31 @@ import numpy as np
 from PIL import Image
 
 from uedlab.envs.domain import Domain
+from uedlab.envs.vector import Levels
 from uedlab.runs.folder import RunFolder, require_known_version
 from uedlab.sampling.samplers import StoredLevel
 from uedlab.util.errors import UserError
 from uedlab.util.files import atomic_write, write_text
+from uedlab.util.images import captioned, image_grid
 from uedlab.util.readers import read_text
 
+_MOST_PICTURED = 100
 FORMAT_VERSION = 1
 COUNT = 4
 _LAST, _MAX_SIDE = "last", 320
+
+
+def save_levels(folder: Path, domain: Domain, levels: Levels, captions: Sequence[str]) -> list[str]:
+    """Writes `levels/<rank>.txt` and `levels.png`. Returns the files' names."""
+    (folder / "levels").mkdir(parents=True, exist_ok=True)
+    names = [f"{rank:0{len(str(len(levels)))}}.txt" for rank in range(1, len(levels) + 1)]
+    for name, level in zip(names, levels, strict=True):
+        write_text(folder / "levels" / name, domain.to_text(level) + "\n")
+    if domain.has("picture"):
+        pictures = map(domain.picture, levels[:_MOST_PICTURED])
+        with atomic_write(folder / "levels.png") as file:
+            image_grid([*map(captioned, pictures, captions)]).save(file, "PNG")
+    return names
 
 
 class TopLevel(NamedTuple):

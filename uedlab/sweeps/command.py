@@ -7,13 +7,10 @@ from uedlab.arguments import EvalSettings, PluginSettings, SweepSettings, comma_
 from uedlab.config.sections import Settings, build, parse_value, respelled
 from uedlab.runs.identity import train_sections
 from uedlab.sweeps.grid import Flags, read_grid
-from uedlab.sweeps.jobs import OK, Job
-from uedlab.sweeps.local import run_locally
+from uedlab.sweeps.jobs import OK, Job, Relay, run_locally
 from uedlab.sweeps.on_ray import run_on_ray
 from uedlab.sweeps.plan import evaluation_for, planned_runs
-from uedlab.sweeps.relay import Relay
-from uedlab.training.final_outputs import FINAL_SETTINGS
-from uedlab.training.hints import command_line
+from uedlab.training.final_outputs import FINAL_SETTINGS, command_line
 from uedlab.util.errors import Unfinished, UserError, notice, warn
 from uedlab.util.files import expand
 from uedlab.util.plugins import load_plugins

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from uedlab.arguments import EvalSettings
-from uedlab.compat.dcd_sweeps import MAKER_DEFAULTS
+from uedlab.compat.dcd_commands import MAKER_DEFAULTS
 from uedlab.config.sections import Section, parse_value, respelled
 from uedlab.envs.gymnasium_ids.ranges import Choices, read_ranges
 from uedlab.runs.identity import train_sections

@@ -1,29 +1,61 @@
-"""One run of a sweep: train it unless it is finished, then evaluate it unless that is done."""
+"""A sweep's runs, each trained and evaluated unless it was before, as processes on this machine."""
 
 import json
 import os
+import subprocess
 import sys
+import time
 import traceback
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import redirect_stderr, redirect_stdout, suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from uedlab.arguments import EvalSettings
+from uedlab.arguments import EvalSettings, SweepSettings
 from uedlab.config.sections import build
 from uedlab.evaluation.command import run_eval
 from uedlab.evaluation.records import load_record, protocol_of
 from uedlab.evaluation.students import weights_digest
 from uedlab.runs.checkpoint import load_from_run
 from uedlab.runs.folder import RunFolder
+from uedlab.sweeps import jobs
 from uedlab.training.final_outputs import is_finished
 from uedlab.training.loop import train
-from uedlab.training.restoring import own_checkpoint
-from uedlab.training.signals import stop_with_parent
-from uedlab.util.errors import Diverged, SimulatorFailed, UserError, notice
+from uedlab.training.resuming import own_checkpoint
+from uedlab.training.signals import StopRequest, stop_with_parent
+from uedlab.util.cores import usable_cores
+from uedlab.util.errors import Diverged, Interrupted, SimulatorFailed, UserError, notice
 from uedlab.util.plugins import load_plugins
 
 OK, FAILED, STOPPED = 0, 1, 130
+
+
+class Relay:
+    def __init__(self) -> None:
+        self._shown: set[str] = set()
+        # How many bytes of each log have been read.
+        self._read: dict[Path, int] = {}
+
+    def show_warnings(self, output: str) -> None:
+        for line in output.splitlines():
+            if line.startswith("warning: ") and line not in self._shown:
+                self._shown.add(line)
+                notice(line)
+
+    def start_at_the_end(self, logs: Iterable[Path]) -> None:
+        """What earlier sweeps wrote there is not shown."""
+        self._read = {log: log.stat().st_size for log in logs if log.exists()}
+
+    def follow(self, logs: Iterable[Path]) -> None:
+        """Show the warnings among the whole lines that are new in these logs."""
+        for log in filter(Path.exists, logs):
+            with log.open("rb") as file:
+                start = file.seek(self._read.get(log, 0))
+                lines, end, _ = file.read().rpartition(b"\n")
+            self._read[log] = start + len(lines + end)
+            self.show_warnings(lines.decode(errors="replace"))
 
 
 @dataclass(frozen=True)
@@ -114,3 +146,40 @@ class Job:
 if __name__ == "__main__":
     stop_with_parent()
     sys.exit(Job(**json.loads(sys.argv[1])).carry_out())
+
+
+def run_locally(
+    to_do: Sequence[Job], options: SweepSettings, relay: Relay
+) -> Iterator[tuple[Job, int]]:
+    """Yields each job with its status as it ends. A signal has the running ones save and stop."""
+    slots = options.num_parallel or max(usable_cores() // options.cpus_per_run, 1)
+    waiting = deque((job, options.retries) for job in to_do)
+    running: dict[subprocess.Popen[bytes], tuple[Job, int]] = {}
+    with StopRequest() as stop:
+        try:
+            while (waiting or running) and not stop.signal:
+                while waiting and len(running) < slots:
+                    job, retries = waiting.popleft()
+                    command = [sys.executable, "-P", "-m", jobs.__name__, json.dumps(asdict(job))]
+                    running[subprocess.Popen(command, 0, stdin=subprocess.PIPE)] = job, retries
+                time.sleep(0.2)
+                relay.follow(job.log for job, _ in running.values())
+                for process in [
+                    one for one in running if one.poll() is not None and not stop.signal
+                ]:
+                    job, retries = running.pop(process)
+                    process.communicate()  # closes its pipe
+                    if process.returncode not in (jobs.OK, jobs.FAILED) and retries:
+                        waiting.appendleft((job, retries - 1))
+                    else:
+                        yield job, process.returncode
+        finally:
+            for process in running:
+                assert process.stdin
+                with suppress(OSError):  # it has ended already
+                    process.stdin.write(b"\n")
+            for process in running:
+                process.wait()
+                process.communicate()
+    if stop.signal:
+        raise Interrupted(stop.signal)

@@ -5,8 +5,7 @@ import os
 from collections.abc import Iterator, Sequence
 
 from uedlab.arguments import SweepSettings
-from uedlab.sweeps.jobs import FAILED, OK, Job
-from uedlab.sweeps.relay import Relay
+from uedlab.sweeps.jobs import FAILED, OK, Job, Relay
 from uedlab.util.errors import UserError, needs_extra, warn
 
 

@@ -1,26 +1,112 @@
 """From a grid to named jobs. Every setting is checked before any run starts."""
 
+import hashlib
 import io
+import json
+import re
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import redirect_stderr
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import redirect_stderr, suppress
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from uedlab.arguments import SweepSettings, comma_list
+from uedlab.compat import dcd_commands
 from uedlab.config.sections import Settings, parse_value
 from uedlab.envs.gymnasium_ids.manifest import GymnasiumSettings
 from uedlab.envs.registry import make_domain, manifest_for, suite, tested_id
 from uedlab.runs.folder import RunFolder
-from uedlab.runs.identity import train_sections
-from uedlab.sweeps import names
-from uedlab.sweeps.earlier import EarlierRuns
+from uedlab.runs.identity import experiment_of, train_sections
 from uedlab.sweeps.grid import Flags, Grid
-from uedlab.sweeps.relay import Relay
+from uedlab.sweeps.jobs import Relay
 from uedlab.training.resolve import resolve
 from uedlab.util.errors import UserError, warn
-from uedlab.util.files import expand
+from uedlab.util.files import MAX_NAME_BYTES, expand
+
+# Leaves room for the trial's number, and for what `eval` adds while it writes its record.
+MAX_BYTES = MAX_NAME_BYTES - len("._0-model-agent.json.partial")
+_HASH_BYTES = len("-01234567")
+_FIRST_RELEASE_BYTES = 235
+
+
+def short_name(settings: Settings, prefix: str) -> str:
+    """Without the hash and the trial's number."""
+    return _plain(f"{prefix}-{settings['method']}" if prefix else settings["method"])
+
+
+def dcd_name(settings: Settings, written: Mapping[str, Any], prefix: str) -> str:
+    """Without the trial's number."""
+    return _plain(dcd_commands.dcd_name(settings, written, prefix))
+
+
+def hashed(name: str, digest: str) -> str:
+    """The name with a hash, cut to fit."""
+    return f"{_cut(name, MAX_BYTES - _HASH_BYTES)}-{digest}"
+
+
+def stems(name: str) -> set[str]:
+    """What this or an earlier release may have left of a name, before any hash."""
+    return {_cut(name, MAX_BYTES - _HASH_BYTES), _cut(name, _FIRST_RELEASE_BYTES)}
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[/\\]", "-", name)
+
+
+def _cut(name: str, size: int) -> str:
+    return name.encode()[:size].decode(errors="ignore")
+
+
+def settings_hash(settings: Settings) -> str:
+    text = json.dumps([experiment_of(settings), settings["seed"]])
+    return hashlib.sha256(text.encode()).hexdigest()[:8]
+
+
+class EarlierRuns:
+    def __init__(self, log_dir: Path) -> None:
+        # By their names without the trial's number, and also without any hash.
+        self._by_stem: dict[str, list[tuple[int, RunFolder]]] = {}
+        self._runs: list[RunFolder] = []
+        self._stored: dict[RunFolder, Settings] = {}
+        for path in sorted(log_dir.glob("*_*")):
+            match = re.fullmatch(r"((.*?)(?:-[0-9a-f]{8})?)_(\d+)", path.name)
+            if match and (run := RunFolder(path)).meta_file.is_file():
+                self._runs.append(run)
+                for stem in {match[1], match[2]}:
+                    self._by_stem.setdefault(stem, []).append((int(match[3]), run))
+
+    def trials(self, settings: Settings, stems: Collection[str]) -> dict[int, str]:
+        """The names of the runs that are trials of these settings, by trial number."""
+        found, experiment = {}, experiment_of(settings)
+        for trial, run in (one for stem in sorted(stems) for one in self._by_stem.get(stem, ())):
+            stored = self._settings(run)
+            is_trial = stored.get("seed") == settings["seed"] + trial
+            is_better = trial not in found or run.read_meta().get("successful")
+            if is_trial and is_better and experiment_of(stored) == experiment:
+                found[trial] = run.path.name
+        return found
+
+    def has(self, stem: str) -> bool:
+        """Whether any run is named `<stem>_<number>`."""
+        return any(run.path.name == f"{stem}_{k}" for k, run in self._by_stem.get(stem, ()))
+
+    def of_preset(self, settings: Settings) -> Iterator[tuple[str, dict[str, Any]]]:
+        """Each run of the same preset, with those of its values that make it another experiment."""
+        ours = experiment_of(settings)
+        for run in self._runs:
+            with suppress(UserError):  # damage to another sweep's run is not this one's concern
+                stored = self._settings(run)
+                if settings["preset"] and stored.get("preset") == settings["preset"]:
+                    theirs = experiment_of(stored)
+                    names = [k for k in sorted(ours | theirs) if ours.get(k) != theirs.get(k)]
+                    yield run.path.name, {name: stored.get(name) for name in names}
+
+    def _settings(self, run: RunFolder) -> Settings:
+        if run not in self._stored:
+            self._stored[run] = Settings() if run.is_from_dcd else run.settings(needed=())
+        return self._stored[run]
 
 
 @dataclass(frozen=True)
@@ -43,7 +129,7 @@ def planned_runs(
     runs_in = cache(EarlierRuns)
     earlier = [runs_in(expand(point.settings["log_dir"])) for point in points]
     found = [
-        runs.trials(point.settings, names.stems(point.dcd_name) | names.stems(point.short_name))
+        runs.trials(point.settings, stems(point.dcd_name) | stems(point.short_name))
         for point, runs in zip(points, earlier, strict=True)
     ]
     ours = {name for trials in found for name in trials.values()}
@@ -74,22 +160,20 @@ def _distinct_points(grid: Grid, overrides: Flags, relay: Relay) -> list[_Point]
         relay.show_warnings(said.getvalue())
         if settings["dry_run"]:
             raise UserError("a sweep does not take dry_run. Use --print.")
-        if (digest := names.settings_hash(settings)) in points:
+        if (digest := settings_hash(settings)) in points:
             warn(f"setting {number} repeats an earlier one, so it is left out.")
             continue
-        long = names.dcd_name(settings, written, grid.prefix)
-        points[digest] = _Point(
-            flags, settings, digest, long, names.short_name(settings, grid.prefix)
-        )
+        long = dcd_name(settings, written, grid.prefix)
+        points[digest] = _Point(flags, settings, digest, long, short_name(settings, grid.prefix))
     return list(points.values())
 
 
 def _new_names(point: _Point, short: bool, is_shared: bool) -> list[str]:
     """The best first."""
     if short:
-        return [names.hashed(point.short_name, point.digest)]
-    is_usable = not is_shared and len(point.dcd_name.encode()) <= names.MAX_BYTES
-    return [*[point.dcd_name] * is_usable, names.hashed(point.dcd_name, point.digest)]
+        return [hashed(point.short_name, point.digest)]
+    is_usable = not is_shared and len(point.dcd_name.encode()) <= MAX_BYTES
+    return [*[point.dcd_name] * is_usable, hashed(point.dcd_name, point.digest)]
 
 
 def _free_stem(choices: list[str], trials: list[int], settings: Settings) -> str:

@@ -10,7 +10,7 @@ from uedlab.envs.values import one_number
 from uedlab.runs.logs import Row
 from uedlab.runs.policy import Policy
 from uedlab.util.errors import UserError, unknown
-from uedlab.util.signatures import require_arguments
+from uedlab.util.plugins import require_arguments
 
 
 class LogRow(dict[str, float]):

@@ -10,9 +10,9 @@ from uedlab.compat.switches import UnusedSettings
 from uedlab.config.sections import Sections, Settings, Values, build, flag
 from uedlab.envs.registry import make_domain, manifest_for, tested_id
 from uedlab.methods.accel import ACCEL
+from uedlab.methods.paired import TeacherSettings
 from uedlab.methods.plr import PLR
 from uedlab.methods.registry import methods
-from uedlab.methods.teacher import TeacherSettings
 from uedlab.runs.wandb_mirror import require_wandb
 from uedlab.util.cores import launched_as
 from uedlab.util.errors import UserError, warn

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from uedlab.methods.arena import STUDENT
-from uedlab.methods.base import Cycle, Method
+from uedlab.methods.base import STUDENT, Cycle, Method
 from uedlab.runs.logs import Row
 from uedlab.sampling.replay import BufferSampler, buffer_of
 from uedlab.sampling.slots import (

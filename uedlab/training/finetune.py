@@ -7,7 +7,7 @@ from torch import Tensor
 from uedlab.algos.learner import Learner
 from uedlab.arguments import FinetuneSettings
 from uedlab.config.sections import Settings
-from uedlab.methods.arena import STUDENT
+from uedlab.methods.base import STUDENT
 from uedlab.runs.checkpoint import load_from_run, must_fit
 from uedlab.runs.folder import RunFolder
 from uedlab.util.errors import notice

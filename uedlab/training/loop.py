@@ -13,23 +13,19 @@ from uedlab.arguments import RunSettings
 from uedlab.config.sections import Settings
 from uedlab.models.compute import tuned_torch
 from uedlab.native import using
-from uedlab.runs.checkpoint import must_fit, save_checkpoint
+from uedlab.runs.checkpoint import Origin, must_fit, save_checkpoint
 from uedlab.runs.folder import RunFolder, fresh_name
-from uedlab.runs.origin import Origin
+from uedlab.runs.logs import read_table
 from uedlab.runs.policy import Counters
-from uedlab.runs.table import read_table
 from uedlab.runs.wandb_mirror import WandbMirror
 from uedlab.training.callbacks import Callback, checked
-from uedlab.training.display import ProgressDisplay
-from uedlab.training.final_outputs import finish, is_finished
+from uedlab.training.final_outputs import command_line, finish, is_finished
 from uedlab.training.finetune import take_over
 from uedlab.training.hardware import threads_for
-from uedlab.training.hints import command_line
 from uedlab.training.ranks import leading
-from uedlab.training.recorder import Recorder, is_due
+from uedlab.training.recorder import ProgressDisplay, Recorder, is_due
 from uedlab.training.resolve import Plan, resolve
-from uedlab.training.restoring import own_checkpoint
-from uedlab.training.resuming import already_exists
+from uedlab.training.resuming import already_exists, own_checkpoint
 from uedlab.training.signals import StopRequest
 from uedlab.training.trainer import Trainer
 from uedlab.util.cores import launched_as

@@ -1,13 +1,15 @@
 """When log rows, tests and pictures are due, and making them."""
 
 import time
+from collections import deque
 from collections.abc import Mapping, Sequence
+from datetime import timedelta
 from typing import Any
 
 from uedlab.arguments import CommandSettings, LogSettings, TestSettings, comma_list
 from uedlab.evaluation.trials import Trial, file_trials, id_trials
 from uedlab.methods.base import Cycle
-from uedlab.models.modes import eval_mode, generators_kept, spare_copy
+from uedlab.models.network import eval_mode, generators_kept, spare_copy
 from uedlab.runs.folder import RunFolder
 from uedlab.runs.logs import Logs, Row
 from uedlab.runs.policy import Policy
@@ -19,8 +21,31 @@ from uedlab.training.rows import RowBuilder
 from uedlab.training.trainer import Trainer
 from uedlab.util.errors import UserError, warn
 from uedlab.util.files import expand
+from uedlab.util.progress import ProgressLine
 from uedlab.util.seeding import stream
 from uedlab.util.state import Stateful
+
+_CYCLES_FOR_SPEED = 100
+
+
+class ProgressDisplay(ProgressLine):
+    def __init__(self, trainer: Trainer) -> None:
+        super().__init__()
+        self._trainer = trainer
+        self._samples = deque([self._sample()], _CYCLES_FOR_SPEED)
+
+    def update(self) -> None:
+        self._samples.append(newest := self._sample())
+        seconds, steps, share = (a - b for a, b in zip(newest, self._samples[0], strict=True))
+        progress = newest[2]
+        left = timedelta(seconds=round((1 - progress) * seconds / share)) if share else "?"
+        recent = self._trainer.arena.student.recent
+        text = f"{progress:4.0%}  {steps / seconds:,.0f} steps/s  {left} left"
+        text += f"  return {sum(recent) / len(recent):.2f}" if recent else ""
+        self.show(progress, text)
+
+    def _sample(self) -> tuple[float, int, float]:
+        return time.perf_counter(), self._trainer.counters.total_env_steps, self._trainer.progress
 
 
 def is_due(count: int, interval: int) -> bool:

@@ -19,7 +19,7 @@ from uedlab.arguments import (
     RunSettings,
     comma_list,
 )
-from uedlab.compat import spellings
+from uedlab.compat import dcd_commands
 from uedlab.compat.ids import copy_id
 from uedlab.config.layers import Layer, explained, read_settings
 from uedlab.config.recipes import preset_layers, typed
@@ -32,9 +32,8 @@ from uedlab.envs.registry import (
     student_network_name,
 )
 from uedlab.methods.registry import methods
-from uedlab.runs.folder import RunFolder
+from uedlab.runs.folder import NEEDED_TO_TRAIN, RunFolder
 from uedlab.runs.identity import active_sections, train_sections
-from uedlab.runs.provenance import NEEDED_TO_TRAIN
 from uedlab.training.checks import check_together, unused_parts, warn_of_unused
 from uedlab.training.resuming import refuse_changes, run_to_resume
 from uedlab.training.starting_point import starting_point, without_recipe
@@ -59,7 +58,7 @@ def resolve(given: Mapping[str, Any]) -> Plan:
     flags = typed(given, sections)
     file = read_settings(expand(flags["config"]), sections) if flags.get("config") else {}
     for values in (file, flags):
-        _settle_env_name(values, is_dcds=spellings.asks_for_dcds_defaults(file | flags))
+        _settle_env_name(values, is_dcds=dcd_commands.asks_for_dcds_defaults(file | flags))
     asked = file | flags
     own = [Layer(f"the config file {flags.get('config')}", file), Layer("the flags", flags)]
     preset = preset_layers(asked["preset"], presets(), sections) if asked.get("preset") else []
@@ -71,7 +70,7 @@ def resolve(given: Mapping[str, Any]) -> Plan:
         origin, start = starting_point(preset, own, sections)
         start += _following_from(asked, of_preset, sections)
     env_id = Layer.merged(start + own).get("env_name") or default_env_id()
-    layers = spellings.translated(start + own, env_id)
+    layers = dcd_commands.translated(start + own, env_id)
     method = Layer.merged(layers)["method"]
     layers.insert(0, Layer(f"method {method}", typed(methods[method].base_values, sections)))
     layers += _filled_in(Layer.merged(layers), env_id, resumes)
@@ -91,7 +90,7 @@ def resolve(given: Mapping[str, Any]) -> Plan:
     if settings["explain"]:
         defaults = {name: f.default for one in sections for name, f in one.model_fields.items()}
         notice(explained(layers, settings, defaults | {"explain": True}))
-    spellings.warn_if_mixed(asked, from_dcds_defaults=origin == spellings.DCDS_DEFAULTS)
+    dcd_commands.warn_if_mixed(asked, from_dcds_defaults=origin == dcd_commands.DCDS_DEFAULTS)
     if resumes:
         refuse_changes(dict(start[0].values), settings, active)
     check_together(settings, active)

@@ -5,13 +5,20 @@ import numpy as np
 from uedlab.algos.agent import Agent
 from uedlab.algos.rollout import Rollout
 from uedlab.arguments import LogSettings
-from uedlab.compat.columns import BUFFER_STATS, ROLE_COLUMNS, STUDENT_LOSSES, TEACHER_LOSSES
 from uedlab.envs.domain import Domain, solve_rate
-from uedlab.methods.arena import ANTAGONIST, STUDENT, TEACHER
-from uedlab.methods.base import Cycle, Method
+from uedlab.methods.base import ANTAGONIST, STUDENT, TEACHER, Cycle, Method
 from uedlab.runs.logs import Row
 from uedlab.util.state import Stateful
 
+# By role: the column of its mean return, and the prefix of its other columns.
+ROLE_COLUMNS = {
+    STUDENT: ("mean_agent_return", "agent"),
+    ANTAGONIST: ("mean_adversary_agent_return", "adversary"),
+    TEACHER: ("mean_env_return", "adversary_env"),
+}
+STUDENT_LOSSES = ("value_loss", "pg_loss", "dist_entropy")
+TEACHER_LOSSES = ("pg_loss", "value_loss", "dist_entropy")
+BUFFER_STATS = ("plr_passable_mass", "plr_max_score", "plr_weighted_num_edits")
 _DIAGNOSTICS = ("approx_kl", "clip_fraction", "explained_variance", "lr")
 
 

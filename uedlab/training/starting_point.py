@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from uedlab.arguments import BudgetSettings, RolloutSettings
-from uedlab.compat import spellings
+from uedlab.compat import dcd_commands
 from uedlab.config.layers import Layer
 from uedlab.config.recipes import GENERAL, Recipe, preset_layers, read_recipe, typed
 from uedlab.config.sections import Sections, Values, build
@@ -40,8 +40,8 @@ def starting_point(
     asked = Layer.merged(own)
     if preset:
         return f"preset {asked['preset']}", _over_its_recipe(preset, own, sections)
-    if spellings.asks_for_dcds_defaults(asked):
-        return spellings.DCDS_DEFAULTS, []
+    if dcd_commands.asks_for_dcds_defaults(asked):
+        return dcd_commands.DCDS_DEFAULTS, []
     env_id = asked.get("env_name") or default_env_id()
     manifest, domain = manifest_for(env_id), make_domain(env_id, asked)
     if manifest.choose_presets and (chosen := manifest.choose_presets(domain)):
@@ -90,7 +90,7 @@ def _over_its_recipe(preset: list[Layer], own: list[Layer], sections: Sections) 
     )
     first = Layer("the recipe", {"method": next(iter(recipe.methods), "dr")})
     made_for = values.get("method") or first.values["method"]
-    method = Layer.merged(spellings.translated([first, *preset, *own], env_id))["method"]
+    method = Layer.merged(dcd_commands.translated([first, *preset, *own], env_id))["method"]
     used = [method] if made_for in methods.lineage(method) else [method, made_for]
     layers = _recipe_layers(recipe, make_domain(env_id, asked), used, asked, sections)
     return [first, *layers, *preset]

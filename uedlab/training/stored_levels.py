@@ -9,12 +9,10 @@ import torch
 from uedlab.arguments import ExportSettings
 from uedlab.config.sections import Settings
 from uedlab.envs.domain import Domain
-from uedlab.evaluation.level_files import save_levels
 from uedlab.runs.checkpoint import load_from_run, must_fit
-from uedlab.runs.folder import RunFolder
-from uedlab.runs.provenance import NEEDED_TO_TRAIN
-from uedlab.runs.table import csv_text
-from uedlab.runs.top_levels import play_record
+from uedlab.runs.folder import NEEDED_TO_TRAIN, RunFolder
+from uedlab.runs.logs import csv_text
+from uedlab.runs.top_levels import play_record, save_levels
 from uedlab.sampling.samplers import StoredLevel
 from uedlab.training.trainer import Trainer
 from uedlab.util.errors import UserError

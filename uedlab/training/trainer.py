@@ -10,8 +10,7 @@ from uedlab.algos.builder import Builder
 from uedlab.arguments import BudgetSettings, RolloutSettings
 from uedlab.config.sections import Settings
 from uedlab.envs.registry import make_domain
-from uedlab.methods.arena import Arena
-from uedlab.methods.base import Cycle, Method
+from uedlab.methods.base import Arena, Cycle, Method
 from uedlab.methods.registry import methods
 from uedlab.models.compute import one_torch_thread
 from uedlab.native import using

@@ -1,9 +1,10 @@
-"""Importing the plugins that a user names. Nothing else ever imports a file."""
+"""A user's code: importing the plugins that are named, and checking a function before its use."""
 
 import importlib
 import importlib.util
+import inspect
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -93,3 +94,18 @@ def _import_file(path: Path) -> ModuleType:
 def _names_another_module(name: str, path: Path) -> bool:
     found = importlib.util.find_spec(name) if name.isidentifier() else None
     return bool(found and found.origin and Path(found.origin).resolve() != path)
+
+
+def require_arguments(function: Callable[..., Any], role: str, *names: str) -> None:
+    """Raise `UserError`, naming its `role`, unless `function` can take these arguments in order."""
+    if not callable(function):
+        raise UserError(f"{role} must be a function, not {function!r:.80}.")
+    try:
+        signature = inspect.signature(function)
+    except ValueError:  # some built-in functions have none
+        return
+    try:
+        signature.bind(*names)
+    except TypeError:
+        own = f"{getattr(function, '__name__', 'the function')}{signature}"
+        raise UserError(f"{role}: {own} must take ({', '.join(names)}).") from None

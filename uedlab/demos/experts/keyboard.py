@@ -12,7 +12,7 @@ from uedlab.envs.domain import Domain
 from uedlab.envs.registry import manifest_for
 from uedlab.envs.vector import Observations, VectorEnv
 from uedlab.util.errors import UserError, notice
-from uedlab.util.window import Window
+from uedlab.util.images import Window
 
 _NO_KEY = frozenset(["none"])
 # What asks for the window, and what to use where there is no display.

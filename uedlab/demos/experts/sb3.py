@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import pickle
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,6 @@ from torch.nn import functional
 from uedlab.config.sections import Settings
 from uedlab.demos.episodes import damage_explained
 from uedlab.demos.experts.base import Expert, NetworkExpert
-from uedlab.demos.experts.old_pickles import unpickled
 from uedlab.demos.experts.zoo import SavedModel
 from uedlab.demos.fingerprints import digest
 from uedlab.demos.settings import ExpertSettings
@@ -43,6 +43,30 @@ _UNNEEDED: dict[str, Any] = {
     "optimize_memory_usage": False,
     "replay_buffer_kwargs": {},
 }
+
+
+def unpickled(data: bytes) -> Any:
+    """Runs any code, so call it only with `--trust_pickle`. Spaces must be seeded afresh."""
+    return _Unpickler(io.BytesIO(data)).load()
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        if module.startswith(("gym.utils.seeding", "numpy.random")):
+            return _Dropped
+        if module.startswith("gym.spaces"):
+            module = "gymnasium" + module.removeprefix("gym")
+        return super().find_class(module, name)
+
+
+class _Dropped:
+    """In place of a space's random generator, whose pickle differs between versions."""
+
+    def __init__(self, *arguments: Any) -> None:
+        pass
+
+    def __setstate__(self, state: Any) -> None:
+        pass
 
 
 def _contents(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:

@@ -6,9 +6,8 @@ from typing import Any
 
 from uedlab.demos import store
 from uedlab.demos.episodes import Episodes, damage_explained
-from uedlab.demos.feedback import FILE_NAME
+from uedlab.demos.feedback import FILE_NAME, copy_labels
 from uedlab.demos.formats import hugging_face, jsonl, minari, npz
-from uedlab.demos.labelled import copy_labels
 from uedlab.demos.settings import load_named_plugins
 from uedlab.util.errors import UserError, unknown, warn
 from uedlab.util.files import expand, staged

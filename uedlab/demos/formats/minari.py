@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from uedlab.demos.env_specs import spec_for
+from uedlab.demos.environment import spec_for
 from uedlab.demos.episodes import Demonstration, Description, Episodes
 from uedlab.demos.spaces import from_json, to_json
 from uedlab.envs.conversion import as_array_space

@@ -6,8 +6,7 @@ from torch import Tensor, nn
 from uedlab.arguments import NetworkSettings
 from uedlab.config.sections import Settings
 from uedlab.envs.nesting import BARE
-from uedlab.models.core import Core
-from uedlab.models.layers import orthogonal_linear, xavier_conv
+from uedlab.models.core import Core, orthogonal_linear, xavier_conv
 from uedlab.models.network import ActorCritic, Inputs
 
 

@@ -13,9 +13,8 @@ from torch.nn.utils.rnn import pack_padded_sequence
 from uedlab.arguments import NetworkSettings
 from uedlab.config.sections import Settings
 from uedlab.envs.babyai.manifest import shortened
-from uedlab.models.core import Core
+from uedlab.models.core import Core, orthogonal_linear
 from uedlab.models.inputs import text_of, words_of
-from uedlab.models.layers import orthogonal_linear
 from uedlab.models.network import ActorCritic, Inputs
 from uedlab.native import backend, derived, is_recording
 from uedlab.util.errors import UserError

@@ -10,9 +10,8 @@ from uedlab.config.sections import Settings
 from uedlab.envs.bipedalwalker.batched.env import BatchedWalkerEnv
 from uedlab.envs.bipedalwalker.ids import DEFAULTS, FULL, NAMES, TASKS
 from uedlab.envs.bipedalwalker.manifest import WalkerSettings
-from uedlab.envs.bipedalwalker.pictures import overview
 from uedlab.envs.bipedalwalker.simulator import WalkerSimulator
-from uedlab.envs.bipedalwalker.terrain import in_order
+from uedlab.envs.bipedalwalker.terrain import in_order, overview
 from uedlab.envs.boxes import BoxDomain
 from uedlab.envs.simulators import SimulatorEnv
 from uedlab.envs.vector import Levels, VectorEnv

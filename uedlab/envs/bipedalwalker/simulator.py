@@ -7,10 +7,15 @@ from typing import Any, cast
 
 import numpy as np
 
-from uedlab.envs.bipedalwalker import lidar
 from uedlab.envs.bipedalwalker.ids import ACTION_SPACE, OBSERVATION_SPACE, Task
-from uedlab.envs.bipedalwalker.pictures import close_up
-from uedlab.envs.bipedalwalker.terrain import FINISH, Terrain, make_terrain
+from uedlab.envs.bipedalwalker.terrain import (
+    FINISH,
+    Terrain,
+    close_up,
+    make_terrain,
+    scan,
+    segments_of,
+)
 from uedlab.envs.simulators import Simulator
 from uedlab.util.errors import needs_extra
 
@@ -100,7 +105,7 @@ class Course(stock.BipedalWalker):
             self.layout = sketch.layout
             self._lay(sketch.polygons, self.layout.points)
             self.terrain.reverse()
-        self._segments = lidar.segments_of(self.layout)
+        self._segments = segments_of(self.layout)
 
     def _lay(self, polygons: Sequence[Any], points: Sequence[Any]) -> None:
         """The order of creation decides the order of contacts, and so the trajectory."""
@@ -136,7 +141,7 @@ class Course(stock.BipedalWalker):
             body.append(self.legs[first + 1].ground_contact)
         state = np.empty(24, np.float32)
         state[:14] = body
-        lidar.scan(self._segments, x, position.y, state[14:])
+        scan(self._segments, x, position.y, state[14:])
 
         shaping = 130 * x / stock.SCALE - 5 * abs(angle)
         gain = 0.0 if self.prev_shaping is None else shaping - self.prev_shaping

@@ -1,10 +1,11 @@
-"""From a level's parameters and random draws to the ground and its obstacles."""
+"""The walker's terrain: how it is made, what the lidar sees of it, and its picture."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+from PIL import Image, ImageDraw
 
 from uedlab.util.jit import jit
 
@@ -17,6 +18,12 @@ _STUMP, _STAIRS, _PIT, _GRASS = range(4)
 _THINNEST_BOX = 1e-4  # in steps; Box2D refuses a polygon with no area
 # Left, bottom, right, top.
 Boxes = list[tuple[float, float, float, float]]
+Polygon = Sequence[tuple[float, float]]
+_SKY, _GROUND, _OBSTACLE = "#e4ecf6", "#6a9a52", "#414a5a"
+_LIMBS = ("#e08a97", "#e08a97", "#d6334a", "#d6334a", "#6b3fa0")  # far leg, near leg, hull
+_FAR_BELOW = -1000
+RANGE, _ANGLES = 160 / 30, 0.15 * np.arange(10)
+_RAYS = RANGE * np.stack([np.sin(_ANGLES), -np.cos(_ANGLES)], axis=1)
 
 
 @dataclass
@@ -139,3 +146,64 @@ def _stairs(
         stair = (_STAIR_WIDTH * count - length + k) // _STAIR_WIDTH
         section[k, 1] += (sign * stair - int(sign < 0)) * height * STEP
     return length
+
+
+def _draw(
+    terrain: Terrain,
+    limbs: Sequence[Polygon],
+    left: float,
+    middle: float,
+    scale: float,
+    size: tuple[int, int],
+) -> np.ndarray:
+    ends = [(terrain.points[-1][0], _FAR_BELOW), (terrain.points[0][0], _FAR_BELOW)]
+    shapes: list[tuple[Polygon, str]] = [([*terrain.points, *ends], _GROUND)]
+    shapes += [([(a, b), (c, b), (c, d), (a, d)], _OBSTACLE) for a, b, c, d in terrain.boxes]
+    image = Image.new("RGB", size, _SKY)
+    for polygon, colour in (*shapes, *zip(limbs, _LIMBS, strict=False)):
+        pixels = [((x - left) * scale, size[1] / 2 - (y - middle) * scale) for x, y in polygon]
+        ImageDraw.Draw(image).polygon(pixels, colour)
+    return np.asarray(image)
+
+
+def overview(terrain: Terrain) -> np.ndarray:
+    heights = [y for _, y in terrain.points]
+    height = int(max(max(heights) - min(heights) + 8, 16) * 6)
+    return _draw(terrain, (), 0, (max(heights) + min(heights)) / 2, 6, (556, height))
+
+
+def close_up(terrain: Terrain, limbs: Sequence[Polygon], x: float, y: float) -> np.ndarray:
+    return _draw(terrain, limbs, x - 4, y, 24, (400, 240))
+
+
+def segments_of(terrain: Terrain) -> np.ndarray:
+    """Rows of x, y, x, y, the left end first, rounded as Box2D stores them."""
+    points = np.array(terrain.points)
+    rows = np.hstack([points[:-1], points[1:]]).tolist()
+    for left, bottom, right, top in terrain.boxes:
+        rows += [(left, y, right, y) for y in (bottom, top)]
+        rows += [(x, bottom, x, top) for x in (left, right)]
+    return np.array(rows, np.float32).astype(float)
+
+
+@jit
+def scan(segments: np.ndarray, x: float, y: float, fractions: np.ndarray) -> None:
+    """Fill in the share of each ray's length up to its nearest hit, or 1."""
+    fractions[:] = 1
+    for row in range(len(segments)):
+        ax, ay = segments[row, 0] - x, segments[row, 1] - y
+        cast(ax, ay, segments[row, 2] - x, segments[row, 3] - y, fractions)
+
+
+@jit(error_model="numpy", forceinline=True)
+def cast(ax: float, ay: float, bx: float, by: float, fractions: np.ndarray) -> None:
+    """Shorten the rays that hit a segment. Its ends, the left first, are seen from the lidar."""
+    if bx < 0 or ax > _RAYS[-1, 0]:
+        return
+    for ray in range(len(_RAYS)):
+        dx, dy = _RAYS[ray, 0], _RAYS[ray, 1]
+        side_a, side_b = dx * ay - dy * ax, dx * by - dy * bx
+        if side_a * side_b <= 0 and side_a != side_b:
+            fraction = (ax * by - ay * bx) / (side_b - side_a)
+            if 0 <= fraction < fractions[ray]:
+                fractions[ray] = fraction

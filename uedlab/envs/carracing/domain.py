@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw
 
 from uedlab.arguments import LevelSettings, RolloutSettings
 from uedlab.config.sections import Settings
-from uedlab.envs.carracing import curves, f1, lines, raster
+from uedlab.envs.carracing import curves, f1, raster
 from uedlab.envs.carracing.design import TrackDesignEnv
 from uedlab.envs.carracing.manifest import (
     BEZIER_ID,
@@ -21,7 +21,12 @@ from uedlab.envs.carracing.manifest import (
     CarSettings,
 )
 from uedlab.envs.carracing.simulator import CarSimulator, Rules
-from uedlab.envs.carracing.track import centre_line, make_track
+from uedlab.envs.carracing.track import (
+    centre_line,
+    line_from_text,
+    line_to_text,
+    make_track,
+)
 from uedlab.envs.domain import Domain
 from uedlab.envs.simulators import SimulatorEnv
 from uedlab.envs.vector import Levels, VectorEnv
@@ -114,11 +119,11 @@ class CarDomain(Domain):
         return np.asarray(image)
 
     def to_text(self, level: np.ndarray) -> str:
-        return lines.to_text(level) if level.ndim == 2 else super().to_text(level)
+        return line_to_text(level) if level.ndim == 2 else super().to_text(level)
 
     def from_text(self, text: str) -> np.ndarray:
         if self._circuit or not text.lstrip().startswith("["):
-            return lines.from_text(text)
+            return line_from_text(text)
         level = super().from_text(text)
         if len(level) == 1:
             valid = level[0] >= 0

@@ -13,8 +13,8 @@ from zipfile import BadZipFile
 import numpy as np
 
 from uedlab.config.flags import Parser
-from uedlab.envs.carracing import lines
 from uedlab.envs.carracing.manifest import F1_LIMITS
+from uedlab.envs.carracing.track import checked_line, line_from_text
 from uedlab.util.errors import UserError, notice, unknown, warn
 from uedlab.util.files import atomic_write, expand
 from uedlab.util.readers import MAX_TEXT_BYTES, in_file, read_text
@@ -91,7 +91,7 @@ def _from_source_text(text: str) -> dict[str, np.ndarray]:
     for name, points in _TRACK.findall(text):
         if name in F1_LIMITS:
             try:
-                tracks[name] = lines.checked(
+                tracks[name] = checked_line(
                     np.array([[x, y] for x, y in json.loads(points)], float)
                 )
             except (TypeError, ValueError, RecursionError) as error:
@@ -102,7 +102,7 @@ def _from_source_text(text: str) -> dict[str, np.ndarray]:
 def _from_csv(path: Path) -> np.ndarray:
     text = read_text(path)
     with in_file(path):
-        return lines.from_text(text)
+        return line_from_text(text)
 
 
 def command(words: Sequence[str]) -> None:

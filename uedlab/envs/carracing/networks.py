@@ -13,9 +13,8 @@ from uedlab.config.sections import Settings
 from uedlab.envs.carracing.design import NOISE_SIZE, NUM_CELL_ACTIONS
 from uedlab.envs.carracing.manifest import CarSettings
 from uedlab.envs.carracing.raster import DASHBOARD_TOP
-from uedlab.models.bounded import Beta, BetaAndChoices
-from uedlab.models.core import Core
-from uedlab.models.layers import orthogonal_linear, xavier_conv
+from uedlab.models.core import Core, orthogonal_linear, xavier_conv
+from uedlab.models.distributions import Beta, BetaAndChoices
 from uedlab.models.network import ActorCritic, Inputs
 from uedlab.util.jit import jit
 

@@ -12,7 +12,7 @@ from uedlab.config.sections import Settings
 from uedlab.envs.grid.design import NOISE_SIZE
 from uedlab.envs.grid.env import VIEW
 from uedlab.envs.grid.world import START, WALL, World
-from uedlab.models.layers import orthogonal_linear
+from uedlab.models.core import orthogonal_linear
 from uedlab.models.mlp import MLP
 from uedlab.models.network import Inputs
 from uedlab.util.jit import jit

@@ -16,27 +16,63 @@ from uedlab.envs.boxes import BoxDomain, with_seeds
 from uedlab.envs.conversion import Conversion
 from uedlab.envs.gymnasium_ids.adapter import Adapter, Parameters
 from uedlab.envs.gymnasium_ids.credentials import masked
-from uedlab.envs.gymnasium_ids.drawing import can_draw, checked_picture
-from uedlab.envs.gymnasium_ids.hidden_state import normaliser_problem
-from uedlab.envs.gymnasium_ids.keywords import load_typed
-from uedlab.envs.gymnasium_ids.level_text import names_seed, read_values, values_text
+from uedlab.envs.gymnasium_ids.keywords import load_typed, names_seed, read_values, values_text
 from uedlab.envs.gymnasium_ids.manifest import GymnasiumSettings
 from uedlab.envs.gymnasium_ids.playing import TERMINATED, TRUNCATED, trial_steps
-from uedlab.envs.gymnasium_ids.preflight import try_out
+from uedlab.envs.gymnasium_ids.preflight import normaliser_problem, try_out
 from uedlab.envs.gymnasium_ids.ranges import Choices, is_whole, number_for, value_at
+from uedlab.envs.gymnasium_ids.registration import result_of
 from uedlab.envs.gymnasium_ids.step_limit import SAFETY_NET, USUAL_LIMIT, layers_of
 from uedlab.envs.simulators import Simulator, SimulatorEnv
 from uedlab.envs.vector import Levels, Observations
-from uedlab.models.fitting import holds_bytes, is_far_from_unit, is_unusual_image
-from uedlab.models.inputs import is_image
+from uedlab.models.inputs import holds_bytes, is_far_from_unit, is_image, is_unusual_image
 from uedlab.util.errors import SimulatorFailed, UserError, warn
+from uedlab.util.workers import Worker, call_all
 
+_LEAST_SIDE = 128
 _HINTS = {
     "solved": "Give --solved_return, or set info['is_success'] in each episode."
 } | dict.fromkeys(("mutate", "make_design_env", "from_unit"), "Give --level_ranges.")
 # Grids such as MiniGrid's declare bytes, but hold small codes.
 _LARGEST_CODE = 32
 _MOST_PROBED_STEPS, _LONGEST_PROBED_EPISODE = 5000, 20_000
+
+
+class _Painter:
+    def __init__(self, make: Callable[[], Simulator]) -> None:
+        self._make = make
+
+    def draws(self, level: np.ndarray) -> bool:
+        with closing(self._make()) as simulator:
+            simulator.reset(level)
+            return simulator.render() is not None
+
+    def close(self) -> None:
+        pass
+
+
+def can_draw(make: Callable[[], Simulator], level: np.ndarray) -> bool:
+    """Tried in a process of its own, since a renderer with no display may abort its process."""
+    with closing(Worker(partial(_Painter, make))) as worker:
+        try:
+            return call_all([(worker, "draws", (level,))])[0]
+        except SimulatorFailed:
+            return False
+
+
+def checked_picture(draw: Callable[..., Any], level: Any) -> np.ndarray:
+    """What a user's `draw` gives, as (height, width, 3) uint8. A small picture is enlarged."""
+    picture = np.asarray(result_of(draw, "draw", level))
+    if picture.ndim == 2:
+        picture = picture[..., None].repeat(3, axis=2)
+    is_numbers = picture.dtype.kind in "biuf" and picture.size > 0
+    most = 255 if picture.dtype.kind in "iu" else 1
+    if not (is_numbers and picture.ndim == 3 and picture.shape[2] in (3, 4)):
+        raise UserError(f"`draw` must give a (height, width, 3) array, not {picture.shape}.")
+    if not 0 <= picture.min() <= picture.max() <= most:
+        raise UserError("`draw` must give whole numbers from 0 to 255, or floats from 0 to 1.")
+    scale = max(_LEAST_SIDE // max(picture.shape[:2]), 1)
+    return (picture[..., :3] * (255 / most)).astype(np.uint8).repeat(scale, 0).repeat(scale, 1)
 
 
 class _Lanes(SimulatorEnv):

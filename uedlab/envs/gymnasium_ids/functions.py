@@ -11,15 +11,17 @@ import numpy as np
 from uedlab.config.sections import Settings
 from uedlab.envs.gymnasium_ids.adapter import Parameters
 from uedlab.envs.gymnasium_ids.domain import GymnasiumDomain
-from uedlab.envs.gymnasium_ids.level_text import read_values, values_text
+from uedlab.envs.gymnasium_ids.keywords import read_values, values_text
 from uedlab.envs.gymnasium_ids.registration import LevelFunctions
 from uedlab.envs.vector import Levels
 from uedlab.util.errors import UserError, warn
 from uedlab.util.json_values import like, plain, written
+from uedlab.util.registry import load
 
 _EXAMPLES, _PATTERN_EDITS, _ROOM, _LEAST_BYTES = 16, 3, 4, 256
 # The name of a level that is not a dict.
 _WHOLE = "level"
+_NO_FUNCTIONS = LevelFunctions()
 
 
 class FunctionDomain(GymnasiumDomain):
@@ -203,3 +205,19 @@ def _number_or_nan(value: Any) -> float:
 
 def _length_or_nan(value: Any) -> float:
     return len(value) if isinstance(value, list) else np.nan
+
+
+def domain_for(
+    env_id: str,
+    settings: Settings,
+    make: Callable[..., Any] | None = None,
+    functions: LevelFunctions = _NO_FUNCTIONS,
+) -> GymnasiumDomain:
+    """The domain of an id of Gymnasium's, or of one that `register_env` added."""
+    if make and functions.generate:
+        return FunctionDomain(env_id, settings, make, functions)
+    arguments = env_id, settings, make, functions.apply, functions.draw
+    domain = GymnasiumDomain(*arguments)
+    if domain.is_minigrid:  # its module imports minigrid, which is optional
+        return load("uedlab.envs.minigrid.domain:MiniGridDomain")(*arguments)
+    return domain

@@ -1,4 +1,4 @@
-"""One key-maze id behind the domain contract."""
+"""The key maze's cells and step rule, and its domain."""
 
 import copy
 from pathlib import Path
@@ -11,13 +11,47 @@ from uedlab.envs.grid import edits
 from uedlab.envs.grid.domain import GridDomain
 from uedlab.envs.grid.env import GridEnv
 from uedlab.envs.grid.recall import RecallGridEnv
-from uedlab.envs.grid.world import WALL
-from uedlab.envs.keymaze.cells import DOOR, KEY_MAZE, NO_KEY
+from uedlab.envs.grid.world import COMMON_CELLS, FORWARD, GOAL, WALL, WON, Cell, Effect, World
 from uedlab.envs.keymaze.manifest import LAYOUTS, SIDES, KeyMazeSettings
 from uedlab.envs.vector import Levels, Observations
 
+KEY, DOOR = 8, 9
+# How those two look later. No level holds them.
+TAKEN_KEY, OPEN_DOOR = 10, 11
+NO_KEY, KEY_HELD, DOOR_OPEN = range(3)
+OPEN = 3
+
+
+def _rule(phase: int, action: int, ahead: int) -> Effect:
+    if action == OPEN:
+        return Effect(phase=DOOR_OPEN) if (phase, ahead) == (KEY_HELD, DOOR) else Effect()
+    assert action == FORWARD
+    if ahead == GOAL:
+        return Effect(ending=WON)
+    if ahead == KEY:
+        return Effect(moves=True, phase=max(phase, KEY_HELD))
+    return Effect(moves=ahead != WALL and (ahead != DOOR or phase == DOOR_OPEN))
+
+
+def _looks(phase: int, cell: int) -> int:
+    if cell == KEY and phase != NO_KEY:
+        return TAKEN_KEY
+    return OPEN_DOOR if (cell, phase) == (DOOR, DOOR_OPEN) else cell
+
+
+_GOLD = "#d9950b"
+_CELLS = {
+    **COMMON_CELLS,
+    DOOR: Cell("door", "D", (4, 1, 0), _GOLD, "door", is_piece=True),
+    KEY: Cell("key", "K", (5, 1, 0), _GOLD, "key", is_piece=True),
+    TAKEN_KEY: Cell("taken key", "", (5, 2, 0), "#e9e2cd", "key", shows_underfoot=True),
+    OPEN_DOOR: Cell("open door", "", (4, 2, 0), _GOLD, "frame", shows_underfoot=True),
+}
+KEY_MAZE = World(_CELLS, 4, _rule, num_phases=3, looks=_looks)
+
+
 # At side 13. Both grow with the area.
-_WALL_DRAWS, _MAX_STEPS, _CELLS = 60, 250, 13**2
+_WALL_DRAWS, _MAX_STEPS, _AREA = 60, 250, 13**2
 
 
 class KeyMazeEnv(GridEnv):
@@ -46,7 +80,7 @@ class KeyMazeDomain(GridDomain):
         else:
             side = SIDES[env_id]
             self.size, self.max_steps = side + 2, _step_limit(side**2)
-            self.wall_draws = round(_WALL_DRAWS * side**2 / _CELLS)
+            self.wall_draws = round(_WALL_DRAWS * side**2 / _AREA)
 
     def make_env(self, num_lanes: int) -> KeyMazeEnv:
         return KeyMazeEnv(num_lanes, self.size, self.max_steps)
@@ -87,7 +121,7 @@ class KeyMazeDomain(GridDomain):
 
 
 def _step_limit(cells: int) -> int:
-    return round(_MAX_STEPS * max(cells / _CELLS, 1))
+    return round(_MAX_STEPS * max(cells / _AREA, 1))
 
 
 def worst_case_pool(count: int, rng: np.random.Generator) -> Levels:

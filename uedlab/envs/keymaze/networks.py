@@ -2,7 +2,7 @@
 
 from uedlab.envs.grid.networks import GridTeacher, SkipGridStudent
 from uedlab.envs.grid.world import GOAL, WALL
-from uedlab.envs.keymaze.cells import DOOR, KEY, KEY_MAZE
+from uedlab.envs.keymaze.domain import DOOR, KEY, KEY_MAZE
 
 
 class KeyStudent(SkipGridStudent):

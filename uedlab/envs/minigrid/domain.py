@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from uedlab.envs.gymnasium_ids.domain import GymnasiumDomain
-from uedlab.envs.gymnasium_ids.level_text import names_seed, values_text
+from uedlab.envs.gymnasium_ids.keywords import names_seed, values_text
 from uedlab.envs.minigrid import text as layout_text
 from uedlab.envs.minigrid.layouts import (
     AGENT,

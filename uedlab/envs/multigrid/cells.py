@@ -1,5 +1,8 @@
-"""The maze's cells and step rule."""
+"""The maze's cells, its step rule and its symbols in text."""
 
+from functools import partial
+
+from uedlab.envs.grid import text
 from uedlab.envs.grid.world import (
     COMMON_CELLS,
     FORWARD,
@@ -23,3 +26,6 @@ def _rule(phase: int, action: int, ahead: int) -> Effect:
 
 
 MAZE = World({**COMMON_CELLS, LAVA: Cell("lava", "L", (9, 0, 0), "#f08a24")}, 7, _rule)
+
+
+from_text, to_text = partial(text.from_text, MAZE), partial(text.to_text, MAZE)

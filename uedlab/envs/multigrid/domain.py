@@ -7,23 +7,55 @@ import numpy as np
 
 from uedlab.arguments import LevelSettings
 from uedlab.config.sections import Settings
+from uedlab.envs.grid.design import GridDesignEnv
 from uedlab.envs.grid.domain import GridDomain
 from uedlab.envs.grid.edits import reoriented
+from uedlab.envs.grid.env import GridEnv, image_space
+from uedlab.envs.grid.recall import RecallGridEnv
 from uedlab.envs.grid.search import UNREACHABLE
 from uedlab.envs.grid.world import START
 from uedlab.envs.multigrid import placing
 from uedlab.envs.multigrid.cells import MAZE
-from uedlab.envs.multigrid.design import MazeDesignEnv
-from uedlab.envs.multigrid.env import MazeEnv, RecallMazeEnv
 from uedlab.envs.multigrid.families import FAMILIES
-from uedlab.envs.multigrid.ids import TASKS
+from uedlab.envs.multigrid.ids import TASKS, Task
 from uedlab.envs.multigrid.manifest import MazeSettings
 from uedlab.envs.multigrid.metrics import level_metrics, shortest_paths
-from uedlab.envs.vector import Levels
+from uedlab.envs.multigrid.placing import apply_design, wall_budgets
+from uedlab.envs.vector import Levels, Observations
 from uedlab.util.seeding import stream
 
 # Enough for a path of about 48 moves in a 15 x 15 maze.
 _WINDING_EDITS = 600
+
+
+class MazeEnv(GridEnv):
+    def __init__(self, num_lanes: int, task: Task, fully_observed: bool = False) -> None:
+        super().__init__(num_lanes, MAZE, task.size, task.max_steps, task.opaque)
+        self.task, self.fully_observed = task, fully_observed
+        if fully_observed:
+            self.observation_space["full_obs"] = image_space(task.size)
+
+    def _observe(self, lanes: np.ndarray) -> Observations:
+        observations = super()._observe(lanes)
+        if self.fully_observed:
+            observations["full_obs"] = MAZE.images(self._with_agents(lanes))
+        return observations
+
+
+class RecallMazeEnv(RecallGridEnv, MazeEnv):
+    """The same, with the recall loss's questions."""
+
+
+class MazeDesignEnv(GridDesignEnv):
+    def __init__(self, num_lanes: int, task: Task) -> None:
+        super().__init__(num_lanes, MAZE, task.size, task.walls)
+        self.task, self._budgets = task, np.zeros(num_lanes, np.int64)
+
+    def _place(self, actions: np.ndarray) -> None:
+        self._budgets = np.where(self._steps == 0, wall_budgets(self.task, actions), self._budgets)
+        apply_design(
+            self.task, self._grids, actions[:, None], self._steps, self._budgets, self._chances
+        )
 
 
 class MazeDomain(GridDomain):

@@ -8,11 +8,10 @@ import numpy as np
 
 from uedlab.envs.grid.search import UNREACHABLE
 from uedlab.envs.grid.world import FLOOR, GOAL, START, WALL, empty_rooms
-from uedlab.envs.multigrid.cells import LAVA
+from uedlab.envs.multigrid.cells import LAVA, from_text
 from uedlab.envs.multigrid.ids import Task
 from uedlab.envs.multigrid.metrics import shortest_paths
 from uedlab.envs.multigrid.placing import scatter
-from uedlab.envs.multigrid.text import from_text
 from uedlab.util.jit import jit
 
 

@@ -16,8 +16,7 @@ from uedlab.envs.grid.networks import GridStudent, SkipGridStudent, one_hot, sid
 from uedlab.envs.grid.world import GOAL, WALL
 from uedlab.envs.multigrid.cells import LAVA, MAZE
 from uedlab.envs.multigrid.manifest import MazeSettings
-from uedlab.models.core import Core
-from uedlab.models.layers import orthogonal_linear, xavier_conv
+from uedlab.models.core import Core, orthogonal_linear, xavier_conv
 from uedlab.models.network import ActorCritic, Inputs
 from uedlab.native import derived, has_hooks
 from uedlab.util.errors import UserError

@@ -28,9 +28,15 @@ from uedlab.envs.bipedalwalker.batched.walker import (
 )
 from uedlab.envs.bipedalwalker.batched.world import Room, World, boxes_near, step_world
 from uedlab.envs.bipedalwalker.ids import ACTION_SPACE, OBSERVATION_SPACE, Task
-from uedlab.envs.bipedalwalker.lidar import RANGE, cast
-from uedlab.envs.bipedalwalker.pictures import close_up
-from uedlab.envs.bipedalwalker.terrain import FINISH, Terrain, in_order, lay_terrain
+from uedlab.envs.bipedalwalker.terrain import (
+    FINISH,
+    RANGE,
+    Terrain,
+    cast,
+    close_up,
+    in_order,
+    lay_terrain,
+)
 from uedlab.envs.vector import Levels, Observations, Step, VectorEnv
 from uedlab.util.errors import Diverged
 from uedlab.util.registry import load

@@ -1,4 +1,4 @@
-"""Proximal policy optimisation (Schulman et al., 2017)."""
+"""The two built-in learners: PPO (Schulman et al., 2017) and A2C (Mnih et al., 2016)."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -48,4 +48,17 @@ class PPO(Learner):
             "value_loss": value_loss,
             "approx_kl": approx_kl,
             "clip_fraction": clip_fraction,
+        }
+
+
+class A2C(Learner):
+    """One step on each rollout, with raw advantages. Subclass it for a variant."""
+
+    def minibatches(self, batch: Batch, rng: np.random.Generator) -> Iterator[Batch]:
+        yield batch
+
+    def losses(self, batch: Batch, log_probs: Tensor, values: Tensor) -> dict[str, Tensor]:
+        return {
+            "pg_loss": -(log_probs * batch.advantages).mean(),
+            "value_loss": functional.mse_loss(values, batch.targets),
         }
