@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from uedlab.demos.replay import replay
     from uedlab.demos.torch_dataset import DemonstrationDataset
     from uedlab.envs.domain import Domain
+    from uedlab.envs.games import register_game
     from uedlab.envs.manifest import Manifest
     from uedlab.envs.old_gym import FromOldGym, ToOldGym
     from uedlab.envs.registry import make_domain, register
@@ -60,11 +61,10 @@ if TYPE_CHECKING:
 
 # The public names by module. Each is imported on first use, since many need torch.
 _NAMES = {
-    "algos.a2c": "A2C",
+    "algos.policy_gradient": "A2C PPO",
     "algos.auxiliary": "AuxiliaryLoss Outputs",
     "algos.batch": "Batch",
     "algos.learner": "Learner",
-    "algos.ppo": "PPO",
     "algos.registry": "LearnerEntry",
     "algos.rollout": "Rollout",
     "arguments": "LearnerSettings",
@@ -80,15 +80,15 @@ _NAMES = {
     "demos.replay": "replay",
     "demos.torch_dataset": "DemonstrationDataset",
     "envs.domain": "Domain",
+    "envs.games": "register_game",
     "envs.manifest": "Manifest",
     "envs.old_gym": "FromOldGym ToOldGym",
     "envs.registry": "make_domain register",
     "envs.vector": "DesignEnv RecallEnv Step VectorEnv",
-    "evaluation.api": "evaluate",
+    "evaluation.runner": "evaluate",
     "evaluation.worst_case": "cvar",
     "methods.accel": "ACCEL",
-    "methods.arena": "Arena",
-    "methods.base": "Cycle Method",
+    "methods.base": "Arena Cycle Method",
     "methods.dr": "DomainRandomization",
     "methods.online": "OnlineACCEL OnlinePLR",
     "methods.plr": "PLR",

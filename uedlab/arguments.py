@@ -23,7 +23,7 @@ class CommandSettings(Section):
     """What to run"""
 
     common = ("env_name", "method", "preset", "config", "dry_run", "explain", "seed", "plugin")
-    adjustable = ("preset", "config", "dry_run", "explain")
+    adjustable = ("preset", "recipe", "config", "dry_run", "explain")
 
     env_name: str | None = setting(None, "The environment that generates training levels.")
     method: str | None = setting(None, "The curriculum; `uedlab list` shows them.")
@@ -31,6 +31,7 @@ class CommandSettings(Section):
     config: str | None = setting(None, "A YAML file of `flag: value` lines.")
     dry_run: bool = setting(False, "Check the settings, print them as JSON and write nothing.")
     explain: bool = setting(False, "Say where each value that is not a default came from.")
+    recipe: str | None = setting(None, "Start from this recipe, such as general, not the domain's.")
     seed: int = setting(1, "Every random stream derives from it.", ge=0)
 
 
@@ -127,12 +128,28 @@ class NetworkSettings(Section):
     """The student's network"""
 
     common = ("network", "recurrent_agent")
-    shapes_student = ("network", "recurrent_agent", "recurrent_arch", "recurrent_hidden_size")
+    shapes_student = (
+        *("network", "recurrent_agent", "recurrent_arch", "recurrent_hidden_size"),
+        *("network_width", "network_depth", "coded_observations", "normalize_observations"),
+    )
+    blocks = ("coded_observations",)
 
     network: str | None = setting(None, "Its name; by default the domain's first.")
     recurrent_agent: bool = setting(True, "Give the student a recurrent core.")
     recurrent_arch: Literal["lstm", "gru"] = setting("lstm", "The kind of core.")
     recurrent_hidden_size: int = setting(256, "The core's width.", ge=1, le=8192)
+    network_width: int = setting(128, "The width of the general network's layers.", ge=1, le=8192)
+    network_depth: int = setting(2, "Its layers before the core, or in each tower.", ge=1, le=64)
+    coded_observations: str | None = setting(
+        None,
+        "The observations that it reads as codes, with each channel's values, in JSON: "
+        """'{"grid": [[0, 1, 2]]}'. By default those that hold a few small whole numbers.""",
+    )
+    normalize_observations: bool | None = setting(
+        None,
+        "Standardise measurements by running statistics, which tests and exports keep frozen. By "
+        "default true for the general network.",
+    )
 
     @property
     def core(self) -> str | None:
@@ -145,7 +162,11 @@ class NetworkSettings(Section):
             if self.recurrent_agent or of_teacher
             else ("recurrent_arch", "recurrent_hidden_size")
         )
-        return dict.fromkeys(names, "with --recurrent_agent false")
+        idle = dict.fromkeys(names, "with --recurrent_agent false")
+        if self.network != "general":
+            names_of_general = ("network_width", "network_depth", "coded_observations")
+            idle |= dict.fromkeys(names_of_general, f"with --network {self.network}")
+        return idle
 
 
 class LearnerSettings(Section):

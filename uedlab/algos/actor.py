@@ -1,15 +1,17 @@
 """A network acting in lanes. Training, evaluation and collection all act through this."""
 
 import math
+from collections.abc import Mapping
 from typing import NamedTuple, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from uedlab.envs.random_play import random_actions
 from uedlab.envs.vector import Observations
 from uedlab.models.distributions import Categorical
-from uedlab.models.network import Network
+from uedlab.models.network import Inputs, Network
 from uedlab.util.seeding import stream
 
 _BATCH = 64
@@ -142,3 +144,21 @@ class _OneUniformEach:
 
     def random(self, size: int) -> np.ndarray:
         return np.fromiter((rng.random() for rng in self._rngs), float, size)
+
+
+class RandomPlay(Network):
+    """Uniformly random actions, in a network's place."""
+
+    @property
+    def device(self) -> torch.device:
+        return torch.device("cpu")
+
+    def prepare(self, observations: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
+        return {}
+
+    def step(self, inputs: Inputs, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        return state, state.sum(dim=1), state
+
+    def choose(self, policy: Tensor, rng: np.random.Generator | None) -> np.ndarray:
+        assert rng is not None
+        return random_actions(self.action_space, len(policy), rng)

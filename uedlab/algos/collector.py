@@ -23,8 +23,16 @@ from uedlab.util.errors import Diverged, notice
 from uedlab.util.ranks import Ranks
 from uedlab.util.state import Stateful
 
+# Neighbouring steps are alike, so once the statistics have some rows, few steps need add to them.
+_NORMALIZER_PERIOD, _FEW_ROWS = 8, 4096
+
 
 class AllLanes(Wrapper):
+    """The lanes of all ranks, so that every collector and sampler sees what one process would.
+
+    Only observations and hidden states stay with their rank.
+    """
+
     def __init__(self, env: VectorEnv, ranks: Ranks) -> None:
         super().__init__(env)
         self._ranks, self.num_lanes = ranks, env.num_lanes * ranks.size
@@ -114,13 +122,14 @@ class Collector(Stateful):
     Attributes:
         keeps_traces: Whether an episode that is carried across rollouts has a `trace`.
         keeps_observations: Whether traces have `observations`.
+        updates_normalizer: Whether what it sees moves the statistics of `--normalize_observations`.
     """
 
     saved = (
         *("env", "under_way", "levels", "level_ids"),
         *("observations", "hidden_state", "starting", "has_verdicts"),
     )
-    keeps_traces, keeps_observations = True, False
+    keeps_traces, keeps_observations, updates_normalizer = True, False, True
 
     def __init__(
         self,
@@ -161,6 +170,7 @@ class Collector(Stateful):
         settings, last = self.settings, self.settings.num_steps - 1
         actor, tape = self._begin(agent, source), _Tape.blank(last + 1, len(self._lanes))
         first_levels, first_hidden_state = self.levels.copy(), actor.hidden_state
+        normalizer = agent.network.normalizer if self.updates_normalizer else None
 
         for t in range(settings.num_steps):
             tape.starts[t] = self.starting
@@ -168,6 +178,8 @@ class Collector(Stateful):
             if self.keeps_observations:
                 tape.observations.append(actor.seen(self._lanes))
 
+            if normalizer and (t % _NORMALIZER_PERIOD == 0 or normalizer.count < _FEW_ROWS):
+                normalizer.update(actor.observations, agent.learner.ranks)
             tape.decisions.append(decision := actor.act(agent.rng))
             step = self.env.step(decision.actions)
             actor.observations, tape.rewards[t] = step.observations, step.rewards

@@ -13,7 +13,7 @@ from uedlab.util.readers import in_file, read_nested_yaml
 
 FOLDER = Path(__file__).parents[1] / "presets"
 GENERAL = FOLDER / "recipes" / "general.yaml"
-_PARTS = ("student", "dense", "episodic", "levels", "methods")
+_PARTS = ("student", "dense", "slow", "episodic", "levels", "methods")
 
 
 @dataclass(frozen=True)
@@ -23,8 +23,9 @@ class Recipe:
     Attributes:
         path: Its file, whose stem is its name.
         parts: `student` has the network, the learner, the rollouts, the budget and the logs.
-            `dense` changes those for dense rewards, and `episodic` for a method that cannot carry
-            episodes. `levels` has the training id and its generator's flags.
+            `dense` changes those for dense rewards, `slow` for a simulator, and `episodic` for a
+            method that cannot carry episodes. `levels` has the training id and its generator's
+            flags.
         methods: Each method's own values. The first that a domain can run is the recommended one.
     """
 

@@ -116,27 +116,54 @@ class Conversion:
         Returns:
             A member of the environment's own action space.
         """
+        return self.actions(np.asarray(action)[None])[0]
+
+    def parts_of(self, actions: np.ndarray) -> list[np.ndarray]:
+        """Split a batch of actions, and put each part inside its bounds.
+
+        Args:
+            actions: (n, ...) arrays of the shape of `action_space`.
+
+        Returns:
+            For each of `action_parts`, (n, ...) members of it.
+        """
         if not self._is_nested:
-            return _member(self.action_space, action)
-        values, by_scores = [], isinstance(self.action_space, spaces.Box)
+            return [_members(self.action_space, actions)]
+        parts, by_scores = [], isinstance(self.action_space, spaces.Box)
         for part in self.action_parts:
             size = spaces.flatdim(part) if by_scores else int(np.prod(part.shape or ()))
-            own, action = action[:size], action[size:]
+            own, actions = actions[:, :size], actions[:, size:]
             if by_scores and not isinstance(part, spaces.Box):
                 counts, starts = _choices(part)
-                own = starts + [one.argmax() for one in np.split(own, counts.cumsum()[:-1])]
-            values.append(_member(part, own.reshape(part.shape or ())))
-        return _rebuilt(self._acted, iter(values))
+                scores = np.split(own, counts.cumsum()[:-1], axis=1)
+                own = starts + np.column_stack([one.argmax(axis=1) for one in scores])
+            parts.append(_members(part, own.reshape(len(own), *(part.shape or ()))))
+        return parts
+
+    def actions(self, actions: np.ndarray) -> list[Any]:
+        """Do `action` for a batch.
+
+        Args:
+            actions: (n, ...) arrays of the shape of `action_space`.
+
+        Returns:
+            n members of the environment's own action space.
+        """
+        columns = [
+            part.tolist() if isinstance(space, spaces.Discrete) else [*map(np.asarray, part)]
+            for space, part in zip(self.action_parts, self.parts_of(actions), strict=True)
+        ]
+        if not self._is_nested:
+            return columns[0]
+        return [_rebuilt(self._acted, iter(leaves)) for leaves in zip(*columns, strict=True)]
 
 
-def _member(space: Any, action: np.ndarray) -> Any:
-    if isinstance(space, spaces.Discrete):
-        return action.item()
+def _members(space: Any, actions: np.ndarray) -> np.ndarray:
     if isinstance(space, spaces.Box):
-        action = action.clip(space.low, space.high)
-        if space.dtype.kind != "f" and action.dtype.kind == "f":
-            action = np.rint(action)
-    return np.asarray(action, space.dtype)
+        actions = actions.clip(space.low, space.high)
+        if space.dtype.kind != "f" and actions.dtype.kind == "f":
+            actions = np.rint(actions)
+    return np.asarray(actions, space.dtype)
 
 
 def _choices(space: Any) -> tuple[np.ndarray, np.ndarray]:

@@ -3,7 +3,7 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from uedlab.envs.conversion import Conversion
 from uedlab.envs.vector import DesignEnv, Levels, RecallEnv, VectorEnv
 from uedlab.util.errors import UserError
 
+_LEAST_SIDE = 128
 # The parts that a domain may lack, as messages name them.
 OPTIONAL_PARTS = {
     "mutate": "a level mutator",
@@ -50,9 +51,11 @@ class Domain(ABC):
         hints: For each optional method, how a user can supply it. Error messages repeat this.
         conversion: If it wraps an env with other spaces, how `Policy.act` speaks with that one.
         text_is_rounded: Whether level files leave out detail that makes no difference to play.
+        is_slow: Whether a step costs more than learning from it, as in a physics simulator. The
+            general recipe then learns more from each.
     """
 
-    dense_rewards = success_is_a_high_score = False
+    dense_rewards = success_is_a_high_score = is_slow = False
     solved_metrics: ClassVar[Mapping[str, str]] = {}
     return_bounds: tuple[float, float] | None = None
     screenshots_as_csv = False
@@ -314,6 +317,20 @@ class Domain(ABC):
         except (ValueError, TypeError, OverflowError):
             raise UserError(f"expected a JSON array like {self.to_text(example)}") from None
 
+    def levels_in(self, text: str) -> Levels:
+        """Read a level file that may hold many levels. By default it holds one.
+
+        Args:
+            text: The file's text.
+
+        Returns:
+            (count, ...) levels, which a test plays equally often.
+
+        Raises:
+            UserError: If the text holds no level.
+        """
+        return self.from_text(text)[None]
+
     def episodes_of(self, text: str, count: int, rng: np.random.Generator) -> Levels | None:
         """Fill in afresh for each episode what a level file leaves open, such as its seed.
 
@@ -361,3 +378,18 @@ def solve_rate(outcomes: np.ndarray) -> float | None:
     Some envs speak only when they succeed, so beside a verdict, no verdict is a failure.
     """
     return None if np.isnan(outcomes).all() else float(np.mean(outcomes == 1))
+
+
+def checked_picture(drawn: Any) -> np.ndarray:
+    """What a user's `draw` gave, as (height, width, 3) uint8. A small picture is enlarged."""
+    picture = np.asarray(drawn)
+    if picture.ndim == 2:
+        picture = picture[..., None].repeat(3, axis=2)
+    is_numbers = picture.dtype.kind in "biuf" and picture.size > 0
+    most = 255 if picture.dtype.kind in "iu" else 1
+    if not (is_numbers and picture.ndim == 3 and picture.shape[2] in (3, 4)):
+        raise UserError(f"`draw` must give a (height, width, 3) array, not {picture.shape}.")
+    if not 0 <= picture.min() <= picture.max() <= most:
+        raise UserError("`draw` must give whole numbers from 0 to 255, or floats from 0 to 1.")
+    scale = max(_LEAST_SIDE // max(picture.shape[:2]), 1)
+    return (picture[..., :3] * (255 / most)).astype(np.uint8).repeat(scale, 0).repeat(scale, 1)

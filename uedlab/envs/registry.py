@@ -181,5 +181,7 @@ def make_network(domain: Domain, env: VectorEnv) -> "Network":
 def register_built_in() -> None:
     """Each folder here with a `manifest.py` registers just as another package would."""
     for path in sorted(Path(__file__).parent.glob("*/manifest.py")):
-        register(importlib.import_module(f"{__package__}.{path.parent.name}.manifest").MANIFEST)
+        module = importlib.import_module(f"{__package__}.{path.parent.name}.manifest")
+        if hasattr(module, "MANIFEST"):  # a game registers itself
+            register(module.MANIFEST)
     domains.mark_built_in()

@@ -5,7 +5,7 @@ from typing import Any
 
 from uedlab.config.sections import Settings
 from uedlab.envs.gymnasium_ids.credentials import masked
-from uedlab.envs.gymnasium_ids.manifest import GymnasiumSettings
+from uedlab.envs.gymnasium_ids.manifest import GymnasiumSettings, KeywordSettings
 from uedlab.envs.registry import manifest_for
 from uedlab.evaluation.trials import Trial, digest
 
@@ -19,7 +19,7 @@ def followed_settings(env_id: str, settings: Settings) -> Conditions:
     """A run's settings that a test on this id follows, but for those of the student itself."""
     if (section := manifest_for(env_id).settings) is None:
         return {}
-    is_plain = section is GymnasiumSettings and settings.get("env_name") != env_id
+    is_plain = issubclass(section, KeywordSettings) and settings.get("env_name") != env_id
     options = section() if is_plain else settings.of(section)
     values = masked(options.model_dump(mode="json"))
     if isinstance(options, GymnasiumSettings):  # the ranges, however they were spelled

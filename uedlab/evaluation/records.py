@@ -3,8 +3,7 @@
 import hashlib
 import json
 import os
-import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -49,12 +48,6 @@ def protocol_of(options: EvalSettings) -> dict[str, Any]:
 def _digest_of_files(path: Path) -> str:
     texts = {file.stem: read_text(file) for file in level_files(path) if file.exists()}
     return hashlib.sha256(json.dumps(texts).encode()).hexdigest()[:16]
-
-
-def with_prefix(folders: Iterable[Path], prefix: str) -> list[Path]:
-    """Those named `<prefix>*_<digits>`, in the order of an eval CSV's columns."""
-    named = ((re.fullmatch(r"(.*)_(\d+)", f.name), f) for f in folders if f.name.startswith(prefix))
-    return [path for *_, path in sorted((m[1], int(m[2]), path) for m, path in named if m)]
 
 
 def save_record(

@@ -10,6 +10,7 @@ import numpy as np
 from rich.console import Console
 from rich.progress import track
 
+from uedlab.algos.actor import RandomPlay
 from uedlab.arguments import EvalSettings
 from uedlab.evaluation.conditions import conditions_of, unlike_tests
 from uedlab.evaluation.records import Rows, result_folder, worst_case_folder, write_results
@@ -18,7 +19,6 @@ from uedlab.evaluation.trials import Result, chosen_trials
 from uedlab.evaluation.watching import FRAMES_PER_SECOND, watch
 from uedlab.evaluation.worst_case import WorstCase, WorstCaseStudy
 from uedlab.models.compute import tuned_torch
-from uedlab.models.random_play import RandomPlay
 from uedlab.native import at_most
 from uedlab.runs.policy import Policy
 from uedlab.util.errors import UserError, warn

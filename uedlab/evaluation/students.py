@@ -1,7 +1,8 @@
 """The students to evaluate, and what tells one run from another of the same name."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,6 @@ from typing import Any
 from uedlab.arguments import EvalSettings, comma_list
 from uedlab.config.sections import from_keywords
 from uedlab.evaluation.conditions import differences, listed
-from uedlab.evaluation.records import with_prefix
 from uedlab.runs.checkpoint import load_from_run
 from uedlab.runs.folder import RunFolder
 from uedlab.runs.identity import experiment_of
@@ -112,3 +112,9 @@ def refuse(flags: Mapping[str, Any], names: Sequence[str], where: str) -> None:
     """Raise `UserError` if one of `names` is among a call's keywords, and not switched off."""
     if given := [n for n in names if flags.get(n) is not None and flags[n] is not False]:
         raise UserError(f"{', '.join(given)} cannot apply {where}.")
+
+
+def with_prefix(folders: Iterable[Path], prefix: str) -> list[Path]:
+    """Those named `<prefix>*_<digits>`, in the order of an eval CSV's columns."""
+    named = ((re.fullmatch(r"(.*)_(\d+)", f.name), f) for f in folders if f.name.startswith(prefix))
+    return [path for *_, path in sorted((m[1], int(m[2]), path) for m, path in named if m)]

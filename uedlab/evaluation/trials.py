@@ -16,7 +16,7 @@ from uedlab.arguments import CommandSettings, EvalSettings, comma_list
 from uedlab.compat.ids import dcds_id
 from uedlab.config.sections import Settings
 from uedlab.envs.domain import Domain, solve_rate
-from uedlab.envs.gymnasium_ids.manifest import GymnasiumSettings
+from uedlab.envs.gymnasium_ids.manifest import KeywordSettings
 from uedlab.envs.gymnasium_ids.preflight import try_out
 from uedlab.envs.registry import make_domain, manifest_for, suite, tested_id
 from uedlab.envs.vector import Levels
@@ -40,18 +40,24 @@ class Result:
         returns: (episodes,) undiscounted returns.
         solved: (episodes,) booleans, or all NaN where there is no success test.
         lengths: (episodes,) steps.
+        levels: (episodes, ...) each one's level, which the domain's `to_text` writes out. None if
+            several runs played levels of different shapes.
     """
 
     returns: np.ndarray
     solved: np.ndarray
     lengths: np.ndarray
+    levels: Levels | None = None
 
     @classmethod
     def joined(cls, results: Sequence["Result"]) -> "Result":
         """Several runs' episodes, one run after another. A solved rate needs one from each."""
-        returns, solved, lengths = map(np.concatenate, zip(*map(astuple, results), strict=True))
+        *columns, each = zip(*map(astuple, results), strict=True)
+        returns, solved, lengths = map(np.concatenate, columns)
+        fit = len({None if one is None else one.shape[1:] for one in each}) == 1
+        levels = np.concatenate(each) if fit and each[0] is not None else None
         judged = all(result.solved_rate is not None for result in results)
-        return cls(returns, solved if judged else np.full(len(solved), np.nan), lengths)
+        return cls(returns, solved if judged else np.full(len(solved), np.nan), lengths, levels)
 
     def summary(self) -> dict[str, Any]:
         """`episodes`, `steps`, and the min, mean, std and max of return and length."""
@@ -75,13 +81,17 @@ class Trial:
     level: np.ndarray | None = None
     # That level's file, which may leave the seed open.
     text: str = ""
+    # All of that file's levels, if it has several.
+    several: Levels | None = None
     # Whether no verdict is a failure, as in an environment that speaks only when it is won.
     is_judged: bool = False
 
     @property
     def key(self) -> str:
         """What its random streams are named after: the id, or a file's content."""
-        return dcds_id(self.name) if self.level is None else digest(self.level)
+        if self.level is None:
+            return dcds_id(self.name)
+        return digest(self.level if self.several is None else self.several)
 
     def check(self, network: Network) -> None:
         if self.level is None and (missing := self.domain.missing_data()):
@@ -103,18 +113,22 @@ class Trial:
         if self.level is None:
             return self.domain.generate(count, rng)
         varied = self.domain.episodes_of(self.text, count, rng) if self.text else None
-        return self.level[None].repeat(count, axis=0) if varied is None else varied
+        own = self.level[None] if self.several is None else self.several
+        return own[np.arange(count) % len(own)] if varied is None else varied
 
     def play(
         self, network: Network, episodes: int, lanes: int, seed: int, deterministic: bool = False
     ) -> Result:
         """Each episode has its own random stream, so the number of lanes changes none."""
         rng = OwnStreams(None if deterministic else seed, "test actions", self.key)
+        if self.several is not None:  # every level equally often
+            episodes += -episodes % len(self.several)
+        levels = self.levels(episodes, seed)
         with closing(self.domain.make_env(min(lanes, episodes))) as env:
-            played = play_levels(network, env, self.levels(episodes, seed), rng)
+            played = play_levels(network, env, levels, rng)
         outcomes = self.domain.judge_episodes(played.returns[:, 0], played.reported[:, 0])
         solved = outcomes == 1 if self.is_judged or solve_rate(outcomes) is not None else outcomes
-        return Result(played.returns[:, 0], solved, played.lengths[:, 0])
+        return Result(played.returns[:, 0], solved, played.lengths[:, 0], levels)
 
     def evaluate(self, network: Network, options: EvalSettings) -> Result:
         """`play`, as the options ask."""
@@ -166,12 +180,14 @@ def file_trials(path: Path, domain: Domain, flag: str = "--levels") -> list[Tria
             raise UserError(f"{flag}: two files in {path} are named {file.stem!r}; rename one.")
         text = read_text(file)
         try:
-            level = domain.from_text(text)
+            level, *others = levels = domain.levels_in(text)
         except UserError as error:
             raise UserError(f"{file}: {error}") from None
         if domain.has("solvable") and not domain.solvable(level[None])[0]:
             warn(f"{file} cannot be solved.")
-        trials[file.stem] = Trial(file.stem, domain.rules_for(level), level, text)
+        trials[file.stem] = Trial(
+            file.stem, domain.rules_for(level), level, text, levels if others else None
+        )
     return list(trials.values())
 
 
@@ -179,9 +195,10 @@ def _settings_for(env_id: str, settings: Settings, options: EvalSettings) -> Set
     """The run's, with any `--level_ranges` and `--env_kwargs` of the evaluation for this id."""
     if not (given := [name for name in options.blocks if getattr(options, name)]):
         return settings
-    if manifest_for(tested_id(env_id, settings["env_name"])).settings is not GymnasiumSettings:
+    section = manifest_for(tested_id(env_id, settings["env_name"])).settings
+    if not (section and issubclass(section, KeywordSettings)):
         raise UserError(f"--{given[0]} is for Gymnasium environments, and {env_id} is not one.")
-    own = settings.of(GymnasiumSettings) if settings["env_name"] == env_id else GymnasiumSettings()
+    own = settings.of(section) if settings["env_name"] == env_id else section()
     changed = own.model_dump() | own.overridden(options.level_ranges, options.env_kwargs)
     return Settings({**settings, **changed, "env_name": env_id}, unused=["reload"])
 

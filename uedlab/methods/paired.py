@@ -45,7 +45,8 @@ class TeacherSettings(Section):
         twins = ("entropy_coef", "max_grad_norm", "ppo_epoch", "num_mini_batch", "use_popart")
         own = {name: getattr(self, f"adv_{name}") for name in twins}
         own |= {"recurrent_agent": self.recurrent_adversary_env, "num_steps": num_steps}
-        return Settings({**settings, **own, "normalize_returns": False, "clip_reward": None})
+        own |= {"normalize_returns": False, "clip_reward": None, "normalize_observations": False}
+        return Settings({**settings, **own, "coded_observations": None})
 
     def check(self, settings: Settings) -> None:
         lanes, parts = settings.of(RolloutSettings).num_processes, self.adv_num_mini_batch

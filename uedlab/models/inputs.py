@@ -1,7 +1,9 @@
 """What spaces say of their values: the kind of observation, its layout and its scale."""
 
+import json
 import math
 import re
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from gymnasium import spaces
@@ -13,6 +15,8 @@ SMALLEST_IMAGE = 16
 _HUGE = 1e9
 # Up to this many modest numbers are learned well with no convolution.
 _MOST_FLAT = 1024
+# Whole numbers are codes if they are this few and small, and give no more features than this.
+_MOST_CODES, _LARGEST_CODE, _MOST_CODED_FEATURES, _MOST_CHANNELS = 16, 32, 4096, 8
 
 
 class Utf8(spaces.Box):
@@ -122,3 +126,64 @@ def is_far_from_unit(space: spaces.Space) -> bool:
     width = high - low
     too_wide_or_narrow = np.isfinite(width) & (width > 0) & ((width > 10) | (width < 0.4))
     return bool((too_wide_or_narrow | (low > 0.5) | (high < -0.5)).any())
+
+
+def find_codes(space: spaces.Dict, seen: Mapping[str, np.ndarray]) -> str:
+    """Choose `--coded_observations`.
+
+    Args:
+        space: The observations.
+        seen: By name, (n, ...) samples of them.
+
+    Returns:
+        For each part that holds codes, each channel's values with the commonest first, as JSON.
+    """
+    found = {}
+    for name, part in space.items():
+        if not isinstance(part, spaces.Box) or isinstance(part, Utf8) or part.dtype.kind == "f":
+            continue
+        has_channels = len(part.shape) == 3 and part.shape[-1] <= min(_MOST_CHANNELS, *part.shape)
+        channels = []
+        for values in seen[name].reshape(-1, part.shape[-1] if has_channels else 1).T:
+            codes, counts = np.unique(values.astype(np.int64), return_counts=True)
+            channels.append(codes[np.argsort(-counts, kind="stable")].tolist())
+        if all(set(codes) <= {0, 1} for codes in channels):
+            channels = [[0, 1]]
+        if part.high.max() < _MOST_CODES and part.low.min() >= 0 and len(channels) == 1:
+            channels[0] += sorted(set(range(int(part.high.max()) + 1)) - set(channels[0]))
+        features = math.prod(part.shape) * np.mean([len(codes) - 1 for codes in channels])
+        are_few = all(len(c) <= _MOST_CODES and max(map(abs, c)) <= _LARGEST_CODE for c in channels)
+        # A blank picture, or a count that random play never raises, says nothing yet.
+        varies = seen[name].min() < seen[name].max()
+        is_grid = len(part.shape) > 1 or part.high.max() <= _LARGEST_CODE or channels == [[0, 1]]
+        if are_few and varies and is_grid and features <= _MOST_CODED_FEATURES:
+            found[name] = channels
+    return json.dumps(found)
+
+
+def read_codes(text: str | None, space: spaces.Dict) -> dict[str, list[list[int]]]:
+    """`--coded_observations`, checked against the observations."""
+    try:
+        codes = json.loads(text or "{}")
+        for name, channels in codes.items():
+            part = space[name]
+            fits = math.prod(part.shape or ()) % len(channels) == 0 and part.dtype.kind in "biu"  # type: ignore[union-attr]
+            if not (fits and all(one and all(type(x) is int for x in one) for one in channels)):
+                raise ValueError
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
+        raise UserError(
+            f"--coded_observations must give lists of whole numbers, one for each channel, for "
+            f"observations of whole numbers among {', '.join(space)}, not {text!r}."
+        ) from None
+    return codes
+
+
+def code_table(codes: Sequence[int]) -> np.ndarray:
+    """For each byte, a row that is one-hot over all codes but the first.
+
+    A code that is not listed gets a row of its own too, so that it is not taken for another.
+    """
+    table = np.zeros((256, max(len(codes) - 1, 1)), np.uint8)
+    table[:, 0] = 2 + np.arange(256) % _LARGEST_CODE
+    table[np.mod(codes, 256)] = np.eye(len(codes), table.shape[1], -1)
+    return table

@@ -50,21 +50,6 @@ class MLP(ActorCritic):
         return {"features": flat_tensors(self.observation_space.spaces, observations)}
 
 
-class WideMLP(MLP):
-    """The general recipe's student: features -> two layers of 128 -> core -> 128 -> heads."""
-
-    width = trunk_width = 128
-
-    def __init__(
-        self, observation_space: spaces.Dict, action_space: spaces.Space, settings: Settings
-    ) -> None:
-        super().__init__(observation_space, action_space, settings)
-        self.hidden = orthogonal_linear(self.width, self.width)
-
-    def encode(self, inputs: Inputs) -> Tensor:
-        return self.hidden(super().encode(inputs)).relu_()
-
-
 def flat_size(parts: Mapping[str, spaces.Space]) -> int:
     return sum(map(spaces.flatdim, parts.values()))
 

@@ -5,7 +5,7 @@ import random
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -15,6 +15,8 @@ from torch import Tensor, nn
 from uedlab.config.sections import Settings
 from uedlab.models.core import Core
 from uedlab.models.distributions import distribution_for
+from uedlab.models.inputs import height_axis
+from uedlab.models.normalizer import Normalizer
 from uedlab.native import backend
 from uedlab.util.errors import UserError
 from uedlab.util.torch_rng import own_torch_stream
@@ -39,6 +41,7 @@ class Network(nn.Module, ABC):
         policy_size: How many logits it must output or, for a Box, parameters of the distribution.
         step_counters: The observations that count the episode's steps. A `Policy` fills them in
             where an env does not.
+        normalizer: The running statistics of `--normalize_observations`, or None.
     """
 
     state_size = 0
@@ -51,6 +54,35 @@ class Network(nn.Module, ABC):
         self.observation_space, self.action_space = observation_space, action_space
         self.distribution = distribution_for(action_space)
         self.policy_size = self.distribution.size
+        asked = settings.get("normalize_observations")
+        parts = self.measurements(settings) if asked else {}
+        self.normalizer = Normalizer(parts) if parts else None
+
+    def measurements(self, settings: Settings) -> dict[str, spaces.Space]:
+        """Pick the observations that `--normalize_observations` standardises before `prepare`.
+
+        Args:
+            settings: Every flag's value.
+
+        Returns:
+            Their spaces by name. By default they are the boxes of floats that are no images.
+        """
+        return {
+            name: part
+            for name, part in self.observation_space.items()
+            if isinstance(part, spaces.Box) and part.dtype.kind == "f" and height_axis(part) is None
+        }
+
+    def normalized(self, observations: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Apply `--normalize_observations`, if it is on.
+
+        Args:
+            observations: By name, (N, ...) arrays or tensors as the env gave them.
+
+        Returns:
+            What `prepare` or `prepare_tensors` then gets.
+        """
+        return self.normalizer.forward(observations) if self.normalizer else observations
 
     def can_play(self, observation_space: spaces.Dict, action_space: spaces.Space) -> bool:
         """Ask whether the policy can act in another environment.
@@ -120,7 +152,7 @@ class Network(nn.Module, ABC):
             The result of `prepare`, as tensors on the network's device.
         """
         device = self.device
-        prepared = self.prepare(observations)
+        prepared = self.prepare(self.normalized(observations))
         if device.type == "mps":  # it has no doubles
             prepared = {k: v.astype("f4") if v.dtype == "f8" else v for k, v in prepared.items()}
         return {name: torch.as_tensor(array, device=device) for name, array in prepared.items()}

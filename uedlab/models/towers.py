@@ -47,7 +47,7 @@ class Towers(ActorCritic):
         self, observation_space: spaces.Dict, action_space: spaces.Space, settings: Settings
     ) -> None:
         super().__init__(observation_space, action_space, settings)
-        self.distribution, parts = self._fitted_distribution(), observation_space.items()
+        self.distribution, parts = self._fitted_distribution(), self._plain_parts(settings).items()
         self._encoded = [
             name for name, part in parts if isinstance(part, Utf8) or self._is_image(part)
         ]
@@ -59,10 +59,15 @@ class Towers(ActorCritic):
                 _TextEncoder() if isinstance(space, Utf8) else self._image_encoder(space)
             )
             features += _TEXT_FEATURES if isinstance(space, Utf8) else _IMAGE_FEATURES
-        shape = settings.of(NetworkSettings)
+        self._build(features, settings.of(NetworkSettings))
+
+    def _plain_parts(self, settings: Settings) -> Mapping[str, spaces.Space]:
+        return self.observation_space.spaces
+
+    def _build(self, features: int, shape: NetworkSettings) -> None:
         self.rnn = Core(shape.core, features, shape.recurrent_hidden_size)
-        self.actor = self._tower(self.distribution.head(self.width))
-        self.critic = self._tower(orthogonal_linear(self.width, 1))
+        self.actor: nn.Module = self._tower(self.distribution.head(self.width))
+        self.critic: nn.Module = self._tower(orthogonal_linear(self.width, 1))
 
     def _fitted_distribution(self) -> Distribution:
         return self.distribution

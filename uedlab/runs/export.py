@@ -134,6 +134,7 @@ class _Step(nn.Module):
         self.prepares_in_numpy = owners[0] < owners[1]
 
     def forward(self, observations: dict[str, Tensor], state: Tensor) -> tuple[Tensor, ...]:
+        observations = dict(self.network.normalized(observations))
         if self.prepares_in_numpy:
             arrays = self.network.prepare({name: one.numpy() for name, one in observations.items()})
             inputs: Any = {name: torch.from_numpy(array) for name, array in arrays.items()}

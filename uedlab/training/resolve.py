@@ -7,8 +7,11 @@ flags.
 
 import math
 from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from uedlab.arguments import (
     FinetuneSettings,
@@ -24,6 +27,8 @@ from uedlab.compat.ids import copy_id
 from uedlab.config.layers import Layer, explained, read_settings
 from uedlab.config.recipes import preset_layers, typed
 from uedlab.config.sections import Sections, Settings, Values, build, respelled
+from uedlab.envs.domain import Domain
+from uedlab.envs.random_play import random_play
 from uedlab.envs.registry import (
     default_env_id,
     make_domain,
@@ -32,6 +37,7 @@ from uedlab.envs.registry import (
     student_network_name,
 )
 from uedlab.methods.registry import methods
+from uedlab.models.inputs import find_codes
 from uedlab.runs.folder import NEEDED_TO_TRAIN, RunFolder
 from uedlab.runs.identity import active_sections, train_sections
 from uedlab.training.checks import check_together, unused_parts, warn_of_unused
@@ -136,12 +142,26 @@ def _filled_in(values: Values, env_id: str, resumes: RunFolder | None) -> list[L
     usual = {"env_name": env_id, "network": network, "test_env_names": tests}
     if manifest.choose_values:
         usual |= manifest.choose_values(make_domain(env_id, values | {"env_name": env_id}))
+    if network == "general":
+        usual["normalize_observations"] = True
+        if values.get("coded_observations") is None:
+            usual["coded_observations"] = _codes_of(
+                make_domain(env_id, values | {"env_name": env_id})
+            )
     missing = {name: value for name, value in usual.items() if values.get(name) is None}
     layers = [Layer(f"the domain {manifest.name}", missing)]
     if resumes:
         place = {"xpid": resumes.path.name, "log_dir": str(resumes.path.parent)}
         layers.append(Layer("where the run lies now", place))
     return layers
+
+
+def _codes_of(domain: Domain) -> str:
+    with closing(domain.make_env(1)) as env:
+        space = env.observation_space
+    if all(part.dtype == np.float32 for part in space.values()):
+        return "{}"
+    return find_codes(space, random_play(domain).observations)
 
 
 def _fitted_minibatches(values: Values, asked: Values) -> Layer:

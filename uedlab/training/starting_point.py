@@ -1,11 +1,8 @@
 """What a new run starts from: the general recipe, the domain's recipe and any preset."""
 
 import math
-from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-
-import numpy as np
 
 from uedlab.arguments import BudgetSettings, RolloutSettings
 from uedlab.compat import dcd_commands
@@ -14,14 +11,15 @@ from uedlab.config.recipes import GENERAL, Recipe, preset_layers, read_recipe, t
 from uedlab.config.sections import Sections, Values, build
 from uedlab.envs.domain import Domain
 from uedlab.envs.manifest import Manifest
+from uedlab.envs.random_play import random_play
 from uedlab.envs.registry import default_env_id, make_domain, manifest_for, presets, recipe_files
 from uedlab.methods.registry import methods
 from uedlab.sampling.scores import scores
-from uedlab.util.errors import unknown
+from uedlab.util.errors import UserError, unknown
 
 # On a small budget, the general recipe gives up lanes to have this many cycles.
 _WANTED_CYCLES, _FEWEST_LANES = 200, 8
-_TRIED_LANES, _TRIED_STEPS, _LARGE_RETURN = 8, 64, 2
+_LARGE_RETURN = 2
 
 
 def starting_point(
@@ -49,6 +47,9 @@ def starting_point(
     recipe = read_recipe(Path(manifest.recipes[0]) if manifest.recipes else GENERAL)
     if manifest.choose_recipe:
         recipe = _recipe_named(manifest.choose_recipe(domain))
+    if asked.get("recipe"):
+        recipe = _recipe_named(asked["recipe"])
+        manifest = replace(manifest, recommended={}, fallback_preset=None)
     able = (name for name in recipe.methods if all(map(domain.has, methods[name].needs)))
     method = asked.get("method") or next(iter(manifest.recommended), None) or next(able, "dr")
     chosen_method = Layer("the domain's recommended method", {"method": method})
@@ -57,7 +58,8 @@ def starting_point(
         return origin, [*layers, chosen_method]
     layers = [*_recipe_layers(recipe, domain, [method], asked, sections), chosen_method]
     listed = next((name for name in methods.lineage(method) if name in recipe.methods), None)
-    if listed is None or isinstance(manifest.all_presets[name := recipe.preset_of(listed)], Path):
+    name = recipe.preset_of(listed) if listed else ""
+    if not isinstance(manifest.all_presets.get(name), dict):
         return f"the {recipe.name} recipe", layers
     return f"the recommended settings (preset {name})", [
         *layers,
@@ -82,6 +84,8 @@ def _recipe_named(name: str) -> Recipe:
 def _over_its_recipe(preset: list[Layer], own: list[Layer], sections: Sections) -> list[Layer]:
     """A preset that names no recipe, such as a paper's, stands on the defaults alone."""
     values, preset = Layer.merged(preset), without_recipe(preset)
+    if Layer.merged(own).get("recipe"):
+        raise UserError("give either --preset or --recipe. A preset names its own recipe.")
     if "recipe" not in values:
         return preset
     recipe, asked = _recipe_named(values["recipe"]), Layer.merged(preset + own)
@@ -107,16 +111,19 @@ def _recipe_layers(
             of_methods.append(recipe.method_layer(borrowed, sections))
         for name in reversed(lineage):
             of_methods += [_defaults_of(name, sections), recipe.method_layer(name, sections)]
-    is_dense = domain.dense_rewards or (recipe.path == GENERAL and _has_large_returns(domain))
-    parts = ["student", "dense"] if is_dense else ["student"]
-    recipes = [recipe] if recipe.path == GENERAL else [read_recipe(GENERAL), recipe]
+    is_general, parts = recipe.path == GENERAL, ["student"]
+    if domain.dense_rewards or (is_general and random_play(domain).largest_return > _LARGE_RETURN):
+        parts.append("dense")
+    if domain.is_slow:
+        parts.append("slow")
+    recipes = [recipe] if is_general else [read_recipe(GENERAL), recipe]
     layers = [one.layer(part, sections) for one in recipes for part in parts]
-    if manifest_for(domain.env_id).networks:
+    if manifest_for(domain.env_id).networks and asked.get("recipe") != GENERAL.stem:
         general = {name: one for name, one in layers[0].values.items() if name != "network"}
         layers[0] = Layer(layers[0].name, general)
     if not _carries_episodes(used[0], Layer.merged(layers + of_methods) | asked):
         layers += [one.layer("episodic", sections) for one in recipes]
-    elif recipe.path == GENERAL:
+    elif is_general:
         layers.append(_fewer_lanes(Layer.merged(layers) | asked))
     return [*layers, recipe.layer("levels", sections), *of_methods]
 
@@ -125,21 +132,6 @@ def _carries_episodes(method: str, values: Values) -> bool:
     score = values.get("level_replay_strategy", "")
     needs_whole_lanes = score in scores and getattr(scores[score], "needs_whole_lanes", False)
     return bool(values["carry_episodes"] and methods[method].can_carry and not needs_whole_lanes)
-
-
-def _has_large_returns(domain: Domain) -> bool:
-    """Whether a few random steps already earn more than a sparse task's student is made for."""
-    from uedlab.models.random_play import random_actions  # it imports torch
-
-    rng, totals = np.random.default_rng(0), np.zeros(_TRIED_LANES)
-    with closing(domain.make_env(_TRIED_LANES)) as env:
-        env.reset(np.arange(_TRIED_LANES), domain.generate(_TRIED_LANES, rng))
-        running = np.ones(_TRIED_LANES, bool)
-        for _ in range(_TRIED_STEPS):
-            step = env.step(random_actions(env.action_space, _TRIED_LANES, rng))
-            totals += np.where(running, step.rewards, 0)
-            running &= ~step.done
-    return bool((abs(totals) > _LARGE_RETURN).any())
 
 
 def _fewer_lanes(values: Values) -> Layer:

@@ -9,10 +9,10 @@ import torch
 
 from uedlab.algos.actor import Actor
 from uedlab.envs.nesting import nested
+from uedlab.envs.random_play import random_actions
 from uedlab.envs.vector import Observations, VectorEnv
 from uedlab.models.inputs import Utf8, text_of
 from uedlab.models.network import Network
-from uedlab.models.random_play import random_actions
 
 
 class Expert(ABC):

@@ -168,7 +168,7 @@ class CloningDataset:
         episode = self._source[index].fitted_to(network.observation_space, network.action_space)
         steps = len(episode)
         prepared = network.prepare(
-            {name: rows[:steps] for name, rows in episode.observations.items()}
+            network.normalized({name: rows[:steps] for name, rows in episode.observations.items()})
         )
         return Examples(
             {name: torch.tensor(rows) for name, rows in prepared.items()},

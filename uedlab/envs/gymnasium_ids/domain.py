@@ -14,6 +14,7 @@ import numpy as np
 from uedlab.config.sections import Settings
 from uedlab.envs.boxes import BoxDomain, with_seeds
 from uedlab.envs.conversion import Conversion
+from uedlab.envs.domain import checked_picture
 from uedlab.envs.gymnasium_ids.adapter import Adapter, Parameters
 from uedlab.envs.gymnasium_ids.credentials import masked
 from uedlab.envs.gymnasium_ids.keywords import load_typed, names_seed, read_values, values_text
@@ -29,7 +30,6 @@ from uedlab.models.inputs import holds_bytes, is_far_from_unit, is_image, is_unu
 from uedlab.util.errors import SimulatorFailed, UserError, warn
 from uedlab.util.workers import Worker, call_all
 
-_LEAST_SIDE = 128
 _HINTS = {
     "solved": "Give --solved_return, or set info['is_success'] in each episode."
 } | dict.fromkeys(("mutate", "make_design_env", "from_unit"), "Give --level_ranges.")
@@ -60,21 +60,6 @@ def can_draw(make: Callable[[], Simulator], level: np.ndarray) -> bool:
             return False
 
 
-def checked_picture(draw: Callable[..., Any], level: Any) -> np.ndarray:
-    """What a user's `draw` gives, as (height, width, 3) uint8. A small picture is enlarged."""
-    picture = np.asarray(result_of(draw, "draw", level))
-    if picture.ndim == 2:
-        picture = picture[..., None].repeat(3, axis=2)
-    is_numbers = picture.dtype.kind in "biuf" and picture.size > 0
-    most = 255 if picture.dtype.kind in "iu" else 1
-    if not (is_numbers and picture.ndim == 3 and picture.shape[2] in (3, 4)):
-        raise UserError(f"`draw` must give a (height, width, 3) array, not {picture.shape}.")
-    if not 0 <= picture.min() <= picture.max() <= most:
-        raise UserError("`draw` must give whole numbers from 0 to 255, or floats from 0 to 1.")
-    scale = max(_LEAST_SIDE // max(picture.shape[:2]), 1)
-    return (picture[..., :3] * (255 / most)).astype(np.uint8).repeat(scale, 0).repeat(scale, 1)
-
-
 class _Lanes(SimulatorEnv):
     """Looks for the step limit only once it is played, so that loading a policy moves nothing."""
 
@@ -89,7 +74,7 @@ class _Lanes(SimulatorEnv):
 class GymnasiumDomain(BoxDomain):
     """A level is the values of its `--level_ranges`, then a reset seed."""
 
-    dense_rewards = text_is_rounded = True
+    dense_rewards = text_is_rounded = is_slow = True
     hints: ClassVar[Mapping[str, str]] = _HINTS
     adapter: type[Adapter] = Adapter
     conversion: Conversion
@@ -225,7 +210,9 @@ class GymnasiumDomain(BoxDomain):
     def picture(self, level: np.ndarray) -> np.ndarray:
         """By the user's `draw`, or else the environment's own picture after a reset."""
         if self._draw:
-            return checked_picture(self._draw, self._as_given(self.parameters_of(level)))
+            return checked_picture(
+                result_of(self._draw, "draw", self._as_given(self.parameters_of(level)))
+            )
         self._example.reset(level)
         picture = self._example.render()
         return np.full((8, 8, 3), 255, np.uint8) if picture is None else picture.astype(np.uint8)

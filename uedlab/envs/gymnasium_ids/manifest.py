@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from operator import methodcaller
-from typing import Any
+from typing import Any, ClassVar
 
 import gymnasium
 from pydantic import field_validator
@@ -16,10 +16,47 @@ from uedlab.envs.gymnasium_ids.ranges import Range, read_ranges, write_ranges
 from uedlab.envs.gymnasium_ids.registration import LevelFunctions
 from uedlab.envs.manifest import Manifest
 from uedlab.envs.registry import make_domain
+from uedlab.util.errors import UserError
 from uedlab.util.registry import load
 
 
-class GymnasiumSettings(Section):
+class KeywordSettings(Section):
+    """Games and Gymnasium environments"""
+
+    common: ClassVar[tuple[str, ...]] = ("env_kwargs",)
+    blocks: ClassVar[tuple[str, ...]] = ("env_kwargs",)
+
+    env_kwargs: str | None = setting(
+        None,
+        "Arguments of the environment's constructor or the game's functions, in YAML: '{side: 6}'.",
+    )
+
+    @field_validator("env_kwargs", mode="wrap")
+    @classmethod
+    def _spell_one_way(cls, value: Any, as_text: Callable[[Any], str | None]) -> str | None:
+        text = as_text(write_keywords(value) if isinstance(value, Mapping) else value)
+        keywords = read_keywords(text or "{}")
+        return write_keywords(keywords) if keywords else None
+
+    def check(self, settings: Settings) -> None:
+        """Play a few steps, so that an environment's faults show before training."""
+        domain: Any = make_domain(settings["env_name"], settings)
+        domain.try_out()
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        """`env_kwargs` as typed values by name."""
+        return read_keywords(self.env_kwargs or "{}")
+
+    def overridden(self, level_ranges: str | None, env_kwargs: str | None) -> dict[str, Any]:
+        """Its flags once these have taken the place of its values of the same names."""
+        if level_ranges:
+            raise UserError("--level_ranges is not for a game, whose levels are `generate`'s.")
+        other = build(KeywordSettings, {"env_kwargs": env_kwargs})
+        return {"env_kwargs": write_keywords(self.keywords | other.keywords)}
+
+
+class GymnasiumSettings(KeywordSettings):
     """Gymnasium environments"""
 
     common = ("env_kwargs", "level_ranges", "max_episode_steps")
@@ -27,9 +64,6 @@ class GymnasiumSettings(Section):
     training_only = ("layout_edits", "allow_hidden_state")
     adjustable = ("allow_hidden_state",)
 
-    env_kwargs: str | None = setting(
-        None, "Fixed arguments of the environment's constructor, in YAML: '{is_slippery: false}'."
-    )
     level_ranges: str | None = setting(
         None,
         "Named ranges or choices that make a level space, in YAML: "
@@ -49,23 +83,6 @@ class GymnasiumSettings(Section):
     allow_hidden_state: bool = setting(
         False, "Train even if a level and the actions do not fix an episode, as under a normaliser."
     )
-
-    @field_validator("env_kwargs", mode="wrap")
-    @classmethod
-    def _spell_one_way(cls, value: Any, as_text: Callable[[Any], str | None]) -> str | None:
-        text = as_text(write_keywords(value) if isinstance(value, Mapping) else value)
-        keywords = read_keywords(text or "{}")
-        return write_keywords(keywords) if keywords else None
-
-    def check(self, settings: Settings) -> None:
-        """Play a few steps, so that an environment's faults show before training."""
-        domain: Any = make_domain(settings["env_name"], settings)
-        domain.try_out()
-
-    @property
-    def keywords(self) -> dict[str, Any]:
-        """`env_kwargs` as typed values by name."""
-        return read_keywords(self.env_kwargs or "{}")
 
     @property
     def ranges(self) -> dict[str, Range]:

@@ -1,6 +1,6 @@
 # What every domain starts from. It names a network only for a domain that brings none.
 student:
-  network: wide_mlp
+  network: general
   recurrent_arch: gru
   recurrent_hidden_size: 64
   optimizer: muon
@@ -11,7 +11,8 @@ student:
   value_loss_coef: 2
   entropy_coef: 0.02
   ppo_epoch: 1
-  num_env_steps: 2e6
+  bootstrap_timelimits: true
+  num_env_steps: 10e6
 
   # Short rollouts whose episodes run on, so that updates are frequent.
   carry_episodes: true
@@ -19,10 +20,20 @@ student:
   num_steps: 32
   num_mini_batch: 4
 
+  log_interval: 10
+
 dense:
   normalize_returns: true
-  bootstrap_timelimits: true
   entropy_coef: 0.003
+
+# Where steps cost more than learning from them, each is learned from several times.
+slow:
+  num_envs: 64
+  num_steps: 64
+  ppo_epoch: 4
+  lr: 2e-3
+  num_env_steps: 1e6
+  log_interval: 1
 
 # Long rollouts that start afresh and hold whole episodes, as in the papers.
 episodic:

@@ -4,6 +4,7 @@ student:
   weight_decay: 0
   value_loss_coef: 8
   familiarity_coef: 0.5
+  bootstrap_timelimits: false
   entropy_coef: 0.01
   num_env_steps: 45e6
   num_steps: 64

@@ -7,6 +7,7 @@ student:
   value_loss_coef: 4
   entropy_coef: 0.01
   recall_coef: 1.5
+  bootstrap_timelimits: false
   num_env_steps: 16e6
   num_steps: 64
   num_mini_batch: 8

@@ -1,0 +1,1 @@
+"""Sokoban, written with `register_game`."""

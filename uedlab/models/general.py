@@ -1,0 +1,107 @@
+"""The general recipe's student, which suits itself to the spaces."""
+
+from collections.abc import Mapping
+from functools import cached_property
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from uedlab.arguments import NetworkSettings
+from uedlab.config.sections import Settings
+from uedlab.models.core import Core, orthogonal_linear
+from uedlab.models.distributions import Gaussian
+from uedlab.models.inputs import Utf8, code_table, read_codes
+from uedlab.models.network import Inputs
+from uedlab.models.towers import FittedTowers
+
+_CODES = "codes:"
+
+
+class General(FittedTowers):
+    """Reads codes one-hot, measurements standardised, images by convolutions and texts by words.
+
+    With memory it is layers, the core, and a layer that also reads the features directly, which
+    leaves the core free to remember. Without, the policy and the value each have a tower.
+    """
+
+    activation = nn.ELU
+
+    def measurements(self, settings: Settings) -> dict[str, spaces.Space]:
+        return {
+            name: part
+            for name, part in self._plain_parts(settings).items()
+            if isinstance(part, spaces.Box) and not (isinstance(part, Utf8) or self._is_image(part))
+        }
+
+    def _plain_parts(self, settings: Settings) -> Mapping[str, spaces.Space]:
+        codes = read_codes(settings.of(NetworkSettings).coded_observations, self.observation_space)
+        return {name: part for name, part in self.observation_space.items() if name not in codes}
+
+    def _build(self, features: int, shape: NetworkSettings) -> None:
+        self.width, self.depth = shape.network_width, shape.network_depth
+        codes = read_codes(shape.coded_observations, self.observation_space)
+        self._tables = {name: [*map(code_table, channels)] for name, channels in codes.items()}
+        for name, tables in self._tables.items():
+            cells = int(np.prod(self.observation_space[name].shape or ())) // len(tables)
+            features += cells * sum(table.shape[1] for table in tables)
+        self._has_codes, self._has_others = bool(codes), bool(self._flat or self._encoded)
+        self.observations_repeat = bool(shape.core) and not self._has_others
+        self.layers = nn.Sequential()
+        if shape.core:
+            for inputs in (features, *[self.width] * (self.depth - 1)):
+                self.layers.extend([orthogonal_linear(inputs, self.width), nn.ReLU()])
+            self.rnn = Core(shape.core, self.width, shape.recurrent_hidden_size)
+            self.rnn.spread_time_scales()
+            self.trunk = orthogonal_linear(self.rnn.output_size, self.width)
+            # It would run the convolutions a second time.
+            self.skip = None if self._encoded else orthogonal_linear(features, self.width, 0.5)
+            self.actor = self.distribution.head(self.width)
+            self.critic = orthogonal_linear(self.width, 1, gain=1)
+        else:
+            super()._build(features, shape)
+        self._has_memory = bool(shape.core)
+        if isinstance(self.distribution, Gaussian):  # so that no motor starts at its limit
+            *_, means = (one for one in self.actor.modules() if isinstance(one, nn.Linear))
+            means.weight.data *= 0.01
+
+    @cached_property
+    def _bytes(self) -> list[str]:
+        return [] if self.normalizer else super()._bytes
+
+    def prepare(self, observations: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
+        prepared, columns = dict(super().prepare(observations)), []
+        for name, tables in self._tables.items():
+            rows = observations[name]
+            cells = rows.astype(np.uint8, copy=False).reshape(len(rows), -1, len(tables))
+            for channel, table in enumerate(tables):
+                columns.append(table.take(cells[..., channel], axis=0).reshape(len(rows), -1))
+        return prepared | ({_CODES: np.concatenate(columns, axis=1)} if columns else {})
+
+    def prepare_tensors(self, observations: Inputs) -> Inputs:
+        prepared, columns = dict(super().prepare_tensors(observations)), []
+        for name, tables in self._tables.items():
+            size = int(np.prod(self.observation_space[name].shape or ())) // len(tables)
+            cells = observations[name].long().reshape(-1, size, len(tables)) % 256
+            for channel, table in enumerate(tables):
+                columns.append(torch.tensor(table).float()[cells[..., channel]].flatten(1))
+        return prepared | ({_CODES: torch.cat(columns, dim=1)} if columns else {})
+
+    def encode(self, inputs: Inputs) -> Tensor:
+        return self.layers(self._features(inputs))
+
+    def heads(self, memory: Tensor, inputs: Inputs) -> tuple[Tensor, Tensor]:
+        if self._has_memory:
+            memory = self.trunk(memory)
+            if self.skip is not None:
+                memory = memory.add_(self.skip(self._features(inputs)))
+            memory = memory.relu_()
+        return self.actor(memory), self.critic(memory)
+
+    def _features(self, inputs: Inputs) -> Tensor:
+        if not self._has_codes:
+            return super().encode(inputs)
+        if not self._has_others:
+            return inputs[_CODES].float()
+        return torch.cat([inputs[_CODES].float(), super().encode(inputs)], dim=1)
