@@ -41,6 +41,7 @@ class Actor:
         if hidden_state is None:
             hidden_state = network.initial_state(len(next(iter(observations.values()))))
         self.hidden_state = hidden_state.to(network.device)
+        self._aside: list[tuple[Observations, Tensor]] = []
 
     def act(self, rng: np.random.Generator | None) -> Decision:
         """Sample actions, or with no generator take the likeliest."""
@@ -76,10 +77,18 @@ class Actor:
         """A copy of these lanes' latest observations."""
         return {name: rows[lanes] for name, rows in self.observations.items()}
 
-    def values_of(self, lanes: np.ndarray) -> np.ndarray:
-        """The critic's outputs for these lanes' latest observations. The hidden state stays."""
-        inputs = self.network.inputs(Actor.seen(self, lanes))
-        return self.network.step(inputs, self.hidden_state[self._index(lanes)])[1].cpu().numpy()
+    def set_aside(self, lanes: np.ndarray) -> None:
+        """Keep these lanes' latest observations and hidden states, to be valued later."""
+        self._aside.append((Actor.seen(self, lanes), self.hidden_state[self._index(lanes)]))
+
+    def values_set_aside(self) -> np.ndarray:
+        """The critic's outputs for all that was set aside, in order. One batch is the quickest."""
+        seen, states = zip(*self._aside, strict=True)
+        state, self._aside = torch.cat(states), []
+        if not len(state):
+            return np.empty(0, np.float32)
+        joined = {name: np.concatenate([one[name] for one in seen]) for name in seen[0]}
+        return self.network.step(self.network.inputs(joined), state)[1].cpu().numpy()
 
     def _index(self, lanes: np.ndarray) -> Tensor:
         return torch.as_tensor(lanes, device=self.hidden_state.device)

@@ -66,6 +66,7 @@ class AllLanesActor(Actor):
     ) -> None:
         super().__init__(network, observations, hidden_state)
         self._ranks = ranks
+        self._lanes_aside: list[np.ndarray] = []
 
     def restart(self, lanes: np.ndarray, observations: Observations) -> None:
         super().restart(self._local(lanes), observations)
@@ -73,11 +74,16 @@ class AllLanesActor(Actor):
     def seen(self, lanes: np.ndarray) -> Observations:
         return {name: self._ranks.joined(rows)[lanes] for name, rows in self.observations.items()}
 
-    def values_of(self, lanes: np.ndarray) -> np.ndarray:
-        values = np.zeros(len(self.hidden_state), np.float32)
-        if len(local := self._local(lanes)):
-            values[local] = super().values_of(local)
-        return self._ranks.joined(values)[lanes]
+    def set_aside(self, lanes: np.ndarray) -> None:
+        super().set_aside(self._local(lanes))
+        self._lanes_aside.append(lanes)
+
+    def values_set_aside(self) -> np.ndarray:
+        lanes, self._lanes_aside = np.concatenate(self._lanes_aside), []
+        owners = lanes // len(self.hidden_state)
+        values = np.zeros((1, len(lanes)), np.float32)
+        values[0, owners == self._ranks.rank] = super().values_set_aside()
+        return self._ranks.joined(values)[owners, np.arange(len(lanes))]
 
     def forward(self) -> tuple[dict[str, Tensor], np.ndarray, np.ndarray]:
         inputs, logits, values = super().forward()
@@ -96,6 +102,7 @@ class _Tape:
     rewards: np.ndarray
     ends: np.ndarray
     final_values: np.ndarray
+    is_valued: np.ndarray
     decisions: list[Decision] = field(default_factory=list)
     extras: list[dict[str, np.ndarray]] = field(default_factory=list)
     endings: list[Endings] = field(default_factory=list)
@@ -105,7 +112,8 @@ class _Tape:
     @classmethod
     def blank(cls, *shape: int) -> "_Tape":
         rewards, final_values = np.zeros((2, *shape), np.float32)
-        return cls(np.zeros(shape, bool), rewards, np.full(shape, RUNNING, np.uint8), final_values)
+        starts, is_valued = np.zeros((2, *shape), bool)
+        return cls(starts, rewards, np.full(shape, RUNNING, np.uint8), final_values, is_valued)
 
 
 class Collector(Stateful):
@@ -186,13 +194,15 @@ class Collector(Stateful):
             self.starting = step.done
 
             if t == last or self.starting.any():
-                self._bootstrap(tape, t, step, actor, agent)
+                self._bootstrap(tape, t, step, actor)
                 cut_off = t == last and not settings.carry_episodes
                 lanes = np.flatnonzero(self.starting | cut_off)
                 self._note_endings(tape, t, lanes, actor)
                 if len(lanes) and not cut_off:
                     self._restart(lanes, source, actor)
 
+        if tape.is_valued.any():
+            tape.final_values[tape.is_valued] = agent.learner.true_values(actor.values_set_aside())
         self.observations, self.hidden_state = actor.observations, actor.hidden_state
         return self._finish(tape, agent, first_levels, first_hidden_state)
 
@@ -220,15 +230,16 @@ class Collector(Stateful):
         self.levels[lanes], self.level_ids[lanes] = next_levels(source, lanes)
         actor.restart(lanes, self.env.reset(lanes, self.levels[lanes]))
 
-    def _bootstrap(self, tape: _Tape, t: int, step: Step, actor: Actor, agent: Agent) -> None:
-        """Note how lanes end, and value the true last observations of those that could go on."""
+    def _bootstrap(self, tape: _Tape, t: int, step: Step, actor: Actor) -> None:
+        """Note how lanes end, and keep the true last observations of those that could go on."""
         ends = tape.ends[t]
         if is_last := t == len(tape.ends) - 1:
             ends[:] = CUT_OFF
         ends[step.truncated], ends[step.terminated] = TIME_LIMIT, TERMINATED
         needs_values = is_last or self.settings.bootstrap_timelimits
         if needs_values and len(lanes := np.flatnonzero(ends >= TIME_LIMIT)):
-            tape.final_values[t, lanes] = agent.learner.true_values(actor.values_of(lanes))
+            tape.is_valued[t, lanes] = True
+            actor.set_aside(lanes)
 
     def _note_endings(self, tape: _Tape, t: int, lanes: np.ndarray, actor: Actor) -> None:
         reported = self._monitor.reported_successes()

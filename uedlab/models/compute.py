@@ -1,6 +1,7 @@
 """Choosing a device and setting the process up for small, fast tensor work."""
 
 import ctypes
+import gc
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -65,3 +66,16 @@ def one_torch_thread() -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(previous)
+
+
+@contextmanager
+def older_objects_spared() -> Iterator[None]:
+    """Keep the garbage collector off all that exists now. A pass over torch's takes 0.2 s."""
+    is_ours = not gc.get_freeze_count()
+    if is_ours:
+        gc.freeze()
+    try:
+        yield
+    finally:
+        if is_ours:
+            gc.unfreeze()

@@ -1,5 +1,6 @@
 """The tables under `Curriculum`: ids in slots, and what is known of the levels that they name."""
 
+import heapq
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
@@ -50,11 +51,8 @@ def if_above_lowest(pool: "LevelPool", score: float) -> int | None:
 
 def if_above_oldest_lowest(pool: "LevelPool", score: float) -> int | None:
     """As `if_above_lowest`, but a tie evicts the lowest id, so that equal scores take turns."""
-    slot = if_above_lowest(pool, score)
-    if slot is None or score > pool.priorities.item(slot):
-        return slot
-    [tied] = (pool.priorities == score).nonzero()
-    return tied.item(pool.ids.take(tied).argmin())
+    priority, _, slot = pool.oldest_lowest()
+    return slot if score >= priority else None
 
 
 def if_above_least_likely(pool: "LevelPool", score: float) -> int | None:
@@ -89,6 +87,8 @@ class LevelPool(Stateful):
         self.ids, self.drawn_at = np.zeros((2, capacity), np.int64)
         self.scores, self.priorities = np.zeros((2, capacity))
         self._slot_of: dict[int | None, int] = {}
+        # Of priority, id and slot, once `oldest_lowest` is asked. Outdated entries stay in it.
+        self._heap: list[tuple[float, int, int]] = []
 
     def __len__(self) -> int:
         return self.size
@@ -111,6 +111,18 @@ class LevelPool(Stateful):
         """The probability with which each filled slot would be drawn next."""
         return self.weighting.distribution(self) if self.size else np.empty(0)
 
+    def oldest_lowest(self) -> tuple[float, int, int]:
+        """The priority, id and slot of the lowest priority, and among equals of the lowest id."""
+        heap = self._heap
+        if not heap:
+            columns = self.priorities[: self.size].tolist(), self.ids[: self.size].tolist()
+            heap += sorted(zip(*columns, range(self.size), strict=True))
+        while True:
+            priority, level_id, slot = heap[0]
+            if self._slot_of.get(level_id) == slot and self.priorities.item(slot) == priority:
+                return heap[0]
+            heapq.heappop(heap)
+
     def mark_drawn(self, slots: Sequence[int]) -> None:
         """Count a draw of each of these slots, in order."""
         for slot in slots:
@@ -130,16 +142,21 @@ class LevelPool(Stateful):
 
     def clear(self) -> None:
         """Empty every slot."""
-        self.size, self._slot_of = 0, {}
+        self.size, self._slot_of, self._heap = 0, {}, []
 
     def rescore(self, slot: int, score: float) -> None:
         """Set a slot's score, which ends any bonus that it had."""
         self.scores[slot] = self.priorities[slot] = score
-        self.weighting.note((slot,), rescored=True)
+        self.weighting.note((slot,), True)
+        if len(self._heap) > 4 * self.capacity:
+            self._heap = []
+        elif self._heap:
+            heapq.heappush(self._heap, (score, self.ids.item(slot), slot))
 
     def rescore_all(self, scores: np.ndarray) -> None:
         """Set the scores of all filled slots."""
         self.scores[: self.size] = self.priorities[: self.size] = scores
+        self._heap = []
         self.weighting.note(range(self.size), rescored=True)
 
     def score_of(self, level_id: int | None) -> float | None:
@@ -151,6 +168,7 @@ class LevelPool(Stateful):
         """Add to these levels' priorities until each is next scored. Absent ids are skipped."""
         slots = [slot for slot in map(self.find, level_ids) if slot is not None]
         self.priorities[slots] += bonus
+        self._heap = []
         self.weighting.note(slots, rescored=True)
 
     def state_dict(self) -> dict[str, Any]:
@@ -163,6 +181,7 @@ class LevelPool(Stateful):
             getattr(self, name)[:] = 0
             getattr(self, name)[: self.size] = state[name][: self.size]
         self._slot_of = {one: slot for slot, one in enumerate(self.ids[: self.size].tolist())}
+        self._heap = []
         self.weighting.note(range(self.size), rescored=True)
 
 

@@ -11,7 +11,7 @@ import torch
 
 from uedlab.arguments import RunSettings
 from uedlab.config.sections import Settings
-from uedlab.models.compute import tuned_torch
+from uedlab.models.compute import older_objects_spared, tuned_torch
 from uedlab.native import using
 from uedlab.runs.checkpoint import Origin, must_fit, save_checkpoint
 from uedlab.runs.folder import RunFolder, fresh_name
@@ -163,7 +163,7 @@ class _Session:
             mirror.close(failed)
 
     def _loop(self, stop: StopRequest) -> None:
-        with ProgressDisplay(self.trainer) as display:
+        with ProgressDisplay(self.trainer) as display, older_objects_spared():
             ending = False
             while not ending:
                 count_before = self._count
