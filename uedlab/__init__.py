@@ -42,7 +42,14 @@ if TYPE_CHECKING:
     from uedlab.methods.registry import MethodEntry, register_method
     from uedlab.models.network import ActorCritic, Network
     from uedlab.models.transitions import TransitionModel
-    from uedlab.plugins import register_env, register_learner, register_network, register_score
+    from uedlab.plugins import (
+        register_env,
+        register_jax_env,
+        register_learner,
+        register_network,
+        register_score,
+        register_vector_env,
+    )
     from uedlab.reports.command import report
     from uedlab.runs.export import export
     from uedlab.runs.policy import Policy, load_policy
@@ -95,7 +102,8 @@ _NAMES = {
     "methods.registry": "MethodEntry register_method",
     "models.network": "ActorCritic Network",
     "models.transitions": "TransitionModel",
-    "plugins": "register_env register_learner register_network register_score",
+    "plugins": "register_env register_jax_env register_learner register_network register_score "
+    "register_vector_env",
     "reports.command": "report",
     "runs.export": "export",
     "runs.policy": "Policy load_policy",

@@ -3,14 +3,22 @@
 from collections.abc import Callable
 from typing import Any
 
+from gymnasium import spaces
+
 from uedlab.algos.registry import LearnerEntry, learners
 from uedlab.arguments import LearnerSettings
-from uedlab.envs.gymnasium_ids.manifest import manifest_of_env
+from uedlab.config.sections import Settings
+from uedlab.envs.domain import Domain
+from uedlab.envs.games import Game, checked_limit
+from uedlab.envs.gymnasium_ids.manifest import MANIFEST, manifest_of
 from uedlab.envs.gymnasium_ids.registration import LevelFunctions
+from uedlab.envs.manifest import Manifest
 from uedlab.envs.registry import register
 from uedlab.models.registry import networks
 from uedlab.sampling.scores import LevelScore, Score, scores
-from uedlab.util.errors import UserError
+from uedlab.util.errors import UserError, needs_extra
+from uedlab.util.plugins import require_arguments
+from uedlab.util.registry import load
 
 
 def register_env(
@@ -54,7 +62,81 @@ def register_env(
             f"env, not {env_id!r:.60} and {make!r:.60}."
         )
     functions = LevelFunctions(apply, generate, mutate, draw, level_bytes)
-    register(manifest_of_env(env_id, make, functions))
+    register(manifest_of(env_id, MANIFEST.domain, make, functions))
+
+
+def register_vector_env(
+    env_id: str, make: Callable[..., Any], apply: Callable[..., None] | None = None
+) -> None:
+    """Add `--env_name env_id` for a Gymnasium `VectorEnv`, in any autoreset mode.
+
+    Levels can be replayed if its `reset` takes a list of seeds and a `reset_mask`, as Gymnasium's
+    `SyncVectorEnv` does, or if they have `--level_ranges`. Otherwise only DR runs.
+
+    Args:
+        env_id: The new id.
+        make: `make(num_envs)` gives the env. It also gets any `--env_kwargs`.
+        apply: `apply(env, lanes, **values)` sets the `--level_ranges` of some lanes for their next
+            episodes. `lanes` is (n,) indices, and each value is an (n,) array.
+
+    Examples:
+        >>> import gymnasium, uedlab
+        >>> uedlab.register_vector_env("Carts-v0", lambda n: gymnasium.make_vec("CartPole-v1", n))
+        >>> uedlab.make_domain("Carts-v0").can_replay
+        False
+    """
+    require_arguments(make, "`make`", "num_envs")
+    if apply is not None and not callable(apply):
+        raise UserError(f"`apply` must be a function, not {apply!r:.80}.")
+    kind = "uedlab.envs.gymnasium_ids.vectors:VectorDomain"
+    register(manifest_of(env_id, kind, make, apply))
+
+
+def register_jax_env(
+    env_id: str,
+    *,
+    generate: Callable[..., Any],
+    reset: Callable[..., Any],
+    step: Callable[..., Any],
+    action_space: spaces.Space,
+    max_steps: int,
+    mutate: Callable[..., Any] | None = None,
+    draw: Callable[..., Any] | None = None,
+) -> None:
+    """Add `--env_name env_id` for JAX functions of one episode, which uedlab batches and compiles.
+
+    Levels, states and observations may be any pytrees of arrays. A replayed level gets new keys.
+
+    Args:
+        env_id: The new id.
+        generate: `generate(key)` gives a level.
+        reset: `reset(key, level)` gives `(observation, state)`.
+        step: `step(key, state, action)` gives `(observation, state, reward, done, info)`, and does
+            not reset by itself. `info` is a dict, whose `is_success` and `truncated` count if it
+            has them.
+        action_space: A Gymnasium Discrete, MultiDiscrete or Box.
+        max_steps: The step at which an episode is truncated.
+        mutate: `mutate(key, level)` gives the level after one edit.
+        draw: `draw(state)` gives a (height, width, 3) picture. It is not compiled.
+    """
+    takes: dict[str, Any] = {"generate": (generate, "key"), "reset": (reset, "key", "level")}
+    takes |= {"step": (step, "key", "state", "action"), "draw": (draw, "state")}
+    takes["mutate"] = mutate, "key", "level"
+    functions = {}
+    for role, (function, *names) in takes.items():
+        if function is not None or role not in ("mutate", "draw"):
+            require_arguments(function, f"`{role}`", *names)
+            functions[role] = function
+    if not isinstance(action_space, spaces.Discrete | spaces.MultiDiscrete | spaces.Box):
+        raise UserError(f"`action_space` must be Discrete, MultiDiscrete or a Box: {action_space}")
+    game = Game(functions, action_space, None, checked_limit(max_steps))
+
+    def domain(env_id: str, settings: Settings) -> Domain:
+        with needs_extra(env_id, "jax"):
+            kind = load("uedlab.envs.jax_envs:JaxDomain")
+        return kind(env_id, settings, game)
+
+    register(Manifest(env_id, (env_id,), domain, tests_on_own_id=True))
 
 
 def register_score(name: str, score: Score | LevelScore) -> None:

@@ -46,6 +46,10 @@ class AllLanes(Wrapper):
         rewards, terminated, truncated = self._ranks.joined(np.column_stack(step[1:])).T
         return Step(step.observations, rewards, terminated > 0, truncated > 0)
 
+    def late_starts(self) -> np.ndarray | None:
+        own = self.env.late_starts()
+        return None if own is None else self._ranks.joined(own.astype(float)) > 0
+
     def has_restored(self) -> bool:
         return all(self._ranks.each(super().has_restored()))
 
@@ -192,6 +196,7 @@ class Collector(Stateful):
             step = self.env.step(decision.actions)
             actor.observations, tape.rewards[t] = step.observations, step.rewards
             self.starting = step.done
+            late = self.env.late_starts() if self.env.resets_together else None
 
             if t == last or self.starting.any():
                 self._bootstrap(tape, t, step, actor)
@@ -200,6 +205,8 @@ class Collector(Stateful):
                 self._note_endings(tape, t, lanes, actor)
                 if len(lanes) and not cut_off:
                     self._restart(lanes, source, actor)
+            if late is not None and late.any():
+                self._skip(tape, t, late, actor, agent)
 
         if tape.is_valued.any():
             tape.final_values[tape.is_valued] = agent.learner.true_values(actor.values_set_aside())
@@ -229,6 +236,13 @@ class Collector(Stateful):
     def _restart(self, lanes: np.ndarray, source: LevelSource, actor: Actor) -> None:
         self.levels[lanes], self.level_ids[lanes] = next_levels(source, lanes)
         actor.restart(lanes, self.env.reset(lanes, self.levels[lanes]))
+
+    def _skip(self, tape: _Tape, t: int, late: np.ndarray, actor: Actor, agent: Agent) -> None:
+        """A step that was only a reset stands alone and earns its value, so it teaches nothing."""
+        values = agent.learner.true_values(tape.decisions[-1].values)
+        tape.rewards[t, late], tape.ends[t, late] = values[late], TERMINATED
+        self.starting = self.starting | late
+        actor.restart(np.flatnonzero(late), {})
 
     def _bootstrap(self, tape: _Tape, t: int, step: Step, actor: Actor) -> None:
         """Note how lanes end, and keep the true last observations of those that could go on."""

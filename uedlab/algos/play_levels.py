@@ -53,7 +53,20 @@ def play_levels(
         Diverged: If a reward or the policy's output is not a finite number.
     """
     with frozen_weights(), eval_mode(network):
-        return _play(network, env, levels, rng, episodes, max_steps)
+        if not env.resets_together:
+            return _play(network, env, levels, rng, episodes, max_steps)
+        # No lane of such an env can wait, so it plays in waves that all start together.
+        each, size = levels.repeat(episodes, axis=0), env.num_lanes
+        waves = [
+            _play(network, env, each[first : first + size], rng, 1, max_steps / episodes)
+            for first in range(0, len(each), size)
+        ]
+    returns, steps, lengths, reported = zip(*waves, strict=True)
+    shape = len(levels), episodes
+    returns, lengths, reported = (
+        np.vstack(one).reshape(shape) for one in (returns, lengths, reported)
+    )
+    return Played(returns, sum(steps), lengths, reported)
 
 
 def _play(

@@ -1,11 +1,13 @@
 """Domains whose levels are a box of numbers: a level is its parameters, then a seed."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 from gymnasium import spaces
 
 from uedlab.envs.domain import Domain
+from uedlab.envs.ranges import Bounds, Cube
 from uedlab.envs.vector import DesignEnv, Levels, Observations, Step
 from uedlab.util.errors import UserError
 
@@ -45,7 +47,14 @@ class BoxDomain(Domain):
         return len(self.names)
 
     def from_unit(self, points: np.ndarray, rng: np.random.Generator) -> Levels:
-        return with_seeds(self.low + points * (self.high - self.low), rng)
+        return with_seeds(self.cube.values(points), rng)
+
+    @cached_property
+    def cube(self) -> Cube:
+        """The map to and from the unit cube. By default it is linear, about the middle."""
+        return Cube(
+            [*map(Bounds, zip(self.low.astype(float), self.high.astype(float), strict=True))]
+        )
 
     def edit_sizes(self, shape: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
         """Say how far one edit would move each parameter; by default, a tenth of its range.

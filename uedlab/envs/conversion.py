@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from uedlab.envs.nesting import flattened
+from uedlab.envs.nesting import BARE, flattened
 from uedlab.models.inputs import Utf8
 from uedlab.util.errors import UserError
 
@@ -76,6 +76,8 @@ class Conversion:
             raise UserError(f"the action space {action_space} is not supported.")
         self._is_nested = _branches(action_space) is not None
         self.action_space = _joined(self.action_parts) if self._is_nested else self.action_parts[0]
+        self._is_choice = isinstance(self.action_space, spaces.Discrete)
+        self._is_bare = [*self._leaves] == [BARE] and self._leaves[BARE] is observation_space
 
     def observation(self, observation: Any) -> dict[str, Any]:
         """Flatten an observation and encode its texts.
@@ -86,6 +88,8 @@ class Conversion:
         Returns:
             Its parts by path.
         """
+        if self._is_bare and not self._recoded:
+            return {BARE: observation}
         return self.encoded(flattened(observation, self._observed))
 
     def encoded(self, parts: Mapping[str, Any]) -> dict[str, Any]:
@@ -116,7 +120,11 @@ class Conversion:
         Returns:
             A member of the environment's own action space.
         """
-        return self.actions(np.asarray(action)[None])[0]
+        if self._is_choice:
+            return int(action)
+        if self._is_nested:
+            return self.actions(action[None])[0]
+        return _members(self.action_space, action)
 
     def parts_of(self, actions: np.ndarray) -> list[np.ndarray]:
         """Split a batch of actions, and put each part inside its bounds.
@@ -160,7 +168,7 @@ class Conversion:
 
 def _members(space: Any, actions: np.ndarray) -> np.ndarray:
     if isinstance(space, spaces.Box):
-        actions = actions.clip(space.low, space.high)
+        actions = np.minimum(np.maximum(actions, space.low), space.high)
         if space.dtype.kind != "f" and actions.dtype.kind == "f":
             actions = np.rint(actions)
     return np.asarray(actions, space.dtype)

@@ -82,6 +82,42 @@ class Simulator(ABC):
         """Release whatever it holds."""
 
 
+class ActionLog:
+    """Each lane's level and its actions so far, from which an episode can be played again."""
+
+    def __init__(self, lanes: int, space: spaces.Space) -> None:
+        self._levels: dict[int, np.ndarray] = {}
+        self._lengths, self._lanes = np.zeros(lanes, np.int64), np.arange(lanes)
+        self._actions = np.zeros((lanes, 0, *(space.shape or ())), space.dtype)
+        self._room = 0
+
+    def start(self, lanes: np.ndarray, levels: Levels) -> None:
+        """Begin new episodes in these lanes."""
+        self._levels.update(zip(lanes.tolist(), levels.copy(), strict=True))
+        self._lengths[lanes] = 0
+
+    def add(self, actions: np.ndarray, stepping: np.ndarray) -> None:
+        """Note (lanes, ...) actions, for the lanes that a mask picks."""
+        if not self._room:
+            longest, size = int(self._lengths.max()), self._actions.shape[1]
+            if 2 * longest >= size:
+                more = np.zeros_like(
+                    self._actions, shape=(len(actions), size + 64, *self._actions.shape[2:])
+                )
+                self._actions = np.concatenate([self._actions, more], axis=1)
+            self._room = self._actions.shape[1] - longest
+        self._actions[self._lanes, self._lengths] = actions
+        self._lengths += stepping
+        self._room -= 1
+
+    def episodes(self) -> list[tuple[int, np.ndarray, np.ndarray]]:
+        """The lane, the level and the actions of each lane's latest episode."""
+        return [
+            (lane, level, self._actions[lane, : self._lengths[lane]].copy())
+            for lane, level in sorted(self._levels.items())
+        ]
+
+
 class _SharedArrays:
     """One row per lane of each named array, in memory that worker processes share."""
 
@@ -106,7 +142,9 @@ class _Group:
         self, make: Callable[[], Simulator], seen: _SharedArrays, rest: _SharedArrays
     ) -> None:
         self._make, self._seen, self._rest = make, seen.views(), rest.views()
-        self._layout = [(name, rows.shape[1:], rows.dtype) for name, rows in self._seen.items()]
+        self._layout = [
+            (name, rows, rows.shape[1:], rows.dtype) for name, rows in self._seen.items()
+        ]
         self._simulators: dict[int, Simulator] = {}
 
     def reset(self, lanes: Sequence[int], levels: Levels) -> None:
@@ -116,18 +154,20 @@ class _Group:
             self._write(lane, self._simulators[lane].reset(level))
 
     def step(self) -> None:
-        actions, stepping, outcomes = (self._rest[n] for n in ("actions", "stepping", "outcomes"))
-        verdicts = self._rest["verdicts"]
-        for lane, simulator in self._simulators.items():
-            if stepping[lane]:
-                observation, reward, terminated, truncated = simulator.step(actions[lane].copy())
-                if not math.isfinite(reward := one_number(reward, "the reward")):
-                    raise UserError(f"a reward is not finite: it is {reward}.")
-                outcomes[lane], verdicts[lane] = (
-                    (reward, terminated, truncated),
-                    simulator.verdict(),
-                )
-                self._write(lane, observation)
+        stepping = self._rest["stepping"].tolist()
+        lanes = [lane for lane in self._simulators if stepping[lane]]
+        outcomes: list[Any] = []
+        for lane, action in zip(lanes, self._rest["actions"][lanes], strict=True):
+            simulator = self._simulators[lane]
+            observation, reward, terminated, truncated = simulator.step(action)
+            if type(reward) is not float:
+                reward = one_number(reward, "the reward")
+            if not math.isfinite(reward):
+                raise UserError(f"a reward is not finite: it is {reward}.")
+            outcomes += reward, bool(terminated), bool(truncated), simulator.verdict()
+            self._write(lane, observation)
+        table = np.array(outcomes, float).reshape(-1, 4)
+        self._rest["outcomes"][lanes], self._rest["verdicts"][lanes] = table[:, :3], table[:, 3]
 
     def render(self, lane: int) -> np.ndarray | None:
         return self._simulators[lane].render() if lane in self._simulators else None
@@ -140,8 +180,8 @@ class _Group:
             simulator.close()
 
     def _write(self, lane: int, observation: Mapping[str, Any]) -> None:
-        for name, shape, dtype in self._layout:
-            self._seen[name][lane] = observed(observation, name, shape, dtype)
+        for name, rows, shape, dtype in self._layout:
+            rows[lane] = observed(observation, name, shape, dtype)
 
 
 def _checked(observations: Observations, choices: Mapping[str, Any], played: Any) -> Observations:
@@ -200,8 +240,7 @@ class SimulatorEnv(VectorEnv):
         self._num_workers = min(settings.of(ComputeSettings).num_workers or own_cores(), num_lanes)
         self._workers: list[Worker | InProcess] = []
         self._running = np.zeros(num_lanes, bool)
-        # By lane: the level and the actions so far.
-        self._records: dict[int, tuple[np.ndarray, list[np.ndarray]]] = {}
+        self._log = ActionLog(num_lanes, self.action_space)
         self._has_restored = False
 
     def reset(self, lanes: np.ndarray, levels: Levels) -> Observations:
@@ -210,18 +249,11 @@ class SimulatorEnv(VectorEnv):
             group = partial(_Group, self._maker_for_play())
             self._workers = [kind(group, *self._shared) for _ in range(self._num_workers)]
         owners = lanes % self._num_workers
-        call_all(
-            (
-                self._workers[owner],
-                "reset",
-                (lanes[owners == owner].tolist(), levels[owners == owner]),
-            )
-            for owner in np.unique(owners).tolist()
-        )
+        shares = [(self._workers[owner], owners == owner) for owner in sorted(set(owners.tolist()))]
+        call_all((worker, "reset", (lanes[own].tolist(), levels[own])) for worker, own in shares)
         self._running[lanes], self._rest["verdicts"][lanes] = True, np.nan
         if self.saves_episodes:
-            for lane, level in zip(lanes.tolist(), levels.copy(), strict=True):
-                self._records[lane] = level, []
+            self._log.start(lanes, levels)
         return _checked(
             {name: rows[lanes] for name, rows in self._seen.items()}, self._choices, ...
         )
@@ -236,9 +268,7 @@ class SimulatorEnv(VectorEnv):
         rest = self._rest
         rest["actions"][:], rest["stepping"][:], rest["outcomes"][:] = actions, stepping, 0
         if self.saves_episodes:
-            taken = rest["actions"].copy()
-            for lane in np.flatnonzero(stepping).tolist():
-                self._records[lane][1].append(taken[lane])
+            self._log.add(rest["actions"], stepping)
         call_all((worker, "step", ()) for worker in self._workers)
         rewards, terminated, truncated = rest["outcomes"].T.copy()
         observations = {name: rows.copy() for name, rows in self._seen.items()}
@@ -262,9 +292,7 @@ class SimulatorEnv(VectorEnv):
             self._workers.pop().close()
 
     def state_dict(self) -> dict[str, Any]:
-        records = sorted(self._records.items())
-        episodes = [(lane, level, np.array(acts)) for lane, (level, acts) in records]
-        return {"episodes": episodes, "checksum": self._checksum()}
+        return {"episodes": self._log.episodes(), "checksum": self._checksum()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if state["episodes"]:

@@ -52,12 +52,14 @@ class VectorEnv(Stateful, ABC):
             a resumed run restarts them.
         can_crash: Whether it may raise `SimulatorFailed`. Training then keeps the last whole cycle
             to save.
+        resets_together: Whether it wraps an env that restarts lanes by itself. It then takes a
+            `reset` of all lanes, or of just those that ended at the last step.
     """
 
     observation_space: spaces.Dict
     action_space: spaces.Space
     saves_episodes = False
-    can_crash = False
+    can_crash = resets_together = False
 
     def __init__(self, num_lanes: int) -> None:
         self.num_lanes = num_lanes
@@ -91,6 +93,15 @@ class VectorEnv(Stateful, ABC):
         Returns:
             (lanes,) of 1 for a success, 0 for a failure and NaN for no verdict, valid from the
             step that ends an episode until its lane is reset. None if the env never judges.
+        """
+        return None
+
+    def late_starts(self) -> np.ndarray | None:
+        """Ask which lanes spent the last step on their reset, as under next-step autoreset.
+
+        Returns:
+            (lanes,) whether that step's observation is an episode's first, in place of the one
+            that `reset` gave, and its action counted for nothing. None if there are never any.
         """
         return None
 
@@ -138,6 +149,7 @@ class Wrapper(VectorEnv):
         self.env = env
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self.saves_episodes, self.can_crash = env.saves_episodes, env.can_crash
+        self.resets_together = env.resets_together
 
     def reset(self, lanes: np.ndarray, levels: Levels) -> Observations:
         return self.env.reset(lanes, levels)
@@ -147,6 +159,9 @@ class Wrapper(VectorEnv):
 
     def reported_successes(self) -> np.ndarray | None:
         return self.env.reported_successes()
+
+    def late_starts(self) -> np.ndarray | None:
+        return self.env.late_starts()
 
     def has_restored(self) -> bool:
         return self.saves_episodes and self.env.has_restored()

@@ -40,6 +40,8 @@ class Monitor(Wrapper):
         self.returns += step.rewards
         self.lengths += self.running
         self.running &= ~step.done
+        if self.resets_together and (late := self.env.late_starts()) is not None:
+            self.lengths[late] = 0
         return step
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from uedlab.arguments import EvalSettings
 from uedlab.compat.dcd_commands import MAKER_DEFAULTS
 from uedlab.config.sections import Section, parse_value, respelled
-from uedlab.envs.gymnasium_ids.ranges import Choices, read_ranges
+from uedlab.envs.ranges import Choices, read_ranges
 from uedlab.runs.identity import train_sections
 from uedlab.util.errors import UserError, unknown
 from uedlab.util.readers import canonical, in_file, read_nested_yaml

@@ -139,7 +139,7 @@ def _filled_in(values: Values, env_id: str, resumes: RunFolder | None) -> list[L
         student_network_name(env_id, values | {"env_name": env_id}),
     )
     tests = ",".join(manifest.test_env_ids) or (env_id if manifest.tests_on_own_id else "")
-    usual = {"env_name": env_id, "network": network, "test_env_names": tests}
+    usual: Values = {"env_name": env_id, "network": network, "test_env_names": tests}
     if manifest.choose_values:
         usual |= manifest.choose_values(make_domain(env_id, values | {"env_name": env_id}))
     if network == "general":

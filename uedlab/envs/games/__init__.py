@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from gymnasium import spaces
 
 from uedlab.config.sections import Settings
@@ -31,9 +32,9 @@ ARGUMENTS = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Game:
-    """`register_game`'s arguments. `functions` has those that were given."""
+    """The arguments of `register_game` or `register_jax_env`, with the functions by role."""
 
     functions: Mapping[str, Function]
     action_space: spaces.Space
@@ -136,3 +137,13 @@ def checked_limit(max_steps: Any) -> int:
     if not hasattr(max_steps, "__index__") or max_steps < 1:
         raise UserError(f"`max_steps` must be a positive whole number, not {max_steps!r:.60}.")
     return int(max_steps)
+
+
+def box_like(seen: Any) -> spaces.Box:
+    """The space of all arrays of this one's shape and kind."""
+    if seen.dtype == bool:
+        return spaces.Box(0, 1, seen.shape, np.uint8)
+    if seen.dtype.kind == "f":
+        return spaces.Box(-np.inf, np.inf, seen.shape, np.float32)
+    limits = np.iinfo(seen.dtype)
+    return spaces.Box(limits.min, limits.max, seen.shape, seen.dtype.type)

@@ -12,7 +12,7 @@ from gymnasium import spaces
 from uedlab.config.sections import Settings
 from uedlab.envs.conversion import Conversion
 from uedlab.envs.domain import Domain, checked_picture
-from uedlab.envs.games import Game, checked_limit
+from uedlab.envs.games import Game, box_like, checked_limit
 from uedlab.envs.games.compiling import explained, place_of
 from uedlab.envs.games.lanes import GameEnv, Rules, as_played
 from uedlab.envs.gymnasium_ids.manifest import KeywordSettings
@@ -52,10 +52,11 @@ class GameDomain(Domain):
             for role, names in takes.items()
         }
         self.rules = Rules(game.functions, self._keywords)
+        self.text_is_rounded = self.rules.draws
         self._example = self._array("generate", self._call("generate", np.random.default_rng(0)))
         self._state = self.first_state(self._example)
         seen = self._array("observe", self.rules.call("observe", self._state.copy()))
-        self.conversion = Conversion(game.observation_space or _box_like(seen), game.action_space)
+        self.conversion = Conversion(game.observation_space or box_like(seen), game.action_space)
         self.observed(self._state)
         parts = getattr(game.action_space, "spaces", ())
         if isinstance(game.action_space, spaces.OneOf) or len(parts) not in (
@@ -256,12 +257,3 @@ class GameDomain(Domain):
         function = self.game.functions.get(role)
         subject = f"{place_of(function)}: `{role}` must give" if function else "it must hold"
         return UserError(f"{subject} {wanted}, not {given!r:.80}.")
-
-
-def _box_like(seen: np.ndarray) -> spaces.Box:
-    if seen.dtype == bool:
-        return spaces.Box(0, 1, seen.shape, np.uint8)
-    if seen.dtype.kind == "f":
-        return spaces.Box(-np.inf, np.inf, seen.shape, np.float32)
-    limits = np.iinfo(seen.dtype)
-    return spaces.Box(limits.min, limits.max, seen.shape, seen.dtype.type)

@@ -107,7 +107,7 @@ class Rules:
         """One function in plain Python, whose errors name the user's line."""
         outer: Any = (np.random.get_state(), random.getstate()) if self.draws else None
         try:
-            with np.errstate(all="ignore"):
+            with warnings.catch_warnings(action="ignore"):
                 return self._plain[role](*arguments)
         except Exception as error:  # a user's code may raise anything
             raise UserError(explained(error, role)) from error
@@ -222,7 +222,8 @@ class GameEnv(VectorEnv):
         if not self._rules.loops()[role == "step"].signatures:
             self._domain.require_compilable()
         try:
-            self._domain.observed(again())
+            with np.errstate(divide="raise" if isinstance(error, ZeroDivisionError) else "ignore"):
+                self._domain.observed(again())
         except UserError as found:
             return SimulatorFailed(str(found))
         cause = f"{type(error).__name__}: {str(error).strip()[:200]}"

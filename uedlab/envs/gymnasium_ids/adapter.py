@@ -108,6 +108,12 @@ class Adapter(Simulator):
             if "required" not in str(error) or "'render_mode'" not in str(error):
                 raise
             self.env = self._make(**parameters, render_mode="rgb_array")
+        if isinstance(self.env, gymnasium.vector.VectorEnv) or hasattr(self.env, "step_async"):
+            raise UserError(
+                f"`make` gave {type(self.env).__name__}, which is many environments. Register a "
+                "Gymnasium vector env by `uedlab.register_vector_env(id, make)`, with "
+                "`make(num_envs)`."
+            )
         self._modern, self._parameters = FromOldGym(self.env), parameters
         if self._asked_limit:
             extend_limit(self.env, self._asked_limit)

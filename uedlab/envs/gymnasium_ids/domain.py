@@ -1,38 +1,31 @@
 """A Gymnasium id, or a user's env factory, behind the domain contract."""
 
-import math
 import sys
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import cached_property, partial
-from typing import Any, ClassVar
+from typing import Any
 
 import gymnasium
 import numpy as np
 
 from uedlab.config.sections import Settings
-from uedlab.envs.boxes import BoxDomain, with_seeds
 from uedlab.envs.conversion import Conversion
 from uedlab.envs.domain import checked_picture
 from uedlab.envs.gymnasium_ids.adapter import Adapter, Parameters
 from uedlab.envs.gymnasium_ids.credentials import masked
-from uedlab.envs.gymnasium_ids.keywords import load_typed, names_seed, read_values, values_text
-from uedlab.envs.gymnasium_ids.manifest import GymnasiumSettings
+from uedlab.envs.gymnasium_ids.levels import RangeDomain
 from uedlab.envs.gymnasium_ids.playing import TERMINATED, TRUNCATED, trial_steps
 from uedlab.envs.gymnasium_ids.preflight import normaliser_problem, try_out
-from uedlab.envs.gymnasium_ids.ranges import Choices, is_whole, number_for, value_at
 from uedlab.envs.gymnasium_ids.registration import result_of
 from uedlab.envs.gymnasium_ids.step_limit import SAFETY_NET, USUAL_LIMIT, layers_of
 from uedlab.envs.simulators import Simulator, SimulatorEnv
-from uedlab.envs.vector import Levels, Observations
+from uedlab.envs.vector import Observations
 from uedlab.models.inputs import holds_bytes, is_far_from_unit, is_image, is_unusual_image
 from uedlab.util.errors import SimulatorFailed, UserError, warn
 from uedlab.util.workers import Worker, call_all
 
-_HINTS = {
-    "solved": "Give --solved_return, or set info['is_success'] in each episode."
-} | dict.fromkeys(("mutate", "make_design_env", "from_unit"), "Give --level_ranges.")
 # Grids such as MiniGrid's declare bytes, but hold small codes.
 _LARGEST_CODE = 32
 _MOST_PROBED_STEPS, _LONGEST_PROBED_EPISODE = 5000, 20_000
@@ -71,11 +64,9 @@ class _Lanes(SimulatorEnv):
         return partial(self._domain.make_simulator, self._domain.fallback_limit)
 
 
-class GymnasiumDomain(BoxDomain):
-    """A level is the values of its `--level_ranges`, then a reset seed."""
+class GymnasiumDomain(RangeDomain):
+    """One simulator for each lane."""
 
-    dense_rewards = text_is_rounded = is_slow = True
-    hints: ClassVar[Mapping[str, str]] = _HINTS
     adapter: type[Adapter] = Adapter
     conversion: Conversion
 
@@ -88,19 +79,7 @@ class GymnasiumDomain(BoxDomain):
         draw: Callable[..., Any] | None = None,
     ) -> None:
         super().__init__(env_id, settings)
-        options = settings.of(GymnasiumSettings)
-        self.allows_hidden_state = options.allow_hidden_state
-        # A run's arguments, ranges and threshold are its training id's; others are played plain.
-        if settings.get("env_name", env_id) != env_id:
-            options = GymnasiumSettings()
-        ranges, fixed = options.ranges, options.keywords
-        if both := sorted(ranges.keys() & fixed.keys()):
-            raise UserError(f"--env_kwargs and --level_ranges both set {', '.join(both)}.")
-        self.options, self.names, self._ranges, self._draw = options, list(ranges), ranges, draw
-        bounds = [(0, len(r.values)) if isinstance(r, Choices) else r for r in ranges.values()]
-        self.low, self.high = np.array(bounds, float).reshape(-1, 2).T
-        self._whole = [is_whole(one) for one in ranges.values()]
-
+        options, fixed, self._draw = self.options, self.options.keywords, draw
         limit = options.max_episode_steps
         make = make or partial(
             gymnasium.make, env_id, max_episode_steps=limit, disable_env_checker=True
@@ -122,31 +101,8 @@ class GymnasiumDomain(BoxDomain):
         except Exception as error:  # the environment's own code may raise anything
             given = f" with {masked(fixed | middle)}" if fixed or middle else ""
             raise UserError(f"cannot make {env_id}{given}: {error}") from error
-        self._threshold = threshold if options.solved_return is None else options.solved_return
-        self._return_decides = options.solved_return is not None
-
-    def parameters_of(self, level: np.ndarray) -> Parameters:
-        """The values that a level gives the environment, by name."""
-        columns = zip(self._ranges.items(), level.tolist(), strict=False)
-        return {name: value_at(one, number) for (name, one), number in columns}
-
-    def example_level(self, seed: int) -> np.ndarray:
-        """The middle of the ranges."""
-        return np.append((self.low + self.high) / 2, seed)
-
-    def contrasts(self) -> dict[str, Levels]:
-        """By what they differ in, levels of one seed that should not all play alike."""
-        found = {}
-        for index, (name, one) in enumerate(self._ranges.items()):
-            ends = np.arange(len(one.values)) + 0.5 if isinstance(one, Choices) else np.unique(one)
-            found[f"--level_ranges: {name}"] = levels = np.tile(
-                self.example_level(1), (len(ends), 1)
-            )
-            levels[:, index] = ends
-        return found
-
-    def reset_seed(self, level: np.ndarray) -> int:
-        return int(level[-1])
+        if options.solved_return is None:
+            self._threshold = threshold
 
     def make_env(self, num_lanes: int) -> SimulatorEnv:
         return _Lanes(num_lanes, self)
@@ -172,11 +128,6 @@ class GymnasiumDomain(BoxDomain):
         return USUAL_LIMIT
 
     @property
-    def is_only_a_seed(self) -> bool:
-        """Whether levels have no values of their own."""
-        return len(self.example_level(0)) == 1
-
-    @property
     def success_is_a_high_score(self) -> bool:  # type: ignore[override]
         """Gymnasium's threshold marks a well trained policy, not a solvable level."""
         is_the_test = self._threshold is not None and not self._return_decides
@@ -193,12 +144,6 @@ class GymnasiumDomain(BoxDomain):
     def _refuse_normalisers(self, rewards_too: bool) -> None:
         if (problem := self._normalisers[rewards_too]) and not self.allows_hidden_state:
             raise UserError(f"{self.env_id}: {problem}")
-
-    def from_unit(self, points: np.ndarray, rng: np.random.Generator) -> Levels:
-        """A whole number's bounds are as likely as each value between them."""
-        margins = np.multiply(self._whole, 0.5)
-        values = self.low - margins + points * (self.high - self.low + 2 * margins)
-        return with_seeds(values.clip(self.low, self.high), rng)
 
     def has(self, part: str) -> bool:
         if part == "solved":
@@ -233,47 +178,6 @@ class GymnasiumDomain(BoxDomain):
         """A spawned worker gets the domain without the env that it keeps open, or its caches."""
         return {k: v for k, v in vars(self).items() if k not in ("_example", "_generated")}
 
-    def to_text(self, level: np.ndarray) -> str:
-        return values_text(self.parameters_of(level), self.reset_seed(level))
-
-    def from_text(self, text: str) -> np.ndarray:
-        """Named values, of which numbers may lie outside their ranges; or the bare JSON array."""
-        if text.lstrip().startswith("["):
-            return self._from_array(text)
-        values, seed = read_values(text, self.names)
-        return np.array(
-            [*(number_for(n, self._ranges[n], v) for n, v in values.items()), seed], float
-        )
-
-    def episodes_of(self, text: str, count: int, rng: np.random.Generator) -> Levels | None:
-        if text.lstrip().startswith("[") or names_seed(
-            text, self.parameters_of(self.example_level(0))
-        ):
-            return None
-        levels = self.from_text(text)[None].repeat(count, axis=0)
-        levels[:, -1] = rng.integers(2**32, size=count)
-        return levels
-
-    def _from_array(self, text: str) -> np.ndarray:
-        numbers = load_typed(text)
-        if not (isinstance(numbers, list) and len(numbers) == len(self.names) + 1):
-            order = ", ".join([*self.names, "seed"])
-            raise UserError(f"expected `name: value` lines, or a JSON array of {order}.")
-        if not all(type(one) in (int, float) and math.isfinite(one) for one in numbers) or not (
-            0 <= numbers[-1] == int(numbers[-1]) < 2**32
-        ):
-            raise UserError("a level is finite numbers, and last a whole seed below 2**32.")
-        return np.array(numbers, float)
-
-    def judge_episodes(self, returns: np.ndarray, reported: np.ndarray | None = None) -> np.ndarray:
-        """`--solved_return` outranks `info["is_success"]`, which outranks the env's threshold."""
-        by_return = np.full(len(returns), np.nan)
-        if self._threshold is not None:
-            by_return[:] = self.solved(returns)
-        if reported is None or self._return_decides:
-            return by_return
-        return np.where(np.isnan(reported), by_return, reported)
-
     def try_out(self) -> None:
         """Refuse what cannot be played, and warn of what would be learned badly."""
         self._refuse_normalisers(rewards_too=True)
@@ -285,7 +189,7 @@ class GymnasiumDomain(BoxDomain):
         if self.settings.get("network") in ("towers", "mlp") and self._unusual:
             warn(
                 f"--network {self.settings['network']} is not made for {self._unusual}, and may "
-                "learn nothing. --network fitted_towers is."
+                "learn nothing. --network general is."
             )
 
     def suitable_network(self) -> str:
@@ -295,11 +199,7 @@ class GymnasiumDomain(BoxDomain):
                 grids = [one for one in first.values() if one.ndim > 3 and one.shape[-1] == 3]
             if grids and all(one.dtype == np.uint8 and one.max() <= _LARGEST_CODE for one in grids):
                 return "cells"
-        return "fitted_towers" if self._unusual else "towers"
-
-    def suitable_values(self) -> dict[str, Any]:
-        """For `Manifest.choose_values`."""
-        return {}
+        return "general"
 
     def suitable_recipe(self) -> str:
         """For `Manifest.choose_recipe`."""
@@ -337,37 +237,6 @@ class GymnasiumDomain(BoxDomain):
                 yield env, env.reset(np.arange(1), level[None])
             except SimulatorFailed as error:
                 raise UserError(f"cannot play {self.env_id}: {error}") from None
-
-    def solved(self, returns: np.ndarray) -> np.ndarray:
-        return super().solved(returns) if self._threshold is None else returns >= self._threshold
-
-    def edit_sizes(self, shape: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
-        return np.maximum(super().edit_sizes(shape, rng), self._whole)
-
-    def mutate(self, levels: Levels, num_edits: int, rng: np.random.Generator) -> Levels:
-        """Choices have no order, so an edit of one takes any of the others."""
-        children = super().mutate(levels, num_edits, rng)
-        for index, one in enumerate(self._ranges.values()):
-            if isinstance(one, Choices) and (count := len(one.values)) > 1:
-                was, moved = levels[:, index], children[:, index] - levels[:, index]
-                others = (was.clip(max=count - 1) // 1 + rng.integers(1, count, len(was))) % count
-                children[:, index] = np.where(abs(moved) > 1e-6, others + 0.5, was)
-        return children
-
-    def metrics(self, levels: Levels) -> dict[str, np.ndarray]:
-        """A choice among texts has a column for each, which is 1 where it is chosen."""
-        columns = {}
-        for (name, one), numbers in zip(self._ranges.items(), levels.T, strict=False):
-            if not isinstance(one, Choices):
-                columns[f"level_{name}"] = numbers.round() if is_whole(one) else numbers
-                continue
-            places = numbers.astype(int).clip(0, len(one.values) - 1)
-            if all(isinstance(value, int | float) for value in one.values):
-                columns[f"level_{name}"] = np.array(one.values, float)[places]
-            else:
-                for place, value in enumerate(one.values):
-                    columns[f"level_{name}={value}"] = (places == place).astype(float)
-        return columns
 
 
 def _is_minigrid(env: Any) -> bool:

@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any, ClassVar
 
+import gymnasium
 import numpy as np
 
 from uedlab.config.sections import Settings
 from uedlab.envs.gymnasium_ids.adapter import Parameters
 from uedlab.envs.gymnasium_ids.domain import GymnasiumDomain
 from uedlab.envs.gymnasium_ids.keywords import read_values, values_text
-from uedlab.envs.gymnasium_ids.registration import LevelFunctions
+from uedlab.envs.gymnasium_ids.registration import LevelFunctions, registered_id
 from uedlab.envs.vector import Levels
 from uedlab.util.errors import UserError, warn
 from uedlab.util.json_values import like, plain, written
@@ -214,6 +215,10 @@ def domain_for(
     functions: LevelFunctions = _NO_FUNCTIONS,
 ) -> GymnasiumDomain:
     """The domain of an id of Gymnasium's, or of one that `register_env` added."""
+    spec = None if make else gymnasium.registry.get(registered_id(env_id))
+    if spec and spec.entry_point is None and spec.vector_entry_point:
+        make_lanes = partial(gymnasium.make_vec, env_id)
+        return load("uedlab.envs.gymnasium_ids.vectors:VectorDomain")(env_id, settings, make_lanes)
     if make and functions.generate:
         return FunctionDomain(env_id, settings, make, functions)
     arguments = env_id, settings, make, functions.apply, functions.draw

@@ -12,9 +12,8 @@ from uedlab.config.recipes import built_in_recipes
 from uedlab.config.sections import Section, Settings, build, setting
 from uedlab.envs.domain import Domain
 from uedlab.envs.gymnasium_ids.keywords import read_keywords, write_keywords
-from uedlab.envs.gymnasium_ids.ranges import Range, read_ranges, write_ranges
-from uedlab.envs.gymnasium_ids.registration import LevelFunctions
 from uedlab.envs.manifest import Manifest
+from uedlab.envs.ranges import Range, read_ranges, write_ranges
 from uedlab.envs.registry import make_domain
 from uedlab.util.errors import UserError
 from uedlab.util.registry import load
@@ -122,8 +121,10 @@ MANIFEST = Manifest(
 )
 
 
-def manifest_of_env(env_id: str, make: Callable[..., Any], functions: LevelFunctions) -> Manifest:
+def manifest_of(env_id: str, kind: Any, *arguments: Any) -> Manifest:
+    """That of a user's id, whose domain is `kind(env_id, settings, *arguments)`."""
+
     def domain(env_id: str, settings: Settings) -> Domain:
-        return load(MANIFEST.domain)(env_id, settings, make, functions)
+        return load(kind)(env_id, settings, *arguments)
 
     return replace(MANIFEST, name=env_id, env_ids=(env_id,), other_ids=list, domain=domain)

@@ -1,6 +1,7 @@
 """Sokoban's registration, with its level files and pictures. Importing this is cheap."""
 
 import re
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -67,7 +68,7 @@ def draw(state: np.ndarray) -> np.ndarray:
     return picture
 
 
-def metrics(level: np.ndarray) -> dict[str, int]:
+def metrics(level: np.ndarray) -> dict[str, Any]:
     return {"boxes": np.count_nonzero(level & BOX), "walls": np.count_nonzero(level & WALL)}
 
 

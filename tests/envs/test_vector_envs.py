@@ -1,0 +1,187 @@
+"""Gymnasium's vector envs and JAX's functions as environments."""
+
+import itertools
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from support import ROOT, assert_same, trained
+
+import uedlab
+from uedlab.envs.checker import check_domain
+from uedlab.util.errors import UserError
+from uedlab.util.plugins import load_plugins
+
+_numbers = itertools.count()
+SMALL = {"num_envs": 8, "num_steps": 16, "num_threads": 1, "test_env_names": "", "log_dir": "logs"}
+
+
+class Countdown(gymnasium.Env):
+    """It shows the steps that are left, pays 1 for each, and is cut off at 0."""
+
+    observation_space, action_space = spaces.Box(0, 99, (1,)), spaces.Discrete(2)
+    extra = 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.left = self.np_random.integers(2, 6) + self.extra
+        return np.float32([self.left]), {}
+
+    def step(self, action):
+        self.left -= 1
+        info = {} if self.left else {"is_success": action == 1}
+        return np.float32([self.left]), 1.0, False, self.left == 0, info
+
+
+class Unseeded(SyncVectorEnv):
+    """As EnvPool, it cannot be reset to a chosen level."""
+
+    def reset(self, *, seed=None, options=None):
+        keeps_mask = self.autoreset_mode is AutoresetMode.DISABLED
+        return super().reset(options=options if keeps_mask else None)
+
+
+def set_extra(env, lanes, extra):
+    for lane, value in zip(lanes, extra, strict=True):
+        env.envs[lane].extra = value
+
+
+def vector(kind, mode, apply=None):
+    name = f"Countdown{next(_numbers)}-v0"
+    uedlab.register_vector_env(name, lambda n: kind([Countdown] * n, autoreset_mode=mode), apply)
+    return name
+
+
+def broken(name):
+    return [one for one in check_domain(uedlab.make_domain(name)) if one.outcome == "FAILED"]
+
+
+def resumes_exactly(name):
+    flags = SMALL | {"env_name": name, "lr_decay_fraction": 0, "log_interval": 1}
+    flags |= {"screenshot_interval": 0}
+    whole = uedlab.train(**flags, num_env_steps=768, xpid="whole")
+    uedlab.train(**flags, num_env_steps=384, xpid="parts")
+    assert_same(whole, uedlab.train(**flags, num_env_steps=768, xpid="parts", checkpoint=True))
+    return whole
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+@pytest.mark.parametrize("kind", [SyncVectorEnv, Unseeded])
+def test_episodes_are_whole_in_every_autoreset_mode(kind, mode):
+    flags = {"normalize_observations": False, "normalize_returns": False}
+    trainer = trained(env_name=vector(kind, mode), **flags)
+    trainer.arena.collector.keeps_traces = trainer.arena.collector.keeps_observations = True
+    rollouts = [trainer.cycle().rollout for _ in range(3)]
+    episodes = [one for rollout in rollouts for one in rollout.episodes]
+    assert len(episodes) > 40
+    for one in episodes:
+        assert one.trace.observations["observation"][:, 0].tolist() == [*range(one.length, -1, -1)]
+        assert one.total_reward == one.length and one.solved == (one.trace.actions[-1] == 1)
+    for rollout in rollouts:  # the steps that were only resets
+        skipped = rollout.observations["observation"][..., 0] == 0
+        assert skipped.any() == (kind is Unseeded and mode is AutoresetMode.NEXT_STEP)
+        assert np.allclose(rollout.targets[skipped], rollout.values[skipped])
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+def test_one_that_takes_seeds_keeps_the_contract_and_resumes_exactly(mode):
+    name = vector(SyncVectorEnv, mode)
+    assert broken(name) == []
+    resumes_exactly(name)
+
+
+@pytest.mark.parametrize("kind", [SyncVectorEnv, Unseeded])
+def test_each_lane_gets_its_own_parameters(kind):
+    name = vector(kind, AutoresetMode.NEXT_STEP, set_extra)
+    flags = {"level_ranges": "{extra: {choices: [0, 10]}}", "method": "online_accel"}
+    run = uedlab.train(env_name=name, num_env_steps=512, **SMALL | flags)
+    [result] = uedlab.evaluate(run.path, num_episodes=30, num_processes=7).values()
+    assert np.array_equal(result.lengths > 10, result.levels[:, 0] >= 1)
+
+
+@pytest.mark.parametrize(
+    ("mode", "apply", "flags", "cause"),
+    [
+        ("NextStep", None, {"method": "plr"}, "cannot be reset to a chosen one: its `reset`"),
+        ("SameStep", set_extra, {"method": "plr", "level_ranges": "{extra: [0, 3]}"}, "has begun"),
+        ("NextStep", None, {"level_ranges": "{extra: [0, 3]}"}, "an `apply"),
+        ("NextStep", None, {"max_episode_steps": 3}, "cannot restart one lane early"),
+    ],
+)
+def test_what_it_cannot_do_is_refused_with_the_reason(mode, apply, flags, cause):
+    with pytest.raises(UserError, match=cause):
+        uedlab.train(env_name=vector(Unseeded, mode, apply), **SMALL | flags)
+
+
+def test_register_env_points_to_the_right_call():
+    uedlab.register_env("Many-v0", lambda: gymnasium.make_vec("CartPole-v1", 2))
+    with pytest.raises(UserError, match="register_vector_env"):
+        uedlab.train(env_name="Many-v0", **SMALL)
+
+
+def test_gymnasiums_own_vector_cartpole_is_learned():
+    entry = gymnasium.spec("CartPole-v1").vector_entry_point
+    gymnasium.register("OnlyVector-v0", vector_entry_point=entry, max_episode_steps=200)
+    run = uedlab.train(
+        env_name="OnlyVector-v0", num_env_steps=60_000, num_threads=1, log_dir="logs"
+    )
+    assert run.settings["method"] == "dr"
+    assert uedlab.evaluate(run.path, num_episodes=20).mean_return > 120
+
+
+def homing(**changes):
+    jax = pytest.importorskip("jax")
+
+    def step(key, place, action):
+        place += jax.numpy.where(jax.random.bernoulli(key, 0.9), 2 * action - 1, 0)
+        return place / 5, place, 1.0 * (place == 0), place == 0, {"is_success": place == 0}
+
+    functions = {
+        "generate": lambda key: {"place": jax.random.randint(key, (), 1, 4), "far": True},
+        "mutate": lambda key, level: level | {"place": -level["place"]},
+        "reset": lambda key, level: (level["place"] / 5, level["place"]),
+        "step": step,
+    }
+    name = f"JaxHoming{next(_numbers)}-v0"
+    uedlab.register_jax_env(
+        name, action_space=spaces.Discrete(2), max_steps=8, **functions | changes
+    )
+    return name
+
+
+def test_jax_functions_keep_the_contract_and_are_learned():
+    name = homing()
+    assert broken(name) == []
+    run = uedlab.train(env_name=name, num_env_steps=20_000, num_threads=1, log_dir="logs")
+    Path("far.json").write_text('{"place": 3, "far": false}')
+    result = uedlab.evaluate(run.path, levels="far.json")["far"]
+    assert result.solved_rate > 0.9 and result.lengths.min() == 3 < result.lengths.max()
+    Path("far.json").write_text('{"place": 2.5, "far": false}')
+    with pytest.raises(UserError, match="expected a JSON object of far bool"):
+        uedlab.evaluate(run.path, levels="far.json")
+
+
+def test_jax_functions_that_cannot_be_traced_are_named():
+    name = homing(reset=lambda key, level: (0.0, 1) if level["far"] else (1.0, 2))
+    with pytest.raises(UserError, match="JAX cannot trace `reset`"):
+        uedlab.make_domain(name)
+
+
+def test_the_xland_example_plays_as_xminigrid_does_and_resumes_exactly():
+    pytest.importorskip("xminigrid")
+    import jax
+
+    [example] = load_plugins([str(ROOT / "examples" / "xland_rulesets.py")])
+    domain, rng = uedlab.make_domain("XLandRulesets-v0"), np.random.default_rng(0)
+    [level], env = domain.generate(1, rng), domain.make_env(8)
+    seen = env.reset(np.arange(1), level[None])
+    params = example.PARAMS.replace(ruleset=domain.compiled.from_bytes(level))
+    now = jax.jit(example.ENV.reset)(params, jax.random.key(level[-4:].view(np.uint32)[0]))
+    step = jax.jit(example.ENV.step)
+    for action in rng.integers(6, size=20):
+        assert np.array_equal(seen["view"][0], now.observation)
+        seen, now = env.step(np.full(8, action)).observations, step(params, now, action)
+    assert resumes_exactly("XLandRulesets-v0").settings["method"] != "dr"
