@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from uedlab.envs.domain import Domain
     from uedlab.envs.games import register_game
     from uedlab.envs.manifest import Manifest
+    from uedlab.envs.mujoco.manifest import register_mujoco
     from uedlab.envs.old_gym import FromOldGym, ToOldGym
     from uedlab.envs.registry import make_domain, register
     from uedlab.envs.vector import DesignEnv, RecallEnv, Step, VectorEnv
@@ -89,6 +90,7 @@ _NAMES = {
     "envs.domain": "Domain",
     "envs.games": "register_game",
     "envs.manifest": "Manifest",
+    "envs.mujoco.manifest": "register_mujoco",
     "envs.old_gym": "FromOldGym ToOldGym",
     "envs.registry": "make_domain register",
     "envs.vector": "DesignEnv RecallEnv Step VectorEnv",

@@ -131,6 +131,7 @@ class NetworkSettings(Section):
     shapes_student = (
         *("network", "recurrent_agent", "recurrent_arch", "recurrent_hidden_size"),
         *("network_width", "network_depth", "coded_observations", "normalize_observations"),
+        "critic_sees_level",
     )
     blocks = ("coded_observations",)
 
@@ -150,6 +151,13 @@ class NetworkSettings(Section):
         "Standardise measurements by running statistics, which tests and exports keep frozen. By "
         "default true for the general network.",
     )
+    critic_sees_level: bool = setting(
+        False, "In training, the general network's critic also reads the level's parameters."
+    )
+
+    def check(self, settings: Settings) -> None:
+        if self.critic_sees_level and self.network != "general":
+            raise UserError(f"--critic_sees_level needs --network general, not {self.network}.")
 
     @property
     def core(self) -> str | None:

@@ -82,7 +82,7 @@ def register_vector_env(
     Examples:
         >>> import gymnasium, uedlab
         >>> uedlab.register_vector_env("Carts-v0", lambda n: gymnasium.make_vec("CartPole-v1", n))
-        >>> uedlab.make_domain("Carts-v0").can_replay
+        >>> uedlab.make_domain("Carts-v0").suits_curricula
         False
     """
     require_arguments(make, "`make`", "num_envs")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -10,11 +10,13 @@ from torch import Tensor
 
 from uedlab.envs.random_play import random_actions
 from uedlab.envs.vector import Observations
-from uedlab.models.distributions import Categorical
+from uedlab.models.distributions import Categorical, Gaussian, MultiCategorical, ScaledGaussian
 from uedlab.models.network import Inputs, Network
 from uedlab.util.seeding import stream
 
-_BATCH = 64
+_BATCH, _LARGE_BATCH = 64, 256
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_BY_ROWS = Categorical, MultiCategorical, Gaussian, ScaledGaussian
 # From this many numbers in an observation, padding a batch costs more than batching saves.
 _LARGE_OBSERVATION = 4096
 
@@ -95,11 +97,23 @@ class Actor:
 
 
 class FixedBatchActor(Actor):
-    """Always steps batches of one size, since that size decides how sums round."""
+    """Always steps batches of one size, since that size decides how sums round.
+
+    Args:
+        episodes: How many it will play in all. A long job gets larger batches.
+    """
+
+    def __init__(self, network: Network, observations: Observations, episodes: int) -> None:
+        super().__init__(network, observations)
+        numbers = sum(math.prod(part.shape[1:]) for part in observations.values())
+        self._size = _LARGE_BATCH if episodes >= 4 * _LARGE_BATCH else _BATCH
+        if numbers >= _LARGE_OBSERVATION:
+            self._size = 1
 
     def forward(self) -> tuple[dict[str, Tensor], np.ndarray, np.ndarray]:
-        numbers = sum(math.prod(part.shape[1:]) for part in self.observations.values())
-        size, count = 1 if numbers >= _LARGE_OBSERVATION else _BATCH, len(self.hidden_state)
+        size, count = self._size, len(self.hidden_state)
+        if count == size:
+            return super().forward()
         results = []
         for first in range(0, count, size):
             rows = np.arange(first, first + size).clip(max=count - 1)
@@ -112,47 +126,62 @@ class FixedBatchActor(Actor):
 
 
 class OwnStreams:
-    """One stream of random actions for each level of a list.
+    """Random actions that depend on a level's place in a list and on the step, and on no lane.
 
     Args:
-        seed: Seeds all the streams. With None, actions are the likeliest ones.
-        names: What the streams are for, as in `stream`.
+        seed: Seeds them all. With None, actions are the likeliest ones.
+        names: What they are for, as in `stream`.
     """
 
     def __init__(self, seed: int | None, *names: str | int) -> None:
-        self._seed, self._names = seed, names
-        self._open: dict[int, np.random.Generator] = {}
+        self._key = None if seed is None else stream(seed, *names).integers(2**64, dtype=np.uint64)
 
-    def choose(self, network: Network, logits: Tensor, playing: np.ndarray) -> np.ndarray:
-        """Draw each row's action from the stream of its level.
+    def choose(
+        self, network: Network, logits: Tensor, playing: np.ndarray, steps: np.ndarray
+    ) -> np.ndarray:
+        """Draw each row's action.
 
         Args:
             network: The student.
             logits: (N, policy_size) parameters.
-            playing: (N,) places in the list. A level that is left out has ended for good.
+            playing: (N,) places in the list.
+            steps: (N,) how many steps each of those levels has had.
 
         Returns:
             (N, ...) actions.
         """
-        if self._seed is None:
+        if self._key is None:
             return network.choose(logits, None)
-        self._open = {
-            index: self._open.get(index) or stream(self._seed, *self._names, index)
-            for index in playing.tolist()
-        }
-        rngs = list(self._open.values())
-        if type(network).choose is Network.choose and type(network.distribution) is Categorical:
-            # The same draws as below, in one call.
-            return network.choose(logits, cast(np.random.Generator, _OneUniformEach(rngs)))
+        keys = _mixed((playing << 32 | steps).view(np.uint64) * _GOLDEN + self._key)
+        if type(network).choose is Network.choose and type(network.distribution) in _BY_ROWS:
+            return network.choose(logits, cast(np.random.Generator, _RowNoise(keys)))
+        rngs = map(np.random.default_rng, keys.tolist())
         return np.concatenate([*map(network.choose, logits.split(1), rngs)])
 
 
-class _OneUniformEach:
-    def __init__(self, rngs: list[np.random.Generator]) -> None:
-        self._rngs = rngs
+class _RowNoise:
+    """What those distributions ask of a generator, with each row's draws from its own key."""
+
+    def __init__(self, keys: np.ndarray) -> None:
+        self._keys = keys
 
     def random(self, size: int) -> np.ndarray:
-        return np.fromiter((rng.random() for rng in self._rngs), float, size)
+        self._keys = self._keys + _GOLDEN
+        return ((_mixed(self._keys) >> np.uint64(12)) + 0.5) / 2**52
+
+    def standard_normal(self, shape: tuple[int, int], dtype: Any) -> np.ndarray:
+        """By Box and Muller's transform."""
+        offsets = np.arange(1, 2 * shape[1] + 1, dtype=np.uint64) * _GOLDEN
+        shares = ((_mixed(self._keys[:, None] + offsets) >> np.uint64(12)) + 0.5) / 2**52
+        radii, angles = np.sqrt(-2 * np.log(shares[:, ::2])), 2 * np.pi * shares[:, 1::2]
+        return (radii * np.cos(angles)).astype(dtype)
+
+
+def _mixed(keys: np.ndarray) -> np.ndarray:
+    """The output function of SplitMix64 (Steele et al., 2014)."""
+    keys = (keys ^ keys >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    keys = (keys ^ keys >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return keys ^ keys >> np.uint64(31)
 
 
 class RandomPlay(Network):

@@ -15,8 +15,15 @@ from uedlab.algos.agent import Agent
 from uedlab.algos.collector import AllLanes, AllLanesActor, Collector
 from uedlab.algos.memory_losses import memory_losses, training_env, watchers
 from uedlab.algos.registry import learners
-from uedlab.arguments import CommandSettings, LearnerSettings, LogSettings, RolloutSettings
+from uedlab.arguments import (
+    CommandSettings,
+    LearnerSettings,
+    LogSettings,
+    NetworkSettings,
+    RolloutSettings,
+)
 from uedlab.config.sections import Settings
+from uedlab.envs.boxes import LevelShown
 from uedlab.envs.domain import Domain
 from uedlab.envs.registry import student_network_class
 from uedlab.envs.vector import VectorEnv
@@ -106,6 +113,8 @@ class Builder:
     def collector(self, lanes: int, student: Agent, like: Collector | None = None) -> Collector:
         """Lanes for agents like `student`. They scale rewards and record as `like` does."""
         env = training_env(self.domain, lanes // self.ranks.size, student.learner.auxiliary)
+        if self._settings.of(NetworkSettings).critic_sees_level:
+            env = LevelShown(env, self.domain)
         collector = self.collector_in(env, self._settings.of(RolloutSettings), self.domain)
         # Of the scores, only a plugin's may read observations.
         strategy = self._settings.get("level_replay_strategy", "")

@@ -58,7 +58,7 @@ def play_levels(
         # No lane of such an env can wait, so it plays in waves that all start together.
         each, size = levels.repeat(episodes, axis=0), env.num_lanes
         waves = [
-            _play(network, env, each[first : first + size], rng, 1, max_steps / episodes)
+            _play(network, env, each[first : first + size], rng, 1, max_steps / episodes, first)
             for first in range(0, len(each), size)
         ]
     returns, steps, lengths, reported = zip(*waves, strict=True)
@@ -76,6 +76,7 @@ def _play(
     rng: Randomness,
     episodes: int,
     max_steps: float,
+    first: int = 0,
 ) -> Played:
     monitor, space = Monitor(env), env.action_space
     returns, reported = np.full((2, len(levels), episodes), np.nan)
@@ -84,15 +85,18 @@ def _play(
     started = min(env.num_lanes, len(levels))
     # Row i of these is lane `lanes[i]`.
     lanes, playing = np.arange(started), np.arange(started)
-    kind = FixedBatchActor if isinstance(rng, OwnStreams) else Actor
-    actor = kind(network, monitor.reset(lanes, levels[:started]))
+    seen = monitor.reset(lanes, levels[:started])
+    is_fixed = isinstance(rng, OwnStreams)
+    actor = FixedBatchActor(network, seen, len(levels)) if is_fixed else Actor(network, seen)
     actions = np.zeros((env.num_lanes, *(space.shape or ())), space.dtype)
     while len(lanes):
-        actions[lanes] = _act(actor, rng, playing)
+        actions[lanes] = _act(actor, rng, first + playing, steps[playing])
         step = monitor.step(actions)
         if not np.isfinite(step.rewards[lanes]).all():
             raise Diverged("the environment gave a reward that is NaN or infinite.")
-        actor.observations = {name: part[lanes] for name, part in step.observations.items()}
+        actor.observations = step.observations
+        if len(lanes) < env.num_lanes:
+            actor.observations = actor.seen(lanes)
         steps[playing] += 1
         ended, out_of_steps = step.done[lanes], steps[playing] >= max_steps
         if not (ended.any() or out_of_steps.any()):
@@ -105,7 +109,7 @@ def _play(
         finished[playing[ended]] += 1
 
         free = np.flatnonzero(out_of_steps | (finished[playing] == episodes))
-        refilled, idle = np.split(free, [len(levels) - started])
+        refilled, idle = free[: len(levels) - started], free[len(levels) - started :]
         playing[refilled] = started + np.arange(len(refilled))
         started += len(refilled)
         busy = np.ones(len(lanes), bool)
@@ -118,10 +122,10 @@ def _play(
     return Played(returns, int(steps.sum()), lengths, reported)
 
 
-def _act(actor: Actor, rng: Randomness, playing: np.ndarray) -> np.ndarray:
+def _act(actor: Actor, rng: Randomness, playing: np.ndarray, steps: np.ndarray) -> np.ndarray:
     if isinstance(rng, OwnStreams):
         _, logits, _ = actor.forward()
-        actions = rng.choose(actor.network, torch.from_numpy(logits), playing)
+        actions = rng.choose(actor.network, torch.from_numpy(logits), playing, steps)
     else:
         _, logits, _, actions = actor.act(rng)
     # A logit of minus infinity is a masked action.

@@ -8,7 +8,8 @@ from gymnasium import spaces
 
 from uedlab.envs.domain import Domain
 from uedlab.envs.ranges import Bounds, Cube
-from uedlab.envs.vector import DesignEnv, Levels, Observations, Step
+from uedlab.envs.vector import DesignEnv, Levels, Observations, Step, VectorEnv, Wrapper
+from uedlab.models.inputs import LEVEL, LEVEL_SIZE
 from uedlab.util.errors import UserError
 
 _NOISE_SIZE = 10
@@ -55,6 +56,11 @@ class BoxDomain(Domain):
         return Cube(
             [*map(Bounds, zip(self.low.astype(float), self.high.astype(float), strict=True))]
         )
+
+    @property
+    def is_ordered(self) -> np.ndarray:
+        """(P,) the parameters whose ranges can widen: they have width, and are no mere choices."""
+        return self.cube.varies
 
     def edit_sizes(self, shape: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
         """Say how far one edit would move each parameter; by default, a tenth of its range.
@@ -149,3 +155,26 @@ class BoxDesignEnv(DesignEnv):
             "random_z": self._noise[lanes, self._steps[lanes]],
             "time_step": self._steps[lanes, None].astype(np.float32),
         }
+
+
+class LevelShown(Wrapper):
+    """Adds each lane's parameters, from -1 to 1, as an observation that no space declares."""
+
+    saved = ("shown",)
+
+    def __init__(self, env: VectorEnv, domain: Domain) -> None:
+        super().__init__(env)
+        if not (isinstance(domain, BoxDomain) and 0 < len(domain.names) <= LEVEL_SIZE):
+            raise UserError(
+                f"--critic_sees_level needs levels of 1 to {LEVEL_SIZE} ranges, which "
+                f"{domain.env_id} lacks."
+            )
+        self._cube, self.shown = domain.cube, np.zeros((env.num_lanes, LEVEL_SIZE), np.float32)
+
+    def reset(self, lanes: np.ndarray, levels: Levels) -> Observations:
+        self.shown[lanes, : levels.shape[1] - 1] = 2 * self._cube.points(levels[:, :-1]) - 1
+        return self.env.reset(lanes, levels) | {LEVEL: self.shown[lanes]}
+
+    def step(self, actions: np.ndarray) -> Step:
+        step = self.env.step(actions)
+        return step._replace(observations=step.observations | {LEVEL: self.shown.copy()})

@@ -53,11 +53,11 @@ class Domain(ABC):
         text_is_rounded: Whether level files leave out detail that makes no difference to play.
         is_slow: Whether a step costs more than learning from it, as in a physics simulator. The
             general recipe then learns more from each.
-        can_replay: Whether an episode can be started on a chosen level. If not, only DR runs.
+        suits_curricula: Whether there are levels to choose among. If not, the default is DR.
     """
 
     dense_rewards = success_is_a_high_score = is_slow = False
-    can_replay = True
+    suits_curricula = True
     solved_metrics: ClassVar[Mapping[str, str]] = {}
     return_bounds: tuple[float, float] | None = None
     screenshots_as_csv = False

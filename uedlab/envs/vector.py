@@ -113,6 +113,14 @@ class VectorEnv(Stateful, ABC):
         """
         return self.saves_episodes
 
+    def stats(self) -> dict[str, float]:
+        """Count what has gone on inside, for the logs.
+
+        Returns:
+            A number for each column.
+        """
+        return {}
+
     def render(self, lane: int) -> np.ndarray | None:
         """Draw a lane as it is now, for `--render` and videos.
 
@@ -159,6 +167,9 @@ class Wrapper(VectorEnv):
 
     def reported_successes(self) -> np.ndarray | None:
         return self.env.reported_successes()
+
+    def stats(self) -> dict[str, float]:
+        return self.env.stats()
 
     def late_starts(self) -> np.ndarray | None:
         return self.env.late_starts()

@@ -17,7 +17,6 @@ from uedlab.compat.ids import dcds_id
 from uedlab.config.sections import Settings
 from uedlab.envs.domain import Domain, solve_rate
 from uedlab.envs.gymnasium_ids.manifest import KeywordSettings
-from uedlab.envs.gymnasium_ids.preflight import try_out
 from uedlab.envs.registry import make_domain, manifest_for, suite, tested_id
 from uedlab.envs.vector import Levels
 from uedlab.models.network import Network
@@ -191,7 +190,7 @@ def file_trials(path: Path, domain: Domain, flag: str = "--levels") -> list[Tria
     return list(trials.values())
 
 
-def _settings_for(env_id: str, settings: Settings, options: EvalSettings) -> Settings:
+def settings_for(env_id: str, settings: Settings, options: EvalSettings) -> Settings:
     """The run's, with any `--level_ranges` and `--env_kwargs` of the evaluation for this id."""
     if not (given := [name for name in options.blocks if getattr(options, name)]):
         return settings
@@ -210,18 +209,18 @@ def chosen_trials(options: EvalSettings, policy: Policy) -> list[Trial]:
     if options.levels is not None:
         if options.benchmark or options.env_names:
             raise UserError("--levels takes the place of --benchmark and --env_names; give one.")
-        domain = make_domain(trained_on, _settings_for(trained_on, settings, options))
+        domain = make_domain(trained_on, settings_for(trained_on, settings, options))
         trials = file_trials(expand(options.levels), domain.for_testing())
     else:
         asked = suite(options.benchmark) if options.benchmark else comma_list(options.env_names)
         usual = manifest_for(trained_on).eval_env_ids or [trained_on]
         watches = options.render or options.record_video or options.strip
         env_ids = asked or (usual if watches or not options.cvar else [])
-        trials = [id_trials([one], _settings_for(one, settings, options))[0] for one in env_ids]
+        trials = [id_trials([one], settings_for(one, settings, options))[0] for one in env_ids]
     if options.cvar:
-        _settings_for(trained_on, settings, options)
+        settings_for(trained_on, settings, options)
     for trial in trials:
         if options.level_ranges and trial.level is None:
-            try_out(trial.domain)
+            trial.domain.try_ranges()  # type: ignore[attr-defined]
         trial.check(policy.network)
     return [trial.knowing(policy.judged_id) for trial in trials]

@@ -28,9 +28,9 @@ from uedlab.envs.registry import make_domain, manifest_for
 from uedlab.evaluation.conditions import LEVELS, Conditions, followed_settings
 from uedlab.evaluation.records import result_folder, worst_case_folder, write_results
 from uedlab.evaluation.students import refuse, students_of_call
-from uedlab.evaluation.trials import digest, id_trials
+from uedlab.evaluation.trials import digest, id_trials, settings_for
 from uedlab.models.compute import tuned_torch
-from uedlab.native import at_most
+from uedlab.native import for_many_episodes
 from uedlab.runs.policy import Policy
 from uedlab.runs.top_levels import save_levels
 from uedlab.util.errors import UserError
@@ -43,7 +43,7 @@ FORMAT_VERSION = 1
 LEVEL_SEED = 2408_15099
 _ALPHAS = (0.01, 0.1, 1, 2, 5, 10, 20, 50, 100)
 _SAVED_LEVELS = 16
-_LEVELS_AT_ONCE = 10_000
+_LEVELS_AT_ONCE, _SLOW_LEVELS, _BLOCK = 10_000, 200, 100
 _OF_OTHER_TESTS = (
     *("env_names", "benchmark", "levels", "num_episodes", "expert_return"),
     *("render", "record_video", "strip", "singleton_env"),
@@ -89,19 +89,29 @@ class WorstCaseStudy:
 
     def __init__(self, policy: Policy, options: EvalSettings) -> None:
         manifest = manifest_for(policy.settings["env_name"])
-        if manifest.worst_case is None:
-            raise UserError(
-                f"--cvar needs a fixed level set, which the domain {manifest.name} lacks."
-            )
-        self._set, self._network, self._options = manifest.worst_case, policy.network, options
+        self._network, self._options = policy.network, options
+        trained_on = policy.settings["env_name"]
+        settings = Settings({**policy.settings, "num_workers": options.num_workers})
+        env_id = manifest.worst_case.env_id if manifest.worst_case else trained_on
+        [trial] = id_trials([env_id], settings_for(env_id, settings, options))
+        self.trial, domain = trial.knowing(policy.judged_id), trial.domain
+        # Without a set of the domain's, the levels are those of the run's own generator.
+        by_return = not manifest.worst_case and domain.dense_rewards
+        size = _SLOW_LEVELS if domain.is_slow else _LEVELS_AT_ONCE
+        if not manifest.worst_case:
+            size = options.cvar_num_levels or size
+        self._set = manifest.worst_case or WorstCaseSet(env_id, size, self._own_levels, by_return)
         self._count = options.cvar_num_levels or self._set.size
         if self._count > self._set.size:
             raise UserError(f"--cvar_num_levels is at most {self._set.size:,} for {manifest.name}.")
         self._alphas = _alphas(options.cvar_alphas, self._count)
-        settings = Settings({**policy.settings, "num_workers": options.num_workers})
-        [self.trial] = id_trials([self._set.env_id], settings)
         self.trial.check(policy.network)
         self._seeds = options.seed, options.seed + 1
+
+    def _own_levels(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """In blocks, so that a smaller set is the start of a larger one."""
+        blocks = [self.trial.domain.generate(_BLOCK, rng) for _ in range(0, count, _BLOCK)]
+        return np.concatenate(blocks)[:count]
 
     @property
     def levels(self) -> np.ndarray:
@@ -114,7 +124,9 @@ class WorstCaseStudy:
 
     def measure(self) -> WorstCase:
         bar = track(self._seeds, "worst case", console=Console(stderr=True))
-        with tuned_torch(self._options.num_threads), at_most(self._options.fuse):
+        episodes = self._count * self._options.cvar_num_episodes
+        backend = for_many_episodes(self._options.fuse, episodes, self._network)
+        with tuned_torch(self._options.num_threads), backend:
             seeds = bar if self._options.verbose else self._seeds
             ranking, measured = (self._play(self.levels, seed) for seed in seeds)
         return WorstCase(ranking, measured, self._alphas)

@@ -133,7 +133,7 @@ class OnlineACCEL(OnlinePLR):
         return replace(super()._rules(arena), child_prob=self.editing.online_child_prob, edit=edit)
 
 
-_ONLINE = {
+ONLINE = {
     "carry_episodes": True,
     "level_replay_strategy": "shortfall",
     "level_replay_temperature": 2,
@@ -150,7 +150,7 @@ register_method(
     can_carry=True,
     can_split=True,
     starts_from="dr",
-    base_values={**_ONLINE, "level_replay_prob": 0.5},
+    base_values={**ONLINE, "level_replay_prob": 0.5},
     unused=["mutate", "make_design_env"],
 )
 register_method(
@@ -162,6 +162,6 @@ register_method(
     can_carry=True,
     can_split=True,
     starts_from="dr",
-    base_values={**_ONLINE, "level_replay_prob": 0.4, "num_edits": 10},
+    base_values={**ONLINE, "level_replay_prob": 0.4, "num_edits": 10},
     unused=["make_design_env"],
 )

@@ -11,7 +11,7 @@ from uedlab.util.registry import Registry
 
 _BUILT_IN = (
     *("dr", "plr", "accel", "parallel", "paired", "repaired"),
-    *("alp_gmm", "sfl", "learnability", "traced", "online"),
+    *("alp_gmm", "sfl", "learnability", "traced", "online", "auto", "widening"),
 )
 
 

@@ -149,9 +149,10 @@ class Gaussian:
         return centre + scale * parameters[:, : self.size // 2]
 
     def evaluate(self, parameters: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
-        normal = _normal(parameters)
-        log_probs = normal.log_prob(actions.reshape(normal.loc.shape))
-        return log_probs.sum(-1), normal.entropy().sum(-1)
+        means, logs = parameters.chunk(2, dim=-1)
+        errors, count = (actions.reshape(means.shape) - means) / logs.exp(), means.shape[-1]
+        spread = logs.sum(-1) + count * math.log(2 * math.pi) / 2
+        return errors.square().sum(-1) * -0.5 - spread, spread + count / 2
 
     def kl(self, parameters: Tensor, others: Tensor) -> Tensor:
         return torch.distributions.kl_divergence(_normal(parameters), _normal(others)).sum(-1)

@@ -12,7 +12,7 @@ from uedlab.arguments import NetworkSettings
 from uedlab.config.sections import Settings
 from uedlab.models.core import Core, orthogonal_linear
 from uedlab.models.distributions import Gaussian
-from uedlab.models.inputs import Utf8, code_table, read_codes
+from uedlab.models.inputs import LEVEL, LEVEL_SIZE, Utf8, code_table, read_codes
 from uedlab.models.network import Inputs
 from uedlab.models.towers import FittedTowers
 
@@ -61,7 +61,11 @@ class General(FittedTowers):
             self.critic = orthogonal_linear(self.width, 1, gain=1)
         else:
             super()._build(features, shape)
-        self._has_memory = bool(shape.core)
+        self._has_memory, self._sees_level = bool(shape.core), shape.critic_sees_level
+        if self._sees_level:
+            inputs = self.width if shape.core else features
+            layers = 1 if shape.core else self.depth
+            self.critic = self._tower(orthogonal_linear(self.width, 1), inputs + LEVEL_SIZE, layers)
         if isinstance(self.distribution, Gaussian):  # so that no motor starts at its limit
             *_, means = (one for one in self.actor.modules() if isinstance(one, nn.Linear))
             means.weight.data *= 0.01
@@ -77,6 +81,9 @@ class General(FittedTowers):
             cells = rows.astype(np.uint8, copy=False).reshape(len(rows), -1, len(tables))
             for channel, table in enumerate(tables):
                 columns.append(table.take(cells[..., channel], axis=0).reshape(len(rows), -1))
+        if self._sees_level:  # outside training nothing needs the values
+            blank = np.zeros((len(next(iter(observations.values()))), LEVEL_SIZE), np.float32)
+            prepared[LEVEL] = observations.get(LEVEL, blank)
         return prepared | ({_CODES: np.concatenate(columns, axis=1)} if columns else {})
 
     def prepare_tensors(self, observations: Inputs) -> Inputs:
@@ -86,6 +93,8 @@ class General(FittedTowers):
             cells = observations[name].long().reshape(-1, size, len(tables)) % 256
             for channel, table in enumerate(tables):
                 columns.append(torch.tensor(table).float()[cells[..., channel]].flatten(1))
+        if self._sees_level:
+            prepared[LEVEL] = torch.zeros(next(iter(observations.values())).shape[0], LEVEL_SIZE)
         return prepared | ({_CODES: torch.cat(columns, dim=1)} if columns else {})
 
     def encode(self, inputs: Inputs) -> Tensor:
@@ -97,7 +106,8 @@ class General(FittedTowers):
             if self.skip is not None:
                 memory = memory.add_(self.skip(self._features(inputs)))
             memory = memory.relu_()
-        return self.actor(memory), self.critic(memory)
+        known = torch.cat([memory, inputs[LEVEL]], dim=1) if self._sees_level else memory
+        return self.actor(memory), self.critic(known)
 
     def _features(self, inputs: Inputs) -> Tensor:
         if not self._has_codes:

@@ -11,6 +11,8 @@ from gymnasium import spaces
 from uedlab.util.errors import UserError
 
 SMALLEST_IMAGE = 16
+# The observation that `--critic_sees_level` adds in training, and the room in it.
+LEVEL, LEVEL_SIZE = "critic:level", 32
 # A bound this large stands for no bound.
 _HUGE = 1e9
 # Up to this many modest numbers are learned well with no convolution.

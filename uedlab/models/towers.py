@@ -79,9 +79,9 @@ class Towers(ActorCritic):
         assert space.shape
         return _ImageEncoder(space.shape, 0, 128, 128)
 
-    def _tower(self, head: nn.Module) -> nn.Module:
+    def _tower(self, head: nn.Module, first: int = 0, depth: int = 0) -> nn.Module:
         layers: list[nn.Module] = []
-        for inputs in (self.rnn.output_size, *[self.width] * (self.depth - 1)):
+        for inputs in (first or self.rnn.output_size, *[self.width] * ((depth or self.depth) - 1)):
             layers += orthogonal_linear(inputs, self.width), self.activation()
         return nn.Sequential(*layers, head)
 

@@ -23,6 +23,7 @@ __all__ = [
     "backend",
     "choose",
     "derived",
+    "for_many_episodes",
     "frozen_weights",
     "has_hooks",
     "helpers",
@@ -34,6 +35,7 @@ __all__ = [
 T = TypeVar("T")
 # Smaller rollouts spend their time in Python, which compiling does not shorten.
 _LEAST_COMPILED_STEPS = 4096
+_LEAST_COMPILED_EPISODES = 10_000
 _PLAIN = Backend()
 
 
@@ -85,9 +87,15 @@ def using(chosen: Backend) -> Iterator[None]:
         yield
 
 
-def at_most(fuse: str) -> AbstractContextManager[None]:
+def at_most(fuse: str, networks: Iterable[Any] = ()) -> AbstractContextManager[None]:
     """Use that backend, unless the caller has chosen none, as a run does for its evaluations."""
-    return using(_PLAIN if _backend.get() is _PLAIN else choose(fuse))
+    return using(_PLAIN if _backend.get() is _PLAIN else choose(fuse, networks))
+
+
+def for_many_episodes(fuse: str, episodes: int, network: Any) -> AbstractContextManager[None]:
+    """`at_most(fuse)`, but with the whole network compiled for a job that repays that."""
+    is_worth_it = fuse != "none" and episodes >= _LEAST_COMPILED_EPISODES
+    return at_most(resolved("auto", _LEAST_COMPILED_STEPS) if is_worth_it else fuse, [network])
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """The operations that native code can take over, each in plain torch."""
 
 from collections.abc import Callable, Iterable, Sequence
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -11,6 +12,8 @@ MOMENTUM, NEWTON_SCHULZ, ROUNDS, TINY = 0.9, (3.4445, -4.7750, 2.0315), 5, 1e-12
 # The usual size of an entry of Adam's step, so that Muon takes the same learning rate.
 ENTRY_SIZE = 0.2
 _HOOKS = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
+_OWN_HOOKS = attrgetter(*(f"_{kind}" for kind in _HOOKS))
+_GLOBAL_HOOKS = attrgetter(*(f"_global_{kind}" for kind in _HOOKS))
 
 
 class Backend:
@@ -114,6 +117,13 @@ def step_by_formula(
 
 def has_hooks(network: nn.Module) -> bool:
     """Hooks are there to see real tensors, at every call."""
-    return any(getattr(nn.modules.module, f"_global_{kind}") for kind in _HOOKS) or any(
-        getattr(module, f"_{kind}") for module in network.modules() for kind in _HOOKS
-    )
+    return any(_GLOBAL_HOOKS(nn.modules.module)) or _has_own_hooks(network, set())
+
+
+def _has_own_hooks(module: Any, seen: set[int]) -> bool:
+    """Asked at every minibatch, for which torch's `modules` is slow."""
+    seen.add(id(module))
+    if any(_OWN_HOOKS(module)):
+        return True
+    children = module._modules.values()
+    return any(_has_own_hooks(c, seen) for c in children if c is not None and id(c) not in seen)

@@ -35,6 +35,7 @@ _ORDER = (
     "learning",
     "levels",
     "curriculum",
+    "ranges",
     "top_levels",
     "runs",
 )

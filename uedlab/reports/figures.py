@@ -41,6 +41,7 @@ _CURRICULUM = {
     "admitted:fresh": "Share of fresh levels admitted",
     "admitted:edited": "Share of children admitted",
     "curriculum:never_solved": "Share of the buffer never solved",
+    "curriculum:trust": "Trust in the curriculum",
     "success:fresh": "Success on fresh levels",
     "success:replayed": "Success on replayed levels",
     "success:edited": "Success on edited levels",
@@ -132,6 +133,12 @@ class Plotter:
         }:
             title = "What the curriculum did"
             yield self._with_points("curriculum", title, band, self._grid(curves))
+        if ends := [name for log in self._logs for name in log if name.startswith("range_low:")]:
+            names = list(dict.fromkeys(name.removeprefix("range_low:") for name in ends))
+            caption = f"Each range's lower and upper end. {band}"
+            yield self._with_points(
+                "ranges", "How the ranges widened", caption, self._ranges(names)
+            )
         if figure := gallery(study.groups, self._options.figure_width, study.notes):
             caption = "The highest scores in the buffer of each setting's first run."
             yield Plot("top_levels", "Top levels", caption, figure)
@@ -262,6 +269,14 @@ class Plotter:
             for axes, x in zip(panels[len(xs) * row :], xs, strict=False):
                 self._curves(axes, name, x, choices)
             panels[len(xs) * row].set_ylabel(name)
+        return figure
+
+    def _ranges(self, names: list[str]) -> Figure:
+        figure, panels = self._panels(len(names), 2 if len(names) in (1, 2, 4) else 3, 2.3)
+        for axes, name in zip(panels, names, strict=True):
+            for end in (f"range_low:{name}", f"range_high:{name}"):
+                self._curves(axes, end, self._x, [[end]])
+            axes.set_title(name)
         return figure
 
     def _grid(self, curves: dict[str, list[list[str]]]) -> Figure:

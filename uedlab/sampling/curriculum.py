@@ -1,7 +1,7 @@
 """The one choice of replay, child or fresh level: for our methods, and for any other trainer."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,6 +23,7 @@ from uedlab.sampling.slots import (
 )
 from uedlab.sampling.weighting import Prioritized, Proportional
 from uedlab.util.errors import UserError
+from uedlab.util.registry import load
 from uedlab.util.seeding import stream
 
 FORMAT_VERSION = 2
@@ -96,7 +97,8 @@ class Curriculum(LevelPool):
       rank of their score, as in prioritised level replay.
 
     With `generate` and `mutate` it is online ACCEL: each draw is a replay, a child of a stored
-    level or a fresh level, and `levels` gives the level behind each id.
+    level or a fresh level, and `levels` gives the level behind each id. With `ranges` each level
+    is a dict of values, drawn from ranges that widen as the agent succeeds.
 
     Args:
         num_tasks: The ids are 0 to `num_tasks` - 1. With None they name the levels of `generate`,
@@ -114,6 +116,11 @@ class Curriculum(LevelPool):
         decay: How much of an id's record each new outcome keeps.
         temperature: With scores, rank r has the weight r^(-1 / `temperature`). By default it is
             0.3, or 2 with `generate`.
+        ranges: By name, `[low, high]`, or a dict of `low`, `high` and perhaps `nominal` and `log`.
+            Two ints make a parameter a whole number. Of the other arguments only `seed` applies.
+        rule: How they widen: `"adr"`, which is the default, `"doraemon"` or `"mixed_dr"`.
+        rule_settings: That method's flags by name, such as `adr_step`. With `solved_return`,
+            outcomes are returns. `doraemon_episodes` make one update, by default 1,000.
         rules: Our own methods' settings, in place of all but `capacity` and `seed`.
 
     Raises:
@@ -130,6 +137,11 @@ class Curriculum(LevelPool):
 
     saved = ("rng", "outcomes", "feedback", "first_seed", "new_draws", "episodes")
 
+    def __new__(cls, *_: Any, ranges: Any = None, **__: Any) -> "Curriculum":
+        if ranges is not None and cls is Curriculum:
+            cls = load("uedlab.sampling.range_curriculum:RangeCurriculum")
+        return super().__new__(cls)
+
     def __init__(
         self,
         num_tasks: int | None = None,
@@ -144,8 +156,13 @@ class Curriculum(LevelPool):
         num_edits: int | None = None,
         decay: float = 0.97,
         temperature: float | None = None,
+        ranges: Mapping[str, Any] | None = None,
+        rule: str | None = None,
+        rule_settings: Mapping[str, Any] | None = None,
         rules: Rules | None = None,
     ) -> None:
+        if ranges is not None or rule is not None or rule_settings is not None:
+            raise UserError("rule and rule_settings need ranges, which a subclass cannot take.")
         exchange.check_sources(num_tasks, capacity, generate, mutate, child_prob, num_edits)
         self.num_tasks = None if num_tasks is None else exchange.whole("num_tasks", num_tasks, 1)
         if (self.num_tasks or 0) > _MOST_TASKS:

@@ -1,5 +1,6 @@
 """Level scores: of an episode's steps, whose mean the buffer takes, or of a level as a whole."""
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
@@ -9,6 +10,8 @@ import numpy as np
 from uedlab.sampling.episodes import Evidence, Steps, Trace
 from uedlab.util.errors import UserError
 from uedlab.util.registry import Registry
+
+_STEPS_A_UNIT = float(os.environ.get("K", 3))
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,25 @@ class StepScore:
         return sums / steps.lengths, np.maximum.reduceat(per_step, firsts)
 
 
+class Effort(StepScore):
+    """An episode's shortfall, and its length too unless its steps were paid for.
+
+    A slow success or a long failure leaves most to learn, but where staying alive pays, a long
+    episode is a good one. A step counts as much as a third of a unit of shortfall.
+    """
+
+    def __call__(self, seen: Evidence) -> float:
+        is_a_cost = seen.trace.rewards[:-1].sum() <= 0
+        return float(super().__call__(seen) + is_a_cost * len(seen.trace.rewards) / _STEPS_A_UNIT)
+
+    def of_episodes(self, steps: Steps) -> tuple[np.ndarray, np.ndarray]:
+        rewards, stops = steps.columns["rewards"].copy(), steps.lengths.cumsum()
+        rewards[stops - 1] = 0
+        are_a_cost = np.add.reduceat(rewards, stops - steps.lengths) <= 0
+        sums = super().of_episodes(steps)[0] + are_a_cost * steps.lengths / _STEPS_A_UNIT
+        return sums, sums
+
+
 Score = Callable[[Evidence], np.ndarray | float | None]
 S = TypeVar("S", bound=Score)
 scores: Registry[Score | LevelScore] = Registry("score", "uedlab.scores")
@@ -71,6 +93,7 @@ scores.register("value_l1", StepScore(np.abs))
 scores.register("positive_value_loss", StepScore(lambda advantages: np.maximum(advantages, 0)))
 # How far the targets fell below the values. It is a sum, so a long failure counts most.
 scores.register("shortfall", StepScore(lambda advantages: np.maximum(-advantages, 0), True))
+scores.register("effort", Effort(lambda advantages: np.maximum(-advantages, 0), True))
 # A regret for tasks that end at a goal, which needs no critic.
 scores.register("episode_length", StepScore(np.ones_like, True))
 

@@ -32,7 +32,7 @@ REPLAYING = {
 }
 BY_CHANCE = {**REPLAYING, "level_replay_schedule": "fixed", "level_replay_prob": 0.5}
 # Scores of a whole episode that are highest where it fails.
-OF_FAILURE = ("shortfall", "episode_length")
+OF_FAILURE = ("shortfall", "episode_length", "effort")
 _WITHOUT_TEMPERATURE = ("constant", "max", "eps_greedy")
 _OF_STALENESS = ("staleness_transform", "staleness_temperature")
 _OF_ANY_FIXED_SET = (
@@ -88,7 +88,7 @@ class ReplaySettings(BufferSettings):
     zero_until_solved: bool | None = setting(
         None,
         "A level scores 0 until it has been solved once, which keeps unsolvable ones out. By "
-        "default true for shortfall and episode_length, if there is a success test other "
+        "default true for shortfall, effort and episode_length, if there is a success test other "
         "than a high score, and no --solvable_only.",
     )
 

@@ -299,6 +299,13 @@ class Ledger(Stateful):
         while self.stored:
             self._forget(self.stored.popitem()[1])
 
+    def origins(self, level_ids: Iterable[int]) -> np.ndarray:
+        """Where each level in play came from. One that has left the buffer was a replay."""
+        found = map(self.candidates.get, level_ids)
+        return np.array(
+            [REPLAYED if not one else EDITED if one.ancestors else FRESH for one in found], int
+        )
+
     def count(self, history: History, won: bool) -> None:
         """Count a finished episode for its level, and for that level's origin."""
         origin = REPLAYED if history.id in self.stored else EDITED if history.ancestors else FRESH

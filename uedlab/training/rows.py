@@ -86,7 +86,7 @@ class RowBuilder(Stateful):
         for role, agent in agents.items():
             own = sorted(agent.stats.keys() - {*STUDENT_LOSSES, *_DIAGNOSTICS, "grad_norm"})
             extra |= _learning_stats(role, agent, (*_DIAGNOSTICS, *own))
-        return row, extra | cycle.stats
+        return row, extra | self._arena.collector.env.stats() | cycle.stats
 
     def _level_columns(self, cycle: Cycle) -> Row:
         new, replayed, teacher = self.last_new_levels, {}, self.last_teacher

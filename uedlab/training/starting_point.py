@@ -50,7 +50,7 @@ def starting_point(
     if asked.get("recipe"):
         recipe = _recipe_named(asked["recipe"])
         manifest = replace(manifest, recommended={}, fallback_preset=None)
-    able = (name for name in recipe.methods if all(map(domain.has, methods[name].needs)))
+    able = (name for name in recipe.methods if _suits(name, domain))
     method = asked.get("method") or next(iter(manifest.recommended), None) or next(able, "dr")
     chosen_method = Layer("the domain's recommended method", {"method": method})
     if manifest.recommended or manifest.fallback_preset:
@@ -67,12 +67,14 @@ def starting_point(
     ]
 
 
+def _suits(method: str, domain: Domain) -> bool:
+    can_choose = domain.suits_curricula or method != "auto"
+    return can_choose and all(map(domain.has, methods[method].needs))
+
+
 def without_recipe(preset: list[Layer]) -> list[Layer]:
     """A preset's layers, with only their flags."""
-    return [
-        Layer(name, {flag: value for flag, value in values.items() if flag != "recipe"})
-        for name, values in preset
-    ]
+    return [_without(layer, "recipe") for layer in preset]
 
 
 def _recipe_named(name: str) -> Recipe:
@@ -119,13 +121,18 @@ def _recipe_layers(
     recipes = [recipe] if is_general else [read_recipe(GENERAL), recipe]
     layers = [one.layer(part, sections) for one in recipes for part in parts]
     if manifest_for(domain.env_id).networks and asked.get("recipe") != GENERAL.stem:
-        general = {name: one for name, one in layers[0].values.items() if name != "network"}
-        layers[0] = Layer(layers[0].name, general)
+        layers[0] = _without(layers[0], "network", "familiarity_coef")
+    elif asked.get("network", "general") != "general" or not asked.get("recurrent_agent", True):
+        layers[0] = _without(layers[0], "familiarity_coef")
     if not _carries_episodes(used[0], Layer.merged(layers + of_methods) | asked):
         layers += [one.layer("episodic", sections) for one in recipes]
     elif is_general:
         layers.append(_fewer_lanes(Layer.merged(layers) | asked))
     return [*layers, recipe.layer("levels", sections), *of_methods]
+
+
+def _without(layer: Layer, *names: str) -> Layer:
+    return Layer(layer.name, {name: one for name, one in layer.values.items() if name not in names})
 
 
 def _carries_episodes(method: str, values: Values) -> bool:

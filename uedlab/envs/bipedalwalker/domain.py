@@ -32,6 +32,7 @@ class WalkerDomain(BoxDomain):
         self.physics, self.max_stall_steps = options.physics, options.max_stall_steps
         self.names = NAMES[: len(self.task.ranges)]
         self.low, self.high = np.reshape(self.task.ranges, (-1, 2)).T
+        self.cube.nominal[:] = 0  # flat ground
 
     @property
     def defaults(self) -> np.ndarray:

@@ -67,7 +67,7 @@ def read_keywords(text: str) -> dict[str, Any]:
         The values by name, with their types.
     """
     keywords = load_typed(text)
-    if not (isinstance(keywords, dict) and all(str(name).isidentifier() for name in keywords)):
+    if not (isinstance(keywords, dict) and all(str(name).strip() for name in keywords)):
         raise UserError(f"--env_kwargs must look like {{name: value}}, not {text!r}.")
     return keywords
 

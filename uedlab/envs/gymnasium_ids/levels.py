@@ -11,6 +11,7 @@ from uedlab.config.sections import Settings
 from uedlab.envs.boxes import BoxDomain
 from uedlab.envs.gymnasium_ids.keywords import load_typed, names_seed, read_values, values_text
 from uedlab.envs.gymnasium_ids.manifest import GymnasiumSettings
+from uedlab.envs.gymnasium_ids.preflight import try_out
 from uedlab.envs.ranges import Bounds, Choices, Cube, Range, is_whole, number_for, value_at
 from uedlab.envs.vector import Levels
 from uedlab.util.errors import UserError
@@ -57,10 +58,20 @@ class RangeDomain(BoxDomain):
     def cube(self) -> Cube:
         return Cube(self._bounds)
 
+    @property
+    def is_ordered(self) -> np.ndarray:
+        return self.cube.varies & np.array(
+            [isinstance(one, Bounds) for one in self._ranges.values()], bool
+        )
+
     def parameters_of(self, level: np.ndarray) -> Parameters:
         """The values that a level gives the environment, by name."""
         columns = zip(self._ranges.items(), level.tolist(), strict=False)
         return {name: value_at(one, number) for (name, one), number in columns}
+
+    def try_ranges(self) -> None:
+        """Refuse ranges that the simulator cannot play."""
+        try_out(self)
 
     def suitable_network(self) -> str:
         """The name of the default network for this environment's spaces."""
@@ -103,6 +114,10 @@ class RangeDomain(BoxDomain):
     def is_only_a_seed(self) -> bool:
         """Whether levels have no values of their own."""
         return len(self.example_level(0)) == 1
+
+    @property
+    def suits_curricula(self) -> bool:  # type: ignore[override]
+        return not self.is_only_a_seed
 
     def to_text(self, level: np.ndarray) -> str:
         return values_text(self.parameters_of(level), self.reset_seed(level))

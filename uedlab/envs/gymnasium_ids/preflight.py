@@ -116,7 +116,7 @@ def try_out(domain: Any) -> None:
     with suppress(SimulatorFailed):  # training reports a failure late in an episode, and saves
         is_repeatable = check_replays(domain.for_replay_check())
     for what, contrast in domain.contrasts().items() if is_repeatable else ():
-        if len(contrast) > 1 and _play_alike(domain, contrast):
+        if len(contrast) > 1 and play_alike(domain, contrast):
             warn(
                 f"{what} changed no observation or reward of {domain.env_id} in {_SEEDS} episodes "
                 "of random actions. Check that the environment reads it, and that whatever is "
@@ -124,7 +124,7 @@ def try_out(domain: Any) -> None:
             )
 
 
-def _play_alike(domain: Any, levels: Levels) -> bool:
+def play_alike(domain: Any, levels: Levels) -> bool:
     """Whether the same seeds and actions give the same episodes on all of these levels."""
     lanes, levels = np.arange(len(levels)), levels.copy()
     with closing(domain.make_env(len(levels))) as env, suppress(SimulatorFailed):

@@ -134,7 +134,7 @@ class VectorDomain(RangeDomain):
             try_out(self)
             return
         random_play(self)
-        chooses = self.settings.uses("reload") or self.settings.uses("make_design_env")
+        chooses = self.settings.uses("reload") or not self.settings.uses("generate")
         if chooses and (self.mode is _SAME or not self.names):
             why = "it has begun each episode before a level could be set"
             if self.mode is not _SAME:
@@ -144,9 +144,13 @@ class VectorDomain(RangeDomain):
                 f"reset to a chosen one: {why}. Use --method dr."
             )
 
+    def try_ranges(self) -> None:
+        if self.takes_seeds:
+            try_out(self)
+
     @property
-    def can_replay(self) -> bool:  # type: ignore[override]
-        return self.takes_seeds or (bool(self.names) and self.mode is not _SAME)
+    def suits_curricula(self) -> bool:  # type: ignore[override]
+        return bool(self.names) and (self.takes_seeds or self.mode is not _SAME)
 
 
 def _single(env: Any, kind: str) -> Any:

@@ -10,6 +10,7 @@ student:
   gamma: 0.99
   value_loss_coef: 2
   entropy_coef: 0.02
+  familiarity_coef: 0.5
   ppo_epoch: 1
   bootstrap_timelimits: true
   num_env_steps: 10e6
@@ -25,6 +26,7 @@ student:
 dense:
   normalize_returns: true
   entropy_coef: 0.003
+  familiarity_coef: 0
 
 # Where steps cost more than learning from them, each is learned from several times.
 slow:
@@ -42,3 +44,7 @@ episodic:
   num_envs: 32
   num_steps: 256
   num_mini_batch: 8
+
+methods:
+  auto: {}
+  dr: {}

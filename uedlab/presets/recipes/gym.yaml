@@ -20,5 +20,6 @@ levels:
   env_name: CartPole-v1
 
 methods:
+  auto: {}
   dr:
     preset: gym_fast

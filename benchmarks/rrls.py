@@ -1,0 +1,112 @@
+"""Train on ranges of a MuJoCo task, and score the student on Gymnasium's own env.
+
+    python benchmarks/rrls.py rrls_hopper --methods dr,auto --minutes 5
+    python benchmarks/rrls.py doraemon --methods dr,mixed_dr,adr,doraemon,auto --minutes 15
+
+An `rrls_*` preset is scored on RRLS's grid of ten values a parameter (Zouitine et al., 2024), by the
+worst and the average of the cells' mean returns. `doraemon` is the Hopper box of Tiboni et al.
+(2024), scored by the share of returns that reach 1,600. Actions are the likeliest ones.
+`--validation` plays other levels, in our own env. Any other flag of `train` holds for every run.
+"""
+
+import argparse
+import itertools
+import json
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+import uedlab
+from uedlab.algos.play_levels import play_levels
+from uedlab.envs.nesting import BARE
+from uedlab.envs.vector import Levels, Observations, Step, VectorEnv
+from uedlab.models.compute import tuned_torch
+from uedlab.util.seeding import stream
+
+FOLDER = Path("logs/rrls")
+EPISODES, RANDOM_LEVELS, SOLVED = 3, 200, 1600
+MASSES = {f"{part}.mass": [0.2525, 9.8475] for part in ("torso", "thigh", "leg", "foot")}
+DAMPINGS = {f"{part}_joint.damping": [0.0775, 3.0225] for part in ("thigh", "leg", "foot")}
+# Their friction is that of the contact, so here every surface has it.
+BOX = {
+    name: {"low": low, "high": high, "nominal": (low + high) / 2}
+    for name, (low, high) in (MASSES | DAMPINGS | {"*.friction": [0.0775, 3.0225]}).items()
+}
+DORAEMON = {"env_name": "MuJoCo-Hopper-v5", "level_ranges": BOX, "max_episode_steps": 500}
+
+
+class Gymnasiums(VectorEnv):
+    """Gymnasium's envs. As in RRLS, a level overwrites the model's numbers and nothing else."""
+
+    def __init__(self, lanes: int, domain: Any) -> None:
+        super().__init__(lanes)
+        name, self._domain = domain.env_id.partition("-")[2], domain
+        self._envs: list[Any] = [gymnasium.make(name, domain.max_steps) for _ in range(lanes)]
+        self.action_space, self._running = self._envs[0].action_space, np.zeros(lanes, bool)
+        self._seen = np.zeros((lanes, *self._envs[0].observation_space.shape), np.float32)
+
+    def reset(self, lanes: np.ndarray, levels: Levels) -> Observations:
+        for lane, level in zip(lanes, levels, strict=True):
+            env = self._envs[lane]
+            for name, value in self._domain.parameters_of(level).items():
+                for field, places, units, _ in self._domain.targets[name]:
+                    getattr(env.unwrapped.model, field).flat[places] = value * units
+            self._seen[lane], self._running[lane] = env.reset(seed=int(level[-1]))[0], True
+        return {BARE: self._seen[lanes]}
+
+    def step(self, actions: np.ndarray) -> Step:
+        results, space = np.zeros((self.num_lanes, 3)), self._envs[0].action_space
+        for lane in np.flatnonzero(self._running):
+            action = actions[lane].clip(space.low, space.high)
+            self._seen[lane], *results[lane, :], _ = self._envs[lane].step(action)
+        self._running &= ~results[:, 1:].any(axis=1)
+        return Step({BARE: self._seen.copy()}, results[:, 0], *(results[:, 1:].T > 0))
+
+
+def score(run: Any, is_a_grid: bool, is_tuning: bool) -> dict[str, float]:
+    policy, rng = uedlab.load_policy(run), stream(0, "rrls", int(is_tuning))
+    domain: Any = uedlab.make_domain(policy.settings["env_name"], policy.settings)
+    size, episodes = len(domain.names), EPISODES if is_a_grid else 1
+    points = rng.random((RANDOM_LEVELS // (1 + is_tuning), size))
+    if is_a_grid:
+        marks = np.array([0.003, 0.05, 0.25, 0.65, 0.95]) if is_tuning else np.arange(10) / 10
+        points = np.array([*itertools.product(marks, repeat=size)])
+    levels = domain.from_unit(points.repeat(episodes, axis=0), rng)
+    with (
+        tuned_torch(1),
+        closing(domain.make_env(75) if is_tuning else Gymnasiums(50, domain)) as env,
+    ):
+        returns = play_levels(policy.network, env, levels, None).returns.reshape(-1, episodes)
+    means = returns.mean(axis=1)
+    first = {"worst": means.min()} if is_a_grid else {"solved": (means >= SOLVED).mean()}
+    return {name: round(float(one), 3) for name, one in (first | {"average": means.mean()}).items()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("task")
+    parser.add_argument("--methods", default="dr")
+    parser.add_argument("--seeds", default="1,2,3")
+    parser.add_argument("--minutes", type=float, default=5)
+    parser.add_argument("--validation", action="store_true")
+    options, rest = parser.parse_known_args()
+    flags = {name.lstrip("-"): value for name, value in zip(rest[::2], rest[1::2], strict=True)}
+    is_a_grid = options.task != "doraemon"
+    task: Any = {"preset": options.task} if is_a_grid else DORAEMON | {"solved_return": SOLVED}
+    task |= {"max_core_minutes": options.minutes, "num_env_steps": 10**10, "screenshot_interval": 0}
+    task |= {"num_threads": 1, "num_workers": 1, "log_dir": FOLDER} | flags
+    for seed, method in itertools.product(options.seeds.split(","), options.methods.split(",")):
+        run = uedlab.train(**task, method=method, seed=seed)
+        row = {"task": options.task, "method": method, "seed": seed, "minutes": options.minutes}
+        row |= score(run.path, is_a_grid, options.validation)
+        row |= {"steps": run.counters.total_env_steps, "flags": flags, "run": run.path.name}
+        with (FOLDER / f"{'validation' if options.validation else 'test'}.jsonl").open("a") as file:
+            print(json.dumps(row), file=file)
+        print(row)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""MuJoCo models, stepped in batches, whose levels are ranges over the model's parts."""
