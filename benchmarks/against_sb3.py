@@ -56,7 +56,7 @@ def ours(env_id: str, **flags: Any) -> Trainer:
 
 def matching(settings: Any) -> PPO:
     lanes, steps = settings["num_processes"], settings["num_steps"]
-    env = VecNormalize(make_vec_env(settings["env_name"], lanes, seed=0))
+    env = VecNormalize(make_vec_env(settings["env_name"].removeprefix("MuJoCo-"), lanes, seed=0))
     layers = [settings["network_width"]] * settings["network_depth"]
     return PPO(
         "MlpPolicy",
@@ -158,7 +158,9 @@ def main() -> None:
     parser.add_argument("--seeds", default="1,2,3")
     parser.add_argument("--parts", default="steps,ours,zoo")
     options, rest = parser.parse_known_args()
-    flags = {name.lstrip("-"): value for name, value in zip(rest[::2], rest[1::2], strict=True)}
+    flags: Any = {
+        name.lstrip("-"): value for name, value in zip(rest[::2], rest[1::2], strict=True)
+    }
     seeds = [*map(int, options.seeds.split(","))]
     with tuned_torch(1), older_objects_spared():
         for env_id in options.ids.split(","):

@@ -3,8 +3,8 @@
     python benchmarks/rrls.py rrls_hopper --methods dr,auto --minutes 5
     python benchmarks/rrls.py doraemon --methods dr,mixed_dr,adr,doraemon,auto --minutes 15
 
-An `rrls_*` preset is scored on RRLS's grid of ten values a parameter (Zouitine et al., 2024), by the
-worst and the average of the cells' mean returns. `doraemon` is the Hopper box of Tiboni et al.
+An `rrls_*` preset is scored on RRLS's grid of ten values a parameter (Zouitine et al., 2024), by
+the worst and the average of the cells' mean returns. `doraemon` is the Hopper box of Tiboni et al.
 (2024), scored by the share of returns that reach 1,600. Actions are the likeliest ones.
 `--validation` plays other levels, in our own env. Any other flag of `train` holds for every run.
 """

@@ -16,6 +16,7 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import torch
 from cycle import RSS_UNITS_PER_GB, STUDENT_GFLOP, seconds, sgemm_rate
@@ -32,9 +33,9 @@ CONTENDER = """
 import json, sys, time
 from uedlab.training.resolve import resolve
 from uedlab.training.trainer import Trainer
-from uedlab.models.compute import tuned_torch
+from uedlab.models.compute import older_objects_spared, tuned_torch
 
-with tuned_torch(int(sys.argv[2])):
+with tuned_torch(int(sys.argv[2])), older_objects_spared():
     trainer = Trainer(resolve({**json.loads(sys.argv[1]), "device": "cpu"}).settings)
     for cycles in map(int, sys.stdin):
         start = time.perf_counter()
@@ -44,13 +45,40 @@ with tuned_torch(int(sys.argv[2])):
 """
 
 
+# Before that, these have our compiler, numba and torch all take the CPU for a Zen 3.
+AS_AVX2 = """
+from llvmlite import binding
+features = binding.get_host_cpu_features()
+features.update({name: False for name in features if name.startswith(("avx512", "avx10", "amx"))})
+binding.get_host_cpu_features, binding.get_host_cpu_name = lambda: features, lambda: "znver3"
+import os
+os.environ.update(ATEN_CPU_CAPABILITY="avx2", ONEDNN_MAX_CPU_ISA="AVX2")
+os.environ.update(MKL_ENABLE_INSTRUCTIONS="AVX2")
+"""
+FLOOR = """
+import sys, torch
+sys.path.append("benchmarks")
+from cycle import sgemm_rate
+torch.set_num_threads(1)
+for _ in sys.stdin:
+    print(1 / sgemm_rate(), flush=True)
+"""
+
+
 class Contender(subprocess.Popen[str]):
-    def __init__(self, flags: dict[str, str], threads: int) -> None:
-        command = [sys.executable, "-c", CONTENDER, json.dumps(flags), str(threads)]
+    def __init__(self, flags: dict[str, Any], threads: int = 1, code: str = CONTENDER) -> None:
+        command = [sys.executable, "-c", code, json.dumps(flags), str(threads)]
         pipe = subprocess.PIPE
         super().__init__(
             command, cwd=ROOT, text=True, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL
         )
+
+
+def avx2_over_floor(rounds: int) -> float:
+    """The small student's time over that of its matrix products, with both held to AVX2."""
+    with Contender(SMALL, 1, AS_AVX2 + CONTENDER) as own, Contender({}, 1, AS_AVX2 + FLOOR) as mm:
+        turn(60, own)
+        return statistics.median(turn(1, mm) / FAST_GFLOP / turn(5, own) for _ in range(rounds))
 
 
 def turn(cycles: int, *contenders: Contender) -> float:
@@ -134,6 +162,7 @@ def main() -> None:
     rounds = parser.parse_args().rounds
     torch.set_num_threads(1)
     small_student(rounds)
+    print(f"On AVX2, over torch.mm's: {avx2_over_floor(rounds):.2f}x")
     papers_student(rounds)
     print(f"Cold start to the first update: {min(cold_start(), cold_start()):.1f} s")
     train(2)  # compiles what the tests and pictures need

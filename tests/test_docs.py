@@ -12,7 +12,7 @@ import pytest
 from support import MINI, ROOT, circle, tiny
 
 import uedlab
-from uedlab.envs.carracing.track import to_text
+from uedlab.envs.carracing.track import line_to_text
 from uedlab.envs.registry import presets
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
@@ -67,7 +67,7 @@ def test_commands_run_on_tiny_budgets(cli, page, monkeypatch):
     Path("mine.yaml").write_text("seed: 3")
     for name, text in (
         ("my_mazes/a.txt", "####\n#>G#\n####"),
-        ("PATH/Italy.csv", to_text(circle())),
+        ("PATH/Italy.csv", line_to_text(circle())),
     ):
         Path(name).parent.mkdir()
         Path(name).write_text(text)

@@ -51,6 +51,7 @@ if TYPE_CHECKING:
         register_score,
         register_vector_env,
     )
+    from uedlab.probing.command import probe
     from uedlab.reports.command import report
     from uedlab.runs.export import export
     from uedlab.runs.policy import Policy, load_policy
@@ -62,6 +63,7 @@ if TYPE_CHECKING:
     from uedlab.sampling.sb3_wrapper import CurriculumVecEnv
     from uedlab.sampling.scores import LevelScore
     from uedlab.sweeps.command import sweep
+    from uedlab.sweeps.compare import compare
     from uedlab.training.callbacks import LogRow, StopAt
     from uedlab.training.loop import train
     from uedlab.util.errors import Unfinished, UserError
@@ -106,6 +108,7 @@ _NAMES = {
     "models.transitions": "TransitionModel",
     "plugins": "register_env register_jax_env register_learner register_network register_score "
     "register_vector_env",
+    "probing.command": "probe",
     "reports.command": "report",
     "runs.export": "export",
     "runs.policy": "Policy load_policy",
@@ -117,6 +120,7 @@ _NAMES = {
     "sampling.samplers": "Sampler",
     "sampling.sb3_wrapper": "CurriculumVecEnv",
     "sweeps.command": "sweep",
+    "sweeps.compare": "compare",
     "training.callbacks": "LogRow StopAt",
     "training.loop": "train",
     "util.errors": "Unfinished UserError",

@@ -533,6 +533,15 @@ class SweepSettings(Section):
     ray_address: str | None = setting(None, "Run on this Ray cluster: host:port, or auto.")
 
 
+class CompareSettings(Section):
+    """Comparing with DR. Any flag of `train` may follow, and then holds for both sides"""
+
+    common = ("num_trials", "out", "num_parallel")
+    num_trials: int = setting(3, "Seeds for each side.", ge=2, le=10**4)
+    out: str = setting("report", "The folder for the report.")
+    num_parallel: int | None = setting(None, "Runs at once; by default one for each core.", ge=1)
+
+
 def comma_list(text: str | None) -> list[str]:
     """The distinct names in a comma list, in order."""
     return list(dict.fromkeys(name.strip() for name in (text or "").split(",") if name.strip()))

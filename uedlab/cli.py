@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from uedlab.arguments import (
+    CompareSettings,
     EvalSettings,
     ExportSettings,
     PluginSettings,
@@ -23,6 +24,7 @@ from uedlab.config.sections import Section, build
 from uedlab.demos import commands as demos
 from uedlab.demos.experts.catalog import experts
 from uedlab.envs.registry import domains
+from uedlab.probing import ProbeSettings
 from uedlab.runs.folder import PRETRAINED, RunFolder
 from uedlab.runs.identity import train_sections
 from uedlab.training.listing import listing
@@ -107,6 +109,26 @@ def _report(words: Sequence[str]) -> None:
     print(f"Wrote {write_report(flags['runs'], options)}")
 
 
+def _probe(words: Sequence[str]) -> None:
+    """Show how often a run's policy fails, where, and on which levels."""
+    flags = parse_flags("uedlab probe", _probe.__doc__, [ProbeSettings], words, argument="run")
+    from uedlab.probing.command import probe
+
+    if not probe(flags.pop("run"), **flags).passed:
+        raise Unfinished(
+            f"the failure rate is above --max_failure_rate {flags['max_failure_rate']}."
+        )
+
+
+def _compare(words: Sequence[str]) -> None:
+    """Train the default curriculum beside DR at equal time, and say whether it helped."""
+    sections: list[type[Section]] = [CompareSettings, *train_sections()]
+    flags = parse_flags("uedlab compare", _compare.__doc__, sections, words)
+    from uedlab.sweeps.compare import compare
+
+    compare(**flags)
+
+
 def _levels(words: Sequence[str]) -> None:
     """Export the top levels of a run's buffer, as files and a picture."""
     flags = parse_flags("uedlab levels", _levels.__doc__, [ExportSettings], words, argument="run")
@@ -127,6 +149,8 @@ def _export(words: Sequence[str]) -> None:
 _COMMANDS: dict[str, Callable[[Sequence[str]], None]] = {
     "train": _train,
     "eval": _eval,
+    "probe": _probe,
+    "compare": _compare,
     "sweep": _sweep,
     "report": _report,
     "levels": _levels,

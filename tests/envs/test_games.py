@@ -19,6 +19,7 @@ from uedlab.envs.sokoban import rules
 from uedlab.util.errors import SimulatorFailed, UserError
 from uedlab.util.plugins import load_plugins
 
+pytestmark = pytest.mark.usefixtures("own_domains")
 _numbers = itertools.count()
 MOVES = [-1, 1]
 SMALL = {"num_envs": 8, "num_steps": 16, "num_threads": 1, "test_env_names": "", "log_dir": "logs"}

@@ -14,6 +14,7 @@ from uedlab.envs.mujoco.tasks import TASKS
 from uedlab.util.errors import UserError
 
 pytest.importorskip("mujoco")
+pytestmark = pytest.mark.usefixtures("own_domains")
 _numbers = itertools.count()
 HOPPER = "MuJoCo-Hopper-v5"
 SMALL = {

@@ -15,6 +15,7 @@ from uedlab.envs.checker import check_domain
 from uedlab.util.errors import UserError
 from uedlab.util.plugins import load_plugins
 
+pytestmark = pytest.mark.usefixtures("own_domains")
 _numbers = itertools.count()
 SMALL = {"num_envs": 8, "num_steps": 16, "num_threads": 1, "test_env_names": "", "log_dir": "logs"}
 

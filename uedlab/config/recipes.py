@@ -13,7 +13,7 @@ from uedlab.util.readers import in_file, read_nested_yaml
 
 FOLDER = Path(__file__).parents[1] / "presets"
 GENERAL = FOLDER / "recipes" / "general.yaml"
-_PARTS = ("student", "dense", "slow", "episodic", "levels", "methods")
+_PARTS = ("student", "dense", "slow", "episodic", "levels", "methods", "dense_methods")
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Recipe:
         parts: `student` has the network, the learner, the rollouts, the budget and the logs.
             `dense` changes those for dense rewards, `slow` for a simulator, and `episodic` for a
             method that cannot carry episodes. `levels` has the training id and its generator's
-            flags.
+            flags. `dense_methods` has, by method, changes for dense rewards.
         methods: Each method's own values. The first that a domain can run is the recommended one.
     """
 
@@ -60,6 +60,11 @@ class Recipe:
             name: one for name, one in self.methods.get(method, {}).items() if name != "preset"
         }
         return self._typed(f"method {method}", values, sections)
+
+    def dense_method_layer(self, method: str, sections: Sections) -> Layer:
+        """Likewise, the changes to one method's values where rewards are dense."""
+        values = self.parts.get("dense_methods", {}).get(method, {})
+        return self._typed(f"method {method} with dense rewards", values, sections)
 
     def _typed(self, place: str, values: Mapping[str, Any], sections: Sections) -> Layer:
         with in_file(self.path):

@@ -46,13 +46,15 @@ class Monitor(Wrapper):
 
 
 class Watch(Wrapper):
-    """Hands `show` a picture of lane 0 after each reset and step. It adds no state."""
+    """Hands `show` lane 0's picture after each reset, and each `stride` steps. It saves nothing."""
 
-    def __init__(self, env: VectorEnv, show: Callable[[np.ndarray], object]) -> None:
+    def __init__(
+        self, env: VectorEnv, show: Callable[[np.ndarray], object], stride: int = 1
+    ) -> None:
         super().__init__(env)
         if type(env).render is VectorEnv.render:
             raise UserError("this environment cannot draw itself: it has no `render`.")
-        self._show = show
+        self._show, self._stride, self._steps = show, stride, 0
         self.state_dict = env.state_dict  # type: ignore[method-assign]
         self.load_state_dict = env.load_state_dict  # type: ignore[method-assign]
 
@@ -63,8 +65,9 @@ class Watch(Wrapper):
         return observations
 
     def step(self, actions: np.ndarray) -> Step:
-        step = self.env.step(actions)
-        self._draw()
+        step, self._steps = self.env.step(actions), self._steps + 1
+        if self._steps % self._stride == 0 or step.done[0]:
+            self._draw()
         return step
 
     def _draw(self) -> None:

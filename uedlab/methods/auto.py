@@ -17,11 +17,14 @@ from uedlab.util.state import Stateful
 if TYPE_CHECKING:
     from uedlab.algos.rollout import Rollout
 
-# A spell lasts for at least this many fresh episodes and cycles. Every so many, one is a rest.
-_EPISODES, _CYCLES, _SPELLS = 300, 8, 10
-# Fresh levels suffer if their mean return lies this many deviations under its best.
-_MARGIN = 0.25
+# A spell ends once it has had either of these counts of fresh episodes and of cycles.
+_ENOUGH = (300, 8), (40, 30)
+_SPELLS_TO_A_REST = 10
+# Fresh levels suffer if their mean return lies this many standard errors under its best.
+_MARGIN = 4.5
 _LEAST_TRUST = 1 / 64
+# About how many episodes the mean lengths are over.
+_AVERAGED = 150
 
 
 class Guard(Stateful):
@@ -33,24 +36,26 @@ class Guard(Stateful):
     saved = ("trust", "returns", "cycles", "spells", "best")
 
     def __init__(self) -> None:
-        self.trust, self.cycles, self.spells = 1.0, 0, 1
+        self.trust, self.cycles, self.spells = 1.0, 0, 0
         self.returns, self.best = np.empty(0), np.array([-np.inf, 0.0])
 
     @property
     def share(self) -> float:
         """How much of the curriculum to apply now, from 0 to 1."""
-        return self.trust if self.spells % _SPELLS else 0.0
+        return self.trust if self.spells % _SPELLS_TO_A_REST else 0.0
 
     def note(self, returns: np.ndarray) -> None:
         """Take in one cycle's returns on fresh levels."""
         self.returns, self.cycles = np.append(self.returns, returns), self.cycles + 1
-        if len(self.returns) < _EPISODES or self.cycles < _CYCLES:
+        count = len(self.returns)
+        if not any(count >= episodes and self.cycles >= cycles for episodes, cycles in _ENOUGH):
             return
-        mean, deviation = self.returns.mean(), self.returns.std()
-        suffers = mean < self.best[0] - _MARGIN * max(deviation, self.best[1])
+        # However many episodes show it, a small loss on fresh levels is a curriculum's fair price.
+        mean, error = self.returns.mean(), self.returns.std() / min(count, _ENOUGH[0][0]) ** 0.5
+        suffers = mean < self.best[0] - _MARGIN * max(error, self.best[1])
         self.trust = max(self.trust / 2, _LEAST_TRUST) if suffers else min(1.25 * self.trust, 1)
         if mean > self.best[0]:
-            self.best = np.array([mean, deviation])
+            self.best = np.array([mean, error])
         self.returns, self.cycles, self.spells = self.returns[:0], 0, self.spells + 1
 
 
@@ -62,6 +67,7 @@ class Auto(OnlineACCEL):
     """
 
     saved = ("guard", "lengths")
+    guards_itself = True
 
     def __init__(self, arena: Arena) -> None:
         super().__init__(arena)
@@ -86,7 +92,7 @@ class Auto(OnlineACCEL):
         origins = self.replay.buffer.ledger.origins(ended.ids.tolist())
         for origin in np.unique(origins).tolist():
             own = ended.lengths[origins == origin]
-            weight = len(own) / (len(own) + _EPISODES / 2) if self.lengths[origin] else 1
+            weight = len(own) / (len(own) + _AVERAGED) if self.lengths[origin] else 1
             self.lengths[origin] += weight * (own.mean() - self.lengths[origin])
         self.guard.note(ended.returns[origins == FRESH])
         return super().observe(rollout)

@@ -152,11 +152,13 @@ class Method(Stateful, ABC):
         reads_traces: Whether it reads the `trace` of episodes that are carried across rollouts.
         reads_observations: Whether traces must have `observations`.
         hooks: The methods that its `cycle` calls, for a variant to override.
+        guards_itself: Whether to leave out the warnings that advise other replay settings.
     """
 
     lane_groups: ClassVar[int] = 1
     reads_traces: ClassVar[bool] = True
     reads_observations: ClassVar[bool] = False
+    guards_itself: ClassVar[bool] = False
     hooks: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, arena: Arena) -> None:

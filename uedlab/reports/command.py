@@ -29,6 +29,7 @@ _MARK = '<meta name="generator" content="uedlab report">'
 _ORDER = (
     "summary",
     "published",
+    "tuning",
     "improvement",
     "environments",
     "cvar",
@@ -40,7 +41,7 @@ _ORDER = (
     "runs",
 )
 _SUFFIXES = ("csv", "md", "tex", "png", "pdf")
-_CSS = """
+CSS = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1d2330; background: white;
        max-width: 62rem; margin: 2rem auto; padding: 0 1rem; }
 h2 { margin: 2.5rem 0 0; font-size: 1.2rem; }
@@ -119,16 +120,24 @@ def report(*runs: str | Path, **flags: object) -> Path:
     return write_report(runs, options)
 
 
-def write_report(sources: Sequence[str | Path], options: ReportSettings) -> Path:
+def report_folder(options: ReportSettings) -> tuple[Path, list[Path]]:
+    """The page and the other files that a report may write, unless anything else would be lost."""
+    folder = expand(options.out)
+    page, files = folder / "index.html", [folder / f"{n}.{s}" for n in _ORDER for s in _SUFFIXES]
+    is_a_report = page.is_file() and _MARK.encode() in page.read_bytes()
+    if not is_a_report and (taken := [path for path in (page, *files) if path.exists()]):
+        raise UserError(f"{taken[0]} is not from a report and would be lost; give another --out.")
+    return page, files
+
+
+def write_report(sources: Sequence[str | Path], options: ReportSettings, lead: str = "") -> Path:
+    """`lead` is a sentence for the top of the page."""
     notes: list[str] = []
     groups, styles = arranged(gather(sources, options, notes), options)
     if not any(seed.log or seed.means for group in groups for seed in group.seeds):
         raise UserError("these runs have no log rows and no evaluation yet.")
     study, folder = Comparison(groups, options, notes), expand(options.out)
-    page, files = folder / "index.html", [folder / f"{n}.{s}" for n in _ORDER for s in _SUFFIXES]
-    is_a_report = page.is_file() and _MARK.encode() in page.read_bytes()
-    if not is_a_report and (taken := [path for path in (page, *files) if path.exists()]):
-        raise UserError(f"{taken[0]} is not from a report and would be lost; give another --out.")
+    page, files = report_folder(options)
     tables = {table.name: table for table in tables_of(study)}
     with matplotlib.rc_context(STYLE):
         plots = {plot.name: plot for plot in Plotter(study, styles, options).plots()}
@@ -138,6 +147,8 @@ def write_report(sources: Sequence[str | Path], options: ReportSettings) -> Path
             for kind in ("png", "pdf")
         }
     sections = [_section(name, tables.get(name), plots.get(name), images) for name in _ORDER]
+    if lead:
+        sections.insert(0, f"<p><strong>{escape(lead)}</strong></p>")
     make_folder(folder, "--out")
     write_text(page, _page(options.title, list(dict.fromkeys(notes)), sections))
     for path in files:
@@ -190,7 +201,7 @@ def _page(title: str, notes: list[str], sections: list[str]) -> str:
     return "\n".join(
         [
             f'<!doctype html><html lang="en"><head>{head}',
-            f"<title>{escape(title)}</title><style>{_CSS}</style></head>",
+            f"<title>{escape(title)}</title><style>{CSS}</style></head>",
             f"<body><h1>{escape(title)}</h1><ul>{listed}</ul>",
             *sections,
             "</body></html>\n",

@@ -45,6 +45,8 @@ class Seed:
     finished: bool | None = None
     # Its run and checkpoint, or else the digest in its record.
     source: tuple[RunFolder, str] | str | None = None
+    # How its settings were chosen, if by a sweep's search.
+    tuning: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def of(cls, run: RunFolder, checkpoint: str) -> "Seed":
@@ -58,6 +60,7 @@ class Seed:
             started=meta.get("date_start"),
             finished=finished,
             source=(run, checkpoint),
+            tuning=run.read_tuning(),
         )
 
     @cached_property

@@ -2,10 +2,10 @@
 
 import html
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import permutations
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -154,8 +154,24 @@ def tables_of(study: Comparison) -> Iterator[Table]:
             ["Setting", *(f"{alpha}%" for alpha in study.alphas)],
             [[label, *map(Spread.of, own.T)] for label, own in study.cvars.items()],
         )
+    if any(seed.tuning for group in study.groups for seed in group.seeds):
+        yield Table(
+            "tuning",
+            "Tuning",
+            "Trials were judged on validation levels. The runs above are fresh seeds of the best.",
+            ["Setting", "Trials", "Stopped early", "Failed", "Best on validation", "Chosen"],
+            [[group.label, *_tuning(group.seeds[0].tuning)] for group in study.groups],
+        )
     header = ["Setting", "Run", "Seed", "Budget", metric]
     yield Table("runs", "Every run", "", header, list(_runs(study)))
+
+
+def _tuning(record: Mapping[str, Any]) -> list[Cell]:
+    if not record:
+        return [0, 0, 0, "", ""]
+    ends = [trial["end"] for trial in record["trials"]]
+    chosen = ", ".join(f"{name} {value}" for name, value in record["chosen"].items())
+    return [len(ends), ends.count("stopped"), ends.count("failed"), float(record["best"]), chosen]
 
 
 def _runs(study: Comparison) -> Iterator[list[Cell]]:

@@ -22,7 +22,7 @@ from uedlab.algos.registry import learners
 from uedlab.arguments import comma_list
 from uedlab.compat.migrations import run_of_version_1
 from uedlab.config.sections import Settings
-from uedlab.envs.gymnasium_ids.credentials import restored, stowed
+from uedlab.envs.gymnasium_ids.credentials import masked, restored, stowed
 from uedlab.envs.gymnasium_ids.registration import registered_id
 from uedlab.envs.registry import domains, manifest_for, pretrained_runs
 from uedlab.methods.registry import methods
@@ -42,6 +42,7 @@ NEEDED_TO_PLAY = (_ID, domains.kind, networks.kind)
 NEEDED_TO_TRAIN = (_ID, *_REGISTRIES)
 T = TypeVar("T")
 FORMAT_VERSION = 2
+_TUNING_VERSION = 1
 LATEST, PRETRAINED = "latest", "pretrained:"
 # Where links are refused, `latest` is a file of these bytes and the run's name.
 _POINTER = b"uedlab run: "
@@ -186,6 +187,29 @@ class RunFolder:
     def evaluations(self) -> Path:
         """Where a sweep puts the run's results."""
         return self.path / "eval"
+
+    def write_tuning(self, record: Mapping[str, Any]) -> None:
+        """Note the search that chose the run's settings."""
+        text = json.dumps({"format_version": _TUNING_VERSION, **masked(record)}, indent=2)
+        write_text(self.path / "tuning.json", text + "\n")
+
+    def read_tuning(self) -> dict[str, Any]:
+        """What `write_tuning` noted, or nothing."""
+        if not (path := self.path / "tuning.json").is_file():
+            return {}
+        try:
+            record = json.loads(read_text(path))
+            require_known_version(record["format_version"], _TUNING_VERSION, path)
+            trials = [{**one, "end": str(one["end"])} for one in record["trials"]]
+            return {
+                "trials": trials,
+                "chosen": dict(record["chosen"]),
+                "best": float(record["best"]),
+            }
+        except UserError:
+            raise
+        except (LookupError, TypeError, ValueError):
+            raise UserError(f"{path} is damaged. Run the sweep again, or delete it.") from None
 
     def archives(self) -> dict[int, str]:
         """The kept checkpoints' names by their counts, earliest first."""

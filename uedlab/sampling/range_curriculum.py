@@ -58,7 +58,11 @@ class _Doraemon(DoraemonSettings):
     doraemon_episodes: int = Field(1000, ge=FEWEST_EPISODES)
 
 
-_RULES = {"adr": AdrSettings, "doraemon": _Doraemon, "mixed_dr": RuleSettings}
+_RULES: dict[str, type[RuleSettings]] = {
+    "adr": AdrSettings,
+    "doraemon": _Doraemon,
+    "mixed_dr": RuleSettings,
+}
 
 
 class RangeCurriculum(Curriculum):

@@ -151,7 +151,9 @@ class Doraemon(Rule):
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """A ticket is the point's log density."""
-        points = rng.beta(*self.shapes, (count, len(self.nominal))).clip(_EDGE, 1 - _EDGE)
+        points = rng.beta(self.shapes[0], self.shapes[1], (count, len(self.nominal))).clip(
+            _EDGE, 1 - _EDGE
+        )
         return points, _log_densities(self.shapes, points)
 
     def take(self, points: np.ndarray, tickets: np.ndarray, successes: np.ndarray) -> None:

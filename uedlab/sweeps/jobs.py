@@ -2,12 +2,13 @@
 
 import json
 import os
+import statistics
 import subprocess
 import sys
 import time
 import traceback
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import redirect_stderr, redirect_stdout, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -21,6 +22,7 @@ from uedlab.evaluation.students import weights_digest
 from uedlab.runs.checkpoint import load_from_run
 from uedlab.runs.folder import RunFolder
 from uedlab.sweeps import jobs
+from uedlab.training.callbacks import LogRow
 from uedlab.training.final_outputs import is_finished
 from uedlab.training.loop import train
 from uedlab.training.resuming import own_checkpoint
@@ -30,6 +32,19 @@ from uedlab.util.errors import Diverged, Interrupted, SimulatorFailed, UserError
 from uedlab.util.plugins import load_plugins
 
 OK, FAILED, STOPPED = 0, 1, 130
+
+
+class _Paused(Exception):
+    """From a callback, which has the run save first."""
+
+
+def mean_score(means: Mapping[str, float]) -> float:
+    """Of an evaluation: the solve rate where every test has one, and else the return."""
+    rates, returns = (
+        [value for row, value in means.items() if row.startswith(kind)]
+        for kind in ("solved_rate:", "test_returns:")
+    )
+    return statistics.fmean(rates if len(rates) == len(returns) else returns)
 
 
 class Relay:
@@ -66,6 +81,8 @@ class Job:
     evaluation: dict[str, Any] | None
     plugins: list[str]
     working_folder: str
+    # The share of its budget at which it pauses, and is evaluated as it then stands.
+    until: float = 1
 
     @property
     def folder(self) -> RunFolder:
@@ -90,12 +107,14 @@ class Job:
 
     def is_evaluated(self) -> bool:
         """Whether a record is of this very run, as it now stands, played as the sweep asks."""
-        if self.evaluation is None:
-            return True
+        return self.evaluation is None or bool(self.means())
+
+    def means(self) -> dict[str, float]:
+        """The scores in such a record, by the CSV's rows. Empty if there is none."""
         records = filter(None, map(load_record, self.folder.evaluations.glob("*.csv")))
         protocol = protocol_of(self._eval_options)
         runs = (run for one in records if one["protocol"] == protocol for run in one["runs"])
-        return any(map(self._is_of_this_student, runs))
+        return next((run["means"] for run in runs if self._is_of_this_student(run)), {})
 
     def _is_of_this_student(self, entry: dict[str, Any]) -> bool:
         folder, options = self.folder, self._eval_options
@@ -113,6 +132,10 @@ class Job:
             return self.is_trained() and self.is_evaluated()
         return False
 
+    def _pause(self, row: LogRow) -> None:
+        if self.until <= row.progress < 1:
+            raise _Paused
+
     def carry_out(self) -> int:
         """In a process of its own. All output goes to `log`."""
         try:
@@ -129,7 +152,9 @@ class Job:
                 os.chdir(self.working_folder)
             load_plugins(self.plugins)
             if not self.is_trained():
-                train(**self.flags | {"checkpoint": True})
+                with suppress(_Paused):
+                    pauses = [self._pause] if self.until < 1 else []
+                    train(**self.flags | {"checkpoint": True}, callbacks=pauses)
             if not self.is_evaluated():
                 run_eval(self._eval_options)
         except (UserError, Diverged, SimulatorFailed, OSError) as error:

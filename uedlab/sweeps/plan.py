@@ -18,9 +18,10 @@ from uedlab.config.sections import Settings, parse_value
 from uedlab.envs.gymnasium_ids.manifest import GymnasiumSettings
 from uedlab.envs.registry import make_domain, manifest_for, suite, tested_id
 from uedlab.runs.folder import RunFolder
-from uedlab.runs.identity import experiment_of, train_sections
+from uedlab.runs.identity import active_sections, experiment_of, train_sections
 from uedlab.sweeps.grid import Flags, Grid
 from uedlab.sweeps.jobs import Relay
+from uedlab.training.checks import idle_flags
 from uedlab.training.resolve import resolve
 from uedlab.util.errors import UserError, warn
 from uedlab.util.files import MAX_NAME_BYTES, expand
@@ -62,6 +63,12 @@ def _cut(name: str, size: int) -> str:
 def settings_hash(settings: Settings) -> str:
     text = json.dumps([experiment_of(settings), settings["seed"]])
     return hashlib.sha256(text.encode()).hexdigest()[:8]
+
+
+def in_effect(settings: Settings) -> Settings:
+    """Without the flags that change nothing in this run."""
+    idle = idle_flags(settings, active_sections(settings))
+    return Settings({name: value for name, value in settings.items() if name not in idle})
 
 
 class EarlierRuns:
@@ -160,11 +167,12 @@ def _distinct_points(grid: Grid, overrides: Flags, relay: Relay) -> list[_Point]
         relay.show_warnings(said.getvalue())
         if settings["dry_run"]:
             raise UserError("a sweep does not take dry_run. Use --print.")
-        if (digest := settings_hash(settings)) in points:
-            warn(f"setting {number} repeats an earlier one, so it is left out.")
+        if (effect := settings_hash(in_effect(settings))) in points:
+            warn(f"setting {number} repeats an earlier one in effect, so it is left out.")
             continue
+        digest = settings_hash(settings)
         long = dcd_name(settings, written, grid.prefix)
-        points[digest] = _Point(flags, settings, digest, long, short_name(settings, grid.prefix))
+        points[effect] = _Point(flags, settings, digest, long, short_name(settings, grid.prefix))
     return list(points.values())
 
 
@@ -211,8 +219,6 @@ def evaluation_for(asked: Flags, settings: Settings) -> Flags:
         settings.of(GymnasiumSettings).overridden(
             flags.get("level_ranges"), flags.get("env_kwargs")
         )
-    if flags.get("cvar") and manifest.worst_case is None:
-        raise UserError(f"cvar needs a fixed level set, which the domain {manifest.name} lacks.")
     chosen = (
         suite(flags["benchmark"]) if flags.get("benchmark") else comma_list(flags.get("env_names"))
     )

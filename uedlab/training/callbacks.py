@@ -22,11 +22,13 @@ class LogRow(dict[str, float]):
         policy: The student as it is now. Playing it does not affect training.
         path: The run's folder.
         columns: The names of all the row's columns, the empty ones included.
+        progress: The share of the budget that is spent.
     """
 
     policy: Policy
     path: Path
     columns: Sequence[str]
+    progress: float
 
 
 Callback = Callable[[LogRow], Any]
@@ -59,12 +61,15 @@ def checked(callbacks: Any) -> list[Callback]:
     return listed
 
 
-def call(callbacks: Sequence[Callback], row: Row, policy: Policy, path: Path) -> bool:
+def call(
+    callbacks: Sequence[Callback], row: Row, policy: Policy, path: Path, progress: float
+) -> bool:
     """Call each in turn, and add their numbers to `row`. Returns whether any asks to stop."""
     own, stops = {name: value for name, value in row.items() if value is not None}, False
     for callback in callbacks:
         seen = LogRow({name: value for name, value in row.items() if value is not None})
         seen.policy, seen.path, seen.columns = policy, path, list(row)
+        seen.progress = progress
         policy.reset()
         answer = callback(seen)
         added = {**seen, **answer} if isinstance(answer, Mapping) else seen

@@ -93,16 +93,22 @@ def unused_parts(values: Values, active: Sections) -> set[str]:
     return {*methods[values["method"]].unused, *of_sections}
 
 
-def warn_of_unused(
-    asked: Values, preset: Values, settings: Settings, active: Sections, sections: Sections
-) -> None:
+def idle_flags(settings: Settings, active: Sections) -> dict[str, str]:
+    """The flags that have no effect on a run, each with the reason."""
     in_use = {name for section in active for name in section.model_fields}
-    defaults = {name: f.default for one in sections for name, f in one.model_fields.items()}
     here = f"with {settings['method']} on {settings['env_name']}"
-    idle = {name: here for name in asked if name not in in_use}
+    idle = {name: here for name in settings if name not in in_use}
     idle |= dict.fromkeys(UnusedSettings.model_fields, "here or in dcd")
     for section in active:
         idle |= settings.of(section).idle(settings)
+    return idle
+
+
+def warn_of_unused(
+    asked: Values, preset: Values, settings: Settings, active: Sections, sections: Sections
+) -> None:
+    defaults = {name: f.default for one in sections for name, f in one.model_fields.items()}
+    idle = idle_flags(settings, active)
     for name, value in asked.items():
         if name in idle and value not in (defaults[name], preset.get(name, defaults[name])):
             warn(f"{flag(name)} has no effect {idle[name]}.")

@@ -75,7 +75,8 @@ class Diagnosis(Stateful):
         self.counts_all |= cycles == 1
         if self._arena.student.stats:
             self._count_levels(cycle)
-        if not (pool := next(iter(self.pools.values()), None)):
+        pool = next(iter(self.pools.values()), None)
+        if not pool or self._method.guards_itself:
             self.window, self.window_cycles = self.window[:0], 0
             return []
         found = {"collapse": self._collapse(pool)}

@@ -146,7 +146,7 @@ class Recorder(Stateful):
             policy = Policy(arena.student.network, *known)
             policy.judged_id = trainer.judged_id
             with eval_mode(policy.network), generators_kept(arena.device):
-                return call(self._callbacks, row, policy, self.logs.folder.path)
+                return call(self._callbacks, row, policy, self.logs.folder.path, trainer.progress)
         except Exception as error:
             self.failure = error
             return False

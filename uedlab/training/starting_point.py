@@ -106,6 +106,12 @@ def _recipe_layers(
     recipe: Recipe, domain: Domain, used: list[str], asked: Values, sections: Sections
 ) -> list[Layer]:
     """The first of the methods `used` is the run's. The others only add their values."""
+    is_general, parts = recipe.path == GENERAL, ["student"]
+    if domain.dense_rewards or (is_general and random_play(domain).largest_return > _LARGE_RETURN):
+        parts.append("dense")
+    if domain.is_slow:
+        parts.append("slow")
+    recipes = [recipe] if is_general else [read_recipe(GENERAL), recipe]
     of_methods = []
     for method in used:
         lineage, borrowed = methods.lineage(method), methods[method].starts_from
@@ -113,12 +119,8 @@ def _recipe_layers(
             of_methods.append(recipe.method_layer(borrowed, sections))
         for name in reversed(lineage):
             of_methods += [_defaults_of(name, sections), recipe.method_layer(name, sections)]
-    is_general, parts = recipe.path == GENERAL, ["student"]
-    if domain.dense_rewards or (is_general and random_play(domain).largest_return > _LARGE_RETURN):
-        parts.append("dense")
-    if domain.is_slow:
-        parts.append("slow")
-    recipes = [recipe] if is_general else [read_recipe(GENERAL), recipe]
+            if "dense" in parts:
+                of_methods += [one.dense_method_layer(name, sections) for one in recipes]
     layers = [one.layer(part, sections) for one in recipes for part in parts]
     if manifest_for(domain.env_id).networks and asked.get("recipe") != GENERAL.stem:
         layers[0] = _without(layers[0], "network", "familiarity_coef")

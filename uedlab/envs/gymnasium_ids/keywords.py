@@ -10,6 +10,9 @@ from uedlab.util.errors import UserError, unknown
 from uedlab.util.json_values import plain
 from uedlab.util.readers import checked_yaml
 
+# An argument, or a part of a MuJoCo model.
+_NAME = re.compile(r"(?!\d)\w+|[^:=]+\.\w+")
+
 
 class _Loader(yaml.SafeLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
@@ -67,7 +70,7 @@ def read_keywords(text: str) -> dict[str, Any]:
         The values by name, with their types.
     """
     keywords = load_typed(text)
-    if not (isinstance(keywords, dict) and all(str(name).strip() for name in keywords)):
+    if not (isinstance(keywords, dict) and all(map(_NAME.fullmatch, map(str, keywords)))):
         raise UserError(f"--env_kwargs must look like {{name: value}}, not {text!r}.")
     return keywords
 

@@ -60,8 +60,8 @@ class GymnasiumSettings(KeywordSettings):
 
     common = ("env_kwargs", "level_ranges", "max_episode_steps")
     blocks = ("env_kwargs", "level_ranges")
-    training_only = ("layout_edits", "allow_hidden_state")
-    adjustable = ("allow_hidden_state",)
+    training_only: ClassVar[tuple[str, ...]] = ("layout_edits", "allow_hidden_state")
+    adjustable: ClassVar[tuple[str, ...]] = ("allow_hidden_state",)
 
     level_ranges: str | None = setting(
         None,

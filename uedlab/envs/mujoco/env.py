@@ -40,7 +40,7 @@ class Lanes(Batch):
 
     def __init__(self, model: Any, lanes: int, threads: int, dt: float, persistent: bool) -> None:
         super().__init__(model, lanes, threads, persistent=persistent)
-        vars(self).update(dt=dt, afterwards={}, known=set(), scratch=mujoco.MjData(model))
+        self.__dict__.update(dt=dt, afterwards={}, known=set(), scratch=mujoco.MjData(model))
 
     def bind(self, name: str) -> np.ndarray:
         if name in _AFTERWARDS:

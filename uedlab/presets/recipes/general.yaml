@@ -48,3 +48,11 @@ episodic:
 methods:
   auto: {}
   dr: {}
+
+# With dense rewards every level has something to teach, and the hardest few would mislead.
+dense_methods:
+  auto:
+    level_replay_temperature: 2
+    level_replay_prob: 0.15
+    online_child_prob: 0.35
+    num_edits: 16

@@ -1,0 +1,127 @@
+"""Which measures of a level go with its score, where it is safe, and the picture of that."""
+
+import io
+import itertools
+from collections.abc import Mapping
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+from scipy import stats
+
+from uedlab.reports.figures import STYLE
+
+_MOST_BINS, _LEVELS_A_CELL, _MOST_PAIRED, _MOST_CURVES, _MOST_CUTS = 12, 12, 16, 8, 20
+Columns = Mapping[str, np.ndarray]
+
+
+def rate_with_interval(failures: np.ndarray) -> tuple[float, float, float]:
+    """The share of ones, and Clopper and Pearson's 95% interval."""
+    interval = stats.binomtest(int(failures.sum()), len(failures)).proportion_ci()
+    return float(failures.mean()), float(interval.low), float(interval.high)
+
+
+def _edges(values: np.ndarray) -> np.ndarray:
+    """Of bins with about equal counts, or of one for each value if there are few."""
+    count = int(np.clip((len(values) / _LEVELS_A_CELL) ** 0.5, 3, _MOST_BINS))
+    if len(distinct := np.unique(values)) <= _MOST_BINS:
+        middles = (distinct[1:] + distinct[:-1]) / 2
+        return np.array([2 * distinct[0] - middles[0], *middles, 2 * distinct[-1] - middles[-1]])
+    return np.unique(np.quantile(values, np.linspace(0, 1, count + 1)))
+
+
+def _bins(values: np.ndarray) -> np.ndarray:
+    return _edges(values)[1:-1].searchsorted(values, "right")
+
+
+def _explained(cells: np.ndarray, scores: np.ndarray) -> float:
+    """The share of the scores' variance that lies between cells, less what chance would give."""
+    counts = np.bincount(cells)
+    sums, filled = np.bincount(cells, scores - scores.mean()), counts > 0
+    between = (sums[filled] ** 2 / counts[filled]).sum() / (len(scores) * scores.var())
+    return float(between - (filled.sum() - 1) * (1 - between) / max(len(scores) - filled.sum(), 1))
+
+
+def ranked(columns: Columns, scores: np.ndarray) -> dict[str, float]:
+    """Each measure's share of the variance, alone or on top of one other. The largest is first."""
+    if not scores.var():
+        return dict.fromkeys(columns, 0.0)
+    bins = {name: _bins(values) for name, values in columns.items()}
+    alone = {name: _explained(own, scores) for name, own in bins.items()}
+    shares = dict(alone)
+    for one, other in itertools.combinations(
+        sorted(alone, key=lambda n: -alone[n])[:_MOST_PAIRED], 2
+    ):
+        both = _explained(bins[one] * _MOST_BINS + bins[other], scores)
+        shares[one] = max(shares[one], both - alone[other])
+        shares[other] = max(shares[other], both - alone[one])
+    return {name: max(shares[name], 0.0) for name in sorted(shares, key=lambda name: -shares[name])}
+
+
+def safe_box(
+    columns: Columns, failures: np.ndarray, tolerance: float
+) -> tuple[dict[str, tuple[float, float]], np.ndarray]:
+    """Cut off the ends of ranges until the failure rate inside is within the tolerance.
+
+    Each cut is the one that takes most failures for the fewest successes. It is fitted to the even
+    rows, so that the odd ones inside, whose mask it also gives, judge it fairly.
+    """
+    box = {name: (float(values.min()), float(values.max())) for name, values in columns.items()}
+    inside, fitted = np.ones(len(failures), bool), np.arange(len(failures)) % 2 == 0
+    for _ in range(_MOST_CUTS):
+        own = failures[inside & fitted]
+        if not tolerance < own.mean() < 1:
+            break
+        best: tuple[float, str, int, float] = (0.0, "", 0, 0.0)
+        for (name, values), sign in itertools.product(columns.items(), (1, -1)):
+            order = (signed := sign * values[inside & fitted]).argsort(kind="stable")
+            gains = (own[order] / own.sum() - (1 - own[order]) / (1 - own).sum()).cumsum()[:-1]
+            gains[np.diff(signed[order]) == 0] = 0  # no cut between equal values
+            best = max(best, (gains.max(), name, sign, signed[order][gains.argmax() + 1]))
+        gain, name, sign, limit = best
+        if gain <= 0:
+            break
+        inside &= sign * columns[name] >= limit
+        box[name] = (float(limit), box[name][1]) if sign > 0 else (box[name][0], float(-limit))
+    return box, inside & ~fitted
+
+
+def picture(columns: Columns, scores: np.ndarray, label: str, is_high_bad: bool) -> bytes:
+    """Heat maps over pairs of the first three measures, and a curve for each, as a PNG."""
+    names = [*columns][:_MOST_CURVES]
+    pairs, rows = [*itertools.combinations(names[:3], 2)], -(-len(names) // 4)
+    with matplotlib.rc_context(STYLE):
+        figure = Figure((10, 3.1 * bool(pairs) + 2.2 * rows), layout="constrained")
+        heights = [3.1, 2.2 * rows] if pairs else [1]
+        *top, bottom = figure.subfigures(len(heights), height_ratios=heights, squeeze=False).flat
+        for axes, (x, y) in zip(
+            top[0].subplots(1, 3) if top else (), pairs + [("", "")] * 2, strict=False
+        ):
+            if not x:
+                axes.remove()
+                continue
+            edges = _edges(columns[x]), _edges(columns[y])
+            means = stats.binned_statistic_2d(columns[x], columns[y], scores, bins=edges).statistic
+            mesh = axes.pcolormesh(*edges, means.T, cmap="OrRd" if is_high_bad else "OrRd_r")
+            axes.set(xlabel=x, ylabel=y, facecolor="#c8ccd2")
+            axes.grid(False)
+            top[0].colorbar(mesh, ax=axes, label=label)
+        panels = bottom.subplots(rows, 4, sharey=True, squeeze=False)
+        for axes, name in itertools.zip_longest(panels.flat, names):
+            if name is None:
+                axes.remove()
+                continue
+            bins = _bins(columns[name])
+            groups = [bins == one for one in np.unique(bins)]
+            places, means = (
+                np.array([one[g].mean() for g in groups]) for one in (columns[name], scores)
+            )
+            reach = np.array([1.96 * scores[g].std() / g.sum() ** 0.5 for g in groups])
+            lows = (means - reach).clip(0 if is_high_bad else None)
+            axes.plot(places, means, "o-", color="#b3261e", markersize=3)
+            axes.fill_between(places, lows, means + reach, color="#b3261e", alpha=0.15, linewidth=0)
+            axes.set_xlabel(name)
+        for axes in panels[:, 0]:
+            axes.set_ylabel(label)
+        figure.savefig(data := io.BytesIO(), format="png", dpi=110)
+    return data.getvalue()

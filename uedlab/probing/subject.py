@@ -1,0 +1,188 @@
+"""The policy under a probe, in its environment: a run's, Stable-Baselines3's, or a function."""
+
+import os
+from collections.abc import Mapping
+from contextlib import closing
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor
+
+from uedlab.algos.play_levels import play_levels
+from uedlab.arguments import EvalSettings, LevelSettings
+from uedlab.config.sections import Settings
+from uedlab.envs.conversion import Conversion
+from uedlab.envs.gymnasium_ids.levels import RangeDomain
+from uedlab.envs.nesting import nested
+from uedlab.envs.vector import Levels
+from uedlab.evaluation.trials import file_trials, id_trials, settings_for
+from uedlab.models.inputs import Utf8, text_of
+from uedlab.models.network import Inputs, Network
+from uedlab.probing import ProbeSettings
+from uedlab.runs.folder import RunFolder, evenly_spaced
+from uedlab.runs.policy import Policy, load_policy
+from uedlab.sampling.samplers import LevelMaker
+from uedlab.util.errors import UserError
+from uedlab.util.files import expand
+from uedlab.util.plugins import require_arguments
+from uedlab.util.seeding import stream
+
+_LANES, _SLOW_LANES, _MOST_ARCHIVES = 1024, 64, 3
+
+
+class Episodes(NamedTuple):
+    """Both are (levels, episodes). A failure is 1, a success 0, and no verdict NaN."""
+
+    returns: np.ndarray
+    failures: np.ndarray
+
+
+class Outside(Network):
+    """Another library's policy in a network's place. Its actions pass for its parameters."""
+
+    def __init__(self, policy: Any, observation_space: spaces.Dict, action_space: Any) -> None:
+        super().__init__(observation_space, action_space, Settings())
+        self._policies, self.is_greedy = [policy], False  # in a list, to be no part of this module
+
+    @property
+    def device(self) -> torch.device:
+        return torch.device("cpu")
+
+    def step(self, inputs: Inputs, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        [policy], seen = self._policies, {name: rows.numpy() for name, rows in inputs.items()}
+        try:
+            if hasattr(policy, "predict"):
+                batch, scaler = nested(seen), policy.get_vec_normalize_env()
+                batch = scaler.normalize_obs(batch) if scaler else batch
+                actions = policy.predict(batch, deterministic=self.is_greedy)[0]
+            else:
+                actions = [policy(self._one(seen, row)) for row in range(len(state))]
+            table = np.array(actions, float).reshape(len(state), *self.action_space.shape or ())
+        except Exception as error:  # a user's code may raise anything
+            raise UserError(
+                f"the policy gave no action in {self.action_space}: {type(error).__name__}: {error}"
+            ) from error
+        return torch.from_numpy(table), state.sum(dim=1), state
+
+    def _one(self, seen: Mapping[str, np.ndarray], row: int) -> Any:
+        parts: dict[str, Any] = {name: rows[row].copy() for name, rows in seen.items()}
+        for name, space in self.observation_space.items():
+            if isinstance(space, Utf8 | spaces.Discrete):
+                parts[name] = text_of(parts[name]) if isinstance(space, Utf8) else int(parts[name])
+        return nested(parts)
+
+    def choose(self, policy: Tensor, rng: np.random.Generator | None) -> np.ndarray:
+        actions, space = policy.numpy(), self.action_space
+        if not isinstance(space, spaces.Box):
+            for action in np.unique(actions, axis=0):
+                if (action % 1).any() or not space.contains(action.astype(space.dtype)):
+                    raise UserError(
+                        f"the policy gave the action {action}, which is not in {space}."
+                    )
+        return actions.astype(space.dtype)
+
+
+class Subject:
+    """Checks everything on creation.
+
+    Attributes:
+        run: The run's folder, if the policy is one's.
+        others: By name, more students that might win a level.
+        is_judged: Whether episodes can be told to be failures.
+        episodes: How many it has played.
+    """
+
+    def __init__(self, policy: Any, options: ProbeSettings) -> None:
+        self.options, self.run, self.episodes = options, None, 0
+        if isinstance(policy, str | os.PathLike):
+            self.run = RunFolder.found(os.fspath(policy), options.base_path)
+            policy = load_policy(self.run.path, options.model_tar)
+        is_ours = isinstance(policy, Policy)
+        if not (is_ours or options.env_name):
+            raise UserError("give env_name beside a policy that is not a uedlab run.")
+        own: Any = policy.settings if is_ours else {"env_name": options.env_name}
+        env_id = options.env_name or own["env_name"]
+        changes = EvalSettings(level_ranges=options.level_ranges, env_kwargs=options.env_kwargs)
+        settings = settings_for(
+            env_id, Settings({**own, "num_workers": options.num_workers}), changes
+        )
+        [self.trial] = id_trials([env_id], settings)
+        self.domain = domain = self.trial.domain
+        if options.level_ranges and isinstance(domain, RangeDomain):
+            domain.try_ranges()
+        self.network = policy.network if is_ours else self._outside(policy)
+        self.trial.check(self.network)
+        self.is_judged = options.fail_below is not None or not domain.dense_rewards
+        self.is_judged |= domain.has("solved") or (is_ours and policy.judged_id == env_id)
+        if options.max_failure_rate is not None and not self.is_judged:
+            raise UserError(f"--max_failure_rate needs --fail_below: {env_id} has no success test.")
+        self._files = file_trials(expand(options.levels), domain) if options.levels else []
+        if len({trial.level.shape for trial in self._files if trial.level is not None}) > 1:
+            raise UserError("--levels: a probe needs levels of one size.")
+        if self._files:
+            self.domain = self._files[0].domain
+        self.rng = stream(options.seed, "probe")
+        vetting = LevelSettings(solvable_only=domain.has("solvable"))
+        self.maker = LevelMaker(self.domain, self.rng, vetting)
+        self.others = self._others()
+
+    def _outside(self, policy: Any) -> Outside:
+        if not hasattr(policy, "predict"):
+            require_arguments(policy, "a policy that is no run or SB3 model", "observation")
+        elif not hasattr(policy, "get_vec_normalize_env") or hasattr(policy.policy, "lstm_actor"):
+            raise UserError(
+                f"{type(policy).__name__} is no Stable-Baselines3 model without memory."
+            )
+        with closing(self.domain.make_env(1)) as env:
+            conversion = self.domain.conversion or Conversion(
+                env.observation_space, env.action_space
+            )
+            if conversion.action_parts != [env.action_space]:
+                raise UserError("only a uedlab run can be probed where actions are nested.")
+            network = Outside(policy, env.observation_space, env.action_space)
+        network.is_greedy = self.options.deterministic
+        return network
+
+    def _others(self) -> dict[str, Network]:
+        found = {}
+        if self.options.reference:
+            path = RunFolder.found(self.options.reference, self.options.base_path).path
+            found[f"the run {path.name}"] = load_policy(path).network
+            self.trial.check(found[f"the run {path.name}"])
+        if self.run and (names := list(self.run.archives().values())):
+            for name in evenly_spaced(names, _MOST_ARCHIVES):
+                found[f"the checkpoint {name}"] = load_policy(self.run.path, name).network
+        return found
+
+    def draw(self, count: int) -> Levels:
+        """Random levels, of which a solver vets each if there is one. Or else the user's files."""
+        if not self._files:
+            return self.maker.sample(count)
+        each, seed = -(-count // len(self._files)), int(self.rng.integers(2**31))
+        in_turn = np.stack([one.levels(each, seed) for one in self._files], axis=1)
+        return in_turn.reshape(-1, *in_turn.shape[2:])[:count]
+
+    def play(self, levels: Levels, episodes: int = 1, network: Network | None = None) -> Episodes:
+        """Fresh episodes. If there are several on a level, each has new luck."""
+        each, domain = levels.repeat(episodes, axis=0), self.domain
+        if episodes > 1:
+            each = domain.reload(each, self.rng)
+            if isinstance(domain, RangeDomain) and not domain.is_only_a_seed:
+                each[:, -1] = self.rng.integers(2**32, size=len(each))
+        rng = None if self.options.deterministic else self.rng
+        with closing(
+            domain.make_env(min(len(each), _SLOW_LANES if domain.is_slow else _LANES))
+        ) as env:
+            played = play_levels(network or self.network, env, each, rng)
+        self.episodes += len(each)
+        failures = self.failures_among(played.returns[:, 0], played.reported[:, 0])
+        return Episodes(played.returns.reshape(-1, episodes), failures.reshape(-1, episodes))
+
+    def failures_among(self, returns: np.ndarray, reported: np.ndarray) -> np.ndarray:
+        """(episodes,) of 1, 0, or NaN where nothing decides."""
+        if self.options.fail_below is not None:
+            return (returns < self.options.fail_below).astype(float)
+        outcomes = self.domain.judge_episodes(returns, reported)
+        return (outcomes != 1).astype(float) if self.is_judged else np.full(len(returns), np.nan)

@@ -1,0 +1,65 @@
+"""From a grid to its jobs, and carrying those out here or on Ray."""
+
+from pathlib import Path
+
+from uedlab.arguments import EvalSettings, SweepSettings
+from uedlab.config.sections import Settings, parse_value
+from uedlab.sweeps.grid import Flags, Grid
+from uedlab.sweeps.jobs import OK, Job, Relay, run_locally
+from uedlab.sweeps.on_ray import run_on_ray
+from uedlab.sweeps.plan import evaluation_for, planned_runs
+from uedlab.training.final_outputs import FINAL_SETTINGS
+from uedlab.util.errors import Unfinished, UserError, notice
+from uedlab.util.files import expand
+
+
+def jobs_of(
+    grid: Grid, overrides: Flags, options: SweepSettings, plugins: list[str], relay: Relay
+) -> list[Job]:
+    """Every setting's trials in turn, each checked."""
+    asked = {name: parse_value(name, one, [EvalSettings]) for name, one in grid.evaluation.items()}
+    runs = list(planned_runs(grid, overrides, options, relay))
+    return [_job(own, settings, asked, plugins, options) for own, settings in runs]
+
+
+def _job(
+    flags: Flags, settings: Settings, asked: Flags, plugins: list[str], options: SweepSettings
+) -> Job:
+    cores = {"num_threads": options.cpus_per_run, "num_workers": options.cpus_per_run}
+    if options.evaluate and settings["disable_checkpoint"]:
+        raise UserError("--disable_checkpoint leaves nothing to evaluate; add --evaluate false.")
+    evaluation = cores | evaluation_for(asked, settings) if options.evaluate else None
+    decided = {name: settings[name] for name in FINAL_SETTINGS if settings[name]}
+    decided["log_dir"] = str(expand(settings["log_dir"]))
+    if settings["device"] == "auto" and not (options.ray_address and options.gpus_per_run):
+        decided["device"] = "cpu"
+    return Job(cores | flags | decided, evaluation, plugins, str(Path.cwd()))
+
+
+def carry_out(
+    jobs: list[Job], options: SweepSettings, relay: Relay, may_fail: bool = False
+) -> None:
+    """Those that are not done yet. Raises `Unfinished` if any fails, unless it `may_fail`."""
+    to_do = [job for job in jobs if not job.is_done()]
+    relay.start_at_the_end(job.log for job in to_do)
+    notice(
+        f"{len(jobs)} runs, of which {len(jobs) - len(to_do)} are finished. "
+        f"Logs: {jobs[0].log.parent}"
+    )
+    failed = 0
+    runner = run_on_ray if options.ray_address else run_locally
+    for done, (job, status) in enumerate(runner(to_do, options, relay) if to_do else (), 1):
+        relay.follow([job.log])
+        notice(
+            f"[{done}/{len(to_do)}] {'finished' if status == OK else 'FAILED'} {job.flags['xpid']}"
+        )
+        if status != OK:
+            failed += 1
+            lines = (
+                job.log.read_text("utf-8", "replace").strip().splitlines()
+                if job.log.exists()
+                else []
+            )
+            notice(f"    status {status}; its log ends: {lines[-1] if lines else 'nothing'}")
+    if failed and not may_fail:
+        raise Unfinished(f"{failed} of {len(jobs)} runs failed. The same command tries them again.")
