@@ -21,7 +21,7 @@ install-dev: .venv/installed-dev
 
 demo: .venv/installed
 	$(BIN)/uedlab train --preset maze_fast --log_dir logs --xpid $(RUN) $(TRAIN_FLAGS)
-	$(BIN)/uedlab eval --base_path logs --xpid $(RUN) --benchmark maze12 --accumulator mean
+	$(BIN)/uedlab eval logs/$(RUN) --benchmark maze12 --accumulator mean
 	@echo "Pictures of the training levels: logs/$(RUN)/screenshots/"
 	@echo "Learning curves: $(BIN)/tensorboard --logdir logs/$(RUN)"
 

@@ -41,6 +41,7 @@ nav:
       - choosing.md
   - How to:
       - how-to/environment.md
+      - how-to/robot.md
       - how-to/method.md
       - how-to/trainer.md
       - how-to/paper.md
@@ -50,6 +51,7 @@ nav:
       - methods.md
       - training.md
       - evaluation.md
+      - probe.md
       - sweeps.md
       - reports.md
       - curriculum.md
@@ -63,6 +65,7 @@ nav:
   - Domains:
       - mazes.md
       - keymaze.md
+      - sokoban.md
       - box2d.md
       - minigrid.md
       - gymnasium.md

@@ -8,10 +8,13 @@ from uedlab import arguments
 from uedlab.config.flags import describe
 from uedlab.config.sections import Section, flag
 from uedlab.demos import settings as demos
+from uedlab.probing import ProbeSettings
 from uedlab.runs.identity import train_sections
 
 OTHER_COMMANDS: dict[str, type[Section]] = {
     "eval": arguments.EvalSettings,
+    "probe": ProbeSettings,
+    "compare": arguments.CompareSettings,
     "sweep": arguments.SweepSettings,
     "report": arguments.ReportSettings,
     "levels": arguments.ExportSettings,
@@ -27,8 +30,9 @@ OTHER_COMMANDS: dict[str, type[Section]] = {
 INTRODUCTION = """# Flags
 
 This page is generated from the settings. Defaults are those of a run without a preset;
-`uedlab train --dry_run` prints what a command resolves to. `sweep` and `imitate` also take the
-flags of `train`, and `collect` and `dataset frames` those of new levels and of the domains.
+`uedlab train --dry_run` prints what a command resolves to. Switches are off unless stated, and every
+command takes `--plugin`. `sweep`, `compare` and `imitate` also take the flags of `train`, and
+`collect` and `dataset frames` those of new levels and of the domains.
 """
 
 
@@ -36,6 +40,7 @@ def table(title: str, section: type[Section], names: Sequence[str]) -> Iterator[
     yield f"{title}\n\n| Flag | Meaning |\n|---|---|"
     for name in names:
         text = describe(section.model_fields[name]).replace("<", "&lt;").replace("*", r"\*")
+        text = text.removesuffix(" Default: false.")
         spelled = ", ".join(f"`{one}`" for one in dict.fromkeys([flag(name), f"--{name}"]))
         yield f"| {spelled} | {text} |"
     yield ""
@@ -49,7 +54,11 @@ def page() -> str:
             lines += table(f"### {inspect.getdoc(section)}", section, names)
             seen.update(names)
     for command, section in OTHER_COMMANDS.items():
-        lines += table(f"## uedlab {command}", section, list(section.model_fields))
+        lines += table(
+            f"## uedlab {command}",
+            section,
+            [name for name in section.model_fields if name != "plugin"],
+        )
     return "\n".join(lines)
 
 

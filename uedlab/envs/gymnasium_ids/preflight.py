@@ -32,8 +32,9 @@ def normaliser_problem(env: Any, rewards_too: bool = True) -> str | None:
         if any(one in own for one in _OF_OBSERVATIONS):
             return (
                 f"{name} keeps statistics that each lane, test and resumed run would begin afresh, "
-                "so the student would be tested on other numbers than it learned from. Remove it, "
-                "or give it fixed statistics and set its `update_running_mean` to False."
+                "so the student would be tested on other numbers than it learned from. Remove it "
+                "for --normalize_observations, or give it fixed statistics and set its "
+                "`update_running_mean` to False."
             )
         if rewards_too and any(one in own for one in _OF_REWARDS):
             return (
