@@ -30,9 +30,9 @@ OTHER_COMMANDS: dict[str, type[Section]] = {
 INTRODUCTION = """# Flags
 
 This page is generated from the settings. Defaults are those of a run without a preset;
-`uedlab train --dry_run` prints what a command resolves to. Switches are off unless stated, and every
-command takes `--plugin`. `sweep`, `compare` and `imitate` also take the flags of `train`, and
-`collect` and `dataset frames` those of new levels and of the domains.
+`uedlab train --dry_run` prints what a command resolves to. Switches are off unless stated, and
+every command takes `--plugin`. `sweep`, `compare` and `imitate` also take the flags of `train`,
+and `collect` and `dataset frames` those of new levels and of the domains.
 """
 
 

@@ -9,7 +9,8 @@ from support import close, maze, trained
 
 import uedlab
 from uedlab.algos.batch import Batch
-from uedlab.algos.memory_losses import Familiarity, Repeats
+from uedlab.algos.memory_losses import Familiarity
+from uedlab.algos.repeats import Repeats
 from uedlab.envs.grid.world import FORWARD, LEFT
 
 CORRIDOR = maze("#######", "#>...G#", "#######")

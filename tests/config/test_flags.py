@@ -11,6 +11,10 @@ from uedlab.envs.carracing.manifest import CarSettings
 from uedlab.runs.identity import train_sections
 
 _SCORED = {"level_replay_strategy": "value_l1", "level_replay_prob": 0.6, "num_steps": 60}
+_RANGED = {
+    "env_name": "Pendulum-v1", "level_ranges": "{g: {low: 1., high: 19., nominal: 10.}}",
+    "max_episode_steps": 2, "solved_return": -5, "num_workers": 1, "num_env_steps": 1200,
+}  # fmt: skip
 # Flags to start from, and for each of these a change that must alter the trained weights.
 CHANGES = [
     (
@@ -98,6 +102,23 @@ CHANGES = [
             "learnability_decay": 0, "learnability_hard_steps": 99,
         },
     ),
+    (
+        {"method": "dr", "env_name": "Sokoban-9-v0", "num_steps": 60},
+        {"network_width": 16, "network_depth": 3},
+    ),
+    ({"method": "dr", "env_name": "CartPole-v1", "num_workers": 1},
+     {"normalize_observations": False}),
+    ({"method": "dr"}, {"recipe": "general"}),
+    ({"method": "dr", "recipe": "general"}, {"coded_observations": "{}"}),
+    (
+        {"method": "adr", **_RANGED, "adr_queue_size": 2, "adr_low": 0.1, "adr_high": 0.2},
+        {"adr_step": 0.3, "adr_queue_size": 9, "adr_pin_prob": 0.1, "adr_high": 0.9},
+    ),
+    ({"method": "adr", **_RANGED, "adr_queue_size": 4, "adr_high": 0.7}, {"adr_low": 0.6}),
+    (
+        {"method": "doraemon", **_RANGED, "doraemon_success_rate": 0.1},
+        {"doraemon_success_rate": 0.99, "doraemon_updates": 2, "doraemon_kl_bound": 0.001},
+    ),
 ]  # fmt: skip
 UNUSED = {"weight_log_interval": 5, "min_rad_ratio": 0.1, "max_rad_ratio": 2, "use_sketch": False}
 OF_CAR_RACING = {
@@ -115,8 +136,7 @@ TESTED_ELSEWHERE = """
     held_out_instructions batch_size dataset split num_train use_feedback labels expert
     expert_checkpoint greedy trust_pickle dagger_decay dagger_epochs dagger_capacity
     max_core_minutes explain env_kwargs layout_edits test_levels wandb_project physics
-    allow_hidden_state
-    max_stall_steps
+    allow_hidden_state max_stall_steps critic_sees_level allow_idle_ranges
 """
 
 

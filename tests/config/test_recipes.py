@@ -96,7 +96,7 @@ def test_what_cannot_carry_episodes_gets_long_rollouts_and_the_same_network(flag
 def test_a_users_domain_learns_with_no_settings_whatever_its_rewards(prize, is_scaled, own):
     own(prize)
     run = uedlab.train(env_name="Dials-v0", num_env_steps=12_000, num_threads=1)
-    assert (run.settings["network"], run.settings["normalize_returns"]) == ("wide_mlp", is_scaled)
+    assert (run.settings["network"], run.settings["normalize_returns"]) == ("general", is_scaled)
     assert run.settings["num_envs"] == 8
     assert run.history[-1]["return_mean_100"] > 9 * prize
 

@@ -124,7 +124,7 @@ def test_where_edits_are_unsafe_children_are_new_seeds(capsys):
     [
         (wrappers.ImgObsWrapper, "cells", True),
         (wrappers.FullyObsWrapper, "cells", True),
-        (wrappers.RGBImgPartialObsWrapper, "towers", True),
+        (wrappers.RGBImgPartialObsWrapper, "general", True),
         (wrappers.PositionBonus, "cells", False),
     ],
 )

@@ -127,6 +127,14 @@ def test_it_keeps_the_contract():
     assert domain.parameters_of(domain.example_level(0))["torso.mass"] == pytest.approx(3.67, 0.01)
 
 
+def test_an_idle_range_is_refused_unless_allowed():
+    flags = {"env_name": "MuJoCo-InvertedPendulum-v5", "dry_run": True}
+    flags |= {"level_ranges": "{rail.friction: [0.1, 2]}"}
+    with pytest.raises(uedlab.UserError, match=r"rail\.friction"):
+        uedlab.train(**flags)
+    assert uedlab.train(**flags, allow_idle_ranges=True).settings["allow_idle_ranges"]
+
+
 def test_only_the_critic_sees_the_level():
     flags = {"preset": "rrls_hopper", "critic_sees_level": True, "num_env_steps": 128}
     run = uedlab.train(**SMALL | flags)

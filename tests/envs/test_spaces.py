@@ -92,24 +92,26 @@ def test_spaces_of_no_fixed_size_are_refused(observations, actions):
 
 
 @pytest.mark.parametrize(
-    ("observations", "actions", "network"),
+    ("observations", "actions"),
     [
-        (pixels(64, 64, 3), Box(-2, 2, (1,)), "towers"),
-        (Box(0, 1, (10, 10, 4), bool), Box(0, np.inf, (1,)), "towers"),
-        (Box(-np.inf, np.inf, (64, 24)), Box(-0.4, 0.4, (1,)), "towers"),
-        (spaces.Dict(eye=pixels(4, 64, 64)), TWO, "fitted_towers"),
-        (pixels(16, 64, 64), TWO, "fitted_towers"),
-        (pixels(8, 8, 3), TWO, "fitted_towers"),
-        (Box(0, 1, (64, 64, 1), np.uint8), TWO, "fitted_towers"),
-        (Box(0, 1, (64, 64)), TWO, "fitted_towers"),
-        (TWO, Box(0, 100, (1,)), "fitted_towers"),
-        (TWO, Box(-0.01, 0.01, (1,)), "fitted_towers"),
-        (TWO, Box(20, np.inf, (1,)), "fitted_towers"),
+        (pixels(64, 64, 3), Box(-2, 2, (1,))),
+        (Box(0, 1, (10, 10, 4), bool), Box(0, np.inf, (1,))),
+        (Box(-np.inf, np.inf, (64, 24)), Box(-0.4, 0.4, (1,))),
+        (spaces.Dict(eye=pixels(4, 64, 64)), TWO),
+        (pixels(16, 64, 64), TWO),
+        (pixels(8, 8, 3), TWO),
+        (Box(0, 1, (64, 64, 1), np.uint8), TWO),
+        (Box(0, 1, (64, 64)), TWO),
+        (TWO, Box(0, 100, (1,))),
+        (TWO, Box(-0.01, 0.01, (1,))),
+        (TWO, Box(20, np.inf, (1,))),
     ],
 )
-def test_only_spaces_that_need_it_get_the_fitted_network(register, observations, actions, network):
+def test_any_spaces_get_the_general_network_unless_another_is_named(
+    register, observations, actions
+):
     register(observations, actions)
-    assert student_network_name(ID, {}) == network
+    assert student_network_name(ID, {}) == "general"
     assert student_network_name(ID, {"network": "towers"}) == "towers"
 
 

@@ -196,7 +196,7 @@ def test_the_ends_of_ranges_are_tried(register, capsys):
     for method, bounds in (("dr", "[0, 4]"), ("accel", "[0.0, 4.0]")):
         with pytest.raises(uedlab.UserError, match=r"(?s)fails at size = 0.*ZeroDivisionError"):
             resolve(flags | {"method": method, "level_ranges": f"{{size: {bounds}}}"})
-    resolve(flags | {"level_ranges": "{size: [0.0, 4.0]}"})
+    resolve(flags | {"method": "dr", "level_ranges": "{size: [0.0, 4.0]}"})
     assert "fails at size = 0" in capsys.readouterr().err
 
 

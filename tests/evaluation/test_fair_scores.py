@@ -22,7 +22,6 @@ from uedlab.envs.multigrid.cells import MAZE
 from uedlab.evaluation.trials import Trial
 from uedlab.util.errors import Diverged
 from uedlab.util.images import Film
-from uedlab.util.seeding import stream
 
 FEW = {"cvar_num_levels": 6, "cvar_num_episodes": 2}
 ROOM = "#####\n#>..#\n#..G#\n#####\n"
@@ -74,8 +73,11 @@ def test_the_lanes_change_no_episode(run, field_run):
 
 def test_each_level_draws_from_its_own_stream():
     network, logits, playing = Echo(), torch.zeros(40, 2), np.arange(40)[::-1]
-    expected = [network.choose(logits[:1], stream(3, "x", index))[0] for index in playing]
-    assert OwnStreams(3, "x").choose(network, logits, playing).tolist() == expected
+    streams, steps = OwnStreams(3, "x"), np.full(40, 5)
+    alone = [streams.choose(network, logits[:1], playing[[at]], steps[:1])[0] for at in range(40)]
+    assert streams.choose(network, logits, playing, steps).tolist() == alone
+    assert streams.choose(network, logits, playing, steps + 1).tolist() != alone
+    assert 10 < sum(alone) < 30
 
 
 def test_a_level_files_name_changes_no_episode(run):

@@ -168,7 +168,7 @@ def test_the_online_methods_call_every_hook_and_resume_exactly():
     class Spy(uedlab.OnlineACCEL):
         def score(self, seen):
             calls.append("score")
-            return len(seen.trace.observations["image"]) + super().score(seen)
+            return len(seen.trace.observations["image"]) + (super().score(seen) or 0)
 
         def observe(self, rollout):
             calls.append("observe")

@@ -80,7 +80,8 @@ def test_a_search_is_fair_resumes_and_keeps_the_tests_for_the_winners(started):
 def test_trials_that_differ_in_nothing_that_has_an_effect_train_once(started):
     sweep({"trials": 4, "stop_early": False, "use_gae": [True, False], "gae_lambda": [0.5, 0.9]})
     flags = [job.flags for job in started if job.flags["log_dir"].endswith("trials")]
-    assert [one["method"] for one in flags if not one["use_gae"]] == ["dr", "online_plr"]
+    without = [one["method"] for one in flags if not one["use_gae"]]
+    assert sorted(without) == ["dr", "online_plr"]
     assert len(flags) < 8
 
 

@@ -12,7 +12,7 @@ from support import MINI, ROOT, command, plain, reference, rows, tiny
 
 import uedlab
 from uedlab.runs.checkpoint import load_checkpoint
-from uedlab.sweeps import command as sweeping
+from uedlab.sweeps import running
 from uedlab.sweeps.jobs import OK
 from uedlab.util.files import claimed
 
@@ -159,7 +159,7 @@ def carried_out(monkeypatch):
         done.extend(jobs)
         return ((job, job.carry_out()) for job in jobs)
 
-    monkeypatch.setattr(sweeping, "run_locally", run_here)
+    monkeypatch.setattr(running, "run_locally", run_here)
     return done
 
 
@@ -240,7 +240,7 @@ def test_each_warning_reaches_the_terminal_once(cli, carried_out):
 def test_only_a_run_with_a_gpu_share_may_choose_a_gpu(monkeypatch, flags, device):
     jobs = []
     for runner in ("run_locally", "run_on_ray"):
-        monkeypatch.setattr(sweeping, runner, lambda own, *_: jobs.extend(own) or [(own[0], OK)])
+        monkeypatch.setattr(running, runner, lambda own, *_: jobs.extend(own) or [(own[0], OK)])
     uedlab.sweep(write("g.yaml", base=BRIEF | {"device": "auto"}), **flags)
     assert [job.flags["device"] for job in jobs] == [device]
 

@@ -49,6 +49,7 @@ def test_those_are_all_the_methods():
         "traced",
         "bc",
         "dagger",
+        *("auto", "adr", "doraemon", "mixed_dr"),  # tested with the ranges and the games
     }
 
 

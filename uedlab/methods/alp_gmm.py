@@ -5,9 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy.spatial import KDTree
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.mixture import GaussianMixture
 from threadpoolctl import threadpool_limits
 
 from uedlab.config.sections import Section, setting
@@ -42,7 +39,7 @@ class ProgressSampler(Sampler):
         self.means = self.covariances = np.empty(0)
         # The tasks of the levels handed out, by a level's key in hex.
         self.playing: dict[str, np.ndarray] = {}
-        self._tree: KDTree | None = None
+        self._tree: Any = None
 
     def sample(self, count: int) -> Levels:
         tasks = np.array([self._draw() for _ in range(count)])
@@ -75,6 +72,8 @@ class ProgressSampler(Sampler):
 
     def _nearest(self, task: np.ndarray) -> int:
         """A tree holds the tasks up to the last fit; the few since are compared one by one."""
+        from scipy.spatial import KDTree  # `import uedlab` registers this method, and must be quick
+
         settled = len(self.tasks) - len(self.window)
         candidates = list(range(settled, len(self.tasks)))
         if settled:
@@ -83,6 +82,9 @@ class ProgressSampler(Sampler):
         return candidates[np.linalg.norm(self.tasks[candidates] - task, axis=1).argmin()]
 
     def _fit(self) -> None:
+        from sklearn.exceptions import ConvergenceWarning
+        from sklearn.mixture import GaussianMixture
+
         scale = 1.0 if self.domain.return_bounds else np.ptp(self.returns) or 1.0
         data = np.column_stack([self.tasks[-len(self.window) :], np.divide(self.window, scale)])
         fits = []
@@ -123,8 +125,6 @@ class ALPGMM(Method):
     reads_traces = False
 
     def __init__(self, arena: Arena) -> None:
-        from uedlab.methods.alp_gmm import ProgressSampler  # scikit-learn is slow to import
-
         super().__init__(arena)
         asked, rng = arena.section(ALPSettings), arena.rng("alp_gmm")
         self.sampler = ProgressSampler(

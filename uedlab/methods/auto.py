@@ -33,10 +33,10 @@ class Guard(Stateful):
     The rests, which are plain DR, show what they could do, so harm shows even if it began at once.
     """
 
-    saved = ("trust", "returns", "cycles", "spells", "best")
+    saved = ("trust", "returns", "cycles", "spells", "best", "longest")
 
     def __init__(self) -> None:
-        self.trust, self.cycles, self.spells = 1.0, 0, 0
+        self.trust, self.cycles, self.spells, self.longest = 1.0, 0, 0, 0.0
         self.returns, self.best = np.empty(0), np.array([-np.inf, 0.0])
 
     @property
@@ -44,11 +44,19 @@ class Guard(Stateful):
         """How much of the curriculum to apply now, from 0 to 1."""
         return self.trust if self.spells % _SPELLS_TO_A_REST else 0.0
 
-    def note(self, returns: np.ndarray) -> None:
-        """Take in one cycle's returns on fresh levels."""
-        self.returns, self.cycles = np.append(self.returns, returns), self.cycles + 1
+    def note(self, returns: np.ndarray, longest: float) -> None:
+        """Take in one cycle.
+
+        Args:
+            returns: (n,) those of its episodes on fresh levels.
+            longest: The length of its longest episode, in cycles.
+        """
+        self.cycles, self.longest = self.cycles + 1, max(self.longest, longest)
+        # Just after the shares change, the episodes that end are not a fair sample of lengths.
+        if (counted := self.cycles - self.longest) > 0:
+            self.returns = np.append(self.returns, returns)
         count = len(self.returns)
-        if not any(count >= episodes and self.cycles >= cycles for episodes, cycles in _ENOUGH):
+        if not any(count >= episodes and counted >= cycles for episodes, cycles in _ENOUGH):
             return
         # However many episodes show it, a small loss on fresh levels is a curriculum's fair price.
         mean, error = self.returns.mean(), self.returns.std() / min(count, _ENOUGH[0][0]) ** 0.5
@@ -94,7 +102,8 @@ class Auto(OnlineACCEL):
             own = ended.lengths[origins == origin]
             weight = len(own) / (len(own) + _AVERAGED) if self.lengths[origin] else 1
             self.lengths[origin] += weight * (own.mean() - self.lengths[origin])
-        self.guard.note(ended.returns[origins == FRESH])
+        longest = ended.lengths.max(initial=0) / len(rollout.rewards)
+        self.guard.note(ended.returns[origins == FRESH], float(longest))
         return super().observe(rollout)
 
     def children(self, parents: Levels) -> Levels:

@@ -1,6 +1,5 @@
 """Level scores: of an episode's steps, whose mean the buffer takes, or of a level as a whole."""
 
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
@@ -11,7 +10,7 @@ from uedlab.sampling.episodes import Evidence, Steps, Trace
 from uedlab.util.errors import UserError
 from uedlab.util.registry import Registry
 
-_STEPS_A_UNIT = float(os.environ.get("K", 3))
+_STEPS_A_UNIT = 3
 
 
 @dataclass(frozen=True)

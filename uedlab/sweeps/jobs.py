@@ -21,11 +21,10 @@ from uedlab.evaluation.records import load_record, protocol_of
 from uedlab.evaluation.students import weights_digest
 from uedlab.runs.checkpoint import load_from_run
 from uedlab.runs.folder import RunFolder
-from uedlab.sweeps import jobs
 from uedlab.training.callbacks import LogRow
 from uedlab.training.final_outputs import is_finished
 from uedlab.training.loop import train
-from uedlab.training.resuming import own_checkpoint
+from uedlab.training.own_checkpoint import own_checkpoint
 from uedlab.training.signals import StopRequest, stop_with_parent
 from uedlab.util.cores import usable_cores
 from uedlab.util.errors import Diverged, Interrupted, SimulatorFailed, UserError, notice
@@ -185,7 +184,13 @@ def run_locally(
             while (waiting or running) and not stop.signal:
                 while waiting and len(running) < slots:
                     job, retries = waiting.popleft()
-                    command = [sys.executable, "-P", "-m", jobs.__name__, json.dumps(asdict(job))]
+                    command = [
+                        sys.executable,
+                        "-P",
+                        "-m",
+                        "uedlab.sweeps.jobs",
+                        json.dumps(asdict(job)),
+                    ]
                     running[subprocess.Popen(command, 0, stdin=subprocess.PIPE)] = job, retries
                 time.sleep(0.2)
                 relay.follow(job.log for job, _ in running.values())
@@ -194,7 +199,7 @@ def run_locally(
                 ]:
                     job, retries = running.pop(process)
                     process.communicate()  # closes its pipe
-                    if process.returncode not in (jobs.OK, jobs.FAILED) and retries:
+                    if process.returncode not in (OK, FAILED) and retries:
                         waiting.appendleft((job, retries - 1))
                     else:
                         yield job, process.returncode

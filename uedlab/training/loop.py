@@ -22,10 +22,11 @@ from uedlab.training.callbacks import Callback, checked
 from uedlab.training.final_outputs import command_line, finish, is_finished
 from uedlab.training.finetune import take_over
 from uedlab.training.hardware import threads_for
+from uedlab.training.own_checkpoint import own_checkpoint
 from uedlab.training.ranks import leading
 from uedlab.training.recorder import ProgressDisplay, Recorder, is_due
 from uedlab.training.resolve import Plan, resolve
-from uedlab.training.resuming import already_exists, own_checkpoint
+from uedlab.training.resuming import already_exists
 from uedlab.training.signals import StopRequest
 from uedlab.training.trainer import Trainer
 from uedlab.util.cores import launched_as
