@@ -53,7 +53,7 @@ def store_for(path: Path, game: Game, threshold: float | None) -> Store:
 def _recorded_changes(store: Store, game: Game, recipe: dict[str, Any]) -> str:
     before = store.recipe | masked(store.description.environment)
     now = recipe | masked(game.environment)
-    # Datasets of the first release have none.
+    # Older datasets have none.
     theirs, ours = before.pop("fingerprints", {}), now.pop("fingerprints")
     others = [name for name in ours if differ(theirs.get(name), ours[name])]
     renamed = [name for name in before | now if before.get(name) != now.get(name)]

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _ENOUGH = (300, 8), (40, 30)
 _SPELLS_TO_A_REST = 10
 # Fresh levels suffer if their mean return lies this many standard errors under its best.
-_MARGIN = 4.5
+_MARGIN = 6
 _LEAST_TRUST = 1 / 64
 # About how many episodes the mean lengths are over.
 _AVERAGED = 150
@@ -56,7 +56,8 @@ class Guard(Stateful):
         if (counted := self.cycles - self.longest) > 0:
             self.returns = np.append(self.returns, returns)
         count = len(self.returns)
-        if not any(count >= episodes and counted >= cycles for episodes, cycles in _ENOUGH):
+        is_enough = any(count >= episodes and counted >= cycles for episodes, cycles in _ENOUGH)
+        if not is_enough or counted < self.longest:
             return
         # However many episodes show it, a small loss on fresh levels is a curriculum's fair price.
         mean, error = self.returns.mean(), self.returns.std() / min(count, _ENOUGH[0][0]) ** 0.5

@@ -109,7 +109,7 @@ def load_checkpoint(path: Path) -> dict[str, Any]:
 
 
 def load_with_origin(path: Path) -> tuple[dict[str, Any], Origin | None]:
-    """The state, and the run that it came from. The first release recorded no origin."""
+    """The state, and the run that it came from, which version 1 does not record."""
     _require_file(path)
     try:
         with zipfile.ZipFile(path) as archive:  # torch.load does not verify checksums

@@ -98,6 +98,12 @@ scores.register("episode_length", StepScore(np.ones_like, True))
 
 
 @_built_in
+def low_return(seen: Evidence) -> float:
+    """For the worst case, where every level can be won and returns are comparable."""
+    return -seen.episode.total_reward
+
+
+@_built_in
 def grounded_signed_value_loss(seen: Evidence) -> np.ndarray:
     """With dense rewards, only the first value predicts the whole return."""
     return seen.history.best_return - seen.trace.values[: 1 if seen.domain.dense_rewards else None]

@@ -120,7 +120,7 @@ class Job:
         weights = weights_digest(folder, options.model_tar, options.model_name)
         if weights and entry.get("weights"):
             return entry["weights"] == weights
-        # The first release recorded no weights, and a user may delete checkpoints to save space.
+        # Older records name no weights, and a user may delete checkpoints to save space.
         if weights and entry.get("cycles") != load_from_run(folder, options.model_tar)["cycles"]:
             return False
         return entry.get("date_start") == folder.read_meta().get("date_start")
