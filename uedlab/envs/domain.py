@@ -70,6 +70,11 @@ class Domain(ABC):
     def __init__(self, env_id: str, settings: Settings) -> None:
         self.env_id, self.settings = env_id, settings
 
+    @property
+    def is_slow_to_test(self) -> bool:
+        """Whether probes and comparisons should play few episodes. By default it is `is_slow`."""
+        return self.is_slow
+
     @abstractmethod
     def make_env(self, num_lanes: int) -> VectorEnv:
         """Make the env in which students play.

@@ -76,7 +76,9 @@ def probe(run: Any, env_name: str | None = None, **flags: Any) -> Probe:
     load_plugins(comma_list(options.plugin))
     subject = Subject(run, options)
     folder = claim_folder(options.out)
-    count = options.num_episodes or (_SLOW_EPISODES if subject.domain.is_slow else _EPISODES)
+    count = options.num_episodes or (
+        _SLOW_EPISODES if subject.domain.is_slow_to_test else _EPISODES
+    )
     worth = 0 if isinstance(subject.network, Outside) else count
     with (
         tuned_torch(1),
@@ -97,7 +99,7 @@ def probe(run: Any, env_name: str | None = None, **flags: Any) -> Probe:
 
 
 def _random_levels(subject: Subject, count: int, bar: ProgressLine) -> Findings:
-    size, parts = _SLOW_AT_ONCE if subject.domain.is_slow else _AT_ONCE, []
+    size, parts = _SLOW_AT_ONCE if subject.domain.is_slow_to_test else _AT_ONCE, []
     for first in range(0, count, size):
         bar.show(0.5 * first / count, f"random levels: {first:,} of {count:,}")
         levels = subject.draw(min(size, count - first))

@@ -45,7 +45,7 @@ def candidates(
     rows = np.flatnonzero(failures == 1) if subject.is_judged else returns.argsort()
     distinct = {subject.domain.key(levels[row]): row for row in rows[: 10 * _CANDIDATES].tolist()}
     return levels[
-        [*distinct.values()][: _SLOW_CANDIDATES if subject.domain.is_slow else _CANDIDATES]
+        [*distinct.values()][: _SLOW_CANDIDATES if subject.domain.is_slow_to_test else _CANDIDATES]
     ]
 
 

@@ -34,7 +34,7 @@ _FILES, _FOLDERS = (
     ("levels", "shrunk", "gifs"),
 )
 # With fewer failures or successes than this, the returns say more.
-_FEWEST_MAPPED, _MOST_FRAMES = 5, 100
+_FEWEST_MAPPED, _MOST_FRAMES, _MOST_SAFE_RATE = 5, 100, 0.2
 _CSS = """
 .lead { font-size: 1.25rem; color: inherit; }
 .cards { display: grid; grid-template-columns: repeat(auto-fill, minmax(14rem, 1fr)); gap: 1.2rem; }
@@ -168,6 +168,9 @@ def _map_section(folder: Path, found: Findings) -> str:
             f"{_percent(maps.rate_with_interval(found.safe_failures))} of "
             f"{len(found.safe_failures):,} levels that had no part in choosing those ranges."
         )
+        if found.safe_failures.mean() > _MOST_SAFE_RATE:
+            header[-1] = "Least unsafe"
+            text = text.replace("With all in their safe", "No part is safe. With all in these")
     table = Table("map", "", "", header, rows).as_html()
     image = '<img alt="The map" src="map.png">'
     return f"<h2>The map</h2><p>{escape(text)}</p><div>{table}</div>{image}"

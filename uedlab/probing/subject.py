@@ -173,7 +173,7 @@ class Subject:
                 each[:, -1] = self.rng.integers(2**32, size=len(each))
         rng = None if self.options.deterministic else self.rng
         with closing(
-            domain.make_env(min(len(each), _SLOW_LANES if domain.is_slow else _LANES))
+            domain.make_env(min(len(each), _SLOW_LANES if domain.is_slow_to_test else _LANES))
         ) as env:
             played = play_levels(network or self.network, env, each, rng)
         self.episodes += len(each)

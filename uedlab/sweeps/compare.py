@@ -111,7 +111,7 @@ def _tests(shared: Flags, settings: Settings) -> Flags:
         return {"env_names": settings["test_env_names"]}
     if manifest_for(settings["env_name"]).suites:
         return {}
-    is_slow = make_domain(settings["env_name"], settings).is_slow
+    is_slow = make_domain(settings["env_name"], settings).is_slow_to_test
     sizes = {
         "cvar_num_levels": _SLOW_LEVELS if is_slow else _LEVELS,
         "cvar_num_episodes": _EPISODES,

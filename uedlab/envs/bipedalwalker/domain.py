@@ -24,7 +24,7 @@ _SOLVED_ABOVE = 230
 
 class WalkerDomain(BoxDomain):
     return_bounds = (-200, 350)
-    success_is_a_high_score = True
+    success_is_a_high_score = is_slow_to_test = True
 
     def __init__(self, env_id: str, settings: Settings) -> None:
         super().__init__(env_id, settings)

@@ -42,6 +42,8 @@ _RETURN_OF_A_LAP = 900
 
 
 class CarDomain(Domain):
+    is_slow_to_test = True
+
     def __init__(self, env_id: str, settings: Settings) -> None:
         super().__init__(env_id, settings)
         self.options, self._circuit = settings.of(CarSettings), F1_IDS.get(env_id, "")

@@ -3,6 +3,10 @@ student:
   num_threads: 1
 
 slow:
+  num_envs: 16
+  num_steps: 128
+  gamma: 0.995
+  lr: 3e-3
   recurrent_agent: false
   network_width: 64
   weight_decay: 0
