@@ -47,6 +47,8 @@ class Gymnasiums(VectorEnv):
         self._envs: list[Any] = [gymnasium.make(name, domain.max_steps) for _ in range(lanes)]
         self.action_space, self._running = self._envs[0].action_space, np.zeros(lanes, bool)
         self._seen = np.zeros((lanes, *self._envs[0].observation_space.shape), np.float32)
+        space = gymnasium.spaces.Box(-np.inf, np.inf, self._seen.shape[1:])
+        self.observation_space = gymnasium.spaces.Dict({BARE: space})
 
     def reset(self, lanes: np.ndarray, levels: Levels) -> Observations:
         for lane, level in zip(lanes, levels, strict=True):

@@ -1,7 +1,7 @@
 # The same search for the default curriculum and for DR:
 #   uedlab sweep benchmarks/tuning.yaml --num_trials 3 --log_dir logs/tuning
 #   uedlab report logs/tuning --out report
-# Trials are judged on the larger key mazes' generator. Only the winners' fresh seeds see keymaze8.
+# Trials are judged on larger random key mazes. Only the winners' fresh seeds see keymaze8.
 base:
   env_name: KeyMaze-13-v0
   recipe: general
