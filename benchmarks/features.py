@@ -153,6 +153,7 @@ def ratios() -> Iterator[Row]:
 def commands() -> Iterator[tuple[str, str, list[str], Any, Any]]:
     """A name, the command, its arguments, and the flags of the small and of the large input."""
     quiet = {"log_dir": "logs", "test_env_names": "", "num_threads": 1, "num_workers": 1}
+    task: Any
     for name, task, small, large in [
         ("Sokoban", {"env_name": "Sokoban-9-v0", "num_envs": 1024}, 65_536, 655_360),
         ("CartPole", {"env_name": "CartPole-v1"}, 20_480, 204_800),

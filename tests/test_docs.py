@@ -33,10 +33,11 @@ TINY_BUDGETS = {
     "eval": "--num_episodes 1 --num_workers 1",
     "collect": "--episodes 2 --num_workers 1",
     "frames": "--episodes 1",
+    "probe": "--num_episodes 20 --num_failures 1 --num_workers 1",
     "report": "--resamples 100",
 }
 # These reach the network, or take a cluster or minutes. Each has a test of its own.
-TESTED_ELSEWHERE = r"tracks fetch$|--ray_address|^pipeline|a_run_of_dcd"
+TESTED_ELSEWHERE = r"tracks fetch$|--ray_address|^pipeline|^compare|a_run_of_dcd"
 
 
 def blocks(language, pages=PAGES):

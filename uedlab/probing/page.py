@@ -208,7 +208,7 @@ def _card(folder: Path, subject: Subject, failure: Failure, name: str) -> str:
             folder / "shrunk" / file.name, domain.to_text(failure.shrunk).rstrip("\n") + "\n"
         )
         changes = _values(subject, failure.shrunk, only_unusual=True)
-        lines.append(f"It also fails at the nominal values{changes and ', but for '}{changes}.")
+        lines.append(f"It still fails with {changes}{changes and ' and '}all else nominal.")
     picture = (
         f'<img alt="Level {name}" src="gifs/{name}.gif">'
         if _film(folder / "gifs" / f"{name}.gif", subject, failure)

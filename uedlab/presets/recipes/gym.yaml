@@ -5,8 +5,8 @@ student:
 slow:
   num_envs: 16
   num_steps: 128
-  gamma: 0.995
-  lr: 3e-3
+  gamma: 0.998
+  gae_lambda: 0.97
   recurrent_agent: false
   network_width: 64
   weight_decay: 0
