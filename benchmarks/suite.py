@@ -172,7 +172,7 @@ def figure(scores: dict[str, dict[str, list[float]]], path: Path) -> None:
         axes.bar(places, means, 0.38, color=colour, label=label)
         for place, own in zip(places, scores.values(), strict=True):
             axes.plot([place] * len(own[arm]), own[arm], "k.", markersize=4)
-    names = [name + ("\n(set aside)" if TASKS[name].is_set_aside else "") for name in scores]
+    names = [name + ("\nset aside" if TASKS[name].is_set_aside else "") for name in scores]
     axes.set_xticks(range(len(scores)), names)
     axes.set(ylabel="Score on test levels", ylim=(0, 1.02))
     axes.spines[["top", "right"]].set_visible(False)

@@ -42,8 +42,9 @@ class Recipe:
         """Those that it implies, by name, as a preset's file would give them."""
         found: dict[str, Values] = {}
         for method in self.methods:
-            for name in (self.preset_of(method), f"{self.name}_{method}"):
-                found.setdefault(name, {"recipe": self.name, "method": method})
+            found.setdefault(self.preset_of(method), {"recipe": self.name, "method": method})
+        for method in [*self.methods][:1]:  # the recommended one goes by both names
+            found.setdefault(f"{self.name}_{method}", {"recipe": self.name, "method": method})
         episodic = {"recipe": self.name, "method": "dr", "carry_episodes": False}
         return found | {f"{self.name}_episodic": episodic}
 
