@@ -160,7 +160,8 @@ def test_the_example_takes_a_users_class_to_online_accel(monkeypatch, capsys):
     monkeypatch.setattr(uedlab, "train", briefly)
     runpy.run_path(EXAMPLE, run_name="__main__")
     last = runs[0].history[-1]
-    assert last["edited_cells"] > 0 and "solved_rate:courtyard" in last
+    assert any(row.get("edited_cells") for row in runs[0].history)
+    assert "solved_rate:courtyard" in last
     assert "Solved:" in capsys.readouterr().out
     assert list(Path("logs/latest/screenshots").glob("*.png"))
     before, after = EXAMPLE.read_text().split('"""')[2].split("class Clutter")

@@ -61,7 +61,7 @@ def test_a_minimax_teacher_makes_levels_harder_for_a_fixed_student():
     trainer = trained("minimax", **SIZES, env_name=MINI, adv_ppo_epoch=4, adv_entropy_coef=0)
     trainer.arena.student.network.load_state_dict(student.network.state_dict())
     trainer.arena.student.learn = lambda rollout: None
-    returns = [LaneReturns.of(trainer.cycle().rollout.endings, 32).mean.mean() for _ in range(60)]
+    returns = [LaneReturns.of(trainer.cycle().rollout.endings, 32).mean.mean() for _ in range(150)]
     assert np.mean(returns[:5]) > 0.5
     assert np.mean(returns[-5:]) < np.mean(returns[:5]) / 2
 

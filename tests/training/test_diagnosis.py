@@ -91,10 +91,11 @@ def warnings_of(capsys, **flags):
 
 
 @pytest.mark.slow
-def test_the_first_releases_maze_plr_is_warned_of_collapse_once(capsys):
+def test_a_plr_that_memorises_its_buffer_is_warned_of_collapse_once(capsys):
     flags = {"level_replay_prob": 0.9, "level_replay_temperature": 1, "level_replay_rho": 0.1}
     flags |= {"level_replay_strategy": "maxmc", "level_replay_redraw": True}
     flags |= {"gamma": 0.995, "value_loss_coef": 0.5, "weight_decay": 0, "winding_share": 0}
+    flags |= {"carry_episodes": False}
     [warning] = warnings_of(capsys, preset="maze_plr", num_env_steps=32768 * 27, **flags)
     assert "collapsed" in warning and "--level_replay_temperature" in warning
 

@@ -9,9 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import ROOT, close, plain, rows, tiny, trained, weights, words
-
-from uedlab.runs.checkpoint import load_checkpoint
+from support import ROOT, assert_same, close, tiny, trained, weights, words
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names the loopback interface")
 WHOLE = {
@@ -88,10 +86,7 @@ def test_torchrun_resumes_exactly_and_only_with_as_many_ranks(cli):
     )
     for xpid, cycles in (("whole", 10), ("halves", 5), ("halves", 10)):
         torchrun(xpid, cycles)
-    states = [
-        plain(load_checkpoint(Path("logs") / xpid / "model.tar")) for xpid in ("whole", "halves")
-    ]
-    assert states[0] == states[1] and rows("logs/whole") == rows("logs/halves")
+    assert_same("logs/whole", "logs/halves")
     assert "saved by 2 rank" in cli("train", *words(flags), "--xpid=whole")[2]
     assert cli("eval", "--base_path=logs", "--num_episodes=1")[0] == 0
 

@@ -77,6 +77,8 @@ def _of_core() -> Backend:
 
 def backend() -> Backend:
     """This thread's backend. Outside `using`, the recurrent core alone is native."""
+    if torch.compiler.is_dynamo_compiling():  # an export, which cannot trace a context variable
+        return _PLAIN
     return _backend.get() or _of_core()
 
 

@@ -117,6 +117,8 @@ def step_by_formula(
 
 def has_hooks(network: nn.Module) -> bool:
     """Hooks are there to see real tensors, at every call."""
+    if torch.compiler.is_dynamo_compiling():  # it traces hooks itself, but not this search
+        return False
     return any(_GLOBAL_HOOKS(nn.modules.module)) or _has_own_hooks(network, set())
 
 

@@ -95,10 +95,15 @@ class VectorDomain(RangeDomain):
             seen = self.conversion.observation(env.step(actions)[0])
             return {name: np.array(rows) for name, rows in seen.items()}
 
+        def agrees(env: Any, seed: int) -> bool:
+            partly = after(env, [seed, seed + 1], seed + 2)
+            swapped = after(env, [seed + 2, seed], None)
+            return all(np.array_equal(partly[name], swapped[name][::-1]) for name in partly)
+
         quiet = warnings.catch_warnings(action="ignore")
         with closing(self.opened(2)) as env, quiet, suppress(Exception):
-            partly, swapped = after(env, [1, 2], 3), after(env, [3, 1], None)
-            return all(np.array_equal(partly[name], swapped[name][::-1]) for name in partly)
+            # Where there are few first observations, one trial may agree by chance.
+            return all(agrees(env, seed) for seed in range(1, 60, 3))
         return False
 
     def make_env(self, num_lanes: int) -> VectorEnv:
