@@ -98,7 +98,7 @@ def test_a_users_domain_learns_with_no_settings_whatever_its_rewards(prize, is_s
     run = uedlab.train(env_name="Dials-v0", num_env_steps=12_000, num_threads=1)
     assert (run.settings["network"], run.settings["normalize_returns"]) == ("general", is_scaled)
     assert run.settings["num_envs"] == 8
-    assert run.history[-1]["return_mean_100"] > 9 * prize
+    assert uedlab.evaluate(run, "Dials-v0").mean_return > 9 * prize
 
 
 def test_dcds_defaults_are_for_dcds_commands(own):

@@ -154,7 +154,7 @@ def test_the_example_takes_a_users_class_to_online_accel(monkeypatch, capsys):
     train, runs = uedlab.train, []
 
     def briefly(**flags):
-        runs.append(train(**flags | {"num_env_steps": 6000, "num_envs": 16, "num_workers": 1}))
+        runs.append(train(**flags | {"num_env_steps": 20_000, "num_envs": 16, "num_workers": 1}))
         return runs[0]
 
     monkeypatch.setattr(uedlab, "train", briefly)

@@ -126,6 +126,8 @@ class _Step(nn.Module):
         super().__init__()
         self.network = network = policy.network.requires_grad_(False)
         self.conversion = policy.conversion
+        # Settled here, because the strict tracer cannot branch on the spaces' NumPy numbers.
+        self.gives_actions = bool(action_outputs(network, self.conversion))
         owners = [
             next(place for place, kind in enumerate(type(network).__mro__) if name in vars(kind))
             for name in ("prepare", "prepare_tensors")
@@ -144,7 +146,8 @@ class _Step(nn.Module):
         return self.outputs(policy, new_state.clone())
 
     def outputs(self, policy: Tensor, state: Tensor) -> tuple[Tensor, ...]:
-        actions = likeliest_actions(self.network, self.conversion, policy)
+        arguments = self.network, self.conversion, policy
+        actions = likeliest_actions(*arguments) if self.gives_actions else []
         return in_own_units(self.network, policy), state, *actions
 
 
