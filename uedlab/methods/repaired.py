@@ -63,7 +63,10 @@ class REPAIRED(PAIRED):
         for replay in buffers:
             replay.propose(levels)
         learns = self.settings.learns_from_new_levels
-        return self.pay_teacher([self.turn(role, levels, learns) for role in self.roles])
+        rollouts = [self.turn(role, levels, learns) for role in self.roles]
+        for replay in buffers:
+            replay.forget_proposals()
+        return self.pay_teacher(rollouts)
 
     def turn(self, role: str, source: LevelSource, learns: bool) -> "Rollout":
         rollout = self.play(self.arena.agents[role], source)
