@@ -2,11 +2,13 @@
 
 from contextlib import closing
 
+import numba
 import numpy as np
 import pytest
 from support import assert_same, close, plain
 
 import uedlab
+from uedlab.envs.bipedalwalker.batched import simd
 from uedlab.envs.bipedalwalker.batched.env import BatchedWalkerEnv
 from uedlab.envs.bipedalwalker.batched.walker import LOWER, UPPER
 from uedlab.envs.bipedalwalker.ids import TASKS, Task
@@ -111,6 +113,17 @@ def test_a_lane_depends_on_no_neighbour_and_no_earlier_episode():
             assert plain([seen["state"][[lane]], *(one[[lane]] for one in rest)]) == plain(
                 [own_seen["state"], *own_rest]
             )
+
+
+def test_every_product_is_rounded_so_that_cached_code_equals_fresh_code():
+    @numba.njit
+    def square_and_add(block):
+        simd.store(block, 0, simd.load(block, 0) * simd.load(block, 0) + simd.load(block, 1))
+
+    # The square is 1 + 2**-11 + 2**-24, whose last term a fused sum would keep.
+    block = np.float32([[1 + 2**-12], [-1 - 2**-11]]).repeat(simd.WIDTH, axis=1)
+    square_and_add(block)
+    assert not block[0].any()
 
 
 def test_an_episode_ends_at_the_limit_or_the_finish_and_then_idles():

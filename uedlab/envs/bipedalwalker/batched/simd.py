@@ -67,7 +67,9 @@ def _define(function: Any, result: Any, emit: Callable[..., Any]) -> None:
 
 
 def _arithmetic(name: str, builder: Any, a: Any, b: Any) -> Any:
-    return getattr(builder, name)(a, b, flags=["contract"])
+    # LLVM may not fuse a product with a sum: where it would differs between code that was just
+    # compiled and code from the cache, so a first run could not be repeated or resumed exactly.
+    return getattr(builder, name)(a, b)
 
 
 def _comparison(sign: str, builder: Any, a: Any, b: Any) -> Any:
