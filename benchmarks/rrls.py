@@ -28,6 +28,8 @@ from uedlab.util.seeding import stream
 
 FOLDER = Path("logs/rrls")
 EPISODES, RANDOM_LEVELS, SOLVED = 3, 200, 1600
+# Off the test grid, and as near the light end as it.
+VALIDATION_MARKS = np.array([0.003, *np.arange(0.05, 1, 0.1)])
 MASSES = {f"{part}.mass": [0.2525, 9.8475] for part in ("torso", "thigh", "leg", "foot")}
 DAMPINGS = {f"{part}_joint.damping": [0.0775, 3.0225] for part in ("thigh", "leg", "foot")}
 # Their friction is that of the contact, so here every surface has it.
@@ -70,11 +72,12 @@ class Gymnasiums(VectorEnv):
 
 def score(run: Any, is_a_grid: bool, is_tuning: bool) -> dict[str, float]:
     policy, rng = uedlab.load_policy(run), stream(0, "rrls", int(is_tuning))
-    domain: Any = uedlab.make_domain(policy.settings["env_name"], policy.settings)
-    size, episodes = len(domain.names), EPISODES if is_a_grid else 1
+    whole = {**policy.settings, "max_episode_steps": 1000 if is_a_grid else 500}
+    domain: Any = uedlab.make_domain(whole["env_name"], whole)
+    size, episodes = len(domain.names), EPISODES if is_a_grid and not is_tuning else 1
     points = rng.random((RANDOM_LEVELS // (1 + is_tuning), size))
     if is_a_grid:
-        marks = np.array([0.003, 0.05, 0.25, 0.65, 0.95]) if is_tuning else np.arange(10) / 10
+        marks = VALIDATION_MARKS if is_tuning else np.arange(10) / 10
         points = np.array([*itertools.product(marks, repeat=size)])
     levels = domain.from_unit(points.repeat(episodes, axis=0), rng)
     with (
@@ -83,8 +86,9 @@ def score(run: Any, is_a_grid: bool, is_tuning: bool) -> dict[str, float]:
     ):
         returns = play_levels(policy.network, env, levels, None).returns.reshape(-1, episodes)
     means = returns.mean(axis=1)
-    first = {"worst": means.min()} if is_a_grid else {"solved": (means >= SOLVED).mean()}
-    return {name: round(float(one), 3) for name, one in (first | {"average": means.mean()}).items()}
+    solved = domain.solved(returns) if "Pendulum" in domain.env_id else returns >= SOLVED
+    scores = {"worst": means.min(), "average": means.mean(), "solved": solved.mean()}
+    return {name: round(float(one), 3) for name, one in scores.items()}
 
 
 def main() -> None:

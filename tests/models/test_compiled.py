@@ -76,6 +76,30 @@ def test_a_layer_by_hand():
     assert torch.autograd.grad(outputs.sum(), weight)[0].tolist() == [[2, 2], [0, 2]]
 
 
+@pytest.mark.parametrize("form", ["parameters", "expanded", "derived", "detached"])
+def test_a_kept_trace_follows_the_weights_and_their_freezing(form):
+    layer, row, known = nn.Linear(19, 4), nn.Parameter(torch.randn(4)), {}
+    rows = {
+        "parameters": lambda: row,
+        "expanded": lambda: row.expand(6, -1),
+        "derived": lambda: row.exp(),
+        "detached": lambda: 2 * row.detach(),
+    }[form]
+
+    def function(x):
+        return layer(x) * rows() + 1
+
+    for turn in range(4):
+        layer.bias.requires_grad_(turn > 1)
+        x, weights = torch.randn(6, 19), [layer.weight, row, *[layer.bias] * (turn > 1)]
+        ours = outputs_and_gradients(by_rows(function, x, known=known), weights)
+        assert_alike(ours, outputs_and_gradients(function(x), weights))
+        with torch.no_grad():
+            for one in weights:
+                one += 0.5
+    assert bool(known) == (form in ("parameters", "expanded"))
+
+
 def test_a_gradient_has_a_gradient():
     x, function = torch.randn(5, 19, requires_grad=True), lambda x: OTHER(LAYER(x).tanh() * 2)
 
@@ -105,6 +129,13 @@ def test_anything_else_runs_in_torch(function):
     x = torch.randn(4, 4)
     assert try_trace(function, x) is None
     torch.testing.assert_close(by_rows(function, x), function(x))
+
+
+@pytest.mark.parametrize("fuse", ["none", "core"])
+def test_choices_by_hand(fuse):
+    logits = np.float32([[0, -np.inf, np.log(3)]] * 4 + [[np.nan, 0, 0]])
+    uniforms = np.array([0, 0.24, 0.26, 0.999, 0.5])
+    assert choose(fuse).draw_choices(logits, uniforms).tolist() == [0, 0, 2, 2, 0]
 
 
 def test_a_nan_is_not_hidden():

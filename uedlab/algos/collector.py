@@ -198,7 +198,7 @@ class Collector(Stateful):
             self.starting = step.done
             late = self.env.late_starts() if self.env.resets_together else None
 
-            if t == last or self.starting.any():
+            if t == last or np.count_nonzero(self.starting):
                 self._bootstrap(tape, t, step, actor)
                 cut_off = t == last and not settings.carry_episodes
                 lanes = np.flatnonzero(self.starting | cut_off)

@@ -39,8 +39,8 @@ class Optimizer:
         """As torch's `clip_grad_norm_`, at a third of its cost. A `limit` of 0 is none."""
         gradients = self.gradients() or [torch.zeros(())]
         norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
-        if limit > 0 and (factor := limit / (norm + 1e-6)) < 1:
-            torch._foreach_mul_(gradients, factor)
+        if limit > 0 and norm.item() + 1e-6 > limit:
+            torch._foreach_mul_(gradients, limit / (norm + 1e-6))
         return norm
 
     @torch.no_grad()

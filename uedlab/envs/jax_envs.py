@@ -250,7 +250,7 @@ class _Lanes(VectorEnv):
         size = (
             self.num_lanes if count > max(self.num_lanes // 4, _RESET_AT_ONCE) else _RESET_AT_ONCE
         )
-        for rows in np.arange(count + -count % size).clip(max=count - 1).reshape(-1, size):
+        for rows in np.minimum(np.arange(count + -count % size), count - 1).reshape(-1, size):
             seen, self._held = self._compiled.reset(self._held, lanes[rows], levels[rows])
             blocks.append(seen)
         self.steps[lanes], self.verdicts[lanes] = 0, np.nan

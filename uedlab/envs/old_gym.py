@@ -42,6 +42,19 @@ def _takes_seed(env: Any, inner: Any) -> bool:
     return isinstance(env, gymnasium.Env) or not hasattr(env, "seed")
 
 
+def _five_values(result: Any) -> Any:
+    if not isinstance(result, tuple | list) or len(result) not in (4, 5):
+        raise UserError(
+            "`step` must return (observation, reward, terminated, truncated, info), "
+            f"not {result!r:.80}."
+        )
+    if len(result) == 5:
+        return result
+    observation, reward, done, info = result
+    timed_out = (info or {}).get("TimeLimit.truncated", False)
+    return observation, reward, done and not timed_out, timed_out, info
+
+
 class FromOldGym(gymnasium.Env):
     """An env of either API as one of Gymnasium's. It goes by what the calls return.
 
@@ -79,16 +92,12 @@ class FromOldGym(gymnasium.Env):
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         result = self.env.step(action)
-        if not isinstance(result, tuple | list) or len(result) not in (4, 5):
-            raise UserError(
-                "`step` must return (observation, reward, terminated, truncated, info), "
-                f"not {result!r:.80}."
-            )
-        observation, reward, *flags, info = result
-        if len(flags) == 1:
-            timed_out = (info or {}).get("TimeLimit.truncated", False)
-            flags = [flags[0] and not timed_out, timed_out]
-        return observation, one_number(reward, "the reward"), bool(flags[0]), bool(flags[1]), info
+        if type(result) is not tuple or len(result) != 5:
+            result = _five_values(result)
+        observation, reward, terminated, truncated, info = result
+        if type(reward) is not float:
+            reward = one_number(reward, "the reward")
+        return observation, reward, bool(terminated), bool(truncated), info
 
     def render(self) -> Any:
         """Draw the env.

@@ -146,6 +146,7 @@ class _Group:
             (name, rows, rows.shape[1:], rows.dtype) for name, rows in self._seen.items()
         ]
         self._simulators: dict[int, Simulator] = {}
+        self._all_lanes = [*range(len(self._rest["stepping"]))]
 
     def reset(self, lanes: Sequence[int], levels: Levels) -> None:
         for lane, level in zip(lanes, levels, strict=True):
@@ -157,7 +158,8 @@ class _Group:
         stepping = self._rest["stepping"].tolist()
         lanes = [lane for lane in self._simulators if stepping[lane]]
         outcomes: list[Any] = []
-        for lane, action in zip(lanes, self._rest["actions"][lanes], strict=True):
+        own = slice(None) if lanes == self._all_lanes else np.array(lanes, np.int64)
+        for lane, action in zip(lanes, self._rest["actions"][own].copy(), strict=True):
             simulator = self._simulators[lane]
             observation, reward, terminated, truncated = simulator.step(action)
             if type(reward) is not float:
@@ -166,8 +168,8 @@ class _Group:
                 raise UserError(f"a reward is not finite: it is {reward}.")
             outcomes += reward, bool(terminated), bool(truncated), simulator.verdict()
             self._write(lane, observation)
-        table = np.array(outcomes, float).reshape(-1, 4)
-        self._rest["outcomes"][lanes], self._rest["verdicts"][lanes] = table[:, :3], table[:, 3]
+        table = np.fromiter(outcomes, float, len(outcomes)).reshape(-1, 4)
+        self._rest["outcomes"][own], self._rest["verdicts"][own] = table[:, :3], table[:, 3]
 
     def render(self, lane: int) -> np.ndarray | None:
         return self._simulators[lane].render() if lane in self._simulators else None

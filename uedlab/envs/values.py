@@ -8,6 +8,8 @@ import numpy as np
 
 from uedlab.util.errors import UserError, warn
 
+_FLOATS = float, np.floating
+
 
 def one_number(value: Any, what: str) -> float:
     """Read a number, or an array that holds one.
@@ -20,7 +22,7 @@ def one_number(value: Any, what: str) -> float:
         The number.
     """
     try:
-        return float(value if isinstance(value, float) else np.asarray(value).item())
+        return float(value if isinstance(value, _FLOATS) else np.asarray(value).item())
     except (TypeError, ValueError):
         raise UserError(f"{what} must be one number, not {value!r}.") from None
 
@@ -72,7 +74,7 @@ def require_finite(observations: Mapping[str, np.ndarray]) -> None:
         observations: Arrays of any shape, by name.
     """
     for name, array in observations.items():
-        if array.dtype.kind == "f" and not np.isfinite(array).all():
+        if array.dtype.kind == "f" and np.count_nonzero(np.isfinite(array)) < array.size:
             raise UserError(f"the observation {name!r} is not finite: it holds NaN or infinity.")
 
 

@@ -156,9 +156,8 @@ class NormalizeReturns(Wrapper):
         step = self.env.step(actions)
         self.discounted = self.gamma * self.discounted + step.rewards
         self.moments.update(self.discounted)
-        return step._replace(
-            rewards=(step.rewards / self.moments.scale).clip(-self.clip, self.clip)
-        )
+        scaled = np.minimum(np.maximum(step.rewards / self.moments.scale, -self.clip), self.clip)
+        return Step(step.observations, scaled, step.terminated, step.truncated)
 
 
 class ClipRewards(Wrapper):

@@ -14,6 +14,7 @@ from torch.nn.functional import logsigmoid
 
 from uedlab.models.core import orthogonal_linear
 from uedlab.models.inputs import bounds_of, centre_and_scale
+from uedlab.native import backend
 from uedlab.util.errors import UserError
 
 # Whole numbers with more values than this are drawn from a bell curve, not picked from a list.
@@ -57,13 +58,7 @@ class Categorical:
         return orthogonal_linear(inputs, self.size, gain=0.01)
 
     def sample(self, parameters: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        # With actions on the first axis, NumPy works along the batch, not along a few logits.
-        logits = np.ascontiguousarray(parameters.T)
-        with np.errstate(invalid="ignore"):  # a NaN is reported where the loss is
-            sums = np.exp(logits - logits.max(axis=0)).astype(float)
-        for below, row in pairwise(sums):
-            row += below
-        return (sums[:-1] <= rng.random(len(parameters)) * sums[-1]).sum(axis=0)
+        return backend().draw_choices(parameters, rng.random(len(parameters)))
 
     def mode(self, parameters: np.ndarray) -> np.ndarray:
         return parameters.argmax(axis=-1)

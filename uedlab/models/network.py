@@ -17,7 +17,7 @@ from uedlab.models.core import Core
 from uedlab.models.distributions import distribution_for
 from uedlab.models.inputs import height_axis
 from uedlab.models.normalizer import Normalizer
-from uedlab.native import backend
+from uedlab.native import backend, derived
 from uedlab.util.errors import UserError
 from uedlab.util.torch_rng import own_torch_stream
 
@@ -99,7 +99,7 @@ class Network(nn.Module, ABC):
     @property
     def device(self) -> torch.device:
         """Where its weights are."""
-        return next(self.parameters()).device
+        return derived(_device_of, self)
 
     @property
     def value_layer(self) -> nn.Linear:
@@ -296,6 +296,10 @@ class ActorCritic(Network):
         """
         logits, value = backend().by_rows(self.heads, memory.flatten(0, 1), _flattened(inputs))
         return logits.unflatten(0, memory.shape[:2]), value.reshape(memory.shape[:2])
+
+
+def _device_of(network: Network) -> torch.device:
+    return next(network.parameters()).device
 
 
 def _flattened(inputs: Inputs) -> dict[str, Tensor]:

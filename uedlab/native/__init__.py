@@ -34,7 +34,7 @@ __all__ = [
 ]
 T = TypeVar("T")
 # Smaller rollouts spend their time in Python, which compiling does not shorten.
-_LEAST_COMPILED_STEPS = 4096
+_LEAST_COMPILED_STEPS = 2048
 _LEAST_COMPILED_EPISODES = 10_000
 _PLAIN = Backend()
 
@@ -129,9 +129,9 @@ def derived(function: Callable[..., T], *arguments: Any) -> T:
     known = None if is_recording() else _derived.get()
     if known is None:
         return function(*arguments)
-    if (function, arguments) not in known:
-        known[function, arguments] = function(*arguments)
-    return known[function, arguments]
+    if (value := known.get(key := (function, arguments), ...)) is ...:
+        value = known[key] = function(*arguments)
+    return value
 
 
 def is_recording() -> bool:

@@ -52,6 +52,21 @@ def _group(rows: np.ndarray, table: np.ndarray, firsts: np.ndarray, kinds: np.nd
     return count
 
 
+@jit
+def _draw_choices(logits: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
+    choices, sums = np.zeros(len(logits), np.int64), np.empty(logits.shape[1])
+    for row in range(len(logits)):
+        largest, total = logits[row, 0], 0.0
+        for action in range(1, len(sums)):
+            largest = max(largest, logits[row, action])
+        for action in range(len(sums)):
+            total += np.exp(logits[row, action] - largest)
+            sums[action] = total
+        for action in range(len(sums) - 1):
+            choices[row] += sums[action] <= uniforms[row] * total
+    return choices
+
+
 class FusedCore(Backend):
     """`--fuse core`: the recurrent core is native code."""
 
@@ -59,6 +74,11 @@ class FusedCore(Backend):
 
     def for_tests(self) -> Backend:
         return FusedCore()
+
+    def draw_choices(self, logits: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
+        if logits.dtype != np.float32:
+            return super().draw_choices(logits, uniforms)
+        return _draw_choices(np.ascontiguousarray(logits), uniforms)
 
     def step_core(self, core: Any, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         if isinstance(inputs, Symbol):
@@ -95,11 +115,12 @@ class Compiled(FusedCore):
     def __init__(self, networks: Iterable[Any]) -> None:
         self._passed = {network: compilable_parts(network) for network in networks}
         self._verdicts: dict[Any, Verdict] = {}
+        self._traces: dict[Any, dict[Any, Any]] = {}
         self.is_whole = not any(map(self.left_in_torch, self._passed))
 
     def refreshed(self) -> Backend:
         fresh = copy.copy(self)
-        fresh._verdicts = {}
+        fresh._verdicts, fresh._traces = {}, {}
         return fresh
 
     def left_in_torch(self, network: Any) -> list[str]:
@@ -120,13 +141,15 @@ class Compiled(FusedCore):
     def unroll_core(
         self, core: Any, encode: Callable[[Any], Tensor] | None, inputs: Any, *where: Any
     ) -> Tensor:
-        if not encode or self._verdict(encode) == "unknown":
+        if not encode or (verdict := self._verdict(encode)) == "unknown":
             return super().unroll_core(core, encode, inputs, *where)
         if not (projected := self.projected_core(core, where[0])):
-            return core.unroll_in_torch(by_rows(encode, inputs), *where)
-        weight = core.weights()[0]
+            return core.unroll_in_torch(
+                by_rows(encode, inputs, known=self._known(verdict, encode)), *where
+            )
+        weight, known = core.weights()[0], self._known(verdict, encode, core)
         return projected.unroll(
-            by_rows(lambda x: functional.linear(encode(x), weight), inputs), *where
+            by_rows(lambda x: functional.linear(encode(x), weight), inputs, known=known), *where
         )
 
     def _scan(self, core: Any, inputs: Tensor, state: Tensor, starts: Tensor, rows: Any) -> Tensor:
@@ -134,7 +157,13 @@ class Compiled(FusedCore):
         return _Projected(core, True).unroll(projected, state, starts, rows)
 
     def by_rows(self, part: Callable[..., Any], *arguments: Any) -> Any:
-        return part(*arguments) if self._verdict(part) == "unknown" else by_rows(part, *arguments)
+        if (verdict := self._verdict(part)) == "unknown":
+            return part(*arguments)
+        return by_rows(part, *arguments, known=self._known(verdict, part))
+
+    def _known(self, verdict: Verdict, *key: Any) -> dict[Any, Any] | None:
+        """Only our own code is traced once for a whole cycle."""
+        return self._traces.setdefault(key, {}) if verdict == "ours" else None
 
     def muon_steps(self, matrices: Sequence[Tensor], momenta: Sequence[Tensor], lr: float) -> None:
         native = []

@@ -1,9 +1,11 @@
 """The operations that native code can take over, each in plain torch."""
 
 from collections.abc import Callable, Iterable, Sequence
+from itertools import pairwise
 from operator import attrgetter
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -42,6 +44,16 @@ class Backend:
     def step(self, network: Any, inputs: Any, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """`Network.step`."""
         return network.step_by_parts(inputs, state)
+
+    def draw_choices(self, logits: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
+        """For (N, choices) logits, where each of (N,) uniform numbers falls among the chances."""
+        # With choices on the first axis, NumPy works along the batch, not along a few logits.
+        logits = np.ascontiguousarray(logits.T)
+        with np.errstate(invalid="ignore"):  # a NaN is reported where the loss is
+            sums = np.exp(logits - logits.max(axis=0)).astype(float)
+        for below, row in pairwise(sums):
+            row += below
+        return (sums[:-1] <= uniforms * sums[-1]).sum(axis=0)
 
     def step_core(self, core: Any, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """`Core.step`."""

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from uedlab.native.graph import BYTES, FLOATS, LEAVES, ROW, WEIGHT, Graph
-from uedlab.native.matrices import as_matrix, floats, places
+from uedlab.native.matrices import FLOAT_SIZE, as_matrix, floats, places
 from uedlab.native.passes import Passes
 from uedlab.native.team import team
 from uedlab.native.tiles import BLOCK_ROWS, gradient_shares, pack, share_of
@@ -26,26 +26,70 @@ def try_trace(function: Callable[..., Any], *arguments: Argument) -> Trace | Non
         return None
 
 
-def by_rows(function: Callable[..., Any], *arguments: Argument) -> Any:
-    """`function(*arguments)`, natively if it can be. It is traced afresh, so it may change."""
-    if (traced := try_trace(function, *arguments)) is None:
+def by_rows(function: Callable[..., Any], *arguments: Argument, known: Any = None) -> Any:
+    """`function(*arguments)`, natively if it can be. It is traced afresh, so it may change.
+
+    With a dict as `known`, a trace that reads only parameters is kept there for like batches.
+    """
+    tensors = tensors_in(arguments)
+    kept = known.get(_kind_of(arguments, tensors)) if known else None
+    if not kept or kept.learning != _learning(*tensors, *kept.others):
+        if (traced := try_trace(function, *arguments)) is None:
+            return function(*arguments)
+        others = traced.leaves[traced.arguments :]
+        kept = _Kept(_compiled(traced.graph), traced.shapes, others, _learning(*tensors, *others))
+        if known is not None and traced.is_lasting:
+            known[_kind_of(arguments, tensors)] = kept
+    if known and not kept.compiled.multiplies:  # torch is as quick
         return function(*arguments)
-    return _shaped(_Rowwise.apply(_compiled(traced.graph), *traced.leaves), traced.shapes)
+    outputs = _Rowwise.apply(kept.compiled, *map(as_matrix, tensors), *kept.others)
+    return _shaped(outputs, kept.shapes)
+
+
+class _Kept(NamedTuple):
+    compiled: "_Compiled"
+    shapes: list[tuple[int, ...]]
+    # The leaves that are no arguments, and the result of `_learning` when it was traced.
+    others: list[Tensor]
+    learning: list[bool]
+
+
+def _learning(*tensors: Tensor) -> list[bool]:
+    return [torch.is_grad_enabled(), *[one.requires_grad for one in tensors]]
+
+
+def _kind_of(arguments: Sequence[Argument], tensors: Sequence[Tensor]) -> tuple[Any, ...]:
+    names = [tuple(one) for one in arguments if not isinstance(one, Tensor)]
+    return *names, *[(one.shape, one.dtype, one.is_cpu) for one in tensors]
 
 
 class Replay:
-    """A traced function, for other batches like its own, while no weight changes."""
+    """A traced function, for other batches of the same shapes, while no weight changes.
+
+    It runs at every step of a rollout, so all that can be is worked out beforehand.
+    """
 
     def __init__(self, traced: Trace) -> None:
-        self._compiled, self._shapes = _compiled(traced.graph), traced.shapes
+        compiled, rows = _compiled(traced.graph), len(traced.leaves[0])
         # Held, so that their addresses stay good.
-        self._leaves, self._packed = traced.leaves, self._compiled.packed(traced.leaves)
-        self._rows = [traced.leaves[one].data_ptr() for one in self._compiled.rows]
+        self._leaves, self._packed = traced.leaves, compiled.packed(traced.leaves)
+        self._program, self._cost = compiled.forward, rows * compiled.cost
+        share = share_of(rows, BLOCK_ROWS, self._cost)
+        self._chunks, self._first = -(-rows // share), [rows, share, 0, self._packed.data_ptr()]
+        self._rows = [traced.leaves[one].data_ptr() for one in compiled.rows]
+        self._outputs = [
+            (floats(rows, *shape), FLOAT_SIZE * width)
+            for shape, width in zip(traced.shapes, compiled.widths, strict=True)
+        ]
 
     def __call__(self, tensors: Sequence[Tensor]) -> Any:
-        inputs = [as_matrix(one) for one in tensors]
-        arguments = [0, self._packed.data_ptr(), *places(*inputs), *self._rows]
-        return _shaped(self._compiled.run(inputs[0].shape[0], arguments), self._shapes)
+        inputs, outputs = [as_matrix(one) for one in tensors], []
+        arguments = self._first + places(*inputs) + self._rows
+        for like, step in self._outputs:
+            outputs.append(output := torch.empty_like(like))
+            arguments += output.data_ptr(), step
+        team().run(self._program, self._chunks, arguments, self._cost)
+        return tuple(outputs) if len(outputs) > 1 else outputs[0]
 
 
 def replayed(
@@ -53,13 +97,9 @@ def replayed(
 ) -> Any:
     """`function(*arguments)` without gradients, traced once for each kind of batch in `known`."""
     tensors = tensors_in(arguments)
-    rows = tensors[0].shape[0]
-    names = [tuple(one) for one in arguments if not isinstance(one, Tensor)]
-    kind = *names, *[(one.shape[0] - rows, one.shape[1:], one.dtype, one.is_cpu) for one in tensors]
-    if kind not in known:
+    if (replay := known.get(kind := _kind_of(arguments, tensors), ...)) is ...:
         traced = try_trace(function, *arguments)
-        known[kind] = Replay(traced) if traced else None
-    replay = known[kind]
+        replay = known[kind] = Replay(traced) if traced else None
     return replay(tensors) if replay else function(*arguments)
 
 
@@ -129,7 +169,9 @@ class _Rowwise(torch.autograd.Function):
         team().run(compiled.backward, chunks, [rows, share, *arguments], 2 * rows * compiled.cost)
 
         grads: list[Tensor | None] = [None] * len(leaves)
-        totals = parts.sum(0).split_with_sizes(compiled.gradient_sizes)
+        totals = (parts.sum(0) if chunks > 1 else parts[0]).split_with_sizes(
+            compiled.gradient_sizes
+        )
         for number, grad in (
             *of_inputs.items(),
             *zip(compiled.parameters_with_grads, totals, strict=True),

@@ -43,6 +43,8 @@ class Trace(NamedTuple):
     arguments: int
     # The outputs' shapes, without the batch's axis.
     shapes: list[tuple[int, ...]]
+    # Whether the other leaves are parameters and numbers, so that it outlasts an optimiser step.
+    is_lasting: bool
 
 
 def tensors_in(arguments: Sequence[Argument]) -> list[Tensor]:
@@ -62,7 +64,9 @@ def trace(function: Callable[..., Any], *arguments: Argument) -> Trace:
     count, results = len(recorder.leaves), function(*symbols)
     results = results if isinstance(results, tuple) else (results,)
     graph = Graph(tuple(recorder.nodes), tuple([one.floats() for one in results]))
-    return Trace(graph, recorder.leaves, count, [one.row_shape for one in results])
+    held = [one for one in recorder.leaves[count:] if id(one) not in recorder.numbers]
+    is_lasting = all(type(one) is nn.Parameter for one in held)
+    return Trace(graph, recorder.leaves, count, [one.row_shape for one in results], is_lasting)
 
 
 def _require(condition: object) -> None:
@@ -79,6 +83,8 @@ class _Recorder:
         self.rows = rows
         self.nodes: list[Node] = []
         self.leaves: list[Tensor] = []
+        # The ids of the leaves that stand for plain numbers.
+        self.numbers: set[int] = set()
 
     def argument(self, tensor: Tensor) -> "Symbol":
         _require(_is_plain(tensor) and tensor.shape[0] == self.rows)
@@ -106,14 +112,26 @@ class _Recorder:
             _require(value.row_shape == shape)
             return value.floats()
         if isinstance(value, int | float):
-            value = torch.full(shape, value, dtype=torch.float32, device="cpu")
+            value = torch.full((math.prod(shape),), value, dtype=torch.float32, device="cpu")
+            self.numbers.add(id(value))
+            return self.leaf(ROW, value)
         _require(_is_plain(value) and value.dtype == torch.float32)
         if value.ndim > len(shape):
             _require(value.shape[0] == 1 or (value.shape[0], value.stride(0)) == (self.rows, 0))
-            value = value[0]
+            value = _expanded_from(value) if value.stride(0) == 0 else value[0]
         if value.shape != shape or len(shape) != 1:
             value = value.expand(shape).reshape(-1)
         return self.leaf(ROW, value.contiguous())
+
+
+def _expanded_from(rows: Tensor) -> Tensor:
+    """One of these equal rows: the parameter itself, if they are `parameter.expand`."""
+    base = rows._base
+    if type(base) is not nn.Parameter:
+        return rows[0]
+    learns_alike = bool(rows.grad_fn) == (base.requires_grad and torch.is_grad_enabled())
+    is_whole = (base.shape, base.stride()) == (rows.shape[1:], rows.stride()[1:])
+    return base if learns_alike and is_whole else rows[0]
 
 
 class Symbol:

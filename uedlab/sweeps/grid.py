@@ -8,8 +8,9 @@ from typing import Any
 
 from uedlab.arguments import EvalSettings
 from uedlab.compat.dcd_commands import MAKER_DEFAULTS
+from uedlab.compat.sweep_ranges import with_earlier_spelling
 from uedlab.config.sections import Section, build, parse_value, respelled, setting
-from uedlab.envs.ranges import Bounds, Choices, Range, read_ranges
+from uedlab.envs.ranges import Bounds, Choices, Range
 from uedlab.runs.identity import train_sections
 from uedlab.util.errors import UserError, unknown
 from uedlab.util.readers import canonical, in_file, read_nested_yaml
@@ -54,19 +55,8 @@ def read_grid(path: Path) -> Grid:
     blocks = {name for section in train_sections() for name in section.blocks}
     typed, as_text = (read_nested_yaml(path, own) for own in (blocks, blocks - {"level_ranges"}))
     with in_file(path):
-        content = _with_earlier_spelling(typed, as_text)
+        content = with_earlier_spelling(typed, as_text)
         return _grid_of(_block(content, "the file"), is_json=path.suffix.lower() == ".json")
-
-
-def _with_earlier_spelling(typed: Any, as_text: Any) -> Any:
-    """Earlier sweeps' runs are found by their `level_ranges`, which were spelled from a mapping of
-    texts. That would lose the types of choices, so it is kept for ranges that have none."""
-    if isinstance(typed, dict):
-        return {key: _with_earlier_spelling(part, as_text[key]) for key, part in typed.items()}
-    if isinstance(typed, list):
-        return [*map(_with_earlier_spelling, typed, as_text)]
-    ranges = read_ranges(typed).values() if isinstance(as_text, dict) else ()
-    return typed if any(isinstance(one, Choices) for one in ranges) else as_text
 
 
 def _grid_of(content: dict[str, Any], is_json: bool) -> Grid:

@@ -37,11 +37,7 @@ class OwnGlobals:
     """Gives one simulator global generators of its own, which each reset seeds."""
 
     def __init__(self) -> None:
-        self._calls_left, self._has_drawn = _WATCHED_CALLS, False
-
-    @property
-    def is_on(self) -> bool:
-        return self._has_drawn or self._calls_left > 0
+        self._calls_left, self._has_drawn, self.is_on = _WATCHED_CALLS, False, True
 
     def seed(self, seed: int) -> None:
         """Start both streams anew. They differ from those that `np_random` gets from this seed."""
@@ -60,6 +56,7 @@ class OwnGlobals:
             random.setstate(outer[1])
             self._has_drawn = self._has_drawn or self._mark() != before
             self._calls_left -= 1
+            self.is_on = self._has_drawn or self._calls_left > 0
 
     def _mark(self) -> Any:
         if self._has_drawn:
@@ -187,14 +184,12 @@ class Adapter(Simulator):
         seen, reward, terminated, truncated, info = result
         if info and (success := info.get("is_success")) is not None:
             self._verdict = float(one_number(success, "info['is_success']") > 0)
-        truncated = truncated or (not terminated and self._is_out_of_steps())
+        if len(self._actions) >= (self._limit or self._fallback) and not (terminated or truncated):
+            truncated = bool(self._limit) or self._is_past_likely_limit()
         return self.conversion.observation(seen), reward, terminated, truncated
 
-    def _is_out_of_steps(self) -> bool:
-        steps = len(self._actions)
-        if self._limit or steps < self._fallback:
-            return steps >= (self._limit or self._fallback)
-        if steps == self._fallback:
+    def _is_past_likely_limit(self) -> bool:
+        if (steps := len(self._actions)) == self._fallback:
             self._likely_limit = likely_limit(self.env)
         if is_out := steps >= self._likely_limit:
             say_once(

@@ -163,6 +163,11 @@ def _single(env: Any, kind: str) -> Any:
     return getattr(env, f"single_{kind}_space", None) or getattr(env, f"{kind}_space")
 
 
+def _all(flags: np.ndarray) -> bool:
+    """As `all`, which takes three times as long on a few lanes."""
+    return np.count_nonzero(flags) == len(flags)
+
+
 class _Lanes(VectorEnv):
     """Idle lanes play on unseen, since the env cannot leave any out of a step."""
 
@@ -203,8 +208,8 @@ class _Lanes(VectorEnv):
             self._inner = domain.opened(self.num_lanes)
         if domain.apply:
             domain.apply(self._inner, lanes, **domain.columns_of(levels))
-        are_due = not is_new and self._ended[lanes].all()
-        if self.resets_together and are_due and self._running.any():
+        are_due = self.resets_together and not is_new and _all(self._ended[lanes])
+        if are_due and np.count_nonzero(self._running):
             self._waiting[lanes] = domain.mode is _NEXT
             return
         if (
@@ -217,9 +222,11 @@ class _Lanes(VectorEnv):
             self._ended[:] = self._waiting[:] = False
             if not self.saves_episodes:
                 return
-        mask, seeds = np.zeros(self.num_lanes, bool), np.full(self.num_lanes, None)
-        mask[lanes], seeds[lanes] = True, levels[:, -1].astype(np.int64)
-        asked = seeds.tolist() if self.saves_episodes else None
+        mask, asked = np.zeros(self.num_lanes, bool), None
+        mask[lanes] = True
+        if self.saves_episodes:
+            seeds = dict(zip(lanes.tolist(), map(int, levels[:, -1].tolist()), strict=True))
+            asked = [*map(seeds.get, range(self.num_lanes))]
         self._latest = self._arrays(self._inner.reset(seed=asked, options={"reset_mask": mask})[0])
 
     def step(self, actions: np.ndarray) -> Step:
@@ -230,7 +237,7 @@ class _Lanes(VectorEnv):
         if self.saves_episodes:
             self._log.add(actions, running)
         try:
-            if self._domain.mode is _DISABLED and self._ended.any():
+            if self._domain.mode is _DISABLED and np.count_nonzero(self._ended):
                 self._inner.reset(options={"reset_mask": self._ended.copy()})
             seen, rewards, won, cut, info = self._inner.step(self._domain.played_actions(actions))
             self._latest = observations = self._arrays(seen)
