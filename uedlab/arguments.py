@@ -131,7 +131,7 @@ class NetworkSettings(Section):
     shapes_student = (
         *("network", "recurrent_agent", "recurrent_arch", "recurrent_hidden_size"),
         *("network_width", "network_depth", "coded_observations", "normalize_observations"),
-        "critic_sees_level",
+        *("critic_sees_level", "history"),
     )
     blocks = ("coded_observations",)
 
@@ -151,6 +151,13 @@ class NetworkSettings(Section):
         "Standardise measurements by running statistics, which tests and exports keep frozen. By "
         "default true for the general network.",
     )
+    history: int = setting(
+        0,
+        "Without a core, the general network also reads how its inputs changed in each of this "
+        "many steps.",
+        ge=0,
+        le=64,
+    )
     critic_sees_level: bool = setting(
         False, "In training, the general network's critic also reads the level's parameters."
     )
@@ -158,6 +165,11 @@ class NetworkSettings(Section):
     def check(self, settings: Settings) -> None:
         if self.critic_sees_level and self.network != "general":
             raise UserError(f"--critic_sees_level needs --network general, not {self.network}.")
+
+    @property
+    def has_state(self) -> bool:
+        """Whether the student carries anything from step to step."""
+        return self.recurrent_agent or (self.network == "general" and self.history > 0)
 
     @property
     def core(self) -> str | None:
@@ -171,8 +183,10 @@ class NetworkSettings(Section):
             else ("recurrent_arch", "recurrent_hidden_size")
         )
         idle = dict.fromkeys(names, "with --recurrent_agent false")
+        if self.recurrent_agent:
+            idle["history"] = "with --recurrent_agent true"
         if self.network != "general":
-            names_of_general = ("network_width", "network_depth", "coded_observations")
+            names_of_general = ("network_width", "network_depth", "coded_observations", "history")
             idle |= dict.fromkeys(names_of_general, f"with --network {self.network}")
         return idle
 
@@ -247,11 +261,11 @@ class LearnerSettings(Section):
         if self.algo == "a2c":
             return
         rollout = settings.of(RolloutSettings)
-        if settings.of(NetworkSettings).recurrent_agent:
+        if settings.of(NetworkSettings).has_state:
             if rollout.num_processes % self.num_mini_batch:
                 raise UserError(
                     f"--num_mini_batch {self.num_mini_batch} must divide --num_envs "
-                    f"{rollout.num_processes}: a recurrent network trains on whole lanes."
+                    f"{rollout.num_processes}: a network with memory trains on whole lanes."
                 )
         elif self.num_mini_batch > rollout.steps_per_rollout:
             raise UserError(

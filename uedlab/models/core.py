@@ -8,6 +8,7 @@ from torch.nn.utils.rnn import PackedSequence
 from uedlab.native import backend, has_hooks, is_recording, step_by_formula
 
 _WEIGHTS = ["weight_ih_l0", "weight_hh_l0", "bias_ih_l0", "bias_hh_l0"]
+_CHANGE_GAIN = 4
 
 
 def orthogonal_linear(inputs: int, outputs: int, gain: float = 2**0.5) -> nn.Linear:
@@ -153,3 +154,55 @@ class Core(nn.Module):
         if self.is_lstm:
             return tuple(part.contiguous() for part in state[None].chunk(2, dim=2))
         return state[None].contiguous()
+
+
+class History(nn.Module):
+    """In a `Core`'s place: the inputs, and how they changed in each of the latest steps.
+
+    How a body answers its motors shows its masses and the ground's grip. This has no weights, so
+    unlike a core it gives that away from the first update.
+
+    Args:
+        steps: K, how many changes.
+        input_size: D, the width of the inputs, which should be standardised.
+
+    Attributes:
+        output_size: (K + 1) D.
+        state_size: The same: the last inputs, ones if there were any, and K - 1 changes.
+    """
+
+    def __init__(self, steps: int, input_size: int) -> None:
+        super().__init__()
+        self._steps = steps
+        self.output_size = self.state_size = (steps + 1) * input_size
+
+    def is_stock(self) -> bool:
+        """As `Core`'s. It has nothing to replace."""
+        return True
+
+    def step(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """As `Core.step`."""
+        last, has_last, *older = state.chunk(self._steps + 1, dim=1)
+        changes = [_change(last, inputs) * has_last, *older]
+        new_state = torch.cat([inputs, has_last * 0 + 1, *changes[:-1]], dim=1)
+        return torch.cat([inputs, *changes], dim=1), new_state
+
+    def unroll(self, inputs: Tensor, state: Tensor, starts: Tensor) -> Tensor:
+        """As `Core.unroll`, for all steps at once."""
+        last, has_last, *older = state.chunk(self._steps + 1, dim=1)
+        goes_on = ~starts[..., None]
+
+        def earlier(first: Tensor, values: Tensor) -> Tensor:
+            return torch.cat([first[None], values[:-1]]) * goes_on
+
+        changes = [
+            _change(earlier(last, inputs), inputs) * earlier(has_last, torch.ones_like(inputs))
+        ]
+        for first in older:
+            changes.append(earlier(first, changes[-1]))
+        return torch.cat([inputs, *changes], dim=2)
+
+
+def _change(before: Tensor, after: Tensor) -> Tensor:
+    """One step moves a number by a small part of its spread, but an impact by much more."""
+    return ((after - before) * _CHANGE_GAIN).tanh() * 2

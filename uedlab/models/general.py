@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from uedlab.arguments import NetworkSettings
 from uedlab.config.sections import Settings
-from uedlab.models.core import Core, orthogonal_linear
+from uedlab.models.core import Core, History, orthogonal_linear
 from uedlab.models.distributions import Gaussian
 from uedlab.models.inputs import LEVEL, LEVEL_SIZE, Utf8, code_table, read_codes
 from uedlab.models.network import Inputs
@@ -23,7 +23,8 @@ class General(FittedTowers):
     """Reads codes one-hot, measurements standardised, images by convolutions and texts by words.
 
     With memory it is layers, the core, and a layer that also reads the features directly, which
-    leaves the core free to remember. Without, the policy and the value each have a tower.
+    leaves the core free to remember. Without, the policy and the value each have a tower,
+    which reads any `--history` too.
     """
 
     activation = nn.ELU
@@ -63,12 +64,15 @@ class General(FittedTowers):
             super()._build(features, shape)
         self._has_memory, self._sees_level = bool(shape.core), shape.critic_sees_level
         if self._sees_level:
-            inputs = self.width if shape.core else features
+            inputs = self.width if shape.core else self.rnn.output_size
             layers = 1 if shape.core else self.depth
             self.critic = self._tower(orthogonal_linear(self.width, 1), inputs + LEVEL_SIZE, layers)
         if isinstance(self.distribution, Gaussian):  # so that no motor starts at its limit
             *_, means = (one for one in self.actor.modules() if isinstance(one, nn.Linear))
             means.weight.data *= 0.01
+
+    def _core(self, features: int, shape: NetworkSettings) -> Core | History:
+        return History(shape.history, features) if shape.history else super()._core(features, shape)
 
     @cached_property
     def _bytes(self) -> list[str]:

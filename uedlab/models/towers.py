@@ -4,6 +4,7 @@ import math
 import zlib
 from collections.abc import Mapping
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -65,9 +66,12 @@ class Towers(ActorCritic):
         return self.observation_space.spaces
 
     def _build(self, features: int, shape: NetworkSettings) -> None:
-        self.rnn = Core(shape.core, features, shape.recurrent_hidden_size)
+        self.rnn = self._core(features, shape)
         self.actor: nn.Module = self._tower(self.distribution.head(self.width))
         self.critic: nn.Module = self._tower(orthogonal_linear(self.width, 1))
+
+    def _core(self, features: int, shape: NetworkSettings) -> Any:
+        return Core(shape.core, features, shape.recurrent_hidden_size)
 
     def _fitted_distribution(self) -> Distribution:
         return self.distribution

@@ -5,7 +5,7 @@ import math
 from types import CodeType
 from typing import Any
 
-from uedlab.arguments import comma_list
+from uedlab.arguments import NetworkSettings, comma_list
 from uedlab.compat.switches import UnusedSettings
 from uedlab.config.sections import Sections, Settings, Values, build, flag
 from uedlab.envs.registry import make_domain, manifest_for, tested_id
@@ -76,7 +76,7 @@ def _check_split(settings: Settings, ranks: int) -> None:
     lanes = settings["num_processes"]
     of_teacher = TeacherSettings in methods[settings["method"]].settings
     parts = [settings["num_mini_batch"], *[settings["adv_num_mini_batch"]] * of_teacher]
-    by_lane = [settings["recurrent_agent"], settings["recurrent_adversary_env"]]
+    by_lane = [settings.of(NetworkSettings).has_state, settings["recurrent_adversary_env"]]
     needed = (
         n for n, whole in zip(parts, by_lane, strict=False) if whole and settings["algo"] != "a2c"
     )

@@ -175,5 +175,6 @@ def _fitted_minibatches(values: Values, asked: Values) -> Layer:
 
 def _describe_network(settings: Settings) -> str:
     shape = settings.of(NetworkSettings)
-    core = f"{shape.core} {shape.recurrent_hidden_size}" if shape.core else "no memory"
+    core = f"history {shape.history}" if shape.has_state else "no memory"
+    core = f"{shape.core} {shape.recurrent_hidden_size}" if shape.core else core
     return f"{shape.network} ({core})"

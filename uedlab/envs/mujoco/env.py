@@ -80,6 +80,7 @@ class MujocoEnv(VectorEnv):
     def __init__(self, num_lanes: int, domain: Any, threads: int, persistent: bool) -> None:
         super().__init__(num_lanes)
         self._domain, self._task, model = domain, domain.task, domain.model
+        self._fixed = domain.options.keywords
         dt = model.opt.timestep * self._task.frame_skip
         self.data = Lanes(model, num_lanes, min(threads, num_lanes), dt, persistent)
         self.levels = np.tile(domain.example_level(0), (num_lanes, 1))
@@ -144,7 +145,7 @@ class MujocoEnv(VectorEnv):
 
     def _set_parameters(self, lanes: np.ndarray) -> None:
         domain = self._domain
-        values = domain.columns_of(self.levels[lanes]) | domain.options.keywords
+        values = domain.columns_of(self.levels[lanes]) | self._fixed
         for name, targets in domain.targets.items():
             for field, places, units, _ in targets:
                 rows = self.data.expand(field).reshape(self.num_lanes, -1)
