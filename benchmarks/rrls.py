@@ -37,7 +37,9 @@ BOX = {
     name: {"low": low, "high": high, "nominal": (low + high) / 2}
     for name, (low, high) in (MASSES | DAMPINGS | {"*.friction": [0.0775, 3.0225]}).items()
 }
-DORAEMON = {"env_name": "MuJoCo-Hopper-v5", "level_ranges": BOX, "max_episode_steps": 500}
+DORAEMON: Any = {"env_name": "MuJoCo-Hopper-v5", "level_ranges": BOX, "max_episode_steps": 500}
+# With these, a student passes 1,600 at the box's centre within two minutes.
+DORAEMON |= {"critic_sees_level": True, "history": 4, "action_std": 0.25, "gamma": 0.99}
 
 
 class Gymnasiums(VectorEnv):

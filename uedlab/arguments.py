@@ -131,7 +131,7 @@ class NetworkSettings(Section):
     shapes_student = (
         *("network", "recurrent_agent", "recurrent_arch", "recurrent_hidden_size"),
         *("network_width", "network_depth", "coded_observations", "normalize_observations"),
-        *("critic_sees_level", "history"),
+        *("critic_sees_level", "history", "action_std"),
     )
     blocks = ("coded_observations",)
 
@@ -153,10 +153,16 @@ class NetworkSettings(Section):
     )
     history: int = setting(
         0,
-        "Without a core, the general network also reads how its inputs changed in each of this "
-        "many steps.",
+        "Without a core, the general network also reads this many latest steps: how its inputs "
+        "changed, and its actions if they are continuous.",
         ge=0,
         le=64,
+    )
+    action_std: float | None = setting(
+        None,
+        "Fix the deviation of its continuous actions at this share of half their range. By default "
+        "it is learned.",
+        gt=0,
     )
     critic_sees_level: bool = setting(
         False, "In training, the general network's critic also reads the level's parameters."
@@ -186,7 +192,8 @@ class NetworkSettings(Section):
         if self.recurrent_agent:
             idle["history"] = "with --recurrent_agent true"
         if self.network != "general":
-            names_of_general = ("network_width", "network_depth", "coded_observations", "history")
+            names_of_general = ["network_width", "network_depth", "coded_observations"]
+            names_of_general += ["history", "action_std"]
             idle |= dict.fromkeys(names_of_general, f"with --network {self.network}")
         return idle
 

@@ -136,7 +136,7 @@ TESTED_ELSEWHERE = """
     held_out_instructions batch_size dataset split num_train use_feedback labels expert
     expert_checkpoint greedy trust_pickle dagger_decay dagger_epochs dagger_capacity
     max_core_minutes explain env_kwargs layout_edits test_levels wandb_project physics
-    allow_hidden_state max_stall_steps critic_sees_level allow_idle_ranges history
+    allow_hidden_state max_stall_steps critic_sees_level allow_idle_ranges history action_std
 """
 
 

@@ -48,7 +48,13 @@ class Actor:
     def act(self, rng: np.random.Generator | None) -> Decision:
         """Sample actions, or with no generator take the likeliest."""
         inputs, logits, values = self.forward()
-        return Decision(inputs, logits, values, self.network.choose(torch.from_numpy(logits), rng))
+        self.took(actions := self.network.choose(torch.from_numpy(logits), rng))
+        return Decision(inputs, logits, values, actions)
+
+    def took(self, actions: np.ndarray) -> None:
+        """Note the actions that were chosen after `forward`."""
+        if self.network.remembers_actions:
+            self.hidden_state = self.network.after(self.hidden_state, actions)
 
     def forward(self) -> tuple[dict[str, Tensor], np.ndarray, np.ndarray]:
         """Advance the hidden state. Returns a `Decision` without its actions."""

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from uedlab.algos.rollout import Rollout
-from uedlab.models.network import Network
+from uedlab.models.network import Network, with_actions
 from uedlab.util.ranks import ALONE, Ranks
 
 
@@ -63,7 +63,8 @@ class Batch:
         log_probs, _ = network.distribution.evaluate(logits, actions)
         per_step = starts, actions, log_probs, values, targets, targets - values
         extras = {name: as_tensor(array) for name, array in rollout.extras.items()}
-        return cls(rollout.inputs, rollout.first_hidden_state, *per_step, extras)
+        inputs = with_actions(network, rollout.inputs, actions)
+        return cls(inputs, rollout.first_hidden_state, *per_step, extras)
 
     def split(self, parts: int, rng: np.random.Generator) -> Iterator["Batch"]:
         """Shuffle it and cut it up: by whole lanes if there is a hidden state, or else by steps.

@@ -75,6 +75,9 @@ class AllLanesActor(Actor):
     def restart(self, lanes: np.ndarray, observations: Observations) -> None:
         super().restart(self._local(lanes), observations)
 
+    def took(self, actions: np.ndarray) -> None:
+        super().took(actions[self._ranks.own(len(actions))])
+
     def seen(self, lanes: np.ndarray) -> Observations:
         return {name: self._ranks.joined(rows)[lanes] for name, rows in self.observations.items()}
 

@@ -125,7 +125,7 @@ def _play(
 def _act(actor: Actor, rng: Randomness, playing: np.ndarray, steps: np.ndarray) -> np.ndarray:
     if isinstance(rng, OwnStreams):
         _, logits, _ = actor.forward()
-        actions = rng.choose(actor.network, torch.from_numpy(logits), playing, steps)
+        actor.took(actions := rng.choose(actor.network, torch.from_numpy(logits), playing, steps))
     else:
         _, logits, _, actions = actor.act(rng)
     # A logit of minus infinity is a masked action.

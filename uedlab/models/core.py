@@ -1,5 +1,8 @@
 """The layers that networks share: the recurrent core, and the papers' initialisation."""
 
+from itertools import accumulate, pairwise
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -8,7 +11,6 @@ from torch.nn.utils.rnn import PackedSequence
 from uedlab.native import backend, has_hooks, is_recording, step_by_formula
 
 _WEIGHTS = ["weight_ih_l0", "weight_hh_l0", "bias_ih_l0", "bias_hh_l0"]
-_CHANGE_GAIN = 4
 
 
 def orthogonal_linear(inputs: int, outputs: int, gain: float = 2**0.5) -> nn.Linear:
@@ -157,52 +159,71 @@ class Core(nn.Module):
 
 
 class History(nn.Module):
-    """In a `Core`'s place: the inputs, and how they changed in each of the latest steps.
+    """In a `Core`'s place: the inputs, how they changed in the latest steps, and those actions.
 
     How a body answers its motors shows its masses and the ground's grip. This has no weights, so
     unlike a core it gives that away from the first update.
 
     Args:
-        steps: K, how many changes.
+        steps: K, how many steps.
         input_size: D, the width of the inputs, which should be standardised.
+        action_size: A, the width of an action, whose bounds are -1 and 1. With 0 it keeps none.
 
     Attributes:
-        output_size: (K + 1) D.
-        state_size: The same: the last inputs, ones if there were any, and K - 1 changes.
+        output_size: (K + 1) D + K A.
+        state_size: The same: the last inputs, ones if there were any, K - 1 changes, and K actions.
+            The newest come first.
     """
 
-    def __init__(self, steps: int, input_size: int) -> None:
+    def __init__(self, steps: int, input_size: int, action_size: int) -> None:
         super().__init__()
-        self._steps = steps
-        self.output_size = self.state_size = (steps + 1) * input_size
+        sizes = [input_size] * (steps + 1) + [action_size] * (steps if action_size else 0)
+        self._steps, self._spans = steps, [*pairwise(accumulate(sizes, initial=0))]
+        self.output_size = self.state_size = sum(sizes)
 
     def is_stock(self) -> bool:
         """As `Core`'s. It has nothing to replace."""
         return True
 
     def step(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """As `Core.step`."""
-        last, has_last, *older = state.chunk(self._steps + 1, dim=1)
+        """As `Core.step`. The new state has yet to be told of its action, by `noted`."""
+        (last, has_last, *older), actions = self._parts(state)
         changes = [_change(last, inputs) * has_last, *older]
-        new_state = torch.cat([inputs, has_last * 0 + 1, *changes[:-1]], dim=1)
-        return torch.cat([inputs, *changes], dim=1), new_state
+        kept = [inputs, has_last * 0 + 1, *changes[:-1], *actions[:1], *actions[:-1]]
+        return torch.cat([inputs, *changes, *map(_bounded, actions)], dim=1), torch.cat(kept, dim=1)
 
-    def unroll(self, inputs: Tensor, state: Tensor, starts: Tensor) -> Tensor:
-        """As `Core.unroll`, for all steps at once."""
-        last, has_last, *older = state.chunk(self._steps + 1, dim=1)
-        goes_on = ~starts[..., None]
+    def noted(self, state: Tensor, actions: Tensor) -> Tensor:
+        """The state that `step` gave, with that step's (N, A) actions."""
+        first, stop = self._spans[self._steps + 1]
+        later = [state[:, stop:]] if self._steps > 1 else []
+        return torch.cat([state[:, :first], actions, *later], dim=1)
+
+    def unroll(self, inputs: Tensor, state: Tensor, starts: Tensor, taken: Any = None) -> Tensor:
+        """As `Core.unroll`, for all steps at once. `taken` has the (T, N, A) actions."""
+        (last, has_last, *older), first_actions = self._parts(state)
+        goes_on, actions = ~starts[..., None], []
 
         def earlier(first: Tensor, values: Tensor) -> Tensor:
             return torch.cat([first[None], values[:-1]]) * goes_on
 
-        changes = [
-            _change(earlier(last, inputs), inputs) * earlier(has_last, torch.ones_like(inputs))
-        ]
+        had_last = earlier(has_last, torch.ones_like(inputs))
+        changes = [_change(earlier(last, inputs), inputs) * had_last]
         for first in older:
             changes.append(earlier(first, changes[-1]))
-        return torch.cat([inputs, *changes], dim=2)
+        for first in first_actions:
+            actions.append(taken := earlier(first, taken))
+        return torch.cat([inputs, *changes, *map(_bounded, actions)], dim=2)
+
+    def _parts(self, state: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+        parts = [state[:, first:stop] for first, stop in self._spans]
+        return parts[: self._steps + 1], parts[self._steps + 1 :]
 
 
 def _change(before: Tensor, after: Tensor) -> Tensor:
-    """One step moves a number by a small part of its spread, but an impact by much more."""
-    return ((after - before) * _CHANGE_GAIN).tanh() * 2
+    """One step moves a number by about a quarter of its spread, but an impact by far more."""
+    return ((after - before) / 2).tanh() * 8
+
+
+def _bounded(actions: Tensor) -> Tensor:
+    """Twice the actions, clipped as the env clips them. Native code has no `clamp`."""
+    return ((actions + 1).relu() - (actions - 1).relu() - 1) * 2

@@ -143,6 +143,12 @@ class Gaussian:
         centre, scale = (torch.tensor(x.ravel()).to(parameters) for x in (self.centre, self.scale))
         return centre + scale * parameters[:, : self.size // 2]
 
+    def in_units(self, actions: Tensor) -> Tensor:
+        """Actions in the units of the parameters."""
+        actions = actions if actions.is_floating_point() else actions.float()
+        centre, scale = (torch.as_tensor(x).to(actions) for x in (self.centre, self.scale))
+        return (actions - centre) / scale
+
     def evaluate(self, parameters: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         means, logs = parameters.chunk(2, dim=-1)
         errors, count = (actions.reshape(means.shape) - means) / logs.exp(), means.shape[-1]
@@ -173,8 +179,7 @@ class ScaledGaussian(Gaussian):
         return self.centre + self.scale * super().mode(parameters)
 
     def evaluate(self, parameters: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
-        centre, scale = (torch.as_tensor(x).to(actions) for x in (self.centre, self.scale))
-        return super().evaluate(parameters, ((actions - centre) / scale).to(parameters))
+        return super().evaluate(parameters, self.in_units(actions).to(parameters))
 
 
 class RoundedLogistic(Gaussian):

@@ -1,7 +1,9 @@
 """The general recipe's student, which suits itself to the spaces."""
 
+import math
 from collections.abc import Mapping
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 import torch
@@ -12,9 +14,10 @@ from uedlab.arguments import NetworkSettings
 from uedlab.config.sections import Settings
 from uedlab.models.core import Core, History, orthogonal_linear
 from uedlab.models.distributions import Gaussian
-from uedlab.models.inputs import LEVEL, LEVEL_SIZE, Utf8, code_table, read_codes
+from uedlab.models.inputs import LEVEL, LEVEL_SIZE, TAKEN, Utf8, code_table, read_codes
 from uedlab.models.network import Inputs
 from uedlab.models.towers import FittedTowers
+from uedlab.util.errors import UserError
 
 _CODES = "codes:"
 
@@ -70,9 +73,17 @@ class General(FittedTowers):
         if isinstance(self.distribution, Gaussian):  # so that no motor starts at its limit
             *_, means = (one for one in self.actor.modules() if isinstance(one, nn.Linear))
             means.weight.data *= 0.01
+            if shape.action_std:
+                *_, head = (one for one in self.actor.modules() if hasattr(one, "log_std"))
+                cast(Tensor, head.log_std).requires_grad_(False).fill_(math.log(shape.action_std))
+        elif shape.action_std:
+            raise UserError(f"--action_std is for continuous actions, not {self.action_space}.")
 
     def _core(self, features: int, shape: NetworkSettings) -> Core | History:
-        return History(shape.history, features) if shape.history else super()._core(features, shape)
+        if not shape.history:
+            return super()._core(features, shape)
+        self.remembers_actions = isinstance(self.distribution, Gaussian)
+        return History(shape.history, features, self.remembers_actions * self.policy_size // 2)
 
     @cached_property
     def _bytes(self) -> list[str]:
@@ -112,6 +123,30 @@ class General(FittedTowers):
             memory = memory.relu_()
         known = torch.cat([memory, inputs[LEVEL]], dim=1) if self._sees_level else memory
         return self.actor(memory), self.critic(known)
+
+    def step_by_parts(self, inputs: Inputs, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        policy, values, state = super().step_by_parts(inputs, state)
+        if self.remembers_actions:  # the likeliest ones, so that an export needs no `after`
+            state = self._history.noted(state, policy[:, : self.policy_size // 2])
+        return policy, values, state
+
+    def after(self, state: Tensor, actions: np.ndarray) -> Tensor:
+        return self._history.noted(state, self._in_units(torch.as_tensor(actions)).to(state))
+
+    def unroll_core(self, inputs: Inputs, state: Tensor, starts: Tensor) -> Tensor:
+        if not self.remembers_actions:
+            return super().unroll_core(inputs, state, starts)
+        flat = {name: tensor.flatten(0, 1) for name, tensor in inputs.items()}
+        each = self.encode(flat), self._in_units(flat[TAKEN]).float()
+        features, taken = (one.unflatten(0, starts.shape) for one in each)
+        return self._history.unroll(features, state, starts, taken)
+
+    @property
+    def _history(self) -> History:
+        return cast(History, self.rnn)
+
+    def _in_units(self, actions: Tensor) -> Tensor:
+        return cast(Gaussian, self.distribution).in_units(actions).reshape(len(actions), -1)
 
     def _features(self, inputs: Inputs) -> Tensor:
         if not self._has_codes:

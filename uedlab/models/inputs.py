@@ -13,6 +13,8 @@ from uedlab.util.errors import UserError
 SMALLEST_IMAGE = 16
 # The observation that `--critic_sees_level` adds in training, and the room in it.
 LEVEL, LEVEL_SIZE = "critic:level", 32
+# The input under which a network that remembers its actions gets them, to learn.
+TAKEN = "actions:taken"
 # A bound this large stands for no bound.
 _HUGE = 1e9
 # Up to this many modest numbers are learned well with no convolution.

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from uedlab.config.sections import Settings
 from uedlab.models.core import Core
 from uedlab.models.distributions import distribution_for
-from uedlab.models.inputs import height_axis
+from uedlab.models.inputs import TAKEN, height_axis
 from uedlab.models.normalizer import Normalizer
 from uedlab.native import backend, derived
 from uedlab.util.errors import UserError
@@ -42,9 +42,12 @@ class Network(nn.Module, ABC):
         step_counters: The observations that count the episode's steps. A `Policy` fills them in
             where an env does not.
         normalizer: The running statistics of `--normalize_observations`, or None.
+        remembers_actions: Whether its state holds its actions. Actors then call `after`, and
+            `unroll` gets them among its inputs, as `"actions:taken"`.
     """
 
     state_size = 0
+    remembers_actions = False
     step_counters: tuple[str, ...] = ()
 
     def __init__(
@@ -172,6 +175,18 @@ class Network(nn.Module, ABC):
             return self.distribution.mode(parameters)
         return self.distribution.sample(parameters, rng)
 
+    def after(self, state: Tensor, actions: np.ndarray) -> Tensor:
+        """Tell the state which actions were chosen, if `remembers_actions` is set.
+
+        Args:
+            state: (N, state_size) what `step` gave.
+            actions: (N, ...) the actions.
+
+        Returns:
+            The state for the next step.
+        """
+        return state
+
     @abstractmethod
     def step(self, inputs: Inputs, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Take one step in N lanes.
@@ -296,6 +311,11 @@ class ActorCritic(Network):
         """
         logits, value = backend().by_rows(self.heads, memory.flatten(0, 1), _flattened(inputs))
         return logits.unflatten(0, memory.shape[:2]), value.reshape(memory.shape[:2])
+
+
+def with_actions(network: Network, inputs: dict[str, Tensor], actions: Tensor) -> dict[str, Tensor]:
+    """The inputs for `network.unroll`, given the (T, N, ...) actions of the same steps."""
+    return inputs | {TAKEN: actions} if network.remembers_actions else inputs
 
 
 def _device_of(network: Network) -> torch.device:

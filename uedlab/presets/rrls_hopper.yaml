@@ -1,4 +1,5 @@
 # The ranges of RRLS (Zouitine et al., 2024).
 recipe: mujoco
+parts: worst_case, legs
 env_name: MuJoCo-Hopper-v5
 level_ranges: {floor.friction: [0.1, 3.0], torso.mass: [0.1, 3.0]}

@@ -33,6 +33,9 @@ class Expert(ABC):
         self, seen: Observations, starts: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray: ...
 
+    def took(self, actions: np.ndarray) -> None:  # noqa: B027
+        """Hear which actions were taken in place of its latest ones."""
+
     def close(self) -> None:  # noqa: B027
         """Release whatever it holds."""
 
@@ -64,6 +67,9 @@ class NetworkExpert(Expert):
         self._actor.observations = seen
         self._actor.restart(np.flatnonzero(starts), {})
         return self._actor.act(None if self._greedy else rng).actions
+
+    def took(self, actions: np.ndarray) -> None:
+        self._actor.took(actions)
 
 
 class FunctionExpert(Expert):
@@ -98,7 +104,11 @@ class Noisy(Expert):
         self.guesses = self._expert.guesses
         if (overruled := rng.random(len(actions)) < self._epsilon).any():
             actions[overruled] = random_actions(self.env.action_space, overruled.sum(), rng)
+            self.took(actions)
         return actions
+
+    def took(self, actions: np.ndarray) -> None:
+        self._expert.took(actions)
 
     def close(self) -> None:
         self._expert.close()

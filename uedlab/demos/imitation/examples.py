@@ -13,7 +13,7 @@ from uedlab.demos.feedback import check_labels, feedback_file, labels_of
 from uedlab.demos.fingerprints import digest
 from uedlab.demos.formats import open_dataset
 from uedlab.demos.settings import ImitationSettings
-from uedlab.models.network import Network
+from uedlab.models.network import Network, with_actions
 from uedlab.util.errors import UserError
 from uedlab.util.files import expand
 
@@ -88,9 +88,9 @@ def one_pass(
             if not (mass := weights.sum().item()):
                 continue
             with torch.set_grad_enabled(learn):
-                logits, _ = network.unroll(
-                    batch.inputs, network.initial_state(steps.shape[1]), batch.starts
-                )
+                inputs = with_actions(network, batch.inputs, batch.actions)
+                state = network.initial_state(steps.shape[1])
+                logits, _ = network.unroll(inputs, state, batch.starts)
                 log_probs, entropies = network.distribution.evaluate(logits, batch.actions)
                 terms = {
                     "cloning_loss": -(weights * log_probs).sum() / mass,

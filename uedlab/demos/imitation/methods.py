@@ -53,6 +53,7 @@ class Guided(Wrapper):
         self._advice.append((advised, self.expert.lost))
         taken, follows = actions.copy(), self.rng.random(self.num_lanes) < self.expert_share
         taken[follows] = advised[follows]
+        self.expert.took(taken)
         step = self.env.step(taken)
         self._seen = {name: rows.copy() for name, rows in step.observations.items()}
         self._starts = np.zeros(self.num_lanes, bool)

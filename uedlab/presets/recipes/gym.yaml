@@ -6,7 +6,9 @@ slow:
   num_envs: 16
   num_steps: 128
   gamma: 0.998
-  gae_lambda: 0.97
+  gae_lambda: 0.94
+  lr: 5e-3
+  ppo_epoch: 6
   recurrent_agent: false
   network_width: 64
   weight_decay: 0

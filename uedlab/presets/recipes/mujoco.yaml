@@ -2,8 +2,9 @@
 slow:
   recurrent_agent: false
   network_depth: 3
-  lr: 1e-3
-  weight_decay: 0
+  network_width: 96
+  lr: 1.5e-3
+  weight_decay: 0.02
   gamma: 0.995
   entropy_coef: 0
   value_loss_coef: 0.5
