@@ -1,8 +1,4 @@
-"""Putting walls, goal and start on grids: the teacher's rules, random levels and edits.
-
-Randomness comes in as uniform numbers, so each result is a function of its arguments.
-The kernels share one file because numba's cache misses edits to callees in other files.
-"""
+"""Putting walls, goal and start on grids: the teacher's rules, random levels and edits."""
 
 import numpy as np
 
@@ -217,14 +213,17 @@ def toggled(levels: Levels, num_edits: int, goal_share: float, rng: np.random.Ge
     return children
 
 
+@jit
 def lengthened(
     levels: Levels, num_edits: int, goal_share: float, rng: np.random.Generator
 ) -> Levels:
     """Each edit is two toggles, undone if they shorten the shortest path or cut it."""
     children, lengths = levels.copy(), shortest_paths(levels)
+    count, height, width = levels.shape
     for _ in range(num_edits):
-        tried = toggled(children, 2, goal_share, rng)
-        tried_lengths = shortest_paths(tried)
-        kept = tried_lengths >= lengths
-        children[kept], lengths[kept] = tried[kept], tried_lengths[kept]
+        tried, cells = children.copy(), rng.integers(0, (height - 2) * (width - 2), (count, 2))
+        toggle_cells(tried, cells, rng.random((count, 2)) < goal_share)
+        for index, length in enumerate(shortest_paths(tried)):
+            if length >= lengths[index]:
+                children[index], lengths[index] = tried[index], length
     return children
