@@ -7,5 +7,5 @@ level_ranges: {pole.mass: [1.0, 31.0], cart.mass: [1.0, 11.0]}
 weight_decay: 0.05
 network_width: 64
 lr: 2e-3
-gamma: 0.99
-entropy_coef: 0.005
+# Enough noise to set off a slow drift, and little enough for a light cart.
+action_std: 0.06
