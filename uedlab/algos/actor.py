@@ -54,7 +54,7 @@ class Actor:
     def took(self, actions: np.ndarray) -> None:
         """Note the actions that were chosen after `forward`."""
         if self.network.remembers_actions:
-            self.hidden_state = self.network.after(self.hidden_state, actions)
+            self.hidden_state = self.network.note_actions(self.hidden_state, actions)
 
     def forward(self) -> tuple[dict[str, Tensor], np.ndarray, np.ndarray]:
         """Advance the hidden state. Returns a `Decision` without its actions."""

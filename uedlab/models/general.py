@@ -79,9 +79,9 @@ class General(FittedTowers):
         elif shape.action_std:
             raise UserError(f"--action_std is for continuous actions, not {self.action_space}.")
 
-    def _core(self, features: int, shape: NetworkSettings) -> Core | History:
+    def _make_core(self, features: int, shape: NetworkSettings) -> Core | History:
         if not shape.history:
-            return super()._core(features, shape)
+            return super()._make_core(features, shape)
         self.remembers_actions = isinstance(self.distribution, Gaussian)
         return History(shape.history, features, self.remembers_actions * self.policy_size // 2)
 
@@ -126,11 +126,11 @@ class General(FittedTowers):
 
     def step_by_parts(self, inputs: Inputs, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         policy, values, state = super().step_by_parts(inputs, state)
-        if self.remembers_actions:  # the likeliest ones, so that an export needs no `after`
+        if self.remembers_actions:  # the likeliest ones, so that an export needs no more
             state = self._history.noted(state, policy[:, : self.policy_size // 2])
         return policy, values, state
 
-    def after(self, state: Tensor, actions: np.ndarray) -> Tensor:
+    def note_actions(self, state: Tensor, actions: np.ndarray) -> Tensor:
         return self._history.noted(state, self._in_units(torch.as_tensor(actions)).to(state))
 
     def unroll_core(self, inputs: Inputs, state: Tensor, starts: Tensor) -> Tensor:

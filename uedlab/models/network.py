@@ -42,8 +42,8 @@ class Network(nn.Module, ABC):
         step_counters: The observations that count the episode's steps. A `Policy` fills them in
             where an env does not.
         normalizer: The running statistics of `--normalize_observations`, or None.
-        remembers_actions: Whether its state holds its actions. Actors then call `after`, and
-            `unroll` gets them among its inputs, as `"actions:taken"`.
+        remembers_actions: Whether its state holds its actions. Actors then call `note_actions`,
+            and `unroll` gets them among its inputs, as `"actions:taken"`.
     """
 
     state_size = 0
@@ -175,7 +175,7 @@ class Network(nn.Module, ABC):
             return self.distribution.mode(parameters)
         return self.distribution.sample(parameters, rng)
 
-    def after(self, state: Tensor, actions: np.ndarray) -> Tensor:
+    def note_actions(self, state: Tensor, actions: np.ndarray) -> Tensor:
         """Tell the state which actions were chosen, if `remembers_actions` is set.
 
         Args:

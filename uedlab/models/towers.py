@@ -66,11 +66,11 @@ class Towers(ActorCritic):
         return self.observation_space.spaces
 
     def _build(self, features: int, shape: NetworkSettings) -> None:
-        self.rnn = self._core(features, shape)
+        self.rnn = self._make_core(features, shape)
         self.actor: nn.Module = self._tower(self.distribution.head(self.width))
         self.critic: nn.Module = self._tower(orthogonal_linear(self.width, 1))
 
-    def _core(self, features: int, shape: NetworkSettings) -> Any:
+    def _make_core(self, features: int, shape: NetworkSettings) -> Any:
         return Core(shape.core, features, shape.recurrent_hidden_size)
 
     def _fitted_distribution(self) -> Distribution:
