@@ -2,7 +2,7 @@
 
 `steps_ratio` gives SB3 our lanes, rollouts, minibatches, layers and normalisers. `seconds_to` gives
 it RL Zoo's settings (rl_zoo3 2.9), and counts the processor time until greedy play reaches a
-return. Tests and the first cycle's imports are not counted on either side.
+return. Tests, imports and compiling are not counted on either side.
 """
 
 import argparse
@@ -92,6 +92,25 @@ def steps_ratio(env_id: str, rounds: int = 15, **flags: Any) -> tuple[float, flo
     return steps / own, statistics.median(other / one for one, other in pairs)
 
 
+def ceiling(env_id: str, rounds: int = 5) -> float:
+    """SB3's time over that of the env's own steps and resets. No trainer's ratio can pass it."""
+    settings = resolve({"env_name": env_id, "method": "dr"}).settings
+    model, steps = matching(settings), settings["num_processes"] * settings["num_steps"]
+    env = gymnasium.make(env_id, disable_env_checker=True)
+    actions = [env.action_space.sample() for _ in range(steps)]
+
+    def play() -> None:
+        env.reset()
+        for action in actions:
+            if any(env.step(action)[2:4]):
+                env.reset()
+
+    return statistics.median(
+        timed(lambda: model.learn(steps, reset_num_timesteps=False)) / timed(play)
+        for _ in range(rounds)
+    )
+
+
 def greedy_return(env_id: str, act: Act) -> float:
     with closing(gymnasium.make_vec(env_id, EPISODES, "sync")) as env:
         seen, totals, running = (
@@ -156,7 +175,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--ids", default=",".join(TARGETS))
     parser.add_argument("--seeds", default="1,2,3")
-    parser.add_argument("--parts", default="steps,ours,zoo")
+    parser.add_argument("--parts", default="steps,ceiling,ours,zoo")
     options, rest = parser.parse_known_args()
     flags: Any = {
         name.lstrip("-"): value for name, value in zip(rest[::2], rest[1::2], strict=True)
@@ -167,6 +186,8 @@ def main() -> None:
             found = []
             if "steps" in options.parts:
                 found.append("{:,.0f} steps/s, {:.2f}x SB3".format(*steps_ratio(env_id, **flags)))
+            if "ceiling" in options.parts:
+                found.append(f"at most {ceiling(env_id):.2f}x")
             for side in ("ours", "zoo"):
                 for seed in seeds if side in options.parts else ():
                     turns = (

@@ -144,3 +144,15 @@ def test_only_the_critic_sees_the_level():
     policies, values, _ = network.step(inputs, network.initial_state(2))
     assert policies[0].allclose(policies[1]) and abs(values[0] - values[1]) > 1e-3
     assert uedlab.export(run.path, "hopper.pt2").exists()
+
+
+@pytest.mark.parametrize(("friction", "mass"), [(1.0, 2.0), (2.5, 0.2)])
+def test_the_shipped_hopper_hops_in_gymnasiums_own_env(friction, mass):
+    policy, env = uedlab.load_policy("pretrained:hopper"), gymnasium.make("Hopper-v5")
+    env.unwrapped.model.geom("floor").friction[0] = friction
+    env.unwrapped.model.body("torso").mass = mass
+    seen, total, done = env.reset(seed=0)[0], 0, False
+    while not done:
+        seen, reward, *flags, _ = env.step(policy.act(seen, deterministic=True))
+        total, done = total + reward, any(flags)
+    assert total > 1600
