@@ -455,7 +455,7 @@ class EvalSettings(PluginSettings):
     )
     env_kwargs: str | None = setting(None, "Its constructor's arguments, in the same way.")
     num_episodes: int = setting(100, "Episodes per run and environment.", ge=1, le=10**6)
-    num_processes: int = setting(256, "Lanes per environment.", ge=1)
+    num_processes: int = setting(256, "Lanes per environment. By default --cvar takes more.", ge=1)
     max_num_processes: int | None = setting(None, "The most lanes open at once.", ge=1)
     num_threads: int = setting(1, "Threads for the network.", ge=1, le=1024)
     fuse: Literal["core", "none"] = setting("core", "none runs the network in plain torch.")

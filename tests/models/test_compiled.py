@@ -14,6 +14,7 @@ from torch import nn
 from torch.nn import functional
 
 import uedlab
+from uedlab.algos.actor import RandomPlay
 from uedlab.algos.batch import Batch
 from uedlab.models import core
 from uedlab.models.compute import tuned_torch
@@ -136,6 +137,22 @@ def test_choices_by_hand(fuse):
     logits = np.float32([[0, -np.inf, np.log(3)]] * 4 + [[np.nan, 0, 0]])
     uniforms = np.array([0, 0.24, 0.26, 0.999, 0.5])
     assert choose(fuse).draw_choices(logits, uniforms).tolist() == [0, 0, 2, 2, 0]
+
+
+def test_equal_rows_are_stepped_once_with_the_same_results():
+    network = uedlab.load_policy("pretrained:maze").network
+    (space := copy.deepcopy(network.observation_space)).seed(0)
+    picks, samples = np.arange(50) % 7, [space.sample() for _ in range(7)]
+    seen = {name: np.stack([one[name] % 3 for one in samples])[picks] for name in space}
+    state = torch.randn(5, network.state_size)[np.arange(50) % 5]
+    with using(choose("network", [network])), frozen_weights():
+        once = backend().step_distinct(network, seen, state)
+        each = network.step(network.inputs(seen), state)
+        assert (
+            backend().step_distinct(RandomPlay(space, network.action_space, {}), seen, state)
+            is None
+        )
+    assert all(map(torch.equal, once, each))
 
 
 def test_a_nan_is_not_hidden():

@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 
 from uedlab.envs.random_play import random_actions
-from uedlab.envs.vector import Observations
+from uedlab.envs.vector import Levels, Observations
 from uedlab.models.distributions import Categorical, Gaussian, MultiCategorical, ScaledGaussian
 from uedlab.models.network import Inputs, Network
+from uedlab.native import backend
 from uedlab.util.seeding import stream
 
 _BATCH, _LARGE_BATCH = 64, 256
@@ -106,18 +107,27 @@ class FixedBatchActor(Actor):
     """Always steps batches of one size, since that size decides how sums round.
 
     Args:
-        episodes: How many it will play in all. A long job gets larger batches.
+        levels: The level of each episode that it will play. A long job gets larger batches.
     """
 
-    def __init__(self, network: Network, observations: Observations, episodes: int) -> None:
+    def __init__(self, network: Network, observations: Observations, levels: Levels) -> None:
         super().__init__(network, observations)
         numbers = sum(math.prod(part.shape[1:]) for part in observations.values())
-        self._size = _LARGE_BATCH if episodes >= 4 * _LARGE_BATCH else _BATCH
+        self._size = _LARGE_BATCH if len(levels) >= 4 * _LARGE_BATCH else _BATCH
         if numbers >= _LARGE_OBSERVATION:
             self._size = 1
+        # Episodes on one level mostly begin alike.
+        flat = levels.reshape(len(levels), -1)
+        self._repeats = self._size == _LARGE_BATCH and (flat[1:] == flat[:-1]).all(1).mean() > 0.7
 
     def forward(self) -> tuple[dict[str, Tensor], np.ndarray, np.ndarray]:
         size, count = self._size, len(self.hidden_state)
+        stepped = self._repeats and backend().step_distinct(
+            self.network, self.observations, self.hidden_state
+        )
+        if stepped:
+            logits, values, self.hidden_state = stepped
+            return {}, logits.numpy(), values.numpy()
         if count == size:
             return super().forward()
         results = []

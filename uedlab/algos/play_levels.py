@@ -87,7 +87,7 @@ def _play(
     lanes, playing = np.arange(started), np.arange(started)
     seen = monitor.reset(lanes, levels[:started])
     is_fixed = isinstance(rng, OwnStreams)
-    actor = FixedBatchActor(network, seen, len(levels)) if is_fixed else Actor(network, seen)
+    actor = FixedBatchActor(network, seen, levels) if is_fixed else Actor(network, seen)
     actions = np.zeros((env.num_lanes, *(space.shape or ())), space.dtype)
     while len(lanes):
         actions[lanes] = _act(actor, rng, first + playing, steps[playing])

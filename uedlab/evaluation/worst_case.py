@@ -54,6 +54,10 @@ def levels_selected(alpha: float, count: int) -> int:
     return math.floor(Fraction(str(alpha)) * count / 100)
 
 
+# Where steps are cheap, this many lanes share the cost of Python's part in each.
+_QUICK_LANES = 1024
+
+
 @dataclass(frozen=True)
 class WorstCase:
     """What `cvar` returns. A level's score is its solve rate or its mean return.
@@ -134,7 +138,9 @@ class WorstCaseStudy:
     def _play(self, levels: np.ndarray, seed: int) -> np.ndarray:
         options, domain, scores = self._options, self.trial.domain, []
         episodes = options.cvar_num_episodes
-        with closing(domain.make_env(min(options.lanes, len(levels) * episodes))) as env:
+        is_chosen = options.max_num_processes or "num_processes" in options.model_fields_set
+        lanes = options.lanes if is_chosen or domain.is_slow else _QUICK_LANES
+        with closing(domain.make_env(min(lanes, len(levels) * episodes))) as env:
             for first in range(0, len(levels), _LEVELS_AT_ONCE):
                 part = levels[first : first + _LEVELS_AT_ONCE]
                 rng = OwnStreams(None if options.deterministic else seed, "cvar", first)

@@ -21,7 +21,7 @@ from uedlab.util.jit import jit
 
 def distinct_rows(tensors: Iterable[Tensor]) -> tuple[Tensor, Tensor]:
     """The first row of each kind, and each row's kind. Rows are compared across all tensors."""
-    parts = [tensor.reshape(len(tensor), -1).numpy().view(np.uint8) for tensor in tensors]
+    parts = [one.reshape(len(one), -1).contiguous().numpy().view(np.uint8) for one in tensors]
     padding = np.zeros((len(parts[0]), -sum(part.shape[1] for part in parts) % 8), np.uint8)
     rows = np.concatenate([*parts, padding], axis=1).view(np.uint64)
     firsts, kinds = np.empty((2, len(rows)), np.int64)
@@ -36,8 +36,10 @@ def _group(rows: np.ndarray, table: np.ndarray, firsts: np.ndarray, kinds: np.nd
     for index in range(len(rows)):
         mixed = np.uint64(0)
         for k in range(words):
-            mixed = (mixed ^ rows[index, k]) * np.uint64(0x9E3779B97F4A7C15)
-            mixed ^= mixed >> np.uint64(32)
+            # No word waits for the one before it, so the loop is vectorised.
+            word = rows[index, k] + np.uint64(k) * np.uint64(0x9E3779B97F4A7C15)
+            word = (word ^ word >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+            mixed += word ^ word >> np.uint64(27)
         place = np.int64(mixed >> np.uint64(1)) % len(table)
         while table[place] >= 0:
             differences = np.uint64(0)
@@ -131,6 +133,17 @@ class Compiled(FusedCore):
         if known is None:
             return super().step(network, inputs, state)
         return replayed(known, network.step_by_parts, inputs, state)
+
+    def step_distinct(self, network: Any, observations: Any, state: Tensor) -> Any:
+        is_usual = network.step.__module__ == "uedlab.models.network"  # an `ActorCritic`'s own
+        known = derived(self._replays, network) if is_usual and is_frozen() else None
+        if known is None or None in known.values():
+            return None
+        inputs = network.inputs(observations)
+        firsts, kinds = distinct_rows([one for one in (*inputs.values(), state) if one.numel()])
+        picked = {name: one.index_select(0, firsts) for name, one in inputs.items()}
+        results = replayed(known, network.step_by_parts, picked, state.index_select(0, firsts))
+        return None if None in known.values() else [one.index_select(0, kinds) for one in results]
 
     def _replays(self, network: Any) -> dict[object, Replay | None] | None:
         """Only our own code is traced once for a whole rollout."""

@@ -45,6 +45,13 @@ class Backend:
         """`Network.step`."""
         return network.step_by_parts(inputs, state)
 
+    def step_distinct(self, network: Any, observations: Any, state: Tensor) -> Any:
+        """`Network.step` on observations, with equal rows worked out once.
+
+        None unless a row's result is sure not to depend on its batch, as it may in torch.
+        """
+        return None
+
     def draw_choices(self, logits: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
         """For (N, choices) logits, where each of (N,) uniform numbers falls among the chances."""
         # With choices on the first axis, NumPy works along the batch, not along a few logits.

@@ -60,35 +60,41 @@ def _learning(*tensors: Tensor) -> list[bool]:
 
 def _kind_of(arguments: Sequence[Argument], tensors: Sequence[Tensor]) -> tuple[Any, ...]:
     names = [tuple(one) for one in arguments if not isinstance(one, Tensor)]
-    return *names, *[(one.shape, one.dtype, one.is_cpu) for one in tensors]
+    rows = tensors[0].shape[0]
+    kinds = [(one.shape[0] - rows, one.shape[1:], one.dtype, one.is_cpu) for one in tensors]
+    return *names, *kinds
 
 
 class Replay:
-    """A traced function, for other batches of the same shapes, while no weight changes.
+    """A traced function, for other batches like its own, while no weight changes.
 
-    It runs at every step of a rollout, so all that can be is worked out beforehand.
+    It runs at every step of a rollout, so all that can be is worked out once for a size of batch.
     """
 
     def __init__(self, traced: Trace) -> None:
-        compiled, rows = _compiled(traced.graph), len(traced.leaves[0])
+        self._compiled, self._shapes = _compiled(traced.graph), traced.shapes
         # Held, so that their addresses stay good.
-        self._leaves, self._packed = traced.leaves, compiled.packed(traced.leaves)
-        self._program, self._cost = compiled.forward, rows * compiled.cost
-        share = share_of(rows, BLOCK_ROWS, self._cost)
-        self._chunks, self._first = -(-rows // share), [rows, share, 0, self._packed.data_ptr()]
-        self._rows = [traced.leaves[one].data_ptr() for one in compiled.rows]
+        self._leaves, self._packed = traced.leaves, self._compiled.packed(traced.leaves)
+        self._rows, self._count = [traced.leaves[one].data_ptr() for one in self._compiled.rows], -1
+
+    def _resize(self, count: int) -> None:
+        self._count, self._cost = count, count * self._compiled.cost
+        share = share_of(count, BLOCK_ROWS, self._cost)
+        self._chunks, self._first = -(-count // share), [count, share, 0, self._packed.data_ptr()]
         self._outputs = [
-            (floats(rows, *shape), FLOAT_SIZE * width)
-            for shape, width in zip(traced.shapes, compiled.widths, strict=True)
+            (floats(count, *shape), FLOAT_SIZE * width)
+            for shape, width in zip(self._shapes, self._compiled.widths, strict=True)
         ]
 
     def __call__(self, tensors: Sequence[Tensor]) -> Any:
         inputs, outputs = [as_matrix(one) for one in tensors], []
+        if (count := inputs[0].shape[0]) != self._count:
+            self._resize(count)
         arguments = self._first + places(*inputs) + self._rows
         for like, step in self._outputs:
             outputs.append(output := torch.empty_like(like))
             arguments += output.data_ptr(), step
-        team().run(self._program, self._chunks, arguments, self._cost)
+        team().run(self._compiled.forward, self._chunks, arguments, self._cost)
         return tuple(outputs) if len(outputs) > 1 else outputs[0]
 
 
