@@ -1,0 +1,299 @@
+"""The check that an adapter plays the task that the user wrote.
+
+A few episodes are played through the adapter, as in training. The user's own code, called plainly,
+then takes the same actions on the same levels, and must give the same trajectories.
+"""
+
+import math
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from uedlab.envs.domain import Domain
+from uedlab.envs.random_play import random_actions
+from uedlab.envs.vector import Observations, VectorEnv
+from uedlab.util.errors import UserError
+
+_LANES = 2
+_MOST_EPISODES = 12
+_MOST_STEPS = 256
+# What each side gets after its first step, which may compile. A slow simulator plays fewer steps.
+_MOST_SECONDS = 1.0
+# Numbers are equal if they differ by less than this share of their size.
+_TOLERANCE = 1e-4
+# The size that a number near zero is taken to have.
+_LEAST_SIZE = 0.01
+# A shake changes a float by this share, which is about ten times float32's round-off.
+_SHAKE = 1e-6
+_RANDOM_SHAKES = 8
+# A difference is put down to round-off if a shake causes one that is at least this share of it.
+_EXPLAINED_SHARE = 0.1
+
+Shake = Callable[[np.ndarray], np.ndarray]
+# Picks one lane's actions through one episode, from its observations.
+TrialActor = Callable[[Observations], Any]
+
+
+class Moment(NamedTuple):
+    """What one reset or one step gives.
+
+    Attributes:
+        observations: Arrays by name, without an axis for lanes.
+        reward: The reward.
+        terminated: Whether the task ended the episode.
+        truncated: Whether a step limit did. It counts only if `terminated` is false.
+        verdict: 1 for a success, 0 for a failure, and NaN if this step gave no verdict.
+    """
+
+    observations: Mapping[str, Any]
+    reward: float = 0.0
+    terminated: bool = False
+    truncated: bool = False
+    verdict: float = math.nan
+
+
+class PlainPlayer(ABC):
+    """An adapter's hook: one episode at a time of the user's own code, with no lanes and no casts.
+
+    Attributes:
+        advice: A sentence on where such a difference usually comes from.
+    """
+
+    advice = ""
+
+    @abstractmethod
+    def reset(self, level: np.ndarray, shake: Shake) -> Moment | None:
+        """Start an episode that owes nothing to earlier ones.
+
+        Args:
+            level: One level, as the domain stores it.
+            shake: Gives an array with some round-off added, or as it is. If the adapter rounds
+                otherwise than the user's code, pass the state through this before each step.
+
+        Returns:
+            The first observations, or None if the episode cannot be compared.
+        """
+
+    @abstractmethod
+    def step(self, action: np.ndarray) -> Moment | None:
+        """Take one step.
+
+        Args:
+            action: One lane's action, as `VectorEnv.step` takes it.
+
+        Returns:
+            What it gives, or None if the episode cannot be compared from here on.
+        """
+
+    def close(self) -> None:  # noqa: B027
+        """Release whatever it holds."""
+
+
+@dataclass
+class _Episode:
+    level: np.ndarray
+    moments: list[Moment]
+    actions: list[np.ndarray] = field(default_factory=list)
+
+
+class _Gap(NamedTuple):
+    share: float  # of the size of the numbers that differ
+    what: str
+    played: Any
+    wanted: Any
+
+
+def require_same_play(
+    domain: Domain,
+    player: PlainPlayer,
+    new_actor: Callable[[VectorEnv, int], TrialActor] | None = None,
+    seed: int = 0,
+) -> int:
+    """Insist that a domain's env gives the trajectories that the user's own code gives.
+
+    Args:
+        domain: The domain. Its env must be able to reset one lane while another goes on.
+        player: The user's own code. It is closed afterwards.
+        new_actor: `new_actor(env, seed)` acts through one episode. By default actions are random.
+        seed: Fixes the levels and the actions.
+
+    Returns:
+        How many resets and steps were found equal.
+
+    Raises:
+        UserError: If observations, rewards, endings or verdicts differ by more than round-off.
+        SimulatorFailed: If the domain's env fails.
+    """
+    with closing(player):
+        with closing(domain.make_env(_LANES)) as env:
+            episodes = _record(domain, env, new_actor or _random_actor, seed)
+        is_late = _timer()
+        equal = 0
+        for episode in episodes:
+            for steps, gap in enumerate(_gaps(episode.moments, _replay(player, episode))):
+                if gap.share > _TOLERANCE:
+                    if _is_round_off(player, episode, steps, gap):
+                        break
+                    raise UserError(f"{_describe(domain, steps, gap)} {player.advice}".strip())
+                equal += 1
+                if steps and is_late():
+                    return equal
+    return equal
+
+
+def _random_actor(env: VectorEnv, seed: int) -> TrialActor:
+    rng = np.random.default_rng(seed)
+    return lambda _: random_actions(env.action_space, 1, rng)[0]
+
+
+def _timer() -> Callable[[], bool]:
+    """Tells whether time is up. The clock starts when it is first asked."""
+    deadline = math.inf
+
+    def is_late() -> bool:
+        nonlocal deadline
+        deadline = min(deadline, time.monotonic() + _MOST_SECONDS)
+        return time.monotonic() > deadline
+
+    return is_late
+
+
+def _record(
+    domain: Domain, env: VectorEnv, new_actor: Callable[[VectorEnv, int], TrialActor], seed: int
+) -> list[_Episode]:
+    """Play as training does: a lane takes its next level while the other goes on."""
+    rng = np.random.default_rng(seed)
+    levels = list(domain.generate(_MOST_EPISODES, rng))
+    actions = random_actions(env.action_space, _LANES, rng)
+    episodes: list[_Episode] = []
+    running: dict[int, tuple[_Episode, TrialActor]] = {}
+    is_late = _timer()
+    for _ in range(_MOST_STEPS):
+        for lane in range(_LANES):
+            if levels and lane not in running:
+                level = levels.pop()
+                first = env.reset(np.array([lane]), level[None])
+                episodes.append(_Episode(level, [Moment(_row(first, 0))]))
+                running[lane] = episodes[-1], new_actor(env, int(rng.integers(2**32)))
+        for lane, (episode, actor) in running.items():
+            actions[lane] = actor(dict(episode.moments[-1].observations))
+            episode.actions.append(actions[lane].copy())
+        step = env.step(actions)
+        verdicts = env.reported_successes()
+        for lane, (episode, _) in list(running.items()):
+            moment = Moment(
+                _row(step.observations, lane),
+                step.rewards[lane],
+                step.terminated[lane],
+                step.truncated[lane],
+                math.nan if verdicts is None else verdicts[lane],
+            )
+            episode.moments.append(moment)
+            if step.done[lane]:
+                del running[lane]
+        if is_late() or not (running or levels):
+            break
+    return episodes
+
+
+def _row(observations: Observations, row: int) -> Observations:
+    return {name: rows[row] for name, rows in observations.items()}
+
+
+def _replay(player: PlainPlayer, episode: _Episode, shake: Shake = np.asarray) -> Iterator[Moment]:
+    """The user's own code on the episode's level and actions. Its latest verdict stands."""
+    moment = player.reset(episode.level, shake)
+    actions = iter(episode.actions)
+    verdict = math.nan
+    while moment is not None:
+        if not math.isnan(moment.verdict):
+            verdict = moment.verdict
+        # Copies, since the user's code may write its next observation over this one.
+        observations = {name: np.array(part) for name, part in moment.observations.items()}
+        yield moment._replace(observations=observations, verdict=verdict)
+        action = next(actions, None)
+        if action is None or moment.terminated or moment.truncated:
+            return
+        moment = player.step(action)
+
+
+def _gaps(played: Any, wanted: Any) -> Iterator[_Gap]:
+    """For each moment of two trajectories, the largest difference between them."""
+    for ours, theirs in zip(played, wanted, strict=False):
+        gaps = [_number_gap("the reward", ours.reward, theirs.reward)]
+        for name, part in theirs.observations.items():
+            what = "the observation" + f" {name!r}" * (len(theirs.observations) > 1)
+            gaps.append(_number_gap(what, ours.observations.get(name, ()), part))
+        if _outcome(ours) != _outcome(theirs):
+            gaps.append(_Gap(1.0, "the episode", _outcome(ours), _outcome(theirs)))
+        yield max(gaps, key=lambda gap: gap.share)
+
+
+def _outcome(moment: Moment) -> str:
+    if not (moment.terminated or moment.truncated):
+        return "going on"
+    ending = "terminated" if moment.terminated else "truncated"
+    if math.isnan(moment.verdict):
+        return f"{ending} with no verdict"
+    return f"{ending} as a {'success' if moment.verdict else 'failure'}"
+
+
+def _number_gap(what: str, played: Any, wanted: Any) -> _Gap:
+    played = np.ravel(played)
+    wanted = np.ravel(wanted)
+    if played.size != wanted.size:
+        return _Gap(1.0, f"the size of {what}", played.size, wanted.size)
+    if np.array_equal(played, wanted):
+        return _Gap(0.0, what, played, wanted)
+    ours = played.astype(float)
+    theirs = wanted.astype(float)
+    with np.errstate(invalid="ignore"):
+        shares = abs(ours - theirs) / np.maximum(abs(ours), abs(theirs)).clip(min=_LEAST_SIZE)
+    shares = np.nan_to_num(shares, nan=1.0)
+    worst = shares.argmax()
+    if played.size > 1:
+        what = f"number {worst} of {what}"
+    return _Gap(shares[worst], what, played[worst], wanted[worst])
+
+
+def _is_round_off(player: PlainPlayer, episode: _Episode, steps: int, gap: _Gap) -> bool:
+    """Whether the user's own code strays about as far when it is shaken by a little round-off.
+
+    It does if its dynamics are chaotic, or if a float has landed right on a threshold.
+    """
+    start = _Episode(episode.level, episode.moments, episode.actions[:steps])
+    unshaken = list(_replay(player, start))
+    rng = np.random.default_rng(0)
+    directions: list[Callable[[Any], Any]] = [np.ones, partial(np.full, fill_value=-1)]
+    directions += [rng.standard_normal] * _RANDOM_SHAKES
+    for direction in directions:
+        with suppress(UserError):  # a shaken state may be one that the code refuses
+            shaken = _replay(player, start, partial(_shaken, direction))
+            strays = (stray.share for stray in _gaps(shaken, unshaken))
+            if max(strays, default=0) >= _EXPLAINED_SHARE * gap.share:
+                return True
+    return False
+
+
+def _shaken(direction: Callable[[Any], Any], array: np.ndarray) -> np.ndarray:
+    array = np.asarray(array)
+    if array.dtype.kind != "f":
+        return array
+    # Numbers such as 3 and 0.25 are exact in every precision, and may be counts or indices.
+    is_exact = array * 16 == np.round(array * 16)
+    factors = 1 + _SHAKE * direction(array.shape)
+    return np.where(is_exact, array, array * factors).astype(array.dtype)
+
+
+def _describe(domain: Domain, steps: int, gap: _Gap) -> str:
+    when = f"at step {steps} of an episode" if steps else "after a reset"
+    return (
+        f"uedlab would not play {domain.env_id} as it is written: {when}, {gap.what} is "
+        f"{gap.played}, where the environment's own code, called plainly, gives {gap.wanted}."
+    )
