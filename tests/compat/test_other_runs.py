@@ -183,6 +183,23 @@ def test_released_formats_open_whole(folder):
     assert [{name: row[name] for name in kept[0]} for row in rows(run)[: len(kept)]] == kept
 
 
+def test_a_student_of_format_4_reads_odd_inputs_as_it_learned_to():
+    shutil.copytree(FIXTURES / "format_4/general", "logs/run")
+    seen = {
+        "image": np.uint8([1, 2, 40, 72, 200]).repeat(75).reshape(5, 5, 5, 3),
+        "direction": np.uint8([[0], [1], [3], [90], [200]]),
+    }
+
+    @torch.no_grad()
+    def values(run):
+        network = uedlab.load_policy(run).network
+        return network.step(network.inputs(seen), network.initial_state(5))[1]
+
+    close(values("logs/run"), [-1.2813315, -1.7691518, -4.9548459, -5.2655272, -5.2655272])
+    resumed = values(uedlab.train(log_dir="logs", xpid="run", checkpoint=True, num_env_steps=384))
+    close(resumed[3], resumed[4])
+
+
 def assert_keeps_its_levels(method, stored):
     """Each buffer has the levels, scores and ancestors that the file has, under any old names."""
     for role, sampler in method.samplers().items():
@@ -230,5 +247,7 @@ def assert_holds(now, stored):
                     np.concatenate([value[i][name] for i in sorted(value)])
                 )
             assert np.flatnonzero(now[key]["lengths"]).tolist() == sorted(value)
+        elif key == "normalizer._extra_state":
+            assert plain(now[key][: len(value)]) == plain(value)
         elif value is not None or key in now:
             assert_holds(now[key] if key in now else MOVED[key](now), value)

@@ -12,6 +12,7 @@ import torch
 from support import rows, tiny, trained
 from torch import nn
 from torch.nn import functional
+from torch.utils.flop_counter import FlopCounterMode
 
 import uedlab
 from uedlab.algos.actor import RandomPlay
@@ -19,7 +20,8 @@ from uedlab.algos.batch import Batch
 from uedlab.models import core
 from uedlab.models.compute import tuned_torch
 from uedlab.models.mlp import MLP
-from uedlab.native import backend, choose, frozen_weights, team, using
+from uedlab.native import backend, choose, frozen_weights, rowwise, sparse, team, using
+from uedlab.native.passes import Passes
 from uedlab.native.rowwise import by_rows, try_trace
 from uedlab.native.vetting import compilable_parts
 
@@ -68,6 +70,39 @@ def test_a_function_of_rows_matches_torch(name, count):
     with tuned_torch(2):
         ours = outputs_and_gradients(by_rows(function, x, y), [x, *WEIGHTS])
     assert_alike(ours, outputs_and_gradients(function(x, y), [x, *WEIGHTS]))
+
+
+@pytest.mark.parametrize(("count", "outputs"), [(1, 32), (300, 77), (1100, 200)])
+def test_adding_rows_gives_the_product_to_the_last_bit(monkeypatch, count, outputs):
+    layer = nn.Linear(141, outputs)
+    codes = torch.randint(1, 256, (count, 70), dtype=torch.uint8) * (torch.rand(count, 70) < 0.1)
+    others = torch.randn(count, 71) * (torch.rand(count, 71) < 0.1)
+    others[128:256] = 1  # a block that is multiplied
+    others[260:270] = codes[260:270] = 0
+
+    def function(x, y):
+        return layer(torch.cat([x.float(), y], dim=1)).tanh()
+
+    def results(run):
+        return outputs_and_gradients(run(function, codes, others), [*layer.parameters()])
+
+    assert Passes(try_trace(function, codes, others).graph).sparse_weights
+    with tuned_torch(2):
+        added = results(by_rows)
+    assert_alike(added, results(lambda function, *arguments: function(*arguments)))
+    monkeypatch.setattr(sparse, "LEAST_INPUTS", 142)
+    monkeypatch.setattr(rowwise, "_compiled", rowwise._Compiled)  # without the cache
+    assert all(map(torch.equal, added, results(by_rows)))
+
+
+def test_adding_rows_skips_the_zeros_and_no_nan():
+    weight = torch.ones(32, 64)
+    weight[:, 5] = torch.inf
+    inputs = torch.eye(3, 64)
+    inputs[2, 63] = torch.nan
+    outputs = by_rows(lambda x: functional.linear(x, weight), inputs)
+    assert (outputs[:2] == 1).all()
+    assert outputs[2].isnan().all()
 
 
 def test_a_layer_by_hand():
@@ -152,6 +187,8 @@ def test_equal_rows_are_stepped_once_with_the_same_results():
             backend().step_distinct(RandomPlay(space, network.action_space, {}), seen, state)
             is None
         )
+        with FlopCounterMode(display=False):  # a recording would miss native code
+            assert backend().step_distinct(network, seen, state) is None
     assert all(map(torch.equal, once, each))
 
 
@@ -180,6 +217,7 @@ def acting_and_learning(agent, batch, mode):
         {"network": "conv", "recurrent_arch": "lstm", "clip_value_loss": False},
         {"network": "planes", "recurrent_agent": False, "recall_coef": 0},
         {"env_name": "Pendulum-v1", "num_workers": 1},
+        {"recipe": "general", "coded_observations": '{"image": [[1, 2, 8], [0, 5], [0, 1]]}'},
     ],
 )
 def test_a_compiled_student_acts_and_learns_as_plain_torch_does(flags):

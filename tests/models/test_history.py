@@ -6,7 +6,7 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
-from support import assert_same
+from support import assert_same, close
 
 import uedlab
 from uedlab.algos.auxiliary import Outputs
@@ -85,5 +85,18 @@ def test_a_fixed_deviation_stays():
 def test_what_cannot_work_is_refused():
     with pytest.raises(uedlab.UserError, match="continuous"):
         uedlab.train(**SMALL | {"env_name": "CartPole-v1"}, action_std=0.25)
-    with pytest.raises(uedlab.UserError, match="--history needs"):
-        uedlab.train(**SMALL, method="dagger", expert="random")
+
+
+def test_dagger_shows_the_student_the_actions_that_were_taken():
+    flags = SMALL | {"method": "dagger", "expert": "random", "dagger_decay": 0}
+    trainer = Trainer(resolve(flags).settings)
+    trainer.cycle()
+    by_student = trainer.cycle().rollout.actions.swapaxes(0, 1)
+    first, second = trainer.method.labelled
+    close(first["inputs"]["actions:taken"], first["actions"])
+    close(second["inputs"]["actions:taken"], by_student.reshape(second["actions"].shape))
+
+
+def test_dagger_takes_a_history_with_discrete_actions():
+    run = uedlab.imitate(**SMALL | {"env_name": "CartPole-v1"}, expert="random", epochs=1)
+    assert uedlab.load_policy(run).network.state_size > 0

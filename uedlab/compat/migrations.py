@@ -43,9 +43,8 @@ def curriculum_state(state: State) -> State:
 
 def upgrade_checkpoint(content: State) -> None:
     """Change the content of a checkpoint file of any version, in place, to that of the latest."""
-    for step in (_from_version_1, _from_version_2, _from_version_3)[
-        content["format_version"] - 1 :
-    ]:
+    steps = (_from_version_1, _from_version_2, _from_version_3, _from_version_4)
+    for step in steps[content["format_version"] - 1 :]:
         step(content)
 
 
@@ -126,6 +125,21 @@ def _from_version_3(content: State) -> None:
         in_play |= dict(zip(part["queued_ids"].tolist(), part["queue"], strict=True))
     for part in _parts(state, "rng", "buffer", "store"):
         part["buffer"] = _curriculum(part, in_play)
+
+
+def _from_version_4(content: State) -> None:
+    """Stored students go on reading their inputs as they learned to."""
+    settings = (content.get("origin") or {}).get("settings", {})
+    lists_codes = "[" in (settings.get("coded_observations") or "")
+    reads_codes = lists_codes and settings.get("network") == "general"
+    for role, weights in content["runner_state_dict"].get("agent_state_dict", {}).items():
+        if reads_codes and role != "adversary_env":  # the teacher has no codes
+            weights["codes._extra_state"] = next(iter(weights.values())).new_ones(())
+        for name in weights:
+            if name.split(".")[-2:] == ["normalizer", "_extra_state"]:
+                state = weights[name].new_ones(5, weights[name].shape[1])  # row 5 says to clip
+                state[:4] = weights[name]
+                weights[name] = state
 
 
 def _curriculum(sampler: State, in_play: dict[int, np.ndarray]) -> State:

@@ -15,6 +15,7 @@ from uedlab.demos.environment import settings_of
 from uedlab.demos.spaces import to_json
 from uedlab.envs.gymnasium_ids.credentials import restored, stowed
 from uedlab.envs.nesting import BARE
+from uedlab.envs.values import require_listed
 from uedlab.envs.vector import Observations
 from uedlab.models.inputs import Utf8, text_of
 from uedlab.util.errors import UserError
@@ -95,7 +96,9 @@ class Demonstration:
         if list(given) == [BARE] and given[BARE][0].size == sum(sizes):
             flat = given[BARE].reshape(self.num_observations, -1)
             given = dict(zip(seen, np.split(flat, np.cumsum(sizes)[:-1], axis=1), strict=True))
-        observations = {name: _fitted(given.get(name), part, name) for name, part in seen.items()}
+        observations = {
+            name: _fitted_observations(given.get(name), part, name) for name, part in seen.items()
+        }
         actions = _fitted(self.actions, acted, "action")
         if not isinstance(acted, spaces.Box):
             exact = np.array_equal(actions.ravel(), self.actions.ravel())
@@ -112,6 +115,21 @@ def _fitted(rows: np.ndarray | None, space: spaces.Space, name: str) -> np.ndarr
         found = "none" if rows is None else f"shape {rows.shape[1:]}"
         raise UserError(f"the environment's {name} has shape {shape}, but the dataset has {found}.")
     return rows.reshape(-1, *shape).astype(space.dtype, copy=False)
+
+
+def _fitted_observations(rows: np.ndarray | None, space: spaces.Space, name: str) -> np.ndarray:
+    """Whole numbers must come through unchanged, or a student would take one for another."""
+    fitted = _fitted(rows, space, name)
+    if rows is None or isinstance(space, Utf8) or fitted.dtype.kind == "f":
+        return fitted
+    if not np.array_equal(fitted.ravel(), rows.ravel()):
+        raise UserError(
+            f"the dataset's {name} has values that the environment's type, {space.dtype}, "
+            "cannot hold."
+        )
+    if not isinstance(space, spaces.Box):
+        require_listed(name, fitted, space)
+    return fitted
 
 
 @dataclass(frozen=True)

@@ -164,11 +164,6 @@ class DaggerSettings(ExpertSettings):
     def check(self, settings: Settings) -> None:
         if self.expert in (None, "human"):
             raise UserError("--method dagger needs --expert, and one that is not a person.")
-        if settings.get("history") and not settings["recurrent_agent"]:
-            raise UserError(
-                "--method dagger keeps the expert's actions, and --history needs those that were "
-                "taken. Give --recurrent_agent true instead."
-            )
 
 
 class EpochSettings(Section):

@@ -12,9 +12,10 @@ from torch import Tensor, nn
 
 from uedlab.arguments import NetworkSettings
 from uedlab.config.sections import Settings
+from uedlab.models.codes import CodeReader
 from uedlab.models.core import Core, History, orthogonal_linear
 from uedlab.models.distributions import Gaussian
-from uedlab.models.inputs import LEVEL, LEVEL_SIZE, TAKEN, Utf8, code_table, read_codes
+from uedlab.models.inputs import LEVEL, LEVEL_SIZE, TAKEN, Utf8, read_codes
 from uedlab.models.network import Inputs
 from uedlab.models.towers import FittedTowers
 from uedlab.util.errors import UserError
@@ -46,11 +47,9 @@ class General(FittedTowers):
     def _build(self, features: int, shape: NetworkSettings) -> None:
         self.width, self.depth = shape.network_width, shape.network_depth
         codes = read_codes(shape.coded_observations, self.observation_space)
-        self._tables = {name: [*map(code_table, channels)] for name, channels in codes.items()}
-        for name, tables in self._tables.items():
-            cells = int(np.prod(self.observation_space[name].shape or ())) // len(tables)
-            features += cells * sum(table.shape[1] for table in tables)
-        self._has_codes, self._has_others = bool(codes), bool(self._flat or self._encoded)
+        self.codes = CodeReader(codes, self.observation_space) if codes else None
+        features += self.codes.size if self.codes else 0
+        self._has_others = bool(self._flat or self._encoded)
         self.observations_repeat = bool(shape.core) and not self._has_others
         self.layers = nn.Sequential()
         if shape.core:
@@ -90,27 +89,21 @@ class General(FittedTowers):
         return [] if self.normalizer else super()._bytes
 
     def prepare(self, observations: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
-        prepared, columns = dict(super().prepare(observations)), []
-        for name, tables in self._tables.items():
-            rows = observations[name]
-            cells = rows.astype(np.uint8, copy=False).reshape(len(rows), -1, len(tables))
-            for channel, table in enumerate(tables):
-                columns.append(table.take(cells[..., channel], axis=0).reshape(len(rows), -1))
+        prepared = dict(super().prepare(observations))
         if self._sees_level:  # outside training nothing needs the values
             blank = np.zeros((len(next(iter(observations.values()))), LEVEL_SIZE), np.float32)
             prepared[LEVEL] = observations.get(LEVEL, blank)
-        return prepared | ({_CODES: np.concatenate(columns, axis=1)} if columns else {})
+        if self.codes:
+            prepared[_CODES] = self.codes.read(observations)
+        return prepared
 
     def prepare_tensors(self, observations: Inputs) -> Inputs:
-        prepared, columns = dict(super().prepare_tensors(observations)), []
-        for name, tables in self._tables.items():
-            size = int(np.prod(self.observation_space[name].shape or ())) // len(tables)
-            cells = observations[name].long().reshape(-1, size, len(tables)) % 256
-            for channel, table in enumerate(tables):
-                columns.append(torch.tensor(table).float()[cells[..., channel]].flatten(1))
+        prepared = dict(super().prepare_tensors(observations))
         if self._sees_level:
             prepared[LEVEL] = torch.zeros(next(iter(observations.values())).shape[0], LEVEL_SIZE)
-        return prepared | ({_CODES: torch.cat(columns, dim=1)} if columns else {})
+        if self.codes:
+            prepared[_CODES] = self.codes.read_tensors(observations)
+        return prepared
 
     def encode(self, inputs: Inputs) -> Tensor:
         return self.layers(self._features(inputs))
@@ -149,7 +142,7 @@ class General(FittedTowers):
         return cast(Gaussian, self.distribution).in_units(actions).reshape(len(actions), -1)
 
     def _features(self, inputs: Inputs) -> Tensor:
-        if not self._has_codes:
+        if _CODES not in inputs:
             return super().encode(inputs)
         if not self._has_others:
             return inputs[_CODES].float()

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 from gymnasium import spaces
@@ -172,7 +172,7 @@ def read_codes(text: str | None, space: spaces.Dict) -> dict[str, list[list[int]
         for name, channels in codes.items():
             part = space[name]
             fits = math.prod(part.shape or ()) % len(channels) == 0 and part.dtype.kind in "biu"  # type: ignore[union-attr]
-            if not (fits and all(one and all(type(x) is int for x in one) for one in channels)):
+            if not (fits and all(map(_is_list_of_codes, channels))):
                 raise ValueError
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
         raise UserError(
@@ -182,12 +182,5 @@ def read_codes(text: str | None, space: spaces.Dict) -> dict[str, list[list[int]
     return codes
 
 
-def code_table(codes: Sequence[int]) -> np.ndarray:
-    """For each byte, a row that is one-hot over all codes but the first.
-
-    A code that is not listed gets a row of its own too, so that it is not taken for another.
-    """
-    table = np.zeros((256, max(len(codes) - 1, 1)), np.uint8)
-    table[:, 0] = 2 + np.arange(256) % _LARGEST_CODE
-    table[np.mod(codes, 256)] = np.eye(len(codes), table.shape[1], -1)
-    return table
+def _is_list_of_codes(codes: list[int]) -> bool:
+    return bool(codes) and all(type(code) is int and -(2**63) <= code < 2**63 for code in codes)

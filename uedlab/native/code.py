@@ -73,6 +73,9 @@ class Code:
     def load(self, address: Number) -> Int:
         return Int(self, self.builder.load(self.pointer(address)))
 
+    def store(self, address: Number, value: Number) -> None:
+        self.builder.store(word(value), self.pointer(address))
+
     def holds(self, left: Number, comparison: str, right: Number) -> Any:
         """A condition, such as `holds(a, "<", b)`."""
         return self.builder.icmp_signed(comparison, word(left), word(right))

@@ -129,14 +129,14 @@ class Compiled(FusedCore):
         return [name for name in PARTS if name not in self._passed[network]]
 
     def step(self, network: Any, inputs: Any, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        known = derived(self._replays, network) if is_frozen() and not _is_traced() else None
+        known = self._known_steps(network)
         if known is None:
             return super().step(network, inputs, state)
         return replayed(known, network.step_by_parts, inputs, state)
 
     def step_distinct(self, network: Any, observations: Any, state: Tensor) -> Any:
         is_usual = network.step.__module__ == "uedlab.models.network"  # an `ActorCritic`'s own
-        known = derived(self._replays, network) if is_usual and is_frozen() else None
+        known = self._known_steps(network) if is_usual else None
         if known is None or None in known.values():
             return None
         inputs = network.inputs(observations)
@@ -144,6 +144,12 @@ class Compiled(FusedCore):
         picked = {name: one.index_select(0, firsts) for name, one in inputs.items()}
         results = replayed(known, network.step_by_parts, picked, state.index_select(0, firsts))
         return None if None in known.values() else [one.index_select(0, kinds) for one in results]
+
+    def _known_steps(self, network: Any) -> dict[object, Replay | None] | None:
+        """The network's replays so far, or None where its steps must not be replayed."""
+        if not is_frozen() or _is_traced():
+            return None
+        return derived(self._replays, network)
 
     def _replays(self, network: Any) -> dict[object, Replay | None] | None:
         """Only our own code is traced once for a whole rollout."""

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from itertools import accumulate
 
+from uedlab.native import sparse
 from uedlab.native.code import Int
 from uedlab.native.graph import (
     BYTES,
@@ -36,15 +37,26 @@ class Passes:
     """Both programs first take: the rows, the rows to a chunk, the tape, the packed weights, the
     `places` of each leaf that has a row for each row, and the address of each `ROW` leaf.
 
-    The forward pass then takes the outputs' places. The backward pass takes those of the outputs'
+    The forward pass then takes the outputs' places, and the address of each of `sparse_weights` as
+    `sparse.rows_by_input` lays it out. The backward pass takes the places of the outputs'
     gradients, of the gradients of `inputs_with_grads`, and of a row for each chunk, where it leaves
-    its share of the gradients of `parameters_with_grads`, one after another.
+    its share of the gradients of `parameters_with_grads`, one after another. Those of
+    `sparse_weights` are transposed.
+
+    Attributes:
+        sparse_weights: For the weight of each layer whose inputs may be mostly zero, the leaves
+            that make up those inputs, side by side.
+        dense_weights: The weights of the other layers, which are packed.
     """
 
     def __init__(self, graph: Graph) -> None:
         self.graph, nodes = graph, graph.nodes
         linears = [nodes[number] for number in graph.of_kind(LINEAR)]
-        self.weights = graph.of_kind(WEIGHT)
+        inputs = {linear.sources[1]: _sparse_inputs(graph, linear) for linear in linears}
+        self.sparse_weights = {weight: leaves for weight, leaves in inputs.items() if leaves}
+        weights = graph.of_kind(WEIGHT)
+        self.dense_weights = [number for number in weights if number not in self.sparse_weights]
+        self.needed = self._needed()
         self.backward_weights = [
             one.sources[1] for one in linears if one.needs_grad and nodes[one.sources[0]].needs_grad
         ]
@@ -55,23 +67,36 @@ class Passes:
         self.gradient_sizes = [
             nodes[one].width * (nodes[one].detail or 1) for one in self.parameters_with_grads
         ]
-        self.multiplies = sum(nodes[one].width * nodes[one].detail for one in self.weights)
+        self.multiplies = sum(nodes[one].width * nodes[one].detail for one in weights)
         self.kept, self.reached = self._kept(), set(graph.outputs)
         for number, node in reversed(list(enumerate(nodes))):
             if number in self.reached and node.needs_grad:
                 self.reached.update(node.sources)
         self.tape_width = sum(row_length(nodes[one].width) for one in self.kept)
 
+    def _needed(self) -> set[int]:
+        """The nodes to work out. A sparse layer reads its leaves as they lie, even as bytes."""
+        needed = set(self.graph.outputs)
+        for number, node in reversed(list(enumerate(self.graph.nodes))):
+            if number in needed:
+                needed.update(node.sources[1:] if self.is_sparse(node) else node.sources)
+        return needed
+
+    def is_sparse(self, node: Node) -> bool:
+        """Whether it is a layer whose weight is among `sparse_weights`."""
+        return node.kind == LINEAR and node.sources[1] in self.sparse_weights
+
     def _kept(self) -> list[int]:
         nodes, read = self.graph.nodes, set()
         for number, node in reversed(list(enumerate(nodes))):
             reads = OPERATIONS[node.kind].reads if node.kind in OPERATIONS else ""
-            if node.needs_grad and node.kind == LINEAR:
+            if node.needs_grad and node.kind == LINEAR and not self.is_sparse(node):
                 read.add(node.sources[0])
             elif node.needs_grad and reads:
                 read.update([number] if reads == "result" else node.sources)
             if node.kind == COLUMNS and number in read:
                 read.update(node.sources)
+        read &= self.needed
         return sorted(one for one in read if nodes[one].sources and nodes[one].kind != COLUMNS)
 
     @cached_property
@@ -81,6 +106,24 @@ class Passes:
     @cached_property
     def backward(self) -> Program:
         return _Backward(self).program()
+
+
+def _sparse_inputs(graph: Graph, linear: Node) -> list[int]:
+    """The leaves that a first layer reads, if it is large enough to gain by skipping zeros."""
+    inputs = graph.nodes[linear.sources[0]]
+    is_large = inputs.width >= sparse.LEAST_INPUTS and linear.width >= sparse.LEAST_OUTPUTS
+    return _leaves_of(graph, linear.sources[0]) if is_large and not inputs.needs_grad else []
+
+
+def _leaves_of(graph: Graph, number: int) -> list[int]:
+    """The leaves that a node only converts and joins, in order; none if it does any more."""
+    node = graph.nodes[number]
+    if node.kind in (FLOATS, BYTES):
+        return [number]
+    if node.kind not in ("float", JOIN):
+        return []
+    parts = [_leaves_of(graph, source) for source in node.sources]
+    return [leaf for part in parts for leaf in part] if all(parts) else []
 
 
 class _Pass(Kernel):
@@ -104,12 +147,26 @@ class _Pass(Kernel):
     def room(self, width: int) -> Matrix:
         return self.scratch(BLOCK_ROWS, width)
 
+    def joined(self, count: Int, pieces: Sequence[Matrix]) -> Matrix:
+        """The pieces side by side, as floats."""
+        if len(pieces) == 1 and not pieces[0].of_bytes:
+            return pieces[0]
+        whole = self.room(sum(piece.width for piece in pieces))
+        for part, piece in zip(_parts(whole, pieces), pieces, strict=True):
+            self.copy(count, part, piece)
+        return whole
+
 
 class _Forward(_Pass):
     def __init__(self, passes: Passes) -> None:
         super().__init__(passes)
-        shapes = [(self.nodes[one].detail, self.nodes[one].width) for one in passes.weights]
-        self._weights = dict(zip(passes.weights, laid_out(self.packed, shapes), strict=True))
+        weights = passes.dense_weights
+        shapes = [(self.nodes[one].detail, self.nodes[one].width) for one in weights]
+        self._weights = dict(zip(weights, laid_out(self.packed, shapes), strict=True))
+        self._rows_by_input = {
+            weight: padded(self.number(), self.nodes[weight].width)
+            for weight in passes.sparse_weights
+        }
         with self.loop(self.first, self.stop, BLOCK_ROWS) as row:
             self._block(row, self.least(BLOCK_ROWS, self.stop - row))
 
@@ -118,7 +175,11 @@ class _Forward(_Pass):
         values = dict(zip(self.graph.outputs, outputs, strict=True))
         values |= {number: one.from_row(row) for number, one in self.stored.items()}
         for number, node in enumerate(self.nodes):
-            if not node.sources:
+            if not node.sources or number not in self.passes.needed:
+                continue
+            if self.passes.is_sparse(node):
+                values[number] = values.get(number) or self.room(node.width)
+                self._sparse_layer(count, values[number], node, values)
                 continue
             sources = [values[one] for one in node.sources if one not in self._weights]
             if node.kind == COLUMNS:
@@ -137,6 +198,19 @@ class _Forward(_Pass):
             if values[number] is not output:
                 self.copy(count, output, values[number])
 
+    def _sparse_layer(
+        self, count: Int, target: Matrix, node: Node, values: dict[int, Matrix]
+    ) -> None:
+        weight = node.sources[1]
+        pieces = [values[leaf] for leaf in self.passes.sparse_weights[weight]]
+        bias = values[node.sources[2]] if len(node.sources) > 2 else None
+        right = self._rows_by_input[weight]
+        with self.builder.if_else(sparse.is_sparse(self, count, pieces)) as (if_so, if_not):
+            with if_so:
+                sparse.multiply(self, count, target, pieces, right, bias)
+            with if_not:
+                multiply(self, count, target, self.joined(count, pieces), right, bias)
+
 
 class _Backward(_Pass):
     def __init__(self, passes: Passes) -> None:
@@ -151,7 +225,10 @@ class _Backward(_Pass):
         address = share.address
         for number, size in zip(passes.parameters_with_grads, passes.gradient_sizes, strict=True):
             _, width, _, _, depth = nodes[number]
-            self._totals[number] = Matrix(address, depth * FLOAT_SIZE, depth or width)
+            if number in passes.sparse_weights:
+                self._totals[number] = Matrix(address, width * FLOAT_SIZE, width)
+            else:
+                self._totals[number] = Matrix(address, depth * FLOAT_SIZE, depth or width)
             address = address + size * FLOAT_SIZE
 
         with self.loop(self.first, self.stop, BLOCK_ROWS) as row:
@@ -197,7 +274,9 @@ class _Backward(_Pass):
 
     def _through_linear(self, grad: Matrix, source: int, weight: int, *bias: int) -> None:
         count = self._count
-        if weight in self._totals:
+        if weight in self._totals and weight in self.passes.sparse_weights:
+            self._to_sparse_weight(grad, weight)
+        elif weight in self._totals:
             inputs = self._value(source)
             if not is_right_factor(inputs):
                 inputs = self.copy(count, self.room(inputs.width), inputs)
@@ -208,6 +287,18 @@ class _Backward(_Pass):
             target = self._homes.get(source) or self.room(self.nodes[source].width)
             so_far = self._grads.get(source)
             self._grads[source] = multiply(self, count, target, grad, self._weights[weight], so_far)
+
+    def _to_sparse_weight(self, grad: Matrix, weight: int) -> None:
+        count = self._count
+        totals = self._totals[weight]
+        pieces = [self._values[leaf] for leaf in self.passes.sparse_weights[weight]]
+        if not grad.is_padded:  # its rows are read many times, and must not crowd the cache
+            grad = self.copy(count, self.room(grad.width), grad)
+        with self.builder.if_else(sparse.is_sparse(self, count, pieces)) as (if_so, if_not):
+            with if_so:
+                sparse.add_outer_products(self, count, totals, pieces, grad)
+            with if_not:
+                add_outer_products(self, count, totals, self.joined(count, pieces), grad)
 
     def _give(self, number: int, grad: Matrix) -> None:
         """Add to a node's gradient. Nodes may share a matrix, so none is changed in place."""

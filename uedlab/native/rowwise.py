@@ -10,6 +10,7 @@ from torch import Tensor
 from uedlab.native.graph import BYTES, FLOATS, LEAVES, ROW, WEIGHT, Graph
 from uedlab.native.matrices import FLOAT_SIZE, as_matrix, floats, places
 from uedlab.native.passes import Passes
+from uedlab.native.sparse import rows_by_input, transposed
 from uedlab.native.team import team
 from uedlab.native.tiles import BLOCK_ROWS, gradient_shares, pack, share_of
 from uedlab.native.tracing import Argument, Trace, tensors_in, trace
@@ -75,6 +76,8 @@ class Replay:
         self._compiled, self._shapes = _compiled(traced.graph), traced.shapes
         # Held, so that their addresses stay good.
         self._leaves, self._packed = traced.leaves, self._compiled.packed(traced.leaves)
+        self._sparse = self._compiled.sparse_rows(traced.leaves)
+        self._last = [rows.data_ptr() for rows in self._sparse]
         self._rows, self._count = [traced.leaves[one].data_ptr() for one in self._compiled.rows], -1
 
     def _resize(self, count: int) -> None:
@@ -94,7 +97,7 @@ class Replay:
         for like, step in self._outputs:
             outputs.append(output := torch.empty_like(like))
             arguments += output.data_ptr(), step
-        team().run(self._compiled.forward, self._chunks, arguments, self._cost)
+        team().run(self._compiled.forward, self._chunks, arguments + self._last, self._cost)
         return tuple(outputs) if len(outputs) > 1 else outputs[0]
 
 
@@ -130,16 +133,20 @@ class _Compiled(Passes):
         self.cost = self.multiplies + _COST_OF_A_VALUE * values
 
     def packed(self, leaves: Sequence[Tensor]) -> Tensor:
-        return pack(*[leaves[self.leaf[one]] for one in self.weights], transposed=True)
+        return pack(*[leaves[self.leaf[one]] for one in self.dense_weights], transposed=True)
+
+    def sparse_rows(self, leaves: Sequence[Tensor]) -> list[Tensor]:
+        return [rows_by_input(leaves[self.leaf[weight]]) for weight in self.sparse_weights]
 
     def arguments(self, leaves: Sequence[Tensor], tape: Tensor, packed: Tensor) -> list[int]:
         rows = [leaves[one].data_ptr() for one in self.rows]
         return [tape.data_ptr(), packed.data_ptr(), *places(*leaves[: self.inputs]), *rows]
 
-    def run(self, rows: int, arguments: list[int]) -> list[Tensor]:
+    def run(self, rows: int, arguments: list[int], sparse: list[Tensor]) -> list[Tensor]:
         outputs = [floats(rows, width) for width in self.widths]
         share = share_of(rows, BLOCK_ROWS, rows * self.cost)
         arguments = [rows, share, *arguments, *places(*outputs)]
+        arguments += [weight.data_ptr() for weight in sparse]
         team().run(self.forward, -(-rows // share), arguments, rows * self.cost)
         return outputs
 
@@ -154,7 +161,8 @@ class _Rowwise(torch.autograd.Function):
         ctx.compiled, ctx.tape = compiled, floats(rows, compiled.tape_width)
         ctx.save_for_backward(*leaves)
         packed = compiled.packed(leaves)
-        outputs = compiled.run(rows, compiled.arguments(leaves, ctx.tape, packed))
+        arguments = compiled.arguments(leaves, ctx.tape, packed)
+        outputs = compiled.run(rows, arguments, compiled.sparse_rows(leaves))
         pairs = zip(outputs, graph.outputs, strict=True)
         ctx.mark_non_differentiable(*[one for one, at in pairs if not graph.nodes[at].needs_grad])
         return tuple(outputs)
@@ -182,9 +190,15 @@ class _Rowwise(torch.autograd.Function):
             *of_inputs.items(),
             *zip(compiled.parameters_with_grads, totals, strict=True),
         ):
-            if number in compiled.reached:
-                is_weight = nodes[number].kind == WEIGHT
-                grads[leaf[number]] = grad.view(nodes[number].width, -1) if is_weight else grad
+            if number not in compiled.reached:
+                continue
+            if number in compiled.sparse_weights:
+                by_input = grad.view(-1, nodes[number].width)
+                grads[leaf[number]] = transposed(by_input, len(by_input))
+            elif nodes[number].kind == WEIGHT:
+                grads[leaf[number]] = grad.view(nodes[number].width, -1)
+            else:
+                grads[leaf[number]] = grad
         return None, *grads
 
 

@@ -24,7 +24,7 @@ from uedlab.util.files import atomic_write
 
 _TELLING_COLUMNS = ("steps", "total_episodes", "mean_agent_return", "agent_value_loss")
 # `compat` brings earlier versions up to date.
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 _ARRAY = "__numpy__"
 
 

@@ -13,7 +13,6 @@ _DEFAULTS = {
     "lr_decay_fraction": 0.5,
     "entropy_coef": 0,
     "log_interval": 1,
-    "normalize_observations": False,
 }
 
 

@@ -13,6 +13,7 @@ from uedlab.demos.feedback import check_labels, feedback_file, labels_of
 from uedlab.demos.fingerprints import digest
 from uedlab.demos.formats import open_dataset
 from uedlab.demos.settings import ImitationSettings
+from uedlab.envs.vector import Observations
 from uedlab.models.network import Network, with_actions
 from uedlab.util.errors import UserError
 from uedlab.util.files import expand
@@ -88,9 +89,8 @@ def one_pass(
             if not (mass := weights.sum().item()):
                 continue
             with torch.set_grad_enabled(learn):
-                inputs = with_actions(network, batch.inputs, batch.actions)
                 state = network.initial_state(steps.shape[1])
-                logits, _ = network.unroll(inputs, state, batch.starts)
+                logits, _ = network.unroll(batch.inputs, state, batch.starts)
                 log_probs, entropies = network.distribution.evaluate(logits, batch.actions)
                 terms = {
                     "cloning_loss": -(weights * log_probs).sum() / mass,
@@ -147,6 +147,10 @@ class CloningDataset:
                     "from them, give another --xpid, with --xpid_finetune to keep the student."
                 )
 
+    def observations(self) -> Iterator[Observations]:
+        """By name, (T, ...) what each training episode showed before its actions."""
+        return (self._episode(index)[0] for index in self.train)
+
     def windows(self, indices: range, rng: np.random.Generator) -> Iterator[Examples]:
         """Episodes that fit one window are read once. More are shuffled and read at each pass."""
         lengths = self._source.lengths
@@ -163,16 +167,21 @@ class CloningDataset:
     def _weights(self, index: int, steps: int) -> np.ndarray:
         return self._weigh(self._labels.get(index, np.zeros(steps)))  # type: ignore[operator]
 
-    def _examples(self, index: int) -> Examples:
+    def _episode(self, index: int) -> tuple[Observations, np.ndarray]:
         network = self._network
         episode = self._source[index].fitted_to(network.observation_space, network.action_space)
-        steps = len(episode)
-        prepared = network.prepare(
-            network.normalized({name: rows[:steps] for name, rows in episode.observations.items()})
-        )
+        observations = {name: rows[: len(episode)] for name, rows in episode.observations.items()}
+        return observations, episode.actions
+
+    def _examples(self, index: int) -> Examples:
+        network = self._network
+        observations, actions = self._episode(index)
+        prepared = network.prepare(network.normalized(observations))
+        inputs = {name: torch.tensor(rows) for name, rows in prepared.items()}
+        targets = actions_tensor(actions)
         return Examples(
-            {name: torch.tensor(rows) for name, rows in prepared.items()},
-            actions_tensor(episode.actions),
-            torch.tensor(self._weights(index, steps), dtype=torch.float32),
-            torch.arange(steps) == 0,
+            with_actions(network, inputs, targets),
+            targets,
+            torch.tensor(self._weights(index, len(actions)), dtype=torch.float32),
+            torch.arange(len(actions)) == 0,
         )

@@ -1,7 +1,7 @@
 """Behavioural cloning (Pomerleau, 1988) and DAgger (Ross et al., 2011)."""
 
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -15,8 +15,18 @@ from uedlab.demos.imitation.examples import CloningDataset, Examples, actions_te
 from uedlab.demos.settings import DaggerSettings, ImitationSettings
 from uedlab.envs.vector import Levels, Observations, Step, VectorEnv, Wrapper
 from uedlab.methods.base import Arena, Cycle, Method
+from uedlab.models.network import Network, with_actions
 from uedlab.sampling.samplers import Prefetch
 from uedlab.util.errors import UserError
+
+
+class Advice(NamedTuple):
+    """For each lane, or for each step and lane: what the expert said, and what was then done."""
+
+    actions: np.ndarray
+    # Whether the expert did not know what to do.
+    lost: np.ndarray
+    taken: np.ndarray
 
 
 class Guided(Wrapper):
@@ -26,8 +36,8 @@ class Guided(Wrapper):
         super().__init__(env)
         self.expert, self.rng = expert, rng
         self.expert_share = 1.0
-        # For each step since they were last taken: the expert's actions, and where it was lost.
-        self._advice: list[tuple[np.ndarray, np.ndarray]] = []
+        # One for each step since `take_advice`.
+        self._advice: list[Advice] = []
         self._seen: Observations = {}
         self._starts = np.ones(self.num_lanes, bool)
 
@@ -50,19 +60,21 @@ class Guided(Wrapper):
 
     def step(self, actions: np.ndarray) -> Step:
         advised = self.expert.act(self._seen, self._starts, self.rng).reshape(actions.shape)
-        self._advice.append((advised, self.expert.lost))
-        taken, follows = actions.copy(), self.rng.random(self.num_lanes) < self.expert_share
+        follows = self.rng.random(self.num_lanes) < self.expert_share
+        taken = actions.copy()
         taken[follows] = advised[follows]
+        self._advice.append(Advice(advised, self.expert.lost, taken))
         self.expert.took(taken)
         step = self.env.step(taken)
         self._seen = {name: rows.copy() for name, rows in step.observations.items()}
         self._starts = np.zeros(self.num_lanes, bool)
         return step
 
-    def take_advice(self) -> tuple[np.ndarray, np.ndarray]:
-        """Both are indexed [step][lane]."""
-        (actions, lost), self._advice = zip(*self._advice, strict=True), []
-        return np.stack(actions), np.stack(lost)
+    def take_advice(self) -> Advice:
+        """The steps since this was last called."""
+        columns = zip(*self._advice, strict=True)
+        self._advice = []
+        return Advice(*map(np.stack, columns))
 
 
 class BehaviouralCloning(Method):
@@ -78,8 +90,18 @@ class BehaviouralCloning(Method):
         self.dataset = (
             CloningDataset(self.options, self.student.network) if self.options.dataset else None
         )
+        # Examples are kept as the network reads them, so its statistics must stand still.
+        arena.collector.updates_normalizer = False
+
+    def fit_normalizer(self) -> None:
+        """Give a new student its statistics, once and for all."""
+        normalizer = self.student.network.normalizer
+        if normalizer and not normalizer.count and self.dataset:
+            for observations in self.dataset.observations():
+                normalizer.update(observations)
 
     def cycle(self) -> Cycle:
+        self.fit_normalizer()
         stats = self.imitate(passes=1)
         return Cycle(self.play(self.student, self.fresh), stats=stats)
 
@@ -117,10 +139,22 @@ class DAgger(BehaviouralCloning):
         # One entry for each round: the fields of its `Examples`.
         self.labelled: list[dict[str, Any]] = []
 
+    def fit_normalizer(self) -> None:
+        """Without a dataset, the statistics come from one more rollout, which the expert plays."""
+        super().fit_normalizer()
+        normalizer = self.student.network.normalizer
+        if normalizer and not normalizer.count:
+            self.arena.collector.updates_normalizer = True
+            self.play(self.student, self.fresh)
+            self.arena.collector.updates_normalizer = False
+            self.guided.take_advice()
+
     def cycle(self) -> Cycle:
+        self.fit_normalizer()
         self.guided.expert_share = share = self.dagger.dagger_decay**self.student.updates
         rollout = self.play(self.student, self.fresh)
-        self.labelled.append(vars(_lane_by_lane(rollout, *self.guided.take_advice())))
+        examples = _lane_by_lane(self.student.network, rollout, self.guided.take_advice())
+        self.labelled.append(vars(examples))
         self.labelled = self.labelled[-max(self.dagger.dagger_capacity // rollout.starts.size, 1) :]
         return Cycle(
             rollout, stats=self.imitate(self.dagger.dagger_epochs) | {"expert_share": share}
@@ -131,11 +165,15 @@ class DAgger(BehaviouralCloning):
         yield Examples.joined([Examples(**fields) for fields in self.labelled])
 
 
-def _lane_by_lane(rollout: Rollout, actions: np.ndarray, lost: np.ndarray) -> Examples:
+def _lane_by_lane(network: Network, rollout: Rollout, advice: Advice) -> Examples:
     def flat(per_step: Any) -> torch.Tensor:
         return torch.as_tensor(per_step).transpose(0, 1).flatten(0, 1).cpu()
 
-    inputs = {name: flat(tensor) for name, tensor in rollout.inputs.items()}
+    # A student that remembers actions must read those that were taken, whoever chose them.
+    inputs = with_actions(network, rollout.inputs, actions_tensor(advice.taken))
     return Examples(
-        inputs, flat(actions_tensor(actions)), flat(~lost).float(), flat(rollout.starts)
+        {name: flat(tensor) for name, tensor in inputs.items()},
+        flat(actions_tensor(advice.actions)),
+        flat(~advice.lost).float(),
+        flat(rollout.starts),
     )
