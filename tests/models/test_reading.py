@@ -8,9 +8,14 @@ from gymnasium import spaces
 from support import close
 
 import uedlab
+from uedlab.config.sections import Settings
 from uedlab.demos.experts.catalog import ExpertEntry, experts
+from uedlab.envs.minigrid.networks import CellStudent
 from uedlab.models.codes import CodeReader
+from uedlab.models.general import General
+from uedlab.models.inputs import Utf8
 from uedlab.models.normalizer import Normalizer
+from uedlab.native.vetting import compilable_parts
 from uedlab.training.resolve import resolve
 from uedlab.training.trainer import Trainer
 
@@ -194,3 +199,39 @@ def test_a_dataset_whose_numbers_the_env_cannot_hold_is_refused(space, cause):
     episode = uedlab.Demonstration({"x": np.array([0, 256])}, *np.zeros((4, 1), int))
     with pytest.raises(uedlab.UserError, match=cause):
         episode.fitted_to(spaces.Dict(x=space), spaces.Discrete(2))
+
+
+def minigrid_student(network, codes):
+    space = spaces.Dict(
+        image=spaces.Box(0, 255, (3, 3, 3), np.uint8),
+        direction=spaces.Discrete(4),
+        mission=Utf8(16),
+    )
+    settings = Settings({"coded_observations": codes, "recurrent_hidden_size": 8})
+    return network(space, spaces.Discrete(3), settings)
+
+
+def minigrid_batch(highest_code):
+    missions = [Utf8(16).encode(text) for text in ("go to the key", "go to the box")]
+    image = np.random.default_rng(0).integers(highest_code + 1, size=(2, 3, 3, 3), dtype=np.uint8)
+    return {"image": image, "direction": np.array([0, 3]), "mission": np.stack(missions)}
+
+
+@pytest.mark.parametrize("network", [General, CellStudent])
+def test_an_observation_with_no_channels_is_not_read(network):
+    student = minigrid_student(network, '{"image": [[0, 1, 2, 3]], "mission": []}')
+    seen = minigrid_batch(3)
+    del seen["mission"]
+    assert student.step(student.inputs(seen), student.initial_state(2))[0].shape == (2, 3)
+    assert compilable_parts(student) == ["encode", "heads"]
+    with pytest.raises(uedlab.UserError, match="nothing to read"):
+        minigrid_student(network, '{"image": [], "mission": [], "direction": []}')
+
+
+@pytest.mark.parametrize("highest_code", [3, 255])
+@pytest.mark.parametrize("codes", [None, '{"mission": []}'])
+def test_the_cell_student_prepares_arrays_as_it_does_tensors(codes, highest_code):
+    student = minigrid_student(CellStudent, codes)
+    seen = minigrid_batch(highest_code)
+    tensors = student.prepare_tensors({name: torch.tensor(rows) for name, rows in seen.items()})
+    assert np.array_equal(student.prepare(seen)["features"], tensors["features"])

@@ -31,6 +31,14 @@ def run_of_version_1(settings: Mapping[str, Any]) -> State:
     return {"layout_edits": False} | upgraded(settings_of_version_1(settings))
 
 
+def with_friction_rule(settings: Mapping[str, Any]) -> State:
+    """Before `--contact_friction`, a MuJoCo friction was one surface's value, and it stays so."""
+    named = f"{settings.get('level_ranges')} {settings.get('env_kwargs')}"
+    if ".friction" in named.replace(".frictionloss", "") and "contact_friction" not in settings:
+        return {**settings, "contact_friction": False}
+    return dict(settings)
+
+
 def curriculum_state(state: State) -> State:
     """A standalone `Curriculum`'s state of any version, as version 2."""
     if state["format_version"] != 1:

@@ -14,6 +14,7 @@ import gymnasium
 
 from uedlab.arguments import LevelSettings
 from uedlab.compat.ids import COPIES, copy_id, dcds_id
+from uedlab.compat.migrations import with_friction_rule
 from uedlab.config.sections import Section, build, parse_value
 from uedlab.demos.settings import environment_sections
 from uedlab.envs.domain import Domain
@@ -84,7 +85,7 @@ def settings_of(metadata: Mapping[str, Any], dataset: str) -> dict[str, Any]:
     if "env_id" in keywords and env_id in map(
         gymnasium_id, (keywords["env_id"], dcds_id(keywords["env_id"]))
     ):
-        settings = {"env_name": copy_id(keywords.pop("env_id")), **keywords}
+        settings = with_friction_rule({"env_name": copy_id(keywords.pop("env_id")), **keywords})
     else:
         # In a dataset, some of these ids mean our copies unless they have the prefix.
         prefix = "minigrid:" * (

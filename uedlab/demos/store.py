@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from uedlab.compat.migrations import with_friction_rule
 from uedlab.demos.episodes import Demonstration, Description, Episodes, damage_explained
 from uedlab.demos.spaces import from_json
 from uedlab.runs.folder import require_known_version
@@ -30,7 +31,8 @@ class Store(Episodes):
             header = json.loads(read_text(path / HEADER, _MAX_HEADER_BYTES))
             require_known_version(header["format_version"], FORMAT_VERSION, path / HEADER)
             seen, acted = (from_json(header[f"{of}_space"]) for of in ("observation", "action"))
-            self.description = Description(seen, acted, header["environment"], header["minari"])
+            environment = with_friction_rule(header["environment"])
+            self.description = Description(seen, acted, environment, header["minari"])
             # How the episodes were played, if `collect` made them.
             self.recipe: dict[str, Any] = header["recipe"]
         names = {file.name for file in (path / "episodes").glob("[0-9]*.npz")}

@@ -46,7 +46,8 @@ class General(FittedTowers):
 
     def _build(self, features: int, shape: NetworkSettings) -> None:
         self.width, self.depth = shape.network_width, shape.network_depth
-        codes = read_codes(shape.coded_observations, self.observation_space)
+        listed = read_codes(shape.coded_observations, self.observation_space)
+        codes = {name: channels for name, channels in listed.items() if channels}
         self.codes = CodeReader(codes, self.observation_space) if codes else None
         features += self.codes.size if self.codes else 0
         self._has_others = bool(self._flat or self._encoded)

@@ -166,11 +166,21 @@ def find_codes(space: spaces.Dict, seen: Mapping[str, np.ndarray]) -> str:
 
 
 def read_codes(text: str | None, space: spaces.Dict) -> dict[str, list[list[int]]]:
-    """`--coded_observations`, checked against the observations."""
+    """Read `--coded_observations`, and check it against the observations.
+
+    Args:
+        text: The flag's value.
+        space: The observations.
+
+    Returns:
+        By name, the listed codes of each channel. A part with no channels is not to be read at all.
+    """
     try:
         codes = json.loads(text or "{}")
         for name, channels in codes.items():
             part = space[name]
+            if channels == []:
+                continue
             fits = math.prod(part.shape or ()) % len(channels) == 0 and part.dtype.kind in "biu"  # type: ignore[union-attr]
             if not (fits and all(map(_is_list_of_codes, channels))):
                 raise ValueError
@@ -179,6 +189,8 @@ def read_codes(text: str | None, space: spaces.Dict) -> dict[str, list[list[int]
             f"--coded_observations must give lists of whole numbers, one for each channel, for "
             f"observations of whole numbers among {', '.join(space)}, not {text!r}."
         ) from None
+    if codes and all(codes.get(name) == [] for name in space):
+        raise UserError(f"--coded_observations {text} leaves the student nothing to read.")
     return codes
 
 

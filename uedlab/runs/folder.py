@@ -20,7 +20,7 @@ import gymnasium
 
 from uedlab.algos.registry import learners
 from uedlab.arguments import comma_list
-from uedlab.compat.migrations import run_of_version_1
+from uedlab.compat.migrations import run_of_version_1, with_friction_rule
 from uedlab.config.sections import Settings
 from uedlab.envs.gymnasium_ids.credentials import masked, restored, stowed
 from uedlab.envs.gymnasium_ids.registration import registered_id
@@ -251,6 +251,7 @@ class RunFolder:
         require_known_version(meta["format_version"], FORMAT_VERSION, self.meta_file)
         if meta["format_version"] == 1:
             meta["args"] = run_of_version_1(meta["args"])
+        meta["args"] = with_friction_rule(meta["args"])
         return meta
 
     @property

@@ -1,6 +1,7 @@
 """A student that reads MiniGrid's cells."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -8,11 +9,13 @@ from gymnasium import spaces
 from torch import Tensor
 from torch.nn import functional
 
+from uedlab.arguments import NetworkSettings
 from uedlab.config.sections import Settings
-from uedlab.models.inputs import Utf8
-from uedlab.models.mlp import MLP, flat_size, flat_tensors
+from uedlab.models.inputs import Utf8, read_codes
+from uedlab.models.mlp import MLP, flat_features, flat_size, flat_tensors
 from uedlab.models.network import Inputs
 from uedlab.util.errors import UserError
+from uedlab.util.jit import jit
 
 # How many kinds, colours and states have a plane each. A higher code is a pattern over all planes.
 _CODES = (12, 6, 4)
@@ -38,7 +41,8 @@ class CellStudent(MLP):
     def __init__(
         self, observation_space: spaces.Dict, action_space: spaces.Space, settings: Settings
     ) -> None:
-        parts = observation_space.items()
+        listed = read_codes(settings.of(NetworkSettings).coded_observations, observation_space)
+        parts = [(name, part) for name, part in observation_space.items() if listed.get(name) != []]
         self._grids = [name for name, part in parts if is_cells(part)]
         self._texts = [name for name, part in parts if isinstance(part, Utf8)]
         self._rest = {name: part for name, part in parts if name not in self._grids + self._texts}
@@ -58,8 +62,23 @@ class CellStudent(MLP):
         return cells * sum(_CODES) + _MISSION_BITS * len(self._texts) + flat_size(self._rest)
 
     def prepare(self, observations: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
-        tensors = {name: torch.tensor(np.asarray(part)) for name, part in observations.items()}
-        return {name: part.numpy() for name, part in self.prepare_tensors(tensors).items()}
+        """The features are bytes, which are quicker, unless a part needs floats."""
+        parts = [self._cell_features(observations[name]) for name in self._grids]
+        for name in self._texts:
+            texts = np.asarray(observations[name], np.uint8)
+            parts.append(np.stack([_bits_of(text.tobytes(), self._reads_all) for text in texts]))
+        if self._rest:
+            rest = flat_features(self._rest, observations)
+            is_one_hot = not any(isinstance(part, spaces.Box) for part in self._rest.values())
+            parts.append(rest.astype(np.uint8) if is_one_hot else rest)
+        return {"features": np.concatenate(parts, axis=1)}
+
+    def _cell_features(self, grids: np.ndarray) -> np.ndarray:
+        cells = np.ascontiguousarray(grids, np.uint8).reshape(-1, 3)
+        planes = np.zeros((len(cells), sum(_CODES)), np.uint8)
+        if _set_planes(cells, planes):
+            return planes.reshape(len(grids), -1)
+        return _planes(torch.tensor(grids), self._reads_all).numpy()
 
     def prepare_tensors(self, observations: Inputs) -> Inputs:
         parts = [_planes(observations[name], self._reads_all) for name in self._grids]
@@ -91,6 +110,26 @@ def _planes(grids: Tensor, has_patterns: bool) -> Tensor:
         for index in range(3)
     )
     return (kinds + colours + states).flatten(1)
+
+
+@jit
+def _set_planes(cells: np.ndarray, planes: np.ndarray) -> bool:
+    """Do `_planes` for (cells, 3) codes. False if one of them has no plane of its own."""
+    for cell in range(len(cells)):
+        first = 0
+        for channel in range(3):
+            code = cells[cell, channel]
+            if code >= _CODES[channel]:
+                return False
+            planes[cell, first + code] = 1
+            first += _CODES[channel]
+    return True
+
+
+@lru_cache(4096)
+def _bits_of(text: bytes, has_traces: bool) -> np.ndarray:
+    """`_mission_bits` of one text. An episode shows the same one at every step."""
+    return _mission_bits(torch.tensor([list(text)], dtype=torch.uint8), has_traces)[0].numpy()
 
 
 def _mission_bits(texts: Tensor, has_traces: bool) -> Tensor:
