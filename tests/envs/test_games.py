@@ -1,13 +1,16 @@
 """`register_game`, and Sokoban, which is written with it."""
 
+import collections
 import itertools
 import os
+import random
 import re
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
 
+import numba
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -15,6 +18,8 @@ from support import REFERENCE, assert_same
 
 import uedlab
 from uedlab.envs.checker import check_domain
+from uedlab.envs.fidelity import require_same_play
+from uedlab.envs.games.compiling import Copies
 from uedlab.envs.sokoban import rules
 from uedlab.util.errors import SimulatorFailed, UserError
 from uedlab.util.plugins import load_plugins
@@ -172,6 +177,7 @@ def test_a_late_index_out_of_bounds_names_its_line_too():
     [
         ({"generate": lambda rng: np.ones(rng.integers(1, 9), np.int8)}, "shape .* every time"),
         ({"generate": lambda rng: np.random.randint(1, 99, 1)}, "equal generators"),
+        ({"mutate": lambda level, rng: np.random.randint(1, 99, 1)}, "`mutate` .* equal gen"),
         ({"generate": lambda rng: [1]}, "numeric array"),
         ({"mutate": lambda level, rng: None}, "`mutate` must give a numeric array"),
         ({"mutate": lambda level, rng: level / 7}, "fit int8"),
@@ -183,6 +189,136 @@ def test_a_late_index_out_of_bounds_names_its_line_too():
 def test_bad_functions_are_refused(changes, cause):
     with pytest.raises(UserError, match=cause):
         uedlab.train(env_name=game(**changes), method="online_accel", **SMALL)
+
+
+def gusty_step(state, action):
+    state[0] += (np.random.randint(3) - 1) * (random.random() < 0.5) + MOVES[action]
+    return np.random.normal(), state[0] == 0, None
+
+
+def chaotic_step(state, action):
+    state[0] = (3.98 + 0.01 * action) * state[0] * (1 - state[0])
+    return 1.0 * (state[0] > 0.5), False, None
+
+
+CHAOS = {
+    "generate": lambda rng: rng.random(1, np.float32),
+    "step": chaotic_step,
+    "observe": lambda state: state > 0.7,
+    "max_steps": 200,
+}
+
+
+@pytest.mark.parametrize(
+    "changes", [{}, {"step": gusty_step}, CHAOS], ids=["plain", "luck", "chaos"]
+)
+def test_compiled_lanes_play_as_the_plain_functions_do(changes):
+    domain = uedlab.make_domain(game(**changes))
+    for seed in range(3):
+        assert require_same_play(domain, domain.plain_player(), seed=seed) > 12
+
+
+def test_luck_that_numba_draws_in_its_own_way_is_no_difference():
+    domain = uedlab.make_domain(game(step=lambda state, action: (random.gauss(0, 1), True, None)))
+    assert require_same_play(domain, domain.plain_player()) > 0
+
+
+def test_a_game_that_compiled_code_would_play_otherwise_is_refused():
+    prizes = np.zeros(1)
+
+    def generate_prize(rng):
+        prizes[0] = 5
+        return generate(rng)
+
+    name = game(generate=generate_prize, step=lambda state, action: (prizes[0], True, None))
+    domain = uedlab.make_domain(name)
+    with pytest.raises(UserError, match=r"the reward is 0.0, .* gives 5.0. .* global values"):
+        domain.try_out()
+
+
+def first_step(name, level=3):
+    env = uedlab.make_domain(name).make_env(1)
+    env.reset(np.arange(1), np.array([[level]], np.int8))
+    return env.step(np.zeros(1, int))
+
+
+def whole_at_first(state):
+    extra = 0
+    if state[0] > 50:
+        extra = 0.5
+    return np.array([state[0] + extra])
+
+
+def test_an_observation_that_is_whole_at_first_keeps_its_fractions():
+    assert first_step(game(observe=whole_at_first), 61).observations["observation"] == 60.5
+    declared = game(observe=whole_at_first, observation_space=spaces.Box(-99, 99, (1,), np.int64))
+    with pytest.raises(SimulatorFailed, match="`observe` must give values that fit int64"):
+        first_step(declared, 61)
+
+
+def test_flags_are_numbers_as_in_plain_python():
+    def count(state, action):
+        flag = state[0] == 3
+        signs = float(flag) + int(flag) + float(np.where(flag, 100.0, 0.0))
+        return signs + 1000 * (any(state > 0) and not all((flag, False))), True, flag
+
+    assert first_step(game(step=count)).rewards == 1102
+
+
+def test_only_the_games_own_verdict_counts():
+    def pays_and_is_rarely_won(state, action):
+        return 1.0, True, True if state[0] == 99 else None
+
+    domain = uedlab.make_domain(game(step=pays_and_is_rarely_won))
+    assert domain.has("solved")
+    assert domain.judge_episodes(np.ones(2), np.array([np.nan, 1])).tolist() == [0, 1]
+
+
+def test_a_level_file_is_never_reflowed_or_rounded():
+    domain = uedlab.make_domain(game(generate=lambda rng: np.ones((3, 2), np.int8)))
+    assert domain.from_text("[1, 2, 3, 4, 5, 6]").tolist() == [[1, 2], [3, 4], [5, 6]]
+    for text, cause in [
+        ("[[1, 2, 3], [4, 5, 6]]", r"it has the shape \(2, 3\)"),
+        ("[1, 2, 3, 4, 5, 6.5]", "int8 cannot hold 6.5"),
+        ("[1, 2, 3, 4, 5, 300]", "int8 cannot hold 300"),
+        ('[1, 2, 3, 4, 5, "6"]', "other than numbers"),
+    ]:
+        with pytest.raises(UserError, match=cause):
+            domain.from_text(text)
+
+
+def test_a_game_that_could_not_fit_in_memory_is_refused(monkeypatch):
+    for keywords in ("{view: 3000}", "{side: 3000}"):
+        with pytest.raises(UserError, match=r"must be .* 512"):
+            uedlab.make_domain("Sokoban-9-v0", {"env_kwargs": keywords})
+    monkeypatch.setattr("uedlab.util.memory.physical_memory", lambda: 1e9)
+    with pytest.raises(UserError, match=r"each observation of .* has 1,000,000 numbers"):
+        uedlab.make_domain(game(observe=lambda state: np.zeros(10**6)))
+
+
+def reading(value):
+    copies = Copies()
+    return copies, copies.of(lambda: value, {})
+
+
+def test_the_fingerprint_covers_what_the_rules_read():
+    tables = [np.zeros(2000), np.zeros(2000)]
+    tables[1][1000] = 1
+    pairs = [collections.namedtuple("Pair", fields) for fields in ("x y", "y x")]
+    for values in (tables, pairs, [pair(1, 2) for pair in pairs]):
+        first, second = (reading(value)[0] for value in values)
+        assert first.is_known and first.fingerprint != second.fingerprint
+    assert reading((np.sin, np.zeros, np.where, np.random.rand, np.int8, numba.int8))[0].is_known
+    assert not reading(numba.vectorize(lambda x: x))[0].is_known
+
+
+def test_compiled_rules_have_the_values_that_their_fingerprint_has():
+    prizes = np.array([2.5])
+    domain = uedlab.make_domain(game(step=lambda state, action: (prizes[0], True, None)))
+    prizes[0] = 99
+    env = domain.make_env(1)
+    env.reset(np.arange(1), np.ones((1, 1), np.int8))
+    assert env.step(np.zeros(1, int)).rewards == 2.5
 
 
 SCRIPT = """
@@ -206,7 +342,7 @@ def test_a_second_start_compiles_nothing_unless_a_value_has_changed():
         env = os.environ | {"PAY": pay, "NUMBA_CACHE_DIR": str(Path("cache").absolute())}
         return subprocess.run(line, env=env, text=True, capture_output=True, check=True).stdout
 
-    assert [start(pay).split() for pay in "112"] == [["1.0", "2"], ["1.0", "0"], ["2.0", "2"]]
+    assert [start(pay).split() for pay in "112"] == [["1.0", "3"], ["1.0", "0"], ["2.0", "3"]]
 
 
 def test_a_helper_in_another_module_is_compiled_too():
@@ -282,6 +418,44 @@ def test_a_file_of_many_levels_has_each_played_equally_often():
     assert result.levels.shape == (4, 2, 5) and result.solved[1::2].all()
     with pytest.raises(UserError, match=re.escape("line 2 has '?'")):
         uedlab.evaluate(run.path, levels="bad.txt")
+
+
+COLLECTION = """\
+:: A collection ::
+Title: Rooms
+Comment:
+####
+#@ #
+Comment-End:
+###########
+# By A. B #
+###########
+
+*** Level 1 ***
+#####
+#@$.# ; the easy one
+#####
+Author: A. B. <a@b.example>
+Solution
+R
+
+----------
+
+#2
+5#|#.bp#|5#
+see
+"""
+
+
+def test_a_collection_is_read_without_its_titles_and_notes():
+    levels = SOKOBAN.levels_in(COLLECTION)
+    assert [*map(SOKOBAN.to_text, levels)] == ["#####\n#@$.#\n#####\n", "#####\n#.$@#\n#####\n"]
+
+
+@pytest.mark.parametrize("row", ["#xx #", "#\t#", "x#..#"])
+def test_a_mistyped_row_does_not_pass_for_a_title(row):
+    with pytest.raises(UserError, match="line 3 has"):
+        SOKOBAN.levels_in(f"#####\n#@$.#\n{row}\n#####\n")
 
 
 def test_boxobans_file_is_read_whole():

@@ -13,12 +13,12 @@ import torch
 from support import CYCLE, MINI, assert_same, tiny, trained
 
 import uedlab
-from uedlab.algos import builder
 from uedlab.models.mlp import MLP
 from uedlab.models.registry import networks
 from uedlab.native import scan as products
 from uedlab.training import hardware
 from uedlab.training.resolve import resolve
+from uedlab.util import memory
 from uedlab.util.errors import UserError
 
 
@@ -69,8 +69,8 @@ def test_a_rollout_must_fit_the_container(monkeypatch, own, limits):
     for name, text in {**limits, "own": own}.items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(text + "\n")
-    monkeypatch.setattr(builder, "_OWN_CGROUPS", Path("own"))
-    monkeypatch.setattr(builder, "_CGROUP_ROOT", Path())
+    monkeypatch.setattr(memory, "_OWN_CGROUPS", Path("own"))
+    monkeypatch.setattr(memory, "_CGROUP_ROOT", Path())
     trained()
     with pytest.raises(UserError, match=r"this container or job has 0\.2\."):
         trained(num_steps=10**6, num_env_steps=10**8)

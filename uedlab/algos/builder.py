@@ -1,10 +1,7 @@
 """Making a run's agents and collectors from its domain and settings."""
 
-import math
-import os
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from functools import partial
-from pathlib import Path, PurePosixPath
 from typing import TypeVar
 
 import numpy as np
@@ -30,8 +27,8 @@ from uedlab.envs.vector import VectorEnv
 from uedlab.envs.wrappers import Watch
 from uedlab.models.network import Network
 from uedlab.sampling.scores import scores
-from uedlab.util.errors import UserError
 from uedlab.util.images import Window
+from uedlab.util.memory import require_memory
 from uedlab.util.ranks import ALONE, Ranks
 from uedlab.util.registry import load
 from uedlab.util.seeding import stream
@@ -39,32 +36,7 @@ from uedlab.util.seeding import stream
 # A recurrent core keeps at least its gates and its tape for each float of its state.
 _BYTES_PER_STATE_FLOAT = 4 * 4
 _OTHER_BYTES_PER_STEP = 64
-_OWN_CGROUPS, _CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
-# By controller. Version 2 of cgroups names none.
-_LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}
 Closable = TypeVar("Closable", bound=VectorEnv | Window)
-
-
-def physical_memory() -> float:
-    try:
-        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    except (AttributeError, ValueError):
-        return math.inf
-
-
-def container_memory() -> float:
-    """The tightest limit on this process's control group and those above it, as Docker,
-    Kubernetes and Slurm set."""
-    limit = math.inf
-    for line in _OWN_CGROUPS.read_bytes().splitlines() if _OWN_CGROUPS.exists() else ():
-        _, controller, path = os.fsdecode(line).split(":", 2)
-        if controller in _LIMIT_FILES:
-            own = PurePosixPath(path.lstrip("/"))
-            for group in (own, *own.parents):
-                file = _CGROUP_ROOT / controller / group / _LIMIT_FILES[controller]
-                with suppress(OSError, ValueError):  # not mounted here, or "max"
-                    limit = min(limit, int(file.read_bytes()))
-    return limit
 
 
 def require_room(network: Network, steps: int, minibatches: int) -> None:
@@ -74,12 +46,8 @@ def require_room(network: Network, steps: int, minibatches: int) -> None:
     input_bytes = sum(rows.nbytes for rows in network.prepare(blank).values())
     learning = _BYTES_PER_STATE_FLOAT * network.state_size / minibatches
     needed = steps * (input_bytes + _OTHER_BYTES_PER_STEP + learning)
-    room, where = min((physical_memory(), "machine"), (container_memory(), "container or job"))
-    if network.device.type == "cpu" and needed > room:
-        raise UserError(
-            f"a rollout of {steps:,} steps needs over {needed / 1e9:,.1f} GB, and this {where} has "
-            f"{room / 1e9:,.1f}. Lower --num_envs or --num_steps."
-        )
+    if network.device.type == "cpu":
+        require_memory(needed, f"a rollout of {steps:,} steps", "Lower --num_envs or --num_steps.")
 
 
 class Builder:

@@ -9,6 +9,7 @@ import numpy as np
 
 from uedlab.config.sections import Settings
 from uedlab.envs.conversion import Conversion
+from uedlab.envs.values import array_from_file
 from uedlab.envs.vector import DesignEnv, Levels, RecallEnv, VectorEnv
 from uedlab.util.errors import UserError
 
@@ -261,6 +262,17 @@ class Domain(ABC):
             return by_return.astype(float)
         return np.where(np.isnan(reported), by_return, reported)
 
+    def blew_up(self, reported: np.ndarray) -> np.ndarray:
+        """Find the episodes that a simulator cut short. They fail, whatever their returns.
+
+        Args:
+            reported: (episodes,) verdicts from `VectorEnv.reported_successes`.
+
+        Returns:
+            (episodes,) whether each one's simulation blew up. By default none did.
+        """
+        return np.zeros(len(reported), bool)
+
     def metrics(self, levels: Levels) -> dict[str, np.ndarray]:
         """Measure levels, for the logs.
 
@@ -273,7 +285,7 @@ class Domain(ABC):
         return {}
 
     def reload(self, levels: Levels, rng: np.random.Generator) -> Levels:
-        """Vary stored levels as they are replayed. By default they stay as they are.
+        """Vary stored levels as they are replayed. By default they get `with_new_luck`.
 
         Args:
             levels: (count, ...) stored levels.
@@ -281,6 +293,19 @@ class Domain(ABC):
 
         Returns:
             (count, ...) levels with the same `key` as those given.
+        """
+        return self.with_new_luck(levels, rng)
+
+    def with_new_luck(self, levels: Levels, rng: np.random.Generator) -> Levels:
+        """Throw the dice anew, if levels carry a seed that is no part of their identity.
+
+        Args:
+            levels: (count, ...) levels, which may repeat.
+            rng: The only source of randomness that it may use.
+
+        Returns:
+            (count, ...) the same levels, whose episodes are independent. By default they stay as
+            they are.
         """
         return levels
 
@@ -320,9 +345,10 @@ class Domain(ABC):
         """
         example = self.generate(1, np.random.default_rng(0))[0]
         try:
-            return np.array(json.loads(text), example.dtype).reshape(example.shape)
-        except (ValueError, TypeError, OverflowError):
-            raise UserError(f"expected a JSON array like {self.to_text(example)}") from None
+            return array_from_file(json.loads(text), example)
+        except ValueError as error:
+            wanted = f"expected a JSON array like {self.to_text(example)}"
+            raise UserError(f"{wanted} ({error})") from None
 
     def levels_in(self, text: str) -> Levels:
         """Read a level file that may hold many levels. By default it holds one.

@@ -41,9 +41,10 @@ def random_actions(space: Any, count: int, rng: np.random.Generator) -> np.ndarr
     return np.array([space.sample() for _ in range(count)])
 
 
-def random_play(domain: Domain) -> Played:
+def random_play(domain: Domain, lanes: int | None = None) -> Played:
     """Start an episode in each of some lanes. The same domain always gives the same findings."""
-    rng, lanes = np.random.default_rng(0), 8 if domain.is_slow else 128
+    rng = np.random.default_rng(0)
+    lanes = lanes or (8 if domain.is_slow else 128)
     running, is_dense, is_judged = np.ones(lanes, bool), False, False
     returns = np.zeros(lanes)
     with closing(domain.make_env(lanes)) as env:

@@ -1,5 +1,6 @@
 """Checks on what an environment gives, so that nothing is broadcast or cast in silence."""
 
+import math
 from collections.abc import Mapping
 from functools import cache
 from typing import Any
@@ -9,6 +10,8 @@ import numpy as np
 from uedlab.util.errors import UserError, warn
 
 _FLOATS = float, np.floating
+# The entries of an `info` that give a verdict. An earlier one outranks a later one.
+SUCCESS_KEYS = ("is_success", "success")
 
 
 def one_number(value: Any, what: str) -> float:
@@ -25,6 +28,36 @@ def one_number(value: Any, what: str) -> float:
         return float(value if isinstance(value, _FLOATS) else np.asarray(value).item())
     except (TypeError, ValueError):
         raise UserError(f"{what} must be one number, not {value!r}.") from None
+
+
+def is_success(key: str, value: Any) -> Any:
+    """Whether the numbers under one of `SUCCESS_KEYS` mean a success.
+
+    Some envs use `success` for the share of a task that is done, so it counts only from 1.
+    """
+    return value >= 1 if key == "success" else value > 0
+
+
+def verdict_in(info: Mapping[str, Any]) -> float:
+    """Read an env's own verdict.
+
+    Args:
+        info: What one step of one episode gave.
+
+    Returns:
+        1 for a success, 0 for a failure and NaN for no verdict.
+    """
+    for key in SUCCESS_KEYS:
+        value = info.get(key)
+        if value is None:
+            continue
+        try:
+            return float(is_success(key, one_number(value, f"info[{key!r}]")))
+        except UserError:
+            # `success` is a common word, which an env may use for something else.
+            if key != "success":
+                raise
+    return math.nan
 
 
 def observed(observation: Any, name: str, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
@@ -65,6 +98,36 @@ def observed(observation: Any, name: str, shape: tuple[int, ...], dtype: np.dtyp
             "Declare a space of floats, or round them yourself."
         )
     return cast.reshape(shape)
+
+
+def array_from_file(numbers: Any, like: Any) -> np.ndarray:
+    """An array as a level file gives it. Nothing is reflowed, rounded or wrapped around.
+
+    Args:
+        numbers: Nested lists of the right shape, or one flat list.
+        like: Anything with the `shape` and the `dtype` that it must have.
+
+    Returns:
+        An array of that shape and type.
+
+    Raises:
+        ValueError: If the numbers do not fit.
+    """
+    array = np.array(numbers)
+    axes = array.squeeze().shape
+    is_flat = array.ndim == 1
+    if array.dtype.kind not in "biuf":
+        raise ValueError("it holds something other than numbers")
+    if not is_flat and axes != tuple(length for length in like.shape if length != 1):
+        raise ValueError(f"it has the shape {array.shape}")
+    if array.size != math.prod(like.shape):
+        raise ValueError(f"it has {array.size} numbers")
+    with np.errstate(all="ignore"):
+        cast = array.astype(like.dtype)
+    is_kept = np.isfinite(cast) == np.isfinite(array) if cast.dtype.kind == "f" else cast == array
+    if not is_kept.all():
+        raise ValueError(f"{like.dtype} cannot hold {array[~is_kept].flat[0]}")
+    return cast.reshape(like.shape)
 
 
 def require_finite(observations: Mapping[str, np.ndarray]) -> None:

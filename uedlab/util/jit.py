@@ -57,7 +57,7 @@ def _read(module: str) -> tuple[bytes, list[str]]:
     source = path.read_bytes() if path.is_file() else b""
     imported = []
     for parent, names in _IMPORT.findall(source.decode()):
-        imported += [parent, *(f"{parent}.{name}" for name in names.split(", ") if name)]
+        imported += [parent, *(f"{parent}.{name}" for name in re.findall(r"\w+", names))]
     return source, imported
 
 

@@ -1,9 +1,9 @@
 """A game behind the domain contract. Here its functions run in plain Python, and are checked."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,18 +12,28 @@ from gymnasium import spaces
 from uedlab.config.sections import Settings
 from uedlab.envs.conversion import Conversion
 from uedlab.envs.domain import Domain, checked_picture
+from uedlab.envs.fidelity import require_same_play
 from uedlab.envs.games import Game, box_like, checked_limit
 from uedlab.envs.games.compiling import explained, place_of
-from uedlab.envs.games.lanes import GameEnv, Rules, as_played
+from uedlab.envs.games.lanes import GameEnv, Rules, Start, as_played
+from uedlab.envs.games.plain import PlainGame
 from uedlab.envs.gymnasium_ids.manifest import KeywordSettings
 from uedlab.envs.nesting import BARE
 from uedlab.envs.random_play import random_actions, random_play
+from uedlab.envs.values import array_from_file
 from uedlab.envs.vector import Levels
 from uedlab.util.errors import SimulatorFailed, UserError, unknown
+from uedlab.util.memory import require_memory
 
 # A game with luck in it has a seed after each level: these many digits, which any type can hold.
 _SEED_DIGITS, _BASE = 4, 128
-_TRIED_LANES, _TRIED_STEPS, _STEPS_IN_PYTHON = 256, 256, 16
+_TRIED_LANES = 256
+_TRIED_STEPS = 256
+_DENSITY_LANES = 128
+# A game with large arrays is tried in fewer lanes, which take about this much room.
+_TRIED_BYTES = 2**24
+# Even a small run holds this many levels, states or observations at once.
+_HELD_AT_ONCE = 1024
 _OPTIONAL = {"mutate": "mutate", "picture": "draw"}
 
 
@@ -53,31 +63,70 @@ class GameDomain(Domain):
         }
         self.rules = Rules(game.functions, self._keywords)
         self.text_is_rounded = self.rules.draws
-        self._example = self._array("generate", self._call("generate", np.random.default_rng(0)))
-        self._state = self.first_state(self._example)
-        seen = self._array("observe", self.rules.call("observe", self._state.copy()))
-        self.conversion = Conversion(game.observation_space or box_like(seen), game.action_space)
+        self._require_plain_actions()
+        self._example = self._array("generate", self.call("generate", np.random.default_rng(0)))
+        self._require_room("level", self._example.size, self._example.itemsize)
+        # Compiled code comes first, since plain Python could take minutes over a huge array.
+        start = self._compiled_start()
+        self._can_judge = start.can_judge
+        self._state = _widened(self.first_state(self._example), start.state)
+        self.state_dtype = self._state.dtype
+        observation = self._array("observe", self.rules.call("observe", self._state.copy()))
+        space = game.observation_space or box_like(_widened(observation, start.observation))
+        self.conversion = Conversion(space, game.action_space)
         self.observed(self._state)
-        parts = getattr(game.action_space, "spaces", ())
-        if isinstance(game.action_space, spaces.OneOf) or len(parts) not in (
-            0,
-            len(self.conversion.action_parts),
-        ):
+
+    def _require_plain_actions(self) -> None:
+        space = self.game.action_space
+        # The observations are not known yet, and actions do not depend on them.
+        self._acting = Conversion(spaces.Discrete(1), space)
+        parts = getattr(space, "spaces", [space])
+        if isinstance(space, spaces.OneOf) or len(parts) != len(self._acting.action_parts):
             raise UserError("a game's Dict or Tuple of actions must have plain spaces as parts.")
+
+    def _compiled_start(self) -> Start:
+        try:
+            start = self.rules.start(self._example, self._some_action())
+        except MemoryError:
+            subject = f"a state or an observation of {self.env_id}"
+            raise UserError(f"{subject} does not fit in this machine's memory.") from None
+        except Exception as error:  # the user's code and numba may raise anything
+            self.require_compilable()
+            cause = f"{type(error).__name__}: {str(error).strip()[:200]}"
+            place = self.rules.place_of("reset")
+            raise UserError(f"{place}: `reset` or `observe` raised {cause}") from None
+        state = self._array("reset", start.state)
+        observation = self._array("observe", start.observation)
+        self._require_room("state", state.size, state.itemsize)
+        self._require_room("observation", observation.size, np.float32().itemsize)
+        self._lane_bytes = state.nbytes + observation.nbytes
+        return start
+
+    def _require_room(self, what: str, numbers: int, bytes_each: int) -> None:
+        require_memory(
+            _HELD_AT_ONCE * numbers * bytes_each,
+            f"each {what} of {self.env_id} has {numbers:,} numbers, so a batch of them",
+            "Make it smaller.",
+        )
 
     def has(self, part: str) -> bool:
         if part == "solved":
-            return self._played.is_judged
+            return self._can_judge
         return _OPTIONAL[part] in self.game.functions if part in _OPTIONAL else super().has(part)
 
-    @property
-    def dense_rewards(self) -> bool:  # type: ignore[override]
-        """Whether random play earns anything before an episode's end."""
-        return self._played.is_dense or not self._played.is_judged
+    def judge_episodes(self, returns: np.ndarray, reported: np.ndarray | None = None) -> np.ndarray:
+        """Only `won` counts, whatever the return. A game may give it only when it is won."""
+        if reported is None or not self._can_judge:
+            return np.full(len(returns), np.nan)
+        return np.nan_to_num(reported)
 
     @cached_property
-    def _played(self) -> Any:
-        return random_play(self)
+    def dense_rewards(self) -> bool:  # type: ignore[override]
+        """Whether a positive return says nothing of success."""
+        return not self._can_judge or random_play(self, self._tried_lanes(_DENSITY_LANES)).is_dense
+
+    def _tried_lanes(self, usual: int) -> int:
+        return max(2, min(usual, _TRIED_BYTES // self._lane_bytes))
 
     def make_env(self, num_lanes: int) -> GameEnv:
         return GameEnv(num_lanes, self)
@@ -85,7 +134,7 @@ class GameDomain(Domain):
     def generate(self, count: int, rng: np.random.Generator) -> Levels:
         levels = np.empty((count, *self._example.shape), self._example.dtype)
         for index in range(count):
-            levels[index] = self._like(self._example, "generate", self._call("generate", rng))
+            levels[index] = self._like(self._example, "generate", self.call("generate", rng))
         return self.packed(levels, rng)
 
     def mutate(self, levels: Levels, num_edits: int, rng: np.random.Generator) -> Levels:
@@ -93,12 +142,11 @@ class GameDomain(Domain):
         for index, child in enumerate(children):
             edited = child
             for _ in range(num_edits):
-                edited = self._like(child, "mutate", self._call("mutate", edited, rng))
+                edited = self._like(child, "mutate", self.call("mutate", edited, rng))
             children[index] = edited
         return self.packed(children, rng)
 
-    def reload(self, levels: Levels, rng: np.random.Generator) -> Levels:
-        """A replayed level gets new luck."""
+    def with_new_luck(self, levels: Levels, rng: np.random.Generator) -> Levels:
         return self.packed(self.unpacked(levels)[0], rng)
 
     def key(self, level: np.ndarray) -> bytes:
@@ -124,7 +172,7 @@ class GameDomain(Domain):
     def metrics(self, levels: Levels) -> dict[str, np.ndarray]:
         if "metrics" not in self.game.functions:
             return {}
-        each = [self._call("metrics", level.copy()) for level in self.unpacked(levels)[0]]
+        each = [self.call("metrics", level.copy()) for level in self.unpacked(levels)[0]]
         try:
             names = each[0] if each else ()
             return {f"level_{n}": np.array([float(one[n]) for one in each]) for n in names}
@@ -138,12 +186,12 @@ class GameDomain(Domain):
 
     def drawn(self, state: np.ndarray) -> np.ndarray:
         """A state's picture."""
-        return checked_picture(self._call("draw", state.copy()))
+        return checked_picture(self.call("draw", state.copy()))
 
     def to_text(self, level: np.ndarray) -> str:
         own = self.unpacked(level[None])[0][0]
         if "to_text" in self.game.functions:
-            return str(self._call("to_text", own.copy()))
+            return str(self.call("to_text", own.copy()))
         return json.dumps(own.tolist())
 
     def from_text(self, text: str) -> np.ndarray:
@@ -164,16 +212,17 @@ class GameDomain(Domain):
         if not self.rules.draws:
             return None
         levels = self.levels_in(text)
-        return self.reload(levels[np.arange(count) % len(levels)], rng)
+        return self.with_new_luck(levels[np.arange(count) % len(levels)], rng)
 
     def _read(self, text: str) -> Any:
         is_json = "to_text" not in self.game.functions and text.lstrip().startswith("[")
         if "from_text" in self.game.functions and not is_json:
-            return self._call("from_text", text)
+            return self.call("from_text", text)
         try:
-            return np.array(json.loads(text)).reshape(self._example.shape)
-        except ValueError:
-            raise UserError(f"expected a JSON array of the shape {self._example.shape}.") from None
+            return array_from_file(json.loads(text), self._example)
+        except ValueError as error:
+            wanted = f"expected a JSON array of the shape {self._example.shape}"
+            raise UserError(f"{wanted} ({error}).") from None
 
     def first_state(self, level: np.ndarray) -> np.ndarray:
         """`reset`, in plain Python."""
@@ -197,40 +246,51 @@ class GameDomain(Domain):
         return self._like(np.empty(space.shape, space.dtype), "observe", seen)
 
     def require_compilable(self) -> None:
-        """Raise `UserError`, with the user's line, if numba refuses a function."""
-        action = self._actions(1, np.random.default_rng(0))[0]
-        self.stepped(self._state, action)
-        arguments = {"reset": (self._example,), "step": (self._state, action)}
-        self.rules.require_compilable(arguments | {"observe": (self._state,)})
+        """Raise `UserError`, with the user's line, if a function fails or numba refuses it."""
+        action = self._some_action()
+        state = self.first_state(self._example)
+        self._array("observe", self.rules.call("observe", state.copy()))
+        self.stepped(state, action)
+        arguments = {"reset": (self._example,), "step": (state, action), "observe": (state,)}
+        self.rules.require_compilable(arguments)
+
+    def plain_player(self) -> PlainGame:
+        """The hook of `require_same_play`."""
+        return PlainGame(self)
 
     def try_out(self) -> None:
         """Play random and edited levels at random, so that faults show before training."""
-        rng = np.random.default_rng(0)
-        levels = self.generate(_TRIED_LANES, rng)
-        if not np.array_equal(levels[0], self.generate(_TRIED_LANES, np.random.default_rng(0))[0]):
-            raise self._wrong("generate", "equal levels from equal generators", "others")
+        lanes = self._tried_lanes(_TRIED_LANES)
+        levels = self._repeatable("generate", partial(self.generate, lanes))
         if self.has("mutate") and self.settings.uses("mutate"):
-            levels[::2] = self.mutate(levels[::2], 4, rng)
-        self.stepped(self._state, self._actions(1, rng)[0])
+            levels[::2] = self._repeatable("mutate", partial(self.mutate, levels[::2], 4))
+        self.stepped(self._state, self._some_action())
         self.metrics(levels[:2])
         if self.has("picture"):
             self.picture(levels[0])
-        with closing(self.make_env(_TRIED_LANES)) as env:
-            try:
-                env.reset(np.arange(_TRIED_LANES), levels)
-                for steps in range(min(self.max_steps, _TRIED_STEPS)):
-                    # Numba checks plain indices, but not arrays of them.
-                    if steps < _STEPS_IN_PYTHON and env.steps[steps] >= 0:
-                        self.observed(self.stepped(env.states[steps], self._actions(1, rng)[0]))
-                    env.step(random_actions(env.action_space, _TRIED_LANES, rng))
-            except SimulatorFailed as error:
-                raise UserError(f"cannot play {self.env_id}: {error}") from None
+        rng = np.random.default_rng(0)
+        try:
+            require_same_play(self, self.plain_player())
+            with closing(self.make_env(lanes)) as env:
+                env.reset(np.arange(lanes), levels)
+                for _ in range(min(self.max_steps, _TRIED_STEPS)):
+                    env.step(random_actions(env.action_space, lanes, rng))
+        except SimulatorFailed as error:
+            raise UserError(f"cannot play {self.env_id}: {error}") from None
 
-    def _actions(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        drawn = random_actions(self.conversion.action_space, count, rng)
-        return as_played(self.game.action_space, self.conversion, drawn)
+    def _repeatable(self, role: str, make: Callable[[np.random.Generator], Levels]) -> Levels:
+        levels = make(np.random.default_rng(0))
+        if levels.tobytes() != make(np.random.default_rng(0)).tobytes():
+            error = self._wrong(role, "equal levels from equal generators", "others")
+            raise UserError(f"{error} Draw only from its `rng`.")
+        return levels
 
-    def _call(self, role: str, *arguments: Any) -> Any:
+    def _some_action(self) -> Any:
+        drawn = random_actions(self._acting.action_space, 1, np.random.default_rng(0))
+        return as_played(self.game.action_space, self._acting, drawn)[0]
+
+    def call(self, role: str, *arguments: Any) -> Any:
+        """One of the user's own functions, with its keywords. An error names the user's line."""
         try:
             return self.game.functions[role](*arguments, **self._keywords[role])
         except Exception as error:  # a user's code may raise anything
@@ -248,8 +308,10 @@ class GameDomain(Domain):
         if getattr(value, "shape", None) != example.shape:
             shape = self._array(role, value).shape
             raise self._wrong(role, f"the shape {example.shape} every time", shape)
-        is_exact = value.dtype == example.dtype or example.dtype.kind == "f"
-        if not is_exact and (value.astype(example.dtype) != value).any():
+        if value.dtype == example.dtype:
+            return value
+        self._array(role, value)
+        if example.dtype.kind != "f" and (value.astype(example.dtype) != value).any():
             raise self._wrong(role, f"values that fit {example.dtype} every time", value)
         return value
 
@@ -257,3 +319,10 @@ class GameDomain(Domain):
         function = self.game.functions.get(role)
         subject = f"{place_of(function)}: `{role}` must give" if function else "it must hold"
         return UserError(f"{subject} {wanted}, not {given!r:.80}.")
+
+
+def _widened(plain: np.ndarray, compiled: np.ndarray) -> np.ndarray:
+    """Plain Python may give flags or whole numbers at first, and fractions later. Numba knows."""
+    ranks = {"b": 0, "u": 1, "i": 1, "f": 2}
+    is_wider = ranks[compiled.dtype.kind] > ranks[plain.dtype.kind]
+    return plain.astype(compiled.dtype) if is_wider else plain

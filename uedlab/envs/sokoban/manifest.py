@@ -1,6 +1,5 @@
-"""Sokoban's registration, with its level files and pictures. Importing this is cheap."""
+"""Sokoban's registration, with its pictures. Importing this is cheap."""
 
-import re
 from typing import Any
 
 import numpy as np
@@ -8,49 +7,10 @@ from gymnasium import spaces
 
 from uedlab.envs.games import register_game
 from uedlab.envs.sokoban import rules
-from uedlab.envs.sokoban.rules import AGENT, BOX, HEADING, NORTH, TARGET, WALL
+from uedlab.envs.sokoban.rules import BOX, TARGET, WALL
+from uedlab.envs.sokoban.text import from_text, to_text
 
-# The usual symbols, which Boxoban has too. `@` and `+` face north, and the rest say their heading.
-_SYMBOLS = {"-": 0, "#": WALL, "$": BOX, ".": TARGET, "*": BOX | TARGET}
-_SYMBOLS |= {one: AGENT + HEADING * heading for heading, one in enumerate(">v<@")}
-_SYMBOLS |= {one: AGENT + TARGET + HEADING * heading for heading, one in enumerate("esw+")}
-_SYNONYMS = {" ": 0, "_": 0, "\xa0": 0, "^": AGENT + HEADING * NORTH}
 _TILE = 12
-
-
-def to_text(level: np.ndarray) -> str:
-    symbols = {code: symbol for symbol, code in _SYMBOLS.items()}
-    return "".join("".join(map(symbols.__getitem__, row)) + "\n" for row in level.tolist())
-
-
-def from_text(text: str) -> list[np.ndarray]:
-    """Blank lines and lines that start with `;` part levels. Smaller ones are walled in."""
-    blocks: list[list[tuple[int, str]]] = [[]]
-    for number, line in enumerate(text.splitlines(), 1):
-        if re.match(r"\s*(;|$)", line):
-            blocks.append([])
-        else:
-            blocks[-1].append((number, line.rstrip()))
-    blocks = [block for block in blocks if block]
-    width = max((len(line) for block in blocks for _, line in block), default=0)
-    shape = max([2, *map(len, blocks)]), max(2, width)
-    return [_level(block, shape) for block in blocks]
-
-
-def _level(lines: list[tuple[int, str]], shape: tuple[int, int]) -> np.ndarray:
-    level, codes = np.full(shape, WALL, np.uint8), _SYMBOLS | _SYNONYMS
-    width = max(len(line) for _, line in lines)
-    for row, (number, line) in enumerate(lines):
-        for symbol in sorted(set(line) - codes.keys()):
-            raise ValueError(f"line {number} has {symbol!r}, which is none of {''.join(_SYMBOLS)}.")
-        level[row, :width] = [codes[symbol] for symbol in line.ljust(width)]
-    agents, boxes, targets = (np.count_nonzero(level & bit) for bit in (AGENT, BOX, TARGET))
-    if agents != 1 or boxes != targets:
-        raise ValueError(
-            f"the level at line {lines[0][0]} needs one agent, and as many boxes as targets. It "
-            f"has {agents}, {boxes} and {targets}."
-        )
-    return level
 
 
 def draw(state: np.ndarray) -> np.ndarray:

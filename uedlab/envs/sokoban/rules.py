@@ -8,6 +8,8 @@ import numpy as np
 WALL, BOX, TARGET, AGENT = 1, 2, 4, 8
 # The agent's cell also holds its heading times this.
 HEADING = 16
+# The most cells along a side of a level, and of the agent's window.
+LARGEST_SIDE = 512
 EAST, SOUTH, WEST, NORTH = range(4)
 LEFT, RIGHT, FORWARD, NOTHING, RESTART = range(5)
 DOWN, ACROSS = (0, 1, 0, -1), (1, 0, -1, 0)
@@ -20,6 +22,8 @@ def generate(
     rng: np.random.Generator, side: int = 9, most_boxes: int = 10, screened: bool = False
 ) -> np.ndarray:
     """Walls, boxes and targets at random. `screened` draws again while some box is stuck."""
+    if side > LARGEST_SIDE:
+        raise ValueError(f"`side` must be at most {LARGEST_SIDE}")
     cells, walls = side * side, round(15 * side * side / 81)
     if side < 3 or not 1 <= most_boxes <= (cells - walls - 1) // 2:
         raise ValueError(f"a side of {side} has no room for 1 to {most_boxes} boxes")
@@ -101,6 +105,8 @@ def step(state: np.ndarray, action: int, max_steps: int = 250) -> tuple[float, b
 
 def observe(state: np.ndarray, view: int = 5) -> np.ndarray:
     """Planes of walls, boxes and targets, each [column, row] facing up, and then the heading."""
+    if not 1 <= view <= LARGEST_SIDE:
+        raise ValueError("`view` must be from 1 to 512")  # compiled code takes only fixed messages
     seen, facing = np.zeros(3 * view * view + 4, np.bool_), state[FACING]
     for column in range(view):
         for row in range(view):
