@@ -111,3 +111,9 @@ def test_any_other_difference_is_named(fault, cause):
 def test_chaos_does_not_excuse_an_early_difference():
     with pytest.raises(UserError, match=r"at step 2 .* the reward is 0.5"):
         require_same_play(Adapted(move=chaos, fault={2: {"reward": 0.5}}), Plain(move=chaos))
+
+
+def test_a_signal_that_float32_would_hide_is_refused():
+    task = {"move": chaos, "show": lambda place: 1e9 + place}
+    with pytest.raises(UserError, match="Declare an observation space of float64"):
+        require_same_play(Adapted(**task), Plain(**task))

@@ -256,6 +256,11 @@ def test_an_observation_that_is_whole_at_first_keeps_its_fractions():
         first_step(declared, 61)
 
 
+def test_a_large_observation_keeps_its_precision():
+    observations = first_step(game(observe=lambda state: 1e9 + state)).observations
+    assert observations["observation"].item() == 1e9 + 2
+
+
 def test_flags_are_numbers_as_in_plain_python():
     def count(state, action):
         flag = state[0] == 3

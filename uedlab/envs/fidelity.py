@@ -17,6 +17,7 @@ import numpy as np
 
 from uedlab.envs.domain import Domain
 from uedlab.envs.random_play import random_actions
+from uedlab.envs.values import COARSE_IN_FLOAT32
 from uedlab.envs.vector import Observations, VectorEnv
 from uedlab.util.errors import UserError
 
@@ -34,6 +35,8 @@ _SHAKE = 1e-6
 _RANDOM_SHAKES = 8
 # A difference is put down to round-off if a shake causes one that is at least this share of it.
 _EXPLAINED_SHARE = 0.1
+# A number that varies by less than this share of its size is a constant with round-off.
+_FLOAT64_NOISE = 1e-12
 
 Shake = Callable[[np.ndarray], np.ndarray]
 # Picks one lane's actions through one episode, from its observations.
@@ -133,18 +136,45 @@ def require_same_play(
     with closing(player):
         with closing(domain.make_env(_LANES)) as env:
             episodes = _record(domain, env, new_actor or _random_actor, seed)
-        is_late = _timer()
-        equal = 0
-        for episode in episodes:
-            for steps, gap in enumerate(_gaps(episode.moments, _replay(player, episode))):
-                if gap.share > _TOLERANCE:
-                    if _is_round_off(player, episode, steps, gap):
-                        break
-                    raise UserError(f"{_describe(domain, steps, gap)} {player.advice}".strip())
-                equal += 1
-                if steps and is_late():
-                    return equal
-    return equal
+        pairs = list(_equal_moments(domain, player, episodes))
+    _require_precision(domain, pairs)
+    return len(pairs)
+
+
+def _equal_moments(
+    domain: Domain, player: PlainPlayer, episodes: list[_Episode]
+) -> Iterator[tuple[Moment, Moment]]:
+    """Each moment as it was played and as it is wanted. A real difference raises `UserError`."""
+    is_late = _timer()
+    for episode in episodes:
+        pairs = zip(episode.moments, _replay(player, episode), strict=False)
+        for steps, (played, wanted) in enumerate(pairs):
+            gap = _gap(played, wanted)
+            if gap.share > _TOLERANCE:
+                if _is_round_off(player, episode, steps, gap):
+                    break
+                raise UserError(f"{_describe(domain, steps, gap)} {player.advice}".strip())
+            yield played, wanted
+            if steps and is_late():
+                return
+
+
+def _require_precision(domain: Domain, pairs: list[tuple[Moment, Moment]]) -> None:
+    """Refuse a cast that is small beside a large number, but hides how that number changes."""
+    for name, part in pairs[0][0].observations.items() if pairs else ():
+        if part.dtype.kind != "f" or part.dtype == np.float64:
+            continue
+        wanted = np.stack([moment.observations[name].ravel() for _, moment in pairs])
+        wanted = wanted[:, abs(wanted).min(axis=0) > COARSE_IN_FLOAT32].astype(float)
+        spread = np.ptp(wanted, axis=0)
+        is_signal = spread > _FLOAT64_NOISE * abs(wanted[0])
+        is_hidden = abs(wanted.astype(part.dtype) - wanted).max(axis=0) > spread / 4
+        for column in np.flatnonzero(is_signal & is_hidden):
+            raise UserError(
+                f"the observation {name!r} of {domain.env_id} has a number that varies by "
+                f"{spread[column]:.3g} around {wanted[0, column]:.6g}, which its space's type, "
+                f"{part.dtype}, cannot show. Declare an observation space of float64."
+            )
 
 
 def _random_actor(env: VectorEnv, seed: int) -> TrialActor:
@@ -223,16 +253,15 @@ def _replay(player: PlainPlayer, episode: _Episode, shake: Shake = np.asarray) -
         moment = player.step(action)
 
 
-def _gaps(played: Any, wanted: Any) -> Iterator[_Gap]:
-    """For each moment of two trajectories, the largest difference between them."""
-    for ours, theirs in zip(played, wanted, strict=False):
-        gaps = [_number_gap("the reward", ours.reward, theirs.reward)]
-        for name, part in theirs.observations.items():
-            what = "the observation" + f" {name!r}" * (len(theirs.observations) > 1)
-            gaps.append(_number_gap(what, ours.observations.get(name, ()), part))
-        if _outcome(ours) != _outcome(theirs):
-            gaps.append(_Gap(1.0, "the episode", _outcome(ours), _outcome(theirs)))
-        yield max(gaps, key=lambda gap: gap.share)
+def _gap(played: Moment, wanted: Moment) -> _Gap:
+    """The largest difference between two moments."""
+    gaps = [_number_gap("the reward", played.reward, wanted.reward)]
+    for name, part in wanted.observations.items():
+        what = "the observation" + f" {name!r}" * (len(wanted.observations) > 1)
+        gaps.append(_number_gap(what, played.observations.get(name, ()), part))
+    if _outcome(played) != _outcome(wanted):
+        gaps.append(_Gap(1.0, "the episode", _outcome(played), _outcome(wanted)))
+    return max(gaps, key=lambda gap: gap.share)
 
 
 def _outcome(moment: Moment) -> str:
@@ -275,7 +304,7 @@ def _is_round_off(player: PlainPlayer, episode: _Episode, steps: int, gap: _Gap)
     for direction in directions:
         with suppress(UserError):  # a shaken state may be one that the code refuses
             shaken = _replay(player, start, partial(_shaken, direction))
-            strays = (stray.share for stray in _gaps(shaken, unshaken))
+            strays = (stray.share for stray in map(_gap, shaken, unshaken))
             if max(strays, default=0) >= _EXPLAINED_SHARE * gap.share:
                 return True
     return False

@@ -10,6 +10,8 @@ import numpy as np
 from uedlab.util.errors import UserError, warn
 
 _FLOATS = float, np.floating
+# From here on, float32 takes steps of a thousandth or more.
+COARSE_IN_FLOAT32 = 2**13
 # The entries of an `info` that give a verdict. An earlier one outranks a later one.
 SUCCESS_KEYS = ("is_success", "success")
 

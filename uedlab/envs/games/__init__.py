@@ -82,7 +82,8 @@ def register_game(
             field for each part of a Dict or a Tuple, and otherwise an array.
         max_steps: The step at which an episode is truncated.
         mutate: `mutate(level, rng)` gives the level after one edit. It may change its argument.
-        observation_space: A Box or a MultiDiscrete. By default it is a Box without bounds.
+        observation_space: A Box or a MultiDiscrete. By default it is a Box without bounds, whose
+            floats are float32 unless the first observation has float64s beyond 8,192.
         draw: `draw(state)` gives a (height, width, 3) picture, for reports and videos.
         to_text: `to_text(level)` gives a level file's text. By default that is a JSON array.
         from_text: `from_text(text)` gives the level, or a list of levels of one shape.
@@ -144,6 +145,7 @@ def box_like(seen: Any) -> spaces.Box:
     if seen.dtype == bool:
         return spaces.Box(0, 1, seen.shape, np.uint8)
     if seen.dtype.kind == "f":
-        return spaces.Box(-np.inf, np.inf, seen.shape, np.float32)
+        kind = np.float64 if seen.dtype == np.float64 else np.float32
+        return spaces.Box(-np.inf, np.inf, seen.shape, kind)
     limits = np.iinfo(seen.dtype)
     return spaces.Box(limits.min, limits.max, seen.shape, seen.dtype.type)

@@ -20,7 +20,7 @@ from uedlab.envs.games.plain import PlainGame
 from uedlab.envs.gymnasium_ids.manifest import KeywordSettings
 from uedlab.envs.nesting import BARE
 from uedlab.envs.random_play import random_actions, random_play
-from uedlab.envs.values import array_from_file
+from uedlab.envs.values import COARSE_IN_FLOAT32, array_from_file
 from uedlab.envs.vector import Levels
 from uedlab.util.errors import SimulatorFailed, UserError, unknown
 from uedlab.util.memory import require_memory
@@ -72,7 +72,10 @@ class GameDomain(Domain):
         self._state = _widened(self.first_state(self._example), start.state)
         self.state_dtype = self._state.dtype
         observation = self._array("observe", self.rules.call("observe", self._state.copy()))
-        space = game.observation_space or box_like(_widened(observation, start.observation))
+        observation = _widened(observation, start.observation)
+        if observation.dtype == np.float64 and not (abs(observation) > COARSE_IN_FLOAT32).any():
+            observation = observation.astype(np.float32)
+        space = game.observation_space or box_like(observation)
         self.conversion = Conversion(space, game.action_space)
         self.observed(self._state)
 

@@ -287,6 +287,10 @@ class GameEnv(VectorEnv):
     def render(self, lane: int) -> np.ndarray | None:
         return self._domain.drawn(self.states[lane]) if self._domain.has("picture") else None
 
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.seen = self.seen.astype(self._space.dtype)  # an earlier release chose narrower types
+
     def _run(self, loop: Any, *arguments: Any) -> None:
         if loop.signatures:
             loop(*arguments)
