@@ -57,9 +57,7 @@ class Gymnasiums(VectorEnv):
     def reset(self, lanes: np.ndarray, levels: Levels) -> Observations:
         for lane, level in zip(lanes, levels, strict=True):
             env = self._envs[lane]
-            for name, value in self._domain.parameters_of(level).items():
-                for field, places, units, _ in self._domain.targets[name]:
-                    getattr(env.unwrapped.model, field).flat[places] = value * units
+            self._domain.write_level(level, env.unwrapped.model)
             self._seen[lane], self._running[lane] = env.reset(seed=int(level[-1]))[0], True
         return {BARE: self._seen[lanes]}
 
@@ -75,6 +73,7 @@ class Gymnasiums(VectorEnv):
 def score(run: Any, is_a_grid: bool, is_tuning: bool) -> dict[str, float]:
     policy, rng = uedlab.load_policy(run), stream(0, "rrls", int(is_tuning))
     whole = {**policy.settings, "max_episode_steps": 1000 if is_a_grid else 500}
+    whole["contact_friction"] = False  # RRLS's friction, whichever the student was trained on
     domain: Any = uedlab.make_domain(whole["env_name"], whole)
     size, episodes = len(domain.names), EPISODES if is_a_grid and not is_tuning else 1
     points = rng.random((RANDOM_LEVELS // (1 + is_tuning), size))

@@ -1,73 +1,96 @@
 """A MuJoCo task behind the domain contract."""
 
+import copy
 import subprocess
 import sys
 from contextlib import closing
 from functools import cache
 from typing import Any
 
-import mujoco
 import numpy as np
+from mujoco.batch import Batch
 
 from uedlab.arguments import ComputeSettings
 from uedlab.config.sections import Settings
 from uedlab.envs.conversion import Conversion
+from uedlab.envs.fidelity import require_same_play
 from uedlab.envs.gymnasium_ids.levels import RangeDomain
 from uedlab.envs.gymnasium_ids.preflight import play_alike
-from uedlab.envs.mujoco.env import MujocoEnv, quietly
+from uedlab.envs.mujoco.env import MujocoEnv
 from uedlab.envs.mujoco.manifest import MujocoSettings
-from uedlab.envs.mujoco.parts import completed, require_possible, targets_of
-from uedlab.envs.mujoco.tasks import Task
+from uedlab.envs.mujoco.messages import mujoco_warnings
+from uedlab.envs.mujoco.model import load_model
+from uedlab.envs.mujoco.parts import completed, require_possible
+from uedlab.envs.mujoco.plain import PlainMujoco
+from uedlab.envs.mujoco.targets import write_into_copy
+from uedlab.envs.mujoco.tasks import TASKS, Task
 from uedlab.envs.nesting import BARE
 from uedlab.envs.ranges import Range
 from uedlab.util.cores import own_cores
-from uedlab.util.errors import UserError
+from uedlab.util.errors import SimulatorFailed, UserError, warn
 
 _TRIAL_PICTURE = "import mujoco as m; m.Renderer(m.MjModel.from_xml_string('<mujoco/>')).close()"
 
 
 class MujocoDomain(RangeDomain):
-    """`--level_ranges` and `--env_kwargs` name the model's parts."""
+    """`--level_ranges` and `--env_kwargs` name the model's parts.
+
+    Attributes:
+        model: The `MjModel`, with its own values.
+        quantities: What each parameter sets in it.
+        has_hidden_state: Whether MuJoCo keeps more of an episode than its state holds.
+        reports_blow_ups: Whether its env gives a verdict on an episode that blew up.
+    """
 
     conversion: Conversion
 
     def __init__(self, env_id: str, settings: Settings, task: Task) -> None:
-        self.task, self.targets = task, dict[str, Any]()
-        try:
-            with quietly():
-                self.model = mujoco.MjModel.from_xml_path(str(task.path))
-        except ValueError as error:
-            raise UserError(f"{task.path}: {' '.join(str(error).split())}") from None
-        if not self.model.nu:
-            raise UserError(f"{task.path} has no actuator, so there is nothing to learn.")
+        self.task = task
+        # A run's parameters are its training id's; other ids are played plain.
+        is_trained_on = settings.get("env_name", env_id) == env_id
+        options = settings.of(MujocoSettings) if is_trained_on else MujocoSettings()
+        # A user can do nothing about MuJoCo's remarks on Gymnasium's files.
+        with mujoco_warnings(None if env_id in TASKS else env_id):
+            self.model, self.quantities = load_model(task.path, options)
+            self.has_hidden_state = _has_hidden_state(self.model)
         super().__init__(env_id, settings)
-        for name, value in self.options.keywords.items():
-            self.targets[name] = targets_of(self.model, name)
-            require_possible(name, value)
-        self._require_apart()
         self.max_steps = self.options.max_episode_steps or task.max_steps
         self.frames_per_second = 1 / (self.model.opt.timestep * task.frame_skip)
         if self._threshold is None:
             self._threshold = task.threshold
+        # Training takes any verdict as a sign that the task has a success test.
+        self.reports_blow_ups = self._threshold is not None
         # Two lanes, so that a function written for one gives itself away.
-        with closing(MujocoEnv(2, self, 1, False)) as env:
-            self._is_persistent = bool(env.data.afterwards)
+        with closing(MujocoEnv(2, self, threads=1)) as env:
             self.conversion = Conversion(env.observation_space[BARE], env.action_space)
 
     def _completed(self, ranges: dict[str, Range]) -> dict[str, Range]:
-        self.targets = {name: targets_of(self.model, name) for name in ranges}
-        return {name: completed(name, one, self.targets[name]) for name, one in ranges.items()}
-
-    def _require_apart(self) -> None:
-        owners: dict[tuple[str, int], str] = {}
-        for name, targets in self.targets.items():
-            for cell in ((one.field, place) for one in targets for place in one.places.tolist()):
-                if owners.setdefault(cell, name) != name:
-                    raise UserError(f"{owners[cell]} and {name} set the same number of the model.")
+        return {name: completed(given, self.quantities[name]) for name, given in ranges.items()}
 
     def make_env(self, num_lanes: int) -> MujocoEnv:
         threads = self.settings.of(ComputeSettings).num_workers or own_cores()
-        return MujocoEnv(num_lanes, self, threads, self._is_persistent)
+        return MujocoEnv(num_lanes, self, threads)
+
+    def write_level(self, level: np.ndarray, model: Any) -> None:
+        """Write a level's values, and the fixed ones, into a copy of `self.model`."""
+        values = self.parameters_of(level) | self.options.keywords
+        write_into_copy(self.model, self.quantities, values, model)
+
+    def for_testing(self) -> "MujocoDomain":
+        """A test may bring a threshold of its own, so it is always told of blow-ups."""
+        domain = copy.copy(self)
+        domain.reports_blow_ups = True
+        return domain
+
+    def blew_up(self, reported: np.ndarray) -> np.ndarray:
+        return reported == 0
+
+    def judge_episodes(self, returns: np.ndarray, reported: np.ndarray | None = None) -> np.ndarray:
+        """The return decides, but an episode that blew up has failed whatever it earned."""
+        outcomes = super().judge_episodes(returns)
+        if reported is not None and self.has("solved"):
+            outcomes[self.blew_up(reported)] = 0
+        return outcomes
 
     def has(self, part: str) -> bool:
         if part == "solved":
@@ -90,8 +113,35 @@ class MujocoDomain(RangeDomain):
         return level
 
     def try_out(self) -> None:
-        """Check it before training."""
+        """Refuse, before training, a task that would not be played as it is written."""
+        if not self.task.lags:  # Gymnasium's tasks are held against Gymnasium by our tests
+            try:
+                self._require_plain_play()
+            except SimulatorFailed as error:
+                raise UserError(f"cannot play {self.env_id}: {error}") from None
         self.try_ranges()
+
+    def plain_player(self) -> PlainMujoco:
+        """The task on a plain `MjModel` and `MjData`."""
+        return PlainMujoco(self)
+
+    def _require_plain_play(self) -> None:
+        if self.allows_hidden_state:
+            return
+        with closing(self.make_env(2)) as env:
+            env.reset(np.arange(2), np.tile(self.example_level(0), (2, 1)))
+            if not np.array_equal(*env.data.state):
+                raise UserError(
+                    f"`start` of {self.env_id} gave two different states for one seed, so no level "
+                    "could be replayed. Draw only from its `rng`."
+                )
+        player = self.plain_player()
+        if player.has_luck(self.example_level(0)):
+            warn(
+                f"{self.env_id} draws noise of its own, so runs and tests will not repeat exactly."
+            )
+        else:
+            require_same_play(self, player)
 
     def try_ranges(self) -> None:
         """Refuse a range that changes no trajectory."""
@@ -101,9 +151,18 @@ class MujocoDomain(RangeDomain):
             if len(levels) > 1 and play_alike(self, levels):
                 raise UserError(
                     f"{what} changes no trajectory of {self.env_id} under random actions. A factor "
-                    "of 0 stays 0, and of two surfaces' frictions MuJoCo takes the larger. If only "
-                    "a skilled policy would meet it, give --allow_idle_ranges."
+                    "of 0 stays 0, and a friction needs a contact. If only a skilled policy would "
+                    "meet it, give --allow_idle_ranges."
                 )
+
+
+def _has_hidden_state(model: Any) -> bool:
+    """Such as which bodies are asleep. MuJoCo then refuses to let lanes share one `MjData`."""
+    try:
+        Batch(model, 1, 1, persistent=False)
+    except ValueError:
+        return True
+    return False
 
 
 @cache

@@ -9,13 +9,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from pydantic import model_validator
+
 from uedlab.config.recipes import built_in_presets, built_in_recipes
 from uedlab.config.sections import Settings, setting
 from uedlab.envs.domain import Domain
 from uedlab.envs.games import checked_limit
 from uedlab.envs.gymnasium_ids.manifest import GymnasiumSettings
 from uedlab.envs.manifest import Manifest
-from uedlab.envs.mujoco.tasks import TASKS, Task
+from uedlab.envs.mujoco.tasks import TASKS, Task, jittered, never
 from uedlab.envs.registry import register
 from uedlab.util.errors import UserError, needs_extra
 from uedlab.util.files import expand
@@ -32,6 +34,20 @@ class MujocoSettings(GymnasiumSettings):
     allow_idle_ranges: bool = setting(
         False, "Keep a range that changes no random episode, as on a part that only skill reaches."
     )
+    contact_friction: bool | None = setting(
+        None,
+        "Whether a geom's friction is what its contacts get, as it is by default. If false, as in "
+        "RRLS, it is one surface's value, and MuJoCo takes the larger of two.",
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _settle_friction(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """Where a friction is named, the rule is spelled out, so that every file stores it."""
+        named = f"{values.get('level_ranges')} {values.get('env_kwargs')}"
+        if ".friction" in named and values.get("contact_friction") is None:
+            return {**values, "contact_friction": True}
+        return values
 
 
 def _domain(env_id: str, settings: Settings, task: Task | None = None) -> Domain:
@@ -71,7 +87,7 @@ def register_mujoco(
 
     The functions see all lanes at once. `data` has MjData's fields and named views with a first
     axis over lanes, such as `data.qpos` and `data.body("tip").xpos`, and the seconds of a step
-    as `data.dt`.
+    as `data.dt`. Every field is up to date with the state, as after `mj_forward`.
 
     Args:
         env_id: The new id.
@@ -87,6 +103,24 @@ def register_mujoco(
 
     Raises:
         UserError: The id is taken, the file is missing, or a function takes other arguments.
+
+    Examples:
+        >>> from pathlib import Path
+        >>> import numpy as np
+        >>> import uedlab
+        >>> _ = Path("puck.xml").write_text('''
+        ... <mujoco><worldbody><body name="puck">
+        ...   <joint name="rail" type="slide" axis="1 0 0" damping="2"/><geom size="0.1" mass="1"/>
+        ... </body></worldbody>
+        ... <actuator><motor joint="rail" gear="10" ctrlrange="-1 1"/></actuator></mujoco>''')
+        >>> uedlab.register_mujoco(
+        ...     "Puck-v0",
+        ...     "puck.xml",
+        ...     observe=lambda data: np.hstack([data.qpos, data.qvel]),
+        ...     reward=lambda data, before, actions: -abs(data.body("puck").xpos[:, 0] - 1),
+        ...     frame_skip=25,
+        ...     max_steps=20,
+        ... )
     """
     require_arguments(observe, "`observe`", "data")
     require_arguments(reward, "`reward`", "data", "before", "actions")
@@ -98,6 +132,9 @@ def register_mujoco(
         raise UserError(f"there is no MJCF file {file}.")
     if type(frame_skip) is not int or frame_skip < 1:
         raise UserError(f"`frame_skip` must be a positive int, not {frame_skip!r}.")
-    task = Task(file, observe, reward, ended, start, frame_skip, checked_limit(max_steps))
-    own = {"name": env_id, "env_ids": (env_id,), "domain": partial(_domain, task=task)}
-    register(replace(MANIFEST, presets={}, pretrained={}, **own))  # type: ignore[arg-type]
+    limit = checked_limit(max_steps)
+    task = Task(file, observe, reward, ended or never, start or jittered, frame_skip, limit)
+    domain = partial(_domain, task=task)
+    register(
+        replace(MANIFEST, name=env_id, env_ids=(env_id,), domain=domain, presets={}, pretrained={})
+    )

@@ -12,24 +12,43 @@ import numpy as np
 _ASSETS = Path(gymnasium.__file__).parent / "envs" / "mujoco" / "assets"
 
 
-@dataclass(frozen=True)
-class Task:
-    """`register_mujoco`'s arguments, and the return that Gymnasium counts as solved."""
-
-    path: Path
-    observe: Callable[..., Any]
-    reward: Callable[..., Any]
-    ended: Callable[..., Any] | None
-    start: Callable[..., Any] | None
-    frame_skip: int
-    max_steps: int = 1000
-    threshold: float | None = None
-
-
 def jittered(qpos: Any, qvel: Any, rng: np.random.Generator, size: float = 0.005) -> None:
     """The usual start: uniform noise on the model's own pose, and on its speeds."""
     qpos += rng.uniform(-size, size, len(qpos))
     qvel += rng.uniform(-size, size, len(qvel))
+
+
+def never(data: Any) -> np.ndarray:
+    """The `ended` of a task that only its step limit ends."""
+    return np.zeros(len(data.qpos), bool)
+
+
+@dataclass(frozen=True)
+class Task:
+    """`register_mujoco`'s arguments, and what Gymnasium's tasks need besides.
+
+    Attributes:
+        threshold: The return that Gymnasium counts as solved.
+        lags: Whether fields such as `xpos` stay as `mj_step` leaves them, one physics step behind
+            the state. Gymnasium's tasks are defined so.
+        is_persistent: Whether each lane has an `MjData` of its own. Sharing one is quicker, and
+            will do for a task that reads only the state.
+    """
+
+    path: Path
+    observe: Callable[..., Any]
+    reward: Callable[..., Any]
+    ended: Callable[..., Any] = never
+    start: Callable[..., Any] = jittered
+    frame_skip: int = 1
+    max_steps: int = 1000
+    threshold: float | None = None
+    lags: bool = False
+    is_persistent: bool = True
+
+
+def _gymnasium_task(file: str, is_persistent: bool = False, **parts: Any) -> Task:
+    return Task(_ASSETS / file, lags=True, is_persistent=is_persistent, **parts)
 
 
 def _shaken(qpos: Any, qvel: Any, rng: np.random.Generator) -> None:
@@ -67,7 +86,10 @@ def _legged(file: str, fell: Callable[[Any], np.ndarray], threshold: float | Non
     def reward(data: Any, before: Any, actions: np.ndarray) -> np.ndarray:
         return _speed(data, before) + ~fell(data) - 1e-3 * _effort(actions)
 
-    return Task(_ASSETS / file, partial(_pose, fastest=10), reward, fell, None, 4, 1000, threshold)
+    observe = partial(_pose, fastest=10)
+    return _gymnasium_task(
+        file, observe=observe, reward=reward, ended=fell, frame_skip=4, threshold=threshold
+    )
 
 
 def _ant_fell(data: Any) -> np.ndarray:
@@ -88,25 +110,31 @@ def _ant_reward(data: Any, before: Any, actions: np.ndarray) -> np.ndarray:
 TASKS = {
     "MuJoCo-Hopper-v5": _legged("hopper.xml", _hopper_fell, 3800),
     "MuJoCo-Walker2d-v5": _legged("walker2d_v5.xml", _walker_fell, None),
-    "MuJoCo-InvertedPendulum-v5": Task(
-        _ASSETS / "inverted_pendulum.xml",
-        partial(_pose, skipped=0),
-        lambda data, before, actions: 1.0 - _pole_fell(data),
-        _pole_fell,
-        partial(jittered, size=0.01),
+    "MuJoCo-InvertedPendulum-v5": _gymnasium_task(
+        "inverted_pendulum.xml",
+        observe=partial(_pose, skipped=0),
+        reward=lambda data, before, actions: 1.0 - _pole_fell(data),
+        ended=_pole_fell,
+        start=partial(jittered, size=0.01),
         frame_skip=2,
         threshold=950,
     ),
-    "MuJoCo-HalfCheetah-v5": Task(
-        _ASSETS / "half_cheetah.xml",
-        _pose,
-        lambda data, before, actions: _speed(data, before) - 0.1 * _effort(actions),
-        None,
-        _shaken,
+    "MuJoCo-HalfCheetah-v5": _gymnasium_task(
+        "half_cheetah.xml",
+        observe=_pose,
+        reward=lambda data, before, actions: _speed(data, before) - 0.1 * _effort(actions),
+        start=_shaken,
         frame_skip=5,
         threshold=4800,
     ),
-    "MuJoCo-Ant-v5": Task(
-        _ASSETS / "ant.xml", _ant_view, _ant_reward, _ant_fell, _shaken, 5, 1000, 6000
+    "MuJoCo-Ant-v5": _gymnasium_task(
+        "ant.xml",
+        observe=_ant_view,
+        reward=_ant_reward,
+        ended=_ant_fell,
+        start=_shaken,
+        frame_skip=5,
+        threshold=6000,
+        is_persistent=True,
     ),
 }
