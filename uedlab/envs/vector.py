@@ -12,6 +12,8 @@ from uedlab.util.state import Stateful
 Levels = np.ndarray
 # Observations by name; the first axis runs over lanes.
 Observations = dict[str, np.ndarray]
+# (n, size) uint8: each row is all that there is to one episode under way.
+Snapshots = np.ndarray
 
 
 class Step(NamedTuple):
@@ -54,12 +56,15 @@ class VectorEnv(Stateful, ABC):
             to save.
         resets_together: Whether it wraps an env that restarts lanes by itself. It then takes a
             `reset` of all lanes, or of just those that ended at the last step.
+        restores: Whether it has `snapshot` and `restore`, which the scout needs.
     """
 
     observation_space: spaces.Dict
     action_space: spaces.Space
     saves_episodes = False
-    can_crash = resets_together = False
+    can_crash = False
+    resets_together = False
+    restores = False
 
     def __init__(self, num_lanes: int) -> None:
         self.num_lanes = num_lanes
@@ -86,6 +91,33 @@ class VectorEnv(Stateful, ABC):
         Returns:
             The result for every lane. `terminated` and `truncated` are never both set.
         """
+
+    def snapshot(self, lanes: np.ndarray) -> Snapshots:
+        """Save the episodes under way in some lanes, with their levels and their step counts.
+
+        Args:
+            lanes: (n,) the indices of lanes that are not idle.
+
+        Returns:
+            (n, size) uint8. The size is the same in every call.
+        """
+        raise NotImplementedError
+
+    def restore(
+        self, lanes: np.ndarray, snapshots: Snapshots, rng: np.random.Generator | None = None
+    ) -> Observations:
+        """Carry saved episodes on, in lanes that have been reset at least once.
+
+        Args:
+            lanes: (n,) the lanes' indices. They may be idle, or in the middle of an episode.
+            snapshots: (n, size) rows from any env of the same domain.
+            rng: If it is given, whatever is left to chance from here on is drawn anew. Otherwise
+                the same actions give exactly the steps that they would have given.
+
+        Returns:
+            By name, (n, ...) the observations of those lanes only.
+        """
+        raise NotImplementedError
 
     def reported_successes(self) -> np.ndarray | None:
         """The env's own verdict on each lane's latest episode, which outranks `Domain.solved`.
@@ -148,7 +180,10 @@ class VectorEnv(Stateful, ABC):
 
 
 class Wrapper(VectorEnv):
-    """Passes everything on to `env`. Subclasses override what they change."""
+    """Passes everything on to `env`. Subclasses override what they change.
+
+    Snapshots are the exception, since they would lack whatever the wrapper keeps of an episode.
+    """
 
     saved: ClassVar[tuple[str, ...]] = ("env",)
 

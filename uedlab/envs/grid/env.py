@@ -21,7 +21,8 @@ from uedlab.envs.grid.world import (
     World,
     empty_rooms,
 )
-from uedlab.envs.vector import Levels, Observations, Step, VectorEnv
+from uedlab.envs.snapshots import packed, unpack
+from uedlab.envs.vector import Levels, Observations, Snapshots, Step, VectorEnv
 from uedlab.util.jit import jit
 
 VIEW = 5
@@ -46,6 +47,7 @@ class GridEnv(VectorEnv):
 
     saved: ClassVar[tuple[str, ...]] = ("grids", "agents", "phases")
     saves_episodes = True
+    restores = True
 
     def __init__(
         self, num_lanes: int, world: World, size: int, max_steps: int, opaque: bool = False
@@ -81,6 +83,16 @@ class GridEnv(VectorEnv):
             last = self.world.num_actions - 1
             raise ValueError(f"give one action, from 0 to {last}, for each lane")
         return Step(self._observe(self._all_lanes), *outcome)
+
+    def snapshot(self, lanes: np.ndarray) -> Snapshots:
+        return packed([self.grids, self.agents, self.phases], lanes)
+
+    def restore(
+        self, lanes: np.ndarray, snapshots: Snapshots, rng: np.random.Generator | None = None
+    ) -> Observations:
+        unpack(snapshots, [self.grids, self.agents, self.phases], lanes)
+        self._fitted_trails()[lanes] = False
+        return self._observe(lanes)
 
     def render(self, lane: int) -> np.ndarray:
         """The level as it is now, with the agent's view and its trail."""

@@ -7,7 +7,7 @@ from numba.extending import register_jitable
 
 from uedlab.envs.grid.env import HEADING, VIEW, GridEnv, X, Y
 from uedlab.envs.grid.world import DX, DY, FORWARD, GOES_ON, WON, World
-from uedlab.envs.vector import Levels, Observations, RecallEnv, Step
+from uedlab.envs.vector import Levels, Observations, RecallEnv, Snapshots, Step
 from uedlab.util.jit import jit
 
 # What a lane knows of a cell. The outer ring counts as seen from the start.
@@ -46,8 +46,15 @@ class RecallGridEnv(GridEnv, RecallEnv):
         if self.maps.shape != self.grids.shape:
             self.maps = np.full(self.grids.shape, _BLOCKED, np.uint8)
             self._follow_maps()
-        self.maps[lanes], self._bits[lanes], self.goal_seen[lanes] = *self._blank, False
-        self._ask(np.asarray(lanes))
+        self._forget(np.asarray(lanes))
+        return observations
+
+    def restore(
+        self, lanes: np.ndarray, snapshots: Snapshots, rng: np.random.Generator | None = None
+    ) -> Observations:
+        observations = super().restore(lanes, snapshots, rng)
+        # The student's memory is blank at a restored state, so nothing earlier is asked of it.
+        self._forget(lanes)
         return observations
 
     def step(self, actions: np.ndarray) -> Step:
@@ -66,6 +73,11 @@ class RecallGridEnv(GridEnv, RecallEnv):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         self._follow_maps()
+
+    def _forget(self, lanes: np.ndarray) -> None:
+        self.maps[lanes], self._bits[lanes] = self._blank
+        self.goal_seen[lanes] = False
+        self._ask(lanes)
 
     def _follow_maps(self) -> None:
         blank = np.full(self.maps[:1].shape, _BLOCKED, np.uint8)
