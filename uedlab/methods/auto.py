@@ -120,7 +120,7 @@ class Auto(OnlineACCEL):
 register_method(
     "auto",
     Auto,
-    "online ACCEL that needs no settings, and gives way to DR if it does harm",
+    "online ACCEL that needs no settings",
     settings=[OnlineSettings, OnlineAccelSettings],
     can_carry=True,
     can_split=True,
