@@ -260,6 +260,7 @@ def test_an_evicted_id_comes_back_with_a_clean_record():
         (lambda c, a: c.update([a], [1], scores=[1]), "either outcomes or scores"),
         (lambda c, a: c.update([a], scores=[1]), "given outcomes, not scores"),
         (lambda c, a: c.sample(-1), "count must be a whole number"),
+        (lambda c, a: c.sample(10**11), "count must be at most"),
         (lambda c, a: c.sample(2.5), "count must be a whole number"),
         (lambda c, a: c.load_state_dict(None), "not a Curriculum's state"),
         (lambda c, a: c.load_state_dict(Curriculum(70).state_dict()), "has num_tasks 70"),
@@ -284,6 +285,11 @@ def test_seeds_rounded_to_float32_are_refused():
         curriculum.update(torch.tensor(ids).float(), [0, 1])
 
 
+def test_a_small_buffer_takes_any_number_of_tasks():
+    curriculum = Curriculum(10**11, capacity=10, seed=0)
+    assert 10**10 < max(play(curriculum)) < 10**11
+
+
 def test_more_distinct_ids_than_tasks_are_refused():
     with pytest.raises(UserError, match="4 distinct ids from 3 tasks"):
         Curriculum(3).sample(4, replace=False)
@@ -296,6 +302,9 @@ def test_more_distinct_ids_than_tasks_are_refused():
         {"num_tasks": ["easy", "hard"]},
         {"capacity": 1.5},
         {"capacity": None},
+        {"capacity": 10**11},
+        {"capacity": None, "num_tasks": 10**11},
+        {"num_edits": 10**11, "generate": id, "mutate": max},
         {"seed": -1},
         {"decay": 2},
         {"replay_prob": "half"},

@@ -63,3 +63,11 @@ def test_the_benchmark_times_every_case(monkeypatch, capsys):
     monkeypatch.setattr("sys.argv", ["", "--tasks=300", "--rounds=1"])
     runpy.run_path(str(ROOT / "benchmarks/curriculum.py"), run_name="__main__")
     assert capsys.readouterr().out.count(" ms\n") == 8
+
+
+def test_the_prompts_for_grpo_mostly_give_a_gradient():
+    page = (ROOT / "docs/how-to/trainer.md").read_text()
+    code = page.split("for GRPO")[1].split("```python")[1].split("```")[0]
+    names = {}
+    exec(code, names)
+    assert names["has_gradient"].mean() > 0.6

@@ -2,7 +2,9 @@
 
 import json
 import pickle
+from collections import Counter, OrderedDict, defaultdict, namedtuple
 from dataclasses import dataclass
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -91,8 +93,10 @@ def test_it_resumes_exactly_through_json(kind):
     assert other.state_dict() == one.state_dict()
 
 
-def test_a_stored_state_still_loads():
-    stored = json.loads((ROOT / "tests/fixtures/format_2/curriculum_levels.json").read_text())
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_stored_state_still_loads(version):
+    path = ROOT / f"tests/fixtures/format_{version}/curriculum_levels.json"
+    stored = json.loads(path.read_text())
     curriculum = Curriculum(generate=generate, mutate=mutate, capacity=4)
     curriculum.load_state_dict(stored["state"])
     levels = curriculum.levels([*curriculum.probabilities()])
@@ -100,16 +104,48 @@ def test_a_stored_state_still_loads():
     assert climb(curriculum) > 0
 
 
+def restored(level, stored):
+    """`level` after its curriculum's state has been through `stored`."""
+    one, other = (Curriculum(generate=lambda _: level) for _ in range(2))
+    ids = one.sample(1)
+    other.load_state_dict(stored(one.state_dict()))
+    return other.levels(ids)[0]
+
+
+def through_json(state):
+    return json.loads(json.dumps(state, allow_nan=False))
+
+
+@pytest.mark.parametrize(
+    "level",
+    [
+        [np.float32(0.1), np.float64(0.1), np.int64(3), np.True_, np.str_("a"), np.float32("nan")],
+        [np.array(1, np.uint8), np.empty((0, 2)), np.array([np.inf]), np.array([1j])],
+        [np.array([(0.5, 3)], [("x", "f4"), ("kind", "i1")]), np.array(["a"], "U9")],
+        [Counter("aab"), OrderedDict(b=1, a=2), {3, 4}, frozenset([(1, 2)]), Path("a/b")],
+        [{"$tuple": [1]}, {"$object": 1}, {(1, 2): -np.inf, 3: None}],
+    ],
+    ids=["scalars", "arrays", "records", "collections", "keys"],
+)
+def test_json_gives_back_each_part_of_a_level_with_its_type(level):
+    assert repr(restored(level, through_json)) == repr(level)
+
+
 @dataclass
 class Hill:
     height: float
 
 
-def test_levels_of_a_users_class_stay_objects_in_the_state():
-    one, other = (Curriculum(generate=lambda rng: Hill(rng.random())) for _ in range(2))
-    ids = one.sample(3)
-    other.load_state_dict(pickle.loads(pickle.dumps(one.state_dict())))
-    assert other.levels(ids) == one.levels(ids)
+Gap = namedtuple("Gap", "start stop")
+
+
+@pytest.mark.parametrize(
+    "level", [Hill(0.5), Gap(1, 2), defaultdict(list, a=[1]), np.ma.array([1, 2], mask=[0, 1])]
+)
+def test_levels_of_other_classes_stay_objects_which_json_refuses(level):
+    assert repr(restored([level], lambda state: pickle.loads(pickle.dumps(state)))) == repr([level])
+    with pytest.raises(TypeError, match="not JSON serializable"):
+        restored([level], through_json)
 
 
 def test_ranks_that_share_a_seed_and_their_outcomes_hold_one_curriculum():

@@ -163,7 +163,9 @@ def test_endless_seeds_reach_the_env(kind, mode):
 @pytest.mark.parametrize(
     ("last_info", "outcome", "expected"),
     [
-        (lambda k: {"is_success": k > 9}, None, lambda k: k > 9),
+        (lambda k: {"is_success": k > 9, "success": True}, None, lambda k: k > 9),
+        (lambda k: {"success": k / 10}, None, lambda k: k > 9),
+        (lambda k: {"success": "unknown"}, None, lambda k: k * length(k)),
         (
             lambda k: {"a": {"b": k}},
             lambda r, info: info["a"]["b"] - r,

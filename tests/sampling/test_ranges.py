@@ -1,12 +1,14 @@
 """ADR, DORAEMON and mixed DR, with no learner."""
 
 import json
+from collections import Counter
 
 import numpy as np
 import pytest
 from support import ROOT, tiny
 
 import uedlab
+from uedlab.sampling.doraemon import Doraemon
 from uedlab.util.errors import UserError
 
 SQUARE = {"u": [0.0, 1.0], "v": [0.0, 1.0]}
@@ -55,6 +57,19 @@ def test_doraemon_keeps_half_of_the_episodes_successful():
     assert (of_u > 5).all() and (of_u < 7.5).all() and (of_v < 1.1).all()
 
 
+def test_doraemon_takes_the_whole_of_its_bound_among_many_ranges():
+    rule = Doraemon(np.full(100, 0.5), kl_bound=100 * 0.05)
+    rule.take(*rule.draw(1000, np.random.default_rng(0)), np.ones(1000))
+    assert rule.shapes == pytest.approx(61.78, abs=0.02)  # as one range does with a hundredth
+
+
+def test_doraemon_moves_back_towards_success():
+    curriculum = uedlab.Curriculum(ranges=SQUARE, rule="doraemon", seed=0)
+    play(curriculum, lambda u, v: True, 16)
+    assert play(curriculum, lambda u, v: u < 0.3, 1) < 0.35
+    assert play(curriculum, lambda u, v: u < 0.3, 6) == pytest.approx(0.5, abs=0.06)
+
+
 @pytest.mark.parametrize("rule", RULES)
 def test_nothing_widens_without_successes(rule):
     curriculum = uedlab.Curriculum(ranges=SQUARE, rule=rule, seed=0)
@@ -100,6 +115,72 @@ def test_nominal_values_log_scales_whole_numbers_and_fixed_ones():
     assert {one["n"] for one in levels} == {1, 2, 3, 4, 5}
 
 
+@pytest.mark.parametrize("rule", [*RULES, "mixed_dr"])
+@pytest.mark.parametrize(
+    ("given", "values"),
+    [
+        (["sudoku", "countdown"], {"sudoku", "countdown"}),
+        ([True, False], {True, False}),
+        ([2, 4, 8], {2, 4, 8}),
+        ({"choices": [1, 4]}, {1, 4}),
+        ({"choices": [(3, 3), (5, 5), None]}, {(3, 3), (5, 5), None}),
+    ],
+)
+def test_choices_are_drawn_uniformly_beside_ranges_that_widen(rule, given, values):
+    curriculum = uedlab.Curriculum(ranges={"task": given, "u": [0.0, 1.0]}, rule=rule, seed=0)
+    before = ends(curriculum, "u")
+    play(curriculum, lambda task, u: True, 1)
+    assert (ends(curriculum, "u")[0] < before[0]) == (rule != "mixed_dr")
+    assert "range_low:task" not in curriculum.stats()
+    counts = Counter(level["task"] for level in curriculum.levels(curriculum.sample(900)))
+    assert counts == pytest.approx(dict.fromkeys(values, 900 / len(values)), rel=0.15)
+    assert {type(value) for value in counts} == {type(value) for value in values}
+
+
+def test_a_stored_state_with_choices_goes_on():
+    stored = json.loads((ROOT / "tests/fixtures/format_2/curriculum_ranges.json").read_text())
+    curriculum = uedlab.Curriculum(ranges={"task": ["a", "b"], "n": [1, 9]})
+    curriculum.load_state_dict(stored["state"])
+    assert curriculum.levels(range(1, 7)) == stored["levels"]
+
+
+def test_batches_larger_than_the_memory_are_kept(monkeypatch):
+    monkeypatch.setattr("uedlab.sampling.range_curriculum._MEMORY", 20)
+    one, other = (uedlab.Curriculum(ranges=SQUARE, rule="mixed_dr", seed=0) for _ in range(2))
+    forgotten, *_, small = (one.sample(5) for _ in range(7))
+    small_levels = one.levels(small)
+    large = one.sample(50)
+    large_levels = one.levels(large)
+    assert len({level["u"] for level in large_levels}) == 50
+    other.load_state_dict(json.loads(json.dumps(one.state_dict())))
+    for curriculum in (one, other):
+        curriculum.sample(50)
+        assert curriculum.levels([*small, *large]) == small_levels + large_levels
+        with pytest.raises(UserError, match="no longer kept"):
+            curriculum.levels(forgotten)
+
+
+@pytest.mark.parametrize(
+    "question",
+    [
+        len,
+        lambda curriculum: curriculum.probabilities(),
+        lambda curriculum: curriculum.is_warm,
+        lambda curriculum: curriculum.replay_probability(),
+        lambda curriculum: curriculum.replay(1),
+        lambda curriculum: curriculum.propose([{"u": 0, "v": 0}]),
+        lambda curriculum: curriculum.take_score(1, 1.0),
+        lambda curriculum: curriculum.take_outcome(1, 1.0),
+    ],
+)
+def test_what_needs_a_buffer_is_refused(question):
+    curriculum = uedlab.Curriculum(ranges=SQUARE)
+    play(curriculum, lambda u, v: True, 1, 9)
+    assert curriculum
+    with pytest.raises(UserError, match="no buffer"):
+        question(curriculum)
+
+
 def test_mixed_dr_lies_half_as_far_from_nominal():
     curriculum = uedlab.Curriculum(ranges=SQUARE, rule="mixed_dr", seed=0)
     assert play(curriculum, lambda u, v: abs(u - 0.5), 1, 4000) == pytest.approx(0.125, abs=0.01)
@@ -113,6 +194,9 @@ def test_mixed_dr_lies_half_as_far_from_nominal():
         ({"ranges": {"m": {"low": 0, "high": 1, "nominal": 2}}}, "m needs a nominal"),
         ({"ranges": {"m": {"low": 0, "high": 1, "log": True}}}, "above 0"),
         ({"ranges": {"m": [1, 1]}}, "bounds differ"),
+        ({"ranges": {"m": ["a", "b"]}}, "needs a range of numbers"),
+        ({"ranges": SQUARE | {"m": ["a", "a"]}}, "^ranges: m needs choices that differ"),
+        ({"ranges": SQUARE | {"m": [0, 10, 2]}}, "^ranges: m must look like"),
         ({"ranges": SQUARE, "rule": "dorameon"}, "Did you mean 'doraemon'"),
         ({"ranges": SQUARE, "capacity": 9}, "capacity has no effect"),
         ({"ranges": SQUARE, "rule_settings": {"adr_low": 0.9}}, "must be below"),
@@ -144,3 +228,14 @@ def test_the_logs_and_the_report_show_a_range_as_it_widens():
     assert "How the ranges widened" in uedlab.report(run.path).read_text()
     with pytest.raises(UserError, match="Give --solved_return"):
         uedlab.train(**tiny("doraemon", **flags | {"solved_return": None}), log_dir="logs")
+
+
+def test_doraemon_spreads_its_updates_over_a_budget_that_is_raised():
+    flags = {"env_name": "Pendulum-v1", "level_ranges": "{g: [5.0, 15.0]}", "max_episode_steps": 1}
+    flags |= {"solved_return": -100, "screenshot_interval": 0, "num_workers": 1, "num_steps": 25}
+    place = {"log_dir": "logs", "xpid": "run"}
+    uedlab.train(**tiny("doraemon", **flags, num_env_steps=400), doraemon_updates=3, **place)
+    run = uedlab.train(**place, checkpoint=True, num_env_steps=800)
+    highs = [row["range_high:g"] for row in run.history]
+    # Each quarter of the budget brings an update: at first every cycle, and then every other one.
+    assert (np.diff(highs[:8]) > 0).tolist() == [True, True, True, False, False, True, False]

@@ -10,6 +10,8 @@ from numpy.typing import ArrayLike
 
 from uedlab.compat.migrations import curriculum_state
 from uedlab.sampling import exchange
+from uedlab.sampling.fingerprints import distinct
+from uedlab.sampling.level_json import as_json, from_json
 from uedlab.sampling.outcomes import LARGEST_OUTCOME, Outcomes
 from uedlab.sampling.slots import (
     Admission,
@@ -27,6 +29,13 @@ from uedlab.util.registry import load
 from uedlab.util.seeding import stream
 
 FORMAT_VERSION = 2
+# That of a state with levels. Version 3 keeps the exact type of each of their parts.
+LEVELS_VERSION = 3
+# A larger buffer would take over ten gigabytes.
+_MOST_SLOTS = 10**8
+_MOST_EDITS = 100_000
+# How many ids or levels an env is tried on.
+_TRIAL_LEVELS = 8
 # Reset seeds start in this range: clear of the small ones that tests use, and with room in int32.
 _FIRST_SEEDS = 2**30, 2**30 + 2**29
 # Beyond this, a float cannot hold every id.
@@ -117,7 +126,8 @@ class Curriculum(LevelPool):
         temperature: With scores, rank r has the weight r^(-1 / `temperature`). By default it is
             0.3, or 2 with `generate`.
         ranges: By name, `[low, high]`, or a dict of `low`, `high` and perhaps `nominal` and `log`.
-            Two ints make a parameter a whole number. Of the other arguments only `seed` applies.
+            Two ints make a parameter a whole number. A list of names, or `{"choices": [...]}`,
+            is drawn from uniformly. Of the other arguments only `seed` applies.
         rule: How they widen: `"adr"`, which is the default, `"doraemon"` or `"mixed_dr"`.
         rule_settings: That method's flags by name, such as `adr_step`. With `solved_return`,
             outcomes are returns. `doraemon_episodes` make one update, by default 1,000.
@@ -170,6 +180,11 @@ class Curriculum(LevelPool):
         if capacity is None:
             capacity = self.num_tasks or _LEVELS
         capacity = min(exchange.whole("capacity", capacity, 1), self.num_tasks or capacity)
+        if capacity > _MOST_SLOTS:
+            raise UserError(
+                f"a buffer holds at most {_MOST_SLOTS:,} ids, not {capacity:,}. Give a smaller "
+                "capacity, such as 100_000, and it keeps the best of all that it draws."
+            )
         if replay_prob is None:
             replay_prob = 0.4 if mutate else 0.5 if generate else 0.8
         if child_prob is None:
@@ -178,7 +193,9 @@ class Curriculum(LevelPool):
             temperature = 2.0 if generate else 0.3
         exchange.check_numbers(staleness_coef, replay_prob, child_prob, decay, temperature)
         self._generate, self._mutate = generate, mutate
-        self._num_edits = exchange.whole("num_edits", 8 if num_edits is None else num_edits, 1)
+        self._num_edits = exchange.whole(
+            "num_edits", 8 if num_edits is None else num_edits, 1, _MOST_EDITS
+        )
         self._staleness_coef, self._temperature = staleness_coef, temperature
         self._is_standalone = rules is None
         self.rules = rules = rules or Rules(
@@ -222,7 +239,7 @@ class Curriculum(LevelPool):
         Raises:
             UserError: There are fewer than `count` distinct tasks.
         """
-        count, rules = exchange.whole("count", count, 0), self.rules
+        count, rules = exchange.whole("count", count, 0, exchange.MOST_DRAWS), self.rules
         if not replace and count > (self.num_tasks or count):
             raise UserError(f"cannot draw {count} distinct ids from {self.num_tasks} tasks.")
         shares = [self.replay_probability(), rules.child_prob if self.is_warm else 0.0]
@@ -356,8 +373,10 @@ class Curriculum(LevelPool):
         if not self._is_standalone:
             return state | exchange.with_levels(ledger, np.array)
         sizes = {"num_tasks": self.num_tasks, "capacity": self.capacity}
-        state = exchange.as_lists(state) | exchange.with_levels(ledger, exchange.as_json)
-        return state | {"format_version": FORMAT_VERSION, **sizes}
+        state = exchange.as_lists(state) | exchange.with_levels(
+            ledger, lambda levels: [*map(as_json, levels)]
+        )
+        return state | {"format_version": self._version, **sizes}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Carry on exactly where the curriculum that gave `state` was.
@@ -373,12 +392,12 @@ class Curriculum(LevelPool):
             with exchange.damage_explained(state):
                 state = curriculum_state(state)
                 exchange.check_form(
-                    state, FORMAT_VERSION, self.num_tasks, self.capacity, self.has_levels
+                    state, self._version, self.num_tasks, self.capacity, self.has_levels
                 )
                 state = state | exchange.as_arrays(state, super().state_dict())
                 exchange.check_lengths(state)
                 if self.has_levels:
-                    state = exchange.with_levels(state, exchange.from_json)
+                    state = exchange.with_levels(state, lambda levels: [*map(from_json, levels)])
                     Ledger(None, 0).load_state_dict(state["ledger"])
             self._take_feedback_as(state["feedback"])
         super().load_state_dict(state)
@@ -473,6 +492,30 @@ class Curriculum(LevelPool):
                 return
             self.outcomes.clear(slot)
         self.rescore(slot, self.outcomes.add(slot, mean, variance, size))
+
+    @property
+    def _version(self) -> int:
+        return LEVELS_VERSION if self.has_levels else FORMAT_VERSION
+
+    def _contrasts(self) -> dict[str, list[list[Any]]]:
+        """Levels or ids that differ, for the wrappers to try an env on."""
+        rng = np.random.default_rng(0)
+        if self._generate is None:
+            if self.num_tasks is None:
+                return {"its id": [[self.first_seed + index for index in range(_TRIAL_LEVELS)]]}
+            ids = [
+                0,
+                self.num_tasks - 1,
+                *rng.integers(self.num_tasks, size=_TRIAL_LEVELS).tolist(),
+            ]
+            return {"its task": [list(dict.fromkeys(ids))]}
+        levels = [
+            exchange.level_from("generate", self._generate(rng)) for _ in range(_TRIAL_LEVELS)
+        ]
+        if self._mutate:
+            for level in copy.deepcopy(levels):
+                levels.append(exchange.level_from("mutate", self._mutate(level, rng)))
+        return {"its level": [distinct(levels)]}
 
     def _offer(self, level_id: int, score: float) -> int | None:
         """The slot that a newcomer takes, if it gets one."""

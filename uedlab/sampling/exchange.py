@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from uedlab.util.errors import UserError
-from uedlab.util.json_values import like, written
 
 State = dict[str, Any]
 _NUMBER = int, float, np.integer, np.floating
 # Ids from these on are rounded by these types, often to another known id.
 _EXACT_BELOW = {"bfloat16": 2**8, "float16": 2**11, "float32": 2**24}
-_OBJECT = "$object"
+# One call draws at most this many ids.
+MOST_DRAWS = 10**7
 
 
 def check_sources(
@@ -49,10 +49,12 @@ def check_numbers(
         raise UserError(f"temperature must be above 0, not {temperature!r}.")
 
 
-def whole(name: str, value: Any, least: int) -> int:
-    """`value` as an `int`, if it is a whole number of at least `least`."""
+def whole(name: str, value: Any, least: int, most: int | None = None) -> int:
+    """`value` as an `int`, if it is a whole number from `least` to `most`."""
     if not isinstance(value, Integral) or int(value) < least:
         raise UserError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    if most is not None and int(value) > most:
+        raise UserError(f"{name} must be at most {most:,}, not {int(value):,}.")
     return int(value)
 
 
@@ -110,26 +112,6 @@ def with_levels(state: State, convert: Callable[[Any], Any]) -> State:
     return state | {"ledger": ledger}
 
 
-def as_json(levels: list[Any]) -> list[Any]:
-    """Levels in JSON's types, where they have such a form."""
-
-    def converted(level: Any) -> Any:
-        try:
-            return written([], level, UserError)
-        except UserError:
-            return {_OBJECT: copy.deepcopy(level)}
-
-    return [*map(converted, levels)]
-
-
-def from_json(levels: list[Any]) -> list[Any]:
-    """Undo `as_json`."""
-    return [
-        copy.deepcopy(one[_OBJECT]) if isinstance(one, dict) and _OBJECT in one else like([], one)
-        for one in levels
-    ]
-
-
 def as_lists(state: Any) -> Any:
     """A state with lists for its arrays."""
     if isinstance(state, dict):
@@ -154,12 +136,17 @@ def check_lengths(state: State) -> None:
             raise UserError(f"the state is damaged: {name} has only {len(values)} values.")
 
 
+def check_version(state: State, latest: int) -> None:
+    """Raise `UserError` for a state from a later release."""
+    if state["format_version"] not in range(1, latest + 1):
+        raise UserError(f"the state has format version {state['format_version']}, not {latest}.")
+
+
 def check_form(
     state: State, version: int, num_tasks: int | None, capacity: int, has_levels: bool
 ) -> None:
     """Raise `UserError` unless a curriculum of this form can carry on from `state`."""
-    if state["format_version"] != version:
-        raise UserError(f"the state has format version {state['format_version']}, not {version}.")
+    check_version(state, version)
     for name, ours in {"num_tasks": num_tasks, "capacity": capacity}.items():
         if (state[name] is None) != (ours is None) or (state[name] or 0) > (ours or 0):
             raise UserError(f"the state has {name} {state[name]}, and this curriculum {ours}.")

@@ -1,5 +1,6 @@
 """A curriculum around a Gymnasium vector env."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,15 +9,8 @@ from gymnasium.wrappers import vector as wrappers
 from numpy.typing import ArrayLike
 
 from uedlab.sampling.curriculum import Curriculum
-from uedlab.sampling.lanes import (
-    ID_KEY,
-    LIVES,
-    NO_EPISODE,
-    Lanes,
-    Outcome,
-    refuse_lives,
-    require_seeded,
-)
+from uedlab.sampling.lanes import ID_KEY, LIVES, NO_EPISODE, Delivery, Lanes, Outcome, refuse_lives
+from uedlab.sampling.single_envs import RUN, TAG, Apply, tags
 from uedlab.util.errors import UserError
 
 Info = dict[str, Any]
@@ -44,12 +38,14 @@ class CurriculumWrapper(VectorWrapper):
             `RecordEpisodeStatistics`, go outside this one.
         curriculum: Picks the ids and gets the feedback.
         task_option: Ids go to `reset(options={task_option: id})`. With None they go to
-            `reset(seed=id)`. A curriculum with `generate` sends the level in place of the id, by
-            default as `options["level"]`.
+            `reset(seed=id)`. A curriculum with `generate` or `ranges` sends the level in place of
+            the id, by default as `options["level"]`.
+        apply: In place of an option, `apply(env, **level)` sets a level's values on one env before
+            its reset. An id, or a level that is not a dict, is passed whole: `apply(env, level)`.
         feedback: With "outcomes" each episode is reported as it ends. With "scores" you call
             `update_scores` after each rollout.
         outcome: A function from an episode's return and its last `info` to its outcome. The default
-            is `info["is_success"]` if the env gives it, and otherwise the return.
+            is `info["is_success"]` or `info["success"]` if the env gives one, or else the return.
 
     Raises:
         UserError: `envs` cannot reset single lanes safely, or the arguments do not agree.
@@ -69,6 +65,7 @@ class CurriculumWrapper(VectorWrapper):
         curriculum: Curriculum,
         *,
         task_option: str | None = None,
+        apply: Apply | None = None,
         feedback: str = "outcomes",
         outcome: Outcome | None = None,
     ) -> None:
@@ -76,7 +73,9 @@ class CurriculumWrapper(VectorWrapper):
         refuse_lives(base.call("has_wrapper_attr", LIVES))
         super().__init__(envs)
         self.curriculum = curriculum
-        self._lanes = Lanes(curriculum, self.num_envs, task_option, feedback, outcome)
+        self._lanes = Lanes(curriculum, self.num_envs, feedback, outcome)
+        self._delivery = Delivery(curriculum, task_option, apply, partial(base.call, RUN))
+        base.set_attr(TAG, tags(self.num_envs, apply))
         # The metadata's mode is not to be trusted: envs of one class share that dict.
         self._mode = base.autoreset_mode
         # The lanes that the env will reset on its next step.
@@ -93,15 +92,16 @@ class CurriculumWrapper(VectorWrapper):
         """Start new episodes. Those that this cuts short give no feedback.
 
         Args:
-            seed: With a `task_option`, seeds the envs as usual. Otherwise the ids take its place,
-                and the curriculum's own seed makes the run repeatable.
+            seed: Seeds the envs as usual. Where ids are seeds they take its place, and
+                the curriculum's own seed makes the run repeatable.
             options: Passed on. `options["reset_mask"]`, (N,) booleans, picks the lanes.
 
         Returns:
             The observations and the info.
 
         Raises:
-            UserError: The mask picks no lane, or leaves out one that has never been reset.
+            UserError: An env ignores its levels or ids, which the first reset tries out. Or the
+                mask picks no lane, or leaves out one that has never been reset.
         """
         options = dict(options or {})
         starting = np.asarray(options.pop("reset_mask", np.ones(self.num_envs, bool)))
@@ -125,7 +125,8 @@ class CurriculumWrapper(VectorWrapper):
         """
         self._require_reset()
         observations, rewards, terminated, truncated, info = self.env.step(actions)
-        dones, same_step = terminated | truncated, self._mode == AutoresetMode.SAME_STEP
+        dones = terminated | truncated
+        same_step = self._mode == AutoresetMode.SAME_STEP
         last = info.get("final_info", {}) if same_step else info
         self._lanes.pause(self._due)
         played = self._lanes.record(rewards, dones, lambda lane: _of_lane(last, lane))
@@ -162,27 +163,25 @@ class CurriculumWrapper(VectorWrapper):
     def _start(
         self, starting: np.ndarray, info: Info, seed: Any, options: Info
     ) -> tuple[Any, Info]:
+        """Reset the lanes of a mask on new ids. Returns all observations, and `info` updated."""
         is_first = self._lanes.ids[0] == NO_EPISODE
         self._lanes.begin(starting)
         ids = self._lanes.ids
-        if self._lanes.option is None:
-            seed, resets = ids.tolist(), [(starting, options)]
-        else:  # all lanes of one reset get the same options
+        lanes = np.flatnonzero(starting).tolist()
+        delivery = self._delivery
+        delivery.check_once(ids, [options] * self.num_envs)
+        delivery.apply(ids, lanes)
+        if delivery.is_by_seed:
+            seed = ids.tolist()
+
+        resets = [(starting, options)]
+        if delivery.option is not None:  # all lanes of one reset would share one dict of options
             resets = [
-                (starting & (ids == task), options | self._lanes.option_for(task))
-                for task in np.unique(ids[starting]).tolist()
+                (np.arange(self.num_envs) == lane, options | delivery.options_for(ids.item(lane)))
+                for lane in lanes
             ]
             if is_first:  # a masked reset needs an observation from every other lane
-                self.env.reset(seed=seed, options=dict(resets[0][1]))
-        if is_first and self._lanes.option is None:
-            base: Any = self.env.unwrapped
-            require_seeded(
-                lambda: (
-                    self.env.reset(seed=seed, options=options or None)[0],
-                    base.get_attr("np_random_seed"),
-                ),
-                seed,
-            )
+                self.env.reset(seed=seed, options=options | delivery.options_for(ids.item(0)))
         for mask, given in resets:
             observations, fresh = self.env.reset(seed=seed, options={**given, "reset_mask": mask})
             info = _overlay(info, fresh, mask)

@@ -1,19 +1,24 @@
 """What the wrappers of other libraries' vector envs share: which id each lane plays, and how."""
 
-import copy
-from collections.abc import Callable, Sequence
-from typing import Any
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium.utils.env_checker import data_equivalence
 from numpy.typing import ArrayLike
 
+from uedlab.envs.values import verdict_in
 from uedlab.sampling.curriculum import Curriculum
 from uedlab.sampling.exchange import finite_array
+from uedlab.sampling.level_trials import level_problem, seed_problem
+from uedlab.sampling.single_envs import Apply, Errand, set_level
 from uedlab.util.errors import UserError, unknown, warn
 
 Outcome = Callable[[float, dict[str, Any]], float]
-ID_KEY, NO_EPISODE = "curriculum_id", -1
+# Runs an errand on the envs of some lanes, each with its own arguments, and gives the results.
+Dispatch = Callable[[Errand, Mapping[int, Sequence[Any]]], Sequence[str | None]]
+ID_KEY = "curriculum_id"
+NO_EPISODE = -1
 # What the usual wrappers that end an episode at each lost life call their flag.
 LIVES = "was_real_done"
 # No rollout is this long, so whoever gets here has forgotten to give scores.
@@ -29,33 +34,87 @@ def refuse_lives(has_lives: Sequence[bool]) -> None:
         )
 
 
-def require_seeded(reset: Callable[[], tuple[Any, Sequence[Any]]], seeds: Sequence[int]) -> None:
-    """Raise `UserError` if ids cannot serve as reset seeds.
+class Delivery:
+    """How an id reaches its env: through `apply`, in one of `reset`'s options, or as the seed.
 
-    Args:
-        reset: Resets every lane to `seeds`, and gives the observations and each env's own seed.
-        seeds: The lanes' ids.
+    Attributes:
+        option: The option that takes the task or level, if one does.
+        is_by_seed: Whether ids are the reset seeds.
     """
-    first, taken = copy.deepcopy(reset())
-    # An env may use its seed without handing it to Gymnasium.
-    if list(taken) != list(seeds) and not data_equivalence(first, reset()[0]):
-        raise UserError(
-            "the env starts differently from the same seed, so episodes would not be played on "
-            "their ids. Every wrapper's `reset` must pass `seed` on, and the env must call "
-            "`super().reset(seed=seed)` and draw from `self.np_random`."
-        )
+
+    def __init__(
+        self, curriculum: Curriculum, option: str | None, apply: Apply | None, dispatch: Dispatch
+    ) -> None:
+        if apply is not None and not callable(apply):
+            raise UserError(f"apply must be a function of (env, **level), not {apply!r:.80}.")
+        if apply is not None and option is not None:
+            raise UserError("give either apply or task_option, since each hands over the level.")
+        if apply is None and option is None and curriculum.has_levels:
+            option = "level"
+        self.option = option
+        self.is_by_seed = apply is None and option is None
+        self._applies = apply is not None
+        self._curriculum = curriculum
+        self._dispatch = dispatch
+        self._has_checked = False
+
+    def check_once(self, ids: np.ndarray, options: Sequence[Mapping[str, Any]]) -> None:
+        """Raise `UserError` unless the envs play what they are given. They need a reset after it.
+
+        Args:
+            ids: (N,) the ids that the lanes are about to play.
+            options: For each lane, the user's own options for `reset`.
+        """
+        if self._has_checked:
+            return
+        lanes = range(len(ids))
+        if self.is_by_seed:
+            self._run(seed_problem, {lane: (ids.item(lane), options[lane]) for lane in lanes})
+        else:
+            contrasts = self._curriculum._contrasts()
+            self._run(level_problem, {0: (self.option, contrasts, options[0])})
+            # The other envs are nearly always like the first, so one contrast will do for them.
+            brief = dict(list(contrasts.items())[:1])
+            self._run(
+                level_problem, {lane: (self.option, brief, options[lane]) for lane in lanes[1:]}
+            )
+        self._has_checked = True
+
+    def apply(self, ids: np.ndarray, lanes: Sequence[int]) -> None:
+        """With `apply`, set these lanes' levels for their next resets. `ids` has all lanes'."""
+        if self._applies:
+            self._run(set_level, {lane: (self._level(ids.item(lane)),) for lane in lanes})
+
+    def options_for(self, level_id: int) -> dict[str, Any]:
+        """What `reset`'s options must hold for an episode to be played on this id."""
+        return {} if self.option is None else {self.option: self._level(level_id)}
+
+    def _level(self, level_id: int) -> Any:
+        return self._curriculum.levels([level_id])[0] if self._curriculum.has_levels else level_id
+
+    def _run(self, errand: Errand, arguments: Mapping[int, Sequence[Any]]) -> None:
+        for problem in self._dispatch(errand, arguments):
+            if problem:
+                raise UserError(problem)
+
+
+class _UnscoredStep(NamedTuple):
+    """(N,) arrays: the id that each lane played, and whether its episode began or ended."""
+
+    played: np.ndarray
+    began: np.ndarray
+    ended: np.ndarray
 
 
 class Lanes:
-    """Draws an id for each episode of a vector env, and reports the episode when it ends."""
+    """Draws an id for each episode of a vector env, and reports the episode when it ends.
+
+    Attributes:
+        ids: (N,) the id of each lane's latest episode.
+    """
 
     def __init__(
-        self,
-        curriculum: Curriculum,
-        count: int,
-        option: str | None,
-        feedback: str,
-        outcome: Outcome | None,
+        self, curriculum: Curriculum, count: int, feedback: str, outcome: Outcome | None
     ) -> None:
         if not isinstance(curriculum, Curriculum):
             raise UserError(f"curriculum must be a uedlab.Curriculum, not {curriculum!r}.")
@@ -66,29 +125,28 @@ class Lanes:
         if outcome is not None and feedback == "scores":
             raise UserError('give either an outcome function or feedback="scores".')
         curriculum.require_feedback(feedback)
-        self.curriculum, self.feedback = curriculum, feedback
-        # Which of `reset`'s options takes the task or level. With None, ids are seeds.
-        self.option = "level" if option is None and curriculum.has_levels else option
+        self._curriculum = curriculum
+        self._feedback = feedback
         self._outcome = outcome or self._success_or_return
-        self._gave_success = self._gave_return = False
+        # Whether any episode was judged by the env's own flag, and any by its return.
+        self._gave_success = False
+        self._gave_return = False
+
         self.ids = np.full(count, NO_EPISODE)
-        self._running, self._at_start = np.zeros((2, count), bool)
-        self._returns, self._score_sums, self._scored_steps = np.zeros((3, count))
-        # For each step that awaits its scores: the ids, and which episodes it began and ended.
-        self._unscored: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
+        self._running = np.zeros(count, bool)
+        self._at_start = np.zeros(count, bool)
+        self._returns = np.zeros(count)
+        # Of the episodes under way, over the steps that have been scored.
+        self._score_sums = np.zeros(count)
+        self._scored_steps = np.zeros(count)
+        self._unscored: list[_UnscoredStep] = []
 
     def begin(self, starting: np.ndarray) -> None:
         """Draw ids for the lanes of this mask. An episode that is cut short gives no feedback."""
-        self.ids[starting] = self.curriculum.sample(int(starting.sum()))
-        self._running[starting] = self._at_start[starting] = True
+        self.ids[starting] = self._curriculum.sample(int(starting.sum()))
+        self._running[starting] = True
+        self._at_start[starting] = True
         self._returns[starting] = 0
-
-    def option_for(self, level_id: int) -> dict[str, Any]:
-        """What `reset`'s options must hold for an episode to be played on this id."""
-        if self.option is None:
-            return {}
-        has_levels = self.curriculum.has_levels
-        return {self.option: self.curriculum.levels([level_id])[0] if has_levels else level_id}
 
     def pause(self, resetting: np.ndarray) -> None:
         """Note that in these lanes the next step only resets."""
@@ -98,54 +156,69 @@ class Lanes:
         self, rewards: np.ndarray, dones: np.ndarray, last_info: Callable[[int], dict[str, Any]]
     ) -> np.ndarray:
         """Count a step of every lane. Returns the id that each played, or `NO_EPISODE`."""
-        played, ended = np.where(self._running, self.ids, NO_EPISODE), dones & self._running
+        played = np.where(self._running, self.ids, NO_EPISODE)
+        ended = dones & self._running
         self._running &= ~ended
         self._returns += rewards
-        if self.feedback == "scores":
-            self._unscored.append((played.copy(), self._at_start.copy(), ended))
+        if self._feedback == "scores":
+            self._unscored.append(_UnscoredStep(played.copy(), self._at_start.copy(), ended))
             if len(self._unscored) == _LONG_UNSCORED:
                 warn(f"the curriculum has had no scores for {_LONG_UNSCORED:,} steps.")
-        elif lanes := np.flatnonzero(ended).tolist():
-            outcomes = [self._outcome(self._returns.item(one), last_info(one)) for one in lanes]
-            self.curriculum.update(played[ended], outcomes)
+        elif ended.any():
+            lanes = np.flatnonzero(ended).tolist()
+            outcomes = [self._outcome(self._returns.item(lane), last_info(lane)) for lane in lanes]
+            self._curriculum.update(played[ended], outcomes)
         self._at_start[:] = False
         return played
 
     def update_scores(self, scores: ArrayLike) -> None:
         """Add (T, N) scores to their episodes, and report the mean of each that has ended."""
         self.require_scores()
-        values, shape = finite_array("scores", scores), (len(self._unscored), len(self.ids))
-        if values.shape != shape:
+        rows = finite_array("scores", scores)
+        shape = (len(self._unscored), len(self.ids))
+        if rows.shape != shape:
             raise UserError(
-                f"scores have shape {values.shape}, not {shape}: there must be a row for each step "
+                f"scores have shape {rows.shape}, not {shape}: there must be a row for each step "
                 "since the last update_scores, and a column for each env."
             )
-        sums, steps, ids, means = self._score_sums, self._scored_steps, [], []
-        for row, (played, began, ended) in zip(values, self._unscored, strict=True):
-            sums, steps = np.where(began, 0, sums) + row, np.where(began, 0, steps) + 1
+        # Nothing of ours changes until the curriculum has taken the scores.
+        sums = self._score_sums
+        steps = self._scored_steps
+        ids: list[int] = []
+        means: list[float] = []
+        for row, (played, began, ended) in zip(rows, self._unscored, strict=True):
+            sums = np.where(began, 0, sums) + row
+            steps = np.where(began, 0, steps) + 1
             ids += played[ended].tolist()
             means += (sums[ended] / steps[ended]).tolist()
-        self.curriculum.update(ids, scores=means)
-        self._score_sums, self._scored_steps, self._unscored = sums, steps, []
+        self._curriculum.update(ids, scores=means)
+        self._score_sums = sums
+        self._scored_steps = steps
+        self._unscored = []
 
     def skip_scores(self) -> None:
         """Forget the steps that await scores. Running episodes are scored by their later steps."""
         if self._unscored:
-            self._score_sums[:], self._scored_steps[:], self._unscored = 0, 0, []
+            self._score_sums[:] = 0
+            self._scored_steps[:] = 0
+            self._unscored = []
 
     def require_scores(self) -> None:
-        if self.feedback != "scores":
+        if self._feedback != "scores":
             raise UserError('this wrapper reports outcomes. Make it with feedback="scores".')
 
     def _success_or_return(self, episode_return: float, info: dict[str, Any]) -> float:
         """Many envs leave the flag out when time runs out, which then counts as a failure."""
-        self._gave_success |= "is_success" in info
+        verdict = info["is_success"] if "is_success" in info else verdict_in(info)
+        has_verdict = "is_success" in info or not math.isnan(verdict)
+        self._gave_success |= has_verdict
         if not self._gave_success:
             self._gave_return |= episode_return != 0
             return episode_return
         if self._gave_return:
+            key = "is_success" if "is_success" in info else "success"
             raise UserError(
-                'this episode has info["is_success"], but earlier ones had none and were judged '
-                'by their return. Give outcome=lambda _, info: info.get("is_success", False).'
+                f'this episode has info["{key}"], but earlier ones had none and were judged '
+                f'by their return. Give outcome=lambda _, info: info.get("{key}", False).'
             )
-        return info.get("is_success", False)
+        return verdict if has_verdict else False

@@ -1,66 +1,51 @@
 """`Curriculum(ranges=...)`: ADR and DORAEMON for any trainer."""
 
+import copy
 from collections.abc import Mapping
-from typing import Any
+from numbers import Real
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import Field
 
-from uedlab.config.sections import Section, Settings, from_keywords, setting
-from uedlab.envs.ranges import Bounds, Cube, value_at
+from uedlab.config.sections import Settings, from_keywords
+from uedlab.envs.gymnasium_ids.keywords import write_keywords
+from uedlab.envs.ranges import Bounds, Choices, Cube, Range, read_ranges, value_at
 from uedlab.sampling import exchange
 from uedlab.sampling.curriculum import Curriculum
-from uedlab.sampling.widening import ADR, FEWEST_EPISODES, Doraemon, Mixed, Rule, Tickets
+from uedlab.sampling.doraemon import FEWEST_EPISODES
+from uedlab.sampling.range_settings import AdrSettings, DoraemonSettings, RuleSettings
+from uedlab.sampling.widening import Tickets
 from uedlab.util.errors import UserError, unknown
+from uedlab.util.json_values import plain
 
-FORMAT_VERSION = 1
+# Version 2 added choices, and a memory that grows with the batches.
+FORMAT_VERSION = 2
+# How many draws are remembered, for late feedback.
 _MEMORY = 2**17
+# One call draws at most this many values, over all of its levels.
+_MOST_VALUES = 10**8
+# Levels to try an env on lie near the ends of the ranges. The ends themselves may be degenerate.
+_TRIAL_POINTS = (0.02, 0.98)
+# How many random levels are varied too, and how many of a parameter's choices are tried.
+_FEWEST_TRIAL_SETS = 4
+_MOST_TRIAL_CHOICES = 16
 
 
-class RuleSettings(Section):
-    """Mixed DR"""
+class CountedDoraemonSettings(DoraemonSettings):
+    """Another trainer's budget is unknown, so updates go by a count of episodes."""
 
-    def rule(self, nominal: np.ndarray) -> Rule:
-        """The rule that these settings describe, for a (D,) nominal point."""
-        return Mixed(nominal)
-
-
-class AdrSettings(RuleSettings):
-    """Automatic domain randomisation"""
-
-    adr_pin_prob: float = setting(0.5, "The share of episodes on a bound.", gt=0, le=1)
-    adr_queue_size: int = setting(20, "How many such episodes decide on a bound.", ge=1)
-    adr_step: float = setting(0.02, "How far it moves, as a share of its range.", gt=0, le=1)
-    adr_low: float = setting(0.25, "It moves inwards at this success rate or less.", ge=0, le=1)
-    adr_high: float = setting(0.75, "It moves outwards at this rate or more.", ge=0, le=1)
-
-    def check(self, settings: Settings) -> None:
-        if self.adr_low >= self.adr_high:
-            raise UserError(f"adr_low {self.adr_low} must be below adr_high {self.adr_high}.")
-
-    def rule(self, nominal: np.ndarray) -> Rule:
-        return ADR(nominal, *self.model_dump().values())
-
-
-class DoraemonSettings(RuleSettings):
-    """DORAEMON"""
-
-    doraemon_success_rate: float = setting(0.5, "The success rate to keep.", gt=0, lt=1)
-    doraemon_kl_bound: float = setting(0.05, "The most that an update may change the ranges.", gt=0)
-
-    def rule(self, nominal: np.ndarray) -> Rule:
-        episodes = getattr(self, "doraemon_episodes", None)
-        return Doraemon(nominal, self.doraemon_success_rate, self.doraemon_kl_bound, episodes)
-
-
-class _Doraemon(DoraemonSettings):
     doraemon_episodes: int = Field(1000, ge=FEWEST_EPISODES)
+
+    @property
+    def episodes_per_update(self) -> int:
+        return self.doraemon_episodes
 
 
 _RULES: dict[str, type[RuleSettings]] = {
     "adr": AdrSettings,
-    "doraemon": _Doraemon,
+    "doraemon": CountedDoraemonSettings,
     "mixed_dr": RuleSettings,
 }
 
@@ -78,49 +63,51 @@ class RangeCurriculum(Curriculum):
         seed: int | np.random.Generator | None = None,
         **others: Any,
     ) -> None:
-        if names := [
-            name for name, one in (others | {"num_tasks": num_tasks}).items() if one is not None
-        ]:
-            raise UserError(f"{names[0]} has no effect beside ranges.")
-        if not isinstance(ranges, Mapping):
-            raise UserError(f"ranges must look like {{'mass': [0.5, 2.0]}}, not {ranges!r}.")
-        self._kind = "adr" if rule is None else rule
-        if self._kind not in _RULES:
-            raise unknown("rule", str(rule), _RULES)
-        self._bounds = {name: Bounds.of(name, one) for name, one in ranges.items()}
-        self._cube, given = Cube([*self._bounds.values()]), dict(rule_settings or {})
-        if not self._cube.varies.any():
-            raise UserError("ranges needs a parameter whose bounds differ.")
-        self._solved_return = given.pop("solved_return", None)
-        if self._solved_return is not None:
-            self._solved_return = exchange.finite_array("solved_return", self._solved_return).item()
-        settings = from_keywords(_RULES[self._kind], given)
-        settings.check(Settings())
+        for name, value in (others | {"num_tasks": num_tasks}).items():
+            if value is not None:
+                raise UserError(f"{name} has no effect beside ranges.")
         super().__init__(capacity=1, seed=seed)
-        own = settings.rule(self._cube.nominal[self._cube.varies])
-        self.tickets, self.has_levels = Tickets(own, self._cube.varies, _MEMORY), True
+        self.has_levels = True
         self.feedback = "outcomes"
 
+        self._ranges = _read(ranges)
+        self._cube = Cube([_bounds_of(values) for values in self._ranges.values()])
+        # Choices have no order to widen in, so they are drawn uniformly.
+        are_numbers = [isinstance(values, Bounds) for values in self._ranges.values()]
+        is_ruled = self._cube.varies & np.array(are_numbers, bool)
+        if not is_ruled.any():
+            raise UserError(
+                "ranges needs a range of numbers whose bounds differ, for the rule to widen. To "
+                "pick among a few values alone, give Curriculum their number."
+            )
+
+        self._rule_name = "adr" if rule is None else rule
+        if self._rule_name not in list(_RULES):
+            raise unknown("rule", str(rule), _RULES)
+        keywords = dict(rule_settings or {})
+        self._solved_return = keywords.pop("solved_return", None)
+        if self._solved_return is not None:
+            self._solved_return = exchange.finite_array("solved_return", self._solved_return).item()
+        settings = from_keywords(_RULES[self._rule_name], keywords)
+        settings.check(Settings())
+        self.tickets = Tickets(settings.rule(self._cube.nominal[is_ruled]), is_ruled, _MEMORY)
+
     def sample(self, count: int = 1, replace: bool = True) -> np.ndarray:
-        return self.tickets.draw(exchange.whole("count", count, 0), self.rng)[0]
+        most = min(exchange.MOST_DRAWS, _MOST_VALUES // len(self._ranges))
+        return self.tickets.draw(exchange.whole("count", count, 0, most), self.rng)[0]
 
     def levels(self, ids: ArrayLike) -> list[Any]:
         known = np.array(self._known(ids), np.int64)
-        if not (kept := self.tickets.are_kept(known)).all():
+        kept = self.tickets.are_kept(known)
+        if not kept.all():
             raise UserError(f"level {known[~kept][0]} was drawn long ago, and is no longer kept.")
-        return [
-            {
-                name: value_at(one, x)
-                for (name, one), x in zip(self._bounds.items(), row, strict=True)
-            }
-            for row in self._cube.values(self.tickets.points(known)).tolist()
-        ]
+        return self._levels_at(self.tickets.points(known))
 
     def update(
         self, ids: ArrayLike, outcomes: ArrayLike | None = None, *, scores: ArrayLike | None = None
     ) -> None:
         if outcomes is None or scores is not None:
-            raise UserError("ranges widen by successes, so give update outcomes and no scores.")
+            self.require_feedback("scores")
         known = np.array(self._known(ids), np.int64)
         groups = exchange.groups("outcomes", outcomes, len(known))
         if self._solved_return is not None:
@@ -133,31 +120,144 @@ class RangeCurriculum(Curriculum):
         self.episodes += groups.size
         self.tickets.take(known.repeat(groups.shape[1]), groups.ravel().astype(float))
 
+    def require_feedback(self, kind: str) -> None:
+        if kind != "outcomes":
+            raise UserError("ranges widen by successes, so give outcomes and no scores.")
+
     def stats(self) -> dict[str, float]:
-        counts = {"episodes": self.episodes, "new_draws": self.tickets.drawn}
-        return counts | self.tickets.columns([*self._bounds], self._cube.values)
+        columns = self.tickets.columns(list(self._ranges), self._cube.values)
+        for name, values in self._ranges.items():
+            if isinstance(values, Choices):
+                del columns[f"range_low:{name}"], columns[f"range_high:{name}"]
+        return {"episodes": self.episodes, "new_draws": self.tickets.drawn, **columns}
 
     def state_dict(self) -> dict[str, Any]:
-        state = {"rng": self.rng.bit_generator.state, "tickets": self.tickets.state_dict()}
-        return exchange.as_lists(state) | self._form | {"episodes": self.episodes}
+        return {
+            "rng": exchange.as_lists(self.rng.bit_generator.state),
+            "tickets": exchange.as_lists(self.tickets.state_dict()),
+            "episodes": self.episodes,
+            "format_version": FORMAT_VERSION,
+            **self._form,
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         with exchange.damage_explained(state):
             for name, ours in self._form.items():
                 if state[name] != ours:
                     raise UserError(f"the state has {name} {state[name]}, and this one {ours}.")
+            exchange.check_version(state, FORMAT_VERSION)
             tickets = _shaped(state["tickets"], self.tickets.state_dict())
-            episodes, self.rng.bit_generator.state = int(state["episodes"]), state["rng"]
+            episodes = int(state["episodes"])
+            self.rng.bit_generator.state = state["rng"]
         self.tickets.load_state_dict(tickets)
         self.episodes = episodes
 
+    def _contrasts(self) -> dict[str, list[list[Any]]]:
+        """For each parameter, sets of levels that differ in it alone.
+
+        One parameter may matter only beside certain values of another. So after the nominal
+        level, the sets vary random ones, which between them have every choice.
+        """
+        rng = np.random.default_rng(0)
+        places = [_trial_places(values) for values in self._ranges.values()]
+        count = max(_FEWEST_TRIAL_SETS, *map(len, places))
+        spread = np.tile(_middles(count)[:, None], len(places))
+        bases = [self._cube.nominal, *rng.permuted(spread, axis=0)]
+
+        contrasts = {}
+        for index, name in enumerate(self._ranges):
+            if not self._cube.varies[index] or len(places[index]) == 1:
+                continue
+            sets = []
+            for base in bases:
+                points = np.tile(base, (len(places[index]), 1))
+                points[:, index] = places[index]
+                sets.append(self._levels_at(points))
+            contrasts[f"the range {name}"] = sets
+        return contrasts
+
+    def _levels_at(self, points: np.ndarray) -> list[dict[str, Any]]:
+        """From (n, P) points of the unit cube."""
+        levels: list[dict[str, Any]] = [{} for _ in points]
+        columns = self._cube.values(points).T.tolist()
+        for (name, values), numbers in zip(self._ranges.items(), columns, strict=True):
+            for level, number in zip(levels, numbers, strict=True):
+                value = value_at(values, number)
+                level[name] = copy.deepcopy(value) if isinstance(values, Choices) else value
+        return levels
+
     @property
     def _form(self) -> dict[str, Any]:
-        ranges = [[name, *one, one.nominal, one.is_log] for name, one in self._bounds.items()]
-        return {"ranges": ranges, "rule": self._kind, "format_version": FORMAT_VERSION}
+        """What a state must agree with."""
+        ranges = [_described(name, values) for name, values in self._ranges.items()]
+        return {"ranges": ranges, "rule": self._rule_name}
 
     def _known(self, ids: ArrayLike) -> list[int]:
         return exchange.ids_within(ids, range(1, self.tickets.drawn + 1))
+
+    def _has_no_buffer(self, *_: Any, **__: Any) -> NoReturn:
+        raise UserError(
+            "a curriculum over ranges draws every level afresh, so it has no buffer to replay "
+            "from. Its stats() give the ranges as they stand."
+        )
+
+    __len__ = probabilities = replay_probability = replay = propose = _has_no_buffer
+    take_score = take_outcome = _has_no_buffer
+    is_warm = property(_has_no_buffer)
+
+
+def _read(ranges: Any) -> dict[str, Range]:
+    """Each name's bounds or choices, from all that `--level_ranges` takes."""
+    if not (isinstance(ranges, Mapping) and all(isinstance(name, str) for name in ranges)):
+        raise UserError(f"ranges must look like {{'mass': [0.5, 2.0]}}, not {ranges!r}.")
+    found: dict[str, Range] = {}
+    for name, given in ranges.items():
+        if _are_bounds(given):
+            found[name] = Bounds.of(name, given)
+            continue
+        try:
+            found |= read_ranges(write_keywords(plain({name: given})))
+        except UserError as error:
+            raise UserError(str(error).replace("--level_ranges", "ranges")) from None
+        if isinstance(found.get(name), Choices):
+            # On their way through text, tuples became lists.
+            originals = given["choices"] if isinstance(given, Mapping) else given
+            found[name] = Choices(tuple(originals))
+    return found
+
+
+def _are_bounds(given: Any) -> bool:
+    if isinstance(given, Mapping):
+        return "low" in given
+    is_sequence = isinstance(given, list | tuple) or getattr(given, "ndim", 0) == 1
+    return is_sequence and len(given) == 2 and all(_is_number(end) for end in given)
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool)
+
+
+def _bounds_of(values: Range) -> Bounds:
+    """A choice is drawn as a number whose whole part is its place."""
+    return Bounds((0.0, float(len(values.values)))) if isinstance(values, Choices) else values
+
+
+def _trial_places(values: Range) -> np.ndarray:
+    """Where, from 0 to 1, to try a parameter."""
+    if isinstance(values, Choices):
+        return _middles(min(len(values.values), _MOST_TRIAL_CHOICES))
+    return np.array(_TRIAL_POINTS)
+
+
+def _middles(count: int) -> np.ndarray:
+    """Those of `count` equal parts of [0, 1]."""
+    return (np.arange(count) + 0.5) / count
+
+
+def _described(name: str, values: Range) -> list[Any]:
+    if isinstance(values, Choices):
+        return [name, {"choices": plain(values.values)}]
+    return [name, *values, values.nominal, values.is_log]
 
 
 def _shaped(state: Any, ours: Any) -> Any:

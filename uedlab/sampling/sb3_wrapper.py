@@ -1,21 +1,14 @@
 """A curriculum around a vector env of Stable-Baselines3."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from uedlab.sampling.curriculum import Curriculum
-from uedlab.sampling.lanes import (
-    ID_KEY,
-    LIVES,
-    NO_EPISODE,
-    Lanes,
-    Outcome,
-    refuse_lives,
-    require_seeded,
-)
+from uedlab.sampling.lanes import ID_KEY, LIVES, Delivery, Lanes, Outcome, refuse_lives
+from uedlab.sampling.single_envs import RUN, TAG, Apply, Errand, tags
 from uedlab.util.errors import UserError, needs_extra
 
 with needs_extra("CurriculumVecEnv", "stable-baselines3"):
@@ -64,12 +57,14 @@ class CurriculumVecEnv(_Delegating):
             such as `VecNormalize`, go outside this one.
         curriculum: Picks the ids and gets the feedback.
         task_option: Ids go to `reset(options={task_option: id})`. With None they go to
-            `reset(seed=id)`. A curriculum with `generate` sends the level in place of the id, by
-            default as `options["level"]`.
+            `reset(seed=id)`. A curriculum with `generate` or `ranges` sends the level in place of
+            the id, by default as `options["level"]`.
+        apply: In place of an option, `apply(env, **level)` sets a level's values on one env before
+            its reset. An id, or a level that is not a dict, is passed whole: `apply(env, level)`.
         feedback: With "outcomes" each episode is reported as it ends. With "scores" you give
             `score_callback()` to `learn`.
         outcome: A function from an episode's return and its last `info` to its outcome. The default
-            is `info["is_success"]` if the env gives it, and otherwise the return.
+            is `info["is_success"]` or `info["success"]` if the env gives one, or else the return.
 
     Raises:
         UserError: `venv` cannot reset single lanes safely, or the arguments do not agree.
@@ -81,6 +76,7 @@ class CurriculumVecEnv(_Delegating):
         curriculum: Curriculum,
         *,
         task_option: str | None = None,
+        apply: Apply | None = None,
         feedback: str = "outcomes",
         outcome: Outcome | None = None,
     ) -> None:
@@ -88,7 +84,10 @@ class CurriculumVecEnv(_Delegating):
         refuse_lives(venv.env_method("has_wrapper_attr", LIVES))
         super().__init__(venv)
         self.curriculum = curriculum
-        self._lanes = Lanes(curriculum, self.num_envs, task_option, feedback, outcome)
+        self._lanes = Lanes(curriculum, self.num_envs, feedback, outcome)
+        self._delivery = Delivery(curriculum, task_option, apply, self._dispatch)
+        for lane, tag in enumerate(tags(self.num_envs, apply)):
+            venv.set_attr(TAG, tag, lane)
 
     @property
     def ids(self) -> np.ndarray:
@@ -101,9 +100,19 @@ class CurriculumVecEnv(_Delegating):
         self.venv.set_options(options)
 
     def reset(self) -> Any:
-        """Start a new episode in every lane, and return the observations."""
+        """Start a new episode in every lane.
+
+        Returns:
+            The observations.
+
+        Raises:
+            UserError: An env ignores its levels or ids, which the first reset tries out.
+        """
+        lanes = np.ones(self.num_envs, bool)
+        self._lanes.begin(lanes)
+        self._delivery.check_once(self._lanes.ids, self._options)
         observations = self.venv.reset()
-        self._start(np.ones(self.num_envs, bool), observations, self._options)
+        self._start(lanes, observations, self._options)
         self.set_options(None)
         return observations
 
@@ -112,8 +121,9 @@ class CurriculumVecEnv(_Delegating):
         observations, rewards, dones, infos = self.venv.step_wait()
         played = self._lanes.record(rewards, dones, infos.__getitem__)
         if dones.any():
+            self._lanes.begin(dones)
             self._start(dones, observations, [{}] * self.num_envs)
-        infos = [info | {ID_KEY: one} for info, one in zip(infos, played.tolist(), strict=True)]
+        infos = [info | {ID_KEY: played.item(lane)} for lane, info in enumerate(infos)]
         return observations, rewards, dones, infos
 
     def update_scores(self, scores: ArrayLike) -> None:
@@ -148,34 +158,29 @@ class CurriculumVecEnv(_Delegating):
         return _ScoreRollouts(self, score)
 
     def _start(self, starting: np.ndarray, observations: Any, options: list[dict]) -> None:
-        """Reset these lanes on new ids, and write what they see into `observations`."""
-        is_first, base = self._lanes.ids[0] == NO_EPISODE, self.venv.unwrapped
-        self._lanes.begin(starting)
-        if is_first and self._lanes.option is None:
-            given = {"seed": self._lanes.ids.item(0)} | (
-                {"options": options[0]} if options[0] else {}
-            )
-            require_seeded(
-                lambda: (
-                    base.env_method("reset", indices=0, **given)[0][0],
-                    base.get_attr("np_random_seed", 0),
-                ),
-                self._lanes.ids[:1].tolist(),
-            )
+        """Reset these lanes on their ids, and write what they see into `observations`."""
+        base = self.venv.unwrapped
+        lanes = np.flatnonzero(starting).tolist()
+        self._delivery.apply(self._lanes.ids, lanes)
         self.reset_infos = base.reset_infos = list(base.reset_infos)
-        for lane in np.flatnonzero(starting).tolist():
-            chosen, given = self._lanes.ids.item(lane), dict(options[lane])
-            given |= self._lanes.option_for(chosen)
-            keywords: dict[str, Any] = {"seed": chosen if self._lanes.option is None else None}
-            keywords |= {"options": given} if given else {}
+        for lane in lanes:
+            level_id = self._lanes.ids.item(lane)
+            keywords: dict[str, Any] = {"seed": level_id if self._delivery.is_by_seed else None}
+            given = options[lane] | self._delivery.options_for(level_id)
+            if given:
+                keywords["options"] = given
             [(first, self.reset_infos[lane])] = base.env_method("reset", indices=lane, **keywords)
             _write(observations, lane, first)
+
+    def _dispatch(self, errand: Errand, arguments: Mapping[int, Sequence[Any]]) -> list[str | None]:
+        return self.venv.env_method(RUN, errand, arguments, indices=list(arguments))
 
 
 class _ScoreRollouts(BaseCallback):
     def __init__(self, envs: CurriculumVecEnv, score: Score) -> None:
         super().__init__()
-        self._envs, self._score = envs, score
+        self._envs = envs
+        self._score = score
 
     def _init_callback(self) -> None:
         if not hasattr(self.model, "rollout_buffer"):

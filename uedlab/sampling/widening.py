@@ -1,16 +1,21 @@
 """Rules that draw parameters from the unit cube, and widen its ranges as an agent succeeds."""
 
-import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 
 from uedlab.util.state import Stateful
 
-_NARROWEST, _EDGE = 1e-3, 1e-6
-_FIRST_SHAPES, _LEAST_SHAPE, _MOST_SHAPE = 200, 1, 110
-FEWEST_EPISODES = 100
+# In the entropy, no range counts as narrower than this.
+_NARROWEST = 1e-3
+# ADR's ticket for a draw that is on no bound.
+_NOT_PINNED = -1.0
+# However large a batch of draws is, this many such batches are remembered.
+_BATCHES_KEPT = 4
+# It stands in the rows of draws that were forgotten before the memory grew. No point is negative.
+_FORGOTTEN = -1.0
 
 
 class Rule(Stateful, ABC):
@@ -44,8 +49,10 @@ class Mixed(Rule):
     """The control: a uniform point, pulled towards the nominal one by a uniform share."""
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        shares = rng.random((count, 1 + len(self.nominal)))
-        return self.nominal + shares[:, :1] * (shares[:, 1:] - self.nominal), np.zeros(count)
+        uniform = rng.random((count, 1 + len(self.nominal)))
+        shares = uniform[:, :1]
+        points = self.nominal + shares * (uniform[:, 1:] - self.nominal)
+        return points, np.zeros(count)
 
 
 class ADR(Rule):
@@ -58,6 +65,12 @@ class ADR(Rule):
         step: How far it then moves.
         low: It moves inwards at this success rate or less.
         high: It moves outwards at this rate or more.
+
+    Attributes:
+        bounds: (2 D,) all lower bounds, and then all upper ones.
+        moves: (2 D,) how often each bound has moved.
+        counts: (2 D,) the episodes in each bound's queue.
+        sums: (2 D,) the successes among them.
     """
 
     saved: ClassVar[tuple[str, ...]] = ("bounds", "moves", "counts", "sums")
@@ -72,11 +85,15 @@ class ADR(Rule):
         high: float = 0.75,
     ) -> None:
         super().__init__(nominal)
-        self._pin_prob, self._queue_size, self._step = pin_prob, queue_size, step
-        self._low, self._high = low, high
-        # All lower bounds, and then all upper ones.
+        self._pin_prob = pin_prob
+        self._queue_size = queue_size
+        self._step = step
+        self._low = low
+        self._high = high
         self.bounds = np.tile(nominal, 2)
-        self.moves, self.counts, self.sums = np.zeros((3, len(self.bounds)))
+        self.moves = np.zeros(len(self.bounds))
+        self.counts = np.zeros(len(self.bounds))
+        self.sums = np.zeros(len(self.bounds))
 
     @property
     def episodes_to_open(self) -> float:
@@ -88,144 +105,44 @@ class ADR(Rule):
         return self.bounds.reshape(2, -1)
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """A ticket is -1, or names the pinned bound and how often it had moved."""
-        (low, high), size = self.reach(), len(self.nominal)
+        """A ticket names the pinned bound and how often it had moved, in one number."""
+        size = len(self.nominal)
+        low, high = self.reach()
         points = low + rng.random((count, size)) * (high - low)
         pinned = np.flatnonzero(rng.random(count) < self._pin_prob)
-        which, tickets = rng.integers(2 * size, size=len(pinned)), np.full(count, -1.0)
-        points[pinned, which % size] = self.bounds[which]
-        tickets[pinned] = which + 2 * size * self.moves[which]
+        bounds = rng.integers(2 * size, size=len(pinned))
+        points[pinned, bounds % size] = self.bounds[bounds]
+        tickets = np.full(count, _NOT_PINNED)
+        tickets[pinned] = bounds + 2 * size * self.moves[bounds]
         return points, tickets
 
     def take(self, points: np.ndarray, tickets: np.ndarray, successes: np.ndarray) -> None:
-        pinned = tickets >= 0
+        pinned = tickets != _NOT_PINNED
         for ticket, success in zip(tickets[pinned].tolist(), successes[pinned], strict=True):
-            moves, which = divmod(int(ticket), len(self.bounds))
-            if moves == self.moves[which]:  # or else it speaks of where the bound once was
-                self.counts[which] += 1
-                self.sums[which] += success
-                if self.counts[which] == self._queue_size:
-                    self._decide(which)
+            moves, bound = divmod(int(ticket), len(self.bounds))
+            if moves != self.moves[bound]:  # the episode was played where the bound once was
+                continue
+            self.counts[bound] += 1
+            self.sums[bound] += success
+            if self.counts[bound] == self._queue_size:
+                self._decide(bound)
 
-    def _decide(self, which: int) -> None:
-        rate, (is_upper, index) = (
-            self.sums[which] / self._queue_size,
-            divmod(which, len(self.nominal)),
-        )
-        outwards = self._step * (1 if rate >= self._high else -1 if rate <= self._low else 0)
-        inner, bound = self.nominal[index], self.bounds[which]
-        moved = (
-            np.clip(bound + outwards, inner, 1) if is_upper else np.clip(bound - outwards, 0, inner)
-        )
-        self.moves[which] += moved != bound
-        self.bounds[which], self.counts[which], self.sums[which] = moved, 0, 0
-
-
-class Doraemon(Rule):
-    """DORAEMON (Tiboni et al., 2024): the widest Beta distributions that keep a success rate.
-
-    Args:
-        nominal: (D,) the first distributions' means.
-        success_rate: The rate to keep.
-        kl_bound: The most that one update may change the distributions.
-        episodes: How many make an update. With None, the caller calls `update`.
-    """
-
-    saved: ClassVar[tuple[str, ...]] = ("shapes", "has_started", "window")
-
-    def __init__(
-        self,
-        nominal: np.ndarray,
-        success_rate: float = 0.5,
-        kl_bound: float = 0.05,
-        episodes: int | None = 1000,
-    ) -> None:
-        super().__init__(nominal)
-        self._wanted, self._kl_bound, self._episodes = success_rate, kl_bound, episodes
-        means = np.array([nominal, 1 - nominal])
-        totals = np.minimum(_FIRST_SHAPES, _MOST_SHAPE / means.max(axis=0))
-        # (2, D): each parameter's a, and its b.
-        self.shapes, self.has_started = (means * totals).clip(_LEAST_SHAPE, _MOST_SHAPE), False
-        # For each episode since the last update: its point, its ticket and its success.
-        self.window = np.empty((0, len(nominal) + 2))
-
-    def draw(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """A ticket is the point's log density."""
-        points = rng.beta(self.shapes[0], self.shapes[1], (count, len(self.nominal))).clip(
-            _EDGE, 1 - _EDGE
-        )
-        return points, _log_densities(self.shapes, points)
-
-    def take(self, points: np.ndarray, tickets: np.ndarray, successes: np.ndarray) -> None:
-        self.window = np.vstack([self.window, np.column_stack([points, tickets, successes])])
-        if self._episodes and len(self.window) >= self._episodes:
-            self.update()
-
-    def reach(self) -> np.ndarray:
-        """The mean, and so many deviations to each side as a uniform range would have."""
-        means = self.shapes[0] / (totals := self.shapes.sum(axis=0))
-        spreads = np.sqrt(3 * means * (1 - means) / (totals + 1))
-        return np.clip([means - spreads, means + spreads], 0, 1)
-
-    def entropy(self) -> float:
-        return -_kl(self.shapes, np.ones_like(self.shapes)) / len(self.nominal)
-
-    def update(self) -> None:
-        """Take one step from the episodes since the last."""
-        window, self.window = self.window, self.window[:0]
-        points, tickets, successes = window[:, :-2], window[:, -2], window[:, -1]
-
-        def success(shapes: np.ndarray) -> float:
-            logs = _log_densities(shapes, points) - tickets
-            return float(np.average(successes, weights=np.exp(logs - logs.max())))
-
-        def entropy(shapes: np.ndarray) -> float:
-            return -_kl(shapes, np.ones_like(shapes))
-
-        start = self.shapes
-        self.has_started |= success(start) >= self._wanted
-        if not self.has_started:
+    def _decide(self, bound: int) -> None:
+        """Move a bound by the success rate in its full queue, and empty that."""
+        rate = self.sums[bound] / self._queue_size
+        self.counts[bound] = 0
+        self.sums[bound] = 0
+        if self._low < rate < self._high:
             return
-        if success(start) < self._wanted:
-            start = self._maximised(success, start)
-        if success(start) >= self._wanted:
-            start = self._maximised(entropy, start, lambda shapes: success(shapes) - self._wanted)
-        self.shapes = start
-
-    def _maximised(self, gain: Any, start: np.ndarray, *slacks: Any) -> np.ndarray:
-        """The solver's answer if it is better and leaves no slack below 0, or else `start`."""
-        from scipy.optimize import minimize  # a `Curriculum` need not load SciPy
-
-        def of_logs(function: Any) -> Any:
-            return lambda logs: function(np.exp(logs).reshape(2, -1))
-
-        slacks = (*slacks, lambda shapes: 1 - _kl(self.shapes, shapes) / self._kl_bound)
-        found = minimize(
-            of_logs(lambda shapes: -gain(shapes)),
-            np.log(start).ravel(),
-            method="SLSQP",
-            bounds=[np.log([_LEAST_SHAPE, _MOST_SHAPE])] * start.size,
-            constraints=[{"type": "ineq", "fun": of_logs(slack)} for slack in slacks],
-        )
-        shapes = np.exp(found.x).reshape(2, -1).clip(_LEAST_SHAPE, _MOST_SHAPE)
-        is_feasible = all(slack(shapes) > -1e-3 for slack in slacks)
-        return shapes if is_feasible and gain(shapes) > gain(start) else start
-
-
-def _log_beta(shapes: np.ndarray) -> float:
-    return sum(math.lgamma(a) + math.lgamma(b) - math.lgamma(a + b) for a, b in shapes.T.tolist())
-
-
-def _log_densities(shapes: np.ndarray, points: np.ndarray) -> np.ndarray:
-    a, b = shapes
-    return np.log(points) @ (a - 1) + np.log1p(-points) @ (b - 1) - _log_beta(shapes)
-
-
-def _kl(shapes: np.ndarray, others: np.ndarray) -> float:
-    from scipy.special import digamma
-
-    expected_logs = digamma(shapes) - digamma(shapes.sum(axis=0))
-    return _log_beta(others) - _log_beta(shapes) + float(((shapes - others) * expected_logs).sum())
+        outwards = self._step if rate >= self._high else -self._step
+        is_upper, parameter = divmod(bound, len(self.nominal))
+        if is_upper:
+            place = np.clip(self.bounds[bound] + outwards, self.nominal[parameter], 1)
+        else:
+            place = np.clip(self.bounds[bound] - outwards, 0, self.nominal[parameter])
+        if place != self.bounds[bound]:
+            self.bounds[bound] = place
+            self.moves[bound] += 1
 
 
 class Tickets(Stateful):
@@ -234,46 +151,75 @@ class Tickets(Stateful):
     Args:
         rule: It draws, and hears the feedback.
         is_ruled: (P,) the parameters that it knows. The others are drawn uniformly.
-        memory: How many draws are kept. Feedback on older ones is dropped.
+        memory: How many draws are kept, at least. Feedback on older ones is dropped.
+
+    Attributes:
+        drawn: How many draws there have been.
+        rows: A ring of points, each with its ticket in a last column. It grows as it fills.
     """
 
     saved = ("rule", "drawn", "rows")
 
     def __init__(self, rule: Rule, is_ruled: np.ndarray, memory: int) -> None:
-        self.rule, self._is_ruled, self._memory, self.drawn = rule, is_ruled, memory, 0
-        # A ring of points, each with its ticket. It grows to `memory` rows.
+        self.rule = rule
+        self._is_ruled = is_ruled
+        self._least_memory = memory
+        self.drawn = 0
         self.rows = np.zeros((0, len(is_ruled) + 1))
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """(count,) ids and (count, P) points."""
-        if (needed := min(self.drawn + count, self._memory)) > len(self.rows):
-            more = min(2 * needed, self._memory) - len(self.rows)
-            self.rows = np.pad(self.rows, ((0, more), (0, 0)))
-        ids, rows = self.drawn + 1 + np.arange(count), rng.random((count, self.rows.shape[1]))
-        rows[:, :-1][:, self._is_ruled], rows[:, -1] = self.rule.draw(count, rng)
-        self.rows[(ids - 1) % self._memory] = rows
+        self._make_room(count)
+        ids = self.drawn + 1 + np.arange(count)
+        rows = rng.random((count, self.rows.shape[1]))
+        points = rows[:, :-1]
+        points[:, self._is_ruled], rows[:, -1] = self.rule.draw(count, rng)
+        self.rows[self._places(ids)] = rows
         self.drawn += count
-        return ids, rows[:, :-1]
+        return ids, points
 
     def are_kept(self, ids: np.ndarray) -> np.ndarray:
         """(n,) whether each draw is still known."""
-        return ids > max(self.drawn - self._memory, 0)
+        kept = ids > max(self.drawn - self._memory, 0)
+        kept[kept] = self.rows[self._places(ids[kept]), 0] != _FORGOTTEN
+        return kept
 
     def points(self, ids: np.ndarray) -> np.ndarray:
         """(n, P) for ids that are kept."""
-        return self.rows[(ids - 1) % self._memory, :-1]
+        return self.rows[self._places(ids), :-1]
 
     def take(self, ids: np.ndarray, successes: np.ndarray) -> None:
         """Pass (n,) successes on to the rule."""
         kept = self.are_kept(ids)
-        rows = self.rows[(ids[kept] - 1) % self._memory]
+        rows = self.rows[self._places(ids[kept])]
         self.rule.take(rows[:, :-1][:, self._is_ruled], rows[:, -1], successes[kept])
 
-    def columns(self, names: list[str], values_at: Any) -> dict[str, float]:
+    def columns(self, names: Sequence[str], values_at: Callable[..., Any]) -> dict[str, float]:
         """The ranges as they stand, for logs. `values_at` maps (2, P) points to values."""
         ends = np.array([np.zeros(len(names)), np.ones(len(names))])
         ends[:, self._is_ruled] = self.rule.reach()
-        found = {"range_entropy": self.rule.entropy()}
+        columns = {"range_entropy": self.rule.entropy()}
         for name, (low, high) in zip(names, values_at(ends).T.tolist(), strict=True):
-            found |= {f"range_low:{name}": low, f"range_high:{name}": high}
-        return found
+            columns[f"range_low:{name}"] = low
+            columns[f"range_high:{name}"] = high
+        return columns
+
+    @property
+    def _memory(self) -> int:
+        """The ring's length."""
+        return max(self._least_memory, len(self.rows))
+
+    def _places(self, ids: np.ndarray) -> np.ndarray:
+        return (ids - 1) % self._memory
+
+    def _make_room(self, count: int) -> None:
+        needed = min(self.drawn + count, self._memory)
+        if _BATCHES_KEPT * count > self._memory:
+            # In a longer ring, every id has another place.
+            latest = np.arange(max(self.drawn - self._memory, 0), self.drawn) + 1
+            rows = self.rows[self._places(latest)]
+            self.rows = np.full((_BATCHES_KEPT * count, rows.shape[1]), _FORGOTTEN)
+            self.rows[self._places(latest)] = rows
+        elif needed > len(self.rows):
+            length = min(2 * needed, self._memory)
+            self.rows = np.pad(self.rows, ((0, length - len(self.rows)), (0, 0)))
