@@ -44,20 +44,28 @@ def _methods_on(manifest: Manifest) -> list[str]:
     ]
 
 
+def _benchmarks_and_students(manifest: Manifest) -> list[str]:
+    return [
+        _names("benchmarks", manifest.suites),
+        _names("trained students", (PRETRAINED + name for name in manifest.pretrained)),
+    ]
+
+
 def listing(experts: Iterable[str]) -> str:
     lines = ["Methods", *(f"  {name:16} {methods[name].summary}" for name in methods)]
     lines += ["", "Level replay", _names("scores", scores)]
     lines += ["", "Learning", _names("learners", learners)]
     for manifest in domains.values():
         source = domains.source(manifest.name)
+        lines += ["", f"Domain {manifest.name}{source and f' (from {source})'}"]
+        if not manifest.env_ids:  # it adds benchmarks and students to another domain's ids
+            lines += _benchmarks_and_students(manifest)
+            continue
         lines += [
-            "",
-            f"Domain {manifest.name}{source and f' (from {source})'}",
             *_methods_on(manifest),
             _names("presets", manifest.all_presets),
             _names("networks", networks_for(manifest.networks)),
-            _names("benchmarks", manifest.suites),
-            _names("trained students", (PRETRAINED + name for name in manifest.pretrained)),
+            *_benchmarks_and_students(manifest),
             _names("ids", [*manifest.env_ids, *(["..."] if manifest.other_ids() else [])]),
         ]
     kinds = ["oracle", "random", "human", *experts]

@@ -5,6 +5,7 @@ strongest: the defaults, the general recipe, the domain's recipe, a preset, the 
 flags.
 """
 
+import json
 import math
 from collections.abc import Mapping
 from contextlib import closing
@@ -134,20 +135,23 @@ def _following_from(asked: Values, preset: Values, sections: Sections) -> list[L
 
 def _filled_in(values: Values, env_id: str, resumes: RunFolder | None) -> list[Layer]:
     """What nothing else has decided."""
-    manifest, network = (
-        manifest_for(env_id),
-        student_network_name(env_id, values | {"env_name": env_id}),
-    )
+    manifest = manifest_for(env_id)
+    network = student_network_name(env_id, values | {"env_name": env_id})
     tests = ",".join(manifest.test_env_ids) or (env_id if manifest.tests_on_own_id else "")
     usual: Values = {"env_name": env_id, "network": network, "test_env_names": tests}
+    known = values | {"env_name": env_id, "network": network}
     if manifest.choose_values:
-        usual |= manifest.choose_values(make_domain(env_id, values | {"env_name": env_id}))
+        usual |= manifest.choose_values(make_domain(env_id, known))
+    # A student that has been trained goes on reading what it learned to.
+    if resumes or values.get("xpid_finetune"):
+        usual.pop("coded_observations", None)
     if network == "general":
         usual["normalize_observations"] = True
         if values.get("coded_observations") is None:
-            usual["coded_observations"] = _codes_of(
-                make_domain(env_id, values | {"env_name": env_id})
-            )
+            # What the domain knows of its codes outranks what random play finds.
+            codes = json.loads(_codes_of(make_domain(env_id, known)))
+            codes |= json.loads(usual.get("coded_observations", "{}"))
+            usual["coded_observations"] = json.dumps(codes)
     missing = {name: value for name, value in usual.items() if values.get(name) is None}
     layers = [Layer(f"the domain {manifest.name}", missing)]
     if resumes:

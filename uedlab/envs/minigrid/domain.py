@@ -1,6 +1,7 @@
 """A MiniGrid environment behind the domain contract."""
 
 import copy
+import json
 import re
 from collections.abc import Callable
 from functools import cached_property, lru_cache, partial
@@ -11,21 +12,17 @@ import numpy as np
 from uedlab.envs.gymnasium_ids.domain import GymnasiumDomain
 from uedlab.envs.gymnasium_ids.keywords import names_seed, values_text
 from uedlab.envs.minigrid import text as layout_text
-from uedlab.envs.minigrid.layouts import (
-    AGENT,
-    EMPTY,
-    LAVA,
-    LUCK,
-    WALL,
-    Edit,
-    Layout,
-    freedom_of,
-    mutated,
-)
-from uedlab.envs.minigrid.simulator import MiniGridAdapter, edits_of
+from uedlab.envs.minigrid.choice import Compiled, choose_rules
+from uedlab.envs.minigrid.lanes import CompiledEnv
+from uedlab.envs.minigrid.layouts import AGENT, EMPTY, LAVA, LUCK, WALL, Edit, Layout, freedom_of
+from uedlab.envs.minigrid.mutation import mutated
+from uedlab.envs.minigrid.simulator import MiniGridAdapter
+from uedlab.envs.minigrid.starts import Starts
+from uedlab.envs.nesting import BARE
 from uedlab.envs.values import warn_once
-from uedlab.envs.vector import Levels
-from uedlab.util.errors import UserError
+from uedlab.envs.vector import Levels, VectorEnv
+from uedlab.models.inputs import read_codes
+from uedlab.util.errors import UserError, notice, warn
 
 # The most cells in which a training level differs from the one that its seed gives.
 _MOST_EDITS = 64
@@ -35,10 +32,15 @@ _PASS_REWARDS_ON = """Wrapper ObservationWrapper ActionWrapper OrderEnforcing Ti
     PassiveEnvChecker RecordEpisodeStatistics FrameStackObservation"""
 _TERRAIN = (EMPTY, WALL, LAVA)
 _NAMED_LINE = re.compile(r"\s*\S+\s*:")
+# The kinds, colours and states that a view can show. Random play would miss a distant goal's.
+_CODES_OF_A_VIEW = [list(range(10)), list(range(6)), list(range(3))]
 
 
 class MiniGridDomain(GymnasiumDomain):
-    """A level is its parameters, edits to the layout that its seed gives, and that seed."""
+    """A level is its parameters, edits to the layout that its seed gives, and that seed.
+
+    Its env has compiled rules wherever those play as the real env does, and otherwise runs that.
+    """
 
     adapter = MiniGridAdapter
     frames_per_second = 8
@@ -53,6 +55,48 @@ class MiniGridDomain(GymnasiumDomain):
         # Stock tasks pay for success alone. A wrapper or a user's own rules may pay for more.
         self.dense_rewards = not _has_stock_rewards(self._example.env)
 
+    @property
+    def is_compiled(self) -> bool:
+        """Whether its env has compiled rules."""
+        return isinstance(self._rules, Compiled)
+
+    @property
+    def is_slow(self) -> bool:  # type: ignore[override]
+        return not self.is_compiled
+
+    def make_env(self, num_lanes: int) -> VectorEnv:  # type: ignore[override]
+        if not isinstance(self._rules, Compiled):
+            return super().make_env(num_lanes)
+        rules = self._rules
+        env = CompiledEnv(num_lanes, rules.interface, rules.row_bytes, self._starts.rows_of)
+        env.can_crash = bool(self.names) or not rules.is_quick
+        return env
+
+    def in_python(self) -> "MiniGridDomain":
+        """Give the same levels, played and observed by MiniGrid's own code alone.
+
+        Returns:
+            A copy of the domain, which has no compiled rules.
+        """
+        domain = copy.copy(self)
+        domain._rules = "that was asked for"
+        domain.make_simulator = partial(self.make_simulator, keeps_view=True)
+        return domain
+
+    @cached_property
+    def _rules(self) -> Compiled | str:
+        """What the compiled rules need, or else why the env is played in Python."""
+        return choose_rules(self)
+
+    @cached_property
+    def _starts(self) -> Starts:
+        assert isinstance(self._rules, Compiled)
+        adapter: Any = self.make_simulator()
+        return Starts(adapter, len(self.names), self._rules.is_quick, self._rules.row_bytes)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_starts"}
+
     def from_unit(self, points: np.ndarray, rng: np.random.Generator) -> Levels:
         return self._widened(super().from_unit(points, rng))
 
@@ -60,15 +104,21 @@ class MiniGridDomain(GymnasiumDomain):
         """Where layouts cannot be edited, a child gets a new seed and edits to any ranges."""
         if not self._slots:
             self._warn_of_fallback()
-        values = np.column_stack([levels[:, : len(self.names)], levels[:, -1]])
-        redrawn = super().mutate(values, num_edits, rng) if self.names else None
-        children = self._widened(self.generate(len(levels), rng) if redrawn is None else redrawn)
-        share = 1 - _RANGE_EDIT_SHARE * bool(self.names) if self._slots else 0
-        for row in np.flatnonzero(rng.random(len(levels)) < share) if share else ():
+        count = len(self.names)
+        if count:
+            values = np.column_stack([levels[:, :count], levels[:, -1]])
+            children = self._widened(super().mutate(values, num_edits, rng))
+        else:
+            children = self.generate(len(levels), rng)
+        if not self._slots:
+            return children
+        share = 1 - _RANGE_EDIT_SHARE if count else 1
+        rows = np.flatnonzero(rng.random(len(levels)) < share).tolist()
+        for row, draws in zip(rows, rng.random((len(rows), num_edits, 3)), strict=True):
             base, layout = self._layouts(levels[row])
-            edits = base.edits_to(mutated(layout, num_edits, self._freedom == "all", rng))
+            edits = base.edits_to(mutated(layout, draws, self._freedom == "all"))
             if len(edits) <= self._slots:
-                children[row] = self._level(values[row], edits, self._slots)
+                children[row] = self._level(levels[row], edits, self._slots)
         return children
 
     def has(self, part: str) -> bool:
@@ -77,7 +127,8 @@ class MiniGridDomain(GymnasiumDomain):
         return part in ("mutate", "picture") or super().has(part)
 
     def judge_episodes(self, returns: np.ndarray, reported: np.ndarray | None = None) -> np.ndarray:
-        outcomes = super().judge_episodes(returns, reported)
+        # The compiled rules call any win a success, and a spec's threshold may ask for more.
+        outcomes = super().judge_episodes(returns, None if self.is_compiled else reported)
         return (
             outcomes if self.dense_rewards else np.where(np.isnan(outcomes), returns > 0, outcomes)
         )
@@ -122,8 +173,8 @@ class MiniGridDomain(GymnasiumDomain):
 
     def _with_rows(self, level: np.ndarray, rows: dict[int, str]) -> np.ndarray:
         base = self._layouts(level)[0]
-        edits = base.edits_to(layout_text.from_text(rows, base)) if rows else []
-        self._require_allowed(base, edits)
+        edits = base.edits_to(layout_text.from_text(rows, base)) if rows else np.empty(0)
+        self._require_allowed(base, [Edit.of(code) for code in edits])
         level = self._level(level, edits, max(self._slots, len(edits)))
         self._example.is_strict = True
         try:
@@ -146,13 +197,40 @@ class MiniGridDomain(GymnasiumDomain):
         return domain
 
     def suitable_values(self) -> dict[str, Any]:
-        return {"layout_edits": True} if self._slots else {}
+        values: dict[str, Any] = {"layout_edits": True} if self._slots else {}
+        network = self.settings.get("network")
+        if not isinstance(self._rules, Compiled) or network not in ("cells", "general"):
+            return values
+        interface = self._rules.interface
+        codes: dict[str, list[list[int]]] = {}
+        if network == "general" and not interface.shows_grid:
+            codes[BARE if BARE in interface.observation_space.spaces else "image"] = (
+                _CODES_OF_A_VIEW
+            )
+        if "mission" in interface.observation_space.spaces and not self._rules.needs_mission:
+            codes["mission"] = []  # the student does not read it
+        return values | ({"coded_observations": json.dumps(codes)} if codes else {})
 
     def try_out(self) -> None:
+        if isinstance(self._rules, Compiled):
+            notice(f"Using compiled rules for {self.env_id}: they play as MiniGrid's own do.")
+            self._warn_of_unread_mission(self._rules)
+        else:
+            notice(f"Playing {self.env_id} in Python, which is slower, since {self._rules}.")
         super().try_out()
         edits = self.settings.get("num_edits") and self.settings.uses("mutate")
         if edits and not self._slots:
             self._warn_of_fallback()
+
+    def _warn_of_unread_mission(self, rules: Compiled) -> None:
+        """As when a student of another task is fine-tuned."""
+        space = rules.interface.observation_space
+        codes = read_codes(self.settings.get("coded_observations"), space)
+        if rules.needs_mission and codes.get("mission") == []:
+            warn(
+                f"the mission of {self.env_id} varies, and this student does not read it. Train "
+                "one that does with --coded_observations '{}'."
+            )
 
     def _warn_of_fallback(self) -> None:
         if self.options.layout_edits is None:
@@ -177,17 +255,24 @@ class MiniGridDomain(GymnasiumDomain):
         missing = len(self.names) + self._slots + 1 - levels.shape[1]
         return np.insert(levels, [-1] * missing, 0, axis=1) if missing else levels
 
-    def _level(self, values: np.ndarray, edits: list[Edit], slots: int) -> np.ndarray:
-        codes = [edit.code for edit in edits] + [0] * (slots - len(edits))
-        return np.array([*values[: len(self.names)], *codes, values[-1]], float)
+    def _level(self, source: np.ndarray, edits: np.ndarray, slots: int) -> np.ndarray:
+        """The parameters and the seed of `source`, with the codes of other edits."""
+        count = len(self.names)
+        level = np.zeros(count + slots + 1)
+        level[:count] = source[:count]
+        level[count : count + len(edits)] = edits
+        level[-1] = source[-1]
+        return level
 
     def _layouts(self, level: np.ndarray) -> tuple[Layout, Layout]:
         """As its seed gives it, and with its edits."""
         base = self._generated((*level[: len(self.names)].tolist(), level[-1]))
-        return base, base.edited(edits_of(level, len(self.names)))
+        return base, base.edited(level[len(self.names) : -1])
 
     @cached_property
     def _generated(self) -> Callable[[tuple[float, ...]], Layout]:
+        if self.is_compiled:  # play has often generated the level already
+            return self._starts.layout_of
         return lru_cache(4096)(self._generate_layout)
 
     def _generate_layout(self, values: tuple[float, ...]) -> Layout:

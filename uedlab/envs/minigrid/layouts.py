@@ -8,7 +8,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from minigrid.core.constants import OBJECT_TO_IDX
 from minigrid.minigrid_env import MiniGridEnv
-from scipy import ndimage
+
+from uedlab.util.jit import jit
 
 # A cell is MiniGrid's three codes: its kind, its colour and its state.
 Cell = tuple[int, int, int]
@@ -18,7 +19,8 @@ AGENT, SIZE = OBJECT_TO_IDX["agent"], 255
 # And one that seeds whatever is drawn after the layout, by its place and its other two codes.
 LUCK = 254
 MAX_SIDE = 256
-_DIGITS = (256, 256, 256, MAX_SIDE + 1, MAX_SIDE + 1)
+# An edit's code has five digits: a cell's three codes, which are bytes, and then x and y.
+_PLACES = MAX_SIDE + 1
 # What may change: any cell, only walls and the agent, or nothing.
 Freedom = Literal["all", "walls", "none"]
 _RULES = ("step", "reset", "_reward")
@@ -28,6 +30,8 @@ _FOLLOW_OBJECTS = """blockedunlockpickup fetch gotodoor gotoobject keycorridor o
 
 
 class Edit(NamedTuple):
+    """A place, and the cell that it gets."""
+
     x: int
     y: int
     cell: Cell
@@ -35,43 +39,96 @@ class Edit(NamedTuple):
     @property
     def code(self) -> int:
         """The positive number that a level stores."""
-        return int(np.ravel_multi_index((*self.cell, self.x, self.y), _DIGITS))
+        return _code_of.py_func(self.x, self.y, *self.cell)
 
     @classmethod
     def of(cls, code: float) -> "Edit":
-        kind, colour, state, x, y = map(int, np.unravel_index(int(code), _DIGITS))
-        return cls(x, y, (kind, colour, state))
+        """The edit that a level's number stands for."""
+        return cls(*parts_of_edit.py_func(int(code)))
 
 
 class Layout(NamedTuple):
-    """`cells[x, y]` is a `Cell`."""
+    """A grid and the agent's pose.
+
+    Attributes:
+        cells: (width, height, 3) uint8, in which `cells[x, y]` is a `Cell`.
+        agent: The agent's place, with its heading as the cell's state.
+    """
 
     cells: np.ndarray
     agent: Edit
 
     @classmethod
     def of(cls, env: Any) -> "Layout":
+        """That of a `MiniGridEnv` as it is now."""
         x, y = map(int, env.agent_pos)
         return cls(env.grid.encode(), Edit(x, y, (AGENT, 0, int(env.agent_dir))))
 
-    def edited(self, edits: list[Edit]) -> "Layout":
-        cells, agent = self.cells.copy(), self.agent
-        for edit in edits:
-            if edit.cell[0] == SIZE:
-                cells = np.full((edit.x, edit.y, 3), EMPTY, np.uint8)
-            elif edit.cell[0] == AGENT:
-                agent = edit
-            elif edit.cell[0] != LUCK:
-                cells[edit.x, edit.y] = edit.cell
-        return Layout(cells, agent)
+    def edited(self, codes: np.ndarray) -> "Layout":
+        """A copy with the edits of these (n,) codes, among which 0 is none."""
+        cells, agent = _edited(self.cells, self.agent.code, codes.astype(np.int64))
+        return Layout(cells, Edit.of(agent))
 
-    def edits_to(self, other: "Layout") -> list[Edit]:
-        """The fewest that make `other` of this one."""
-        width, height, _ = other.cells.shape
-        size = [Edit(width, height, (SIZE, 0, 0))] * (other.cells.shape != self.cells.shape)
-        places = np.argwhere((self.edited(size).cells != other.cells).any(axis=2)).tolist()
-        cells = [Edit(x, y, tuple(other.cells[x, y].tolist())) for x, y in places]
-        return [*size, *cells, *[other.agent] * (other.agent != self.agent)]
+    def edits_to(self, other: "Layout") -> np.ndarray:
+        """(n,) the codes of the fewest edits that make `other` of this one."""
+        return _edits_between(self.cells, self.agent.code, other.cells, other.agent.code)
+
+
+@jit
+def parts_of_edit(code: int) -> tuple[int, int, Cell]:
+    """The place and the cell of an edit's code."""
+    code, y = divmod(code, _PLACES)
+    code, x = divmod(code, _PLACES)
+    return x, y, (code >> 16, code >> 8 & 255, code & 255)
+
+
+@jit
+def _code_of(x: int, y: int, kind: int, colour: int, state: int) -> int:
+    return ((kind << 16 | colour << 8 | state) * _PLACES + x) * _PLACES + y
+
+
+@jit
+def _cell_in(cells: np.ndarray, x: int, y: int) -> Any:
+    return np.int64(cells[x, y, 0]), np.int64(cells[x, y, 1]), np.int64(cells[x, y, 2])
+
+
+@jit(boundscheck=True)
+def _edited(cells: np.ndarray, agent: int, codes: np.ndarray) -> tuple[np.ndarray, int]:
+    cells = cells.copy()
+    for code in codes:
+        x, y, cell = parts_of_edit(code)
+        if cell[0] == SIZE:
+            cells = np.zeros((x, y, 3), np.uint8)
+            cells[:, :, 0] = EMPTY[0]
+        elif cell[0] == AGENT:
+            agent = code
+        elif code and cell[0] != LUCK:
+            for channel in range(3):
+                cells[x, y, channel] = cell[channel]
+    return cells, agent
+
+
+@jit
+def _edits_between(
+    cells: np.ndarray, agent: int, new_cells: np.ndarray, new_agent: int
+) -> np.ndarray:
+    width, height, _ = new_cells.shape
+    codes = np.empty(width * height + 2, np.int64)
+    count = 0
+    is_resized = new_cells.shape != cells.shape
+    if is_resized:
+        codes[0] = _code_of(width, height, SIZE, 0, 0)
+        count = 1
+    for x in range(width):
+        for y in range(height):
+            cell = _cell_in(new_cells, x, y)
+            if (cell != EMPTY) if is_resized else (cell != _cell_in(cells, x, y)):
+                codes[count] = _code_of(x, y, cell[0], cell[1], cell[2])
+                count += 1
+    if new_agent != agent:
+        codes[count] = new_agent
+        count += 1
+    return codes[:count]
 
 
 def freedom_of(env: Any) -> tuple[Freedom, str]:
@@ -87,31 +144,3 @@ def freedom_of(env: Any) -> tuple[Freedom, str]:
         if kind.__module__ not in known:
             return "none", method
     return ("walls", own[0][1]) if own else ("all", "")
-
-
-def mutated(layout: Layout, num_edits: int, moves_goal: bool, rng: np.random.Generator) -> Layout:
-    """An edit toggles a wall in or beside the agent's region, or moves the agent or a goal."""
-    cells, agent = layout.cells.copy(), layout.agent
-    kinds, inner = cells[..., 0], np.pad(np.ones(np.subtract(cells.shape[:2], 2), bool), 1)
-    # Doors and objects do not bound the region, so an edit needs no solver.
-    regions, _ = ndimage.label(kinds != WALL[0])
-    region = regions == regions[agent.x, agent.y]
-    near = ndimage.binary_dilation(region) & inner
-    for draw in rng.random(num_edits):
-        is_free = inner & (kinds == EMPTY[0])
-        is_free[agent.x, agent.y] = False
-        is_toggle, goals = draw < 0.7, np.argwhere(kinds == GOAL[0])
-        places = np.argwhere(
-            near & (is_free | (kinds == WALL[0])) if is_toggle else region & is_free
-        )
-        if not len(places):
-            continue
-        x, y = rng.choice(places).tolist()
-        if is_toggle:
-            cells[x, y] = WALL if is_free[x, y] else EMPTY
-        elif draw < 0.85 and moves_goal and len(goals):
-            old = tuple(rng.choice(goals))
-            cells[x, y], cells[old] = cells[old].copy(), EMPTY
-        else:
-            agent = Edit(x, y, (AGENT, 0, int(rng.integers(4))))
-    return Layout(cells, agent)

@@ -1,20 +1,22 @@
 """A MiniGrid env that plays edited layouts."""
 
+import copy
 from collections.abc import Callable, Mapping
 from functools import cache, partial
 from typing import Any
 
 import numpy as np
+from gymnasium.wrappers import TimeLimit
 from minigrid.core.grid import Grid
 from minigrid.minigrid_env import MiniGridEnv
 from minigrid.wrappers import ActionBonus, PositionBonus
 
 from uedlab.envs.grid.pictures import with_trail
+from uedlab.envs.grid.sight import WIDEST_VIEW, hide
 from uedlab.envs.gymnasium_ids.adapter import Adapter, Parameters
 from uedlab.envs.gymnasium_ids.step_limit import SAFETY_NET, extend_limit
 from uedlab.envs.minigrid.layouts import EMPTY, WALL, Edit
 from uedlab.envs.minigrid.objects import apply_edits
-from uedlab.util.jit import jit
 
 _STOCK = ("gen_obs", "gen_obs_grid", "get_view_exts")
 # A cell's three codes, and whether the agent sees behind it.
@@ -25,7 +27,7 @@ _PICTURE_SIDE, _LARGEST_TILE = 400, 24
 def has_stock_view(env: Any) -> bool:
     """Whether `observation` is what this env's `gen_obs` gives."""
     is_stock = (getattr(env, name).__func__ is getattr(MiniGridEnv, name) for name in _STOCK)
-    return not set(vars(env)) & set(_STOCK) and all(is_stock)
+    return env.agent_view_size <= WIDEST_VIEW and not set(vars(env)) & set(_STOCK) and all(is_stock)
 
 
 def observation(env: Any) -> dict[str, Any]:
@@ -45,7 +47,7 @@ def observation(env: Any) -> dict[str, Any]:
     image = cells[..., :3].copy()
     image[side // 2, -1] = env.carrying.encode() if env.carrying else EMPTY
     if not env.see_through_walls:
-        _hide(image, cells)
+        hide(image, cells[..., 3])
     return {"image": image, "direction": env.agent_dir, "mission": env.mission}
 
 
@@ -57,22 +59,11 @@ def _offsets(side: int, heading: int) -> list[tuple[int, int]]:
     return [(ahead * dx - right * dy, ahead * dy + right * dx) for ahead, right in places]
 
 
-@jit
-def _hide(image: np.ndarray, cells: np.ndarray) -> None:
-    """Sight spreads sideways along each row, and from there to the row beyond."""
-    side = len(image)
-    visible = np.zeros((side, side), np.bool_)
-    visible[side // 2, side - 1] = True
-    for j in range(side - 1, -1, -1):
-        for i in range(side - 1):
-            visible[i + 1, j] |= visible[i, j] and cells[i, j, 3] != 0
-        for i in range(side - 1, 0, -1):
-            visible[i - 1, j] |= visible[i, j] and cells[i, j, 3] != 0
-        for i in range(side):
-            if j > 0 and visible[i, j] and cells[i, j, 3]:
-                visible[max(i - 1, 0) : i + 2, j - 1] = True
-            if not visible[i, j]:
-                image[i, j] = 0
+def picture_of(env: Any, visited: set[tuple[int, int]]) -> np.ndarray:
+    """Draw a `MiniGridEnv`'s whole grid, with the agent's view and the (x, y) that it visited."""
+    tile = int(np.clip(_PICTURE_SIDE // max(env.width, env.height), 4, _LARGEST_TILE))
+    trail = [(y, x) for x, y in visited - {tuple(env.agent_pos)}]
+    return with_trail(env.get_frame(highlight=True, tile_size=tile), trail, tile)
 
 
 def edits_of(level: np.ndarray, num_parameters: int) -> list[Edit]:
@@ -81,14 +72,54 @@ def edits_of(level: np.ndarray, num_parameters: int) -> list[Edit]:
 
 
 class MiniGridAdapter(Adapter):
-    """Edits follow straight on `_gen_grid`, so that `reset` and any wrappers see them."""
+    """Edits follow straight on `_gen_grid`, so that `reset` and any wrappers see them.
+
+    Args:
+        *arguments: `Adapter`'s.
+        forgets_visits: Whether each reset clears the counts of MiniGrid's bonuses for exploring.
+        keeps_view: Whether to leave MiniGrid's `gen_obs` in place, which is slower than ours.
+    """
 
     # Whether to refuse an edit that could stand for objects that differ.
     is_strict = False
 
-    def __init__(self, *arguments: Any, forgets_visits: bool = False) -> None:
-        super().__init__(*arguments)
+    def __init__(
+        self, *arguments: Any, forgets_visits: bool = False, keeps_view: bool = False
+    ) -> None:
         self._forgets_visits = forgets_visits
+        self._keeps_view = keeps_view
+        super().__init__(*arguments)
+
+    @property
+    def applies(self) -> Callable[..., None] | None:
+        """The user's function that sets a level's parameters, if the constructor does not."""
+        return self._apply
+
+    @property
+    def step_limit(self) -> int:
+        """The step at which the episode is cut, by MiniGrid, by a wrapper or by the run."""
+        wrappers = [layer for layer in self._layers if isinstance(layer, TimeLimit)]
+        limits = [layer._max_episode_steps for layer in wrappers]
+        return min(self.inner.max_steps, self._limit or SAFETY_NET, *limits)
+
+    def parameters_of(self, level: np.ndarray) -> Parameters:
+        """A level's values by name."""
+        return self._parameters_of(level)
+
+    def made_with(self, parameters: Parameters) -> "MiniGridAdapter":
+        """Another adapter, around a new env whose constructor has got these arguments."""
+        adapter = copy.copy(self)
+        adapter._build(parameters)
+        return adapter
+
+    def own_attributes(self) -> dict[str, Any]:
+        """The attributes of the `MiniGridEnv`, as they would be without this adapter."""
+        attributes = vars(self.inner).copy()
+        for name, (ours, original) in self._replaced.items():
+            if attributes.get(name) is ours:
+                del attributes[name]
+                attributes |= original
+        return attributes
 
     def _own_limit(self) -> int:
         return SAFETY_NET
@@ -96,11 +127,19 @@ class MiniGridAdapter(Adapter):
     def _build(self, parameters: Parameters) -> None:
         super()._build(parameters)
         self.inner = inner = self.env.unwrapped
-        self._generate, inner._gen_grid = inner._gen_grid, self._generate_and_edit
+        self._generate = inner._gen_grid
+        # By name, our stand-in for a method, and any attribute that it has hidden.
+        self._replaced: dict[str, tuple[Any, dict[str, Any]]] = {}
+        self._replace("_gen_grid", self._generate_and_edit)
         self._undo: list[Callable[[], None]] = []
         inner.max_steps = max(inner.max_steps, self._asked_limit or 0)
-        if has_stock_view(inner):
-            inner.gen_obs = partial(observation, inner)
+        if has_stock_view(inner) and not self._keeps_view:
+            self._replace("gen_obs", partial(observation, inner))
+
+    def _replace(self, name: str, function: Callable[..., Any]) -> None:
+        attributes = vars(self.inner)
+        self._replaced[name] = function, {name: attributes[name]} if name in attributes else {}
+        attributes[name] = function
 
     def reset(self, level: np.ndarray) -> Mapping[str, Any]:
         self._edits = edits_of(level, len(self._parameters_of(level)))
@@ -117,11 +156,7 @@ class MiniGridAdapter(Adapter):
         return super().step(action)
 
     def render(self) -> np.ndarray:
-        """The whole grid, with the agent's view and where it has been."""
-        inner = self.inner
-        tile = int(np.clip(_PICTURE_SIDE // max(inner.width, inner.height), 4, _LARGEST_TILE))
-        trail = [(y, x) for x, y in self._trail - {tuple(inner.agent_pos)}]
-        return with_trail(inner.get_frame(highlight=True, tile_size=tile), trail, tile)
+        return picture_of(self.inner, self._trail)
 
     def _generate_and_edit(self, width: int, height: int) -> None:
         self._generate(width, height)

@@ -1,13 +1,15 @@
 student:
   recurrent_hidden_size: 96
   weight_decay: 0
-  ppo_epoch: 2
-  num_envs: 64
-  num_steps: 64
+  screenshot_interval: 200
+  screenshot_batch_size: 9
+  test_interval: 100
 
+# For a class that runs in Python.
+slow:
+  ppo_epoch: 2
   log_interval: 5
   screenshot_interval: 100
-  screenshot_batch_size: 9
   test_interval: 50
 
 levels:
