@@ -39,6 +39,14 @@ def test_a_field_is_right_when_it_is_first_read_late_in_an_episode():
     assert after(env, [1], steps=2) == pytest.approx(1000)
 
 
+def test_a_small_move_shows_on_a_large_offset():
+    env_id = register(PUCK, start=lambda qpos, qvel, rng: qpos.fill(5.4e6), max_steps=4)
+    env, first = started(env_id)
+    assert after(env, [1])[0] - first[0] == pytest.approx(0.004, rel=1e-3)
+    assert started(register(PUCK))[1].dtype == np.float32
+    assert uedlab.train(env_name=env_id, **TINY).counters.total_env_steps == 64
+
+
 def test_a_model_that_sleeps_plays_and_does_not_claim_to_restore():
     env, _ = started(register(PUCK.replace('fast"/>', 'fast"><flag sleep="enable"/></option>')))
     assert after(env, [1])[1] == pytest.approx(2, abs=0.01)

@@ -3,11 +3,12 @@
 import copy
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import cache
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 from mujoco.batch import Batch
 
 from uedlab.arguments import ComputeSettings
@@ -24,8 +25,8 @@ from uedlab.envs.mujoco.parts import completed, require_possible
 from uedlab.envs.mujoco.plain import PlainMujoco
 from uedlab.envs.mujoco.targets import write_into_copy
 from uedlab.envs.mujoco.tasks import TASKS, Task
-from uedlab.envs.nesting import BARE
 from uedlab.envs.ranges import Range
+from uedlab.envs.values import COARSE_IN_FLOAT32
 from uedlab.util.cores import own_cores
 from uedlab.util.errors import SimulatorFailed, UserError, warn
 
@@ -40,6 +41,7 @@ class MujocoDomain(RangeDomain):
         quantities: What each parameter sets in it.
         has_hidden_state: Whether MuJoCo keeps more of an episode than its state holds.
         reports_blow_ups: Whether its env gives a verdict on an episode that blew up.
+        observation_type: float32, unless a first observation is too large to be exact in that.
     """
 
     conversion: Conversion
@@ -60,9 +62,15 @@ class MujocoDomain(RangeDomain):
             self._threshold = task.threshold
         # Training takes any verdict as a sign that the task has a success test.
         self.reports_blow_ups = self._threshold is not None
+        self.observation_type: Any = np.float64
         # Two lanes, so that a function written for one gives itself away.
         with closing(MujocoEnv(2, self, threads=1)) as env:
-            self.conversion = Conversion(env.observation_space[BARE], env.action_space)
+            with suppress(SimulatorFailed):  # `try_out` reports it
+                env.reset(np.arange(1), self.example_level(0)[None])
+            if not (abs(env.seen[0]) > COARSE_IN_FLOAT32).any():
+                self.observation_type = np.float32
+            observations = spaces.Box(-np.inf, np.inf, env.seen.shape[1:], self.observation_type)
+            self.conversion = Conversion(observations, env.action_space)
 
     def _completed(self, ranges: dict[str, Range]) -> dict[str, Range]:
         return {name: completed(given, self.quantities[name]) for name, given in ranges.items()}

@@ -15,7 +15,8 @@ from uedlab.envs.mujoco.lanes import Lanes
 from uedlab.envs.mujoco.messages import mujoco_warnings, warn_once
 from uedlab.envs.mujoco.targets import write_values
 from uedlab.envs.nesting import BARE
-from uedlab.envs.vector import Levels, Observations, Step, VectorEnv
+from uedlab.envs.snapshots import packed, unpack
+from uedlab.envs.vector import Levels, Observations, Snapshots, Step, VectorEnv
 from uedlab.util.errors import SimulatorFailed, UserError
 
 # The fields that `reward` gets from before the step.
@@ -69,8 +70,9 @@ class MujocoEnv(VectorEnv):
         self.steps = np.full(num_lanes, _IDLE)
         self.blow_ups = 0
         self._blew_up = np.zeros(num_lanes, bool)
-        # Whether a lane's model has the values of its level yet.
-        self._has_level = np.zeros(num_lanes, bool)
+        # The values that each lane's model was last given, and whether it was given any.
+        self._model_values = self.levels[:, :-1].copy()
+        self._has_values = np.zeros(num_lanes, bool)
         self.action_space = self._controls = controls_of(domain.model)
 
         # The functions are tried once, which also shows `data` the fields that they read.
@@ -79,16 +81,17 @@ class MujocoEnv(VectorEnv):
                 self.before = {name: np.array(self.data.bind(name)) for name in BEFORE}
             except SimulationError as error:
                 raise UserError(self._failure(self.data.error(error.ids[0]))) from None
-            self.seen = self._observed().astype(np.float32)
+            self.seen = self._observed().astype(domain.observation_type)
             self._outcomes(np.zeros((num_lanes, domain.model.nu), np.float32))
-        observations = spaces.Box(-np.inf, np.inf, self.seen.shape[1:])
+        observations = spaces.Box(-np.inf, np.inf, self.seen.shape[1:], domain.observation_type)
         self.observation_space = spaces.Dict({BARE: observations})
 
     def reset(self, lanes: np.ndarray, levels: Levels) -> Observations:
         data = self.data
         ordered = np.sort(lanes)  # as a batch wants them
+        self.levels[lanes] = levels
         with mujoco_warnings(self._domain.env_id), np.errstate(all="ignore"):
-            self._set_levels(lanes, levels)
+            self._update_models(lanes)
             data.reset(ordered, stage=mjtStage.mjSTAGE_NONE)
             for lane, seed in zip(lanes.tolist(), levels[:, -1].tolist(), strict=True):
                 rng = np.random.default_rng(int(seed))
@@ -177,15 +180,15 @@ class MujocoEnv(VectorEnv):
         """A blow-up is a failure. Of other episodes, the env says nothing."""
         return np.where(self._blew_up, 0, np.nan) if self._domain.reports_blow_ups else None
 
-    def _set_levels(self, lanes: np.ndarray, levels: Levels) -> None:
-        """Give lanes their levels. Only other values than a lane has cost any time."""
+    def _update_models(self, lanes: np.ndarray) -> None:
+        """Give these lanes' models their levels' values, unless they have them already."""
         domain = self._domain
-        is_new = (self.levels[lanes, :-1] != levels[:, :-1]).any(axis=1) | ~self._has_level[lanes]
-        self.levels[lanes] = levels
-        self._has_level[lanes] = True
-        if not (domain.quantities and is_new.any()):
+        is_new = (self._model_values[lanes] != self.levels[lanes, :-1]).any(axis=1)
+        changed = np.sort(lanes[is_new | ~self._has_values[lanes]])
+        if not (domain.quantities and len(changed)):
             return
-        changed = np.sort(lanes[is_new])
+        self._model_values[changed] = self.levels[changed, :-1]
+        self._has_values[changed] = True
         values = domain.columns_of(self.levels[changed]) | self._fixed_values
         write_values(domain.model, domain.quantities, values, self._model_rows, changed)
         self.data.set_const(changed)
@@ -209,44 +212,23 @@ class MujocoEnv(VectorEnv):
                 raise UserError(f"`{role}` must give (lanes,) values, not {np.shape(column)}.")
         return np.asarray(rewards, float), np.asarray(is_over, bool)
 
-    def snapshot(self, lanes: np.ndarray) -> np.ndarray:
-        """Save the episodes under way in some lanes.
+    def snapshot(self, lanes: np.ndarray) -> Snapshots:
+        return packed(self._episode_arrays(), lanes)
 
-        Args:
-            lanes: (n,) the lanes' indices.
-
-        Returns:
-            (n, size) uint8: each lane's level, count of steps, physics and last observation.
-        """
-        columns = [rows[lanes].view(np.uint8) for rows in self._episode_tables()]
-        return np.concatenate(columns, axis=1)
-
-    def restore(self, lanes: np.ndarray, snapshots: np.ndarray) -> Observations:
-        """Go on with saved episodes, in any lanes of any env of this domain.
-
-        Args:
-            lanes: (n,) the lanes' indices.
-            snapshots: (n, size) rows that `snapshot` gave.
-
-        Returns:
-            By name, (n, ...) the observations of those lanes only.
-        """
-        tables = self._episode_tables()
-        ends = np.cumsum([rows[0].nbytes for rows in tables])
-        columns = np.split(snapshots, ends[:-1], axis=1)
-        levels = columns[0].copy().view(self.levels.dtype)
+    def restore(
+        self, lanes: np.ndarray, snapshots: Snapshots, rng: np.random.Generator | None = None
+    ) -> Observations:
+        """Nothing is left to chance after an episode's start, so `rng` changes nothing."""
+        unpack(snapshots, self._episode_arrays(), lanes)
         with mujoco_warnings(self._domain.env_id):
-            self._set_levels(lanes, levels)
-        for rows, column in zip(tables, columns, strict=True):
-            rows[lanes] = column.copy().view(rows.dtype)
+            self._update_models(lanes)
         self.data.warning[lanes] = 0
         self._blew_up[lanes] = False
         return {BARE: self.seen[lanes]}
 
-    def _episode_tables(self) -> list[np.ndarray]:
-        """(lanes, any) views of all that an episode depends on. The levels come first."""
-        tables = [self.levels, self.steps, self.data.state, self.seen, *self.before.values()]
-        return [rows.reshape(self.num_lanes, -1) for rows in tables]
+    def _episode_arrays(self) -> list[np.ndarray]:
+        """All that the rest of an episode depends on. The state holds the solver's warm start."""
+        return [self.levels, self.steps, self.data.state, self.seen, *self.before.values()]
 
     def state_dict(self) -> dict[str, Any]:
         is_running = self.steps != _IDLE
@@ -254,9 +236,9 @@ class MujocoEnv(VectorEnv):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
-        self._has_level[:] = False
+        self.seen = self.seen.astype(self._domain.observation_type)  # it was once always float32
         with mujoco_warnings(self._domain.env_id):
-            self._set_levels(np.arange(self.num_lanes), self.levels)
+            self._update_models(np.arange(self.num_lanes))
         is_running = self.steps != _IDLE
         self.data.state[is_running] = state["physics"][is_running]
         self.data.warning[:] = 0
