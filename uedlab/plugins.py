@@ -112,12 +112,30 @@ def register_jax_env(
         generate: `generate(key)` gives a level.
         reset: `reset(key, level)` gives `(observation, state)`.
         step: `step(key, state, action)` gives `(observation, state, reward, done, info)`, and does
-            not reset by itself. `info` is a dict, whose `is_success` and `truncated` count if it
-            has them.
+            not reset by itself. `info` is a dict, whose `is_success` (or `success`) and
+            `truncated` count if it has them. With no such verdict there is no solve rate.
         action_space: A Gymnasium Discrete, MultiDiscrete or Box.
         max_steps: The step at which an episode is truncated.
         mutate: `mutate(key, level)` gives the level after one edit.
         draw: `draw(state)` gives a (height, width, 3) picture. It is not compiled.
+
+    Examples:
+        >>> import jax, uedlab
+        >>> from gymnasium import spaces
+        >>> def step(key, place, action):
+        ...     place = place + 2 * action - 1
+        ...     won = place == 0
+        ...     return place / 10, place, 1.0 * won, won, {"is_success": won}
+        >>> uedlab.register_jax_env(
+        ...     "JaxHoming-v0",
+        ...     generate=lambda key: jax.random.randint(key, (), 1, 9),
+        ...     reset=lambda key, level: (level / 10, level),
+        ...     step=step,
+        ...     action_space=spaces.Discrete(2),
+        ...     max_steps=20,
+        ... )
+        >>> uedlab.make_domain("JaxHoming-v0").has("solved")
+        True
     """
     takes: dict[str, Any] = {"generate": (generate, "key"), "reset": (reset, "key", "level")}
     takes |= {"step": (step, "key", "state", "action"), "draw": (draw, "state")}

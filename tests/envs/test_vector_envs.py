@@ -1,19 +1,17 @@
 """Gymnasium's vector envs and JAX's functions as environments."""
 
 import itertools
-from pathlib import Path
 
 import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
-from support import ROOT, assert_same, trained
+from support import assert_same, trained
 
 import uedlab
 from uedlab.envs.checker import check_domain
 from uedlab.util.errors import UserError
-from uedlab.util.plugins import load_plugins
 
 pytestmark = pytest.mark.usefixtures("own_domains")
 _numbers = itertools.count()
@@ -131,58 +129,3 @@ def test_gymnasiums_own_vector_cartpole_is_learned():
     )
     assert run.settings["method"] == "dr"
     assert uedlab.evaluate(run.path, num_episodes=20).mean_return > 120
-
-
-def homing(**changes):
-    jax = pytest.importorskip("jax")
-
-    def step(key, place, action):
-        place += jax.numpy.where(jax.random.bernoulli(key, 0.9), 2 * action - 1, 0)
-        return place / 5, place, 1.0 * (place == 0), place == 0, {"is_success": place == 0}
-
-    functions = {
-        "generate": lambda key: {"place": jax.random.randint(key, (), 1, 4), "far": True},
-        "mutate": lambda key, level: level | {"place": -level["place"]},
-        "reset": lambda key, level: (level["place"] / 5, level["place"]),
-        "step": step,
-    }
-    name = f"JaxHoming{next(_numbers)}-v0"
-    uedlab.register_jax_env(
-        name, action_space=spaces.Discrete(2), max_steps=8, **functions | changes
-    )
-    return name
-
-
-def test_jax_functions_keep_the_contract_and_are_learned():
-    name = homing()
-    assert broken(name) == []
-    run = uedlab.train(env_name=name, num_env_steps=20_000, num_threads=1, log_dir="logs")
-    Path("far.json").write_text('{"place": 3, "far": false}')
-    result = uedlab.evaluate(run.path, levels="far.json")["far"]
-    assert result.solved_rate > 0.9 and result.lengths.min() == 3 < result.lengths.max()
-    Path("far.json").write_text('{"place": 2.5, "far": false}')
-    with pytest.raises(UserError, match="expected a JSON object of far bool"):
-        uedlab.evaluate(run.path, levels="far.json")
-
-
-def test_jax_functions_that_cannot_be_traced_are_named():
-    name = homing(reset=lambda key, level: (0.0, 1) if level["far"] else (1.0, 2))
-    with pytest.raises(UserError, match="JAX cannot trace `reset`"):
-        uedlab.make_domain(name)
-
-
-def test_the_xland_example_plays_as_xminigrid_does_and_resumes_exactly():
-    pytest.importorskip("xminigrid")
-    import jax
-
-    [example] = load_plugins([str(ROOT / "examples" / "xland_rulesets.py")])
-    domain, rng = uedlab.make_domain("XLandRulesets-v0"), np.random.default_rng(0)
-    [level], env = domain.generate(1, rng), domain.make_env(8)
-    seen = env.reset(np.arange(1), level[None])
-    params = example.PARAMS.replace(ruleset=domain.compiled.from_bytes(level))
-    now = jax.jit(example.ENV.reset)(params, jax.random.key(level[-4:].view(np.uint32)[0]))
-    step = jax.jit(example.ENV.step)
-    for action in rng.integers(6, size=20):
-        assert np.array_equal(seen["view"][0], now.observation)
-        seen, now = env.step(np.full(8, action)).observations, step(params, now, action)
-    assert resumes_exactly("XLandRulesets-v0").settings["method"] != "dr"

@@ -385,6 +385,13 @@ class Domain(ABC):
         """
         return None
 
+    def try_out(self) -> None:  # noqa: B027
+        """Look for faults before training starts. By default it does nothing.
+
+        Raises:
+            UserError: If training would fail or go wrong.
+        """
+
     def for_testing(self) -> "Domain":
         """Take away any help that only training gets, such as shaped rewards.
 

@@ -117,6 +117,7 @@ def require_same_play(
     player: PlainPlayer,
     new_actor: Callable[[VectorEnv, int], TrialActor] | None = None,
     seed: int = 0,
+    num_lanes: int = _LANES,
 ) -> int:
     """Insist that a domain's env gives the trajectories that the user's own code gives.
 
@@ -125,6 +126,7 @@ def require_same_play(
         player: The user's own code. It is closed afterwards.
         new_actor: `new_actor(env, seed)` acts through one episode. By default actions are random.
         seed: Fixes the levels and the actions.
+        num_lanes: The size of the env. Only two of its lanes play.
 
     Returns:
         How many resets and steps were found equal.
@@ -134,7 +136,7 @@ def require_same_play(
         SimulatorFailed: If the domain's env fails.
     """
     with closing(player):
-        with closing(domain.make_env(_LANES)) as env:
+        with closing(domain.make_env(num_lanes)) as env:
             episodes = _record(domain, env, new_actor or _random_actor, seed)
         pairs = list(_equal_moments(domain, player, episodes))
     _require_precision(domain, pairs)
@@ -200,7 +202,7 @@ def _record(
     """Play as training does: a lane takes its next level while the other goes on."""
     rng = np.random.default_rng(seed)
     levels = list(domain.generate(_MOST_EPISODES, rng))
-    actions = random_actions(env.action_space, _LANES, rng)
+    actions = random_actions(env.action_space, env.num_lanes, rng)
     episodes: list[_Episode] = []
     running: dict[int, tuple[_Episode, TrialActor]] = {}
     is_late = _timer()

@@ -1,8 +1,8 @@
 """JAX functions of one episode behind the domain contract."""
 
 import json
-from collections.abc import Callable
-from functools import cache, cached_property
+from collections.abc import Callable, Mapping
+from functools import cache, cached_property, partial
 from typing import Any
 
 import jax
@@ -13,15 +13,27 @@ from jax import numpy as jnp
 from uedlab.config.sections import Settings
 from uedlab.envs.conversion import Conversion
 from uedlab.envs.domain import Domain, checked_picture
+from uedlab.envs.fidelity import Moment, PlainPlayer, Shake, require_same_play
 from uedlab.envs.games import Game, box_like
 from uedlab.envs.nesting import BARE
-from uedlab.envs.random_play import Played, random_play
+from uedlab.envs.random_play import random_play
+from uedlab.envs.values import (
+    ONE_AGENT_ONLY,
+    SUCCESS_KEYS,
+    array_from_file,
+    is_success,
+    one_number,
+    require_finite,
+)
 from uedlab.envs.vector import Levels, Observations, Step, VectorEnv
-from uedlab.util.errors import UserError
+from uedlab.util.errors import SimulatorFailed, UserError
 
 # JAX compiles anew for each size of batch, so levels are made and started in blocks of these.
 _MADE_AT_ONCE, _RESET_AT_ONCE = 256, 16
 _SEED_BYTES = 4
+_TRIED_LANES = 128
+# Far beyond the number of keys that anybody splits from one.
+_FIRST_STEP_FOLD = np.uint32(0x9E3779B9)
 _OPTIONAL = {"mutate": "mutate", "picture": "draw"}
 
 
@@ -37,29 +49,51 @@ def _as_data(leaf: Any) -> Any:
 
 
 class _Compiled:
-    """A user's functions over batches. A level is its leaves' bytes, and then a seed's."""
+    """A user's functions over batches. A level is its leaves' bytes, and then a seed's.
+
+    Attributes:
+        level: The shapes and types of a level.
+        observation: Those of an observation's parts, by name.
+        state: Those of a state.
+        success_key: The entry of `info` that gives verdicts, if any does.
+    """
 
     def __init__(self, game: Game) -> None:
-        self._functions, key = game.functions, jax.random.key(0)
+        self._functions = game.functions
+        key = jax.random.key(0)
         self.level = self._traced("generate", key)
         if not all(_is_plain(leaf) for leaf in jax.tree.leaves(self.level)):
             raise UserError("`generate` must give arrays of numbers. Keep keys out of a level.")
-        self.observation, self.state = self._traced("reset", key, self.level, results=2)
-        space = game.action_space
-        action = jnp.zeros(space.shape or (), jax.dtypes.canonicalize_dtype(space.dtype))
-        seen, state, *_, info = self._traced("step", key, self.state, action, results=5)
-        alike = {"`step`'s state": (state, self.state), "its observation": (seen, self.observation)}
         if "mutate" in self._functions:
-            alike["`mutate`'s level"] = self._traced("mutate", key, self.level), self.level
-        for what, (one, other) in alike.items():
-            shapes = [{name: x.shape for name, x in _named(tree).items()} for tree in (one, other)]
-            if shapes[0] != shapes[1]:
-                raise UserError(f"{what} has the shapes {shapes[0]}, and began as {shapes[1]}.")
-        self.is_judged = "is_success" in (info or {})
+            _require_alike("`mutate`'s level", self._traced("mutate", key, self.level), self.level)
+        observation, self.state = self._traced("reset", key, self.level, results=2)
+        self.observation = _named(observation)
+        info = self._settle_types(game.action_space)
+        self.success_key = _success_key(info)
         self.generate = jax.jit(jax.vmap(self._generate))
         self.mutate = jax.jit(jax.vmap(self._mutate, (0, 0, None)))
         self.reset = jax.jit(self._reset_lanes, donate_argnums=0)
         self.step = jax.jit(jax.vmap(self._step), donate_argnums=0)
+        self.plain_reset = jax.jit(self._functions["reset"])
+        self.plain_step = jax.jit(self._functions["step"])
+
+    def _settle_types(self, space: Any) -> Any:
+        """Widen the types until they hold all that `step` gives, as when 0 becomes 0.25.
+
+        One leaf may widen another at the next step. Gives the shapes of `info`.
+        """
+        action = jnp.zeros(space.shape or (), jax.dtypes.canonicalize_dtype(space.dtype))
+        while True:
+            results = self._traced("step", jax.random.key(0), self.state, action, results=5)
+            observation, state, reward, done, info = results
+            _require_one_agent(reward, done)
+            _require_alike("`step`'s state", state, self.state)
+            _require_alike("`step`'s observation", _named(observation), self.observation)
+            self.observation = _widened(self.observation, _named(observation))
+            wider = _widened(self.state, state)
+            if jax.tree.leaves(wider) == jax.tree.leaves(self.state):
+                return info
+            self.state = wider
 
     def _traced(self, role: str, *arguments: Any, results: int = 0) -> Any:
         try:
@@ -75,11 +109,19 @@ class _Compiled:
         return self.to_bytes(self._functions["generate"](jax.random.key(seed)))
 
     def _mutate(self, seed: Any, row: Any, num_edits: Any) -> Any:
-        def edit(index: Any, row: Any) -> Any:
-            key = jax.random.fold_in(jax.random.key(seed), index)
-            return self.to_bytes(self._functions["mutate"](key, self.from_bytes(row)))
+        """The child, and whether a level's types could hold every edit."""
 
-        return jax.lax.fori_loop(0, num_edits, edit, row)
+        def edit(index: Any, so_far: Any) -> Any:
+            row, is_held = so_far
+            key = jax.random.fold_in(jax.random.key(seed), index)
+            child = self._functions["mutate"](key, self.from_bytes(row))
+            stored = _typed_like(self.level, child)
+            for kept, given in zip(jax.tree.leaves(stored), jax.tree.leaves(child), strict=True):
+                if not jnp.issubdtype(kept.dtype, jnp.floating):
+                    is_held &= jnp.all(kept == jnp.asarray(given))
+            return self.to_bytes(stored), is_held
+
+        return jax.lax.fori_loop(0, num_edits, edit, (row, True))
 
     def _reset_lanes(self, held: Any, lanes: Any, levels: Any) -> Any:
         seen, started = jax.vmap(self.start)(levels)
@@ -89,16 +131,23 @@ class _Compiled:
         """The first observation, and what a lane holds: its state, its seed and its steps."""
         seed = level[-_SEED_BYTES:].view(jnp.uint32)[0]
         seen, state = self._functions["reset"](jax.random.key(seed), self.from_bytes(level))
-        return _named(seen), (_typed_like(self.state, state), seed, jnp.uint32(0))
+        observation = _typed_like(self.observation, _named(seen))
+        return observation, (_typed_like(self.state, state), seed, jnp.uint32(0))
 
     def _step(self, held: Any, action: Any) -> Any:
         state, seed, steps = held
-        key = jax.random.fold_in(jax.random.key(seed), steps)
+        key = _step_key(seed, steps)
         seen, state, reward, done, info = self._functions["step"](key, state, action)
-        info = info or {}
-        results = reward, done, info.get("truncated", False), info.get("is_success", jnp.nan)
+        results = reward, done != 0, *self.read_info(info)
         table = jnp.stack([jnp.asarray(one, jnp.float32).reshape(()) for one in results])
         return (_typed_like(self.state, state), seed, steps + 1), _named(seen), table
+
+    def read_info(self, info: Any) -> tuple[Any, Any]:
+        """Whether a step was truncated, and its verdict."""
+        truncated = (info or {}).get("truncated", False) != 0
+        if self.success_key is None:
+            return truncated, np.nan
+        return truncated, is_success(self.success_key, info[self.success_key])
 
     def to_bytes(self, level: Any) -> Any:
         leaves = jax.tree.leaves(_typed_like(self.level, level))
@@ -115,6 +164,45 @@ class _Compiled:
                 (own > 0 if like.dtype == bool else own.view(like.dtype)).reshape(like.shape)
             )
         return jax.tree.unflatten(tree, leaves)
+
+
+def _step_key(seed: Any, steps: Any) -> Any:
+    """`reset` gets the seed's own key, and what it splits from that are the first few folds."""
+    return jax.random.fold_in(jax.random.key(seed), _FIRST_STEP_FOLD + steps)
+
+
+def _success_key(info: Any) -> str | None:
+    if not isinstance(info, Mapping | None):
+        raise UserError(f"`step` must give a dict as its `info`, not {type(info).__name__}.")
+    for key in SUCCESS_KEYS:
+        value = (info or {}).get(key)
+        if getattr(value, "size", None) == 1:
+            return key
+        if value is not None and key != "success":  # which may mean something else
+            raise UserError(f"info[{key!r}] must be one number.")
+    return None
+
+
+def _require_one_agent(reward: Any, done: Any) -> None:
+    if not all(getattr(leaf, "size", None) == 1 for leaf in (reward, done)):
+        raise UserError(f"`step` must give one reward and one `done`. {ONE_AGENT_ONLY}")
+
+
+def _require_alike(what: str, later: Any, first: Any) -> None:
+    shapes, began = (
+        {name: leaf.shape for name, leaf in _named(tree).items()} for tree in (later, first)
+    )
+    if shapes != began:
+        raise UserError(f"{what} has the shapes {shapes}, and began as {began}.")
+    if jax.tree.structure(later) != jax.tree.structure(first):
+        raise UserError(
+            f"{what} is {jax.tree.structure(later)}, and began as {jax.tree.structure(first)}."
+        )
+
+
+def _widened(first: Any, later: Any) -> Any:
+    """The types that JAX's own promotion gives to each pair of leaves."""
+    return jax.eval_shape(partial(jax.tree.map, partial(jnp.where, True)), first, later)
 
 
 def _is_plain(leaf: Any) -> bool:
@@ -139,24 +227,35 @@ class JaxDomain(Domain):
 
     def __init__(self, env_id: str, settings: Settings, game: Game) -> None:
         super().__init__(env_id, settings)
-        self.game, self.compiled = game, _compiled(game)
-        parts: Any = {
-            name: box_like(one) for name, one in _named(self.compiled.observation).items()
-        }
-        self.conversion = Conversion(parts.get(BARE) or spaces.Dict(parts), game.action_space)
+        self.game = game
+        self.compiled = _compiled(game)
+        parts: Any = {name: box_like(part) for name, part in self.compiled.observation.items()}
+        space = parts[BARE] if [*parts] == [BARE] else spaces.Dict(parts)
+        self.conversion = Conversion(space, game.action_space)
 
     def has(self, part: str) -> bool:
         if part == "solved":
-            return self.compiled.is_judged
+            return self.compiled.success_key is not None
         return _OPTIONAL[part] in self.game.functions if part in _OPTIONAL else super().has(part)
 
-    @property
-    def dense_rewards(self) -> bool:  # type: ignore[override]
-        return self._played.is_dense
-
     @cached_property
-    def _played(self) -> Played:
-        return random_play(self)
+    def dense_rewards(self) -> bool:  # type: ignore[override]
+        """Whether a positive return says nothing of success."""
+        return not self.has("solved") or random_play(self, _TRIED_LANES).is_dense
+
+    def plain_player(self) -> PlainPlayer:
+        """The hook of `require_same_play`."""
+        return _PlainFunctions(self)
+
+    def try_out(self) -> None:
+        rng = np.random.default_rng(0)
+        if self.has("mutate") and self.settings.uses("mutate"):
+            self.mutate(self.generate(_MADE_AT_ONCE, rng), 4, rng)
+        try:
+            # As many lanes as random play has, so that one compiled step serves both.
+            require_same_play(self, self.plain_player(), num_lanes=_TRIED_LANES)
+        except SimulatorFailed as error:
+            raise UserError(f"cannot play {self.env_id}: {error}") from None
 
     def make_env(self, num_lanes: int) -> VectorEnv:
         return _Lanes(num_lanes, self)
@@ -166,11 +265,17 @@ class JaxDomain(Domain):
 
     def mutate(self, levels: Levels, num_edits: int, rng: np.random.Generator) -> Levels:
         def edit(seeds: np.ndarray, rows: np.ndarray) -> Any:
-            return self.compiled.mutate(seeds, rows, num_edits)
+            children, are_held = self.compiled.mutate(seeds, rows, num_edits)
+            if not np.all(are_held):
+                raise UserError(
+                    "`mutate` gave values that the types of `generate`'s level cannot hold: "
+                    f"{self._level_types()}. Have `generate` give wider types, such as floats."
+                )
+            return children
 
         return _seeded(_in_blocks(edit, _seeds(len(levels), rng), levels[:, :-_SEED_BYTES]), rng)
 
-    def reload(self, levels: Levels, rng: np.random.Generator) -> Levels:
+    def with_new_luck(self, levels: Levels, rng: np.random.Generator) -> Levels:
         return _seeded(levels[:, :-_SEED_BYTES], rng)
 
     def key(self, level: np.ndarray) -> bytes:
@@ -194,19 +299,64 @@ class JaxDomain(Domain):
         wanted = _named(self.compiled.level)
         try:
             given = json.loads(text)
-            read = [np.array(given.pop(name)).reshape(one.shape) for name, one in wanted.items()]
-            leaves = [one.astype(x.dtype) for one, x in zip(read, wanted.values(), strict=True)]
-            if given or not all(map(np.allclose, read, leaves)):
+            leaves = [array_from_file(given.pop(name), like) for name, like in wanted.items()]
+            if given:
                 raise ValueError
-        except (AttributeError, LookupError, OverflowError, TypeError, ValueError):
-            shapes = ", ".join(f"{name} {one.dtype}{[*one.shape]}" for name, one in wanted.items())
-            raise UserError(f"expected a JSON object of {shapes}.") from None
+        except (AttributeError, LookupError, TypeError, ValueError):
+            raise UserError(f"expected a JSON object of {self._level_types()}.") from None
         return np.frombuffer(
             b"".join(map(np.ndarray.tobytes, leaves)) + bytes(_SEED_BYTES), np.uint8
         )
 
+    def _level_types(self) -> str:
+        leaves = _named(self.compiled.level).items()
+        return ", ".join(f"{name} {leaf.dtype}{[*leaf.shape]}" for name, leaf in leaves)
+
     def episodes_of(self, text: str, count: int, rng: np.random.Generator) -> Levels:
-        return self.reload(self.from_text(text)[None].repeat(count, axis=0), rng)
+        return self.with_new_luck(self.from_text(text)[None].repeat(count, axis=0), rng)
+
+
+class _PlainFunctions(PlainPlayer):
+    """`reset` and `step` under `jax.jit` alone, so that a state keeps the types that they give."""
+
+    advice = "Give each part of the state one type, in `reset` and in `step` alike."
+
+    def __init__(self, domain: JaxDomain) -> None:
+        self._domain = domain
+        self._compiled = domain.compiled
+
+    def reset(self, level: np.ndarray, shake: Shake) -> Moment:
+        self._seed = level[-_SEED_BYTES:].view(np.uint32)[0]
+        self._shake = shake
+        self._steps = 0
+        given = self._shaken(self._compiled.from_bytes(level))
+        observation, self._state = self._compiled.plain_reset(jax.random.key(self._seed), given)
+        return Moment(_named(observation))
+
+    def step(self, action: np.ndarray) -> Moment:
+        key = _step_key(self._seed, self._steps)
+        [[played]] = self._domain.conversion.parts_of(action[None])
+        results = self._compiled.plain_step(key, self._shaken(self._state), played)
+        observation, self._state, reward, done, info = results
+        truncated, verdict = self._compiled.read_info(jax.device_get(info))
+        self._steps += 1
+        return Moment(
+            _named(observation),
+            one_number(reward, "the reward"),
+            terminated=bool(done) and not truncated,
+            truncated=bool(truncated) or self._steps == self._domain.game.max_steps,
+            verdict=one_number(verdict, "the verdict"),
+        )
+
+    def _shaken(self, tree: Any) -> Any:
+        def shaken(leaf: Any) -> Any:
+            if not (_is_plain(leaf) and leaf.dtype.kind == "f"):
+                return leaf
+            # An unchanged leaf stays as it is, with any weak type.
+            moved = self._shake(leaf)
+            return leaf if np.array_equal(moved, leaf) else moved
+
+        return jax.tree.map(shaken, tree)
 
 
 def _seeds(count: int, rng: np.random.Generator) -> np.ndarray:
@@ -223,6 +373,15 @@ def _in_blocks(function: Callable[..., Any], *arrays: np.ndarray) -> np.ndarray:
         np.arange(count + -count % _MADE_AT_ONCE).clip(max=count - 1).reshape(-1, _MADE_AT_ONCE)
     )
     return np.concatenate([function(*(one[rows] for one in arrays)) for rows in blocks])[:count]
+
+
+def _require_finite(observations: Observations, acting: np.ndarray) -> None:
+    """Only in the lanes that a student acts on, since idle ones may play on into nonsense."""
+    floats = {name: rows[acting] for name, rows in observations.items() if rows.dtype.kind == "f"}
+    try:
+        require_finite(floats)
+    except UserError as error:
+        raise SimulatorFailed(str(error)) from None
 
 
 class _Lanes(VectorEnv):
@@ -254,10 +413,12 @@ class _Lanes(VectorEnv):
             seen, self._held = self._compiled.reset(self._held, lanes[rows], levels[rows])
             blocks.append(seen)
         self.steps[lanes], self.verdicts[lanes] = 0, np.nan
-        return {
-            name: np.concatenate([np.asarray(one[name]) for one in blocks], dtype=dtype)[:count]
+        observations = {
+            name: np.concatenate([np.asarray(block[name]) for block in blocks], dtype=dtype)[:count]
             for name, dtype in self._types.items()
         }
+        _require_finite(observations, np.ones(count, bool))
+        return observations
 
     def step(self, actions: np.ndarray) -> Step:
         played = self._domain.conversion.parts_of(actions)[0]
@@ -268,13 +429,17 @@ class _Lanes(VectorEnv):
         terminated = running & (done > cut)
         ended = (running & (done + cut > 0)) | (self.steps == self._domain.game.max_steps)
         self.steps[ended] = -1
-        if self._compiled.is_judged:
+        if self._compiled.success_key:
             np.copyto(self.verdicts, verdicts > 0, where=running)
         observations = {name: np.array(seen[name], dtype) for name, dtype in self._types.items()}
-        return Step(observations, np.where(running, rewards, 0.0), terminated, ended ^ terminated)
+        rewards = np.where(running, rewards, 0.0)
+        if not np.isfinite(rewards).all():
+            raise SimulatorFailed("`step` gave a reward that is not finite.")
+        _require_finite(observations, running & ~terminated)
+        return Step(observations, rewards, terminated, ended ^ terminated)
 
     def reported_successes(self) -> np.ndarray | None:
-        return self.verdicts.copy() if self._compiled.is_judged else None
+        return self.verdicts.copy() if self._compiled.success_key else None
 
     def render(self, lane: int) -> np.ndarray | None:
         if not self._domain.has("picture"):
@@ -290,7 +455,9 @@ class _Lanes(VectorEnv):
         super().load_state_dict(state)
         ours, tree = jax.tree.flatten(self._held)
         leaves = [
-            jnp.array(saved) if _is_plain(like) else jax.random.wrap_key_data(jnp.array(saved))
+            jnp.array(saved, like.dtype)
+            if _is_plain(like)
+            else jax.random.wrap_key_data(jnp.array(saved))
             for like, saved in zip(ours, state["held"], strict=True)
         ]
         self._held = jax.tree.unflatten(tree, leaves)

@@ -59,8 +59,7 @@ def random_play(domain: Domain, lanes: int | None = None) -> Played:
                 is_judged |= verdicts is not None and not np.isnan(verdicts).all()
                 seen.append({name: rows[running] for name, rows in step.observations.items()})
         except SimulatorFailed as error:
-            if hasattr(domain, "try_out"):  # which can name the range at fault
-                domain.try_out()
+            domain.try_out()  # which can name the range at fault
             raise UserError(f"cannot play {domain.env_id}: {error}") from None
     joined = {name: np.concatenate([one[name] for one in seen]) for name in seen[0]}
     return Played(joined, is_dense, is_judged, float(abs(returns).max()))

@@ -12,6 +12,10 @@ from uedlab.util.errors import UserError, warn
 _FLOATS = float, np.floating
 # From here on, float32 takes steps of a thousandth or more.
 COARSE_IN_FLOAT32 = 2**13
+ONE_AGENT_ONLY = (
+    "Multi-agent environments, such as PettingZoo's, are not supported. Wrap it so that one agent "
+    "acts and any others are part of the environment."
+)
 # The entries of an `info` that give a verdict. An earlier one outranks a later one.
 SUCCESS_KEYS = ("is_success", "success")
 

@@ -36,6 +36,7 @@ def check_together(settings: Settings, active: Sections) -> None:
     if project := settings["wandb_project"]:
         require_wandb(project)
     domain = make_domain(settings["env_name"], settings)
+    domain.try_out()
     for part in method.needs:
         domain.require(part, f"--method {name}")
     _check_overrides(load(method.method), settings)

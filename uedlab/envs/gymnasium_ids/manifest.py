@@ -14,7 +14,6 @@ from uedlab.envs.domain import Domain
 from uedlab.envs.gymnasium_ids.keywords import read_keywords, write_keywords
 from uedlab.envs.manifest import Manifest
 from uedlab.envs.ranges import Range, read_ranges, write_ranges
-from uedlab.envs.registry import make_domain
 from uedlab.util.errors import UserError
 from uedlab.util.registry import load
 
@@ -36,11 +35,6 @@ class KeywordSettings(Section):
         text = as_text(write_keywords(value) if isinstance(value, Mapping) else value)
         keywords = read_keywords(text or "{}")
         return write_keywords(keywords) if keywords else None
-
-    def check(self, settings: Settings) -> None:
-        """Play a few steps, so that an environment's faults show before training."""
-        domain: Any = make_domain(settings["env_name"], settings)
-        domain.try_out()
 
     @property
     def keywords(self) -> dict[str, Any]:
