@@ -1,7 +1,7 @@
 """The core settings, each declared once. Domains and methods declare their own sections."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import field_validator
 
@@ -144,7 +144,9 @@ class NetworkSettings(Section):
     coded_observations: str | None = setting(
         None,
         "The observations that it reads as codes, with each channel's values, in JSON: "
-        """'{"grid": [[0, 1, 2]]}'. By default those that hold a few small whole numbers.""",
+        """'{"grid": [[0, 1, 2]]}'. By default those that hold a few small whole numbers."""
+        " An empty list leaves an observation unread, as by default for a MiniGrid mission that "
+        "adds nothing.",
     )
     normalize_observations: bool | None = setting(
         None,
@@ -192,8 +194,9 @@ class NetworkSettings(Section):
         if self.recurrent_agent:
             idle["history"] = "with --recurrent_agent true"
         if self.network != "general":
-            names_of_general = ["network_width", "network_depth", "coded_observations"]
-            names_of_general += ["history", "action_std"]
+            names_of_general = ["network_width", "network_depth", "history", "action_std"]
+            if self.network != "cells":
+                names_of_general.append("coded_observations")
             idle |= dict.fromkeys(names_of_general, f"with --network {self.network}")
         return idle
 
@@ -541,6 +544,9 @@ class SweepSettings(Section):
     """Sweeps. Any flag of `train` may follow, and then holds for every run"""
 
     common = ("num_trials", "print", "count", "evaluate", "num_parallel", "ray_address")
+    # The flags of `train` that cannot follow, and why.
+    refused: ClassVar[Mapping[str, str]] = {"xpid": "it names its runs after `xpid_prefix`"}
+
     num_trials: int = setting(1, "Seeds per setting. Trial k has the seed plus k.", ge=1, le=10**4)
     start_index: int = setting(0, "The first trial's number.", ge=0)
     print: bool = setting(False, "Print the training commands and run nothing.")
@@ -558,6 +564,14 @@ class CompareSettings(Section):
     """Comparing with DR. Any flag of `train` may follow, and then holds for both sides"""
 
     common = ("num_trials", "out", "num_parallel")
+    # The flags of `train` that cannot follow, and why.
+    refused: ClassVar[Mapping[str, str]] = {
+        "xpid": "it names its runs",
+        "num_threads": "it gives each run one core",
+        "num_workers": "it gives each run one core",
+        "disable_checkpoint": "it scores the runs' checkpoints",
+    }
+
     num_trials: int = setting(3, "Seeds for each side.", ge=2, le=10**4)
     out: str = setting("report", "The folder for the report.")
     num_parallel: int | None = setting(None, "Runs at once; by default one for each core.", ge=1)

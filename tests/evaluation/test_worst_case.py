@@ -53,7 +53,8 @@ def test_the_level_set_is_fixed_whatever_the_run_trained_on():
 
 def test_eval_writes_rows_rates_and_levels_that_it_reads_back(cli):
     uedlab.train(**tiny(xpid="run"))
-    assert cli("eval", "--xpid=run", *FEW)[0] == 0
+    status, said, _ = cli("eval", "--xpid=run", *FEW)
+    assert status == 0 and "cvar:N is the mean solved rate" in said
     table = dict(csv.reader(Path("eval_results/run-model-agent.csv").read_text().splitlines()))
     assert list(table) == ["metric", *(f"cvar:{alpha}" for alpha in (5, 10, 20, 50, 100))]
     folder = Path("eval_results/run-model-agent-cvar/run")
@@ -62,6 +63,35 @@ def test_eval_writes_rows_rates_and_levels_that_it_reads_back(cli):
     assert (rates["action_seeds"], len(rates["levels_sha256"])) == ([1, 2], 64)
     assert Image.open(folder / "levels.png").width > 900
     assert len(uedlab.evaluate("logs/dcd/run", levels=folder / "levels", num_episodes=1)) == 16
+
+
+def test_each_episode_of_each_pass_throws_a_games_dice_anew(monkeypatch):
+    throws = []
+
+    def with_new_luck(self, levels, rng):
+        throws.extend(rng.random(len(levels)))
+        return levels
+
+    monkeypatch.setattr(MazeDomain, "with_new_luck", with_new_luck)
+    uedlab.cvar("pretrained:maze", cvar_num_levels=2, cvar_num_episodes=3)
+    assert len(set(throws)) == 2 * 2 * 3
+
+
+def test_an_episode_that_blew_up_ranks_last_though_its_return_is_high(monkeypatch):
+    def play(network, env, levels, streams):
+        returns = np.array([[-2.0], [-50], [-90], [-60]])
+        return Played(returns, 0, returns, np.full(returns.shape, np.nan))
+
+    run = uedlab.train(**tiny(env_name="Pendulum-v1", max_episode_steps=4, num_env_steps=96))
+    study = WorstCaseStudy(
+        uedlab.load_policy(run), EvalSettings(cvar_num_levels=4, cvar_num_episodes=1)
+    )
+    monkeypatch.setattr("uedlab.evaluation.worst_case.play_levels", play)
+    study.trial.domain.blew_up = lambda _: np.array([True, False, False, False])
+    assert study.measure().measured.tolist() == [-90, -50, -90, -60]
+    study.trial.domain.blew_up = lambda _: np.ones(4, bool)
+    with pytest.raises(uedlab.UserError, match="blew up in every episode"):
+        study.measure()
 
 
 @pytest.mark.slow

@@ -147,6 +147,12 @@ def test_a_report_never_overwrites_other_files(cli):
     assert (status, "would be lost" in notices) == (2, True)
 
 
+def test_a_solve_rate_above_1_is_refused():
+    write_table("percent.csv", [["solved_rate:x", 85, 90]])
+    with pytest.raises(uedlab.UserError, match="from 85 to 90"):
+        tables("percent.csv")
+
+
 def test_results_of_an_earlier_run_of_the_same_name_are_ignored(cli):
     run = uedlab.train(**tiny(xpid="run", test_env_names=MINI)).path
     cli("eval", "--num_episodes=1")

@@ -1,18 +1,22 @@
-"""A sweep's `search`, and `uedlab compare`."""
+"""A sweep's `search`."""
 
 import csv
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 import yaml
-from support import ROOT, TINY
+from support import MINI, ROOT, TINY
 
 import uedlab
+from uedlab.envs.ranges import Bounds
 from uedlab.runs.folder import RunFolder
-from uedlab.sweeps import running
-from uedlab.sweeps.compare import verdict
+from uedlab.sweeps.jobs import Job
+from uedlab.sweeps.scores import Score
+from uedlab.sweeps.search import _rounded
 from uedlab.util.errors import UserError
 
 pytest.importorskip("optuna")
@@ -24,25 +28,6 @@ SEARCH = {
     "level_replay_prob": [0.1, 0.2, 0.3],
     "validation": {"num_episodes": 40},
 }
-
-
-@pytest.fixture
-def started(monkeypatch):
-    """Jobs run in this process. It lists them, and a kill comes once the list is `most` long."""
-
-    class Started(list):
-        most = None
-
-    def run(to_do, options, relay):
-        for job in to_do:
-            if len(jobs) == jobs.most:
-                raise KeyboardInterrupt
-            jobs.append(job)
-            yield job, job.carry_out()
-
-    jobs = Started()
-    monkeypatch.setattr(running, "run_locally", run)
-    return jobs
 
 
 def sweep(search, **flags):
@@ -121,33 +106,99 @@ def test_a_tuning_record_of_version_1_is_read():
     assert (len(record["trials"]), record["chosen"], record["best"]) == (2, {"lr": 0.001}, 0.5)
 
 
-def test_compare_ends_in_one_report_and_one_sentence(started, cli):
-    flags = ["--env_name=Pendulum-v1", "--max_episode_steps=5", "--screenshot_interval=0"]
-    flags += ["--num_envs=4", "--num_steps=8", "--max_core_minutes=0.001", "--log_dir=logs"]
-    assert "its default is DR" in cli("compare", *flags)[2]
-    status, said, _ = cli("compare", *flags, "--level_ranges={g: [5.0, 15.0]}", "--num_trials=2")
-    sentence = said.splitlines()[-1]
-    assert status == 0 and "on the worst 10% of levels, auto scored" in sentence
-    assert sentence in Path("report/index.html").read_text()
-    runs = [
-        (job.flags["method"], job.flags["seed"], job.flags["max_core_minutes"]) for job in started
-    ]
-    assert runs == [(method, seed, 0.001) for method in ("auto", "dr") for seed in (1, 2)]
+def test_equal_solve_rates_are_ranked_by_return_and_no_rate_ranks_as_0():
+    worst_first = [Score(0, -1e6), Score(None, 20), Score(0, 450), Score(0.001, -5), Score(1, -9)]
+    assert (np.diff([score.rank for score in worst_first]) > 0).all()
+
+
+def test_the_return_chooses_where_no_trial_reaches_the_threshold(started, capsys):
+    base = {"env_name": "CartPole-v1", "num_envs": 4, "num_steps": 16, "num_env_steps": 128}
+    search = {"trials": 3, "stop_early": False, "lr": [1e-5, 0.01, 0.3]}
+    search["validation"] = {"num_episodes": 4}
+    content = {"base": base, "search": search, "eval": {"num_episodes": 1}}
+    Path("sweep.yaml").write_text(yaml.safe_dump(content))
+    [final] = uedlab.sweep("sweep.yaml", log_dir="logs")
+    returns = {job.flags["lr"]: job.means()["test_returns:CartPole-v1"] for job in started[:-1]}
+    record = RunFolder(final).read_tuning()
+    assert record["best"] == returns[record["chosen"]["lr"]] == max(returns.values())
+    assert min(returns.values()) < record["best"] and record["trials"][0]["measure"] == "return"
+    assert "has a solve rate of 0 and a mean return of" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("ends", [(0.999, 0.9999), (0.9, 0.999), (1000.0, 1001.0), (-1.0, 1.0)])
+def test_rounding_leaves_many_values_between_the_bounds(ends):
+    values = {_rounded(value, Bounds(ends)) for value in np.linspace(*ends, 1000)}
+    assert len(values) > 90 and (min(values), max(values)) == ends
+
+
+def test_a_trial_that_is_killed_at_its_pause_is_judged_where_it_paused():
+    flags = BASE | {"method": "dr", "log_dir": "logs", "xpid": "trial"}
+    job = Job(flags, {"env_names": MINI, "num_episodes": 2}, [], str(Path.cwd()), until=1 / 3)
+    job.carry_out()
+    early = job.means_at_pause()
+    shutil.rmtree(job.folder.evaluations)
+    job.carry_out()
+    assert uedlab.load_policy(job.folder.path).counters.cycles == 2
+    replace(job, until=1).carry_out()
+    assert job.is_done() and job.means_at_pause() == early != {}
+
+
+PENDULUM = {"env_name": "Pendulum-v1", "max_episode_steps": 4, "num_envs": 4, "num_steps": 4}
+TRAINED = PENDULUM | {"level_ranges": {"g": [5.0, 15.0]}}
+HELD_OUT = {"level_ranges": {"g": [15.0, 20.0]}}
+LOWER = {"level_ranges": {"g": [1.0, 5.0]}}
+TUNED_RANGES = {"level_ranges": ["{g: [5.0, 6.0]}", "{g: [5.0, 15.0]}"]}
+
+
+def rehearse(base, tuned, validation, tests):
+    search = {"lr": [1e-4, 1e-2], **tuned, "validation": validation}
+    Path("sweep.yaml").write_text(yaml.safe_dump({"base": base, "search": search, "eval": tests}))
+    return uedlab.sweep("sweep.yaml", log_dir="logs", dry_run=True)
+
+
+@pytest.fixture
+def copies():
+    maze = uedlab.make_domain(TEST)
+    for name in ("mine.txt", "copy.txt"):
+        Path(name).write_text(maze.to_text(maze.generate(1, np.random.default_rng(0))[0]))
 
 
 @pytest.mark.parametrize(
-    ("ours", "start"),
+    ("base", "validation", "tests"),
     [
-        ([0.9, 0.8, 0.85], "The curriculum helped"),
-        ([0.1, 0.2, 0.15], "The curriculum did harm"),
-        ([0.9, 0.3, 0.6], "3 seeds cannot tell"),
+        (BASE, {"levels": "copy.txt"}, {"levels": "mine.txt"}),
+        (BASE, {"levels": "copy.txt"}, {"env_names": TEST}),
+        (BASE, {"env_names": TEST}, {"levels": "mine.txt"}),
+        (BASE, {"env_names": "MiniGrid-FourRooms-v0"}, {"env_names": "MultiGrid-FourRooms-v0"}),
+        (TRAINED, {"seed": 1}, {}),
+        (TRAINED, HELD_OUT, HELD_OUT),
+        (TRAINED, {"level_ranges": {"g": [14.0, 16.0]}}, HELD_OUT),
+        (TRAINED, {"env_kwargs": {"g": 17.0}}, HELD_OUT),
     ],
 )
-def test_the_sentence_follows_the_interval(ours, start):
-    sides = [
-        [{"solved_rate:a": x, "test_returns:a": 0} for x in s] for s in (ours, [0.45, 0.5, 0.55])
-    ]
-    sentence, (gain, low, _) = verdict("auto", sides)
-    assert sentence.startswith(start)
-    if start.endswith("helped"):  # 2.776 times the root of 2 x 0.0025 / 3
-        assert (gain, low) == pytest.approx((0.35, 0.2367), abs=1e-4)
+def test_a_tests_levels_are_refused_under_any_name(copies, base, validation, tests):
+    with pytest.raises(UserError, match="would tune on"):
+        rehearse(base, {}, validation, tests)
+
+
+@pytest.mark.parametrize(
+    ("tuned", "validation", "block"),
+    [
+        ({"solved_return": [-50.0, -5.0]}, {}, "validation"),
+        (TUNED_RANGES, {}, "validation"),
+        (TUNED_RANGES, LOWER, "eval"),
+    ],
+)
+def test_a_flag_that_changes_the_task_is_not_tuned(tuned, validation, block):
+    with pytest.raises(UserError, match=f"changes the task that `{block}` plays"):
+        rehearse(PENDULUM, tuned, validation, {})
+
+
+@pytest.mark.parametrize(
+    ("base", "tuned", "validation"),
+    [(TRAINED, {}, {}), (TRAINED, {}, LOWER), (PENDULUM, TUNED_RANGES, LOWER)],
+)
+def test_a_search_on_fixed_levels_apart_from_the_tests_is_taken(capsys, base, tuned, validation):
+    assert rehearse(base, tuned, validation, HELD_OUT) == []
+    assert "20 trials for each of 1 setting" in capsys.readouterr().out
+    assert not Path("logs").exists()

@@ -11,6 +11,7 @@ import yaml
 from support import MINI, ROOT, command, plain, reference, rows, tiny
 
 import uedlab
+from uedlab.envs.ranges import read_ranges
 from uedlab.runs.checkpoint import load_checkpoint
 from uedlab.sweeps import running
 from uedlab.sweeps.jobs import OK
@@ -250,6 +251,14 @@ def test_a_grid_keeps_the_types_of_constructor_arguments(cli):
         "base: {env_name: FrozenLake-v1}\ngrid:\n  env_kwargs: [{is_slippery: false}]"
     )
     assert yaml.safe_load(printed(cli, "g.yaml")[0]["env_kwargs"]) == {"is_slippery": False}
+
+
+@pytest.mark.parametrize("is_log", [True, False])
+def test_a_grid_takes_a_range_on_a_log_scale(cli, is_log):
+    ranges = {"level_ranges": {"g": {"low": 5.0, "high": 15.0, "log": is_log}}}
+    base = {"env_name": "Pendulum-v1", "max_episode_steps": 4} | ranges
+    [run] = printed(cli, write("g.yaml", base=base, eval=ranges))
+    assert read_ranges(run["level_ranges"])["g"].is_log == is_log
 
 
 @pytest.mark.slow

@@ -2,15 +2,23 @@
 
 from typing import Any
 
+from uedlab.envs.gymnasium_ids.keywords import load_typed
 from uedlab.envs.ranges import Choices, read_ranges
 
 
 def with_earlier_spelling(typed: Any, as_text: Any) -> Any:
     """Earlier sweeps' runs are found by their `level_ranges`, which were spelled from a mapping of
-    texts. That would lose the types of choices, so it is kept for ranges that have none."""
+    texts. That would lose the types of choices and of `log`, so it is kept for the others."""
     if isinstance(typed, dict):
         return {key: with_earlier_spelling(part, as_text[key]) for key, part in typed.items()}
     if isinstance(typed, list):
         return [*map(with_earlier_spelling, typed, as_text)]
-    ranges = read_ranges(typed).values() if isinstance(as_text, dict) else ()
-    return typed if any(isinstance(one, Choices) for one in ranges) else as_text
+    return as_text if isinstance(as_text, dict) and _loses_nothing(typed) else typed
+
+
+def _loses_nothing(text: str) -> bool:
+    """Whether all the values of these ranges are numbers that bound them."""
+    if any(isinstance(allowed, Choices) for allowed in read_ranges(text).values()):
+        return False
+    written = load_typed(text).values()
+    return not any(isinstance(parts, dict) and "log" in parts for parts in written)

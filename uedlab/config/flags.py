@@ -2,7 +2,7 @@
 
 import argparse
 import inspect
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import pairwise
 from typing import Any, NoReturn
 
@@ -36,11 +36,13 @@ def parse_flags(
     words: Sequence[str],
     argument: str = "",
     nargs: str | None = None,
+    hidden: Collection[str] = (),
 ) -> dict[str, Any]:
     """The flags given in `words`, by name, as text. A bare boolean flag is "true".
 
     `argument` names what must be given without a flag: one word, or with `nargs` a list. If
     any section names `common` flags, `--help` shows those alone, and `--help all` every one.
+    Neither shows the `hidden` ones, which the command refuses with its own reason.
     """
     usage = " ".join(
         filter(
@@ -70,7 +72,7 @@ def parse_flags(
                 continue
             spellings = [*{flag(name)} - declared, f"--{name}"]
             flags += spellings
-            is_hidden = is_short and name not in common
+            is_hidden = name in hidden or (is_short and name not in common)
             text = argparse.SUPPRESS if is_hidden else describe(field).replace("%", "%%")
             if value_type(field)[0] is bool:
                 group.add_argument(f"--{name}", nargs="?", const="true", metavar="BOOL", help=text)

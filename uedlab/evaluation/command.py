@@ -22,8 +22,13 @@ def run_eval(options: EvalSettings) -> tuple[Path, Rows]:
         print(f"{student.name}: {student.policy.counters or 'the checkpoint has no counters'}")
     results = evaluation.play()
     _print_table(results, len(students))
+    if options.cvar:
+        measure = "return" if evaluation.worst_case_metric == "return" else "solved rate"
+        print(f"Each cvar:N is the mean {measure} on a run's worst N% of the levels.")
     if results:
-        _print_means(results, evaluation.by_run)
+        _print_means(
+            results, evaluation.by_run, "level files" if options.levels else "environments"
+        )
     _print_references(students[0].policy, options.benchmark)
     table = evaluation.save(results)
     worst = f", and the worst levels under {worst_case_folder(table)}" if options.cvar else ""
@@ -61,13 +66,13 @@ def _print_table(results: Results, num_runs: int) -> None:
         print(f"{row:10}  {cell(row)}")
 
 
-def _print_means(results: Results, by_run: Sequence[Results]) -> None:
+def _print_means(results: Results, by_run: Sequence[Results], tests: str) -> None:
     print(f"Mean return: {results.mean_return:.3f}")
     rates = [rate for run in by_run if (rate := run.solved_rate) is not None]
     if len(rates) < len(by_run):
         return
     each = f" (runs: {', '.join(f'{rate:.3f}' for rate in rates)})" if len(rates) > 1 else ""
-    print(f"Mean solved rate over {len(results)} environments: {np.mean(rates):.3f}{each}")
+    print(f"Mean solved rate over {len(results)} {tests}: {np.mean(rates):.3f}{each}")
 
 
 def _print_references(policy: Policy, benchmark: str | None) -> None:

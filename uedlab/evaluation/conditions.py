@@ -12,6 +12,8 @@ from uedlab.evaluation.trials import Trial, digest
 # By the words that a message uses for each.
 Conditions = dict[str, Any]
 LEVELS = "their levels"
+# Of the worst case: `solved_rate` or `return`.
+MEASURE = "their measure"
 _SAMPLED_LEVELS, _MOST_LISTED = 8, 6
 
 

@@ -74,6 +74,11 @@ class Evaluation:
         self.by_run: list[Results] = []
         self._worst_cases: list[WorstCase] = []
 
+    @property
+    def worst_case_metric(self) -> str:
+        """What a level's score is in the worst case. It needs `--cvar`."""
+        return self._studies[0].metric
+
     def _warn_of_idle_flags(self) -> None:
         options = self._options
         idle = {"singleton_env": "on evaluation"}

@@ -16,6 +16,7 @@ from uedlab.arguments import CommandSettings, EvalSettings, comma_list
 from uedlab.compat.ids import dcds_id
 from uedlab.config.sections import Settings
 from uedlab.envs.domain import Domain, solve_rate
+from uedlab.envs.gymnasium_ids.credentials import restored
 from uedlab.envs.gymnasium_ids.manifest import KeywordSettings
 from uedlab.envs.registry import make_domain, manifest_for, suite, tested_id
 from uedlab.envs.vector import Levels
@@ -198,14 +199,16 @@ def settings_for(env_id: str, settings: Settings, options: EvalSettings) -> Sett
     if not (section and issubclass(section, KeywordSettings)):
         raise UserError(f"--{given[0]} is for Gymnasium environments, and {env_id} is not one.")
     own = settings.of(section) if settings["env_name"] == env_id else section()
-    changed = own.model_dump() | own.overridden(options.level_ranges, options.env_kwargs)
+    # A command that uedlab printed has a stand-in for each credential.
+    given_flags = restored(options.model_dump(include=set(options.blocks)))
+    changed = own.model_dump() | own.overridden(**given_flags)
     return Settings({**settings, **changed, "env_name": env_id}, unused=["reload"])
 
 
-def chosen_trials(options: EvalSettings, policy: Policy) -> list[Trial]:
-    """The trials that the options ask for, each checked against the policy."""
-    settings = Settings({**policy.settings, "num_workers": options.num_workers})
-    trained_on = str(policy.settings.of(CommandSettings).env_name)
+def trials_for(options: EvalSettings, run_settings: Settings) -> list[Trial]:
+    """The trials that the options ask for, as a run with these settings plays them."""
+    settings = Settings({**run_settings, "num_workers": options.num_workers})
+    trained_on = str(run_settings.of(CommandSettings).env_name)
     if options.levels is not None:
         if options.benchmark or options.env_names:
             raise UserError("--levels takes the place of --benchmark and --env_names; give one.")
@@ -219,6 +222,12 @@ def chosen_trials(options: EvalSettings, policy: Policy) -> list[Trial]:
         trials = [id_trials([one], settings_for(one, settings, options))[0] for one in env_ids]
     if options.cvar:
         settings_for(trained_on, settings, options)
+    return trials
+
+
+def chosen_trials(options: EvalSettings, policy: Policy) -> list[Trial]:
+    """The trials that the options ask for, each checked against the policy."""
+    trials = trials_for(options, policy.settings)
     for trial in trials:
         if options.level_ranges and trial.level is None:
             trial.domain.try_ranges()  # type: ignore[attr-defined]

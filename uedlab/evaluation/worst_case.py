@@ -22,10 +22,10 @@ from uedlab.algos.actor import OwnStreams
 from uedlab.algos.play_levels import play_levels
 from uedlab.arguments import EvalSettings, comma_list
 from uedlab.config.sections import Settings
-from uedlab.envs.domain import solve_rate
-from uedlab.envs.manifest import WorstCaseSet
+from uedlab.envs.domain import Domain, solve_rate
+from uedlab.envs.manifest import Metric, WorstCaseSet
 from uedlab.envs.registry import make_domain, manifest_for
-from uedlab.evaluation.conditions import LEVELS, Conditions, followed_settings
+from uedlab.evaluation.conditions import LEVELS, MEASURE, Conditions, followed_settings
 from uedlab.evaluation.records import result_folder, worst_case_folder, write_results
 from uedlab.evaluation.students import refuse, students_of_call
 from uedlab.evaluation.trials import digest, id_trials, settings_for
@@ -88,6 +88,13 @@ class WorstCase:
         return {f"cvar:{alpha:g}": value for alpha, value in self.cvar.items()}
 
 
+def worst_case_metric(domain: Domain) -> Metric:
+    """What a level's score is in the worst case of a run on this domain."""
+    fixed = manifest_for(domain.env_id).worst_case
+    by_return = fixed.by_return if fixed else domain.dense_rewards
+    return "return" if by_return else "solved_rate"
+
+
 class WorstCaseStudy:
     """Checks everything on creation; `measure` does the work."""
 
@@ -100,7 +107,8 @@ class WorstCaseStudy:
         [trial] = id_trials([env_id], settings_for(env_id, settings, options))
         self.trial, domain = trial.knowing(policy.judged_id), trial.domain
         # Without a set of the domain's, the levels are those of the run's own generator.
-        by_return = not manifest.worst_case and domain.dense_rewards
+        self.metric = worst_case_metric(domain)
+        by_return = self.metric == "return"
         size = _SLOW_LEVELS if domain.is_slow else _LEVELS_AT_ONCE
         if not manifest.worst_case:
             size = options.cvar_num_levels or size
@@ -124,7 +132,7 @@ class WorstCaseStudy:
     @cached_property
     def conditions(self) -> Conditions:
         rules = followed_settings(self._set.env_id, self.trial.domain.settings)
-        return rules | {LEVELS: digest(self.levels)}
+        return rules | {LEVELS: digest(self.levels), MEASURE: self.metric}
 
     def measure(self) -> WorstCase:
         bar = track(self._seeds, "worst case", console=Console(stderr=True))
@@ -136,26 +144,41 @@ class WorstCaseStudy:
         return WorstCase(ranking, measured, self._alphas)
 
     def _play(self, levels: np.ndarray, seed: int) -> np.ndarray:
-        options, domain, scores = self._options, self.trial.domain, []
+        """(levels,) each one's mean score over its episodes."""
+        options = self._options
+        domain = self.trial.domain
         episodes = options.cvar_num_episodes
+        parts = []
         is_chosen = options.max_num_processes or "num_processes" in options.model_fields_set
         lanes = options.lanes if is_chosen or domain.is_slow else _QUICK_LANES
         with closing(domain.make_env(min(lanes, len(levels) * episodes))) as env:
             for first in range(0, len(levels), _LEVELS_AT_ONCE):
                 part = levels[first : first + _LEVELS_AT_ONCE]
                 rng = OwnStreams(None if options.deterministic else seed, "cvar", first)
-                played = play_levels(self._network, env, part.repeat(episodes, 0), rng)
-                returns, reported = played.returns[:, 0], played.reported[:, 0]
-                scores.append(
-                    returns if self._set.by_return else domain.judge_episodes(returns, reported)
-                )
-        each = np.concatenate(scores).reshape(-1, episodes)
+                luck = stream(seed, "cvar luck", first)
+                repeated = domain.with_new_luck(part.repeat(episodes, 0), luck)
+                parts.append(play_levels(self._network, env, repeated, rng))
+        returns = np.concatenate([played.returns[:, 0] for played in parts])
+        reported = np.concatenate([played.reported[:, 0] for played in parts])
+        if self._set.by_return:
+            scores = self._with_blow_ups_last(returns, domain.blew_up(reported))
+        else:
+            scores = domain.judge_episodes(returns, reported)
+        each = scores.reshape(-1, episodes)
         if solve_rate(each) is None:
             raise UserError(
                 f"--cvar ranks levels by success, and {self.trial.name} has no success test. "
                 "Give it one, or give its WorstCaseSet `by_return=True`."
             )
         return np.nan_to_num(each).mean(axis=1)
+
+    def _with_blow_ups_last(self, returns: np.ndarray, blew_up: np.ndarray) -> np.ndarray:
+        """Where every step costs, an episode that blew up early would pass for the best."""
+        if blew_up.all():
+            raise UserError(
+                f"--cvar has no returns to rank: {self.trial.name} blew up in every episode."
+            )
+        return np.where(blew_up, returns.min(), returns)
 
     def save(self, result: WorstCase, folder: Path) -> None:
         levels, worst = self.levels, result.worst_first[:_SAVED_LEVELS]
@@ -166,7 +189,7 @@ class WorstCaseStudy:
         record = {
             "format_version": FORMAT_VERSION,
             "env_id": self._set.env_id,
-            "metric": "return" if self._set.by_return else "solved_rate",
+            "metric": self.metric,
             "level_seed": LEVEL_SEED,
             "levels_sha256": hashlib.sha256(levels.tobytes()).hexdigest(),
             "action_seeds": self._seeds,

@@ -16,31 +16,37 @@ from uedlab.arguments import ReportSettings, comma_list
 from uedlab.config.sections import from_keywords
 from uedlab.reports.comparison import Comparison
 from uedlab.reports.figures import CURVE_HEADER, STYLE, Plot, Plotter
+from uedlab.reports.headline import Headline
+from uedlab.reports.output import PAGE, OutputFolder
 from uedlab.reports.seeds import Group
 from uedlab.reports.sources import gather
 from uedlab.reports.tables import Table, tables_of
 from uedlab.runs.logs import as_text_cell, csv_text
 from uedlab.util.errors import UserError, unknown, warn
-from uedlab.util.files import atomic_write, expand, make_folder, write_text
+from uedlab.util.files import expand
 from uedlab.util.plugins import load_plugins
 
 _DASHES = ("-", "--", ":", "-.")
-_MARK = '<meta name="generator" content="uedlab report">'
-_ORDER = (
-    "summary",
-    "published",
-    "tuning",
-    "improvement",
-    "environments",
-    "cvar",
-    "learning",
-    "levels",
-    "curriculum",
-    "ranges",
-    "top_levels",
-    "runs",
-)
-_SUFFIXES = ("csv", "md", "tex", "png", "pdf")
+_CURVES = ("png", "pdf", "csv")
+_TABLE = ("csv", "md", "tex")
+_BOTH = (*_TABLE, "png", "pdf")
+# The page's sections in order, each with the kinds of file that it can have.
+_SECTIONS = {
+    "seeds": _BOTH,
+    "summary": _BOTH,
+    "published": _TABLE,
+    "tuning": _TABLE,
+    "improvement": _TABLE,
+    "environments": _BOTH,
+    "cvar": _BOTH,
+    "learning": _CURVES,
+    "levels": _CURVES,
+    "curriculum": _CURVES,
+    "ranges": _CURVES,
+    "top_levels": ("png", "pdf"),
+    "runs": _TABLE,
+}
+FILES = (PAGE, *(f"{name}.{kind}" for name, kinds in _SECTIONS.items() for kind in kinds))
 CSS = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1d2330; background: white;
        max-width: 62rem; margin: 2rem auto; padding: 0 1rem; }
@@ -120,57 +126,70 @@ def report(*runs: str | Path, **flags: object) -> Path:
     return write_report(runs, options)
 
 
-def report_folder(options: ReportSettings) -> tuple[Path, list[Path]]:
-    """The page and the other files that a report may write, unless anything else would be lost."""
-    folder = expand(options.out)
-    page, files = folder / "index.html", [folder / f"{n}.{s}" for n in _ORDER for s in _SUFFIXES]
-    is_a_report = page.is_file() and _MARK.encode() in page.read_bytes()
-    if not is_a_report and (taken := [path for path in (page, *files) if path.exists()]):
-        raise UserError(f"{taken[0]} is not from a report and would be lost; give another --out.")
-    return page, files
+def report_folder(options: ReportSettings) -> OutputFolder:
+    """The folder that `--out` names."""
+    return OutputFolder(options.out, "report", FILES)
 
 
-def write_report(sources: Sequence[str | Path], options: ReportSettings, lead: str = "") -> Path:
-    """`lead` is a sentence for the top of the page."""
+def write_report(
+    sources: Sequence[str | Path], options: ReportSettings, headline: Headline | None = None
+) -> Path:
+    """Write the page and its files, and print the summary.
+
+    Args:
+        sources: Run folders, eval CSVs, or folders of either.
+        options: The command's flags.
+        headline: A result for the top of the page. Only the evaluations behind it are then used.
+
+    Returns:
+        The page's path.
+    """
     notes: list[str] = []
-    groups, styles = arranged(gather(sources, options, notes), options)
+    evaluations = headline.evaluations if headline else None
+    groups, styles = arranged(gather(sources, options, notes, evaluations), options)
     if not any(seed.log or seed.means for group in groups for seed in group.seeds):
         raise UserError("these runs have no log rows and no evaluation yet.")
-    study, folder = Comparison(groups, options, notes), expand(options.out)
-    page, files = report_folder(options)
+    folder = report_folder(options)
+    folder.check([PAGE], map(expand, sources))
+    study = Comparison(groups, options, notes)
     tables = {table.name: table for table in tables_of(study)}
     with matplotlib.rc_context(STYLE):
         plots = {plot.name: plot for plot in Plotter(study, styles, options).plots()}
+        if headline:
+            tables["seeds"] = headline.table()
+            plots["seeds"] = headline.plot(styles, options.figure_width)
         images = {
             f"{name}.{kind}": _rendered(plot, kind)
             for name, plot in plots.items()
             for kind in ("png", "pdf")
         }
-    sections = [_section(name, tables.get(name), plots.get(name), images) for name in _ORDER]
-    if lead:
-        sections.insert(0, f"<p><strong>{escape(lead)}</strong></p>")
-    make_folder(folder, "--out")
-    write_text(page, _page(options.title, list(dict.fromkeys(notes)), sections))
-    for path in files:
-        path.unlink(missing_ok=True)
-    for name, table in tables.items():
-        for suffix, text in (
-            ("csv", table.as_csv()),
-            ("md", table.as_markdown()),
-            ("tex", table.as_latex()),
-        ):
-            write_text(folder / f"{name}.{suffix}", text)
-    for name, plot in plots.items():
-        if rows := [[*map(as_text_cell, row[:2]), *row[2:]] for row in plot.points]:
-            write_text(folder / f"{name}.csv", csv_text([CURVE_HEADER, *rows]))
-    for name, data in images.items():
-        with atomic_write(folder / name) as file:
-            file.write(data)
-    for note in dict.fromkeys(notes):
+    sections = [_section(name, tables.get(name), plots.get(name), images) for name in _SECTIONS]
+    if headline:
+        sections.insert(0, f"<p><strong>{escape(headline.sentence)}</strong></p>")
+    notes = list(dict.fromkeys(notes))
+    page = _page(options.title, folder.mark, notes, sections)
+    folder.write({**images, **_texts(tables, plots), PAGE: page})
+    for note in notes:
         warn(note)
-    if "summary" in tables:
-        print(tables["summary"].as_markdown().replace("\\", ""))
-    return page
+    shown = tables.get("seeds") or tables.get("summary")
+    if shown:
+        print(f"{shown.title}. {shown.caption}\n")
+        print(shown.as_markdown().replace("\\", ""))
+    return folder.page
+
+
+def _texts(tables: dict[str, Table], plots: dict[str, Plot]) -> dict[str, str]:
+    """By file name, each table in three formats, and the points of each figure of curves."""
+    texts = {}
+    for name, table in tables.items():
+        texts[f"{name}.csv"] = table.as_csv()
+        texts[f"{name}.md"] = table.as_markdown()
+        texts[f"{name}.tex"] = table.as_latex()
+    for name, plot in plots.items():
+        if plot.points:
+            rows = [[*map(as_text_cell, row[:2]), *row[2:]] for row in plot.points]
+            texts[f"{name}.csv"] = csv_text([CURVE_HEADER, *rows])
+    return texts
 
 
 def _rendered(plot: Plot, kind: str) -> bytes:
@@ -195,8 +214,8 @@ def _section(name: str, table: Table | None, plot: Plot | None, images: dict[str
     return "\n".join([*parts, "</section>"])
 
 
-def _page(title: str, notes: list[str], sections: list[str]) -> str:
-    head = f'<meta charset="utf-8">{_MARK}<meta name="viewport" content="width=device-width">'
+def _page(title: str, mark: str, notes: list[str], sections: list[str]) -> str:
+    head = f'<meta charset="utf-8">{mark}<meta name="viewport" content="width=device-width">'
     listed = "".join(f"<li>{escape(note)}</li>" for note in notes)
     return "\n".join(
         [

@@ -8,10 +8,18 @@ import numpy as np
 from uedlab.arguments import ReportSettings, comma_list
 from uedlab.envs.manifest import Manifest, Reference
 from uedlab.envs.registry import domains, manifest_for, suite, tested_id
-from uedlab.evaluation.conditions import LEVELS, Conditions, differences, listed, unlike_tests
+from uedlab.evaluation.conditions import (
+    LEVELS,
+    MEASURE,
+    Conditions,
+    differences,
+    listed,
+    unlike_tests,
+)
 from uedlab.reports import statistics
 from uedlab.reports.seeds import Group, Seed
 from uedlab.reports.statistics import Estimate
+from uedlab.reports.wording import MEASURES
 from uedlab.util.errors import UserError
 
 _ROWS = {"solved_rate": "solved_rate:", "return": "test_returns:"}
@@ -73,7 +81,14 @@ class Comparison:
 
     @property
     def metric_name(self) -> str:
-        return "Solve rate" if self.metric == "solved_rate" else "Return"
+        return MEASURES[self.metric].capitalize()
+
+    @property
+    def worst_case_measure(self) -> str:
+        """What the worst case is a mean of, in lower case. Not every record says."""
+        rows = [f"cvar:{alpha}" for alpha in self.alphas]
+        named = {seed.conditions(row).get(MEASURE) for seed in self._seeds for row in rows}
+        return MEASURES.get(str(named.pop()), "score") if len(named) == 1 else "score"
 
     def improvement(self, label: str, other: str) -> Estimate:
         return statistics.improvement(self._by_seed[label], self._by_seed[other])
@@ -140,6 +155,11 @@ class Comparison:
 
     def _aggregates(self, table: np.ndarray) -> dict[str, Estimate]:
         is_rate = self.metric == "solved_rate"
+        if is_rate and not 0 <= table.min() <= table.max() <= 1:
+            raise UserError(
+                f"a solve rate lies from 0 to 1, but these go from {table.min():g} to "
+                f"{table.max():g}. In a CSV, write a percentage with its % sign."
+            )
         found = {
             "Mean": statistics.mean(table, is_rate),
             "IQM": statistics.interquartile_mean(table, is_rate, self._resamples),

@@ -232,7 +232,8 @@ class Plotter:
         alphas = np.array(study.alphas, float)
         for label, own in study.cvars.items():
             self._band(axes, label, alphas, own, "o")
-        axes.set(xscale="log", xlabel="Worst share of levels (%)", ylabel="CVaR")
+        axes.set(xscale="log", xlabel="Worst share of levels (%)")
+        axes.set_ylabel(f"CVaR of the {study.worst_case_measure}")
         axes.set_xticks(alphas, study.alphas)
         axes.minorticks_off()
         return figure

@@ -13,6 +13,7 @@ from uedlab.config.sections import Settings
 from uedlab.envs.registry import tested_id
 from uedlab.evaluation.conditions import Conditions, differences, followed_settings, listed
 from uedlab.evaluation.students import identity_of, weights_digest
+from uedlab.evaluation.user_code import noted_digest
 from uedlab.reports.reading import Log, read_log
 from uedlab.runs.folder import RunFolder
 from uedlab.runs.identity import experiment_of, train_sections
@@ -47,6 +48,8 @@ class Seed:
     source: tuple[RunFolder, str] | str | None = None
     # How its settings were chosen, if by a sweep's search.
     tuning: dict[str, Any] = field(default_factory=dict)
+    # A digest of the user's code that it was trained with, if a sweep noted one.
+    code: str | None = None
 
     @classmethod
     def of(cls, run: RunFolder, checkpoint: str) -> "Seed":
@@ -61,6 +64,7 @@ class Seed:
             finished=finished,
             source=(run, checkpoint),
             tuning=run.read_tuning(),
+            code=noted_digest(run),
         )
 
     @cached_property
@@ -116,13 +120,16 @@ def by_setting(seeds: list[Seed], notes: list[str]) -> list[Group]:
     for seed in seeds:
         members.setdefault(json.dumps(experiment_of(seed.settings)), []).append(seed)
     experiments = [json.loads(key) for key in members]
-    groups = [
-        Group(
-            _label(own, [other for other in experiments if other["method"] == own["method"]]),
-            _without_copies(alike, notes),
-        )
-        for own, alike in zip(experiments, members.values(), strict=True)
-    ]
+    groups = []
+    for experiment, alike in zip(experiments, members.values(), strict=True):
+        rivals = [other for other in experiments if other["method"] == experiment["method"]]
+        label = _label(experiment, rivals)
+        versions = _by_code(alike)
+        if len(versions) > 1:
+            notes.append(f"{label} was trained with {len(versions)} versions of your code.")
+        for number, runs in enumerate(versions, 1):
+            name = f"{label} code {number}" if len(versions) > 1 else label
+            groups.append(Group(name, _without_copies(runs, notes)))
     for group in groups:
         if len({seed.settings.get("seed") for seed in group.seeds}) < len(group.seeds):
             notes.append(
@@ -131,6 +138,14 @@ def by_setting(seeds: list[Seed], notes: list[str]) -> list[Group]:
         if unfinished := _unfinished(group.seeds):
             notes.append(f"{group.label} includes unfinished runs: {listed(unfinished)}.")
     return sorted(groups, key=lambda group: group.label)
+
+
+def _by_code(seeds: list[Seed]) -> list[list[Seed]]:
+    """The runs of each version of the user's code, the oldest first."""
+    if len({seed.code for seed in seeds} - {None}) < 2:
+        return [seeds]
+    versions = dict.fromkeys(seed.code for seed in sorted(seeds, key=lambda s: s.started or ""))
+    return [[seed for seed in seeds if seed.code == code] for code in versions]
 
 
 def _without_copies(seeds: list[Seed], notes: list[str]) -> list[Seed]:

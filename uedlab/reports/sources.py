@@ -24,14 +24,31 @@ Record = dict[str, Any]
 Entry = dict[str, Any]
 
 
-def gather(sources: Sequence[str | Path], options: ReportSettings, notes: list[str]) -> list[Group]:
-    """A source is a run, an eval CSV, or a folder of either."""
+def gather(
+    sources: Sequence[str | Path],
+    options: ReportSettings,
+    notes: list[str],
+    evaluations: Sequence[Path] | None = None,
+) -> list[Group]:
+    """The runs by setting, with their scores.
+
+    Args:
+        sources: Run folders, eval CSVs, or folders of either.
+        options: The command's flags.
+        notes: Gets what the reader of the report should know.
+        evaluations: The runs' eval CSVs. By default all in their folders and in `--result_path`.
+
+    Returns:
+        One group for each setting.
+    """
     folders, given = _find(sources)
     results = expand(options.result_path)
     if options.result_path != ReportSettings().result_path and not results.is_dir():
         notes.append(f"--result_path {results} is no folder.")
-    nearby = [results, *(RunFolder(path).evaluations for path in folders)]
-    found = {table.resolve() for folder in nearby for table in folder.glob("*.csv")}
+    if evaluations is None:
+        nearby = [results, *(RunFolder(path).evaluations for path in folders)]
+        evaluations = [table for folder in nearby for table in folder.glob("*.csv")]
+    found = {table.resolve() for table in evaluations}
     reader = _Reader(folders, options.model_tar.removesuffix(".tar"), notes)
     # The newest wins.
     for table in sorted(found | given, key=lambda path: (path.stat().st_mtime_ns, path)):

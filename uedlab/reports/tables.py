@@ -12,6 +12,7 @@ import numpy as np
 from uedlab.reports.comparison import Comparison
 from uedlab.reports.seeds import Group
 from uedlab.reports.statistics import Estimate, standard_error
+from uedlab.reports.wording import MEASURES
 from uedlab.runs.logs import as_text_cell, csv_text
 
 MOST_PAIRED_GROUPS = 12
@@ -99,7 +100,7 @@ def tables_of(study: Comparison) -> Iterator[Table]:
         yield Table(
             "summary",
             f"{metric} over {len(study.env_ids)} environment{'s' * (len(study.env_ids) != 1)}",
-            "Brackets are 95% intervals over runs.",
+            "Brackets are 95% intervals over runs. One run, or returns that all tie, give none.",
             ["Setting", "Seeds", *next(iter(study.aggregates.values()))],
             [
                 [label, len(study.scores[label]), *own.values()]
@@ -138,7 +139,8 @@ def tables_of(study: Comparison) -> Iterator[Table]:
         yield Table(
             "improvement",
             "Probability of improvement",
-            "The chance that a run of X beats one of Y on a random environment. Ties count half.",
+            f"The chance that a run of X has a higher {metric.lower()} than one of Y on a random "
+            "environment. Ties count half.",
             ["X", "Y", "P(X > Y)"],
             [[x, y, study.improvement(x, y)] for x, y in pairs],
         )
@@ -150,7 +152,8 @@ def tables_of(study: Comparison) -> Iterator[Table]:
         yield Table(
             "cvar",
             "Worst case",
-            "CVaR on each run's worst share of the levels. Mean and standard error over seeds.",
+            f"CVaR: the mean {study.worst_case_measure} on each run's worst share of the levels. "
+            "Mean and standard error over seeds.",
             ["Setting", *(f"{alpha}%" for alpha in study.alphas)],
             [[label, *map(Spread.of, own.T)] for label, own in study.cvars.items()],
         )
@@ -159,7 +162,10 @@ def tables_of(study: Comparison) -> Iterator[Table]:
             "tuning",
             "Tuning",
             "Trials were judged on validation levels. The runs above are fresh seeds of the best.",
-            ["Setting", "Trials", "Stopped early", "Failed", "Best on validation", "Chosen"],
+            [
+                *("Setting", "Trials", "Stopped early", "Failed"),
+                *("Best on validation", "Measure", "Chosen"),
+            ],
             [[group.label, *_tuning(group.seeds[0].tuning)] for group in study.groups],
         )
     header = ["Setting", "Run", "Seed", "Budget", metric]
@@ -168,10 +174,13 @@ def tables_of(study: Comparison) -> Iterator[Table]:
 
 def _tuning(record: Mapping[str, Any]) -> list[Cell]:
     if not record:
-        return [0, 0, 0, "", ""]
+        return [0, 0, 0, "", "", ""]
     ends = [trial["end"] for trial in record["trials"]]
     chosen = ", ".join(f"{name} {value}" for name, value in record["chosen"].items())
-    return [len(ends), ends.count("stopped"), ends.count("failed"), float(record["best"]), chosen]
+    measures = [trial["measure"] for trial in record["trials"] if "measure" in trial]
+    measure = MEASURES.get(measures[0], "") if measures else "not recorded"
+    counts = len(ends), ends.count("stopped"), ends.count("failed")
+    return [*counts, float(record["best"]), measure, chosen]
 
 
 def _runs(study: Comparison) -> Iterator[list[Cell]]:

@@ -3,14 +3,16 @@
 from pathlib import Path
 from typing import Any
 
-from uedlab.arguments import PluginSettings, SweepSettings, comma_list
+from uedlab.arguments import CommandSettings, PluginSettings, SweepSettings, comma_list
 from uedlab.config.sections import build, respelled
+from uedlab.envs.gymnasium_ids.credentials import stowed
+from uedlab.reports.wording import counted
 from uedlab.runs.identity import train_sections
 from uedlab.sweeps.grid import read_grid
 from uedlab.sweeps.jobs import Relay
 from uedlab.sweeps.plan import planned_runs
-from uedlab.sweeps.running import carry_out, jobs_of
-from uedlab.sweeps.search import tuned_jobs
+from uedlab.sweeps.running import carry_out, check, jobs_of, rehearse
+from uedlab.sweeps.search import Tuner
 from uedlab.training.final_outputs import command_line
 from uedlab.util.errors import UserError, warn
 from uedlab.util.files import expand
@@ -25,7 +27,7 @@ def sweep(grid: str | Path, **flags: Any) -> list[Path]:
         **flags: The command's flags. Any flag of `train` holds for every run.
 
     Returns:
-        The runs' folders, or none with `print` or `count`.
+        The runs' folders, or none with `print`, `count` or `dry_run`.
 
     Raises:
         Unfinished: If a run failed. The others have been carried out.
@@ -37,10 +39,10 @@ def sweep(grid: str | Path, **flags: Any) -> list[Path]:
     overrides = {
         name: value for name, value in flags.items() if name not in SweepSettings.model_fields
     }
-    if "xpid" in overrides or "dry_run" in overrides:
-        raise UserError(
-            "a sweep takes neither --xpid nor --dry_run. Use `xpid_prefix` and --print."
-        )
+    for name, reason in SweepSettings.refused.items():
+        if name in overrides:
+            raise UserError(f"a sweep takes no --{name}: {reason}.")
+    is_dry = build(CommandSettings, {"dry_run": overrides.pop("dry_run", False)}).dry_run
     idle = "num_parallel" if options.ray_address else "gpus_per_run"
     if getattr(options, idle):
         warn(f"--{idle} has no effect with{'' if options.ray_address else 'out'} --ray_address.")
@@ -50,12 +52,22 @@ def sweep(grid: str | Path, **flags: Any) -> list[Path]:
     if file.search:
         if options.print or options.count or not options.evaluate:
             raise UserError("--print, --count and --evaluate false cannot apply to a `search`.")
-        jobs = tuned_jobs(file, overrides, options, plugins, relay)
+        tuner = Tuner(file, overrides, options, plugins, relay)
+        if is_dry:
+            for job in tuner.untuned:
+                check(job)
+            print(
+                f"A dry run: there would be {counted(file.search.trials, 'trial')} for each of "
+                f"{counted(len(tuner.untuned), 'setting')}, and then "
+                f"{counted(options.num_trials, 'seed')} of each best trial."
+            )
+            return []
+        jobs = tuner.run()
     elif options.print or options.count:
-        runs = list(planned_runs(file, overrides, options, relay))
-        for own, settings in () if options.count else runs:
-            again = {"log_dir": settings["log_dir"], "checkpoint": True}
-            print(command_line(["train"], own | again, settings))
+        runs = list(planned_runs(file, overrides, options, plugins, relay))
+        for run in () if options.count else runs:
+            again = {"log_dir": run.settings["log_dir"], "checkpoint": True}
+            print(command_line(["train"], stowed(run.flags) | again, run.settings))
         if options.count:
             print(len(runs))
         return []
@@ -63,6 +75,9 @@ def sweep(grid: str | Path, **flags: Any) -> list[Path]:
         if file.evaluation and not options.evaluate:
             warn("the file's `eval` has no effect with --evaluate false.")
         jobs = jobs_of(file, overrides, options, plugins, relay)
+        if is_dry:
+            rehearse(jobs)
+            return []
         carry_out(jobs, options, relay)
     folders, for_report = [job.folder.path for job in jobs], {"plugin": ",".join(plugins)}
     for_report |= {name: one for name, one in file.evaluation.items() if name == "model_tar"}

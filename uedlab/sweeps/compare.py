@@ -1,12 +1,13 @@
 """`uedlab compare`: a curriculum beside DR, at equal time, as one report and one sentence."""
 
 import io
+import math
+from collections.abc import Mapping, Sequence
 from contextlib import redirect_stderr
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import stats
 
 from uedlab.arguments import (
     CompareSettings,
@@ -16,32 +17,59 @@ from uedlab.arguments import (
     comma_list,
 )
 from uedlab.config.sections import Settings, build, respelled
+from uedlab.envs.manifest import Metric
 from uedlab.envs.registry import make_domain, manifest_for
-from uedlab.reports.command import report_folder, write_report
+from uedlab.evaluation.worst_case import worst_case_metric
+from uedlab.reports import statistics
+from uedlab.reports.command import FILES, report_folder, write_report
+from uedlab.reports.headline import Headline
+from uedlab.reports.wording import MEASURES, number
 from uedlab.runs.identity import train_sections
-from uedlab.sweeps.grid import Flags, Grid
-from uedlab.sweeps.jobs import Relay, mean_score
-from uedlab.sweeps.running import carry_out, jobs_of
+from uedlab.sweeps.grid import NO_LIMIT, Flags, Grid, with_config
+from uedlab.sweeps.jobs import Job, Relay
+from uedlab.sweeps.running import carry_out, jobs_of, rehearse
+from uedlab.sweeps.scores import Score
 from uedlab.training.resolve import resolve
 from uedlab.util.errors import UserError
 from uedlab.util.plugins import load_plugins
 
-_MINUTES, _NO_LIMIT = 2, 10**12
-_WORST_SHARE, _LEVELS, _SLOW_LEVELS, _EPISODES = 10, 2000, 100, 4
+_MINUTES = 2
+# The worst case: its share of the levels in percent, their number, and the episodes on each.
+_WORST_SHARE = 10
+_LEVELS = 2000
+_SLOW_LEVELS = 100
+_EPISODES = 4
+
+# Each run's means by the rows of its eval CSV: first the curriculum's runs, and then DR's.
+Sides = Sequence[Sequence[Mapping[str, float]]]
 
 
 class Verdict(NamedTuple):
     """What `compare` returns.
 
     Attributes:
-        sentence: Whether the curriculum helped, did harm, or the seeds cannot tell.
-        gain: Its mean score less DR's, and the low and high end of a 95% interval.
+        sentence: Whether the curriculum helped, did harm, or the seeds cannot tell, and in which
+            measure. After a dry run, it says what would be done.
+        gain: Its mean in that measure less DR's, and the low and high end of a 95% interval. The
+            ends are infinite if every run had the same return. After a dry run, all are NaN.
         page: The report's path.
     """
 
     sentence: str
     gain: tuple[float, float, float]
     page: Path
+
+
+class _Measure(NamedTuple):
+    """What the two sides are compared in."""
+
+    metric: Metric
+    levels: str
+    # (2, seeds)
+    scores: np.ndarray
+
+    def __str__(self) -> str:
+        return f"mean {MEASURES[self.metric]} on {self.levels}"
 
 
 def compare(**flags: Any) -> Verdict:
@@ -52,7 +80,8 @@ def compare(**flags: Any) -> Verdict:
 
     Args:
         **flags: The command's flags. Any flag of `train` holds for both sides, but `method` names
-            the curriculum. By default each run has 2 core minutes.
+            the curriculum. By default each run has 2 core minutes. With `dry_run`, the runs are
+            only checked and listed.
 
     Returns:
         The sentence, the gain and the report.
@@ -64,29 +93,43 @@ def compare(**flags: Any) -> Verdict:
     load_plugins(plugins)
     flags = respelled(flags, [CompareSettings, *train_sections()])
     options = build(CompareSettings, flags)
-    shared = {name: one for name, one in flags.items() if name not in CompareSettings.model_fields}
-    for name in shared.keys() & {"xpid", "dry_run", "num_threads", "num_workers"}:
-        raise UserError(f"compare takes no --{name}: it names its runs, and gives each one core.")
-    # Time is the budget, unless the user has given steps alone.
-    if "num_env_steps" not in shared:
-        shared = {"max_core_minutes": _MINUTES, "num_env_steps": _NO_LIMIT} | shared
+    shared = {k: value for k, value in flags.items() if k not in CompareSettings.model_fields}
+    asked = with_config(shared)
+    for name, reason in CompareSettings.refused.items():
+        is_one_core = name.startswith("num_") and asked.get(name) == 1
+        if asked.get(name) and not is_one_core:
+            raise UserError(f"compare takes no --{name}: {reason}.")
+    shared = _budget(asked) | shared | {"dry_run": False}
     with redirect_stderr(io.StringIO()):
         settings = resolve(shared).settings
-    method = _curriculum(settings, "method" in shared)
+    method = _curriculum(settings, is_named=bool(asked.get("method")))
     shared.pop("method", None)
-    grid = Grid("compare", [{"method": method}, {"method": "dr"}], _tests(shared, settings))
+    grid = Grid("compare", [{"method": method}, {"method": "dr"}], _tests(asked, settings))
     sweep = SweepSettings(
         num_trials=options.num_trials, num_parallel=options.num_parallel, short_names=True
     )
     look = ReportSettings(out=options.out, title=f"{method} beside DR on {settings['env_name']}")
-    report_folder(look)
-    jobs = jobs_of(grid, shared, sweep, plugins, relay := Relay())
+    folder = report_folder(look)
+    folder.check(FILES)
+    relay = Relay()
+    jobs = jobs_of(grid, shared, sweep, plugins, relay)
+    if asked.get("dry_run"):
+        rehearse(jobs)
+        sentence = f"A dry run: {method} and DR would be compared in {folder.page}."
+        print(sentence)
+        return Verdict(sentence, (math.nan, math.nan, math.nan), folder.page)
     carry_out(jobs, sweep, relay)
-    means = [job.means() for job in jobs]
-    sentence, gain = verdict(method, [means[: options.num_trials], means[options.num_trials :]])
-    page = write_report([job.folder.path for job in jobs], look, sentence)
-    print(f"Wrote {page}\n{sentence}")
-    return Verdict(sentence, gain, page)
+    worst_metric = worst_case_metric(make_domain(settings["env_name"], settings).for_testing())
+    return _conclude(method, jobs, worst_metric, look)
+
+
+def _budget(asked: Flags) -> Flags:
+    """Time is the budget, unless the user has given steps or updates alone."""
+    if asked.get("num_env_steps"):
+        return {}
+    if asked.get("max_core_minutes") or asked.get("max_student_updates"):
+        return {"num_env_steps": NO_LIMIT}
+    return {"max_core_minutes": _MINUTES, "num_env_steps": NO_LIMIT}
 
 
 def _curriculum(settings: Settings, is_named: bool) -> str:
@@ -102,12 +145,13 @@ def _curriculum(settings: Settings, is_named: bool) -> str:
     return "auto"
 
 
-def _tests(shared: Flags, settings: Settings) -> Flags:
-    if shared.get("test_levels") and shared.get("test_env_names"):
+def _tests(asked: Flags, settings: Settings) -> Flags:
+    """The flags of `eval` that score each run."""
+    if asked.get("test_levels") and asked.get("test_env_names"):
         raise UserError("compare scores on --test_levels or on --test_env_names; give one.")
-    if shared.get("test_levels"):
+    if asked.get("test_levels"):
         return {"levels": settings["test_levels"]}
-    if shared.get("test_env_names"):
+    if asked.get("test_env_names"):
         return {"env_names": settings["test_env_names"]}
     if manifest_for(settings["env_name"]).suites:
         return {}
@@ -119,31 +163,82 @@ def _tests(shared: Flags, settings: Settings) -> Flags:
     return {"env_names": settings["env_name"], "cvar": True, "cvar_alphas": "10,50,100", **sizes}
 
 
+def _conclude(method: str, jobs: list[Job], worst_metric: Metric, look: ReportSettings) -> Verdict:
+    """Write the report of finished jobs, of which the first half are the curriculum's."""
+    evaluations = [job.evaluated() for job in jobs]
+    means = [evaluation.means for evaluation in evaluations if evaluation]
+    seeds = [job.flags["seed"] for job in jobs[: len(jobs) // 2]]
+    sides = [means[: len(seeds)], means[len(seeds) :]]
+    sentence, gain = verdict(method, sides, worst_metric)
+    measure = _measure(sides, worst_metric)
+    scores = {method: measure.scores[0], "dr": measure.scores[1]}
+    tables = [evaluation.table for evaluation in evaluations if evaluation]
+    # The report's tables are in the sentence's metric too, and over the same tests.
+    has_rates = all(Score.of(run).solve_rate is not None for run in means)
+    same_tests = {
+        "metric": measure.metric if has_rates else "return",
+        "env_names": (jobs[0].evaluation or {}).get("env_names"),
+    }
+    page = write_report(
+        [job.folder.path for job in jobs],
+        look.model_copy(update=same_tests),
+        Headline(sentence, str(measure), seeds, scores, tables),
+    )
+    print(f"Wrote {page}\n{sentence}")
+    return Verdict(sentence, gain, page)
+
+
 def verdict(
-    method: str, sides: list[list[dict[str, float]]]
+    method: str, sides: Sides, worst_metric: Metric = "return"
 ) -> tuple[str, tuple[float, float, float]]:
-    """The sentence and the gain, from each run's evaluation: first the method's, and then DR's."""
-    worst = f"cvar:{_WORST_SHARE}"
-    # Where a tenth of the levels are impossible, or all are easy, every worst case is the same.
-    if len({one.get(worst) for side in sides for one in side}) > 1:
-        what, scores = (
-            f"on the worst {_WORST_SHARE}% of levels",
-            [[m[worst] for m in s] for s in sides],
-        )
-    else:
-        what, scores = "on the tests", [[*map(mean_score, side)] for side in sides]
-    own, other = np.array(scores)
-    low = high = gain = float(own.mean() - other.mean())
-    if own.var() + other.var():
-        errors = np.array([own.var(ddof=1), other.var(ddof=1)]) / len(own)
-        freedom = (len(own) - 1) * errors.sum() ** 2 / (errors @ errors)  # Welch's
-        reach = float(stats.t.ppf(0.975, freedom) * errors.sum() ** 0.5)
-        low, high = gain - reach, gain + reach
-    start = f"{len(own)} seeds cannot tell whether the curriculum helped"
-    if low > 0 or high < 0:
-        start = "The curriculum helped" if low > 0 else "The curriculum did harm"
+    """Say whether the curriculum helped.
+
+    Args:
+        method: The curriculum's name.
+        sides: Its runs' evaluations, and DR's.
+        worst_metric: What the rows of the worst case are means of, if there are any.
+
+    Returns:
+        The sentence and the gain, as in `Verdict`.
+    """
+    measure = _measure(sides, worst_metric)
+    curriculum, baseline = measure.scores
+    gain, low, high = statistics.difference(curriculum, baseline, measure.metric == "solved_rate")
+    start = f"{len(curriculum)} seeds cannot tell whether the curriculum helped"
+    if low is None or high is None:
+        sentence = f"{start}: in {measure}, every run scored {number(baseline[0])}."
+        return sentence, (gain, -math.inf, math.inf)
+    if low > 0:
+        start = "The curriculum helped"
+    elif high < 0:
+        start = "The curriculum did harm"
+    by, least, most = (number(value, 3, signed=True) for value in (gain, low, high))
     sentence = (
-        f"{start}: {what}, {method} scored {own.mean():.3g} and DR {other.mean():.3g}, a "
-        f"difference of {gain:+.3g} (95% interval {low:+.3g} to {high:+.3g})."
+        f"{start}: in {measure}, {method} scored {number(curriculum.mean())} and DR "
+        f"{number(baseline.mean())}, a difference of {by} (95% interval {least} to {most})."
     )
     return sentence, (gain, low, high)
+
+
+def _measure(sides: Sides, worst_metric: Metric) -> _Measure:
+    """The first of the worst case, the solve rate and the return in which the runs differ.
+
+    Where a tenth of the levels are impossible, every worst case is the same. So is every solve
+    rate, where no run reaches the environment's threshold.
+    """
+    worst = np.array([[run.get(f"cvar:{_WORST_SHARE}") for run in side] for side in sides], float)
+    if _differ(worst):
+        return _Measure(worst_metric, f"the worst {_WORST_SHARE}% of levels", worst)
+    tests = [row.partition(":")[2] for row in sides[0][0] if row.startswith("test_returns:")]
+    levels = tests[0] if len(tests) == 1 else f"the {len(tests)} tests"
+    scores = np.array([[Score.of(run) for run in side] for side in sides], float)
+    rates = scores[..., 0]
+    returns = scores[..., 1]
+    if _differ(rates) or not (np.isnan(rates).any() or _differ(returns)):
+        return _Measure("solved_rate", levels, rates)
+    return _Measure("return", levels, returns)
+
+
+def _differ(scores: np.ndarray) -> bool:
+    """Whether every run has a score, and not all the same one."""
+    return bool(np.ptp(scores) > 0)

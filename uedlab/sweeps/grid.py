@@ -9,14 +9,18 @@ from typing import Any
 from uedlab.arguments import EvalSettings
 from uedlab.compat.dcd_commands import MAKER_DEFAULTS
 from uedlab.compat.sweep_ranges import with_earlier_spelling
+from uedlab.config.layers import read_settings
 from uedlab.config.sections import Section, build, parse_value, respelled, setting
 from uedlab.envs.ranges import Bounds, Choices, Range
 from uedlab.runs.identity import train_sections
 from uedlab.util.errors import UserError, unknown
+from uedlab.util.files import expand
 from uedlab.util.readers import canonical, in_file, read_nested_yaml
 
 Flags = dict[str, Any]
 MAX_SETTINGS = 10_000
+# As `num_env_steps`, where another budget is to end the run.
+NO_LIMIT = 10**12
 _KEYS = ("xpid_prefix", "base", "cases", "grid", "eval", "search")
 _DECIDED_BY_THE_SWEEP = ("xpid", "plugin", "dry_run")
 _NOT_TUNED = (
@@ -49,6 +53,14 @@ class Grid:
     settings: list[Flags]
     evaluation: Flags
     search: Search | None = None
+
+
+def with_config(flags: Flags) -> Flags:
+    """All that the user has asked for, as typed values: these flags, over their config file's."""
+    sections = train_sections()
+    typed = {name: parse_value(name, value, sections) for name, value in flags.items()}
+    config = read_settings(expand(typed["config"]), sections) if typed.get("config") else {}
+    return config | typed
 
 
 def read_grid(path: Path) -> Grid:

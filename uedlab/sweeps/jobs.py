@@ -2,23 +2,24 @@
 
 import json
 import os
-import statistics
 import subprocess
 import sys
 import time
 import traceback
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import redirect_stderr, redirect_stdout, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from uedlab.arguments import EvalSettings, SweepSettings
 from uedlab.config.sections import build
+from uedlab.envs.gymnasium_ids.credentials import restored, stowed
 from uedlab.evaluation.command import run_eval
 from uedlab.evaluation.records import load_record, protocol_of
 from uedlab.evaluation.students import weights_digest
+from uedlab.evaluation.user_code import UserCode, note_digest, require_unedited
 from uedlab.runs.checkpoint import load_from_run
 from uedlab.runs.folder import RunFolder
 from uedlab.training.callbacks import LogRow
@@ -28,6 +29,7 @@ from uedlab.training.own_checkpoint import own_checkpoint
 from uedlab.training.signals import StopRequest, stop_with_parent
 from uedlab.util.cores import usable_cores
 from uedlab.util.errors import Diverged, Interrupted, SimulatorFailed, UserError, notice
+from uedlab.util.files import write_text
 from uedlab.util.plugins import load_plugins
 
 OK, FAILED, STOPPED = 0, 1, 130
@@ -37,13 +39,12 @@ class _Paused(Exception):
     """From a callback, which has the run save first."""
 
 
-def mean_score(means: Mapping[str, float]) -> float:
-    """Of an evaluation: the solve rate where every test has one, and else the return."""
-    rates, returns = (
-        [value for row, value in means.items() if row.startswith(kind)]
-        for kind in ("solved_rate:", "test_returns:")
-    )
-    return statistics.fmean(rates if len(rates) == len(returns) else returns)
+class Evaluated(NamedTuple):
+    """One evaluation of a run."""
+
+    table: Path
+    # By the CSV's rows.
+    means: dict[str, float]
 
 
 class Relay:
@@ -76,10 +77,12 @@ class Relay:
 class Job:
     """Plain values, so that it can travel to another process or machine."""
 
-    flags: dict[str, Any]
-    evaluation: dict[str, Any] | None
+    # These two may hold credentials, which a traceback or a log must not show.
+    flags: dict[str, Any] = field(repr=False)
+    evaluation: dict[str, Any] | None = field(repr=False)
     plugins: list[str]
     working_folder: str
+    code: UserCode = field(default_factory=lambda: UserCode(digest="", files={}))
     # The share of its budget at which it pauses, and is evaluated as it then stands.
     until: float = 1
 
@@ -92,7 +95,8 @@ class Job:
         return self.folder.path.parent / "sweep-logs" / f"{self.flags['xpid']}.log"
 
     @property
-    def _eval_options(self) -> EvalSettings:
+    def eval_options(self) -> EvalSettings:
+        """How it is evaluated."""
         run = {"base_path": self.flags["log_dir"], "xpid": self.flags["xpid"]}
         return build(
             EvalSettings, {**(self.evaluation or {}), **run, "result_path": self.folder.evaluations}
@@ -108,15 +112,35 @@ class Job:
         """Whether a record is of this very run, as it now stands, played as the sweep asks."""
         return self.evaluation is None or bool(self.means())
 
+    def evaluated(self) -> Evaluated | None:
+        """Such a record's CSV and scores, if there is one."""
+        for table, entry in self._entries():
+            if self._is_of_this_student(entry):
+                return Evaluated(table, entry["means"])
+        return None
+
     def means(self) -> dict[str, float]:
-        """The scores in such a record, by the CSV's rows. Empty if there is none."""
-        records = filter(None, map(load_record, self.folder.evaluations.glob("*.csv")))
-        protocol = protocol_of(self._eval_options)
-        runs = (run for one in records if one["protocol"] == protocol for run in one["runs"])
-        return next((run["means"] for run in runs if self._is_of_this_student(run)), {})
+        """Its scores, by the CSV's rows. Empty if there is none."""
+        evaluated = self.evaluated()
+        return evaluated.means if evaluated else {}
+
+    def means_at_pause(self) -> dict[str, float]:
+        """The scores from when the run paused, even if it has gone on since. Empty if none."""
+        entries = [entry for _, entry in self._entries() if entry.get("finished") is False]
+        started = self.folder.read_meta().get("date_start") if entries else None
+        paused = [entry for entry in entries if entry.get("date_start") == started]
+        return min(paused, key=lambda entry: entry["cycles"])["means"] if paused else {}
+
+    def _entries(self) -> Iterator[tuple[Path, dict[str, Any]]]:
+        """Each CSV in the run's folder that was played as the sweep asks, with its record."""
+        protocol = protocol_of(self.eval_options)
+        for table in sorted(self.folder.evaluations.glob("*.csv")):
+            record = load_record(table)
+            if record and record["protocol"] == protocol:
+                yield from ((table, entry) for entry in record["runs"])
 
     def _is_of_this_student(self, entry: dict[str, Any]) -> bool:
-        folder, options = self.folder, self._eval_options
+        folder, options = self.folder, self.eval_options
         weights = weights_digest(folder, options.model_tar, options.model_name)
         if weights and entry.get("weights"):
             return entry["weights"] == weights
@@ -131,9 +155,35 @@ class Job:
             return self.is_trained() and self.is_evaluated()
         return False
 
+    @property
+    def _pause_note(self) -> Path:
+        return self.folder.path / ".paused"
+
     def _pause(self, row: LogRow) -> None:
         if self.until <= row.progress < 1:
+            write_text(self._pause_note, str(int(row["cycles"])))
             raise _Paused
+
+    def _has_paused(self) -> bool:
+        """The note comes before the checkpoint, so a kill may have left only the note."""
+        if not (self.until < 1 and self._pause_note.exists() and self.folder.checkpoint().exists()):
+            return False
+        return load_from_run(self.folder, "model")["cycles"] >= int(self._pause_note.read_text())
+
+    def _note_code(self, row: LogRow) -> None:
+        note_digest(self.folder, self.code["digest"])
+
+    def _train(self) -> None:
+        callbacks = [self._note_code] if self.code["digest"] else []
+        if self.until < 1:
+            callbacks.append(self._pause)
+        with suppress(_Paused):
+            train(**restored(self.flags) | {"checkpoint": True}, callbacks=callbacks)
+
+    def command(self) -> list[str]:
+        """What carries it out. Every user of a machine can read that, so it has no credential."""
+        fields = asdict(self) | {"flags": stowed(self.flags), "evaluation": stowed(self.evaluation)}
+        return [sys.executable, "-P", "-m", "uedlab.sweeps.jobs", json.dumps(fields)]
 
     def carry_out(self) -> int:
         """In a process of its own. All output goes to `log`."""
@@ -150,12 +200,11 @@ class Job:
             with suppress(FileNotFoundError):  # another machine may not have it
                 os.chdir(self.working_folder)
             load_plugins(self.plugins)
-            if not self.is_trained():
-                with suppress(_Paused):
-                    pauses = [self._pause] if self.until < 1 else []
-                    train(**self.flags | {"checkpoint": True}, callbacks=pauses)
+            require_unedited(self.code["files"])
+            if not (self.is_trained() or self._has_paused()):
+                self._train()
             if not self.is_evaluated():
-                run_eval(self._eval_options)
+                run_eval(self.eval_options)
         except (UserError, Diverged, SimulatorFailed, OSError) as error:
             print(f"error: {error}")
             return FAILED
@@ -184,14 +233,8 @@ def run_locally(
             while (waiting or running) and not stop.signal:
                 while waiting and len(running) < slots:
                     job, retries = waiting.popleft()
-                    command = [
-                        sys.executable,
-                        "-P",
-                        "-m",
-                        "uedlab.sweeps.jobs",
-                        json.dumps(asdict(job)),
-                    ]
-                    running[subprocess.Popen(command, 0, stdin=subprocess.PIPE)] = job, retries
+                    process = subprocess.Popen(job.command(), 0, stdin=subprocess.PIPE)
+                    running[process] = job, retries
                 time.sleep(0.2)
                 relay.follow(job.log for job, _ in running.values())
                 for process in [

@@ -10,20 +10,22 @@ from contextlib import redirect_stderr, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from uedlab.arguments import SweepSettings, comma_list
 from uedlab.compat import dcd_commands
 from uedlab.config.sections import Settings, parse_value
 from uedlab.envs.gymnasium_ids.manifest import GymnasiumSettings
 from uedlab.envs.registry import make_domain, manifest_for, suite, tested_id
+from uedlab.evaluation import user_code
+from uedlab.evaluation.user_code import UserCode
 from uedlab.runs.folder import RunFolder
 from uedlab.runs.identity import active_sections, experiment_of, train_sections
 from uedlab.sweeps.grid import Flags, Grid
 from uedlab.sweeps.jobs import Relay
 from uedlab.training.checks import idle_flags
 from uedlab.training.resolve import resolve
-from uedlab.util.errors import UserError, warn
+from uedlab.util.errors import UserError, notice, warn
 from uedlab.util.files import MAX_NAME_BYTES, expand
 
 # Leaves room for the trial's number, and for what `eval` adds while it writes its record.
@@ -84,16 +86,26 @@ class EarlierRuns:
                 for stem in {match[1], match[2]}:
                     self._by_stem.setdefault(stem, []).append((int(match[3]), run))
 
-    def trials(self, settings: Settings, stems: Collection[str]) -> dict[int, str]:
-        """The names of the runs that are trials of these settings, by trial number."""
-        found, experiment = {}, experiment_of(settings)
-        for trial, run in (one for stem in sorted(stems) for one in self._by_stem.get(stem, ())):
-            stored = self._settings(run)
-            is_trial = stored.get("seed") == settings["seed"] + trial
+    def trials(self, settings: Settings, stems: Collection[str], code: str) -> dict[int, str]:
+        """The names of the runs that are trials of these settings and code, by trial number."""
+        found = {}
+        for trial, run in self.of_settings(settings, stems):
             is_better = trial not in found or run.read_meta().get("successful")
-            if is_trial and is_better and experiment_of(stored) == experiment:
+            if is_better and user_code.noted_digest(run) in (None, code):
                 found[trial] = run.path.name
         return found
+
+    def of_settings(
+        self, settings: Settings, stems: Collection[str]
+    ) -> Iterator[tuple[int, RunFolder]]:
+        """Each trial of these settings with its number, whatever code it was trained with."""
+        experiment = experiment_of(settings)
+        for stem in sorted(stems):
+            for trial, run in self._by_stem.get(stem, ()):
+                stored = self._settings(run)
+                is_trial = stored.get("seed") == settings["seed"] + trial
+                if is_trial and experiment_of(stored) == experiment:
+                    yield trial, run
 
     def has(self, stem: str) -> bool:
         """Whether any run is named `<stem>_<number>`."""
@@ -125,24 +137,44 @@ class _Point:
     digest: str
     dcd_name: str
     short_name: str
+    code: UserCode
+
+    @property
+    def stems(self) -> set[str]:
+        return stems(self.dcd_name) | stems(self.short_name)
+
+
+class PlannedRun(NamedTuple):
+    """One trial of one setting."""
+
+    flags: Flags
+    # Resolved, but with the setting's own seed and no name.
+    settings: Settings
+    code: UserCode
 
 
 def planned_runs(
-    grid: Grid, overrides: Flags, options: SweepSettings, relay: Relay
-) -> Iterator[tuple[Flags, Settings]]:
-    """Each run's flags, and its setting resolved. A run that exists keeps the name it has."""
-    points = _distinct_points(grid, overrides, relay)
+    grid: Grid, overrides: Flags, options: SweepSettings, plugins: list[str], relay: Relay
+) -> Iterator[PlannedRun]:
+    """Every setting's trials in turn. A run that exists keeps the name it has."""
+    points = _distinct_points(grid, overrides, plugins, relay)
     uses = Counter(point.dcd_name for point in points)
     runs_in = cache(EarlierRuns)
     earlier = [runs_in(expand(point.settings["log_dir"])) for point in points]
     found = [
-        runs.trials(point.settings, stems(point.dcd_name) | stems(point.short_name))
+        runs.trials(point.settings, point.stems, point.code["digest"])
         for point, runs in zip(points, earlier, strict=True)
     ]
     ours = {name for trials in found for name in trials.values()}
     for point, runs, trials in zip(points, earlier, found, strict=True):
         if not trials:
             _warn_of_changed_preset(point, runs, ours, relay)
+            if any(runs.of_settings(point.settings, point.stems)):
+                relay.show_warnings(
+                    "warning: your code or its data has changed since the earlier runs of these "
+                    "settings, so new runs start beside them. If the change does not bear on "
+                    f"them, delete {user_code.FILE} in their folders, and they will count."
+                )
         is_shared = uses[point.dcd_name] > 1 or runs.has(point.dcd_name)
         usual = _new_names(point, options.short_names, is_shared)
         # Further trials are named like the earlier ones, so that `eval --prefix` finds them all.
@@ -150,11 +182,14 @@ def planned_runs(
         numbers = range(options.start_index, options.start_index + options.num_trials)
         stem = _free_stem(choices, [k for k in numbers if k not in trials], point.settings)
         for trial in numbers:
-            own = {"seed": point.settings["seed"] + trial}
-            yield point.flags | own | {"xpid": trials.get(trial, f"{stem}_{trial}")}, point.settings
+            seed = point.settings["seed"] + trial
+            flags = point.flags | {"seed": seed, "xpid": trials.get(trial, f"{stem}_{trial}")}
+            yield PlannedRun(flags, point.settings, point.code)
 
 
-def _distinct_points(grid: Grid, overrides: Flags, relay: Relay) -> list[_Point]:
+def _distinct_points(
+    grid: Grid, overrides: Flags, plugins: list[str], relay: Relay
+) -> list[_Point]:
     sections = train_sections()
     points: dict[str, _Point] = {}
     for number, written in enumerate((one | overrides for one in grid.settings), 1):
@@ -164,24 +199,32 @@ def _distinct_points(grid: Grid, overrides: Flags, relay: Relay) -> list[_Point]
                 settings = resolve(flags).settings
         except UserError as error:
             raise UserError(f"setting {number} of the sweep: {error}") from None
-        relay.show_warnings(said.getvalue())
+        if settings["explain"]:
+            notice(said.getvalue().rstrip())
+        else:
+            relay.show_warnings(said.getvalue())
         if settings["dry_run"]:
-            raise UserError("a sweep does not take dry_run. Use --print.")
+            raise UserError("a sweep takes --dry_run from its command, and not from a file.")
         if (effect := settings_hash(in_effect(settings))) in points:
             warn(f"setting {number} repeats an earlier one in effect, so it is left out.")
             continue
         digest = settings_hash(settings)
         long = dcd_name(settings, written, grid.prefix)
-        points[effect] = _Point(flags, settings, digest, long, short_name(settings, grid.prefix))
+        short = short_name(settings, grid.prefix)
+        code = user_code.user_code(settings, plugins)
+        points[effect] = _Point(flags, settings, digest, long, short, code)
     return list(points.values())
 
 
 def _new_names(point: _Point, short: bool, is_shared: bool) -> list[str]:
     """The best first."""
-    if short:
-        return [hashed(point.short_name, point.digest)]
-    is_usable = not is_shared and len(point.dcd_name.encode()) <= MAX_BYTES
-    return [*[point.dcd_name] * is_usable, hashed(point.dcd_name, point.digest)]
+    name = point.short_name if short else point.dcd_name
+    names = [hashed(name, point.digest)]
+    if not (short or is_shared) and len(name.encode()) <= MAX_BYTES:
+        names.insert(0, name)
+    # Runs of the same settings, but of other code, may have taken those.
+    with_code = hashlib.sha256(f"{point.digest} {point.code['digest']}".encode()).hexdigest()[:8]
+    return [*names, hashed(name, with_code)] if point.code["digest"] else names
 
 
 def _free_stem(choices: list[str], trials: list[int], settings: Settings) -> str:

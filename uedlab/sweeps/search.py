@@ -1,39 +1,67 @@
 """A sweep's `search`: as many trials for every setting, judged on validation levels.
 
-Only the scores are stored. The sampler is seeded and asked in waves of one size, so a sweep that is
-started again is told the same scores and comes to the same trials.
+The sampler keeps no state on disk. It is seeded and asked in waves of one size, so a sweep that is
+started again tells it the same scores, from the trials' evaluations, and comes to the same trials.
 """
 
 import io
 import json
+import math
 import statistics
 from contextlib import redirect_stderr
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
-from uedlab.arguments import EvalSettings, SweepSettings, comma_list
+from uedlab.arguments import EvalSettings, SweepSettings
 from uedlab.config.sections import Settings, build
-from uedlab.envs.ranges import Choices, Range, is_whole
-from uedlab.envs.registry import suite
-from uedlab.evaluation.records import protocol_of
-from uedlab.evaluation.trials import level_files
-from uedlab.sweeps.grid import Flags, Grid, Search
-from uedlab.sweeps.jobs import Job, Relay, mean_score
+from uedlab.envs.gymnasium_ids.credentials import masked
+from uedlab.envs.ranges import Bounds, Choices, Range, is_whole
+from uedlab.envs.registry import manifest_for
+from uedlab.reports.wording import counted
+from uedlab.sweeps.grid import NO_LIMIT, Flags, Grid, with_config
+from uedlab.sweeps.jobs import Job, Relay
 from uedlab.sweeps.plan import in_effect
 from uedlab.sweeps.running import carry_out, jobs_of
+from uedlab.sweeps.scores import Score
+from uedlab.sweeps.validation import require_apart, require_one_task
 from uedlab.training.resolve import resolve
 from uedlab.util.errors import Unfinished, UserError, needs_extra, notice, warn
-from uedlab.util.files import expand, write_text
-from uedlab.util.readers import read_text
+from uedlab.util.files import expand
 
-_WAVE, _RANDOM_TRIALS = 4, 4
+_WAVE = 4
+_RANDOM_TRIALS = 4
 # A trial is first judged at this share of its budget, and ends there if it is under the median.
 _FIRST_LOOK = 1 / 3
 # Trials train on a seed, and are judged on levels, that no final run has.
-_TRIAL_SEED, _VALIDATION_SEED = 1_000_003, 1_000_003
-_NO_LIMIT = 10**12
+_TRIAL_SEED = 1_000_003
+_VALIDATION_SEED = 1_000_003
 _WITHOUT_TESTS = {"test_env_names": "", "test_levels": None, "screenshot_interval": 0}
+
+
+@dataclass
+class _Trial:
+    """One choice of values, and what became of it."""
+
+    # Optuna's handle for it.
+    ticket: Any
+    values: Flags
+    # None if the values cannot work together.
+    job: Job | None = None
+    early: Score | None = None
+    was_stopped: bool = False
+    score: Score | None = None
+
+    def record(self, metric: str) -> dict[str, Any]:
+        """Its entry in `tuning.json`, with its scores in this metric."""
+
+        def value(score: Score | None) -> float | None:
+            if score is None:
+                return None
+            return score.mean_return if metric == "return" else score.solve_rate or 0.0
+
+        end = "finished" if self.score else "stopped" if self.was_stopped else "failed"
+        scores = {"early": value(self.early), "score": value(self.score), "measure": metric}
+        return {"values": self.values, "end": end, **scores}
 
 
 @dataclass
@@ -41,60 +69,252 @@ class _Study:
     """One setting of the grid."""
 
     flags: Flags
+    settings: Settings
     ranges: dict[str, Range]
     optuna: Any
-    # Each has its `values`, how it came to an `end`, and its `early` and final `score`.
-    trials: list[dict[str, Any]] = field(default_factory=list)
+    trials: list[_Trial] = field(default_factory=list)
 
-    def ask(self) -> tuple[Any, Flags]:
-        trial, values = self.optuna.ask(), {}
-        for name, one in self.ranges.items():
-            if isinstance(one, Choices):
-                values[name] = trial.suggest_categorical(name, one.values)
-            elif is_whole(one):
-                values[name] = trial.suggest_int(name, *one, log=one.is_log)
+    def ask(self) -> _Trial:
+        ticket = self.optuna.ask()
+        values = {}
+        for name, allowed in self.ranges.items():
+            if isinstance(allowed, Choices):
+                values[name] = ticket.suggest_categorical(name, allowed.values)
+            elif is_whole(allowed):
+                values[name] = ticket.suggest_int(name, *allowed, log=allowed.is_log)
             else:
-                rounded = float(f"{trial.suggest_float(name, *one, log=one.is_log):.3g}")
-                values[name] = min(max(rounded, one[0]), one[1])
-        return trial, values
+                drawn = ticket.suggest_float(name, *allowed, log=allowed.is_log)
+                values[name] = _rounded(drawn, allowed)
+        self.trials.append(_Trial(ticket, values))
+        return self.trials[-1]
+
+    def conclude(self) -> dict[str, Any]:
+        """Say which trial was best. Returns the record for `tuning.json`."""
+        method = self.settings["method"]
+        finished = [(trial.score, trial) for trial in self.trials if trial.score]
+        if not finished:
+            raise Unfinished(f"every trial of --method {method} failed.")
+        score, best = max(finished, key=lambda pair: pair[0].rank)
+        notice(
+            f"The best of {counted(len(self.trials), 'trial')} of {method} has {score} on the "
+            f"validation levels: {masked(best.values)}"
+        )
+        rates = {score.solve_rate or 0 for score, _ in finished}
+        metric = "solved_rate" if len(rates) > 1 else "return"
+        return {
+            "trials": [trial.record(metric) for trial in self.trials],
+            "chosen": best.values,
+            "best": best.record(metric)["score"],
+        }
 
 
-def tuned_jobs(
-    grid: Grid, overrides: Flags, options: SweepSettings, plugins: list[str], relay: Relay
-) -> list[Job]:
-    """Tune every setting, then train and test the best of each on fresh seeds. Gives those runs."""
-    search = grid.search
-    assert search
-    with needs_extra("a sweep's `search`", "optuna"):
-        import optuna
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    for name in overrides.keys() & search.ranges.keys():
-        raise UserError(f"`search` tunes {name}, which the command also sets.")
-    grid = replace(grid, settings=[_budgeted(one | overrides) for one in grid.settings])
-    tuner, studies = _Tuner(grid, options, plugins, relay), []
-    for job in jobs_of(grid, {}, options.model_copy(update={"num_trials": 1}), plugins, relay):
-        flags = {name: one for name, one in job.flags.items() if name != "xpid"}
-        flags["seed"] -= options.start_index
-        tuner.require_apart(job)
-        sampler = optuna.samplers.TPESampler(seed=0, n_startup_trials=_RANDOM_TRIALS)
-        study = optuna.create_study(direction="maximize", sampler=sampler)
-        studies.append(_Study(flags, _effective(search, flags), study))
-    _require_fair(search, studies)
-    for first in range(0, search.trials, _WAVE):
-        tuner.wave(studies, min(_WAVE, search.trials - first))
-    records = [*map(_record, studies)]
-    best = [study.flags | one["chosen"] for study, one in zip(studies, records, strict=True)]
-    each = [jobs_of(replace(grid, settings=[one]), {}, options, plugins, relay) for one in best]
-    carry_out(finals := [job for jobs in each for job in jobs], options, relay)
-    for jobs, record in zip(each, records, strict=True):
-        for job in jobs:
+def _rounded(value: float, bounds: Bounds) -> float:
+    """Short enough to read, but with about a hundred values or more left between the bounds."""
+    low, high = bounds
+    if low == high:
+        return low
+    shared_digits = math.floor(math.log10(max(abs(low), abs(high)) / (high - low)))
+    rounded = float(f"{value:.{3 + max(shared_digits, 0)}g}")
+    return min(max(rounded, low), high)
+
+
+class Tuner:
+    """Checks a grid's `search` on creation, and trains nothing until `run`.
+
+    Args:
+        grid: A sweep file that has a `search` block.
+        overrides: The command's flags of `train`.
+        options: The command's own flags.
+        plugins: What each run must import.
+        relay: Shows the runs' warnings.
+
+    Attributes:
+        untuned: For each setting, a run that leaves the tuned flags at their defaults.
+    """
+
+    def __init__(
+        self, grid: Grid, overrides: Flags, options: SweepSettings, plugins: list[str], relay: Relay
+    ) -> None:
+        assert grid.search
+        self._search = grid.search
+        self._options = options
+        self._plugins = plugins
+        self._relay = relay
+        self._trial_options = options.model_copy(
+            update={"num_trials": 1, "start_index": 0, "short_names": True}
+        )
+        # By what has an effect, so that no two trials differ only in what has none.
+        self._jobs: dict[str, Job] = {}
+        for name in overrides.keys() & self._search.ranges.keys():
+            raise UserError(f"`search` tunes {name}, which the command also sets.")
+        settings = [_budgeted(flags | overrides) for flags in grid.settings]
+        self._grid = replace(grid, settings=settings)
+        one_seed = options.model_copy(update={"num_trials": 1})
+        self.untuned = jobs_of(self._grid, {}, one_seed, plugins, relay)
+        self._studies = [self._study(job) for job in self.untuned]
+        self._require_fair()
+
+    def run(self) -> list[Job]:
+        """Tune every setting, then train and test the best of each on fresh seeds.
+
+        Returns:
+            Those last runs.
+        """
+        for first in range(0, self._search.trials, _WAVE):
+            self._wave(min(_WAVE, self._search.trials - first))
+        winners = []
+        for study in self._studies:
+            record = study.conclude()
+            grid = replace(self._grid, settings=[study.flags | record["chosen"]])
+            jobs = jobs_of(grid, {}, self._options, self._plugins, self._relay)
+            winners += [(job, record) for job in jobs]
+        finals = [job for job, _ in winners]
+        carry_out(finals, self._options, self._relay)
+        for job, record in winners:
             job.folder.write_tuning(record)
-    return finals
+        return finals
+
+    def _study(self, untuned: Job) -> _Study:
+        with needs_extra("a sweep's `search`", "optuna"):
+            import optuna
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        flags = {name: value for name, value in untuned.flags.items() if name != "xpid"}
+        flags["seed"] -= self._options.start_index
+        settings = _quietly_resolved(flags)
+        assert settings and untuned.evaluation
+        self._job(flags)  # checks the validation's flags
+        validation = build(EvalSettings, self._validation(settings["env_name"]))
+        tests = build(EvalSettings, untuned.evaluation)
+        require_apart(settings, validation, tests)
+        for name, variants in self._variants_of_the_task(flags, settings).items():
+            require_one_task(name, variants, validation, "validation")
+            require_one_task(name, variants, tests, "eval")
+        # A wave is asked for before any of it is scored. The liar keeps its trials apart.
+        sampler = optuna.samplers.TPESampler(
+            seed=0, n_startup_trials=_RANDOM_TRIALS, constant_liar=True
+        )
+        study = optuna.create_study(direction="maximize", sampler=sampler)
+        return _Study(flags, settings, self._effective_ranges(flags), study)
+
+    def _validation(self, env_id: str) -> Flags:
+        """Flags of `eval`. By default they play other levels of the training generator."""
+        asked = self._search.validation
+        has_levels = asked.keys() & {"env_names", "benchmark", "levels"}
+        return {"seed": _VALIDATION_SEED} | ({} if has_levels else {"env_names": env_id}) | asked
+
+    def _variants_of_the_task(self, flags: Flags, settings: Settings) -> dict[str, list[Settings]]:
+        """For each tuned flag that the domain reads, the settings under its choices or bounds."""
+        section = manifest_for(settings["env_name"]).settings
+        of_domain = {"recipe", *(section.model_fields if section else ())}
+        variants = {}
+        for name, allowed in self._search.ranges.items():
+            if name in of_domain:
+                values = allowed.values if isinstance(allowed, Choices) else _spread(allowed)
+                resolved = (_quietly_resolved(flags | {name: value}) for value in values)
+                variants[name] = [variant for variant in resolved if variant]
+        return variants
+
+    def _effective_ranges(self, flags: Flags) -> dict[str, Range]:
+        """The ranges that can change a setting's runs, by themselves or under another's choice."""
+        ranges = self._search.ranges
+        variants = [flags]
+        for name, allowed in ranges.items():
+            variants += [flags | {name: value} for value in getattr(allowed, "values", ())]
+        resolved = filter(None, map(_quietly_resolved, variants))
+        names = {name for settings in resolved for name in in_effect(settings)}
+        return {name: allowed for name, allowed in ranges.items() if name in names}
+
+    def _require_fair(self) -> None:
+        for name in self._search.ranges:
+            if not any(name in study.ranges for study in self._studies):
+                raise UserError(f"`search` tunes {name}, which has no effect on any setting.")
+        for study in self._studies:
+            if not study.ranges:
+                raise UserError(
+                    f"`search` has nothing to tune for --method {study.settings['method']}, which "
+                    "would be unfair to it. Add a flag that every method has, such as lr."
+                )
+        minutes = {study.settings["max_core_minutes"] for study in self._studies}
+        if len(minutes) > 1:
+            raise UserError(
+                "a `search` gives every setting the same max_core_minutes; set it in `base`."
+            )
+        if minutes == {None}:
+            warn(
+                "without max_core_minutes, trials get their budget of steps and not the same time."
+            )
+
+    def _wave(self, size: int) -> None:
+        """Run so many more trials of each study."""
+        asked = [(study, study.ask()) for study in self._studies for _ in range(size)]
+        for study, trial in asked:
+            trial.job = self._job(study.flags | trial.values)
+        going_on = [trial for _, trial in asked]
+        if self._search.stops_early:
+            self._take_first_look(going_on)
+            for study, trial in asked:
+                ranks = [other.early.rank for other in study.trials if other.early]
+                if trial.early and trial.early.rank < statistics.median(ranks):
+                    trial.was_stopped = True
+            going_on = [trial for trial in going_on if _has_passed_first_look(trial)]
+        self._carry_out([trial.job for trial in going_on if trial.job])
+        for trial in going_on:
+            if trial.job and trial.job.is_done():
+                trial.score = Score.of(trial.job.means())
+        for study, trial in asked:
+            # One that did not finish ranks under all that did.
+            study.optuna.tell(trial.ticket, trial.score.rank if trial.score else -math.inf)
+
+    def _take_first_look(self, trials: list[_Trial]) -> None:
+        """Fill in each one's `early`."""
+        jobs = [trial.job for trial in trials if trial.job]
+        unseen = [job for job in jobs if not job.means_at_pause()]
+        self._carry_out([replace(job, until=_FIRST_LOOK) for job in unseen])
+        for trial in trials:
+            means = trial.job.means_at_pause() if trial.job else {}
+            trial.early = Score.of(means) if means else None
+
+    def _carry_out(self, jobs: list[Job]) -> None:
+        to_do = {job.folder.path: job for job in jobs if not job.is_done()}
+        if to_do:
+            carry_out(list(to_do.values()), self._trial_options, self._relay, may_fail=True)
+
+    def _job(self, flags: Flags) -> Job | None:
+        """None for values that cannot work together."""
+        folder = str(expand(flags["log_dir"]) / "trials")
+        flags = flags | _WITHOUT_TESTS | {"seed": flags["seed"] + _TRIAL_SEED, "log_dir": folder}
+        settings = _quietly_resolved(flags)
+        if settings is None:
+            notice("A trial's values cannot work together, so it counts as failed.")
+            return None
+        key = json.dumps(dict(in_effect(settings)), sort_keys=True)
+        if key not in self._jobs:
+            grid = Grid(self._grid.prefix, [flags], self._validation(settings["env_name"]))
+            with redirect_stderr(io.StringIO()):
+                [self._jobs[key]] = jobs_of(grid, {}, self._trial_options, self._plugins, Relay())
+        return self._jobs[key]
+
+
+def _has_passed_first_look(trial: _Trial) -> bool:
+    if trial.early:
+        return not trial.was_stopped
+    # It failed, unless it was whole before it could pause.
+    return trial.job is not None and trial.job.is_done()
+
+
+def _spread(bounds: Bounds) -> list[float]:
+    """Both ends and the middle, in case an end cannot work."""
+    low, high = bounds
+    middle = (low + high) / 2
+    return [low, round(middle) if is_whole(bounds) else middle, high]
 
 
 def _budgeted(flags: Flags) -> Flags:
     """A recipe's count of steps must not end the quicker trials before their time."""
-    return {"num_env_steps": _NO_LIMIT} | flags if flags.get("max_core_minutes") else flags
+    asked = with_config(flags)
+    if asked.get("max_core_minutes") and "num_env_steps" not in asked:
+        return {"num_env_steps": NO_LIMIT} | flags
+    return flags
 
 
 def _quietly_resolved(flags: Flags) -> Settings | None:
@@ -103,147 +323,3 @@ def _quietly_resolved(flags: Flags) -> Settings | None:
             return resolve(flags).settings
     except UserError:
         return None
-
-
-def _effective(search: Search, flags: Flags) -> dict[str, Range]:
-    """The ranges that can change this setting's runs, by themselves or under another's choice."""
-    variants = [flags]
-    for name, one in search.ranges.items():
-        variants += [flags | {name: value} for value in getattr(one, "values", ())]
-    names = {
-        name for one in filter(None, map(_quietly_resolved, variants)) for name in in_effect(one)
-    }
-    return {name: one for name, one in search.ranges.items() if name in names}
-
-
-def _require_fair(search: Search, studies: list[_Study]) -> None:
-    for name in search.ranges:
-        if not any(name in study.ranges for study in studies):
-            raise UserError(f"`search` tunes {name}, which has no effect on any setting.")
-    for study in studies:
-        if not study.ranges:
-            raise UserError(
-                f"`search` has nothing to tune for --method {study.flags.get('method')}, which "
-                "would be unfair to it. Add a flag that every method has, such as lr."
-            )
-    minutes = {study.flags.get("max_core_minutes") for study in studies}
-    if len(minutes) > 1:
-        raise UserError(
-            "a `search` gives every setting the same max_core_minutes; set it in `base`."
-        )
-    if minutes == {None}:
-        warn("without max_core_minutes, trials get their budget of steps and not the same time.")
-
-
-def _record(study: _Study) -> dict[str, Any]:
-    if not (whole := [one for one in study.trials if one["end"] == "finished"]):
-        raise Unfinished(f"every trial of --method {study.flags.get('method')} failed.")
-    best = max(whole, key=lambda one: one["score"])
-    notice(f"The best of {len(study.trials)} trials has {best['score']:.4g}: {best['values']}")
-    return {"trials": study.trials, "chosen": best["values"], "best": best["score"]}
-
-
-class _Tuner:
-    def __init__(
-        self, grid: Grid, options: SweepSettings, plugins: list[str], relay: Relay
-    ) -> None:
-        assert grid.search
-        self._search, self._plugins, self._relay = grid.search, plugins, relay
-        self._options = options.model_copy(
-            update={"num_trials": 1, "start_index": 0, "short_names": True}
-        )
-        self._prefix = grid.prefix
-        # By what has an effect, so that no two trials differ only in what has none.
-        self._jobs: dict[str, Job] = {}
-
-    def _validation(self, env_id: str) -> Flags:
-        own = self._search.validation
-        names = {} if own.keys() & {"env_names", "benchmark", "levels"} else {"env_names": env_id}
-        return {"seed": _VALIDATION_SEED} | names | own
-
-    def require_apart(self, final: Job) -> None:
-        """Refuse validation levels that a test has too."""
-        settings = _quietly_resolved(final.flags)
-        assert settings and final.evaluation
-        env_id = settings["env_name"]
-        ours, theirs = (
-            build(EvalSettings, one) for one in (self._validation(env_id), final.evaluation)
-        )
-        self._job(final.flags)  # checks the validation's flags
-        shared = _sources(ours) & (_sources(theirs) or {env_id})
-        if ours.seed != theirs.seed:  # the training generator then gives other levels
-            shared -= {env_id}
-        if shared or ours.cvar:
-            name = min(shared) if shared else "the worst-case set"
-            raise UserError(
-                f"`validation` would tune on {name}, which is a test. Give other levels."
-            )
-
-    def wave(self, studies: list[_Study], size: int) -> None:
-        """Run so many more trials of each study."""
-        asked = [(study, *study.ask()) for study in studies for _ in range(size)]
-        jobs = [self._job(study.flags | values) for study, _, values in asked]
-        rows: list[dict[str, Any]] = [{"values": values, "end": "failed"} for *_, values in asked]
-        for (study, *_), row in zip(asked, rows, strict=True):
-            study.trials.append(row)
-        if self._search.stops_early:
-            for row, score in zip(rows, self._scores(jobs, _FIRST_LOOK), strict=True):
-                row["early"] = score
-            for index, ((study, *_), row) in enumerate(zip(asked, rows, strict=True)):
-                known = [one["early"] for one in study.trials if one["early"] is not None]
-                if row["early"] is None:
-                    jobs[index] = None
-                elif row["early"] < statistics.median(known):
-                    row["end"], jobs[index] = "stopped", None
-        for row, score in zip(rows, self._scores(jobs, 1), strict=True):
-            row |= {"score": score} | ({} if score is None else {"end": "finished"})
-        for (study, trial, _), row in zip(asked, rows, strict=True):
-            # One that did not finish ranks under all that did.
-            study.optuna.tell(trial, -float("inf") if row["score"] is None else row["score"])
-
-    def _job(self, flags: Flags) -> Job | None:
-        """None for values that cannot work together."""
-        folder = str(expand(flags["log_dir"]) / "trials")
-        own = flags | _WITHOUT_TESTS | {"seed": flags["seed"] + _TRIAL_SEED, "log_dir": folder}
-        own.pop("xpid", None)
-        if (settings := _quietly_resolved(own)) is None:
-            notice("A trial's values cannot work together, so it counts as failed.")
-            return None
-        key = json.dumps(dict(in_effect(settings)), sort_keys=True)
-        if key not in self._jobs:
-            grid = Grid(self._prefix, [own], self._validation(settings["env_name"]))
-            with redirect_stderr(io.StringIO()):
-                [self._jobs[key]] = jobs_of(grid, {}, self._options, self._plugins, Relay())
-        return self._jobs[key]
-
-    def _scores(self, jobs: list[Job | None], until: float) -> list[float | None]:
-        """Each one's validation score at that share of its budget, or None if it failed."""
-        name = "score" if until == 1 else "early"
-
-        def path_of(job: Job) -> Path:
-            return job.folder.path / f"validation-{name}.json"
-
-        def stored(job: Job) -> float | None:
-            found = json.loads(read_text(path_of(job))) if path_of(job).is_file() else {}
-            return found["score"] if found.get("evaluation") == _said(job) else None
-
-        to_do = {job.folder.path: job for job in jobs if job and stored(job) is None}
-        if to_do:
-            paused = [replace(job, until=until) for job in to_do.values()]
-            carry_out(paused, self._options, self._relay, may_fail=True)
-        for job in to_do.values():
-            is_due = job.folder.checkpoint().exists() and (until < 1 or job.is_trained())
-            if is_due and (means := job.means()):
-                found = {"score": mean_score(means), "evaluation": _said(job)}
-                write_text(path_of(job), json.dumps(found) + "\n")
-        return [stored(job) if job else None for job in jobs]
-
-
-def _said(job: Job) -> str:
-    return json.dumps(protocol_of(build(EvalSettings, job.evaluation or {})), sort_keys=True)
-
-
-def _sources(options: EvalSettings) -> set[str]:
-    if options.levels:
-        return {str(path.resolve()) for path in level_files(expand(options.levels))}
-    return set(suite(options.benchmark) if options.benchmark else comma_list(options.env_names))
