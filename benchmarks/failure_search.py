@@ -9,12 +9,12 @@ from uedlab.models.compute import tuned_torch
 from uedlab.native import for_many_episodes
 from uedlab.probing import ProbeSettings, failures
 from uedlab.probing.command import starts_of
-from uedlab.probing.page import Findings
+from uedlab.probing.findings import Findings
 from uedlab.probing.subject import Subject
 
 
 def on_random_levels(subject: Subject, count: int) -> Findings:
-    played = subject.play(levels := subject.draw(count))
+    played = subject.play(levels := subject.maker.sample(count))
     return Findings(levels, played.returns[:, 0], played.failures[:, 0], {})
 
 

@@ -1,19 +1,24 @@
 """`uedlab probe`, on an environment with a planted pocket of failures."""
 
 import html
+import json
 import re
 import shlex
+import signal
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.wrappers import TimeLimit
 from support import balance
 
 import uedlab
-from uedlab.probing import maps
-from uedlab.util.errors import UserError
+from uedlab.probing import ProbeSettings, clock, maps
+from uedlab.probing.subject import Subject
+from uedlab.util.errors import Interrupted, UserError
 
 pytestmark = pytest.mark.usefixtures("own_domains")
 RANGES = "{idle: [0.0, 1.0], x: [0.0, 1.0], '<y>': [0.0, 1.0]}"
@@ -82,11 +87,13 @@ def test_without_a_success_test_it_shows_the_lowest_returns():
         ({"max_failure_rate": 5}, "--max_failure_rate cannot be 5"),
         ({"max_failure_rate": 0.1, "fail_below": None}, "needs --fail_below"),
         ({"fail_below": "low"}, "--fail_below cannot be"),
-        ({"out": "mine"}, "would be lost"),
+        ({"out": "mine"}, "holds your files"),
+        ({"out": "mine/levels/a.txt/b"}, "no folder to write in"),
     ],
 )
 def test_what_is_wrong_is_named_before_any_work(flags, cause):
     Path("mine/levels").mkdir(parents=True)
+    Path("mine/levels/a.txt").touch()
     with pytest.raises(UserError, match=cause):
         pocket(**flags)
     assert not Path("probe").exists()
@@ -104,6 +111,143 @@ def test_a_runs_failures_are_filmed_and_replayed_and_set_the_status(cli):
     words = shlex.split(html.unescape(re.search("<code>(.*?)</code>", page)[1]))
     assert cli(*words[words.index("eval") :], "--num_episodes=2")[0] == 0
     assert list(Path("videos").glob("*.gif"))
+
+
+class Cliff(gymnasium.Env):
+    """It fails at its second step where x is under 0.3, and otherwise wins at its fortieth."""
+
+    observation_space = spaces.Box(0, 1, (1,))
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, world, x=0.5):
+        self.world = world
+        self.x = x
+
+    def reset(self, *, seed=None, options=None):
+        self.steps = 0
+        return np.float32([self.x]), {}
+
+    def step(self, action):
+        self.steps += 1
+        self.world.seconds += self.world.seconds_per_step
+        if self.world.seconds > self.world.signal_at:
+            self.world.signal_at = np.inf
+            signal.raise_signal(signal.SIGTERM)
+        has_won = self.steps == 40
+        has_fallen = self.steps == 2 and self.x < 0.3
+        return np.float32([self.x]), float(has_won), has_won or has_fallen, False, {}
+
+
+@pytest.fixture
+def world(monkeypatch):
+    """The probe's clock shows only the time that `Cliff`'s steps would take, at 30 a second."""
+    world = SimpleNamespace(seconds=0.0, seconds_per_step=1 / 30, signal_at=np.inf)
+    timers = SimpleNamespace(monotonic=lambda: world.seconds, process_time=lambda: 0.0)
+    monkeypatch.setattr(clock, "time", timers)
+    monkeypatch.setattr(maps, "picture", lambda *_: b"")
+    uedlab.register_env("Cliff-v0", lambda x=0.5: TimeLimit(Cliff(world, x), 50))
+    return world
+
+
+def cliff(**flags):
+    usual = {"level_ranges": "{x: [0.0, 1.0]}", "fail_below": 0.5, "num_workers": 1}
+    return uedlab.probe(lambda observation: 0, "Cliff-v0", **usual | flags)
+
+
+def episodes():
+    return np.loadtxt("probe/episodes.csv", delimiter=",", skiprows=1, ndmin=2)
+
+
+@pytest.mark.parametrize("minutes", [0.2, 1])
+def test_a_budget_is_used_and_kept_and_no_short_episode_is_favoured(world, capsys, minutes):
+    cliff(num_episodes=100, num_failures=0)
+    whole = episodes()
+    world.seconds = 0
+    found = cliff(num_episodes=100, max_core_minutes=minutes)
+    assert 0.6 < world.seconds / (60 * minutes) <= 1
+    count = len(episodes())
+    assert episodes().tolist() == whole[:count].tolist()
+    assert found.failure_rate[0] == whole[:count, -1].mean()
+    said = capsys.readouterr().err
+    assert f"of {count} random levels" in said and "ran out short of 100 episodes" in said
+    assert all(failure.level[0] < 0.3 for failure in found.failures)
+
+
+@pytest.mark.slow
+def test_the_failure_rate_under_a_short_budget_is_right_on_average(world):
+    flags = {"max_core_minutes": 0.25, "num_failures": 0}
+    rates = [cliff(seed=seed, **flags).failure_rate[0] for seed in range(40)]
+    assert np.mean(rates) == pytest.approx(0.3, abs=0.06)
+
+
+def test_a_budget_in_which_no_episode_ends_writes_nothing(world):
+    with pytest.raises(uedlab.Unfinished, match="no episode ended"):
+        cliff(max_core_minutes=0.01, level_ranges="{x: [0.5, 1.0]}")
+    assert world.seconds <= 0.6 and not Path("probe").exists()
+
+
+def test_a_stopped_probe_writes_its_page_from_most_of_what_it_played(world):
+    world.signal_at = 120
+    with pytest.raises(Interrupted):
+        cliff()
+    rows = episodes()
+    assert world.seconds < 122 and np.where(rows[:, -1], 2, 40).sum() / 30 > 60
+    assert json.loads(Path("probe/summary.json").read_text())["episodes"] == len(rows)
+    page = Path("probe/index.html").read_text()
+    assert "SIGTERM stopped the probe" in page and page.count("It failed 1 of 1.") == 8
+
+
+def test_the_sizes_of_the_batches_change_no_episode(monkeypatch):
+    monkeypatch.setattr(maps, "picture", lambda *_: b"")
+    results = []
+    for largest in (1, 64):
+        monkeypatch.setattr("uedlab.probing.survey._LARGEST_BATCH", largest)
+        uedlab.probe("pretrained:maze", num_episodes=20, num_failures=0)
+        results.append(episodes().tolist())
+    assert results[0] == results[1]
+
+
+def test_an_episode_that_blew_up_fails_whatever_its_return():
+    subject = Subject("pretrained:maze", ProbeSettings(fail_below=0.5))
+    subject.domain.blew_up = lambda reported: reported < 0
+    failures = subject.failures_among(np.array([9, 9, 0]), np.array([-1, 1, 1]))
+    assert failures.tolist() == [1, 0, 1]
+
+
+def test_a_probe_keeps_its_input_and_the_users_files(world):
+    cliff(num_episodes=20, num_failures=2)
+    Path("probe/levels/3-mine.txt").write_text("x: 0.9")
+    for levels in ("probe/levels", "probe/levels/1.txt"):
+        with pytest.raises(UserError, match="is an input"):
+            cliff(levels=levels)
+    found = cliff(levels="probe/levels", out="again", num_episodes=12, num_failures=0)
+    assert "of 12 episodes on the given levels" in found.page.read_text()
+    assert (found.failure_rate[0], found.safe_ranges) == (pytest.approx(2 / 3), {})
+    cliff(num_episodes=20, num_failures=0)
+    assert [path.name for path in Path("probe/levels").iterdir()] == ["3-mine.txt"]
+
+
+def test_the_headline_is_true_of_returns_that_tie(world):
+    flags = {"level_ranges": "{x: [0.5, 1.0]}", "fail_below": None, "num_failures": 0}
+    page = cliff(num_episodes=40, **flags).page.read_text()
+    assert "the median return is 1, and the lowest 2 have a mean of 1." in page
+
+
+@pytest.mark.parametrize("rate", [0.05, 0.15, 0.5, 1])
+def test_no_range_is_safe_where_failures_come_evenly(rate):
+    rng = np.random.default_rng(0)
+    boxes = [
+        maps.best_box({"x": rng.random(500)}, 1.0 * (rng.random(500) < rate), None)
+        for _ in range(100)
+    ]
+    assert sum(bool(box and box.is_safe) for box in boxes) <= 2
+
+
+def test_a_range_without_failures_is_safe_once_enough_levels_show_it():
+    x = np.random.default_rng(0).random(500)
+    box = maps.best_box({"x": x}, 1.0 * (x > 0.6), None)
+    assert box.is_safe and box.ranges["x"] == pytest.approx((0, 0.6), abs=0.02)
+    assert not maps.best_box({"x": x[:40]}, 1.0 * (x[:40] > 0.6), None).is_safe
 
 
 def test_it_takes_a_function_or_a_stable_baselines_model():

@@ -23,8 +23,10 @@ from uedlab.config.flags import parse_flags, plugins_named
 from uedlab.config.sections import Section, build
 from uedlab.demos import commands as demos
 from uedlab.demos.experts.catalog import experts
+from uedlab.envs.gymnasium_ids.credentials import restored
 from uedlab.envs.registry import domains
 from uedlab.probing import ProbeSettings
+from uedlab.probing.clock import Clock
 from uedlab.runs.folder import PRETRAINED, RunFolder
 from uedlab.runs.identity import train_sections
 from uedlab.training.listing import listing
@@ -53,7 +55,7 @@ def _train(words: Sequence[str]) -> None:
         from uedlab.training.ranks import follow
 
         return follow()
-    plan = resolve(flags)
+    plan = resolve(restored(flags))  # `sweep --print` gives a stand-in for each credential
     from uedlab.training.loop import carry_out
 
     run = carry_out(plan)
@@ -94,7 +96,9 @@ def _check(words: Sequence[str]) -> None:
 def _sweep(words: Sequence[str]) -> None:
     """Train and evaluate every setting of a grid, over several seeds."""
     sections: list[type[Section]] = [SweepSettings, *train_sections()]
-    flags = parse_flags("uedlab sweep", _sweep.__doc__, sections, words, argument="grid")
+    flags = parse_flags(
+        "uedlab sweep", _sweep.__doc__, sections, words, "grid", hidden=SweepSettings.refused
+    )
     from uedlab.sweeps.command import sweep
 
     sweep(flags.pop("grid"), **flags)
@@ -112,9 +116,10 @@ def _report(words: Sequence[str]) -> None:
 def _probe(words: Sequence[str]) -> None:
     """Show how often a run's policy fails, where, and on which levels."""
     flags = parse_flags("uedlab probe", _probe.__doc__, [ProbeSettings], words, argument="run")
-    from uedlab.probing.command import probe
+    clock = Clock()  # the seconds that torch takes to load are part of a budget
+    from uedlab.probing.command import probe_since
 
-    if not probe(flags.pop("run"), **flags).passed:
+    if not probe_since(clock, flags.pop("run"), flags).passed:
         raise Unfinished(
             f"the failure rate is above --max_failure_rate {flags['max_failure_rate']}."
         )
@@ -123,7 +128,9 @@ def _probe(words: Sequence[str]) -> None:
 def _compare(words: Sequence[str]) -> None:
     """Train the default curriculum beside DR at equal time, and say whether it helped."""
     sections: list[type[Section]] = [CompareSettings, *train_sections()]
-    flags = parse_flags("uedlab compare", _compare.__doc__, sections, words)
+    flags = parse_flags(
+        "uedlab compare", _compare.__doc__, sections, words, hidden=CompareSettings.refused
+    )
     from uedlab.sweeps.compare import compare
 
     compare(**flags)

@@ -16,6 +16,12 @@ class ProbeSettings(PluginSettings):
         ge=10,
         le=10**7,
     )
+    max_core_minutes: float | None = setting(
+        None,
+        "End within this time, and write the page from what has been played. Each simulator worker "
+        "counts as a core, and waiting counts too.",
+        gt=0,
+    )
     fail_below: float | None = setting(
         None, "An episode fails if its return is below this. By default the success test decides."
     )

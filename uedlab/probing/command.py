@@ -1,5 +1,7 @@
 """A probe from start to end: random levels, the map, and the failures."""
 
+import math
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,17 +15,24 @@ from uedlab.models.compute import tuned_torch
 from uedlab.models.network import generators_kept
 from uedlab.native import for_many_episodes
 from uedlab.probing import ProbeSettings, failures, maps
-from uedlab.probing.page import Findings, claim_folder, headline, write_page
+from uedlab.probing.clock import Clock, OutOfTime
+from uedlab.probing.findings import Findings
+from uedlab.probing.page import headline, output_folder, write_page
 from uedlab.probing.subject import Outside, Subject
-from uedlab.util.errors import notice
+from uedlab.probing.survey import survey
+from uedlab.reports.wording import counted
+from uedlab.util.errors import Interrupted, Unfinished, notice
 from uedlab.util.plugins import load_plugins
-from uedlab.util.progress import ProgressLine
 
-_EPISODES, _SLOW_EPISODES = 20_000, 500
-_AT_ONCE, _SLOW_AT_ONCE = 10_000, 250
-# Of a safe range, where the user gives none: this rate, or this share of the overall rate.
-_TOLERANCE, _SHARE_TOLERATED = 0.01, 0.1
+_EPISODES = 20_000
+_SLOW_EPISODES = 500
 _MOST_STARTS = 1000
+# What a budget keeps from play for the map, and then for the rest of the page. Neither takes more
+# than this share of it.
+_SECONDS_FOR_THE_MAP = 2.0
+_SECONDS_FOR_THE_PAGE = 1.0
+_MOST_RESERVED = 0.2
+_LEAST_SECONDS_TO_COMPILE = 30
 
 
 @dataclass(frozen=True)
@@ -36,8 +45,9 @@ class Probe:
         passed: False if that value is above `max_failure_rate`.
         importance: Each range or level metric's share of the scores' variance, the largest first.
         safe_ranges: Each one's lowest and highest value in a box where the policy seldom fails.
-        failures: Confirmed and unlike each other, each with its `level`, how many of ten episodes
-            `failed`, what shows that it `can_be_won`, and its `shrunk` form.
+            Empty if the episodes show no such box.
+        failures: Unlike each other, each with its `level`, how many of its `episodes` `failed`,
+            what shows that it `can_be_won`, and its `shrunk` form.
         page: The page's path.
     """
 
@@ -56,13 +66,15 @@ def probe(run: Any, env_name: str | None = None, **flags: Any) -> Probe:
         run: A run's folder or name, a loaded `Policy`, a Stable-Baselines3 model, or a function
             from an observation to an action. The last two must have no memory.
         env_name: The id whose levels are played. A uedlab student's is by default its own.
-        **flags: The command's other flags.
+        **flags: The command's other flags. With `max_core_minutes`, it ends within that time.
 
     Returns:
         The failure rate, the map's numbers and the failures. `out` gets the page and its files.
 
     Raises:
         UserError: Before any episode, for a range, a threshold or a folder that will not do.
+        Unfinished: If no episode ended within `max_core_minutes`.
+        KeyboardInterrupt: After Ctrl-C or SIGTERM, once the page is written.
 
     Examples:
         >>> import uedlab
@@ -72,81 +84,112 @@ def probe(run: Any, env_name: str | None = None, **flags: Any) -> Probe:
         >>> found.failure_rate[0]
         1.0
     """
-    options = from_keywords(ProbeSettings, flags | {"env_name": env_name})
+    return probe_since(Clock(), run, flags | {"env_name": env_name})
+
+
+def probe_since(clock: Clock, run: Any, flags: dict[str, Any]) -> Probe:
+    """`probe`, with a clock that is already running."""
+    options = from_keywords(ProbeSettings, flags)
+    if options.max_core_minutes:
+        clock.budget = 60 * options.max_core_minutes
+    clock.reserve = min(_SECONDS_FOR_THE_PAGE, _MOST_RESERVED * clock.budget)
     load_plugins(comma_list(options.plugin))
-    subject = Subject(run, options)
-    folder = claim_folder(options.out)
+    folder = output_folder(options)
+    try:
+        subject = Subject(run, options, clock)
+    except OutOfTime:
+        raise _nothing_played(clock) from None
     count = options.num_episodes or (
         _SLOW_EPISODES if subject.domain.is_slow_to_test else _EPISODES
     )
-    worth = 0 if isinstance(subject.network, Outside) else count
+    # Compiling the network takes seconds that no clock can cut short.
+    is_compiled = (
+        not isinstance(subject.network, Outside) and clock.left >= _LEAST_SECONDS_TO_COMPILE
+    )
     with (
         tuned_torch(1),
         generators_kept(subject.network.device),
-        for_many_episodes("core", worth, subject.network),
-        ProgressLine() as bar,
+        for_many_episodes("core", count if is_compiled else 0, subject.network),
+        clock.showing(),
+        clock.stop,
     ):
-        found = _random_levels(subject, count, bar)
-        _map(found, options)
-        _find_failures(subject, found, bar)
-        bar.show(0.9, "writing the page")
-        page = write_page(folder, subject, found)
-        bar.show(1, f"played {subject.episodes:,} episodes")
-    notice(f"{headline(subject, found)}\nWrote {page}")
-    rate, most = found.rate, options.max_failure_rate
-    passed = rate is None or most is None or rate[0] <= most
-    return Probe(rate, passed, found.importance, found.safe_ranges, found.shown, page)
+        with clock.reserving(min(_SECONDS_FOR_THE_MAP, _MOST_RESERVED * clock.budget)):
+            found = survey(subject, count)
+        if found is None:
+            raise _nothing_played(clock)
+        _map(subject, found)
+        if options.num_failures:
+            _find_failures(subject, found)
+        clock.show(0.9, "writing the page")
+        write_page(folder, subject, found)
+        clock.show(1, f"played {counted(subject.episodes, 'episode')} in all")
+    notice(f"{headline(subject, found)}\nWrote {folder.page}")
+    if clock.stop.signal:
+        raise Interrupted(clock.stop.signal)
+    most = options.max_failure_rate
+    passed = found.rate is None or most is None or found.rate[0] <= most
+    return Probe(found.rate, passed, found.importance, found.safe_ranges, found.shown, folder.page)
 
 
-def _random_levels(subject: Subject, count: int, bar: ProgressLine) -> Findings:
-    size, parts = _SLOW_AT_ONCE if subject.domain.is_slow_to_test else _AT_ONCE, []
-    for first in range(0, count, size):
-        bar.show(0.5 * first / count, f"random levels: {first:,} of {count:,}")
-        levels = subject.draw(min(size, count - first))
-        parts.append((levels, *subject.play(levels), subject.domain.metrics(levels)))
-    levels, returns, failed, metrics = zip(*parts, strict=True)
-    columns = {}
-    for name in metrics[0]:
-        values = np.concatenate([one[name] for one in metrics]).astype(float)
-        if np.isfinite(values).all() and np.ptp(values):
-            columns[name.removeprefix("level_")] = values
-    found = Findings(
-        np.concatenate(levels), np.vstack(returns)[:, 0], np.vstack(failed)[:, 0], columns
+def _nothing_played(clock: Clock) -> BaseException:
+    if clock.stop.signal:
+        notice("No episode had ended, so no page was written.")
+        return Interrupted(clock.stop.signal)
+    return Unfinished(
+        f"no episode ended within --max_core_minutes {clock.budget / 60:g}, so no page was written."
     )
-    found.rate = maps.rate_with_interval(found.failed) if subject.is_judged else None
-    return found
 
 
-def _map(found: Findings, options: ProbeSettings) -> None:
-    found.importance = maps.ranked(found.columns, found.scores)
-    if found.rate and found.columns and found.rate[0] < 1:
-        tolerance = options.max_failure_rate
-        if tolerance is None:
-            tolerance = min(_TOLERANCE, _SHARE_TOLERATED * found.rate[0])
-        found.safe_ranges, inside = maps.safe_box(found.columns, found.failed, tolerance)
-        found.safe_failures = found.failed[inside]
-
-
-def _find_failures(subject: Subject, found: Findings, bar: ProgressLine) -> None:
+def _map(subject: Subject, found: Findings) -> None:
     options = subject.options
-    if not options.num_failures:
+    found.rate = maps.rate_with_interval(found.failed) if subject.is_judged else None
+    found.importance = maps.ranked(found.columns, found.scores)
+    if not found.columns:
         return
-    bar.show(0.5, "confirming failures")
+    # A few given levels say nothing of the ranges between them.
+    if found.rate and not options.levels:
+        found.box = maps.best_box(found.columns, found.failed, options.max_failure_rate)
+    ordered = {name: found.columns[name] for name in found.importance}
+    found.picture = maps.picture(ordered, found.scores, found.measure, found.maps_failures)
+
+
+def _find_failures(subject: Subject, found: Findings) -> None:
+    """Fill in `shown`, as far as the time allows."""
+    clock = subject.clock
+    wanted = subject.options.num_failures
+    clock.show(0.5, "confirming failures")
     suspects = failures.candidates(subject, found.levels, found.returns, found.failed)
-    sure = failures.confirmed(subject, suspects)
-    missing, can_search = options.num_failures - len(sure), subject.domain.has("mutate")
-    # A simulator's budget is less than one round of the search.
-    can_search &= len(found.levels) >= 2 * _MOST_STARTS and not options.levels
-    if options.search and can_search and subject.is_judged and missing > 0:
+    count = len(suspects)
+    if clock.budget < math.inf:
+        count = max(subject.episodes_in(clock.left / 2) // failures.EPISODES, 1)
+    try:
+        sure = failures.confirmed(subject, np.array([one.level for one in suspects[:count]]))
+    except OutOfTime:
+        # Where nothing decides what a failure is, the lowest returns come first.
+        among = suspects if subject.is_judged else suspects[:wanted]
+        found.shown = failures.unlike(subject, among, wanted)
+        return
+    if len(sure) < wanted and _can_search(subject, found):
 
         def show(share: float) -> None:
-            bar.show(0.55 + 0.3 * share, "searching with the mutator")
+            clock.show(0.55 + 0.3 * share, "searching with the mutator")
 
-        sure += failures.searched(subject, starts_of(found), len(found.levels), missing, show)
-    bar.show(0.85, "looking into the failures")
-    found.shown = failures.unlike(subject, sure, options.num_failures)
-    failures.find_winners(subject, found.shown)
-    failures.shrink(subject, found.shown)
+        with clock.reserving(clock.left / 2 if clock.budget < math.inf else 0):
+            missing = wanted - len(sure)
+            sure += failures.searched(subject, starts_of(found), len(found.levels), missing, show)
+    clock.show(0.85, "looking into the failures")
+    found.shown = failures.unlike(subject, sure, wanted)
+    with suppress(OutOfTime):
+        failures.find_winners(subject, found.shown)
+        failures.shrink(subject, found.shown)
+
+
+def _can_search(subject: Subject, found: Findings) -> bool:
+    options = subject.options
+    # A simulator's budget is less than one round of the search.
+    has_starts = len(found.levels) >= 2 * _MOST_STARTS and not found.failed.all()
+    is_wanted = options.search and subject.is_judged and not options.levels
+    return is_wanted and has_starts and subject.domain.has("mutate")
 
 
 def starts_of(found: Findings) -> Levels:

@@ -1,12 +1,14 @@
 """From levels that failed once to a few that fail for sure, unlike each other and made plain."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
 from uedlab.envs.boxes import BoxDomain
 from uedlab.envs.vector import Levels
+from uedlab.probing.clock import OutOfTime
 from uedlab.probing.subject import Subject
 
 # A failure is confirmed if at least half of so many fresh episodes fail.
@@ -23,11 +25,12 @@ class Failure:
 
     Attributes:
         level: The level.
-        failed: How many of ten fresh episodes failed, or None where nothing decides that.
+        failed: How many of its `episodes` failed, or None where nothing decides that.
         mean_return: Their mean return.
         was_searched: Whether edits led to it.
         can_be_won: What shows that it can be won, if anything does.
         shrunk: The level nearest the nominal one that was found to fail too.
+        episodes: Ten fresh ones. If the probe had no time for those, it is the first one alone.
     """
 
     level: np.ndarray
@@ -36,16 +39,22 @@ class Failure:
     was_searched: bool = False
     can_be_won: str | None = None
     shrunk: np.ndarray | None = None
+    episodes: int = EPISODES
 
 
 def candidates(
     subject: Subject, levels: Levels, returns: np.ndarray, failures: np.ndarray
-) -> Levels:
-    """The distinct levels that failed, or else those with the lowest returns."""
+) -> list[Failure]:
+    """The distinct levels that failed their one episode, or else those with the lowest returns."""
     rows = np.flatnonzero(failures == 1) if subject.is_judged else returns.argsort()
-    distinct = {subject.domain.key(levels[row]): row for row in rows[: 10 * _CANDIDATES].tolist()}
-    return levels[
-        [*distinct.values()][: _SLOW_CANDIDATES if subject.domain.is_slow_to_test else _CANDIDATES]
+    distinct: dict[bytes, int] = {}
+    for row in rows[: 10 * _CANDIDATES].tolist():
+        distinct.setdefault(subject.domain.key(levels[row]), row)
+    most = _SLOW_CANDIDATES if subject.domain.is_slow_to_test else _CANDIDATES
+    failed = 1 if subject.is_judged else None
+    return [
+        Failure(levels[row], failed, float(returns[row]), episodes=1)
+        for row in list(distinct.values())[:most]
     ]
 
 
@@ -71,10 +80,25 @@ def searched(
     One episode is too noisy to select on. So it only picks the child that gets more, and a parent
     is judged by all of its own. Each line of descent gives one failure at most.
     """
+    found: list[Failure] = []
+    with suppress(OutOfTime):
+        _climb(subject, starts, episodes, wanted, show, found)
+    return found
+
+
+def _climb(
+    subject: Subject,
+    starts: Levels,
+    episodes: int,
+    wanted: float,
+    show: Callable[[float], None],
+    found: list[Failure],
+) -> None:
+    """Adds to `found` as it goes, so that nothing is lost if the time runs out."""
     count, first = min(_LINES, len(starts)), subject.episodes
     parents, lines, started = starts[:count].copy(), np.arange(count), count
     # Over each parent's episodes: their returns, their failures and their number.
-    totals, found = np.zeros((3, count)), list[Failure]()
+    totals = np.zeros((3, count))
     while (spent := subject.episodes - first) < episodes and len(found) < wanted:
         show(spent / episodes)
         children = subject.maker.mutate(parents.repeat(_CHILDREN, axis=0), _EDITS)
@@ -94,10 +118,9 @@ def searched(
                 failure.was_searched = True
                 found.append(failure)
                 if started == len(starts):
-                    return found
+                    return
                 parents[line], started = starts[started], started + 1
             totals[:, line] = 0
-    return found
 
 
 def unlike(subject: Subject, failures: list[Failure], count: int) -> list[Failure]:
@@ -121,7 +144,7 @@ def find_winners(subject: Subject, failures: list[Failure]) -> None:
     for one in failures:
         if subject.domain.has("solvable") and subject.domain.solvable(one.level[None])[0]:
             one.can_be_won = "a solver wins it"
-        elif one.failed is not None and one.failed < EPISODES:
+        elif one.failed is not None and one.failed < one.episodes:
             one.can_be_won = "the policy sometimes wins it"
     for name, network in subject.others.items() if subject.is_judged else ():
         if left := [one for one in failures if not one.can_be_won]:

@@ -3,6 +3,7 @@
 import io
 import itertools
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import matplotlib
 import numpy as np
@@ -10,15 +11,36 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 from uedlab.reports.figures import STYLE
+from uedlab.reports.statistics import binomial_interval, mean
 
 _MOST_BINS, _LEVELS_A_CELL, _MOST_PAIRED, _MOST_CURVES, _MOST_CUTS = 12, 12, 16, 8, 20
+# Where the user gives no rate, a box is cut until it fails at the first of these or at this share
+# of the overall rate. It is safe if other levels in it then fail at no more than the last.
+_FITTED_RATE = 0.01
+_FITTED_SHARE = 0.1
+_SAFE_RATE = 0.02
+# With fewer levels than it takes to rule this rate out, no box is safe.
+_RULED_OUT_RATE = 0.1
 Columns = Mapping[str, np.ndarray]
+
+
+class Box(NamedTuple):
+    """The ranges within which a policy failed least.
+
+    Attributes:
+        ranges: Each measure's lowest and highest value.
+        failures: (episodes,) of those inside that had no part in choosing the ranges.
+        is_safe: Whether those show that the policy seldom fails there.
+    """
+
+    ranges: dict[str, tuple[float, float]]
+    failures: np.ndarray
+    is_safe: bool
 
 
 def rate_with_interval(failures: np.ndarray) -> tuple[float, float, float]:
     """The share of ones, and Clopper and Pearson's 95% interval."""
-    interval = stats.binomtest(int(failures.sum()), len(failures)).proportion_ci()
-    return float(failures.mean()), float(interval.low), float(interval.high)
+    return float(failures.mean()), *binomial_interval(failures.sum(), len(failures))
 
 
 def _edges(values: np.ndarray) -> np.ndarray:
@@ -58,7 +80,29 @@ def ranked(columns: Columns, scores: np.ndarray) -> dict[str, float]:
     return {name: max(shares[name], 0.0) for name in sorted(shares, key=lambda name: -shares[name])}
 
 
-def safe_box(
+def best_box(columns: Columns, failures: np.ndarray, allowed_rate: float | None) -> Box | None:
+    """The box with few failures, judged. None if it is no better than all the levels together.
+
+    Args:
+        columns: By name, (episodes,) measures of the levels.
+        failures: (episodes,) of 1 and 0.
+        allowed_rate: The failure rate that the user counts as safe, if they named one.
+    """
+    overall = failures.mean()
+    fitted_rate = min(_FITTED_RATE, _FITTED_SHARE * overall)
+    ranges, judges = _fitted_box(
+        columns, failures, fitted_rate if allowed_rate is None else allowed_rate
+    )
+    if not judges.any():
+        return None
+    limit = _SAFE_RATE if allowed_rate is None else allowed_rate
+    rate, _, high = rate_with_interval(failures[judges])
+    if overall > limit and high >= overall:  # the cuts have only followed luck
+        return None
+    return Box(ranges, failures[judges], rate <= limit and high <= max(limit, _RULED_OUT_RATE))
+
+
+def _fitted_box(
     columns: Columns, failures: np.ndarray, tolerance: float
 ) -> tuple[dict[str, tuple[float, float]], np.ndarray]:
     """Cut off the ends of ranges until the failure rate inside is within the tolerance.
@@ -84,6 +128,12 @@ def safe_box(
         inside &= sign * columns[name] >= limit
         box[name] = (float(limit), box[name][1]) if sign > 0 else (box[name][0], float(-limit))
     return box, inside & ~fitted
+
+
+def _interval(scores: np.ndarray, are_failures: bool) -> np.ndarray:
+    """The ends of the 95% interval of one bin's mean, or NaN where there is none."""
+    _, *ends = rate_with_interval(scores) if are_failures else mean(scores[:, None])
+    return np.array(ends, float)
 
 
 def picture(columns: Columns, scores: np.ndarray, label: str, is_high_bad: bool) -> bytes:
@@ -116,10 +166,9 @@ def picture(columns: Columns, scores: np.ndarray, label: str, is_high_bad: bool)
             places, means = (
                 np.array([one[g].mean() for g in groups]) for one in (columns[name], scores)
             )
-            reach = np.array([1.96 * scores[g].std() / g.sum() ** 0.5 for g in groups])
-            lows = (means - reach).clip(0 if is_high_bad else None)
+            lows, highs = np.transpose([_interval(scores[g], is_high_bad) for g in groups])
             axes.plot(places, means, "o-", color="#b3261e", markersize=3)
-            axes.fill_between(places, lows, means + reach, color="#b3261e", alpha=0.15, linewidth=0)
+            axes.fill_between(places, lows, highs, color="#b3261e", alpha=0.15, linewidth=0)
             axes.set_xlabel(name)
         for axes in panels[:, 0]:
             axes.set_ylabel(label)

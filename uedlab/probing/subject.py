@@ -1,7 +1,8 @@
 """The policy under a probe, in its environment: a run's, Stable-Baselines3's, or a function."""
 
+import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from typing import Any, NamedTuple
 
@@ -16,11 +17,12 @@ from uedlab.config.sections import Settings
 from uedlab.envs.conversion import Conversion
 from uedlab.envs.gymnasium_ids.levels import RangeDomain
 from uedlab.envs.nesting import nested
-from uedlab.envs.vector import Levels
+from uedlab.envs.vector import Levels, VectorEnv
 from uedlab.evaluation.trials import file_trials, id_trials, settings_for
 from uedlab.models.inputs import Utf8, text_of
 from uedlab.models.network import Inputs, Network
 from uedlab.probing import ProbeSettings
+from uedlab.probing.clock import Clock, OutOfTime, Timed, with_timed_envs
 from uedlab.runs.folder import RunFolder, evenly_spaced
 from uedlab.runs.policy import Policy, load_policy
 from uedlab.sampling.samplers import LevelMaker
@@ -29,7 +31,17 @@ from uedlab.util.files import expand
 from uedlab.util.plugins import require_arguments
 from uedlab.util.seeding import stream
 
-_LANES, _SLOW_LANES, _MOST_ARCHIVES = 1024, 64, 3
+_LANES = 1024
+_SLOW_LANES = 64
+_MOST_ARCHIVES = 3
+# Random levels are drawn in blocks that double from the first size to the last.
+_FIRST_BLOCK = 16
+_LAST_BLOCK = 8192
+# Of a budget, the most that trying out the ranges may take, and that one step of all lanes may.
+_SHARE_FOR_RANGES = 0.25
+_SHARE_FOR_A_STEP = 0.01
+# The pace counts one more episode of this length, since the first few may all have ended early.
+_LONG_EPISODE = 300
 
 
 class Episodes(NamedTuple):
@@ -92,10 +104,19 @@ class Subject:
         others: By name, more students that might win a level.
         is_judged: Whether episodes can be told to be failures.
         episodes: How many it has played.
+        clock: What ends its play early, with `OutOfTime`.
+        has_untried_ranges: Whether the time was too short to try `--level_ranges` out in full.
     """
 
-    def __init__(self, policy: Any, options: ProbeSettings) -> None:
-        self.options, self.run, self.episodes = options, None, 0
+    def __init__(self, policy: Any, options: ProbeSettings, clock: Clock | None = None) -> None:
+        self.options = options
+        self.clock = clock or Clock()
+        self.run = None
+        self.episodes = 0
+        self.has_untried_ranges = False
+        self._seconds_per_step = 0.0
+        self._paced_steps = _LONG_EPISODE
+        self._paced_episodes = 1
         if isinstance(policy, str | os.PathLike):
             self.run = RunFolder.found(os.fspath(policy), options.base_path)
             policy = load_policy(self.run.path, options.model_tar)
@@ -109,13 +130,20 @@ class Subject:
             env_id, Settings({**own, "num_workers": options.num_workers}), changes
         )
         [self.trial] = id_trials([env_id], settings)
-        self.domain = domain = self.trial.domain
+        domain = self.trial.domain
+        if self.clock.budget < math.inf:
+            domain = with_timed_envs(domain, self.clock)
+        self.domain = domain
         if options.level_ranges and isinstance(domain, RangeDomain):
-            domain.try_ranges()
+            self._try_ranges(domain)
         self.network = policy.network if is_ours else self._outside(policy)
         self.trial.check(self.network)
-        self.is_judged = options.fail_below is not None or not domain.dense_rewards
-        self.is_judged |= domain.has("solved") or (is_ours and policy.judged_id == env_id)
+        self.is_judged = (
+            options.fail_below is not None
+            or not domain.dense_rewards
+            or (is_ours and policy.judged_id == env_id)
+            or domain.has("solved")
+        )
         if options.max_failure_rate is not None and not self.is_judged:
             raise UserError(f"--max_failure_rate needs --fail_below: {env_id} has no success test.")
         self._files = file_trials(expand(options.levels), domain) if options.levels else []
@@ -127,6 +155,15 @@ class Subject:
         vetting = LevelSettings(solvable_only=domain.has("solvable"))
         self.maker = LevelMaker(self.domain, self.rng, vetting)
         self.others = self._others()
+
+    def _try_ranges(self, domain: RangeDomain) -> None:
+        is_timed = self.clock.budget < math.inf
+        for_play = (1 - _SHARE_FOR_RANGES) * self.clock.left if is_timed else 0
+        try:
+            with self.clock.reserving(for_play):
+                domain.try_ranges()
+        except OutOfTime:
+            self.has_untried_ranges = True
 
     def _outside(self, policy: Any) -> Outside:
         if not hasattr(policy, "predict"):
@@ -156,25 +193,67 @@ class Subject:
                 found[f"the checkpoint {name}"] = load_policy(self.run.path, name).network
         return found
 
-    def draw(self, count: int) -> Levels:
-        """Random levels, of which a solver vets each if there is one. Or else the user's files."""
-        if not self._files:
-            return self.maker.sample(count)
-        each, seed = -(-count // len(self._files)), int(self.rng.integers(2**31))
-        in_turn = np.stack([one.levels(each, seed) for one in self._files], axis=1)
+    def blocks_of_levels(self, count: int) -> Iterator[Levels]:
+        """`count` levels in all, of which any first few are a fair sample.
+
+        They are the user's files, or else random levels that a solver vets if there is one.
+        """
+        if self._files:
+            yield self._given_levels(count)
+            return
+        drawn = 0
+        while drawn < count:
+            size = min(max(drawn, _FIRST_BLOCK), _LAST_BLOCK, count - drawn)
+            yield self.maker.sample(size)
+            drawn += size
+
+    def _given_levels(self, count: int) -> Levels:
+        """The files take turns in a random order, and so do the levels within a file."""
+        turns = math.ceil(count / len(self._files))
+        seed = int(self.rng.integers(2**31))
+        by_file = []
+        for index in self.rng.permutation(len(self._files)):
+            file = self._files[index]
+            size = 1 if file.several is None else len(file.several)
+            levels = file.levels(size * math.ceil(turns / size), seed)
+            by_file.append(self.rng.permutation(levels)[:turns])
+        in_turn = np.stack(by_file, axis=1)
         return in_turn.reshape(-1, *in_turn.shape[2:])[:count]
+
+    def make_env(self, lanes: int) -> VectorEnv:
+        """An env that raises `OutOfTime` once the clock says so."""
+        self.clock.check()
+        env = self.domain.make_env(lanes)
+        return env if isinstance(env, Timed) else Timed(env, self.clock)
+
+    def lanes_for(self, episodes: int) -> int:
+        """How many lanes play them. No step can be cut short, so a budget may allow only few."""
+        lanes = min(episodes, _SLOW_LANES if self.domain.is_slow_to_test else _LANES)
+        while lanes > 1 and lanes * self._seconds_per_step > _SHARE_FOR_A_STEP * self.clock.budget:
+            lanes //= 2
+        return lanes
+
+    def note_pace(self, episodes: int, steps: int, seconds: float) -> None:
+        """Count a batch of episodes that was played without `play`, and learn the pace from it."""
+        self.episodes += episodes
+        self._paced_episodes += episodes
+        self._paced_steps += steps
+        self._seconds_per_step = seconds / steps
+
+    def episodes_in(self, seconds: float) -> int:
+        """How many episodes should fit in this time, at the pace that `note_pace` last saw."""
+        length = self._paced_steps / self._paced_episodes
+        return int(seconds / max(self._seconds_per_step * length, 1e-9))
 
     def play(self, levels: Levels, episodes: int = 1, network: Network | None = None) -> Episodes:
         """Fresh episodes. If there are several on a level, each has new luck."""
         each, domain = levels.repeat(episodes, axis=0), self.domain
         if episodes > 1:
-            each = domain.reload(each, self.rng)
+            each = domain.with_new_luck(domain.reload(each, self.rng), self.rng)
             if isinstance(domain, RangeDomain) and not domain.is_only_a_seed:
                 each[:, -1] = self.rng.integers(2**32, size=len(each))
         rng = None if self.options.deterministic else self.rng
-        with closing(
-            domain.make_env(min(len(each), _SLOW_LANES if domain.is_slow_to_test else _LANES))
-        ) as env:
+        with closing(self.make_env(self.lanes_for(len(each)))) as env:
             played = play_levels(network or self.network, env, each, rng)
         self.episodes += len(each)
         failures = self.failures_among(played.returns[:, 0], played.reported[:, 0])
@@ -183,6 +262,7 @@ class Subject:
     def failures_among(self, returns: np.ndarray, reported: np.ndarray) -> np.ndarray:
         """(episodes,) of 1, 0, or NaN where nothing decides."""
         if self.options.fail_below is not None:
-            return (returns < self.options.fail_below).astype(float)
+            is_low = returns < self.options.fail_below
+            return (is_low | self.domain.blew_up(reported)).astype(float)
         outcomes = self.domain.judge_episodes(returns, reported)
         return (outcomes != 1).astype(float) if self.is_judged else np.full(len(returns), np.nan)
