@@ -288,16 +288,27 @@ def test_minaris_arguments_and_step_limit_come_along(capsys):
         settings = uedlab.imitate(source, dry_run=True).settings
         assert {name: settings[name] for name in wanted} == wanted
     assert "warning" not in capsys.readouterr().err
-    uedlab.imitate(theirs, env_name="FrozenLake8x8-v1", dry_run=True, network="mlp")
-    assert "is_slippery" in capsys.readouterr().err
+    other = {"env_name": "FrozenLake8x8-v1", "dry_run": True}
+    with pytest.raises(uedlab.UserError, match=r"is_slippery.*Give the --env_kwargs"):
+        uedlab.imitate(theirs, **other)
+    run = uedlab.imitate(theirs, **other, env_kwargs="{}", max_episode_steps=9)
+    assert (run.settings["env_kwargs"], run.settings["max_episode_steps"]) == (None, 9)
 
 
-def test_minaris_wrappers_are_named(capsys):
-    env = gymnasium.wrappers.ClipReward(gymnasium.make("CartPole-v1"), 0, 0.5)
-    uedlab.imitate(recorded(env, eval_env="CartPole-v1"), dry_run=True)
-    notices = capsys.readouterr().err
-    assert "the wrapper ClipReward" in notices
-    assert "another environment for evaluation" in notices
+@pytest.mark.usefixtures("own_domains")
+def test_minaris_wrappers_need_an_env_that_has_them(capsys):
+    def clipped():
+        return gymnasium.wrappers.ClipReward(gymnasium.make("CartPole-v1"), 0, 0.5)
+
+    theirs = recorded(clipped(), eval_env="CartPole-v1")
+    for flags in ({}, {"env_name": "CartPole-v1"}):
+        with pytest.raises(uedlab.UserError, match="the wrapper ClipReward"):
+            uedlab.imitate(theirs, **flags, dry_run=True)
+    with pytest.raises(uedlab.UserError, match="the wrapper ClipReward"):
+        uedlab.replay(theirs, gif="a.gif")
+    uedlab.register_env("Clipped-v0", clipped)
+    assert uedlab.imitate(theirs, env_name="Clipped-v0", dry_run=True).settings["method"] == "bc"
+    assert "another environment for evaluation" in capsys.readouterr().err
 
 
 def test_minari_recovers_the_environment_that_was_played():

@@ -72,13 +72,15 @@ def test_values_mean_what_they_mean_as_flags():
     assert uedlab.run_pipeline("a.yaml", *skips, *changes).results["collect"]["episodes"] == 10
 
 
-def test_eval_names_a_setting_that_the_run_overrules(capsys):
+def test_eval_plays_in_the_pipelines_environment_or_refuses():
     flags = {"env_name": "CartPole-v1", "num_workers": 1, "num_env_steps": 96, "log_dir": "logs"}
     run = uedlab.train(**TINY | flags)
     skips = [f"stages.{name}.skip=true" for name in ("collect", "replay", "feedback", "imitate")]
     changes = [f"stages.eval.run={run.path}", "stages.eval.num_episodes=1"]
-    uedlab.run_pipeline("a.yaml", *skips, *changes, "environment.max_episode_steps=5")
-    assert "the run's max_episode_steps, None" in capsys.readouterr().err
+    with pytest.raises(uedlab.UserError, match="cannot change a run's max_episode_steps"):
+        uedlab.run_pipeline("a.yaml", *skips, *changes, "environment.max_episode_steps=5")
+    changes.append("environment.env_kwargs.sutton_barto_reward=true")
+    assert uedlab.run_pipeline("a.yaml", *skips, *changes).results["eval"]["test_returns"] == -1
 
 
 def test_users_functions_objects_and_loggers(monkeypatch):

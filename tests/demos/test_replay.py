@@ -85,6 +85,8 @@ def test_divergence_is_reported(cli):
 
     uedlab.collect("random", env_name="CartPole-v1", episodes=1, out="d", play_function=altered)
     assert "diverges from its record at step 4" in cli("replay", "d", "--gif", "a.gif")[2]
+    with pytest.raises(uedlab.UserError, match="would not go with its actions"):
+        uedlab.export_frames("d")
 
 
 def test_a_person_plays_key_by_key_and_can_stop(keyboard, cli):

@@ -133,6 +133,7 @@ def zoo_yaml(path, **values):
         ("MountainCar-v0.zip", "MountainCar-v0/vecnormalize.pkl"),
         ("best_model.zip", "MountainCar-v0/vecnormalize.pkl"),
         ("model.zip", "vecnormalize.pkl"),
+        ("ppo_car.zip", "ppo_car_stats.pkl"),
         ("rl_model_50_steps.zip", "rl_model_vecnormalize_50_steps.pkl"),
     ],
 )
@@ -145,6 +146,8 @@ def test_statistics_are_found_wherever_they_are_kept(path, statistics):
 
 def test_another_models_statistics_are_left_alone():
     normalised("MountainCar-v0/vecnormalize.pkl")
+    normalised("other_norm.pkl", "other.zip")
+    Path("normals.pkl").write_bytes(pickle.dumps([0, 1]))
     model = saved(sb3.PPO, "MountainCar-v0")
     assert agrees(model, uedlab.collect("model.zip", **CAR))
 
@@ -157,7 +160,8 @@ def test_frames_are_stacked_after_normalising_and_afresh_in_each_episode():
         assert plays_as_in(env, model, episode)
 
 
-def test_the_zoos_files_are_followed_or_named(capsys):
+@pytest.mark.usefixtures("own_domains")
+def test_the_zoos_files_are_followed_or_named():
     saved(sb3.PPO, "Pendulum-v1", "Pendulum-v1.zip")
     zoo_yaml("Pendulum-v1/args.yml", env="Pendulum-v1", env_kwargs={"g": 2.0}, shape=(1, 2))
     zoo_yaml("Pendulum-v1/config.yml", normalize=True)
@@ -167,9 +171,27 @@ def test_the_zoos_files_are_followed_or_named(capsys):
     zoo_yaml("Pendulum-v1/config.yml", **config)
     with pytest.raises(uedlab.UserError, match="give --env_name"):
         uedlab.collect("Pendulum-v1.zip", episodes=1, out="d")
-    store = uedlab.collect("Pendulum-v1.zip", env_name="Pendulum-v1", episodes=1, out="d")
-    assert store.environment == {"env_name": "Pendulum-v1", "env_kwargs": "{g: 2.0}"}
-    assert "env_wrapper mine.Shift" in capsys.readouterr().err
+    with pytest.raises(uedlab.UserError, match=r"wrapper mine\.Shift, which Pendulum-v1 lacks"):
+        uedlab.collect("Pendulum-v1.zip", env_name="Pendulum-v1", episodes=1, out="d")
+    uedlab.register_env("Shifted-v0", lambda g: gymnasium.make("Pendulum-v1", g=g))
+    store = uedlab.collect("Pendulum-v1.zip", env_name="Shifted-v0", episodes=1, out="d")
+    assert store.environment == {"env_name": "Shifted-v0", "env_kwargs": "{g: 2.0}"}
+
+
+@pytest.mark.parametrize("statistics", ["stats.pkl", "rl_model_vecnormalize_9_steps.pkl"])
+def test_statistics_that_may_be_the_models_are_refused(statistics):
+    normalised(statistics, "rl_model_50_steps.zip")
+    with pytest.raises(uedlab.UserError, match=f"{statistics} holds a VecNormalize"):
+        uedlab.collect("rl_model_50_steps.zip", **CAR, trust_pickle=True)
+
+
+def test_a_model_that_remembers_a_normaliser_needs_it():
+    model, env = normalised("elsewhere/stats.pkl")
+    model.set_env(env)
+    model._setup_learn(1)
+    model.save("model.zip")
+    with pytest.raises(uedlab.UserError, match="trained under a VecNormalize"):
+        uedlab.collect("model.zip", **CAR)
 
 
 def test_spaces_of_old_gym_load_in_the_model_and_its_statistics():

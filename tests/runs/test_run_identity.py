@@ -82,14 +82,14 @@ def test_a_file_from_another_run_is_refused(file, theirs, has_origin, cause):
     assert files(run) == before
 
 
-def test_a_lost_log_and_playing_another_runs_checkpoint_only_warn(capsys):
+def test_a_lost_log_only_warns_but_another_runs_checkpoint_is_not_played(capsys):
     run = train()
     (run / "logs.csv").unlink()
     assert len(rows(resume(run))) == 1
     assert "lacks 2 of the 2 rows" in capsys.readouterr().err
     shutil.copy(train("other", seed=2) / "model.tar", run)
-    uedlab.load_policy(run)
-    assert "comes from another run" in capsys.readouterr().err
+    with pytest.raises(uedlab.UserError, match="comes from another run"):
+        uedlab.load_policy(run)
 
 
 @pytest.mark.parametrize("step", ["thinning", "_test_greedily", "save_gif"])

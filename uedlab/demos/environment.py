@@ -18,7 +18,7 @@ from uedlab.compat.migrations import with_friction_rule
 from uedlab.config.sections import Section, build, parse_value
 from uedlab.demos.settings import environment_sections
 from uedlab.envs.domain import Domain
-from uedlab.envs.gymnasium_ids.credentials import masked
+from uedlab.envs.gymnasium_ids.credentials import keep_out_of_messages, masked
 from uedlab.envs.gymnasium_ids.manifest import GymnasiumSettings
 from uedlab.envs.gymnasium_ids.registration import registered_id
 from uedlab.envs.registry import gymnasium_id, make_domain, manifest_for
@@ -27,6 +27,7 @@ from uedlab.util.registry import load
 
 # They change neither observations, actions nor rewards.
 _ONLY_WATCH = {"RecordEpisodeStatistics", "RecordVideo", "RenderCollection", "HumanRendering"}
+NO_STEP_LIMIT = "no step limit"
 _WHAT_IS_PLAYED = ("id", "kwargs", "max_episode_steps", "additional_wrappers")
 
 
@@ -36,6 +37,7 @@ def environment_for(
     """`inherited` are an expert's or a dataset's settings. They hold within their own domain."""
     if not (env_name := env_name or inherited.get("env_name")):
         raise UserError("give --env_name: nothing else says which environment it is.")
+    keep_out_of_messages([given, inherited])
     manifest, theirs = manifest_for(env_name), inherited.get("env_name") or env_name
     # `module:id` is the id itself, once the module has registered it.
     carries = theirs.rpartition(":")[2] == env_name.rpartition(":")[2]
@@ -57,13 +59,24 @@ def environment_for(
     for name in sorted(unused):
         warn(f"--{name} has no effect on {env_name}.")
     honoured = getattr(manifest.settings, "model_fields", ()) if carries else ()
-    for name in ("env_kwargs", "max_episode_steps"):
-        if inherited.get(name) and name not in honoured and name not in given:
-            warn(
-                f"the expert or dataset comes with {name} {masked(inherited)[name]}, but "
-                f"{env_name} is played without."
+    for name in _arguments_in(inherited):
+        if name not in honoured and name not in given:
+            none = ", or '{}' for none" if name == "env_kwargs" else ""
+            raise UserError(
+                f"the expert or dataset comes with {name} {masked(inherited)[name]}, which does "
+                f"not carry over to {env_name}. Give the --{name} to play with{none}."
             )
     return environment
+
+
+def _arguments_in(settings: Mapping[str, Any]) -> list[str]:
+    """The names of those settings that changed how their environment was made."""
+    names = [name for name in ("env_kwargs", "max_episode_steps") if settings.get(name)]
+    if "method" not in settings:
+        return names
+    # A run also stores the flags that its domain does not read.
+    section = manifest_for(settings["env_name"]).settings
+    return [name for name in names if section and name in section.model_fields]
 
 
 def domain_in_process(environment: Mapping[str, Any]) -> Domain:
@@ -72,16 +85,11 @@ def domain_in_process(environment: Mapping[str, Any]) -> Domain:
 
 
 def settings_of(metadata: Mapping[str, Any], dataset: str) -> dict[str, Any]:
-    """The settings that give the env in Minari's `metadata`. What none can give is warned of."""
+    """The settings that give the env in Minari's `metadata`, but for what it is `lacking`."""
     if not (spec := json.loads(metadata.get("env_spec") or "{}")):
         return {}
     env_id, keywords = spec["id"].rpartition(":")[2], dict(spec.get("kwargs") or {})
     keywords.pop("render_mode", None)
-    lost = [
-        f"the wrapper {wrapper['name']}"
-        for wrapper in spec.get("additional_wrappers") or ()
-        if wrapper["name"] not in _ONLY_WATCH
-    ]
     if "env_id" in keywords and env_id in map(
         gymnasium_id, (keywords["env_id"], dcds_id(keywords["env_id"]))
     ):
@@ -98,21 +106,32 @@ def settings_of(metadata: Mapping[str, Any], dataset: str) -> dict[str, Any]:
         if own:
             usual = json.loads(json.dumps(own.kwargs, default=repr))
             keywords = {k: v for k, v in keywords.items() if k not in usual or usual[k] != v}
-            if own.max_episode_steps and not limit:
-                lost.append("no step limit")
             limit = None if limit == own.max_episode_steps else limit
-            if (theirs := spec.get("entry_point")) and not _is_named(own.entry_point, theirs):
-                lost.append(f"{theirs} as its code")
         changed = {"env_kwargs": keywords, "max_episode_steps": limit}
         settings |= {name: value for name, value in changed.items() if value}
-    if lost:
-        warn(f"{dataset} was recorded with {' and '.join(lost)}; {env_id} is played here without.")
     tested = json.loads(metadata.get("eval_env_spec") or "{}") or spec
     if other := [
         f"{key} {tested.get(key)}" for key in _WHAT_IS_PLAYED if tested.get(key) != spec.get(key)
     ]:
         warn(f"{dataset} names another environment for evaluation, with {' and '.join(other)}.")
     return settings
+
+
+def lacking(metadata: Mapping[str, Any]) -> list[str]:
+    """What the env in Minari's `metadata` was recorded with, and no settings can give."""
+    spec = json.loads(metadata.get("env_spec") or "{}")
+    wrappers = [wrapper["name"] for wrapper in spec.get("additional_wrappers") or ()]
+    lost = [f"the wrapper {name}" for name in wrappers if name not in _ONLY_WATCH]
+    registered = gymnasium.registry.get(spec.get("id", "").rpartition(":")[2])
+    if registered is None or registered.id.startswith("uedlab/"):
+        return lost
+    if registered.max_episode_steps and not spec.get("max_episode_steps"):
+        lost.append(NO_STEP_LIMIT)
+    code = spec.get("entry_point")
+    if code and not _is_named(registered.entry_point, code):
+        lost.append(f"{code} as its code")
+    included = [f"the wrapper {wrapper.name}" for wrapper in registered.additional_wrappers]
+    return [part for part in lost if part not in included]
 
 
 def _is_named(entry_point: Any, name: str) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium import spaces
 
 from uedlab.compat.ids import COPIES
-from uedlab.demos.environment import settings_of
+from uedlab.demos.environment import NO_STEP_LIMIT, lacking, settings_of
 from uedlab.demos.spaces import to_json
 from uedlab.envs.gymnasium_ids.credentials import restored, stowed
 from uedlab.envs.nesting import BARE
@@ -152,7 +152,7 @@ class Description:
             "observation_space": to_json(self.observation_space),
             "action_space": to_json(self.action_space),
             "environment": stowed(self.environment),
-            "minari": dict(self.minari),
+            "minari": stowed(self.minari),
         }
 
 
@@ -187,10 +187,32 @@ class Episodes:
 
     @cached_property
     def environment(self) -> Mapping[str, Any]:
-        """The settings in which to play its episodes. Asking warns of what they cannot give."""
+        """The settings in which to play its episodes. Raises `UserError` if there are none."""
+        return self.environment_for({})
+
+    def environment_for(self, asked: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Do `environment`, for a user who may have said what to play in its place.
+
+        Args:
+            asked: The user's flags.
+
+        Returns:
+            The settings that the dataset brings.
+        """
         own = self.description.environment
         with damage_explained(f"the env_spec of {self.name}"):
             theirs = settings_of(self.description.minari, self.name)
+            lost = lacking(self.description.minari)
+        if asked.get("max_episode_steps"):
+            lost = [part for part in lost if part != NO_STEP_LIMIT]
+        if lost and asked.get("env_name") in (None, theirs["env_name"]):
+            remedy = "an --env_name that includes that; see `uedlab.register_env`"
+            raise UserError(
+                f"{self.name} was recorded with {' and '.join(lost)}, unlike {theirs['env_name']} "
+                f"here. Give {'--max_episode_steps' if lost == [NO_STEP_LIMIT] else remedy}."
+            )
+        if lost:  # the env that the user names stands for the recorded one, with its arguments
+            return {}
         # A description holds only the id of another's spec, but all the settings of one of ours.
         is_bare_id = own.keys() <= {"env_name"} and ":" not in own.get("env_name", "")
         return restored(theirs if theirs and is_bare_id else own)

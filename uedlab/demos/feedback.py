@@ -89,6 +89,18 @@ def _press(line: int, row: dict[str, str]) -> Press:
     return Press(int(episode), int(step), value, int(first), time)
 
 
+def require_plain_labels(path: Path) -> None:
+    """Adding labels rewrites their file, which must not lose a user's notes."""
+    text = read_text(path, _MAX_BYTES).strip() if path.exists() else ""
+    header, _, rows = text.partition("\n")
+    has_other_columns = set(re.findall(r"\w+", header.lower())) - set(Press._fields)
+    if has_other_columns or "#" in rows:
+        raise UserError(
+            f"{path} has notes or columns that adding labels would erase. Move it, and then add "
+            "its labels with --labels."
+        )
+
+
 def add_presses(source: Episodes, presses: Iterable[Press]) -> None:
     path = feedback_file(source)
     earlier = read_presses(path, source) if path.exists() else []
@@ -145,9 +157,11 @@ def copy_labels(source: Episodes, labels: Path) -> None:
     if not (Path(source.name).exists() and (own := feedback_file(source)).exists()):
         return
     check_labels(source, own)
-    if labels.exists() and labels.read_bytes() != own.read_bytes():
-        raise UserError(f"{labels} already exists; give another --out.")
-    for old, new in ((_digests_beside(own), _digests_beside(labels)), (own, labels)):
-        if old.exists():
-            with atomic_write(new) as file:
-                file.write(old.read_bytes())
+    copies = {_digests_beside(labels): _digests_beside(own), labels: own}
+    contents = {new: old.read_bytes() for new, old in copies.items() if old.exists()}
+    for new, content in contents.items():
+        if new.exists() and new.read_bytes() != content:
+            raise UserError(f"{new} already exists; give another --out.")
+    for new, content in contents.items():
+        with atomic_write(new) as file:
+            file.write(content)

@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 from uedlab.config.sections import build, parse_value
-from uedlab.demos.environment import domain_in_process, environment_for
+from uedlab.demos.environment import domain_in_process, environment_for, lacking
 from uedlab.demos.episodes import Demonstration, Episodes
 from uedlab.demos.formats import hugging_face, minari, open_dataset, place_of
 from uedlab.demos.playing import Game, split_flags
@@ -27,23 +27,52 @@ from uedlab.util.files import expand, staged
 FORMAT_VERSION = 1
 
 
-def pictures_of(source: Episodes, index: int, resimulate: bool = False) -> list[np.ndarray]:
+def pictures_of(
+    source: Episodes, index: int, resimulate: bool = False, must_match: bool = False
+) -> list[np.ndarray]:
+    """An episode's pictures: its frames, or those of playing it again, or its observations.
+
+    Args:
+        source: The dataset.
+        index: The episode's number.
+        resimulate: Play it again even if it has pictures.
+        must_match: Whether they are to be labelled or stored, and not only looked at. Pictures of
+            a replay that diverges are then refused.
+
+    Returns:
+        (height, width, 3) pictures.
+    """
     episode = source[index]
     if episode.frames is not None and not resimulate:
         return list(episode.frames)
-    if (episode.level is not None or episode.seed is not None) and source.environment:
+    shown = None if resimulate else _observed_pictures(source, episode)
+    can_start = episode.level is not None or episode.seed is not None
+    if shown and lacking(source.description.minari):
+        return shown
+    if can_start and source.environment:
         pictures, divergence = play_again(source, episode)
         if divergence is not None:
-            warn(f"episode {index} diverges from its record at step {divergence}.")
+            problem = f"episode {index} diverges from its record at step {divergence}"
+            if shown:
+                return shown
+            if must_match:
+                raise UserError(f"{problem}, so its pictures would not go with its actions.")
+            warn(f"{problem}.")
         if pictures:
             return pictures
-    for name, part in source.description.observation_space.items():
-        if is_image(part) and episode.observations[name].shape[-1] == 3 and not resimulate:
-            return list(episode.observations[name])
+    if shown:
+        return shown
     raise UserError(
         f"{source.name} has no frames, and its episodes cannot be drawn again: that takes an "
         "environment that renders, and their levels or seeds."
     )
+
+
+def _observed_pictures(source: Episodes, episode: Demonstration) -> list[np.ndarray] | None:
+    for name, part in source.description.observation_space.items():
+        if is_image(part) and episode.observations[name].shape[-1] == 3:
+            return list(episode.observations[name])
+    return None
 
 
 def play_again(source: Episodes, episode: Demonstration) -> tuple[list[np.ndarray], int | None]:
@@ -95,7 +124,7 @@ def export_frames(source: Any = None, **flags: Any) -> Path:
             warn(f"--{name} has no effect on a dataset's frames.")
         stored = open_dataset(source, options.split)
         indices = range(min(len(stored), options.episodes if "episodes" in plain else len(stored)))
-        films = ((stored[index], pictures_of(stored, index)) for index in indices)
+        films = ((stored[index], pictures_of(stored, index, must_match=True)) for index in indices)
         return _write(out, stored.description.environment.get("env_name", "frames"), films)
     if "split" in flags:
         warn("--split has no effect on an expert.")

@@ -7,13 +7,20 @@ from typing import Any
 
 from uedlab.config.sections import from_keywords
 from uedlab.demos.episodes import Episodes
-from uedlab.demos.feedback import Press, add_labels, check_labels, feedback_file, read_presses
+from uedlab.demos.feedback import (
+    Press,
+    add_labels,
+    check_labels,
+    feedback_file,
+    read_presses,
+    require_plain_labels,
+)
 from uedlab.demos.formats import open_dataset
 from uedlab.demos.frames import pictures_of
 from uedlab.demos.settings import ViewSettings
 from uedlab.util.errors import UserError, notice, warn
-from uedlab.util.files import expand
-from uedlab.util.images import Window, save_gif
+from uedlab.util.files import expand, require_new
+from uedlab.util.images import Window, is_our_gif, save_gif
 
 _VALUES = dict.fromkeys(["+", "=", "[+]", "up"], 1) | dict.fromkeys(["-", "[-]", "down"], -1)
 _KEYS = "Space pauses, right and left step, r repeats, n goes on, and escape stops."
@@ -30,11 +37,14 @@ def replay(dataset: Any, **flags: Any) -> None:
     source = open_dataset(dataset, options.split, plugin=options.plugin)
     if options.feedback and options.gif:
         raise UserError("--feedback needs a window, so it cannot go with --gif.")
+    if options.gif and not is_our_gif(expand(options.gif)):
+        require_new(expand(options.gif), "--gif")
     indices = _indices(options.episodes or ("0" if options.gif else f"0-{len(source) - 1}"), source)
     if "credit_seconds" in flags and not options.feedback:
         warn("--credit_seconds has no effect without --feedback.")
     if options.labels or options.feedback:
         check_labels(source, feedback_file(source))
+        require_plain_labels(feedback_file(source))
     if options.labels:
         check_labels(source, expand(options.labels))
         add_labels(source, presses := read_presses(expand(options.labels), source))
@@ -70,7 +80,7 @@ def _indices(text: str, source: Episodes) -> list[int]:
 
 
 def _show(window: Window, source: Episodes, index: int, options: ViewSettings) -> None:
-    pictures = pictures_of(source, index, options.resimulate)
+    pictures = pictures_of(source, index, options.resimulate, must_match=options.feedback)
     frame, paused, last = 0, False, len(pictures) - 1
     while frame <= last and window.is_open:
         keys = window.show(pictures[frame], f"episode {index}, step {frame} of {last}")

@@ -19,7 +19,7 @@ from uedlab.config.sections import Settings
 from uedlab.envs.gymnasium_ids.credentials import masked
 from uedlab.runs.folder import RunFolder, require_known_version
 from uedlab.runs.identity import active_sections
-from uedlab.util.errors import UserError, unknown, warn
+from uedlab.util.errors import UserError, unknown
 from uedlab.util.files import atomic_write
 
 _TELLING_COLUMNS = ("steps", "total_episodes", "mean_agent_return", "agent_value_loss")
@@ -91,7 +91,10 @@ def load_from_run(folder: RunFolder, stem: str) -> dict[str, Any]:
     if not folder.is_from_dcd:
         state, origin = load_with_origin(path)
         if origin and (clash := origin.clash_with(folder.settings(needed=()))):
-            warn(f"{path} comes from another run: {clash}.")
+            raise UserError(
+                f"the checkpoint {path} comes from another run than {folder.meta_file.name}: "
+                f"{clash}. Put it back in its own run's folder."
+            )
         return state
     _require_file(path)
     return load_dcd_checkpoint(path, folder.settings(needed=()))

@@ -1,6 +1,7 @@
 """TensorBoard's event files: writing one, and cutting them back when a run resumes."""
 
 import io
+import re
 import struct
 import time
 from collections.abc import Mapping
@@ -57,9 +58,15 @@ def histogram_of(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return counts, low + edges * span
 
 
+def _is_ours(path: Path) -> bool:
+    """A callback may write here too. Files of earlier releases are known by one of our tags."""
+    has_our_name = re.fullmatch(r"events\.out\.tfevents\.\d{10}\.\d{9}", path.name)
+    return bool(has_our_name) or b"total_student_grad_updates" in path.read_bytes()
+
+
 def trim_events(folder: Path, last_step: int) -> None:
     """Each file ends before its first later step, or before a record that a crash cut short."""
-    for path in folder.glob("events.out.tfevents.*"):
+    for path in filter(_is_ours, folder.glob("events.out.tfevents.*")):
         with path.open("r+b") as file:
             end, size = 0, path.stat().st_size
             while len(head := file.read(_HEAD.size)) == _HEAD.size:

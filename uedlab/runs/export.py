@@ -26,7 +26,7 @@ from uedlab.native import at_most
 from uedlab.runs.folder import RunFolder
 from uedlab.runs.policy import Policy, load_policy
 from uedlab.util.errors import UserError, needs_extra
-from uedlab.util.files import atomic_write, expand, make_folder
+from uedlab.util.files import atomic_write, expand, require_new, staged
 from uedlab.util.plugins import load_plugins
 
 _LANES, _CHECKED_STEPS, _TOLERANCE = 3, 100, 1e-4
@@ -105,8 +105,7 @@ def export(run: str | Path, out: str | Path | None = None, **flags: Any) -> Path
     path = expand(options.out or "")
     if (kind := path.suffix.lower()) not in _WRITERS:
         raise UserError("give --out a file that ends in .onnx or .pt2.")
-    if path.exists():
-        raise UserError(f"{path} already exists; give another --out.")
+    require_new(path)
     if kind == ".onnx":
         with needs_extra("an .onnx file", "onnx onnxscript onnxruntime"):
             import onnxruntime  # noqa: F401
@@ -114,8 +113,7 @@ def export(run: str | Path, out: str | Path | None = None, **flags: Any) -> Path
     folder = RunFolder.found(os.fspath(run), options.base_path)
     policy = load_policy(folder.path, options.model_tar, options.model_name)
     data = _checked_file(policy, kind)
-    make_folder(path.parent, "--out")
-    with atomic_write(path) as file:
+    with staged(path) as draft, atomic_write(draft) as file:
         file.write(data)
     print(f"Wrote {path}\n{_signature(policy)}")
     return path

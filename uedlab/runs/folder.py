@@ -213,7 +213,9 @@ class RunFolder:
 
     def archives(self) -> dict[int, str]:
         """The kept checkpoints' names by their counts, earliest first."""
-        found = (re.fullmatch(r"model_(\d+)", path.stem) for path in self.path.glob("model_*.tar"))
+        found = (
+            re.fullmatch(r"model_(0|[1-9]\d*)", path.stem) for path in self.path.glob("model_*.tar")
+        )
         return dict(sorted((int(match[1]), match[0]) for match in found if match))
 
     @property
@@ -222,8 +224,11 @@ class RunFolder:
 
     def link_as_latest(self) -> None:
         link = self.path.with_name(LATEST)
-        if link.exists() and not _target_of_latest(link):
-            warn(f"{link} is not a link, so it is left as it is.")
+        target = _target_of_latest(link)
+        # We link only to a run, which may have been deleted since.
+        is_ours = target and (RunFolder(target).meta_file.is_file() or not target.exists())
+        if link.exists() and not is_ours:
+            warn(f"{link} is not a link to a run, so it is left as it is.")
             return
         fresh = link.with_name(f".{LATEST}-{secrets.token_hex(4)}")
         try:

@@ -20,6 +20,8 @@ from uedlab.util.readers import csv_rows, in_file, read_text
 
 _HEADER_MARK = "# "
 _MAX_BYTES = 2**30
+# The names that we give. Any other file in that folder may be the user's.
+_SCREENSHOT = re.compile(r"update(0|[1-9]\d*)(-replay(True|False)-n_edits\d+)?\.(png|csv)")
 Row = dict[str, float | None]
 
 
@@ -97,7 +99,8 @@ class Logs:
         trim_events(folder.tensorboard, steps if cycles else -1)
         self._board = EventFile(folder.tensorboard)
         for path in folder.screenshots.glob("update*"):
-            if (match := re.match(r"update(\d+)", path.name)) and int(match[1]) >= cycles:
+            match = _SCREENSHOT.fullmatch(path.name)
+            if match and int(match[1]) >= cycles:
                 path.unlink()
 
     def row(

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -71,10 +71,17 @@ def save_snapshot(run: RunFolder, domain: Domain, top: list[StoredLevel], cycles
     write_text(folder / f"{name}.json", json.dumps(record) + "\n")
 
 
-def drop_snapshots_after(run: RunFolder, cycles: int) -> None:
+def _snapshot_files(run: RunFolder) -> Iterator[tuple[str, Path]]:
+    """Each file that `save_snapshot` wrote, after its snapshot's name. Others are the user's."""
     for path in run.top_levels.glob("*"):
-        match = re.match(rf"\d+|{_LAST}", path.name)
-        if match and (match[0] == _LAST or int(match[0]) > cycles):
+        match = re.fullmatch(rf"([1-9]\d*|{_LAST})(-[1-{COUNT}]\.png|\.json)", path.name)
+        if match and (match[1] == _LAST or is_snapshot_due(int(match[1]))):
+            yield match[1], path
+
+
+def drop_snapshots_after(run: RunFolder, cycles: int) -> None:
+    for name, path in _snapshot_files(run):
+        if name == _LAST or int(name) > cycles:
             path.unlink()
 
 
@@ -82,7 +89,7 @@ def read_snapshots(
     run: RunFolder, shares: Sequence[float] = (0.1, 0.5, 1)
 ) -> dict[int, list[TopLevel]]:
     """Those nearest these shares of the run, by cycle: by default early, middle and late."""
-    records = dict(map(_record, run.top_levels.glob("*.json")))
+    records = dict(_record(path) for _, path in _snapshot_files(run) if path.suffix == ".json")
     wanted = (max(records) * share for share in shares) if records else ()
     chosen = [min(records, key=lambda cycles: abs(cycles - aim)) for aim in wanted]
     return {cycles: _with_pictures(*records[cycles]) for cycles in chosen}

@@ -8,6 +8,7 @@ import shutil
 import sys
 import sysconfig
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +17,11 @@ from uedlab.config.sections import Settings
 from uedlab.evaluation.trials import Trial, id_trials
 from uedlab.evaluation.watching import episode_frames
 from uedlab.models.network import Network
+from uedlab.runs.checkpoint import load_from_run
 from uedlab.runs.folder import RunFolder, evenly_spaced
 from uedlab.runs.policy import load_policy
 from uedlab.util.cores import launched_as
-from uedlab.util.errors import warn
+from uedlab.util.errors import UserError, warn
 from uedlab.util.files import expand, log_message, write_text
 from uedlab.util.images import save_gif
 
@@ -85,7 +87,7 @@ def finish(folder: RunFolder, settings: Settings, network: Network, judged_id: s
     """It can be cut short anywhere and done again, with the same result."""
     testing = settings.of(TestSettings)
     if count := settings.of(RunSettings).keep_checkpoints:
-        _thin_archives(folder, count)
+        _thin_archives(folder, settings, count)
     if not (testing.final_episodes or testing.final_videos):
         return
     trial = id_trials([settings["env_name"]], settings)[0].knowing(judged_id)
@@ -93,7 +95,7 @@ def finish(folder: RunFolder, settings: Settings, network: Network, judged_id: s
         log_message(folder.path, _test_greedily(folder, trial, network, testing, settings["seed"]))
     if testing.final_videos:
         students = {
-            name: load_policy(folder.path, name).network for name in folder.archives().values()
+            name: load_policy(folder.path, name).network for name in _own_archives(folder, settings)
         }
         options = EvalSettings(deterministic=True, seed=settings["seed"])
         for name, student in (students | {"model": network}).items():
@@ -102,16 +104,32 @@ def finish(folder: RunFolder, settings: Settings, network: Network, judged_id: s
             save_gif(folder.path / "videos" / f"{name}.gif", frames, trial.domain.frames_per_second)
 
 
-def _thin_archives(folder: RunFolder, count: int) -> None:
+def _own_archives(folder: RunFolder, settings: Settings) -> list[str]:
+    """The names of the checkpoints that `--archive_interval` kept. A user's copies are not."""
+    saving = settings.of(RunSettings)
+    counter = "cycles" if saving.checkpoint_basis == "num_updates" else "student_grad_updates"
+    names = []
+    for count, name in folder.archives().items():
+        if saving.archive_interval and count % saving.archive_interval:
+            continue
+        with suppress(UserError):  # it is no checkpoint, or another run's
+            if load_from_run(folder, name)["counters"][counter] == count:
+                names.append(name)
+    return names
+
+
+def _thin_archives(folder: RunFolder, settings: Settings, count: int) -> None:
     """The choice is written down first: among those left after a kill, it would differ."""
-    names, note = list(folder.archives().values()), folder.path / ".surplus"
+    names = _own_archives(folder, settings)
+    note = folder.path / ".surplus"
     if not note.exists():
         write_text(note, "\n".join(set(names) - set(evenly_spaced(names, count))))
-    for name in set(note.read_text("utf-8").split()) & set(names):
+    surplus = set(note.read_text("utf-8").split()) & set(names)
+    for name in surplus:
         folder.checkpoint(name).unlink()
     note.unlink()
-    if len(folder.archives()) > count:  # the run has gone on since that kill
-        _thin_archives(folder, count)
+    if len(names) - len(surplus) > count:  # the run has gone on since that kill
+        _thin_archives(folder, settings, count)
 
 
 def _test_greedily(

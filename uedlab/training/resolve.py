@@ -29,6 +29,7 @@ from uedlab.config.layers import Layer, explained, read_settings
 from uedlab.config.recipes import preset_layers, typed
 from uedlab.config.sections import Sections, Settings, Values, build, respelled
 from uedlab.envs.domain import Domain
+from uedlab.envs.gymnasium_ids.credentials import keep_out_of_messages, refuse_in_levels
 from uedlab.envs.random_play import random_play
 from uedlab.envs.registry import (
     default_env_id,
@@ -67,6 +68,7 @@ def resolve(given: Mapping[str, Any]) -> Plan:
     for values in (file, flags):
         _settle_env_name(values, is_dcds=dcd_commands.asks_for_dcds_defaults(file | flags))
     asked = file | flags
+    keep_out_of_messages(asked)
     own = [Layer(f"the config file {flags.get('config')}", file), Layer("the flags", flags)]
     preset = preset_layers(asked["preset"], presets(), sections) if asked.get("preset") else []
     of_preset = Layer.merged(preset)
@@ -74,6 +76,7 @@ def resolve(given: Mapping[str, Any]) -> Plan:
     if resumes := run_to_resume(build(RunSettings, of_preset | asked)):
         origin, start = f"the settings stored in {resumes.path}", _stored(resumes, preset)
     else:
+        refuse_in_levels((of_preset | asked).get("level_ranges"))
         origin, start = starting_point(preset, own, sections)
         start += _following_from(asked, of_preset, sections)
     env_id = Layer.merged(start + own).get("env_name") or default_env_id()

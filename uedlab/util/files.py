@@ -15,7 +15,7 @@ from typing import BinaryIO
 
 from filelock import FileLock, Timeout
 
-from uedlab.util.errors import UserError, notice
+from uedlab.util.errors import UserError, concealed, notice
 
 # A holder rewrites its lease this often, and has lost it after this long.
 _BEAT_SECONDS, _LEASE_SECONDS = 1.0, 15.0
@@ -130,14 +130,22 @@ def _blamed(path: Path, stand_in: Path | None = None) -> Iterator[None]:
         raise
 
 
+def require_new(path: Path, flag: str = "--out") -> None:
+    """Raise `UserError` if anything but an empty folder is at `path`, even a broken link."""
+    is_empty_folder = path.is_dir() and not path.is_symlink() and not any(path.iterdir())
+    if os.path.lexists(path) and not is_empty_folder:
+        raise UserError(f"{path} already exists; give another {flag}.")
+
+
 @contextmanager
 def staged(path: Path, flag: str = "--out") -> Iterator[Path]:
     """A place to build a new file or folder, which moves to `path` once it is whole."""
-    if path.exists() and not (path.is_dir() and not any(path.iterdir())):
-        raise UserError(f"{path} already exists; give another {flag}.")
+    require_new(path, flag)
     beside = make_folder(path.parent, flag)
     with tempfile.TemporaryDirectory(".partial", ".", beside) as folder:
-        yield (draft := Path(folder) / path.name)
+        draft = Path(folder) / path.name
+        yield draft
+        require_new(path, flag)  # the work may have taken long
         if path.is_dir():
             path.rmdir()
         draft.replace(path)
@@ -187,7 +195,7 @@ def write_text(path: Path, text: str) -> None:
 
 
 def log_message(folder: Path, text: str, show: bool = True) -> None:
-    line = f"{datetime.now():%Y-%m-%d %H:%M:%S} {text}\n"
+    line = f"{datetime.now():%Y-%m-%d %H:%M:%S} {concealed(text)}\n"
     append(folder / "out.log", line.encode(errors="backslashreplace"))
     if show:
         notice(text)

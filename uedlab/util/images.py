@@ -15,6 +15,7 @@ from uedlab.util.errors import UserError, needs_extra
 from uedlab.util.files import atomic_write
 
 _GAP, _LINE_HEIGHT = 4, 16
+_GIF_MARK = b"Made by uedlab"
 _MAX_FILM_SIDE = 800
 _SIDE = 512
 
@@ -73,7 +74,17 @@ def save_gif(path: Path, frames: Iterable[np.ndarray], rate: float) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic_write(path) as file:
         duration = max(10 * round(100 / rate), 20)  # a GIF counts in hundredths
-        first.save(file, "GIF", save_all=True, append_images=rest, duration=duration, loop=0)
+        options = {"duration": duration, "loop": 0, "comment": _GIF_MARK}
+        first.save(file, "GIF", save_all=True, append_images=rest, **options)
+
+
+def is_our_gif(path: Path) -> bool:
+    """Whether `save_gif` wrote this file, so that it may be replaced."""
+    try:
+        with Image.open(path) as image:
+            return image.info.get("comment") == _GIF_MARK
+    except OSError:
+        return False
 
 
 @contextmanager

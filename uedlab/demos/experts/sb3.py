@@ -8,6 +8,7 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
+import gymnasium
 import numpy as np
 import torch
 from gymnasium import spaces
@@ -21,7 +22,9 @@ from uedlab.demos.experts.zoo import SavedModel
 from uedlab.demos.fingerprints import digest
 from uedlab.demos.settings import ExpertSettings
 from uedlab.envs.domain import Domain
+from uedlab.envs.gymnasium_ids.registration import registered_id
 from uedlab.envs.nesting import BARE, flattened, nested
+from uedlab.envs.registry import domains, manifest_for
 from uedlab.envs.vector import Observations, VectorEnv
 from uedlab.models.mlp import flat_features, flat_size
 from uedlab.models.network import Inputs, Network
@@ -83,6 +86,34 @@ def fingerprint(model: SavedModel) -> str:
     return digest(_contents(model.path)[1], statistics, model.frame_stack)
 
 
+def _require_its_inputs(model: SavedModel, data: dict[str, Any], env_id: str) -> None:
+    """Refuse a model that would not see what it saw in training."""
+    # Off-policy models keep this observation with or without a `VecNormalize`.
+    had_normalizer = "gae_lambda" in data and data.get("_last_original_obs") is not None
+    if had_normalizer and not (model.statistics or model.has_config):
+        raise UserError(
+            f"{model.path} was trained under a VecNormalize, whose file is missing. Put it beside "
+            "the model as vec_normalize.pkl. If it normalised only rewards, a config.yml with "
+            "`normalize: false` will do."
+        )
+    if model.wrappers and not _may_include_wrappers(env_id, model.wrapped_id):
+        raise UserError(
+            f"{model.path} was trained with the wrapper {' and '.join(model.wrappers)}, which "
+            f"{env_id} lacks. Give an --env_name that includes it; see `uedlab.register_env`."
+        )
+
+
+def _may_include_wrappers(env_id: str, wrapped_id: str | None) -> bool:
+    """Only an id that the user made can. What it includes is then the user's word."""
+    if domains.source(manifest_for(env_id).name):
+        return True
+    spec = gymnasium.registry.get(registered_id(env_id))
+    if spec is None:
+        return False
+    is_stock = str(spec.entry_point).startswith("gymnasium.") or spec.id == wrapped_id
+    return bool(spec.additional_wrappers) or callable(spec.entry_point) or not is_stock
+
+
 def load(
     model: SavedModel,
     options: ExpertSettings,
@@ -91,6 +122,7 @@ def load(
     env: VectorEnv,
 ) -> Expert:
     data, weights = _contents(path := model.path)
+    _require_its_inputs(model, data, domain.env_id)
     module = data["policy_module"]
     guess = next((one for one in ("dqn", "sac", "td3") if f".{one}." in module), None)
     algorithm = algorithm or guess or ("ppo" if "clip_range" in data else "a2c")

@@ -10,11 +10,12 @@ import yaml
 
 from uedlab.demos.episodes import damage_explained
 from uedlab.demos.formats.hugging_face import HUB
-from uedlab.util.errors import UserError, needs_extra, warn
+from uedlab.util.errors import UserError, needs_extra
 from uedlab.util.readers import read_text
 
 _STATISTICS = ("vec_normalize.pkl", "vecnormalize.pkl")
 _CONFIG, _ARGUMENTS, _KEYWORDS = "config.yml", "args.yml", "env_kwargs.yml"
+_ONLY_WATCH = re.compile(r"\b(Monitor|VecMonitor|RecordEpisodeStatistics|VecCheckNan)\b")
 _NAMES = (*_STATISTICS, _CONFIG, _ARGUMENTS, _KEYWORDS)
 
 
@@ -28,6 +29,12 @@ class SavedModel:
     frame_stack: int
     # `env_name` and `env_kwargs`, as far as they are known.
     environment: Mapping[str, Any]
+    # The wrappers that changed what it saw or did. They are never imported.
+    wrappers: list[str]
+    # The id that they wrapped, if it is known.
+    wrapped_id: str | None
+    # Whether a config of the Zoo's says how its observations were normalised.
+    has_config: bool
 
 
 def on_disk(path: Path) -> SavedModel:
@@ -40,10 +47,41 @@ def on_disk(path: Path) -> SavedModel:
     own = path.with_name(re.sub(r"_(\d+_steps)\.zip$", r"_vecnormalize_\1.pkl", path.name))
     if own != path and own.is_file():
         files[_STATISTICS[0]] = own
-    if files.keys().isdisjoint(_STATISTICS):
-        for other in sorted(path.parent.glob("*[Nn]orm*.pkl"))[:1]:
-            warn(f"{other} is not applied. If it normalises {path.name}, name it {_STATISTICS[0]}.")
+    if files.keys().isdisjoint(_STATISTICS) and _CONFIG not in files:
+        statistics = _named_otherwise(path)
+        if statistics:
+            files[_STATISTICS[0]] = statistics
     return _read(path, files)
+
+
+def _named_otherwise(model: Path) -> Path | None:
+    """The statistics that are named after the model. Any that are named after none are refused."""
+    stems = [file.stem for file in model.parent.glob("*.zip")]
+    pickles = [file for file in model.parent.iterdir() if file.suffix in (".pkl", ".pickle", ".p")]
+    by_owner: dict[str | None, list[Path]] = {}
+    for file in filter(_holds_statistics, sorted(pickles)):
+        # As `ppo_stats` for `ppo`. With a number, it would be of some checkpoint.
+        owners = [
+            stem for stem in stems if re.fullmatch(rf"{re.escape(stem)}([-_.]\D+)?", file.stem)
+        ]
+        by_owner.setdefault(max(owners, key=len, default=None), []).append(file)
+    candidates = by_owner.get(model.stem) or by_owner.get(None)
+    if not candidates:
+        return None
+    if model.stem not in by_owner or len(candidates) > 1:
+        raise UserError(
+            f"{candidates[0]} holds a VecNormalize, without which {model.name} may act on the "
+            f"wrong numbers. If it is this model's, name it {_STATISTICS[0]}; if not, move it away."
+        )
+    return candidates[0]
+
+
+def _holds_statistics(file: Path) -> bool:
+    """A pickle names its class in its first bytes, so nothing is unpickled."""
+    if not file.is_file():
+        return False
+    with file.open("rb") as content:
+        return b"VecNormalize" in content.read(512)
 
 
 def _zoo_folder(path: Path) -> list[Path]:
@@ -102,12 +140,9 @@ def _read(path: Path, files: Mapping[str, Path]) -> SavedModel:
             f"{files[_CONFIG]} sets normalize, but the model's {_STATISTICS[1]} is missing. "
             "Without that normalisation it would act on the wrong numbers."
         )
-    wrappers = [key for key in ("env_wrapper", "vec_env_wrapper") if config.get(key)]
-    for key in wrappers:
-        warn(
-            f"the model was trained with the {key} {config[key]}, which is not applied. Give an "
-            "--env_name that includes it; see `uedlab.register_env`."
-        )
+    listed = [config.get(key) or [] for key in ("env_wrapper", "vec_env_wrapper")]
+    each = (entry for value in listed for entry in (value if isinstance(value, list) else [value]))
+    wrappers = [str(entry) for entry in each if not _ONLY_WATCH.search(str(entry))]
     if not isinstance(frame_stack := config.get("frame_stack") or 1, int) or frame_stack < 1:
         raise UserError(f"{files[_CONFIG]}: frame_stack must be a count, not {frame_stack!r}.")
     with damage_explained(f"the env_kwargs of {path}"):
@@ -115,7 +150,10 @@ def _read(path: Path, files: Mapping[str, Path]) -> SavedModel:
     keywords.pop("render_mode", None)
     # Without its wrappers the stored id is another environment, so the user must name one.
     environment = {"env_name": None if wrappers else arguments.get("env"), "env_kwargs": keywords}
-    return SavedModel(path, statistics, frame_stack, {k: v for k, v in environment.items() if v})
+    known = {name: value for name, value in environment.items() if value}
+    return SavedModel(
+        path, statistics, frame_stack, known, wrappers, arguments.get("env"), _CONFIG in files
+    )
 
 
 def _normalises_observations(normalize: Any) -> bool:

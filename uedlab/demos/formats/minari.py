@@ -127,14 +127,14 @@ def write(source: Episodes, path: Path) -> None:
         "observation_space": to_json(described.observation_space),
     }
     if described.environment and not metadata.get("env_spec"):
-        if spec := not texts and spec_for(stowed(described.environment)):
+        if spec := not texts and spec_for(described.environment):
             metadata["env_spec"] = spec
         else:
             warn(
                 f"no Gymnasium spec gives {described.environment['env_name']} as it was played, so "
                 "Minari's recover_environment will not work. uedlab still knows the environment."
             )
-    _add(path, metadata | {"minari_version": minari.__version__, "uedlab": ours})
+    _add(path, stowed(metadata) | {"minari_version": minari.__version__, "uedlab": ours})
 
 
 def _buffers(source: Episodes, texts: list[str]) -> Iterator[dict[str, Any]]:

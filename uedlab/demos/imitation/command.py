@@ -55,7 +55,10 @@ def imitate(dataset: Any = None, **flags: Any) -> Run:
         raise UserError(f"imitate takes --method bc or dagger. For {method}, use `uedlab train`.")
     if not asked.get(needed := "dataset" if method == "bc" else "expert"):
         raise UserError(f"--method {method} needs --{needed}.")
-    environment = environment_for(asked.get("env_name"), {}, _origin(asked))
+    given: dict[str, Any] = {
+        name: asked[name] for name in ("env_kwargs", "max_episode_steps") if name in asked
+    }
+    environment = environment_for(asked.get("env_name"), given, _origin(asked))
     inherited = {name: value for name, value in environment.items() if name not in asked}
     return train(**inherited | flags | {"method": method})
 
@@ -87,8 +90,10 @@ def _with_whole_paths(asked: Mapping[str, Any]) -> dict[str, str]:
 
 def _origin(asked: Mapping[str, Any]) -> Mapping[str, Any]:
     options = build(ImitationSettings, asked)
-    if options.dataset and (known := open_dataset(options.dataset, options.split).environment):
-        return known
+    if options.dataset:
+        known = open_dataset(options.dataset, options.split).environment_for(asked)
+        if known:
+            return known
     if asked.get("expert") not in (None, HUMAN):
         return choose(
             asked["expert"], build(ExpertSettings, asked), build(RunSettings, asked).log_dir

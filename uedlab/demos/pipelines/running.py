@@ -30,7 +30,7 @@ from uedlab.demos.pipelines.stages import KINDS, Context, Result
 from uedlab.demos.settings import load_named_plugins
 from uedlab.envs.gymnasium_ids.credentials import masked
 from uedlab.runs.folder import RunFolder
-from uedlab.util.errors import notice
+from uedlab.util.errors import concealed, notice
 from uedlab.util.files import expand, make_folder, write_text
 from uedlab.util.plugins import import_path
 
@@ -150,14 +150,12 @@ class _Runner:
         self.record()
 
     def record(self) -> None:
-        stages = json.dumps(
-            {"format_version": FORMAT_VERSION, "stages": self.stages}, indent=1, default=repr
-        )
-        write_text(self.folder / "stages.json", stages + "\n")
-        write_text(
-            self.folder / "config.yaml",
-            yaml.safe_dump(masked(self._plain(self.config)), sort_keys=False),
-        )
+        # A credential may have come from a variable of any name, or show in a stage's result.
+        config = yaml.safe_dump(masked(self._plain(self.config)), sort_keys=False, width=2**31)
+        write_text(self.folder / "config.yaml", concealed(config))
+        results = {"format_version": FORMAT_VERSION, "stages": masked(self.stages)}
+        stages = json.dumps(results, indent=1, default=repr)
+        write_text(self.folder / "stages.json", concealed(stages) + "\n")
         if not (self.folder / "spaces.json").exists() and (description := self._description()):
             write_text(self.folder / "spaces.json", json.dumps(description.as_json()) + "\n")
 

@@ -23,7 +23,7 @@ from uedlab.evaluation.command import run_eval
 from uedlab.runs.folder import RunFolder
 from uedlab.runs.identity import train_sections
 from uedlab.training.loop import train
-from uedlab.util.errors import UserError, warn
+from uedlab.util.errors import UserError
 
 Result = dict[str, Any]
 
@@ -86,7 +86,8 @@ def _eval(context: Context, **flags: Any) -> Result:
     if not flags.keys() & {"xpid", "prefix"}:
         run = Path(context.take(flags, "run"))
         flags = {"base_path": str(run.parent), "xpid": run.name} | flags
-        _warn_unless_trained_in(context.environment, RunFolder.under(flags["base_path"], run.name))
+        folder = RunFolder.under(flags["base_path"], run.name)
+        flags = _changes_to_play_in(context.environment, folder) | flags
     elif "run" in flags:
         raise UserError("give `run`, or else `xpid` or `prefix`.")
     env_name = context.environment.get("env_name")
@@ -102,11 +103,23 @@ def _eval(context: Context, **flags: Any) -> Result:
     return {"table": str(table), **{kind: sum(one) / len(one) for kind, one in by_kind.items()}}
 
 
-def _warn_unless_trained_in(environment: dict[str, Any], run: RunFolder) -> None:
-    theirs = run.settings()
-    for name in sorted(environment.keys() - {"env_name"}):
-        if parse_value(name, environment[name], environment_sections()) != theirs.get(name):
-            warn(f"eval plays with the run's {name}, {theirs.get(name)}, and not the pipeline's.")
+def _changes_to_play_in(environment: dict[str, Any], run: RunFolder) -> dict[str, Any]:
+    """The flags with which `eval` plays a run in the pipeline's environment."""
+    stored = run.settings()
+    sections = environment_sections()
+    unplayed = {"env_name", *(name for section in sections for name in section.training_only)}
+    changes = {}
+    for name in sorted(environment.keys() - unplayed):
+        value = parse_value(name, environment[name], sections)
+        if value == stored.get(name):
+            continue
+        if name not in EvalSettings.blocks:
+            raise UserError(
+                f"eval cannot change a run's {name}, which is {stored.get(name)}, to the "
+                f"pipeline's {value}. Set it in the stages that need it, not in `environment`."
+            )
+        changes[name] = value
+    return changes
 
 
 @dataclass(frozen=True)
