@@ -11,6 +11,7 @@ import pytest
 import torch
 
 from uedlab.envs.multigrid.cells import from_text
+from uedlab.methods.registry import methods
 from uedlab.runs.checkpoint import load_checkpoint
 from uedlab.runs.logs import read_table
 from uedlab.sampling.episodes import Episode, Trace
@@ -42,13 +43,38 @@ QUICK = {
     "num_threads": 1,
 }
 _REPLAY = {"level_replay_seed_buffer_size": 8, "level_replay_rho": 0.25}
-_REPLAYING = ("plr", "robust_plr", "accel", "parallel_plr", "parallel_accel", "repaired")
+_EPISODIC = ("plr", "robust_plr", "accel", "parallel_plr", "parallel_accel", "repaired", "traced")
+# What a method needs beyond `TINY` to do all that it does within a few cycles.
+_OWN_FLAGS = {
+    **dict.fromkeys(_EPISODIC, _REPLAY | {"carry_episodes": False}),
+    **dict.fromkeys(("online_plr", "online_accel", "auto"), _REPLAY),
+    "learnability": {"level_replay_seed_buffer_size": 8, "learnability_hard_steps": 3},
+    "sfl": {"sfl_num_candidates": 9, "sfl_keep": 3, "sfl_num_steps": 60, "sfl_interval": 3},
+    "alp_gmm": {"alp_fit_interval": 3},
+    "bc": {"dataset": str(ROOT / "tests/fixtures/format_1/dataset")},
+    "dagger": {"expert": "oracle", "solvable_only": True},
+}
+# In the maze's place, for the methods whose levels must be values in ranges.
+RANGED = {
+    "env_name": "Pendulum-v1",
+    "level_ranges": "{g: [5., 15.]}",
+    "solved_return": -99,
+    "max_episode_steps": 12,
+    "num_workers": 1,
+    "test_env_names": "",
+}
+IMITATING = ("bc", "dagger")
+
+
+def needs_ranges(method):
+    return "from_unit" in methods[method].needs
+
+
+# Every built-in method, so that a new one is in each matrix of tests from the start.
 TINY_METHODS = {
-    **dict.fromkeys(("dr", "paired", "flexible_paired", "minimax"), TINY),
-    **dict.fromkeys(_REPLAYING, TINY | _REPLAY | {"carry_episodes": False}),
-    **dict.fromkeys(("online_plr", "online_accel"), TINY | _REPLAY),
-    "learnability": TINY | {"level_replay_seed_buffer_size": 8, "learnability_hard_steps": 3},
-    "sfl": TINY | {"sfl_num_candidates": 9, "sfl_keep": 3, "sfl_num_steps": 60, "sfl_interval": 3},
+    name: TINY | (RANGED if needs_ranges(name) else {}) | _OWN_FLAGS.get(name, {})
+    for name in methods
+    if not methods.source(name)
 }
 
 
@@ -67,7 +93,10 @@ def close(actual, expected, rtol=1e-4, atol=1e-5):
 
 
 def tiny(method="dr", **flags):
-    return {"method": method, **TINY_METHODS.get(method, TINY), **flags}
+    usual = TINY_METHODS.get(method, TINY)
+    if "env_name" in flags:
+        usual = {name: value for name, value in usual.items() if name in TINY or name not in RANGED}
+    return {"method": method, **usual, **flags}
 
 
 def trained(method="dr", cycles=0, **flags):

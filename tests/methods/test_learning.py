@@ -1,8 +1,9 @@
 """Agents really learn."""
 
+import gymnasium
 import numpy as np
 import pytest
-from support import MINI, TINY_METHODS, trained
+from support import IMITATING, MINI, TINY_METHODS, needs_ranges, trained
 
 import uedlab
 from uedlab.evaluation.trials import Trial
@@ -32,10 +33,51 @@ def slow(value):
 
 
 # Each of these differs little from a method that stays in the quick tests.
-VARIANTS = ("flexible_paired", "minimax", "repaired", "parallel_plr", "online_plr", "plr")
+VARIANTS = ("flexible_paired", "minimax", "repaired", "parallel_plr", "online_plr", "plr", "traced")
+VARIANTS += ("adr", "mixed_dr", "alp_gmm", "bc", "dagger")
 
 
-@pytest.mark.parametrize("method", [slow(one) if one in VARIANTS else one for one in TINY_METHODS])
+def each(names):
+    return pytest.mark.parametrize("method", [slow(n) if n in VARIANTS else n for n in names])
+
+
+class Sign(gymnasium.Env):
+    """Rewards saying on which side of 0 a number lies."""
+
+    observation_space = gymnasium.spaces.Box(-2, 2, (1,))
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self, size=1.0):
+        self.size = size
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.shown = np.float32([self.size * self.np_random.choice([-1, 1])])
+        return self.shown.copy(), {}
+
+    def step(self, action):
+        return self.shown.copy(), float(action == (self.shown[0] > 0)), True, False, {}
+
+
+@each(filter(needs_ranges, TINY_METHODS))
+@pytest.mark.usefixtures("own_domains")
+def test_students_learn_in_ranges(method):
+    uedlab.register_env("Sign-v0", Sign)
+    flags = {"level_ranges": "{size: [0.5, 2]}", "solved_return": 1, "num_workers": 1}
+    trainer = trained(method, 6, env_name="Sign-v0", **flags)
+    trial = Trial("Sign-v0", trainer.arena.domain)
+    assert trial.play(trainer.arena.student.network, 100, 4, seed=0).mean_return > 0.8
+
+
+@each(IMITATING)
+def test_students_learn_by_imitation(method):
+    uedlab.collect(
+        "oracle", env_name=MINI, solvable_only=True, num_workers=1, episodes=200, out="d"
+    )
+    assert_learns(method, 10, dataset="d", batch_size=16)
+
+
+@each(name for name in TINY_METHODS if not needs_ranges(name) and name not in IMITATING)
 def test_students_learn_under_ppo(method):
     # Minimax soon builds mazes without a path, unless its teacher stays near random.
     assert_learns(method, 40, num_mini_batch=4, adv_entropy_coef=0.5)

@@ -76,7 +76,7 @@ def test_a_seed_gives_the_cpus_rollout_and_gradient(flags):
 @each_case
 def test_six_cycles_equal_three_and_three(flags):
     flags = tiny(**flags, device="cuda", log_dir="logs", lr_decay_fraction=0, checkpoint=True)
-    if "BabyAI" in flags["env_name"] or "CartPole" in flags["env_name"]:
+    if flags["env_name"].startswith(("BabyAI", "CartPole", "Pendulum")):
         flags["carry_episodes"] = False  # their episodes under way cannot be saved
     for xpid, cycles in (("whole", 6), ("halves", 3), ("halves", 6)):
         uedlab.train(**flags | {"xpid": xpid, "num_env_steps": cycles * CYCLE})

@@ -12,7 +12,9 @@ import uedlab
 from uedlab.algos.agent import Agent
 from uedlab.training.diagnosis import DistinctCount, _pool_columns
 
-REPLAYING = [name for name, flags in TINY_METHODS.items() if flags != TINY_METHODS["dr"]]
+BUFFER_SIZES = {"level_replay_seed_buffer_size", "sfl_keep"}
+REPLAYING = [name for name, flags in TINY_METHODS.items() if flags.keys() & BUFFER_SIZES]
+REPLAYING.remove("auto")  # it may finish no replay in so short a run
 
 
 def test_the_columns_of_a_buffer_that_is_worked_by_hand():
@@ -74,7 +76,7 @@ def test_every_replay_method_logs_its_curriculum(method, cli, monkeypatch):
     logged = {name for row in run.history for name in row}
     wanted = {"curriculum:effective_size", "curriculum:level_age", "curriculum:never_solved"}
     assert logged >= wanted | {"admitted:fresh", "success:fresh", "success:replayed"}
-    edits = "accel" in method or method == "learnability"
+    edits = "accel" in method or method in ("learnability", "traced")
     assert ("success:edited" in logged) == ("admitted:edited" in logged) == edits
     board = EventAccumulator(str(run.path / "tensorboard")).Reload()
     assert {"success/replayed", "agent_pg_loss"} <= set(board.Tags()["scalars"])

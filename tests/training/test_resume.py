@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import CYCLE, MINI, TINY_METHODS, assert_same, plain, rows, tiny, words
+from support import CYCLE, MINI, TINY_METHODS, assert_same, needs_ranges, plain, rows, tiny, words
 
 import uedlab
 from uedlab.runs.checkpoint import load_checkpoint
@@ -30,8 +30,10 @@ STATEFUL = {
 }
 WALKER = {"env_name": "BipedalWalker-Adversarial-v0", "test_env_names": "", "num_workers": 1}
 CAR = WALKER | {"env_name": "CarRacing-Bezier-Adversarial-v0", "num_action_repeat": 1}
+ON_MAZES = [method for method in TINY_METHODS if not needs_ranges(method)]
 COMBINATIONS = [
-    *({"method": method, "algo": algo} for method in TINY_METHODS for algo in ("ppo", "a2c")),
+    *({"method": method, "algo": algo} for method in ON_MAZES for algo in ("ppo", "a2c")),
+    *({"method": method, "test_env_names": ""} for method in TINY_METHODS if needs_ranges(method)),
     {"method": "plr", "train_full_distribution": False},
     {"method": "accel", "network": "conv", "recurrent_arch": "lstm", "base_levels": "easy"},
     {"method": "accel", "carry_episodes": True, "level_editor_prob": 1, "base_levels": "easy"},

@@ -1,5 +1,6 @@
 """Methods, networks and commands on the Box2D domains."""
 
+import re
 from contextlib import closing
 from pathlib import Path
 
@@ -9,10 +10,9 @@ import pytest
 import torch
 from gymnasium import spaces
 from PIL import Image
-from support import TINY_METHODS, close, plain, rows, tiny, trained, words
+from support import IMITATING, TINY_METHODS, close, needs_ranges, plain, rows, tiny, trained, words
 
 import uedlab
-from uedlab.methods.registry import methods
 from uedlab.models.distributions import Beta, Gaussian, distribution_for
 
 WALKER, CAR = "BipedalWalker-Adversarial-v0", "CarRacing-Bezier-Adversarial-v0"
@@ -29,28 +29,16 @@ DOMAINS = {
 
 
 @pytest.mark.parametrize("domain", DOMAINS)
-@pytest.mark.parametrize("method", [*TINY_METHODS, "alp_gmm", "traced"])
+@pytest.mark.parametrize("method", [name for name in TINY_METHODS if name not in IMITATING])
 def test_every_method_runs_or_the_list_says_why_not(cli, method, domain):
-    if (method, domain) == ("alp_gmm", "car"):
-        assert "lacks levels that are a box of numbers, so no: alp_gmm" in cli("list")[1]
+    if needs_ranges(method) and domain == "car":
+        assert re.search(f"a box of numbers, so no: .*{method}", cli("list")[1])
         return
-    like = TINY_METHODS["accel"] if method == "traced" else {}
-    trainer = trained(method, **(like | SMALL | DOMAINS[domain]))
+    trainer = trained(method, **(SMALL | DOMAINS[domain]))
     while not trainer.arena.student.updates:
         assert trainer.cycles < 30
         trainer.cycle()
     trainer.arena.close()
-
-
-def test_those_are_all_the_methods():
-    assert {name for name in methods if not methods.source(name)} == {
-        *TINY_METHODS,
-        "alp_gmm",
-        "traced",
-        "bc",
-        "dagger",
-        *("auto", "adr", "doraemon", "mixed_dr"),  # tested with the ranges and the games
-    }
 
 
 @pytest.mark.parametrize(
