@@ -124,12 +124,13 @@ def test_a_slip_in_a_level_file_is_named(old, new, cause):
         echo().from_text("size: 3\nwind: true\nkind: ice\ngain: 1\nseed: 2".replace(old, new))
 
 
-def test_a_range_that_changes_nothing_is_warned_of_and_a_bad_choice_refused(capsys):
+def test_a_range_that_changes_nothing_and_a_bad_choice_are_refused():
     echo()
     flags = {"env_name": "Echo-v0", "dry_run": True, **SHORT}
-    uedlab.train(level_ranges=RANGES.replace("{", "{unread: [0, 9], "), **flags)
-    [warning] = [line for line in capsys.readouterr().err.splitlines() if "warning" in line]
-    assert "--level_ranges: unread changed no observation or reward" in warning
+    ranges = RANGES.replace("{", "{unread: [0, 9], ")
+    with pytest.raises(uedlab.UserError, match="--level_ranges: unread has no effect"):
+        uedlab.train(level_ranges=ranges, **flags)
+    uedlab.train(level_ranges=ranges, allow_idle_ranges=True, **flags)
     with pytest.raises(uedlab.UserError, match="fails at kind = 'snow'"):
         uedlab.train(level_ranges="{kind: [snow, ice]}", **flags)
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from gymnasium import spaces
 
+from uedlab.config.sections import Settings
 from uedlab.envs.domain import OPTIONAL_PARTS, Domain
 from uedlab.envs.registry import make_domain, make_network
 from uedlab.envs.vector import Levels, Observations, Step, VectorEnv
@@ -295,9 +296,11 @@ def _describe(error: Exception) -> str:
 def report(env_id: str) -> None:
     """Print each finding. Raises `UserError` if the domain breaks the contract."""
     failed = []
-    for name, outcome, explanation in check_domain(make_domain(env_id)):
+    domain = make_domain(env_id, Settings({"method": "dr"}, unused=["reload"]))
+    for name, outcome, explanation in check_domain(domain):
         print(f"{outcome:7}{name}{explanation and ': '}{explanation}")
         failed += [name] * (outcome == "FAILED")
     if failed:
         raise UserError(f"{env_id} breaks the domain contract: {', '.join(failed)}.")
+    domain.try_out()  # which holds an adapter against the user's own code
     print(f"{env_id} keeps the domain contract.")

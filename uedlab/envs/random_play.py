@@ -41,8 +41,17 @@ def random_actions(space: Any, count: int, rng: np.random.Generator) -> np.ndarr
     return np.array([space.sample() for _ in range(count)])
 
 
-def random_play(domain: Domain, lanes: int | None = None) -> Played:
-    """Start an episode in each of some lanes. The same domain always gives the same findings."""
+def random_play(domain: Domain, lanes: int | None = None, asks_why: bool = True) -> Played:
+    """Start an episode in each of some lanes. The same domain always gives the same findings.
+
+    Args:
+        domain: The domain.
+        lanes: How many. By default that depends on its speed.
+        asks_why: Whether a failure goes to `Domain.try_out`, which can name the range at fault.
+
+    Returns:
+        The findings.
+    """
     rng = np.random.default_rng(0)
     lanes = lanes or (8 if domain.is_slow else 128)
     running, is_dense, is_judged = np.ones(lanes, bool), False, False
@@ -59,7 +68,8 @@ def random_play(domain: Domain, lanes: int | None = None) -> Played:
                 is_judged |= verdicts is not None and not np.isnan(verdicts).all()
                 seen.append({name: rows[running] for name, rows in step.observations.items()})
         except SimulatorFailed as error:
-            domain.try_out()  # which can name the range at fault
+            if asks_why:
+                domain.try_out()
             raise UserError(f"cannot play {domain.env_id}: {error}") from None
     joined = {name: np.concatenate([one[name] for one in seen]) for name in seen[0]}
     return Played(joined, is_dense, is_judged, float(abs(returns).max()))

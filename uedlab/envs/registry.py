@@ -71,7 +71,11 @@ def manifest_for(env_id: str) -> Manifest:
         if manifest.id_prefix and env_id.startswith(manifest.id_prefix):
             owners[env_id] = manifest
     if env_id not in owners:
-        raise unknown("environment id", env_id, owners | domains.by_env_id)
+        error = unknown("environment id", env_id, owners | domains.by_env_id)
+        raise UserError(
+            f"{error} If importing a package registers it, write `module:id`, as in "
+            "highway_env:highway-v0. If a file of yours does, name that with --plugin."
+        )
     return owners[env_id]
 
 

@@ -33,7 +33,17 @@ def one_number(value: Any, what: str) -> float:
     try:
         return float(value if isinstance(value, _FLOATS) else np.asarray(value).item())
     except (TypeError, ValueError):
-        raise UserError(f"{what} must be one number, not {value!r}.") from None
+        problem = f"{what} must be one number, not {value!r}."
+        is_by_agent = isinstance(value, Mapping | list | tuple)
+        raise UserError(f"{problem} {ONE_AGENT_ONLY}" if is_by_agent else problem) from None
+
+
+def require_one_agent(env: Any) -> None:
+    """Raise `UserError` for an env whose spaces are by agent, as a method, a dict or a list."""
+    space = getattr(env, "action_space", None)
+    is_by_agent = callable(space) or isinstance(space, dict | list)
+    if is_by_agent or (space is None and hasattr(env, "possible_agents")):
+        raise UserError(f"{type(env).__name__} has several agents. {ONE_AGENT_ONLY}")
 
 
 def is_success(key: str, value: Any) -> Any:

@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike
 
 from uedlab.compat.migrations import curriculum_state
 from uedlab.sampling import exchange
-from uedlab.sampling.fingerprints import distinct
 from uedlab.sampling.level_json import as_json, from_json
 from uedlab.sampling.outcomes import LARGEST_OUTCOME, Outcomes
 from uedlab.sampling.slots import (
@@ -25,6 +24,7 @@ from uedlab.sampling.slots import (
 )
 from uedlab.sampling.weighting import Prioritized, Proportional
 from uedlab.util.errors import UserError
+from uedlab.util.fingerprints import distinct
 from uedlab.util.registry import load
 from uedlab.util.seeding import stream
 

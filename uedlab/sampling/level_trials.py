@@ -14,8 +14,8 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from uedlab.sampling.fingerprints import Fingerprints, attributes, fingerprints, names_read
 from uedlab.sampling.single_envs import Apply, set_level
+from uedlab.util.fingerprints import Fingerprints, attributes, differences, fingerprints, names_read
 
 # By a name for what varies, sets of levels that differ in it.
 Contrasts = Mapping[str, Sequence[Sequence[Any]]]
@@ -45,7 +45,7 @@ def seed_problem(
         if read[-1] & {"np_random", "_np_random"}:
             return None
         first, again, other = (start(each) | attributes(env) for each in (seed, seed, seed + 1))
-        if any(_counts(path, read) for path in _differences(first, again, other)):
+        if any(_counts(path, read) for path in differences(first, again, other)):
             return None
     return (
         "the env starts differently from the same seed, so episodes would not be played on "
@@ -182,7 +182,7 @@ class _Trial:
         self._is_noisy |= _STEP in unsteady and not is_state_steady
         for level in levels[1:]:
             self._has_compared = True
-            for path in _differences(first, again, self._play(level, seed, steps)):
+            for path in differences(first, again, self._play(level, seed, steps)):
                 if _counts(path, self._read):
                     return True
                 self._unread = path[1]
@@ -220,11 +220,6 @@ class _Trial:
                 break
         self._was_handed_over |= options.was_read
         return found | attributes(env)
-
-
-def _differences(first: Fingerprints, again: Fingerprints, other: Fingerprints) -> list[Path]:
-    """The parts that are the same in `first` and `again`, and otherwise in `other`."""
-    return [path for path in first | other if first.get(path) == again.get(path) != other.get(path)]
 
 
 def _counts(path: Path, read: Sequence[set[str]]) -> bool:

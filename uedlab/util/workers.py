@@ -22,12 +22,15 @@ import gymnasium
 from gymnasium.vector.utils import CloudpickleWrapper
 
 from uedlab.util.errors import SimulatorFailed, UserError
+from uedlab.util.user_code import uses_package
 
 _GRACE_SECONDS = 1.0
 _PR_SET_PDEATHSIG = 1
 _prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
 # Forking keeps plugins and closures, and needs no `__main__` guard. Only Linux does it safely.
 _START_METHOD = "fork" if sys.platform == "linux" else "spawn"
+# These hand their work to threads, which a forked process does not inherit.
+_HANG_IF_FORKED = {"jax", "jaxlib", "tensorflow"}
 _SECONDS_TO_CLOSE, _SECONDS_AWAKE = 5, 0.005
 # A forked worker closes its copies of these, so that every worker sees its parent's death.
 _parent_ends: "weakref.WeakSet[Connection]" = weakref.WeakSet()
@@ -65,6 +68,16 @@ def kill_with_parent(armed: bool) -> None:
 def _start_method() -> str:
     """A program that has chosen one with `multiprocessing.set_start_method` gets it."""
     return multiprocessing.get_start_method(allow_none=True) or _START_METHOD
+
+
+def forks_are_risky() -> bool:
+    """Whether workers are forked from a process that has loaded JAX or its like."""
+    return _start_method() == "fork" and not _HANG_IF_FORKED.isdisjoint(sys.modules)
+
+
+def hangs_if_forked(*things: Any) -> bool:
+    """Whether the code of these objects uses JAX or its like."""
+    return uses_package(things, _HANG_IF_FORKED)
 
 
 class Worker:
@@ -141,6 +154,8 @@ def _serve(
     # A waking worker must not push aside the parent, which has yet to wake the others.
     with suppress(AttributeError, OSError):
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    if "torch" in sys.modules:  # it too would wait for the parent's threads
+        sys.modules["torch"].set_num_threads(1)
     _register(specs)
     served = make.fn(*arguments)
     with suppress(EOFError, ConnectionError):

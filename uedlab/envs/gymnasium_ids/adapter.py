@@ -4,7 +4,7 @@ import math
 import random
 import warnings
 from collections.abc import Callable, Mapping
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import gymnasium
@@ -19,25 +19,32 @@ from uedlab.envs.gymnasium_ids.step_limit import (
     layers_of,
     likely_limit,
     limit_to_apply,
+    say_cut_short,
 )
 from uedlab.envs.old_gym import FromOldGym, gymnasium_space
 from uedlab.envs.simulators import Simulator
-from uedlab.envs.values import one_number, warn_once
-from uedlab.util.errors import UserError, notice
+from uedlab.envs.values import require_one_agent, verdict_in, warn_once
+from uedlab.util.errors import UserError
 from uedlab.util.images import without_display
 from uedlab.util.json_values import plain
 
 # An environment that has made no such draw in this many calls is left alone from then on.
 _WATCHED_CALLS = 64
 Parameters = dict[str, Any]
-say_once = cache(notice)
 
 
 class OwnGlobals:
-    """Gives one simulator global generators of its own, which each reset seeds."""
+    """Gives one simulator global generators of its own, which each reset seeds.
+
+    Attributes:
+        has_drawn: Whether any call has drawn from them.
+        is_on: Whether calls should still go through `call`.
+    """
 
     def __init__(self) -> None:
-        self._calls_left, self._has_drawn, self.is_on = _WATCHED_CALLS, False, True
+        self._calls_left = _WATCHED_CALLS
+        self.has_drawn = False
+        self.is_on = True
 
     def seed(self, seed: int) -> None:
         """Start both streams anew. They differ from those that `np_random` gets from this seed."""
@@ -54,15 +61,32 @@ class OwnGlobals:
             self._of_python = random.getstate()
             mtrand.set_bit_generator(outer[0])
             random.setstate(outer[1])
-            self._has_drawn = self._has_drawn or self._mark() != before
+            self.has_drawn = self.has_drawn or self._mark() != before
             self._calls_left -= 1
-            self.is_on = self._has_drawn or self._calls_left > 0
+            self.is_on = self.has_drawn or self._calls_left > 0
 
     def _mark(self) -> Any:
-        if self._has_drawn:
+        if self.has_drawn:
             return None
         state = self._of_numpy.state["state"]
         return state["pos"], state["key"].tobytes(), self._of_python
+
+
+def made_by(make: Callable[..., Any], parameters: Parameters) -> Any:
+    """`make(**parameters)`, if that is one environment with one agent."""
+    try:
+        env = make(**parameters)
+    except TypeError as error:
+        if "required" not in str(error) or "'render_mode'" not in str(error):
+            raise
+        env = make(**parameters, render_mode="rgb_array")
+    if isinstance(env, gymnasium.vector.VectorEnv) or hasattr(env, "step_async"):
+        raise UserError(
+            f"`make` gave {type(env).__name__}, which is many environments. Register a Gymnasium "
+            "vector env by `uedlab.register_vector_env(id, make)`, with `make(num_envs)`."
+        )
+    require_one_agent(env)
+    return env
 
 
 class Adapter(Simulator):
@@ -99,18 +123,7 @@ class Adapter(Simulator):
         self._draws_itself = self._can_draw = True
 
     def _build(self, parameters: Parameters) -> None:
-        try:
-            self.env = self._make(**parameters)
-        except TypeError as error:
-            if "required" not in str(error) or "'render_mode'" not in str(error):
-                raise
-            self.env = self._make(**parameters, render_mode="rgb_array")
-        if isinstance(self.env, gymnasium.vector.VectorEnv) or hasattr(self.env, "step_async"):
-            raise UserError(
-                f"`make` gave {type(self.env).__name__}, which is many environments. Register a "
-                "Gymnasium vector env by `uedlab.register_vector_env(id, make)`, with "
-                "`make(num_envs)`."
-            )
+        self.env = made_by(self._make, parameters)
         self._modern, self._parameters = FromOldGym(self.env), parameters
         if self._asked_limit:
             extend_limit(self.env, self._asked_limit)
@@ -182,8 +195,9 @@ class Adapter(Simulator):
         own, step = self._acting.action(action), self._modern.step
         result = self._globals.call(step, own) if self._globals.is_on else step(own)
         seen, reward, terminated, truncated, info = result
-        if info and (success := info.get("is_success")) is not None:
-            self._verdict = float(one_number(success, "info['is_success']") > 0)
+        verdict = verdict_in(info) if info else math.nan
+        if not math.isnan(verdict):
+            self._verdict = verdict
         if len(self._actions) >= (self._limit or self._fallback) and not (terminated or truncated):
             truncated = bool(self._limit) or self._is_past_likely_limit()
         return self.conversion.observation(seen), reward, terminated, truncated
@@ -192,14 +206,11 @@ class Adapter(Simulator):
         if (steps := len(self._actions)) == self._fallback:
             self._likely_limit = likely_limit(self.env)
         if is_out := steps >= self._likely_limit:
-            say_once(
-                f"{type(self._layers[-1]).__name__} has no step limit that uedlab can find, so "
-                f"episodes end after {steps:,} steps. --max_episode_steps sets another."
-            )
+            say_cut_short(type(self._layers[-1]).__name__, steps)
         return is_out
 
     def verdict(self) -> float:
-        """The episode's latest `info["is_success"]`."""
+        """The episode's latest `info["is_success"]` or `info["success"]`."""
         return self._verdict
 
     @without_display()

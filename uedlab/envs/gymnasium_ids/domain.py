@@ -1,9 +1,8 @@
 """A Gymnasium id, or a user's env factory, behind the domain contract."""
 
 import sys
-from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from functools import cached_property, partial
 from typing import Any
 
@@ -16,7 +15,8 @@ from uedlab.envs.domain import checked_picture
 from uedlab.envs.gymnasium_ids.adapter import Adapter, Parameters
 from uedlab.envs.gymnasium_ids.credentials import masked
 from uedlab.envs.gymnasium_ids.levels import RangeDomain
-from uedlab.envs.gymnasium_ids.playing import TERMINATED, TRUNCATED, trial_steps
+from uedlab.envs.gymnasium_ids.plain import PlainSingleEnv
+from uedlab.envs.gymnasium_ids.playing import gives_verdict, shows_limit
 from uedlab.envs.gymnasium_ids.preflight import normaliser_problem, try_out
 from uedlab.envs.gymnasium_ids.registration import result_of
 from uedlab.envs.gymnasium_ids.step_limit import SAFETY_NET, USUAL_LIMIT, layers_of
@@ -24,11 +24,14 @@ from uedlab.envs.simulators import Simulator, SimulatorEnv
 from uedlab.envs.vector import Observations
 from uedlab.models.inputs import holds_bytes, is_far_from_unit, is_image, is_unusual_image
 from uedlab.util.errors import SimulatorFailed, UserError, warn
-from uedlab.util.workers import Worker, call_all
+from uedlab.util.workers import InProcess, Worker, call_all, forks_are_risky, hangs_if_forked
 
 # Grids such as MiniGrid's declare bytes, but hold small codes.
 _LARGEST_CODE = 32
-_MOST_PROBED_STEPS, _LONGEST_PROBED_EPISODE = 5000, 20_000
+_USE_APPLY = (
+    "To vary what the constructor does not take, give `uedlab.register_env(id, make, apply)` a "
+    "function `apply(env, **level)` that sets it."
+)
 
 
 class _Painter:
@@ -44,9 +47,10 @@ class _Painter:
         pass
 
 
-def can_draw(make: Callable[[], Simulator], level: np.ndarray) -> bool:
-    """Tried in a process of its own, since a renderer with no display may abort its process."""
-    with closing(Worker(partial(_Painter, make))) as worker:
+def can_draw(make: Callable[[], Simulator], level: np.ndarray, is_apart: bool) -> bool:
+    """Best tried apart, since a renderer with no display may abort its process."""
+    kind: Any = Worker if is_apart else InProcess
+    with closing(kind(partial(_Painter, make))) as worker:
         try:
             return call_all([(worker, "draws", (level,))])[0]
         except SimulatorFailed:
@@ -57,7 +61,7 @@ class _Lanes(SimulatorEnv):
     """Looks for the step limit only once it is played, so that loading a policy moves nothing."""
 
     def __init__(self, num_lanes: int, domain: "GymnasiumDomain") -> None:
-        super().__init__(num_lanes, domain.make_simulator, domain.settings)
+        super().__init__(num_lanes, domain.make_simulator, domain.simulator_settings())
         self._domain = domain
 
     def _maker_for_play(self) -> Callable[[], Simulator]:
@@ -87,6 +91,7 @@ class GymnasiumDomain(RangeDomain):
         make = partial(make, **fixed)
         middle = self.parameters_of(self.example_level(0))
         self.make_simulator = partial(self.adapter, make, apply, self.parameters_of, middle, limit)
+        self._plain_functions = make, apply
         try:
             with closing(self.make_simulator()) as example:
                 threshold = getattr(example.spec, "reward_threshold", None)
@@ -100,32 +105,48 @@ class GymnasiumDomain(RangeDomain):
             raise
         except Exception as error:  # the environment's own code may raise anything
             given = f" with {masked(fixed | middle)}" if fixed or middle else ""
-            raise UserError(f"cannot make {env_id}{given}: {error}") from error
+            problem = f"cannot make {env_id}{given}: {error}"
+            if "unexpected keyword argument" in str(error) and not apply:
+                problem = f"{problem.rstrip('.')}. {_USE_APPLY}"
+            raise UserError(problem) from error
         if options.solved_return is None:
             self._threshold = threshold
 
     def make_env(self, num_lanes: int) -> SimulatorEnv:
         return _Lanes(num_lanes, self)
 
+    def simulator_settings(self) -> Settings:
+        """The run's, but with no workers for an env that would hang in one."""
+        if self._can_work_apart():
+            return self.settings
+        return Settings({**self.settings, "num_workers": 1})
+
+    def _can_work_apart(self) -> bool:
+        return not (forks_are_risky() and self._hangs_if_forked)
+
+    @cached_property
+    def _hangs_if_forked(self) -> bool:
+        with closing(self.make_simulator()) as example:
+            return hangs_if_forked(example.env, *self._plain_functions)
+
+    def plain_player(self) -> PlainSingleEnv:
+        """The hook of `require_same_play`."""
+        return PlainSingleEnv(self, *self._plain_functions)
+
+    @property
+    def plays_env_as_it_is(self) -> bool:
+        """False where the adapter changes the env on purpose, and is checked in its own way."""
+        return self.adapter is Adapter
+
     @cached_property
     def fallback_limit(self) -> int:
         """Where to end episodes if the env declares no limit: nowhere near, if it applies one."""
         if self._has_limit:
             return SAFETY_NET
-        endings = []
         make = partial(self.make_simulator, SAFETY_NET)
         # Two lanes, so that it runs in a worker wherever training would.
-        with closing(SimulatorEnv(2, make, self.settings, False)) as env, suppress(SimulatorFailed):
-            for seed in range(2):
-                level = self.example_level(seed)[None]
-                steps = trial_steps(self, env, np.arange(1), level, _LONGEST_PROBED_EPISODE, seed)
-                [(length, last)] = deque(enumerate(steps), 1)
-                if last[TRUNCATED][0] or (length > USUAL_LIMIT and length in endings):
-                    return SAFETY_NET
-                if not last[TERMINATED][0]:
-                    break
-                endings.append(length)
-        return USUAL_LIMIT
+        with closing(SimulatorEnv(2, make, self.simulator_settings(), False)) as env:
+            return SAFETY_NET if shows_limit(self, env) else USUAL_LIMIT
 
     @property
     def success_is_a_high_score(self) -> bool:  # type: ignore[override]
@@ -140,10 +161,6 @@ class GymnasiumDomain(RangeDomain):
     def for_testing(self) -> "GymnasiumDomain":
         self._refuse_normalisers(rewards_too=False)
         return self
-
-    def _refuse_normalisers(self, rewards_too: bool) -> None:
-        if (problem := self._normalisers[rewards_too]) and not self.allows_hidden_state:
-            raise UserError(f"{self.env_id}: {problem}")
 
     def has(self, part: str) -> bool:
         if part == "solved":
@@ -172,14 +189,14 @@ class GymnasiumDomain(RangeDomain):
 
     @cached_property
     def _can_draw(self) -> bool:
-        return can_draw(self.make_simulator, self.example_level(0))
+        return can_draw(self.make_simulator, self.example_level(0), self._can_work_apart())
 
     def __getstate__(self) -> dict[str, Any]:
         """A spawned worker gets the domain without the env that it keeps open, or its caches."""
         return {k: v for k, v in vars(self).items() if k not in ("_example", "_generated")}
 
     def try_out(self) -> None:
-        """Refuse what cannot be played, and warn of what would be learned badly."""
+        """Refuse what cannot be played as written, and warn of what would be learned badly."""
         self._refuse_normalisers(rewards_too=True)
         try_out(self)
         if self._draw:
@@ -224,9 +241,7 @@ class GymnasiumDomain(RangeDomain):
     @cached_property
     def _reports_success(self) -> bool:
         with self._probe() as (env, _):
-            level = self.example_level(0)[None]
-            steps = trial_steps(self, env, np.arange(1), level, _MOST_PROBED_STEPS)
-            return any(np.isfinite(env.reported_successes()).any() for _ in steps)  # type: ignore[arg-type]
+            return gives_verdict(self, env)
 
     @contextmanager
     def _probe(self) -> Iterator[tuple[SimulatorEnv, Observations]]:

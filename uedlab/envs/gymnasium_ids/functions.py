@@ -2,15 +2,15 @@
 
 import copy
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import gymnasium
 import numpy as np
 
 from uedlab.config.sections import Settings
-from uedlab.envs.gymnasium_ids.adapter import Parameters
+from uedlab.envs.gymnasium_ids.adapter import OwnGlobals, Parameters
 from uedlab.envs.gymnasium_ids.domain import GymnasiumDomain
 from uedlab.envs.gymnasium_ids.keywords import read_values, values_text
 from uedlab.envs.gymnasium_ids.registration import LevelFunctions, registered_id
@@ -23,6 +23,7 @@ _EXAMPLES, _PATTERN_EDITS, _ROOM, _LEAST_BYTES = 16, 3, 4, 256
 # The name of a level that is not a dict.
 _WHOLE = "level"
 _NO_FUNCTIONS = LevelFunctions()
+Result = TypeVar("Result")
 
 
 class FunctionDomain(GymnasiumDomain):
@@ -37,8 +38,9 @@ class FunctionDomain(GymnasiumDomain):
     def __init__(
         self, env_id: str, settings: Settings, make: Callable[..., Any], functions: LevelFunctions
     ) -> None:
-        self._functions, rng = functions, np.random.default_rng(0)
-        drawn = [functions.call("generate", rng) for _ in range(_EXAMPLES)]
+        self._functions = functions
+        rng = np.random.default_rng(0)
+        drawn = _with_seeded_globals(rng, self._drawn, _EXAMPLES)
         self._is_named = isinstance(drawn[0], Mapping)
         self._examples = [one if self._is_named else {_WHOLE: one} for one in drawn]
         longest = max(
@@ -46,7 +48,7 @@ class FunctionDomain(GymnasiumDomain):
             for one in drawn
         )
         # Edits show what a list that begins empty may come to hold.
-        self._patterns = [*self._examples, *self._edited(drawn, rng)]
+        self._patterns = [*self._examples, *_with_seeded_globals(rng, self._edited, drawn)]
         # A power of two, so that a small change to the generator leaves stored levels usable.
         usual = max(1 << (_ROOM * longest).bit_length(), _LEAST_BYTES)
         self._words = -(-(functions.level_bytes or usual) // 4)
@@ -57,13 +59,16 @@ class FunctionDomain(GymnasiumDomain):
         if self.names:
             raise UserError(f"{env_id} has a `generate` function, so it takes no --level_ranges.")
 
-    def _edited(
-        self, levels: Sequence[Any], rng: np.random.Generator
-    ) -> Iterator[Mapping[str, Any]]:
+    def _drawn(self, count: int, rng: np.random.Generator) -> list[Any]:
+        return [self._functions.call("generate", rng) for _ in range(count)]
+
+    def _edited(self, levels: Sequence[Any], rng: np.random.Generator) -> list[Mapping[str, Any]]:
+        children: list[Mapping[str, Any]] = []
         for level in copy.deepcopy(levels) if self._functions.mutate else ():
             for _ in range(_PATTERN_EDITS):
                 level = self._functions.call("mutate", level, rng)
-            yield self._named(level, "mutate")
+            children.append(self._named(level, "mutate"))
+        return children
 
     def example_level(self, seed: int) -> np.ndarray:
         return self._encoded(self._as_given(self._examples[seed % _EXAMPLES]), seed, "generate")
@@ -72,6 +77,9 @@ class FunctionDomain(GymnasiumDomain):
         return like(self._patterns, _stored_in(level))
 
     def generate(self, count: int, rng: np.random.Generator) -> Levels:
+        return _with_seeded_globals(rng, self._generate, count)
+
+    def _generate(self, count: int, rng: np.random.Generator) -> Levels:
         levels = np.empty((count, self._words + 1), np.uint32)
         for row, seed in enumerate(rng.integers(2**32, size=count)):
             levels[row] = self._encoded(self._functions.call("generate", rng), seed, "generate")
@@ -79,6 +87,9 @@ class FunctionDomain(GymnasiumDomain):
 
     def mutate(self, levels: Levels, num_edits: int, rng: np.random.Generator) -> Levels:
         """Each edit is one call of `mutate`. A child keeps its parent's seed."""
+        return _with_seeded_globals(rng, self._mutate, levels, num_edits)
+
+    def _mutate(self, levels: Levels, num_edits: int, rng: np.random.Generator) -> Levels:
         children = levels.copy()
         for row, parent in enumerate(levels):
             level = self._as_given(self.parameters_of(parent))
@@ -108,7 +119,7 @@ class FunctionDomain(GymnasiumDomain):
         return self._encoded(self._as_given(like(self._patterns, values)), seed, "the file")
 
     def try_out(self) -> None:
-        """Also call each function, and warn if one draws from other than its `rng`."""
+        """Also call each function, and refuse one whose luck the run's seed does not fix."""
         twice = [self.generate(_EXAMPLES, np.random.default_rng(1)) for _ in range(2)]
         results = {"generate": twice}
         if self.has("mutate"):
@@ -116,8 +127,12 @@ class FunctionDomain(GymnasiumDomain):
             if np.array_equal(results["mutate"][0], twice[0]):
                 warn(f"{self.env_id}: `mutate` changed none of {_EXAMPLES} levels.")
         for name, (first, again) in results.items():
-            if not np.array_equal(first, again):
-                warn(f"{self.env_id}: `{name}` must draw only from its `rng`, or runs will differ.")
+            if not (np.array_equal(first, again) or self.allows_hidden_state):
+                raise UserError(
+                    f"{self.env_id}: `{name}` gave different levels from equal generators, so no "
+                    "two tests would meet the same levels. Draw from its `rng`, and keep no "
+                    "counts. To go on all the same, give --allow_hidden_state."
+                )
         super().try_out()
 
     def contrasts(self) -> dict[str, Levels]:
@@ -158,6 +173,21 @@ class FunctionDomain(GymnasiumDomain):
                 f"{room:,}. Give `register_env` a larger `level_bytes`."
             )
         return np.append(np.frombuffer(text.ljust(room, b"\0"), "<u4"), np.uint32(seed))
+
+
+def _with_seeded_globals(
+    rng: np.random.Generator, function: Callable[..., Result], *arguments: Any
+) -> Result:
+    """`function(*arguments, rng)`, where `rng` also fixes `np.random` and `random`.
+
+    A function that uses neither gets the same numbers from `rng` as it would without this.
+    """
+    generators = OwnGlobals()
+    generators.seed(int(copy.deepcopy(rng).integers(2**63)))
+    result = generators.call(function, *arguments, rng)
+    if generators.has_drawn:
+        rng.random()  # or else the next call might get the same seed
+    return result
 
 
 def _stored_in(level: np.ndarray) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Levels that `--level_ranges` describes, whatever simulator plays them."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -27,6 +27,8 @@ class RangeDomain(BoxDomain):
 
     dense_rewards = text_is_rounded = is_slow = True
     hints: ClassVar[Mapping[str, str]] = _HINTS
+    # Why its wrappers cannot be used, if they cannot: in tests, and in training.
+    _normalisers: Sequence[str | None] = (None, None)
 
     def __init__(self, env_id: str, settings: Settings) -> None:
         super().__init__(env_id, settings)
@@ -72,6 +74,10 @@ class RangeDomain(BoxDomain):
     def try_ranges(self) -> None:
         """Refuse ranges that the simulator cannot play."""
         try_out(self)
+
+    def _refuse_normalisers(self, rewards_too: bool) -> None:
+        if (problem := self._normalisers[rewards_too]) and not self.allows_hidden_state:
+            raise UserError(f"{self.env_id}: {problem}")
 
     def suitable_network(self) -> str:
         """The name of the default network for this environment's spaces."""

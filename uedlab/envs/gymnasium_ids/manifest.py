@@ -54,8 +54,12 @@ class GymnasiumSettings(KeywordSettings):
 
     common = ("env_kwargs", "level_ranges", "max_episode_steps")
     blocks = ("env_kwargs", "level_ranges")
-    training_only: ClassVar[tuple[str, ...]] = ("layout_edits", "allow_hidden_state")
-    adjustable: ClassVar[tuple[str, ...]] = ("allow_hidden_state",)
+    training_only: ClassVar[tuple[str, ...]] = (
+        "layout_edits",
+        "allow_hidden_state",
+        "allow_idle_ranges",
+    )
+    adjustable: ClassVar[tuple[str, ...]] = ("allow_hidden_state", "allow_idle_ranges")
 
     level_ranges: str | None = setting(
         None,
@@ -70,11 +74,14 @@ class GymnasiumSettings(KeywordSettings):
     )
     solved_return: float | None = setting(
         None,
-        "The return that counts as solved. By default the environment's `is_success` decides, "
-        "or else its threshold.",
+        "The return that counts as solved. By default the environment's `is_success` or `success` "
+        "decides, or else its threshold.",
     )
     allow_hidden_state: bool = setting(
         False, "Train even if a level and the actions do not fix an episode, as under a normaliser."
+    )
+    allow_idle_ranges: bool = setting(
+        False, "Keep a range that changes no random episode, as on a part that only skill reaches."
     )
 
     @property

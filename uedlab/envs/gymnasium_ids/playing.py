@@ -1,21 +1,28 @@
 """Short trial episodes in a user's environment, before any student has been trained."""
 
 import copy
-from collections.abc import Iterator
-from itertools import islice
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from gymnasium import spaces
 
+from uedlab.envs.fidelity import TrialActor
+from uedlab.envs.gymnasium_ids.step_limit import USUAL_LIMIT
 from uedlab.envs.registry import make_network
 from uedlab.envs.vector import Levels, Observations, VectorEnv
 from uedlab.models.registry import networks
+from uedlab.util.errors import SimulatorFailed
 
 if TYPE_CHECKING:
     from uedlab.models.network import Network
 
 REWARD, TERMINATED, TRUNCATED = "/reward", "/terminated", "/truncated"
+_MOST_PROBED_STEPS = 5000
+_LONGEST_PROBED_EPISODE = 20_000
 
 
 def trial_steps(
@@ -37,19 +44,15 @@ def trial_steps(
     Yields:
         The first observations, and then each step's with its rewards and flags, as (n, ...) rows.
     """
-    space, network = env.action_space, _own_network(domain, env)
+    new_actor = trial_actors(domain, env)
+    actors = [new_actor(env, seed) for _ in lanes]
+    space = env.action_space
+    actions = np.zeros((env.num_lanes, *(space.shape or ())), space.dtype)
     seen = env.reset(lanes, levels)
     yield seen
-    rngs = [np.random.default_rng(seed) for _ in lanes]
-    states = [network.initial_state(1) for _ in lanes] if network else []
-    actions = np.zeros((env.num_lanes, *(space.shape or ())), space.dtype)
-    for action in islice(_mild_actions(space, seed), limit):
-        actions[lanes] = action
-        for row, state in enumerate(states):
-            assert network
-            inputs = network.inputs({name: rows[[row]] for name, rows in seen.items()})
-            logits, _, states[row] = network.step(inputs, state)
-            actions[lanes[row]] = network.choose(logits, rngs[row])[0]
+    for _ in range(limit):
+        for row, actor in enumerate(actors):
+            actions[lanes[row]] = actor({name: rows[row] for name, rows in seen.items()})
         step = env.step(actions)
         seen = {name: rows[lanes] for name, rows in step.observations.items()}
         rest = zip((REWARD, TERMINATED, TRUNCATED), step[1:], strict=True)
@@ -58,13 +61,61 @@ def trial_steps(
             return
 
 
-def _mild_actions(space: spaces.Space, seed: int) -> Iterator[np.ndarray]:
-    (space := copy.copy(space)).seed(seed)
-    while True:
+def trial_actors(domain: Any, env: VectorEnv) -> Callable[[VectorEnv, int], TrialActor]:
+    """Gives `new_actor(env, seed)`, whose result acts through one of `trial_steps`' episodes."""
+    network = _own_network(domain, env)
+    return partial(_network_actor, network) if network else _mild_actor
+
+
+def shows_limit(domain: Any, env: VectorEnv) -> bool:
+    """Whether long random episodes in the first lane of `env` meet a limit of the task's own."""
+    endings = []
+    with suppress(SimulatorFailed):
+        for seed in range(2):
+            level = domain.example_level(seed)[None]
+            steps = trial_steps(domain, env, np.arange(1), level, _LONGEST_PROBED_EPISODE, seed)
+            [(length, last)] = deque(enumerate(steps), 1)
+            if last[TRUNCATED][0] or (length > USUAL_LIMIT and length in endings):
+                return True
+            if not last[TERMINATED][0]:
+                break
+            endings.append(length)
+    return False
+
+
+def gives_verdict(domain: Any, env: VectorEnv) -> bool:
+    """Whether one random episode in the first lane of `env` is judged, perhaps only at its end."""
+    level = domain.example_level(0)[None]
+    for _ in trial_steps(domain, env, np.arange(1), level, _MOST_PROBED_STEPS):
+        verdicts = env.reported_successes()
+        if verdicts is not None and np.isfinite(verdicts).any():
+            return True
+    return False
+
+
+def _mild_actor(env: VectorEnv, seed: int) -> TrialActor:
+    space = copy.copy(env.action_space)
+    space.seed(seed)
+
+    def act(_: Observations) -> np.ndarray:
         if isinstance(space, spaces.Box):
-            yield space.np_random.standard_normal(space.shape).clip(space.low, space.high)
-        else:
-            yield space.sample()
+            return space.np_random.standard_normal(space.shape).clip(space.low, space.high)
+        return space.sample()
+
+    return act
+
+
+def _network_actor(network: "Network", env: VectorEnv, seed: int) -> TrialActor:
+    rng = np.random.default_rng(seed)
+    state = network.initial_state(1)
+
+    def act(observations: Observations) -> np.ndarray:
+        nonlocal state
+        inputs = network.inputs({name: np.array([part]) for name, part in observations.items()})
+        logits, _, state = network.step(inputs, state)
+        return network.choose(logits, rng)[0]
+
+    return act
 
 
 def _own_network(domain: Any, env: VectorEnv) -> "Network | None":

@@ -1,17 +1,20 @@
 """A few steps in a user's environment before training, to find its faults early."""
 
+import math
 import time
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from contextlib import closing, suppress
 from typing import Any
 
 import numpy as np
 
-from uedlab.envs.gymnasium_ids.playing import trial_steps
+from uedlab.envs.fidelity import require_same_play
+from uedlab.envs.gymnasium_ids.playing import trial_actors, trial_steps
 from uedlab.envs.gymnasium_ids.step_limit import layers_of
 from uedlab.envs.vector import Levels, Observations
-from uedlab.util.errors import SimulatorFailed, UserError, warn
+from uedlab.util.errors import SimulatorFailed, UserError, notice, warn
+from uedlab.util.fingerprints import attributes, differences, names_read
 
 _LEVELS, _MOST_STEPS, _MOST_SECONDS = 3, 300, 2
 _BOTH = np.arange(2)
@@ -21,6 +24,8 @@ _OF_OBSERVATIONS, _OF_REWARDS = ("obs_rms",), ("return_rms", "ret_rms")
 _STEPS = 16
 # How long a range gets to show that it changes something.
 _SEEDS, _CONTRAST_STEPS = 4, 500
+# Where Gymnasium notes a constructor's arguments, whether the env uses them or not.
+_RECORDS = {"spec", "_cached_spec", "_ezpickle_args", "_ezpickle_kwargs"}
 
 
 def normaliser_problem(env: Any, rewards_too: bool = True) -> str | None:
@@ -104,7 +109,7 @@ def _differ(one: np.ndarray, other: np.ndarray) -> bool:
 
 
 def try_out(domain: Any) -> None:
-    """Raise `UserError` if training would fail or go wrong, and warn of ranges with no effect.
+    """Raise `UserError` if training would fail or go wrong, or if a range has no effect.
 
     Args:
         domain: A `GymnasiumDomain`. Its simulators run where training would run them.
@@ -116,24 +121,90 @@ def try_out(domain: Any) -> None:
     is_repeatable = False
     with suppress(SimulatorFailed):  # training reports a failure late in an episode, and saves
         is_repeatable = check_replays(domain.for_replay_check())
-    for what, contrast in domain.contrasts().items() if is_repeatable else ():
-        if len(contrast) > 1 and play_alike(domain, contrast):
-            warn(
-                f"{what} changed no observation or reward of {domain.env_id} in {_SEEDS} episodes "
-                "of random actions. Check that the environment reads it, and that whatever is "
-                "derived from it is set too."
-            )
+        if is_repeatable and domain.plays_env_as_it_is and not domain.allows_hidden_state:
+            _require_plain_play(domain)
+    if is_repeatable and not domain.options.allow_idle_ranges:
+        for what, contrast in domain.contrasts().items():
+            _require_effect(domain, what, contrast)
 
 
-def play_alike(domain: Any, levels: Levels) -> bool:
-    """Whether the same seeds and actions give the same episodes on all of these levels."""
-    lanes, levels = np.arange(len(levels)), levels.copy()
+def _require_plain_play(domain: Any) -> None:
+    with closing(domain.make_env(1)) as env:
+        new_actor = trial_actors(domain, env)
+    problems = []
+    for _ in range(2):
+        try:
+            require_same_play(domain, domain.plain_player(), new_actor)
+        except UserError as error:
+            problems.append(str(error))
+        else:
+            return
+    # Rare luck that no seed fixes may have escaped `check_replays`, but it does not strike twice.
+    if problems[0] == problems[1]:
+        raise UserError(problems[0])
+
+
+def _require_effect(domain: Any, what: str, levels: Levels) -> None:
+    """Random play may never reach a value's effect, so it is enough that the env reads it."""
+    if len(np.unique(levels, axis=0)) < 2:
+        return
+    if not play_alike(domain, levels, _MOST_SECONDS):
+        return
+    changed = _changed_attributes(domain, levels)
+    if any(changed.values()):
+        notice(
+            f"{what} is read by {domain.env_id}, but random play did not reach its effect. Make "
+            "sure that no other setting switches it off."
+        )
+        return
+    if not play_alike(domain, levels):
+        return
+    cause = "It changes no attribute that uedlab can see after a reset."
+    if changed:
+        cause = f"It sets the attribute {next(iter(changed))!r} where no step or reset reads it."
+    raise UserError(
+        f"{what} has no effect on {domain.env_id}: it changed no observation or reward in "
+        f"{_SEEDS} episodes. {cause} Set it on `env.unwrapped`, with all that is derived from it, "
+        "and do not overwrite it in `reset`. If its effect is real, give --allow_idle_ranges."
+    )
+
+
+def _changed_attributes(domain: Any, levels: Levels) -> dict[Hashable, bool]:
+    """The attributes that differ between these levels, and whether the env's code reads each."""
+    states = []
+    with closing(domain.plain_player()) as player:
+        # The first level is set twice, which shows what differs by itself.
+        for level in [levels[0], *levels]:
+            player.reset(level)
+            env = player.holder()
+            if env is None:
+                return {}
+            states.append(attributes(env))
+        read = names_read(env)
+    first, again, *others = states
+    paths: list[Any] = [path for other in others for path in differences(first, again, other)]
+    changed: dict[Hashable, bool] = {}
+    for layer, name, *_ in paths:
+        # A level may even change the number of wrappers.
+        is_read = layer >= len(read) or name in read[layer]
+        if name not in _RECORDS:
+            changed[name] = changed.get(name, False) or is_read
+    return changed
+
+
+def play_alike(domain: Any, levels: Levels, seconds: float = math.inf) -> bool:
+    """Whether the same seeds and actions give the same episodes on these levels, for so long."""
+    lanes = np.arange(len(levels))
+    levels = levels.copy()
+    deadline = time.monotonic() + seconds
     with closing(domain.make_env(len(levels))) as env, suppress(SimulatorFailed):
         for seed in range(1, _SEEDS + 1):
             levels[:, -1] = seed
             for step in trial_steps(domain, env, lanes, levels, _CONTRAST_STEPS, seed):
                 if any((rows != rows[:1]).any() for rows in step.values()):
                     return False
+                if time.monotonic() > deadline:
+                    return True
         return True
     return False
 

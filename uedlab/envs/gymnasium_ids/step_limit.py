@@ -3,10 +3,12 @@
 import dis
 import re
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from itertools import pairwise
 from numbers import Real
 from typing import Any
+
+from uedlab.util.errors import notice
 
 # For an environment that shows no sign of a limit of its own.
 USUAL_LIMIT = 1000
@@ -24,6 +26,12 @@ def layers_of(env: Any) -> Iterator[Any]:
     yield env
     if getattr(env, "unwrapped", env) is not env and hasattr(env, "env"):
         yield from layers_of(env.env)
+
+
+def lanes_of(vector_env: Any) -> list[Any]:
+    """The single envs inside a vector env, if it has any in this process."""
+    lanes = getattr(getattr(vector_env, "unwrapped", vector_env), "envs", None)
+    return list(lanes) if isinstance(lanes, list | tuple) else []
 
 
 def limit_to_apply(env: Any) -> int | None:
@@ -53,6 +61,15 @@ def extend_limit(env: Any, steps: int) -> list[Callable[[], None]]:
         undo.append(partial(setattr, layer, "_max_episode_steps", layer._max_episode_steps))
         layer._max_episode_steps = max(layer._max_episode_steps or 0, steps)
     return undo
+
+
+@cache
+def say_cut_short(name: str, steps: int) -> None:
+    """Tell the user, once, that an env's episodes end at a limit of ours."""
+    notice(
+        f"{name} has no step limit that uedlab can find, so episodes end after {steps:,} steps. "
+        "--max_episode_steps sets another."
+    )
 
 
 def _time_limits(env: Any) -> list[Any]:

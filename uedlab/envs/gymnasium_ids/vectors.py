@@ -1,36 +1,52 @@
 """A Gymnasium `VectorEnv` as a domain, in any autoreset mode."""
 
+import time
 import warnings
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from gymnasium.vector import AutoresetMode
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode
 from gymnasium.vector.utils import concatenate, create_empty_array
 
 from uedlab.config.sections import Settings
 from uedlab.envs.conversion import Conversion
+from uedlab.envs.gymnasium_ids.lane_infos import final_observations, lane_verdicts
 from uedlab.envs.gymnasium_ids.levels import RangeDomain
+from uedlab.envs.gymnasium_ids.plain import PlainVectorEnv
+from uedlab.envs.gymnasium_ids.playing import gives_verdict, shows_limit
 from uedlab.envs.gymnasium_ids.preflight import normaliser_problem, try_out
+from uedlab.envs.gymnasium_ids.step_limit import (
+    SAFETY_NET,
+    USUAL_LIMIT,
+    lanes_of,
+    likely_limit,
+    limit_to_apply,
+    say_cut_short,
+)
 from uedlab.envs.old_gym import gymnasium_space
 from uedlab.envs.random_play import random_actions, random_play
 from uedlab.envs.simulators import ActionLog
-from uedlab.envs.values import observed, require_finite, require_listed
+from uedlab.envs.values import observed, require_finite, require_listed, require_one_agent
 from uedlab.envs.vector import Levels, Observations, Step, VectorEnv
 from uedlab.envs.wrappers import TimeLimit
 from uedlab.models.inputs import Utf8
 from uedlab.util.errors import SimulatorFailed, UserError
 
 _NEXT, _SAME, _DISABLED = AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP, AutoresetMode.DISABLED
+# How long a trial waits for an episode to end.
+_STEPS_TO_END = 1000
+_SECONDS_TO_END = 1
 
 
 class VectorDomain(RangeDomain):
     """What `register_vector_env` registers, and what an id with only a vector form gets."""
 
     is_slow = False
+    plays_env_as_it_is = True
     conversion: Conversion
 
     def __init__(
@@ -52,11 +68,29 @@ class VectorDomain(RangeDomain):
             self.own_observations, self.own_actions = own
             self.conversion = Conversion(self.own_observations, self.own_actions)
             self.mode = AutoresetMode(getattr(env, "metadata", {}).get("autoreset_mode", _NEXT))
-            self._normaliser = normaliser_problem(env)
+            self._inspect(env)
             if self._threshold is None:
                 self._threshold = getattr(getattr(env, "spec", None), "reward_threshold", None)
         if any(isinstance(part, Utf8) for part in self.conversion.observation_space.values()):
             raise UserError(f"{env_id} observes text, which only `register_env` can take.")
+
+    def _inspect(self, env: Any) -> None:
+        """Look for normalisers and step limits, around the vector env and around its lanes."""
+        inner = getattr(env, "unwrapped", env)
+        with ExitStack() as stack:
+            # Lanes in other processes cannot be looked into, so one more is made here.
+            lanes = lanes_of(env) or [
+                stack.enter_context(closing(make())) for make in getattr(inner, "env_fns", ())[:1]
+            ]
+            envs = [env, *lanes]
+            self._normalisers = [
+                next(filter(None, (normaliser_problem(each, rewards_too) for each in envs)), None)
+                for rewards_too in (False, True)
+            ]
+            self._declared_limit = max(limit_to_apply(each) or 0 for each in envs)
+            self._likely_limit = max(map(likely_limit, envs))
+        # Its workers forget a pending autoreset at a `reset` only if they share memory.
+        self._is_piped = isinstance(inner, AsyncVectorEnv) and not inner.shared_memory
 
     def opened(self, lanes: int) -> Any:
         """The user's env, with so many lanes."""
@@ -66,6 +100,7 @@ class VectorDomain(RangeDomain):
             raise UserError(
                 f"cannot make {self.env_id}: {type(error).__name__}: {error}"
             ) from error
+        require_one_agent(env)
         found = getattr(env, "num_envs", None) or (len(env) if hasattr(env, "__len__") else None)
         if found != lanes:
             raise UserError(
@@ -84,9 +119,44 @@ class VectorDomain(RangeDomain):
     @cached_property
     def takes_seeds(self) -> bool:
         """Whether one lane can be reset to a seed while the others go on. Only a trial tells."""
-        actions = self.played_actions(
-            random_actions(self.conversion.action_space, 1, np.random.default_rng(0)).repeat(2, 0)
-        )
+        return not self.keeps_autoreset and self._obeys_masked_resets
+
+    @cached_property
+    def keeps_autoreset(self) -> bool:
+        """Whether a lane that has ended restarts at its next step even if it was reset since."""
+        if self.mode is not _NEXT:
+            return False
+        return self._is_piped or (self._obeys_masked_resets and self._restarts_twice())
+
+    def _restarts_twice(self) -> bool:
+        rng = np.random.default_rng(0)
+        actions = self.same_actions(2, rng)
+
+        def first_step(env: Any) -> list[np.ndarray]:
+            env.reset(seed=[1, 2], options={"reset_mask": np.ones(2, bool)})
+            observations, rewards, *_ = env.step(actions)
+            return [*map(np.array, (rewards, *self.conversion.observation(observations).values()))]
+
+        with closing(self.opened(2)) as env, suppress(Exception):
+            env.reset(seed=0)
+            usual = first_step(env)
+            deadline = time.monotonic() + _SECONDS_TO_END
+            for _ in range(_STEPS_TO_END):
+                _, _, terminated, truncated, _ = env.step(self.same_actions(2, rng))
+                if np.any(terminated) or np.any(truncated):
+                    return not all(map(np.array_equal, usual, first_step(env)))
+                if time.monotonic() > deadline:
+                    break
+        return False
+
+    def same_actions(self, lanes: int, rng: np.random.Generator) -> Any:
+        """One random action for all lanes, as the env takes it."""
+        action = random_actions(self.conversion.action_space, 1, rng)
+        return self.played_actions(action.repeat(lanes, 0))
+
+    @cached_property
+    def _obeys_masked_resets(self) -> bool:
+        actions = self.same_actions(2, np.random.default_rng(0))
 
         def after(env: Any, seeds: list[int], then: int | None) -> Observations:
             env.reset(seed=seeds)
@@ -107,13 +177,22 @@ class VectorDomain(RangeDomain):
         return False
 
     def make_env(self, num_lanes: int) -> VectorEnv:
-        env, limit = _Lanes(num_lanes, self), self.options.max_episode_steps
+        limit = self.options.max_episode_steps
+        env = _Lanes(num_lanes, self, has_fallback=not limit)
         if limit and env.resets_together:
             raise UserError(
                 f"--max_episode_steps: {self.env_id} cannot restart one lane early. Give the env "
                 "its own limit, through --env_kwargs or in `make`."
             )
         return TimeLimit(env, limit) if limit else env
+
+    @cached_property
+    def fallback_limit(self) -> int:
+        """Where to end episodes that the env does not end. It is found as for a single env."""
+        if self._declared_limit:
+            return max(self._declared_limit, self._likely_limit)
+        with closing(_Lanes(2, self, has_fallback=False)) as env:
+            return SAFETY_NET if shows_limit(self, env) else max(USUAL_LIMIT, self._likely_limit)
 
     def has(self, part: str) -> bool:
         if part == "solved":
@@ -122,7 +201,11 @@ class VectorDomain(RangeDomain):
 
     @cached_property
     def _is_judged(self) -> bool:
-        return random_play(self).is_judged
+        if random_play(self).is_judged:
+            return True
+        with closing(_Lanes(2, self, has_fallback=False)) as env, suppress(SimulatorFailed):
+            return gives_verdict(self, env)
+        return False
 
     @property
     def success_is_a_high_score(self) -> bool:  # type: ignore[override]
@@ -131,19 +214,31 @@ class VectorDomain(RangeDomain):
     def for_replay_check(self) -> "VectorDomain":
         return self
 
+    def plain_player(self) -> PlainVectorEnv:
+        """The hook of `require_same_play`, if the env `takes_seeds`."""
+        return PlainVectorEnv(self)
+
+    def for_testing(self) -> "VectorDomain":
+        self._refuse_normalisers(rewards_too=False)
+        return self
+
     def try_out(self) -> None:
         """Refuse what cannot be played, and a curriculum that could choose nothing."""
-        if self._normaliser and not self.allows_hidden_state:
-            raise UserError(f"{self.env_id}: {self._normaliser}")
+        self._refuse_normalisers(rewards_too=True)
         if self.takes_seeds:
             try_out(self)
             return
-        random_play(self)
+        random_play(self, asks_why=False)
         chooses = self.settings.uses("reload") or not self.settings.uses("generate")
         if chooses and (self.mode is _SAME or not self.names):
             why = "it has begun each episode before a level could be set"
             if self.mode is not _SAME:
                 why = "its `reset` takes no list of seeds with a `reset_mask`, and it has no ranges"
+            if self.keeps_autoreset:
+                why = (
+                    "a lane that has ended restarts by itself even after a `reset`, as in an "
+                    "AsyncVectorEnv with shared_memory=False and next-step autoreset"
+                )
             raise UserError(
                 f"--method {self.settings['method']} replays levels, but {self.env_id} cannot be "
                 f"reset to a chosen one: {why}. Use --method dr."
@@ -169,11 +264,17 @@ def _all(flags: np.ndarray) -> bool:
 
 
 class _Lanes(VectorEnv):
-    """Idle lanes play on unseen, since the env cannot leave any out of a step."""
+    """Idle lanes play on unseen, since the env cannot leave any out of a step.
+
+    Args:
+        num_lanes: How many.
+        domain: The domain.
+        has_fallback: Whether episodes end at the domain's `fallback_limit`.
+    """
 
     can_crash = True
 
-    def __init__(self, num_lanes: int, domain: VectorDomain) -> None:
+    def __init__(self, num_lanes: int, domain: VectorDomain, has_fallback: bool) -> None:
         super().__init__(num_lanes)
         self._domain = domain
         self._inner: Any = None
@@ -189,13 +290,17 @@ class _Lanes(VectorEnv):
         self._running, self._ended, self._waiting, self._late = np.zeros((4, num_lanes), bool)
         self._verdicts: np.ndarray | None = None
         self._latest: Observations = {}
+        self._has_fallback = has_fallback
+        self._lengths = np.zeros(num_lanes, np.int64)
 
     def reset(self, lanes: np.ndarray, levels: Levels) -> Observations:
         try:
             self._reset(lanes, levels)
         except Exception as error:  # the environment's own code may raise anything
             raise self._failure(error) from error
-        self._running[lanes], self._ended[lanes] = True, False
+        self._running[lanes] = True
+        self._ended[lanes] = False
+        self._lengths[lanes] = 0
         if self._verdicts is not None:
             self._verdicts[lanes] = np.nan
         if self.saves_episodes:
@@ -203,13 +308,17 @@ class _Lanes(VectorEnv):
         return {name: rows[lanes] for name, rows in self._latest.items()}
 
     def _reset(self, lanes: np.ndarray, levels: Levels) -> None:
-        domain, is_new = self._domain, self._inner is None
+        domain = self._domain
+        # Lanes that have just ended restart by themselves, while the others go on.
+        are_due = self.resets_together and _all(self._ended[lanes]) and self._running.any()
+        if not are_due and domain.keeps_autoreset:
+            self._clear_autoresets()
+        is_new = self._inner is None
         if is_new:
             self._inner = domain.opened(self.num_lanes)
         if domain.apply:
             domain.apply(self._inner, lanes, **domain.columns_of(levels))
-        are_due = self.resets_together and not is_new and _all(self._ended[lanes])
-        if are_due and np.count_nonzero(self._running):
+        if are_due:
             self._waiting[lanes] = domain.mode is _NEXT
             return
         if (
@@ -228,6 +337,16 @@ class _Lanes(VectorEnv):
             seeds = dict(zip(lanes.tolist(), map(int, levels[:, -1].tolist()), strict=True))
             asked = [*map(seeds.get, range(self.num_lanes))]
         self._latest = self._arrays(self._inner.reset(seed=asked, options={"reset_mask": mask})[0])
+
+    def _clear_autoresets(self) -> None:
+        """One step uses them up. If that ends other episodes, only a new env has none."""
+        if not (self._ended | self._waiting).any():
+            return
+        actions = self._domain.same_actions(self.num_lanes, np.random.default_rng(0))
+        _, _, terminated, truncated, _ = self._inner.step(actions)
+        if np.any(terminated) or np.any(truncated):
+            self.close()
+            self._inner = None
 
     def step(self, actions: np.ndarray) -> Step:
         running = self._running
@@ -249,29 +368,47 @@ class _Lanes(VectorEnv):
         if self.resets_together:
             self._late, self._waiting = self._waiting, np.zeros(self.num_lanes, bool)
         done = self._ended & running
-        terminated = np.logical_and(won, done)
+        self._lengths += running > self._late
+        if self._has_fallback and self._lengths.max() >= USUAL_LIMIT:
+            done |= self._overdue(running ^ done)
+        terminated = np.logical_and(won, running)
         self._running = running ^ done
         copies = {name: rows.copy() for name, rows in observations.items()}
         return Step(
             copies, np.multiply(rewards, running, dtype=float), terminated, done ^ terminated
         )
 
+    def _overdue(self, running: np.ndarray) -> np.ndarray:
+        """The lanes to cut off. The limit is sought only now, since that may take a long trial."""
+        if not (running & (self._lengths >= USUAL_LIMIT)).any():
+            return np.zeros_like(running)
+        limit = self._domain.fallback_limit
+        overdue = running & (self._lengths >= limit)
+        # If no lane can restart alone, each waits for the rest. In a test they all start together.
+        if self.resets_together and not np.array_equal(overdue, running):
+            overdue[:] = False
+        if overdue.any():
+            say_cut_short(self._domain.env_id, limit)
+        return overdue
+
     def _read(self, info: Any, seen: Observations) -> Observations:
         """Note any verdicts, and find the last observations of episodes that have restarted."""
-        for part in (info, info.get("final_info")):
-            if isinstance(part, dict) and "is_success" in part:
-                if self._verdicts is None:
-                    self._verdicts = np.full(self.num_lanes, np.nan)
-                given = self._running & part.get("_is_success", True)
-                np.copyto(self._verdicts, np.asarray(part["is_success"], bool), where=given)
-        if "final_obs" not in info and "final_observation" not in info:
+        verdicts = lane_verdicts(info, self._ended)
+        if verdicts is not None:
+            if self._verdicts is None:
+                self._verdicts = np.full(self.num_lanes, np.nan)
+            # A lane that waited has only been reset by this step.
+            is_given = self._running & ~self._waiting & ~np.isnan(verdicts)
+            np.copyto(self._verdicts, verdicts, where=is_given)
+        finals = final_observations(info)
+        if finals is None:
             return seen
         if self._domain.mode is not _SAME:
             raise UserError(
                 "it restarts a lane within the step that ends it, but its `metadata` does not give "
                 "the `autoreset_mode` SAME_STEP."
             )
-        finals, seen = info.get("final_obs", info.get("final_observation")), dict(seen)
+        seen = dict(seen)
         for name, shape, dtype, _ in self._layout:
             seen[name] = seen[name].copy()
             for lane in np.flatnonzero(self._ended):

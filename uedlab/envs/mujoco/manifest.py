@@ -28,12 +28,6 @@ from uedlab.util.registry import load
 class MujocoSettings(GymnasiumSettings):
     """MuJoCo"""
 
-    training_only = (*GymnasiumSettings.training_only, "allow_idle_ranges")
-    adjustable = (*GymnasiumSettings.adjustable, "allow_idle_ranges")
-
-    allow_idle_ranges: bool = setting(
-        False, "Keep a range that changes no random episode, as on a part that only skill reaches."
-    )
     contact_friction: bool | None = setting(
         None,
         "Whether a geom's friction is what its contacts get, as it is by default. If false, as in "

@@ -40,6 +40,13 @@ def fingerprints(value: Any, path: tuple[Hashable, ...]) -> Fingerprints:
     return found
 
 
+def differences(
+    first: Fingerprints, again: Fingerprints, other: Fingerprints
+) -> list[tuple[Hashable, ...]]:
+    """The parts that are the same in `first` and `again`, and otherwise in `other`."""
+    return [path for path in first | other if first.get(path) == again.get(path) != other.get(path)]
+
+
 def distinct(values: Sequence[Any]) -> list[Any]:
     """The values without their repeats. Those that cannot be read count as one."""
     return list({_digest(value): value for value in values}.values())
@@ -75,7 +82,11 @@ def _code_in(owner: Any) -> Iterator[CodeType]:
     for name, member in vars(owner).items():
         function = member.fget if isinstance(member, property) else member
         if name != "__init__" and isinstance(function, FunctionType):
-            yield getattr(inspect.unwrap(function), "__code__", function.__code__)
+            code = getattr(inspect.unwrap(function), "__code__", function.__code__)
+            # A method may hand the env to a function beside its class.
+            helpers = map(function.__globals__.get, code.co_names)
+            yield code
+            yield from (helper.__code__ for helper in helpers if isinstance(helper, FunctionType))
 
 
 @cache
