@@ -4,6 +4,7 @@ from contextlib import closing
 
 import numpy as np
 import pytest
+from gymnasium import spaces
 
 import uedlab
 from uedlab.envs.random_play import random_actions
@@ -18,9 +19,64 @@ def test_rows_of_any_types_come_back_in_other_lanes():
     assert others[1].tolist() == [False, False, True]
 
 
-@pytest.mark.parametrize("env_id", ["MultiGrid-GoalLastAdversarialEnv60-v0", "KeyMaze-13-v0"])
+def drifting_game():
+    def step(state, action):
+        state[0] += action + np.random.random()
+        return state[0], False, None
+
+    uedlab.register_game(
+        "Drift-v0",
+        generate=lambda rng: rng.random(1),
+        reset=lambda level: level.copy(),
+        step=step,
+        observe=lambda state: state.copy(),
+        action_space=spaces.Discrete(2),
+        max_steps=12,
+    )
+    return "Drift-v0"
+
+
+def drifting_jax_env():
+    jax = pytest.importorskip("jax")
+
+    def step(key, state, action):
+        place = state["place"] + action + jax.random.uniform(key)
+        return place, state | {"place": place}, place[0], False, {}
+
+    uedlab.register_jax_env(
+        "JaxDrift-v0",
+        generate=lambda key: jax.random.uniform(key, (1,)),
+        reset=lambda key, level: (level, {"place": level, "key": key}),
+        step=step,
+        action_space=spaces.Discrete(2),
+        max_steps=12,
+    )
+    return "JaxDrift-v0"
+
+
+LUCKY = [drifting_game, drifting_jax_env]
+BUILT_IN = ["MultiGrid-GoalLastAdversarialEnv60-v0", "KeyMaze-13-v0"]
+
+
+@pytest.mark.usefixtures("own_domains")
+@pytest.mark.parametrize("register", LUCKY)
+def test_luck_is_drawn_anew_on_request(register):
+    domain = uedlab.make_domain(register())
+    rng = np.random.default_rng(0)
+    lanes = np.arange(4)
+    with closing(domain.make_env(4)) as env:
+        env.reset(lanes, domain.generate(4, rng))
+        copies = env.snapshot(lanes[:1]).repeat(4, axis=0)
+        env.restore(lanes, copies)
+        assert len(set(env.step(np.zeros(4, int)).rewards)) == 1
+        env.restore(lanes, copies, rng)
+        assert len(set(env.step(np.zeros(4, int)).rewards)) == 4
+
+
+@pytest.mark.usefixtures("own_domains")
+@pytest.mark.parametrize("env_id", [*BUILT_IN, *LUCKY])
 def test_a_restored_episode_plays_on_alike_in_another_env(env_id):
-    domain = uedlab.make_domain(env_id)
+    domain = uedlab.make_domain(env_id() if callable(env_id) else env_id)
     rng = np.random.default_rng(0)
     lanes = np.arange(4)
     with closing(domain.make_env(4)) as env, closing(domain.make_env(6)) as other:

@@ -17,6 +17,7 @@ from uedlab.envs.fidelity import Moment, PlainPlayer, Shake, require_same_play
 from uedlab.envs.games import Game, box_like
 from uedlab.envs.nesting import BARE
 from uedlab.envs.random_play import random_play
+from uedlab.envs.snapshots import packed, unpack
 from uedlab.envs.values import (
     ONE_AGENT_ONLY,
     SUCCESS_KEYS,
@@ -25,7 +26,7 @@ from uedlab.envs.values import (
     one_number,
     require_finite,
 )
-from uedlab.envs.vector import Levels, Observations, Step, VectorEnv
+from uedlab.envs.vector import Levels, Observations, Snapshots, Step, VectorEnv
 from uedlab.util.errors import SimulatorFailed, UserError
 
 # JAX compiles anew for each size of batch, so levels are made and started in blocks of these.
@@ -389,6 +390,7 @@ class _Lanes(VectorEnv):
 
     saved = ("steps", "verdicts")
     saves_episodes = True
+    restores = True
 
     def __init__(self, num_lanes: int, domain: JaxDomain) -> None:
         super().__init__(num_lanes)
@@ -398,6 +400,11 @@ class _Lanes(VectorEnv):
         self._types = {name: part.dtype for name, part in self.observation_space.items()}
         self.steps = np.full(num_lanes, -1)  # -1 in an idle lane
         self.verdicts = np.full(num_lanes, np.nan)
+        # Only `reset` and `step` give observations, so a snapshot must hold its own.
+        self._observations = {
+            name: np.zeros((num_lanes, *(part.shape or ())), part.dtype)
+            for name, part in self.observation_space.items()
+        }
         counter = jax.ShapeDtypeStruct((), jnp.uint32)
         self._held = jax.tree.map(
             lambda like: jnp.zeros((num_lanes, *like.shape), like.dtype),
@@ -418,6 +425,8 @@ class _Lanes(VectorEnv):
             for name, dtype in self._types.items()
         }
         _require_finite(observations, np.ones(count, bool))
+        for name, rows in observations.items():
+            self._observations[name][lanes] = rows
         return observations
 
     def step(self, actions: np.ndarray) -> Step:
@@ -436,7 +445,25 @@ class _Lanes(VectorEnv):
         if not np.isfinite(rewards).all():
             raise SimulatorFailed("`step` gave a reward that is not finite.")
         _require_finite(observations, running & ~terminated)
+        for name, rows in observations.items():
+            self._observations[name][:] = rows
         return Step(observations, rewards, terminated, ended ^ terminated)
+
+    def snapshot(self, lanes: np.ndarray) -> Snapshots:
+        leaves = [np.ascontiguousarray(_as_data(leaf)) for leaf in jax.tree.leaves(self._held)]
+        return packed([*leaves, self.steps, *self._observations.values()], lanes)
+
+    def restore(
+        self, lanes: np.ndarray, snapshots: Snapshots, rng: np.random.Generator | None = None
+    ) -> Observations:
+        leaves = self._copied_leaves()
+        unpack(snapshots, [*leaves, self.steps, *self._observations.values()], lanes)
+        if rng is not None:
+            seeds = leaves[-2]  # a lane holds its state, its seed and its steps
+            seeds[lanes] = _seeds(len(lanes), rng)
+        self._hold(leaves)
+        self.verdicts[lanes] = np.nan
+        return {name: rows[lanes] for name, rows in self._observations.items()}
 
     def reported_successes(self) -> np.ndarray | None:
         return self.verdicts.copy() if self._compiled.success_key else None
@@ -448,16 +475,22 @@ class _Lanes(VectorEnv):
         return checked_picture(self._domain.game.functions["draw"](state))
 
     def state_dict(self) -> dict[str, Any]:
-        leaves = [np.array(_as_data(leaf)) for leaf in jax.tree.leaves(self._held)]
-        return super().state_dict() | {"held": leaves}
+        return super().state_dict() | {"held": self._copied_leaves()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
-        ours, tree = jax.tree.flatten(self._held)
+        self._hold(state["held"])
+
+    def _copied_leaves(self) -> list[np.ndarray]:
+        return [np.array(_as_data(leaf), order="C") for leaf in jax.tree.leaves(self._held)]
+
+    def _hold(self, arrays: list[np.ndarray]) -> None:
+        """Undo `_copied_leaves`."""
+        examples, tree = jax.tree.flatten(self._held)
         leaves = [
-            jnp.array(saved, like.dtype)
-            if _is_plain(like)
-            else jax.random.wrap_key_data(jnp.array(saved))
-            for like, saved in zip(ours, state["held"], strict=True)
+            jnp.array(array, example.dtype)
+            if _is_plain(example)
+            else jax.random.wrap_key_data(jnp.array(array))
+            for example, array in zip(examples, arrays, strict=True)
         ]
         self._held = jax.tree.unflatten(tree, leaves)

@@ -19,8 +19,9 @@ from uedlab.envs.conversion import Conversion
 from uedlab.envs.games import flags  # noqa: F401
 from uedlab.envs.games.compiling import Copies, checked, compile_error, explained, place_of
 from uedlab.envs.nesting import BARE
+from uedlab.envs.snapshots import packed, unpack
 from uedlab.envs.values import require_finite, require_listed
-from uedlab.envs.vector import Levels, Observations, Step, VectorEnv
+from uedlab.envs.vector import Levels, Observations, Snapshots, Step, VectorEnv
 from uedlab.util.errors import SimulatorFailed, UserError
 from uedlab.util.jit import jit
 
@@ -231,6 +232,7 @@ class GameEnv(VectorEnv):
 
     saved = ("states", "steps", "seeds", "verdicts", "seen")
     saves_episodes = True
+    restores = True
 
     def __init__(self, num_lanes: int, domain: Any) -> None:
         super().__init__(num_lanes)
@@ -280,6 +282,17 @@ class GameEnv(VectorEnv):
         self.steps[terminated | truncated] = -1
         observations = self._observations(self.seen.copy(), running & ~terminated)
         return Step(observations, rewards, terminated, truncated)
+
+    def snapshot(self, lanes: np.ndarray) -> Snapshots:
+        return packed([getattr(self, name) for name in self.saved], lanes)
+
+    def restore(
+        self, lanes: np.ndarray, snapshots: Snapshots, rng: np.random.Generator | None = None
+    ) -> Observations:
+        unpack(snapshots, [getattr(self, name) for name in self.saved], lanes)
+        if rng is not None:
+            self.seeds[lanes] = rng.integers(2**31, size=len(lanes))
+        return {BARE: self.seen.take(lanes, axis=0).reshape(len(lanes), *self._space.shape)}
 
     def reported_successes(self) -> np.ndarray:
         return self.verdicts.copy()

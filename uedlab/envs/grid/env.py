@@ -7,6 +7,7 @@ from gymnasium import spaces
 
 from uedlab.envs.grid.pictures import picture
 from uedlab.envs.grid.search import UNREACHABLE, shortest_way
+from uedlab.envs.grid.sight import hide
 from uedlab.envs.grid.world import (
     COMMON_CELLS,
     DX,
@@ -122,9 +123,9 @@ class GridEnv(VectorEnv):
         image = np.empty((len(lanes), VIEW, VIEW, 3), np.uint8)
         direction = np.empty((len(lanes), 1), np.uint8)
         # Numba compiles no code for a branch on None.
-        visible = np.empty((VIEW, VIEW), bool) if self.opaque else None
+        is_clear = np.empty((VIEW, VIEW), bool) if self.opaque else None
         state = self.grids, self.agents, self.phases
-        _views(*state, self.world.sights, lanes, visible, image, direction)
+        _views(*state, self.world.sights, lanes, is_clear, image, direction)
         return {"image": image, "direction": direction}
 
     def _with_agents(self, lanes: np.ndarray) -> Levels:
@@ -221,13 +222,13 @@ def _views(
     phases: np.ndarray,
     sights: np.ndarray,
     lanes: np.ndarray,
-    visible: np.ndarray | None,
+    is_clear: np.ndarray | None,
     images: np.ndarray,
     directions: np.ndarray,
 ) -> None:
     """`images[., i, j]` runs left to right in i and far to near in j; the agent is at [2, 4].
 
-    Walls are opaque if there is room to work out what is `visible`.
+    Walls are opaque if there is room to work out which cells are clear.
     """
     for index in range(len(lanes)):
         lane = lanes[index]
@@ -241,22 +242,7 @@ def _views(
                 underfoot = 0 if ahead or right else 1
                 for channel in range(3):
                     images[index, i, j, channel] = sights[phase, underfoot, cell, channel]
-        if visible is not None:
-            _hide(images[index], visible)
-
-
-@jit
-def _hide(image: np.ndarray, visible: np.ndarray) -> None:
-    """Zero the cells that lie behind walls."""
-    visible[:], wall = False, _SEEN_WALL
-    visible[VIEW // 2, VIEW - 1] = True
-    for j in range(VIEW - 1, -1, -1):
-        for i in range(VIEW - 1):
-            visible[i + 1, j] |= visible[i, j] and image[i, j, 0] != wall
-        for i in range(VIEW - 1, 0, -1):
-            visible[i - 1, j] |= visible[i, j] and image[i, j, 0] != wall
-        for i in range(VIEW):
-            if j > 0 and visible[i, j] and image[i, j, 0] != wall:
-                visible[max(i - 1, 0) : i + 2, j - 1] = True
-            for channel in range(3):
-                image[i, j, channel] *= visible[i, j]
+                if is_clear is not None:
+                    is_clear[i, j] = images[index, i, j, 0] != _SEEN_WALL
+        if is_clear is not None:
+            hide(images[index], is_clear)
