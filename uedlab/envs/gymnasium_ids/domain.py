@@ -21,7 +21,7 @@ from uedlab.envs.gymnasium_ids.preflight import normaliser_problem, try_out
 from uedlab.envs.gymnasium_ids.registration import result_of
 from uedlab.envs.gymnasium_ids.step_limit import SAFETY_NET, USUAL_LIMIT, layers_of
 from uedlab.envs.simulators import Simulator, SimulatorEnv
-from uedlab.envs.vector import Observations
+from uedlab.envs.vector import Observations, VectorEnv
 from uedlab.models.inputs import holds_bytes, is_far_from_unit, is_image, is_unusual_image
 from uedlab.util.errors import SimulatorFailed, UserError, warn
 from uedlab.util.workers import InProcess, Worker, call_all, forks_are_risky, hangs_if_forked
@@ -115,6 +115,11 @@ class GymnasiumDomain(RangeDomain):
     def make_env(self, num_lanes: int) -> SimulatorEnv:
         return _Lanes(num_lanes, self)
 
+    def make_unlimited_env(self) -> VectorEnv:
+        """An env with no limit of ours. Its two lanes run in workers wherever training's would."""
+        make = partial(self.make_simulator, SAFETY_NET)
+        return SimulatorEnv(2, make, self.simulator_settings(), False)
+
     def simulator_settings(self) -> Settings:
         """The run's, but with no workers for an env that would hang in one."""
         if self._can_work_apart():
@@ -143,9 +148,7 @@ class GymnasiumDomain(RangeDomain):
         """Where to end episodes if the env declares no limit: nowhere near, if it applies one."""
         if self._has_limit:
             return SAFETY_NET
-        make = partial(self.make_simulator, SAFETY_NET)
-        # Two lanes, so that it runs in a worker wherever training would.
-        with closing(SimulatorEnv(2, make, self.simulator_settings(), False)) as env:
+        with closing(self.make_unlimited_env()) as env:
             return SAFETY_NET if shows_limit(self, env) else USUAL_LIMIT
 
     @property

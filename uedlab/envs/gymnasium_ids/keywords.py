@@ -71,7 +71,8 @@ def read_keywords(text: str) -> dict[str, Any]:
     """
     keywords = load_typed(text)
     if not (isinstance(keywords, dict) and all(map(_NAME.fullmatch, map(str, keywords)))):
-        raise UserError(f"--env_kwargs must look like {{name: value}}, not {text!r}.")
+        # The text is not quoted, since a password in it could not be found and hidden.
+        raise UserError("--env_kwargs must look like {name: value}, with a blank after each colon.")
     return keywords
 
 

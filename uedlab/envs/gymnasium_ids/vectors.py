@@ -186,12 +186,16 @@ class VectorDomain(RangeDomain):
             )
         return TimeLimit(env, limit) if limit else env
 
+    def make_unlimited_env(self) -> VectorEnv:
+        """An env of two lanes, with no limit of ours."""
+        return _Lanes(2, self, has_fallback=False)
+
     @cached_property
     def fallback_limit(self) -> int:
         """Where to end episodes that the env does not end. It is found as for a single env."""
         if self._declared_limit:
             return max(self._declared_limit, self._likely_limit)
-        with closing(_Lanes(2, self, has_fallback=False)) as env:
+        with closing(self.make_unlimited_env()) as env:
             return SAFETY_NET if shows_limit(self, env) else max(USUAL_LIMIT, self._likely_limit)
 
     def has(self, part: str) -> bool:
@@ -203,7 +207,7 @@ class VectorDomain(RangeDomain):
     def _is_judged(self) -> bool:
         if random_play(self).is_judged:
             return True
-        with closing(_Lanes(2, self, has_fallback=False)) as env, suppress(SimulatorFailed):
+        with closing(self.make_unlimited_env()) as env, suppress(SimulatorFailed):
             return gives_verdict(self, env)
         return False
 
