@@ -135,7 +135,8 @@ class Cliff(gymnasium.Env):
             signal.raise_signal(signal.SIGTERM)
         has_won = self.steps == 40
         has_fallen = self.steps == 2 and self.x < 0.3
-        return np.float32([self.x]), float(has_won), has_won or has_fallen, False, {}
+        info = {"is_success": True} if has_won else {}
+        return np.float32([self.x]), float(has_won), has_won or has_fallen, False, info
 
 
 @pytest.fixture
@@ -178,6 +179,14 @@ def test_the_failure_rate_under_a_short_budget_is_right_on_average(world):
     flags = {"max_core_minutes": 0.25, "num_failures": 0}
     rates = [cliff(seed=seed, **flags).failure_rate[0] for seed in range(40)]
     assert np.mean(rates) == pytest.approx(0.3, abs=0.06)
+
+
+def test_an_env_that_speaks_only_when_it_is_won_is_judged_by_what_the_probe_hears(world):
+    flags = {"fail_below": None, "num_failures": 0, "num_episodes": 20, "max_core_minutes": 5}
+    found = cliff(level_ranges="{x: [0.0, 0.35]}", **flags)
+    x, _, failed = episodes().T
+    assert failed[0] == 1 and failed.tolist() == (x < 0.3).tolist()
+    assert found.failure_rate[0] == failed.mean() < 1
 
 
 def test_a_budget_in_which_no_episode_ends_writes_nothing(world):
@@ -227,9 +236,9 @@ def test_a_probe_keeps_its_input_and_the_users_files(world):
     assert [path.name for path in Path("probe/levels").iterdir()] == ["3-mine.txt"]
 
 
-def test_the_headline_is_true_of_returns_that_tie(world):
-    flags = {"level_ranges": "{x: [0.5, 1.0]}", "fail_below": None, "num_failures": 0}
-    page = cliff(num_episodes=40, **flags).page.read_text()
+def test_the_headline_is_true_of_returns_that_tie():
+    flags = {"level_ranges": "{idle: [0.0, 1.0], x: [0.0, 0.0], '<y>': [0.0, 0.0]}"}
+    page = pocket(num_episodes=40, fail_below=None, num_failures=0, **flags).page.read_text()
     assert "the median return is 1, and the lowest 2 have a mean of 1." in page
 
 

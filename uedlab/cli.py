@@ -46,6 +46,7 @@ from uedlab.util.registry import load
 from uedlab.version import __version__
 
 _SIGPIPE = 13  # Windows has no such signal
+_SECONDS_TO_START_AND_END = 3
 
 
 def _train(words: Sequence[str]) -> None:
@@ -116,7 +117,8 @@ def _report(words: Sequence[str]) -> None:
 def _probe(words: Sequence[str]) -> None:
     """Show how often a run's policy fails, where, and on which levels."""
     flags = parse_flags("uedlab probe", _probe.__doc__, [ProbeSettings], words, argument="run")
-    clock = Clock()  # the seconds that torch takes to load are part of a budget
+    # A budget includes the time that torch takes to load, and that Python takes to start and end.
+    clock = Clock(reserve=_SECONDS_TO_START_AND_END)
     from uedlab.probing.command import probe_since
 
     if not probe_since(clock, flags.pop("run"), flags).passed:

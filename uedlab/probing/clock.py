@@ -31,9 +31,9 @@ class Clock:
         stop: Has the signal that asked the probe to stop, if any did.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, reserve: float = 0.0) -> None:
         self.budget = math.inf
-        self.reserve = 0.0
+        self.reserve = reserve
         self.stop = StopRequest()
         self._spent = 0.0
         self._wall = time.monotonic()

@@ -20,6 +20,7 @@ from uedlab.probing.findings import Findings
 from uedlab.probing.page import headline, output_folder, write_page
 from uedlab.probing.subject import Outside, Subject
 from uedlab.probing.survey import survey
+from uedlab.reports.output import OutputFolder
 from uedlab.reports.wording import counted
 from uedlab.util.errors import Interrupted, Unfinished, notice
 from uedlab.util.plugins import load_plugins
@@ -92,13 +93,28 @@ def probe_since(clock: Clock, run: Any, flags: dict[str, Any]) -> Probe:
     options = from_keywords(ProbeSettings, flags)
     if options.max_core_minutes:
         clock.budget = 60 * options.max_core_minutes
-    clock.reserve = min(_SECONDS_FOR_THE_PAGE, _MOST_RESERVED * clock.budget)
+    clock.reserve = min(clock.reserve + _SECONDS_FOR_THE_PAGE, _MOST_RESERVED * clock.budget)
     load_plugins(comma_list(options.plugin))
     folder = output_folder(options)
-    try:
-        subject = Subject(run, options, clock)
-    except OutOfTime:
-        raise _nothing_played(clock) from None
+    with clock.showing():
+        clock.show(0, "checking the policy and the environment")
+        try:
+            subject = Subject(run, options, clock)
+        except OutOfTime:
+            raise _nothing_played(clock) from None
+        found = _investigate(subject, folder)
+    notice(f"{headline(subject, found)}\nWrote {folder.page}")
+    if clock.stop.signal:
+        raise Interrupted(clock.stop.signal)
+    most = options.max_failure_rate
+    passed = found.rate is None or most is None or found.rate[0] <= most
+    return Probe(found.rate, passed, found.importance, found.safe_ranges, found.shown, folder.page)
+
+
+def _investigate(subject: Subject, folder: OutputFolder) -> Findings:
+    """Play, and write the page. From here on, a signal ends only the play."""
+    clock = subject.clock
+    options = subject.options
     count = options.num_episodes or (
         _SLOW_EPISODES if subject.domain.is_slow_to_test else _EPISODES
     )
@@ -110,7 +126,6 @@ def probe_since(clock: Clock, run: Any, flags: dict[str, Any]) -> Probe:
         tuned_torch(1),
         generators_kept(subject.network.device),
         for_many_episodes("core", count if is_compiled else 0, subject.network),
-        clock.showing(),
         clock.stop,
     ):
         with clock.reserving(min(_SECONDS_FOR_THE_MAP, _MOST_RESERVED * clock.budget)):
@@ -123,12 +138,7 @@ def probe_since(clock: Clock, run: Any, flags: dict[str, Any]) -> Probe:
         clock.show(0.9, "writing the page")
         write_page(folder, subject, found)
         clock.show(1, f"played {counted(subject.episodes, 'episode')} in all")
-    notice(f"{headline(subject, found)}\nWrote {folder.page}")
-    if clock.stop.signal:
-        raise Interrupted(clock.stop.signal)
-    most = options.max_failure_rate
-    passed = found.rate is None or most is None or found.rate[0] <= most
-    return Probe(found.rate, passed, found.importance, found.safe_ranges, found.shown, folder.page)
+    return found
 
 
 def _nothing_played(clock: Clock) -> BaseException:

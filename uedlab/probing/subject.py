@@ -102,7 +102,7 @@ class Subject:
     Attributes:
         run: The run's folder, if the policy is one's.
         others: By name, more students that might win a level.
-        is_judged: Whether episodes can be told to be failures.
+        is_judged: Whether episodes can be told to be failures, as far as is known yet.
         episodes: How many it has played.
         clock: What ends its play early, with `OutOfTime`.
         has_untried_ranges: Whether the time was too short to try `--level_ranges` out in full.
@@ -138,11 +138,13 @@ class Subject:
             self._try_ranges(domain)
         self.network = policy.network if is_ours else self._outside(policy)
         self.trial.check(self.network)
+        # Asking the domain may take thousands of steps, so under a budget the survey finds out.
+        asks_domain = self.clock.budget == math.inf or options.max_failure_rate is not None
         self.is_judged = (
             options.fail_below is not None
             or not domain.dense_rewards
             or (is_ours and policy.judged_id == env_id)
-            or domain.has("solved")
+            or (asks_domain and domain.has("solved"))
         )
         if options.max_failure_rate is not None and not self.is_judged:
             raise UserError(f"--max_failure_rate needs --fail_below: {env_id} has no success test.")

@@ -21,10 +21,12 @@ from uedlab.probing.failures import EPISODES
 from uedlab.probing.findings import Findings
 from uedlab.probing.subject import Outside, Subject
 
-_LARGEST_BATCH = 8192
+_LARGEST_BATCH = 16_384
 # A batch should take this long, or this share of the time so far if that is longer.
-_BATCH_SECONDS = 2.0
+_BATCH_SECONDS = 5.0
 _BATCH_SHARE = 0.25
+# Under a budget, it should take no more than this share of that.
+_MOST_OF_A_BUDGET = 0.1
 # The share of a budget that is kept for looking into the failures.
 _SHARE_FOR_FAILURES = 0.3
 # What each episode adds to the map and the CSV.
@@ -58,6 +60,8 @@ def survey(subject: Subject, count: int) -> Findings | None:
     levels = np.concatenate([batch.levels for batch in batches])
     returns = np.concatenate([batch.returns for batch in batches])
     failed = np.concatenate([batch.failed for batch in batches])
+    if subject.is_judged:  # an env may speak only when it is won, and so not in the first batches
+        failed = np.nan_to_num(failed, nan=1.0)
     return Findings(levels, returns, failed, columns, planned=count)
 
 
@@ -86,7 +90,10 @@ def _batches(subject: Subject, count: int) -> Iterator[Findings]:
             rng = None if isinstance(subject.network, Outside) else streams
             played = play_levels(subject.network, env, levels, rng)
             returns = played.returns[:, 0]
-            failed = subject.failures_among(returns, played.reported[:, 0])
+            reported = played.reported[:, 0]
+            if not np.isnan(subject.domain.judge_episodes(returns, reported)).all():
+                subject.is_judged = True
+            failed = subject.failures_among(returns, reported)
             yield Findings(levels, returns, failed, subject.domain.metrics(levels))
             done += size
             subject.note_pace(size, played.steps, clock.spent - started)
@@ -98,6 +105,7 @@ def _next_size(subject: Subject, last_size: int) -> int:
     """A power of two, so that the env is seldom made anew. 0 ends the survey."""
     clock = subject.clock
     seconds = max(_BATCH_SECONDS, _BATCH_SHARE * clock.spent)
+    seconds = min(seconds, _MOST_OF_A_BUDGET * clock.budget)
     # The last batch may have been slow only because its env had to start, so none shrinks for that.
     size = min(max(subject.episodes_in(seconds), last_size), _LARGEST_BATCH)
     if clock.budget < math.inf:

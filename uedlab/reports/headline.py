@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from uedlab.reports.figures import Plot
 from uedlab.reports.tables import Cell, Table
@@ -53,11 +54,13 @@ class Headline:
         offsets = np.linspace(-_DOTS_HEIGHT / 2, _DOTS_HEIGHT / 2, len(self.seeds))
         for row, (label, scores) in enumerate(self.scores.items()):
             colour = styles[label]["color"]
-            dots = axes.scatter(scores, row + offsets, 45, color=colour, alpha=0.8, zorder=3)
-            line = axes.vlines(scores.mean(), row - 0.38, row + 0.38, "black", linewidth=1.2)
-        figure.legend(
-            [dots, line], ["One seed", "Mean"], loc="outside upper right", ncols=2, frameon=False
-        )
+            axes.scatter(scores, row + offsets, 45, color=colour, alpha=0.8, zorder=3)
+            axes.vlines(scores.mean(), row - 0.38, row + 0.38, "black", linewidth=1.2)
+        keys = [
+            Line2D([], [], color="grey", marker="o", linestyle="", label="One seed"),
+            Line2D([], [], color="black", marker="|", markersize=12, linestyle="", label="Mean"),
+        ]
+        figure.legend(handles=keys, loc="outside upper right", ncols=2, frameon=False)
         axes.set_yticks(range(len(self.scores)), list(self.scores))
         axes.set_ylim(len(self.scores) - 0.5, -0.5)
         axes.set_xlabel(self._title)
