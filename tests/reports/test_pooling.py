@@ -6,12 +6,14 @@ from pathlib import Path
 
 import gymnasium
 import pytest
-from support import MINI, tiny
+from support import MINI, ROOT, tiny
 from test_reports import tables, write_table
 
 import uedlab
 from uedlab.arguments import EvalSettings
 from uedlab.evaluation.records import load_record, protocol_of
+from uedlab.evaluation.students import weights_digest
+from uedlab.runs.folder import RunFolder
 
 POLE = "CartPole-v1"
 gymnasium.register("OtherPole-v0", gymnasium.spec(POLE).entry_point, max_episode_steps=9)
@@ -182,3 +184,8 @@ def test_other_runs_records_are_no_obstacle():
     Path("eval_results/b-model-agent.json").write_text("{")
     found = tables("runs/a_1")
     assert seeds(found) == {"dr": 1} and "b-model-agent.json is damaged" in found["notes"]
+
+
+def test_a_migrated_checkpoint_keeps_the_digest_that_its_records_name():
+    run = RunFolder(ROOT / "tests/fixtures/format_4/general")
+    assert weights_digest(run, "model") == "eb90fb8b33650a2b"  # as 0.3.0 gave it

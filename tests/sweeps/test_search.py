@@ -37,7 +37,7 @@ def sweep(search, **flags):
     return uedlab.sweep("sweep.yaml", log_dir="logs", **flags)
 
 
-def test_a_search_is_fair_resumes_and_keeps_the_tests_for_the_winners(started):
+def test_a_search_is_fair_resumes_and_keeps_the_tests_for_the_winners(started, capsys):
     started.most = 9
     with pytest.raises(KeyboardInterrupt):
         sweep(SEARCH, num_trials=2)
@@ -57,6 +57,7 @@ def test_a_search_is_fair_resumes_and_keeps_the_tests_for_the_winners(started):
     assert "stopped" in json.dumps([of_dr, of_plr])
     count = len(started)
     assert sweep(SEARCH, num_trials=2) == finals and len(started) == count
+    assert "earlier runs of preset" not in capsys.readouterr().err
     uedlab.report("logs")
     table = csv.DictReader(Path("report/tuning.csv").read_text().splitlines())
     assert [row["Trials"] for row in table] == ["4", "4"]

@@ -58,8 +58,13 @@ def weights_digest(run: RunFolder, checkpoint: str, role: str = "agent") -> str 
         return None
     found = hashlib.sha256()
     for name in sorted(weights):
-        if hasattr(weights[name], "numpy"):
-            found.update(weights[name].detach().double().numpy().tobytes())
+        values = weights[name]
+        # Records name students by this digest, so what a migration adds must be no part of it.
+        if name == "codes._extra_state" or not hasattr(values, "numpy"):
+            continue
+        if name.split(".")[-2:] == ["normalizer", "_extra_state"]:
+            values = values[:4]
+        found.update(values.detach().double().numpy().tobytes())
     return found.hexdigest()[:16]
 
 

@@ -168,7 +168,8 @@ def planned_runs(
     ours = {name for trials in found for name in trials.values()}
     for point, runs, trials in zip(points, earlier, found, strict=True):
         if not trials:
-            _warn_of_changed_preset(point, runs, ours, relay)
+            tuned = grid.search.ranges if grid.search else {}
+            _warn_of_changed_preset(point, runs, ours, {*point.flags, *tuned}, relay)
             if any(runs.of_settings(point.settings, point.stems)):
                 relay.show_warnings(
                     "warning: your code or its data has changed since the earlier runs of these "
@@ -239,10 +240,15 @@ def _free_stem(choices: list[str], trials: list[int], settings: Settings) -> str
     )
 
 
-def _warn_of_changed_preset(point: _Point, runs: EarlierRuns, ours: set[str], relay: Relay) -> None:
-    """A release may change a preset. Its earlier runs are then another experiment."""
+def _warn_of_changed_preset(
+    point: _Point, runs: EarlierRuns, ours: set[str], chosen: set[str], relay: Relay
+) -> None:
+    """A release may change a preset. Its earlier runs are then another experiment.
+
+    Runs that differ in a flag which the user has `chosen` are so on purpose.
+    """
     for name, values in runs.of_preset(point.settings):
-        if values and name not in ours and not values.keys() & point.flags.keys():
+        if values and name not in ours and not values.keys() & chosen:
             flags = " ".join(f"--{flag} {value}" for flag, value in values.items())
             relay.show_warnings(
                 f"warning: earlier runs of preset {point.settings['preset']} have {flags}, so new "
