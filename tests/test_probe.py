@@ -216,6 +216,16 @@ def test_the_sizes_of_the_batches_change_no_episode(monkeypatch):
     assert results[0] == results[1]
 
 
+def test_a_range_with_no_effect_is_refused_unless_the_flag_that_is_named_keeps_it(world):
+    uedlab.register_env("Deaf-v0", lambda: Cliff(world), lambda env, x: None)
+    flags = {"level_ranges": "{x: [0.0, 1.0]}", "num_episodes": 10, "num_failures": 0}
+    flags["num_workers"] = 1
+    with pytest.raises(UserError, match="--allow_idle_ranges"):
+        uedlab.probe(lambda observation: 0, "Deaf-v0", **flags)
+    found = uedlab.probe(lambda observation: 0, "Deaf-v0", allow_idle_ranges=True, **flags)
+    assert found.failure_rate[0] == 0
+
+
 def test_an_episode_that_blew_up_fails_whatever_its_return():
     subject = Subject("pretrained:maze", ProbeSettings(fail_below=0.5))
     subject.domain.blew_up = lambda reported: reported < 0

@@ -456,6 +456,9 @@ class EvalSettings(PluginSettings):
     level_ranges: str | None = setting(
         None, "Ranges for a Gymnasium id, in place of the run's of the same names."
     )
+    allow_idle_ranges: bool = setting(
+        False, "Keep one of those ranges even if it changes no random episode."
+    )
     env_kwargs: str | None = setting(None, "Its constructor's arguments, in the same way.")
     num_episodes: int = setting(100, "Episodes per run and environment.", ge=1, le=10**6)
     num_processes: int = setting(256, "Lanes per environment. By default --cvar takes more.", ge=1)

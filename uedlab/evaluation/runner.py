@@ -85,6 +85,8 @@ class Evaluation:
         if not options.cvar:
             names = ("cvar_alphas", "cvar_num_levels", "cvar_num_episodes")
             idle |= dict.fromkeys(names, "without --cvar")
+        if not options.level_ranges:
+            idle["allow_idle_ranges"] = "without --level_ranges"
         if not self._trials[0]:
             idle |= dict.fromkeys(("num_episodes", "expert_return"), "on --cvar")
         for name, where in idle.items():

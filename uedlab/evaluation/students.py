@@ -10,7 +10,7 @@ from typing import Any
 from uedlab.arguments import EvalSettings, comma_list
 from uedlab.config.sections import from_keywords
 from uedlab.evaluation.conditions import differences, listed
-from uedlab.runs.checkpoint import load_from_run
+from uedlab.runs.checkpoint import load_checkpoint, load_from_run
 from uedlab.runs.folder import RunFolder
 from uedlab.runs.identity import experiment_of
 from uedlab.runs.policy import Policy, load_policy
@@ -53,7 +53,11 @@ def identity_of(settings: Mapping[str, Any]) -> dict[str, Any]:
 def weights_digest(run: RunFolder, checkpoint: str, role: str = "agent") -> str | None:
     """Names a student by its weights. None if they cannot be read."""
     try:
-        weights = load_from_run(run, checkpoint)["agent_state_dict"][role]
+        if run.is_from_dcd:
+            state = load_from_run(run, checkpoint)
+        else:  # even another run's checkpoint has a digest, which shows that it was replaced
+            state = load_checkpoint(run.checkpoint(checkpoint))
+        weights = state["agent_state_dict"][role]
     except (UserError, KeyError):
         return None
     found = hashlib.sha256()

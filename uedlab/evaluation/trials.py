@@ -202,6 +202,8 @@ def settings_for(env_id: str, settings: Settings, options: EvalSettings) -> Sett
     # A command that uedlab printed has a stand-in for each credential.
     given_flags = restored(options.model_dump(include=set(options.blocks)))
     changed = own.model_dump() | own.overridden(**given_flags)
+    if options.allow_idle_ranges:
+        changed["allow_idle_ranges"] = True
     return Settings({**settings, **changed, "env_name": env_id}, unused=["reload"])
 
 

@@ -32,6 +32,9 @@ class ProbeSettings(PluginSettings):
     search: bool = setting(True, "If random levels give too few, look for more with the mutator.")
     env_name: str | None = setting(None, "The id whose levels are played; by default the run's.")
     level_ranges: str | None = setting(None, "Ranges in place of the run's of the same names.")
+    allow_idle_ranges: bool = setting(
+        False, "Keep one of those ranges even if it changes no random episode."
+    )
     env_kwargs: str | None = setting(None, "The environment's arguments, in the same way.")
     levels: str | None = setting(None, "A level file or a folder of them, in place of random ones.")
     reference: str | None = setting(

@@ -301,6 +301,7 @@ def _actions(subject: Subject, seed: int) -> np.random.Generator | None:
 def _replay(subject: Subject, file: Path, can_draw: bool) -> str:
     options = subject.options
     names = {"level_ranges", "env_kwargs", "deterministic", "model_tar", "plugin"}
+    names.add("allow_idle_ranges")
     flags = stowed(options.model_dump(include=names, exclude_defaults=True))
     if subject.run and not options.env_name:
         is_shipped = subject.run.path.name.startswith("pretrained-")

@@ -125,7 +125,7 @@ class Subject:
             raise UserError("give env_name beside a policy that is not a uedlab run.")
         own: Any = policy.settings if is_ours else {"env_name": options.env_name}
         env_id = options.env_name or own["env_name"]
-        changes = EvalSettings(level_ranges=options.level_ranges, env_kwargs=options.env_kwargs)
+        changes = EvalSettings(**options.model_dump(include={*options.blocks, "allow_idle_ranges"}))
         settings = settings_for(
             env_id, Settings({**own, "num_workers": options.num_workers}), changes
         )
