@@ -12,8 +12,8 @@ from typing import Any
 
 import uedlab
 from uedlab.runs.events import EventFile
-from uedlab.sampling.replay import BufferSampler
-from uedlab.sampling.slots import Ledger
+from uedlab.sampling.buffer_sampler import BufferSampler
+from uedlab.sampling.ledger import Ledger
 from uedlab.training import recorder
 from uedlab.training.diagnosis import Diagnosis
 

@@ -10,6 +10,7 @@ from support import CYCLE, ROOT, assert_same, plain, rows, tiny, trained, weight
 import uedlab
 from uedlab.algos.registry import learners
 from uedlab.methods.registry import methods
+from uedlab.sampling.buffer_sampler import BufferSampler
 from uedlab.sampling.scores import scores
 from uedlab.training.resolve import resolve
 
@@ -195,7 +196,7 @@ def test_the_online_methods_call_every_hook_and_resume_exactly():
 def test_scores_from_arrays_equal_those_from_episodes(strategy, carry):
     class ByEpisode(uedlab.OnlineACCEL):
         def observe(self, rollout):
-            return self.replay.observe(rollout.episodes)
+            return self.replay.observe(list(rollout.episodes))
 
     uedlab.register_method("by_episode", ByEpisode)
     flags = REPLAY | {"level_replay_strategy": strategy, "carry_episodes": carry}
@@ -205,6 +206,41 @@ def test_scores_from_arrays_equal_those_from_episodes(strategy, carry):
     assert one.ids.tolist() == other.ids.tolist()
     assert one.scores == pytest.approx(other.scores)
     assert one.scores.any()
+
+
+def test_a_hook_that_changes_the_episodes_changes_their_scores():
+    class Flawless(uedlab.OnlineACCEL):
+        def observe(self, rollout):
+            for episode in rollout.episodes:
+                episode.trace.targets = episode.trace.values + 2
+            return super().observe(rollout)
+
+    uedlab.register_method("flawless", Flawless)
+    flags = REPLAY | {"level_replay_strategy": "value_l1"}
+    assert trained("flawless", 3, **flags).method.replay.buffer.scores == pytest.approx([2] * 8)
+
+
+@pytest.mark.parametrize(
+    ("method", "flags"),
+    [
+        ("accel", {"level_replay_strategy": "maxmc"}),
+        ("repaired", {}),
+        ("repaired", {"antagonist_plr": True}),
+        *((method, {}) for method in ("parallel_accel", "online_accel", "learnability", "sfl")),
+    ],
+)
+def test_every_episode_returns_to_its_buffer_by_id(method, flags, monkeypatch):
+    ids = []
+    observe = BufferSampler.observe
+
+    def overheard(sampler, episodes):
+        ids.extend(episode.level_id for episode in episodes)
+        return observe(sampler, episodes)
+
+    monkeypatch.setattr(BufferSampler, "observe", overheard)
+    trained(method, 5, **flags)
+    assert len(ids) > 4
+    assert None not in ids
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,6 @@ from uedlab import Episode, make_domain
 from uedlab.arguments import LevelSettings
 from uedlab.methods.accel import ease, lowest
 from uedlab.methods.sfl import success_rates
-from uedlab.sampling.episodes import Endings
 from uedlab.sampling.outcomes import learnability
 from uedlab.sampling.samplers import LevelMaker
 
@@ -127,17 +126,17 @@ def learnability_method(**flags):
 def test_learnability_stores_hard_levels_and_weighs_them():
     method, (easy, slow, failed, later) = learnability_method(learnability_decay=0.5)
     results = [(easy, 80, True), (slow, 81, True), (failed, 9, False), (failed, 9, True)]
-    method.take(Endings.of([Episode(level, won, length, won) for level, length, won in results]))
+    method.replay.observe([Episode(level, won, length, won) for level, length, won in results])
     np.testing.assert_equal(held(method.replay), [slow, failed])
     close(method.replay.buffer.scores, learnability(np.array([1.5 / 2, 1.5 / 2.5])) ** 2)
-    method.take(Endings.of([Episode(later, 0, 9, False)]))
+    method.replay.observe([Episode(later, 0, 9, False)])
     np.testing.assert_equal(held(method.replay), [later, failed])
 
 
 def test_learnability_replays_its_share_and_warns_when_hopeless(capsys):
     method, levels = learnability_method()
     method.replay.buffer.propose([*levels])
-    method.take(Endings.of([Episode(level, 0, 50, False) for level in levels]))
+    method.replay.observe([Episode(level, 0, 50, False) for level in levels])
     assert "no level has been solved" in capsys.readouterr().err
     replayed = np.isin(method.replay.sample_with_ids(3000).ids, method.replay.buffer.ids)
     assert np.mean(replayed) == pytest.approx(0.6, abs=0.03)

@@ -56,6 +56,19 @@ def test_draws_are_replays_children_and_fresh_levels_in_their_shares():
     assert len(set(curriculum.sample(500, replace=False))) == 500
 
 
+def test_a_proposed_level_is_stored_by_its_score_and_replayed():
+    curriculum = Curriculum(generate=generate, capacity=2, staleness_coef=0, temperature=1)
+    low, high = curriculum.propose(["low", "high"]).tolist()
+    assert not curriculum.is_warm
+    curriculum.take_score(low, -5)
+    curriculum.take_score(high, -1)
+    assert curriculum.probabilities() == pytest.approx({low: 1 / 3, high: 2 / 3})
+    curriculum.add_bonus([low], 9)
+    assert curriculum.probabilities() == pytest.approx({low: 2 / 3, high: 1 / 3})
+    assert (curriculum.score_of(low), curriculum.replay_probability()) == (-5, 0.5)
+    assert sorted(curriculum.levels(curriculum.replay(2, replace=False))) == ["high", "low"]
+
+
 def test_nobody_can_change_a_stored_level():
     shared = {"height": 0}
     curriculum = Curriculum(generate=lambda _: shared, mutate=mutate, capacity=1, seed=0)
@@ -73,11 +86,12 @@ def test_a_level_that_has_left_can_still_be_played_and_reported():
     assert (curriculum.levels(ids), [*curriculum.probabilities()]) == (levels, [ids[2]])
 
 
-def test_levels_without_feedback_do_not_pile_up():
+def test_levels_without_feedback_do_not_pile_up(monkeypatch):
+    monkeypatch.setattr("uedlab.sampling.sources._MOST_CANDIDATES", 10)
     curriculum = Curriculum(generate=lambda _: 0, seed=0)
-    curriculum.ledger._most_candidates = 10
     first, *_, last = (curriculum.sample(4) for _ in range(9))
-    assert (len(curriculum.ledger.candidates), curriculum.levels(last)) == (10, [0] * 4)
+    assert len(curriculum.state_dict()["ledger"]["candidates"]["id"]) == 10
+    assert curriculum.levels(last) == [0] * 4
     curriculum.update(first, [1] * 4)
     assert not len(curriculum)
 
@@ -168,6 +182,7 @@ def test_ranks_that_share_a_seed_and_their_outcomes_hold_one_curriculum():
         (lambda: Curriculum(generate=generate, num_edits=3), "no effect without mutate"),
         (lambda: Curriculum(generate=generate, mutate=mutate, replay_prob=0.9), "add up"),
         (lambda: Curriculum(9).levels([0]), "only ids"),
+        (lambda: Curriculum(9).propose([0]), "only ids"),
         (lambda: Curriculum(generate=generate).levels([1]), "unknown id 1"),
         (lambda: climb(Curriculum(generate=generate, mutate=lambda *_: None)), "returned None"),
         (

@@ -8,6 +8,7 @@ import pytest
 from support import ROOT, tiny
 
 import uedlab
+from uedlab.sampling.curriculum import source_of
 from uedlab.sampling.doraemon import Doraemon
 from uedlab.util.errors import UserError
 
@@ -45,7 +46,9 @@ def test_adr_drops_outcomes_from_where_a_bound_once_was():
 def test_doraemon_steps_to_uniform_within_its_bound():
     curriculum = uedlab.Curriculum(ranges={"u": [0.0, 1.0]}, rule="doraemon", seed=0)
     play(curriculum, lambda u: True, 1)
-    assert curriculum.tickets.rule.shapes.ravel() == pytest.approx([61.78, 61.78], abs=0.02)
+    assert source_of(curriculum).tickets.rule.shapes.ravel() == pytest.approx(
+        [61.78, 61.78], abs=0.02
+    )
     play(curriculum, lambda u: True, 9)
     assert curriculum.stats()["range_entropy"] == pytest.approx(0, abs=1e-6)
 
@@ -53,7 +56,7 @@ def test_doraemon_steps_to_uniform_within_its_bound():
 def test_doraemon_keeps_half_of_the_episodes_successful():
     curriculum = uedlab.Curriculum(ranges=SQUARE, rule="doraemon", seed=0)
     assert play(curriculum, lambda u, v: abs(u - 0.5) <= 0.1, 60) == pytest.approx(0.5, abs=0.06)
-    of_u, of_v = curriculum.tickets.rule.shapes.T
+    of_u, of_v = source_of(curriculum).tickets.rule.shapes.T
     assert (of_u > 5).all() and (of_u < 7.5).all() and (of_v < 1.1).all()
 
 
@@ -145,7 +148,7 @@ def test_a_stored_state_with_choices_goes_on():
 
 
 def test_batches_larger_than_the_memory_are_kept(monkeypatch):
-    monkeypatch.setattr("uedlab.sampling.range_curriculum._MEMORY", 20)
+    monkeypatch.setattr("uedlab.sampling.range_source._MEMORY", 20)
     one, other = (uedlab.Curriculum(ranges=SQUARE, rule="mixed_dr", seed=0) for _ in range(2))
     forgotten, *_, small = (one.sample(5) for _ in range(7))
     small_levels = one.levels(small)
@@ -169,6 +172,8 @@ def test_batches_larger_than_the_memory_are_kept(monkeypatch):
         lambda curriculum: curriculum.replay_probability(),
         lambda curriculum: curriculum.replay(1),
         lambda curriculum: curriculum.propose([{"u": 0, "v": 0}]),
+        lambda curriculum: curriculum.score_of(1),
+        lambda curriculum: curriculum.add_bonus([1], 1.0),
         lambda curriculum: curriculum.take_score(1, 1.0),
         lambda curriculum: curriculum.take_outcome(1, 1.0),
     ],

@@ -9,8 +9,9 @@ from support import MINI, cases, close, episode, maze
 
 from uedlab import Episode, Evidence, ReplaySampler, Trace, make_domain
 from uedlab.config.sections import Settings
+from uedlab.sampling.ledger import History
 from uedlab.sampling.scores import negative_advantages, scores
-from uedlab.sampling.slots import History
+from uedlab.sampling.scoring import level_scores
 
 LEVEL = np.array([1])
 
@@ -87,7 +88,15 @@ def recorded_episodes(case):
         yield Episode(np.array([span["level"]]), 0, len(values), False, span["end"] != 3, trace)
 
 
-def test_reference():
+def test_reference(monkeypatch):
+    told = []
+
+    def overheard(*arguments, **keywords):
+        for level_id, mean_and_peak in level_scores(*arguments, **keywords):
+            told.append(mean_and_peak)
+            yield level_id, mean_and_peak
+
+    monkeypatch.setattr("uedlab.sampling.replay.level_scores", overheard)
     for case in cases("level_scores"):
         for run in (run for run in case["runs"] if "defect" not in run):
             sampler = sampler_for(
@@ -107,13 +116,9 @@ def test_reference():
             ):
                 buffer.take_score(sampler.history(level).id, prior)
                 sampler.history(level).best_return = best
-            told, take = [], sampler._take
-            sampler._take = lambda *a, told=told, take=take: (told.append(a[1:3]), take(*a))
+            told.clear()
             sampler.observe(list(recorded_episodes(case)))
-            close(
-                told,
-                np.transpose([run["episode_mean"], run["episode_max"]]),
-            )
+            close(told, np.transpose([run["episode_mean"], run["episode_max"]]))
             close(
                 [buffer.score_of(sampler.history(level).id) for level in levels],
                 run["level_scores"],

@@ -1,5 +1,6 @@
 """T steps of N lanes, and what is derived from them."""
 
+import copy
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from uedlab.arguments import RolloutSettings
 from uedlab.envs.vector import Levels, Observations
-from uedlab.sampling.episodes import Endings, Episode, Steps, Trace, episode_targets
+from uedlab.sampling.episodes import Endings, Episode, Episodes, Steps, Trace, episode_targets
 
 # How an episode ends at a step.
 RUNNING, TERMINATED, TIME_LIMIT, CUT_OFF = range(4)
@@ -110,21 +111,14 @@ class Rollout:
         return value_targets(self.rewards, self.values, self.ends, self._bootstraps, *self._decays)
 
     @cached_property
-    def episodes(self) -> list[Episode]:
+    def episodes(self) -> Episodes:
         """Lane 0's first, in time order. Carried episodes are listed once they finish."""
-        ended = self.endings.at(self._order)
-        columns = (ended.returns, ended.lengths, ended.solved, ended.finished)
-        rows = zip(
-            ended.levels,
-            self._traces(),
-            *(one.tolist() for one in (*columns, ended.lanes, ended.steps, ended.ids)),
-            (~np.isnan(ended.outcomes)).tolist(),
-            strict=True,
-        )
-        return [
-            Episode(level, total, length, won, done, trace, lane, step, known or None, judged)
-            for level, trace, total, length, won, done, lane, step, known, judged in rows
-        ]
+        endings = self.endings.at(self._order)
+        # The list refers to a copy. A circle back to this rollout would delay freeing its arrays.
+        rollout = copy.copy(self)
+        has_all_steps = self.earlier is not None or not self.settings.carry_episodes
+        steps = (lambda: rollout.by_episode()[1]) if has_all_steps else None
+        return Episodes.recorded(endings, steps, rollout._episode_objects)
 
     def by_episode(self, names: Iterable[str] = ("rewards", "values")) -> tuple[Endings, Steps]:
         """Give what `episodes` gives, but as arrays.
@@ -196,6 +190,21 @@ class Rollout:
                 rows, 0
             )
         return Steps(lengths, columns)
+
+    def _episode_objects(self) -> list[Episode]:
+        ended = self.endings.at(self._order)
+        columns = (ended.returns, ended.lengths, ended.solved, ended.finished)
+        rows = zip(
+            ended.levels,
+            self._traces(),
+            *(one.tolist() for one in (*columns, ended.lanes, ended.steps, ended.ids)),
+            (~np.isnan(ended.outcomes)).tolist(),
+            strict=True,
+        )
+        return [
+            Episode(level, total, length, won, done, trace, lane, step, known or None, judged)
+            for level, trace, total, length, won, done, lane, step, known, judged in rows
+        ]
 
     def _traces(self) -> list[Trace | None]:
         if self.earlier is None:

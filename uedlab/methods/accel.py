@@ -12,7 +12,7 @@ from uedlab.envs.vector import Levels
 from uedlab.methods.base import Arena, Cycle
 from uedlab.methods.plr import PLR
 from uedlab.methods.registry import register_method
-from uedlab.sampling.episodes import Episode
+from uedlab.sampling.episodes import Episode, trace_of
 from uedlab.sampling.settings import BY_CHANCE, ExploringSettings, MutationSettings
 from uedlab.util.errors import warn
 
@@ -55,7 +55,8 @@ class ACCEL(PLR):
 
     def __init__(self, arena: Arena) -> None:
         super().__init__(arena)
-        self.editing, self.rng = arena.section(AccelSettings), arena.rng("editor")
+        self.editing = arena.section(AccelSettings)
+        self.rng = arena.rng("editor")
 
     def cycle(self) -> Cycle:
         """A cycle of Robust PLR. After a replay, it may also try out the levels' children."""
@@ -76,7 +77,8 @@ class ACCEL(PLR):
         Returns:
             (lanes, ...) parents, from the levels on which its lanes began.
         """
-        levels, domain = rollout.first_levels, self.arena.domain
+        levels = rollout.first_levels
+        domain = self.arena.domain
         if self.editing.base_levels == "batch":
             return levels
         if self.editing.base_levels == "single":
@@ -114,20 +116,20 @@ def ease(
 
     A level whose only episode is still being carried counts as the easiest.
     """
-    returns, errors = defaultdict(list), defaultdict(list)
+    returns = defaultdict(list)
+    errors = defaultdict(list)
     for episode in episodes:
-        assert episode.trace is not None
-        errors[key(episode.level)].append(np.abs(episode.trace.targets - episode.trace.values))
+        trace = trace_of(episode)
+        errors[key(episode.level)].append(np.abs(trace.targets - trace.values))
         if episode.finished:
             returns[key(episode.level)].append(episode.total_reward)
-    return np.array(
-        [
-            np.mean(returns[name] or 0.0) - min(error_cap, np.concatenate(errors[name]).mean())
-            if name in errors
-            else np.inf
-            for name in map(key, levels)
-        ]
-    )
+
+    eases = np.full(len(levels), np.inf)
+    for lane, name in enumerate(map(key, levels)):
+        if name in errors:
+            error = min(error_cap, np.concatenate(errors[name]).mean())
+            eases[lane] = np.mean(returns[name] or 0.0) - error
+    return eases
 
 
 register_method(

@@ -9,9 +9,9 @@ from uedlab.envs.vector import Levels
 from uedlab.methods.base import Arena, Cycle
 from uedlab.methods.online import ONLINE, OnlineACCEL, OnlineAccelSettings
 from uedlab.methods.registry import register_method
-from uedlab.sampling.curriculum import Rules
+from uedlab.sampling.buffer import Rules
+from uedlab.sampling.ledger import EDITED, FRESH, ORIGINS, REPLAYED
 from uedlab.sampling.settings import OnlineSettings
-from uedlab.sampling.slots import EDITED, FRESH, ORIGINS, REPLAYED
 from uedlab.util.state import Stateful
 
 if TYPE_CHECKING:

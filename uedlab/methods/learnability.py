@@ -5,21 +5,27 @@ themselves, so no step is spent on scoring alone.
 """
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 
 import numpy as np
 
 from uedlab.config.sections import Settings, setting
+from uedlab.envs.vector import Levels
 from uedlab.methods.base import STUDENT, Arena, Cycle, Method
 from uedlab.methods.registry import register_method
-from uedlab.sampling.curriculum import Rules
-from uedlab.sampling.episodes import Endings
-from uedlab.sampling.replay import Advice, BufferSampler
+from uedlab.sampling.buffer import Rules
+from uedlab.sampling.buffer_sampler import Advice, BufferSampler, Histories, ledger_for
+from uedlab.sampling.episodes import Endings, Episodes
+from uedlab.sampling.ledger import EPISODES, SUCCESSES
+from uedlab.sampling.level_buffer import LevelBuffer
+from uedlab.sampling.outcomes import Outcomes
 from uedlab.sampling.samplers import Prefetch, Sampler
 from uedlab.sampling.settings import BufferSettings, MutationSettings
-from uedlab.sampling.slots import EPISODES, SUCCESSES
 from uedlab.util.errors import UserError, warn
 
 _ENOUGH_FAILURES_TO_WARN = 2000
+# A level's record starts with this much of a success, and as much of a failure.
+_PRIOR = 0.5
 
 
 class LearnabilitySettings(BufferSettings, MutationSettings):
@@ -54,69 +60,99 @@ class LearnabilitySettings(BufferSettings, MutationSettings):
             MutationSettings.check(self, settings)
 
 
+class LearnabilitySampler(BufferSampler):
+    """Stores the new levels that were hard, and weighs each stored one by its outcomes."""
+
+    advice = Advice(
+        collapsed="Lower --learnability_replay_prob or --learnability_power, or raise "
+        "--level_replay_seed_buffer_size.",
+        unsolved="Lower --num_edits or --learnability_hard_steps.",
+        idle="Lower --learnability_hard_steps.",
+    )
+
+    def __init__(self, arena: Arena, settings: LearnabilitySettings) -> None:
+        self._maker = arena.maker
+        self._settings = settings
+        self._has_warned = False
+        capacity = settings.level_replay_seed_buffer_size
+        rules = Rules(
+            replay_prob=settings.learnability_replay_prob,
+            child_prob=settings.learnability_child_prob,
+        )
+        buffer = LevelBuffer(
+            capacity,
+            arena.rng("learnability"),
+            rules,
+            ledger_for(arena.domain),
+            make=arena.maker.sample,
+            edit=self._edit,
+            outcomes=Outcomes(
+                capacity, settings.learnability_decay, settings.learnability_power, _PRIOR
+            ),
+        )
+        super().__init__(arena.domain, buffer)
+
+    def _edit(self, parents: list[np.ndarray]) -> Levels:
+        reloaded = self.domain.reload(np.array(parents), self.rng)
+        return self._maker.mutate(reloaded, self._settings.num_edits)
+
+    def _give_feedback(self, episodes: Episodes, endings: Endings, histories: Histories) -> None:
+        buffer = self.buffer
+        rows = endings.finished_in_order()
+        is_easy = endings.solved & (endings.lengths <= self._settings.learnability_hard_steps)
+        # Few levels may ever pass a bar on dense rewards, so there the returns are the outcomes.
+        by_return = self.domain.success_is_a_high_score
+        outcomes = endings.returns if by_return else endings.solved.astype(float)
+        with buffer.outcomes.scaled_to(outcomes[rows], buffer) if by_return else nullcontext():
+            for row in rows.tolist():
+                history = histories[row]
+                if history and buffer.ledger.get(history.id):
+                    level_id = history.id
+                else:  # it left while it was being played, and may come back like a new level
+                    level_id = buffer.propose([endings.levels[row]]).item()
+                if is_easy[row] and buffer.find(level_id) is None:
+                    buffer.reject(level_id)
+                else:
+                    buffer.take_outcome(level_id, outcomes.item(row))
+        if not (by_return or endings.solved.any()):
+            self._warn_if_never_solved()
+
+    def _warn_if_never_solved(self) -> None:
+        totals = self.buffer.ledger.totals
+        if self._has_warned or any(totals[SUCCESSES]):
+            return
+        if sum(totals[EPISODES]) >= min(self.buffer.capacity, _ENOUGH_FAILURES_TO_WARN):
+            self._has_warned = True
+            warn("no level has been solved yet, so learnability cannot tell levels apart.")
+
+
 class Learnability(Method):
+    """The method `learnability`. Every step trains.
+
+    Attributes:
+        replay: The buffer's sampler.
+        sampler: Hands its levels to the episodes, from blocks that it draws ahead.
+    """
+
     saved = ("sampler",)
     reads_traces = False
 
     def __init__(self, arena: Arena) -> None:
         super().__init__(arena)
-        self.settings = settings = arena.section(LearnabilitySettings)
-        domain, rng = arena.domain, arena.rng("learnability")
-        if domain.dense_rewards:  # a positive return then does not mean success
-            domain.require("solved", "--method learnability")
-        if settings.learnability_child_prob > 0:
-            domain.require("mutate", "--learnability_child_prob above 0")
-        rules = Rules(
-            replay_prob=settings.learnability_replay_prob,
-            child_prob=settings.learnability_child_prob,
-            make=arena.maker.sample,
-            edit=lambda parents: arena.maker.mutate(
-                domain.reload(np.array(parents), rng), settings.num_edits
-            ),
-            decay=settings.learnability_decay,
-            power=settings.learnability_power,
-            prior=0.5,
-        )
-        self.replay = BufferSampler(domain, rng, settings.level_replay_seed_buffer_size, rules)
-        self.replay.advice = Advice(
-            "Lower --learnability_replay_prob or --learnability_power, or raise "
-            "--level_replay_seed_buffer_size.",
-            "Lower --num_edits or --learnability_hard_steps.",
-            "Lower --learnability_hard_steps.",
-        )
-        self.sampler, self._warned = Prefetch(self.replay, arena.num_lanes), False
+        self.settings = arena.section(LearnabilitySettings)
+        if arena.domain.dense_rewards:  # a positive return then does not mean success
+            arena.domain.require("solved", "--method learnability")
+        if self.settings.learnability_child_prob > 0:
+            arena.domain.require("mutate", "--learnability_child_prob above 0")
+        self.replay = LearnabilitySampler(arena, self.settings)
+        self.sampler = Prefetch(self.replay, arena.num_lanes)
 
     def cycle(self) -> Cycle:
         generated = self.arena.maker.generated
         rollout = self.play(self.student, self.sampler)
-        self.take(rollout.endings)
+        self.replay.observe(rollout.episodes)
         self.student.learn(rollout)
         return Cycle(rollout, new_levels=self.arena.maker.generated - generated)
-
-    def take(self, endings: Endings) -> None:
-        """Store the new levels that were hard, and weigh each stored one by its outcomes."""
-        buffer, histories = self.replay.buffer, self.replay.count(endings)
-        # Few levels may ever pass a bar on dense rewards, so there the returns are the outcomes.
-        by_return = self.arena.domain.success_is_a_high_score
-        outcomes = endings.returns if by_return else endings.solved.astype(float)
-        is_easy = endings.solved & (endings.lengths <= self.settings.learnability_hard_steps)
-        if by_return and endings.finished.any():
-            buffer.outcomes.cover(outcomes[endings.finished])
-        for index in np.flatnonzero(endings.finished).tolist():
-            history = histories[index]
-            if history is None or buffer.ledger.get(history.id) is None:
-                history = buffer.ledger.propose(endings.levels[index])
-            if is_easy[index] and history.id in buffer.ledger.candidates:
-                buffer.ledger.turn_away(history.id)
-            else:
-                buffer.take_outcome(history.id, outcomes.item(index))
-        if by_return:
-            buffer.outcomes.rescale(buffer)
-        elif not (self._warned or any(buffer.ledger.totals[SUCCESSES]) or endings.solved.any()):
-            failures = sum(buffer.ledger.totals[EPISODES])
-            self._warned = failures >= min(buffer.capacity, _ENOUGH_FAILURES_TO_WARN)
-            if self._warned:
-                warn("no level has been solved yet, so learnability cannot tell levels apart.")
 
     def samplers(self) -> dict[str, Sampler]:
         return {STUDENT: self.sampler}

@@ -14,10 +14,10 @@ from uedlab.envs.vector import Levels
 from uedlab.methods.base import Arena, Cycle
 from uedlab.methods.plr import Replaying
 from uedlab.methods.registry import register_method
-from uedlab.sampling.curriculum import Rules
+from uedlab.sampling.buffer import Rules
+from uedlab.sampling.level_buffer import Edit
 from uedlab.sampling.samplers import Prefetch
 from uedlab.sampling.settings import MutationSettings, OnlineSettings
-from uedlab.sampling.slots import History
 from uedlab.util.errors import UserError
 
 if TYPE_CHECKING:
@@ -38,7 +38,8 @@ class OnlineAccelSettings(MutationSettings):
         return () if self.online_child_prob else ("mutate",)
 
     def check(self, settings: Settings) -> None:
-        if (replays := settings["level_replay_prob"]) + self.online_child_prob > 1 + 1e-9:
+        replays = settings["level_replay_prob"]
+        if replays + self.online_child_prob > 1 + 1e-9:
             raise UserError(
                 f"--level_replay_prob {replays} and --online_child_prob {self.online_child_prob} "
                 "add up to more than 1."
@@ -52,6 +53,10 @@ class OnlinePLR(Replaying):
 
     A variant overrides `score`, `observe` or `learn`, as with `PLR`.
 
+    Args:
+        arena: The run's parts.
+        edit: For a subclass with a share of children: from parents to one child of each.
+
     Attributes:
         settings: The `--level_replay_*` flags.
         replay: The `ReplaySampler`.
@@ -60,8 +65,8 @@ class OnlinePLR(Replaying):
 
     saved: ClassVar[tuple[str, ...]] = ("levels",)
 
-    def __init__(self, arena: Arena) -> None:
-        super().__init__(arena, rules=self._rules(arena))
+    def __init__(self, arena: Arena, edit: Edit | None = None) -> None:
+        super().__init__(arena, rules=self._rules(arena), make=arena.maker.sample, edit=edit)
         self.levels = Prefetch(self.replay, arena.num_lanes)
 
     def cycle(self) -> Cycle:
@@ -73,7 +78,7 @@ class OnlinePLR(Replaying):
         return Cycle(rollout, new_levels=self.arena.maker.generated - generated)
 
     def _rules(self, arena: Arena) -> Rules:
-        return replace(arena.section(OnlineSettings).rules(), make=arena.maker.sample)
+        return arena.section(OnlineSettings).rules()
 
 
 class OnlineACCEL(OnlinePLR):
@@ -90,17 +95,15 @@ class OnlineACCEL(OnlinePLR):
 
     def __init__(self, arena: Arena) -> None:
         self.editing = arena.section(OnlineAccelSettings)
-        super().__init__(arena)
+        super().__init__(arena, edit=self._edit)
         self.rng = self.replay.rng
 
     def cycle(self) -> Cycle:
         """A cycle of `OnlinePLR`. An override of `parents` then chooses the next cycle's."""
         cycle = super().cycle()
-        if type(self).parents is not OnlineACCEL.parents and self.replay.is_warm:
-            self.replay.buffer.ledger.parents = [
-                self.replay.history(level) or History(0, [], level)
-                for level in self.parents(cycle.rollout)
-            ]
+        overrides_parents = type(self).parents is not OnlineACCEL.parents
+        if overrides_parents and self.replay.is_warm:
+            self.replay.buffer.choose_parents(self.parents(cycle.rollout))
         return cycle
 
     def parents(self, rollout: "Rollout") -> Levels:
@@ -113,7 +116,8 @@ class OnlineACCEL(OnlinePLR):
             (n, ...) levels, of which each child takes one at random. As it stands they are drawn
             from the buffer as replays are, one for each lane.
         """
-        return np.array(self.replay.buffer.levels(self.replay.buffer.replay(self.arena.num_lanes)))
+        buffer = self.replay.buffer
+        return np.array(buffer.levels(buffer.replay(self.arena.num_lanes)))
 
     def children(self, parents: Levels) -> Levels:
         """Edit levels.
@@ -127,10 +131,10 @@ class OnlineACCEL(OnlinePLR):
         return self.arena.maker.mutate(parents, self.editing.num_edits)
 
     def _rules(self, arena: Arena) -> Rules:
-        def edit(parents: list[np.ndarray]) -> Levels:
-            return self.children(arena.domain.reload(np.array(parents), self.rng))
+        return replace(super()._rules(arena), child_prob=self.editing.online_child_prob)
 
-        return replace(super()._rules(arena), child_prob=self.editing.online_child_prob, edit=edit)
+    def _edit(self, parents: list[np.ndarray]) -> Levels:
+        return self.children(self.arena.domain.reload(np.array(parents), self.rng))
 
 
 ONLINE = {

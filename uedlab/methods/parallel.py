@@ -9,7 +9,7 @@ from uedlab.config.sections import Settings
 from uedlab.envs.vector import Levels
 from uedlab.methods.base import STUDENT, Arena, Cycle, Method
 from uedlab.methods.registry import register_method
-from uedlab.sampling.episodes import on_first_copies
+from uedlab.sampling.episodes import first_copies
 from uedlab.sampling.replay import ReplaySampler
 from uedlab.sampling.samplers import Draw, Sampler
 from uedlab.sampling.settings import REPLAYING, MutationSettings, ReplaySettings
@@ -29,6 +29,8 @@ class ParallelSettings(ReplaySettings):
 
 
 class ParallelPLR(Method):
+    """The method `parallel_plr`. All groups of lanes are scored, and only the replays train."""
+
     saved = ("replay",)
     # Fresh levels, replayed ones, and for ACCEL their children.
     lane_groups = 2
@@ -41,17 +43,19 @@ class ParallelPLR(Method):
     def cycle(self) -> Cycle:
         lanes = self.arena.num_lanes
         if not self.replay.is_warm:
-            self.replay.buffer.draws += lanes
+            self.replay.buffer.grow_staler(lanes)  # as the replays of any later cycle would
             fresh = self.arena.maker.sample(self.lane_groups * lanes)
             return Cycle(self.play_and_score(fresh, [None] * len(fresh)), new_levels=len(fresh))
 
         if not self.student.updates:  # the warm-up's episodes must not be carried into an update
             self.arena.collector.under_way = False
-        fresh, replayed = self.arena.maker.sample(lanes), self.replay.sample(lanes)
+        fresh = self.arena.maker.sample(lanes)
+        replayed = self.replay.sample(lanes)
         children = self.children(replayed)
         parents = [*[None] * (2 * lanes), *replayed[: len(children)]]
         rollout = self.play_and_score(np.concatenate([fresh, replayed, children]), parents)
-        self.student.learn(trained := rollout.lanes(lanes, 2 * lanes))
+        trained = rollout.lanes(lanes, 2 * lanes)
+        self.student.learn(trained)
         return Cycle(trained, replayed=True, new_levels=lanes)
 
     def children(self, parents: Levels) -> Levels:
@@ -60,8 +64,11 @@ class ParallelPLR(Method):
     def play_and_score(self, levels: Levels, parents: list[np.ndarray | None]) -> "Rollout":
         self.replay.forget_proposals(but=self.arena.collector.levels_in_play)
         rollout = self.play(self.student, Draw(levels, self.replay.propose(levels, parents)))
-        by_level = on_first_copies(rollout.episodes, self.arena.domain.key)
-        self.replay.observe([episode for episodes in by_level for episode in episodes])
+        # A level that several lanes played is scored by the first of them alone.
+        episodes = rollout.episodes
+        endings = episodes.endings()
+        by_level = first_copies(endings.ids.tolist(), endings.lanes)
+        self.replay.observe([episodes[row] for rows in by_level for row in rows])
         return rollout
 
     def samplers(self) -> Mapping[str, Sampler]:
@@ -69,6 +76,8 @@ class ParallelPLR(Method):
 
 
 class ParallelACCEL(ParallelPLR):
+    """The method `parallel_accel`. A third group of lanes plays the replays' children."""
+
     lane_groups = 3
 
     def children(self, parents: Levels) -> Levels:

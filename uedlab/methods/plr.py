@@ -7,8 +7,9 @@ import numpy as np
 from uedlab.envs.vector import Levels
 from uedlab.methods.base import STUDENT, Arena, Cycle, Method
 from uedlab.methods.registry import register_method
-from uedlab.sampling.curriculum import Rules
+from uedlab.sampling.buffer import Rules
 from uedlab.sampling.episodes import Evidence
+from uedlab.sampling.level_buffer import Edit, Make
 from uedlab.sampling.replay import ReplaySampler
 from uedlab.sampling.samplers import Draw, Sampler
 from uedlab.sampling.scores import LevelScore
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 class Replaying(Method):
     """What PLR, ACCEL and their online forms share: the hooks `score`, `observe` and `learn`.
 
+    The arguments after `arena` are those of `ReplaySampler`.
+
     Attributes:
         settings: The `--level_replay_*` flags.
         replay: The `ReplaySampler`.
@@ -29,20 +32,27 @@ class Replaying(Method):
     hooks: ClassVar[tuple[str, ...]] = ("score", "observe", "learn")
 
     def __init__(
-        self, arena: Arena, fixed_set: Levels | None = None, rules: Rules | None = None
+        self,
+        arena: Arena,
+        fixed_levels: Levels | None = None,
+        rules: Rules | None = None,
+        make: Make | None = None,
+        edit: Edit | None = None,
     ) -> None:
         super().__init__(arena)
-        self.settings = settings = arena.section(ReplaySettings)
-        self._named_score = settings.score
-        own_score = self.score if type(self).score is not Replaying.score else None
-        arena.collector.keeps_observations |= own_score is not None
+        self.settings = arena.section(ReplaySettings)
+        self._named_score = self.settings.score
+        overrides_score = type(self).score is not Replaying.score
+        arena.collector.keeps_observations |= overrides_score
         self.replay = ReplaySampler(
             arena.domain,
             arena.rng("replay"),
-            fixed_set,
-            settings=settings,
-            score=own_score,
+            fixed_levels,
+            settings=self.settings,
+            score=self.score if overrides_score else None,
             rules=rules,
+            make=make,
+            edit=edit,
         )
 
     def score(self, seen: Evidence) -> np.ndarray | float | None:
@@ -56,7 +66,9 @@ class Replaying(Method):
             stands it is the score that the flag names, so an override can build on that.
         """
         score = self._named_score
-        return score.function([seen]) if isinstance(score, LevelScore) else score and score(seen)
+        if isinstance(score, LevelScore):
+            return score.function([seen])
+        return None if score is None else score(seen)
 
     def observe(self, rollout: "Rollout") -> dict[int, float | None]:
         """Score the levels of a rollout, whether they were replayed or new.
@@ -68,9 +80,6 @@ class Replaying(Method):
             By the id of each level that was scored in the buffer, its earlier score, or None if it
             has only now entered.
         """
-        # An override that has asked for the episodes may have changed them.
-        if self.replay.takes_arrays and "episodes" not in vars(rollout):
-            return self.replay.observe_arrays(*rollout.by_episode())
         return self.replay.observe(rollout.episodes)
 
     def learn(self, rollout: "Rollout") -> None:
@@ -96,7 +105,8 @@ class PLR(Replaying):
     saved: ClassVar[tuple[str, ...]] = ("replay",)
 
     def __init__(self, arena: Arena) -> None:
-        settings, fixed_set = arena.section(ReplaySettings), None
+        settings = arena.section(ReplaySettings)
+        fixed_set = None
         if not settings.train_full_distribution:
             fixed_set = arena.maker.sample(settings.level_replay_seed_buffer_size)
         super().__init__(arena, fixed_set)
@@ -132,9 +142,8 @@ class PLR(Replaying):
         """
         # A lane that carried an episode through the last rollout never took its new level.
         self.replay.forget_proposals(but=self._trials.levels_in_play)
-        rollout = self._trials.collect(
-            self.student, Draw(levels, self.replay.propose(levels, parents))
-        )
+        ids = self.replay.propose(levels, parents)
+        rollout = self._trials.collect(self.student, Draw(levels, ids))
         self.observe(rollout)
         return rollout
 

@@ -9,7 +9,7 @@ from uedlab.methods.base import ANTAGONIST, STUDENT, Arena, Cycle
 from uedlab.methods.paired import PAIRED, CloningSettings, TeacherSettings
 from uedlab.methods.registry import register_method
 from uedlab.sampling.replay import ReplaySampler
-from uedlab.sampling.samplers import LevelSource, Sampler
+from uedlab.sampling.samplers import Draw, LevelSource, Sampler
 from uedlab.sampling.settings import BY_CHANCE, ExploringSettings
 from uedlab.util.errors import UserError
 
@@ -39,10 +39,13 @@ class RepairedSettings(Section):
 
 
 class REPAIRED(PAIRED):
+    """The method `repaired`. Each cycle replays stored levels, or tries out the teacher's."""
+
     saved = ("buffers",)
 
     def __init__(self, arena: Arena) -> None:
-        asked, self.settings = arena.section(RepairedSettings), arena.section(ExploringSettings)
+        asked = arena.section(RepairedSettings)
+        self.settings = arena.section(ExploringSettings)
         self.reward = asked.teacher_reward
         super().__init__(arena)
         self.roles = [role for role in (STUDENT, ANTAGONIST) if role in arena.agents]
@@ -60,10 +63,12 @@ class REPAIRED(PAIRED):
             rollouts = [self.turn(role, self.replay_source(role), True) for role in self.roles]
             return Cycle.of(rollouts, replayed=True)
         levels = self.teacher.design()
-        for replay in buffers:
-            replay.propose(levels)
+        # Each buffer has ids of its own for the same levels.
+        draws = {
+            role: Draw(levels, replay.propose(levels)) for role, replay in self.buffers.items()
+        }
         learns = self.settings.learns_from_new_levels
-        rollouts = [self.turn(role, levels, learns) for role in self.roles]
+        rollouts = [self.turn(role, draws.get(role, levels), learns) for role in self.roles]
         for replay in buffers:
             replay.forget_proposals()
         return self.pay_teacher(rollouts)
@@ -81,19 +86,26 @@ class REPAIRED(PAIRED):
         replay = self.buffers.get(role) or next(iter(self.buffers.values()))
         if role == STUDENT or len(self.buffers) > 1:
             return replay.for_rollout(self.arena.num_lanes)
-        last_levels = self.arena.collector.levels.copy()
-        return _StartingOn(last_levels, replay) if replay.redraws else last_levels
+        collector = self.arena.collector
+        last = Draw(collector.levels.copy(), collector.level_ids.copy())
+        return _StartingOn(last, replay) if replay.redraws else last
 
     def samplers(self) -> Mapping[str, Sampler]:
         return self.buffers
 
 
 class _StartingOn(Sampler):
-    def __init__(self, first_levels: Levels, afterwards: Sampler) -> None:
-        self._waiting, self._afterwards = [first_levels], afterwards
+    """Its first draw is given, and the rest are another sampler's."""
+
+    def __init__(self, first: Draw, afterwards: Sampler) -> None:
+        self._waiting = [first]
+        self._afterwards = afterwards
 
     def sample(self, count: int) -> Levels:
-        return self._waiting.pop() if self._waiting else self._afterwards.sample(count)
+        return self.sample_with_ids(count).levels
+
+    def sample_with_ids(self, count: int) -> Draw:
+        return self._waiting.pop() if self._waiting else self._afterwards.sample_with_ids(count)
 
 
 register_method(

@@ -13,11 +13,12 @@ from uedlab.envs.domain import Domain
 from uedlab.envs.vector import Levels
 from uedlab.methods.base import STUDENT, Arena, Cycle, Method
 from uedlab.methods.registry import register_method
-from uedlab.sampling.curriculum import Rules
+from uedlab.sampling.buffer import Rules
+from uedlab.sampling.buffer_sampler import Advice, BufferSampler, Histories, ledger_for
+from uedlab.sampling.episodes import Endings, Episodes
+from uedlab.sampling.level_buffer import Shortlist
 from uedlab.sampling.outcomes import generalised_learnability, learnability
-from uedlab.sampling.replay import Advice, BufferSampler
 from uedlab.sampling.samplers import Prefetch, Sampler
-from uedlab.sampling.slots import FRESH, OFFERS
 from uedlab.sampling.weighting import Uniform
 from uedlab.util.errors import UserError, warn
 
@@ -55,7 +56,36 @@ class SFLSettings(Section):
             )
 
 
+class ShortlistSampler(BufferSampler):
+    """Mixes the levels that the last search kept with fresh ones."""
+
+    buffer: Shortlist
+    advice = Advice(
+        collapsed="Raise --sfl_keep, or lower --sfl_interval or --sfl_buffer_share.",
+        unsolved="Raise --sfl_num_candidates, or lower --sfl_keep.",
+        idle="Raise --sfl_buffer_share.",
+    )
+
+    def __init__(self, arena: Arena, settings: SFLSettings) -> None:
+        rules = Rules(Uniform(), replay_prob=settings.sfl_buffer_share)
+        ledger = ledger_for(arena.domain)
+        buffer = Shortlist(settings.sfl_keep, arena.rng("sfl"), rules, ledger, arena.maker.sample)
+        super().__init__(arena.domain, buffer)
+
+    def _give_feedback(self, episodes: Episodes, endings: Endings, histories: Histories) -> None:
+        self.buffer.forget(endings.ids.tolist())  # only a search admits a level
+
+
 class SFL(Method):
+    """The method `sfl`.
+
+    Attributes:
+        by_success: Whether it ranks levels by their successes, and not by their returns.
+        shortlist: The buffer's sampler.
+        for_episodes: Hands its levels to carried episodes, from blocks that it draws ahead.
+        scoring_steps: The steps that searches have taken so far.
+    """
+
     saved = ("for_episodes", "scoring_steps")
     reads_traces = False
 
@@ -70,56 +100,52 @@ class SFL(Method):
             warn("--sfl_bell_width has no effect without --sfl_score returns.")
         if not self.by_success and settings.sfl_num_episodes < 2:
             raise UserError("to see how returns vary, SFL needs --sfl_num_episodes 2 or more.")
-        rules = Rules(
-            Uniform(),
-            replay_prob=settings.sfl_buffer_share,
-            exact_shares=True,
-            make=arena.maker.sample,
-        )
-        self.shortlist = BufferSampler(arena.domain, arena.rng("sfl"), settings.sfl_keep, rules)
-        self.shortlist.advice = Advice(
-            "Raise --sfl_keep, or lower --sfl_interval or --sfl_buffer_share.",
-            "Raise --sfl_num_candidates, or lower --sfl_keep.",
-            "Raise --sfl_buffer_share.",
-        )
+        self.shortlist = ShortlistSampler(arena, settings)
         self.for_episodes = Prefetch(self.shortlist, arena.num_lanes)
         lanes = min(settings.sfl_num_lanes, settings.sfl_num_candidates)
         self.scoring_env = arena.build.closing(arena.domain.make_env(lanes))
         self.scoring_steps = 0
 
     def cycle(self) -> Cycle:
-        arena, generated = self.arena, self.arena.maker.generated
+        arena = self.arena
+        generated = arena.maker.generated
         if self.student.updates % self.settings.sfl_interval == 0:
             self.search()
         if arena.collector.settings.carry_episodes:
             rollout = self.play(self.student, self.for_episodes)
         else:
             rollout = self.play(self.student, self.shortlist.sample_with_ids(arena.num_lanes))
-        self.shortlist.count(rollout.endings)
-        self.shortlist.buffer.ledger.drop(rollout.endings.ids.tolist())  # only a search admits
+        self.shortlist.observe(rollout.episodes)
         self.student.learn(rollout)
         new_levels = arena.maker.generated - generated
         return Cycle(rollout, new_levels=new_levels, stats={"scoring_steps": self.scoring_steps})
 
     def search(self) -> None:
+        """Play fresh levels without learning, and keep the most learnable."""
         from uedlab.algos.play_levels import play_levels  # it imports torch
 
-        student, settings, ranks = self.student, self.settings, self.arena.ranks
+        student = self.student
+        settings = self.settings
+        ranks = self.arena.ranks
         levels = self.arena.maker.sample(settings.sfl_num_candidates)
-        limits = settings.sfl_num_episodes, settings.sfl_num_steps
         # Each rank plays a share, and must leave the student's stream as the others do.
-        own_stream = f"sfl {student.updates} {ranks.rank}"
-        rng = student.rng if ranks.size == 1 else self.arena.rng(own_stream)
+        rng = student.rng
+        if ranks.size > 1:
+            rng = self.arena.rng(f"sfl {student.updates} {ranks.rank}")
         share = levels[ranks.own(len(levels))]
-        played = ranks.each(play_levels(student.network, self.scoring_env, share, rng, *limits))
-        returns = np.vstack([one.returns for one in played])
-        reported = np.vstack([one.reported for one in played])
+        limits = settings.sfl_num_episodes, settings.sfl_num_steps
+        by_rank = ranks.each(play_levels(student.network, self.scoring_env, share, rng, *limits))
+
+        returns = np.vstack([played.returns for played in by_rank])
+        reported = np.vstack([played.reported for played in by_rank])
         record = plays_and_wins(self.arena.domain, returns, reported)
         ease = None
         if settings.sfl_ties == "lowest_return":
             ease = np.nansum(returns, axis=1) / record[:, 0].clip(min=1)
         self.choose(levels, self.scores(returns, reported), record, ease)
-        self.scoring_steps += (steps := sum(one.steps for one in played))
+
+        steps = sum(played.steps for played in by_rank)
+        self.scoring_steps += steps
         student.played_steps += steps
         student.episodes += int(np.isfinite(returns).sum())
 
@@ -134,20 +160,15 @@ class SFL(Method):
             record: (n, 2) how many episodes each has finished, and how many it won.
             ease: (n,) among equal scores, the lowest of these wins. Chance breaks other ties.
         """
-        buffer, shuffled = self.shortlist.buffer, self.shortlist.rng.permutation(len(levels))
-        keys = [-scores] if ease is None else [ease, -scores]
-        best = shuffled[np.lexsort([key[shuffled] for key in keys])][: buffer.capacity]
-        buffer.clear()
-        buffer.ledger.clear()
-        buffer.ledger.totals[OFFERS][FRESH] += len(levels) - len(best)
-        for index in best:
-            history = buffer.ledger.propose(levels[index])
-            history.plays, history.wins = record[index].tolist()
-            buffer.take_score(history.id, scores.item(index))
+        shuffled = self.shortlist.rng.permutation(len(levels))
+        keys = [-scores] if ease is None else [ease, -scores]  # the last key decides first
+        ranking = shuffled[np.lexsort([key[shuffled] for key in keys])]
+        self.shortlist.buffer.refill(levels[ranking], scores[ranking], record[ranking])
 
     def scores(self, returns: np.ndarray, reported: np.ndarray) -> np.ndarray:
         """From (levels, episodes) returns and verdicts, with NaN for unfinished episodes."""
-        domain, settings = self.arena.domain, self.settings
+        domain = self.arena.domain
+        settings = self.settings
         rates = success_rates(domain, returns, reported)
         # Until something is solved, dense returns are all that tells levels apart.
         can_fall_back = domain.dense_rewards and settings.sfl_num_episodes > 1

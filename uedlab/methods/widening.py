@@ -1,5 +1,6 @@
 """ADR, DORAEMON and the control mixed DR, for any domain whose levels are ranges."""
 
+from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -10,6 +11,7 @@ from uedlab.envs.vector import Levels
 from uedlab.methods.base import Arena, Cycle, Method
 from uedlab.methods.registry import register_method
 from uedlab.sampling.doraemon import FEWEST_EPISODES, Doraemon
+from uedlab.sampling.episodes import Episode, Episodes
 from uedlab.sampling.range_settings import AdrSettings, DoraemonSettings, RuleSettings
 from uedlab.sampling.samplers import Draw, Sampler
 from uedlab.sampling.widening import ADR, Mixed, Tickets
@@ -46,6 +48,11 @@ class RangeSampler(Sampler):
         ids, points = self.tickets.draw(count, self.rng)
         return Draw(self._domain.from_unit(points, self.rng), ids)
 
+    def observe(self, episodes: Sequence[Episode]) -> None:
+        endings = Episodes.of(episodes).endings()
+        rows = endings.finished_in_order()
+        self.tickets.take(endings.ids[rows], (endings.outcomes[rows] == 1).astype(float))
+
 
 class Widening(Method):
     """The methods `adr`, `doraemon` and `mixed_dr`. Every step trains.
@@ -81,8 +88,7 @@ class Widening(Method):
         tickets = self.levels.tickets
         drawn_before = tickets.drawn
         rollout = self.play(self.student, self.levels)
-        ended = rollout.endings.at(rollout.endings.finished)
-        tickets.take(ended.ids, (ended.outcomes == 1).astype(float))
+        self.levels.observe(rollout.episodes)
 
         # The spent share of the budget. It falls when a run is resumed with a larger one.
         progress = self.student.learner.progress

@@ -1,100 +1,32 @@
-"""The one choice of replay, child or fresh level: for our methods, and for any other trainer."""
+"""The curriculum for other trainers. It checks what it is given, and forwards that to a source."""
 
-import copy
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from uedlab.compat.migrations import curriculum_state
 from uedlab.sampling import exchange
-from uedlab.sampling.level_json import as_json, from_json
-from uedlab.sampling.outcomes import LARGEST_OUTCOME, Outcomes
-from uedlab.sampling.slots import (
-    Admission,
-    History,
-    Ledger,
-    LevelPool,
-    Weighting,
-    if_above_least_likely,
-    if_above_oldest_lowest,
-    over_lowest,
-)
-from uedlab.sampling.weighting import Prioritized, Proportional
+from uedlab.sampling.ledger import History
+from uedlab.sampling.level_buffer import LevelBuffer
+from uedlab.sampling.range_source import RangeSource
+from uedlab.sampling.sources import Generate, GeneratedSource, IdSource, Mutate, Replay, Source
 from uedlab.util.errors import UserError
-from uedlab.util.fingerprints import distinct
-from uedlab.util.registry import load
 from uedlab.util.seeding import stream
 
-FORMAT_VERSION = 2
-# That of a state with levels. Version 3 keeps the exact type of each of their parts.
-LEVELS_VERSION = 3
-# A larger buffer would take over ten gigabytes.
-_MOST_SLOTS = 10**8
-_MOST_EDITS = 100_000
-# How many ids or levels an env is tried on.
-_TRIAL_LEVELS = 8
-# Reset seeds start in this range: clear of the small ones that tests use, and with room in int32.
-_FIRST_SEEDS = 2**30, 2**30 + 2**29
+_DEFAULT_CAPACITY = 1000
+_DEFAULT_EDITS = 8
+_DEFAULT_STALENESS_COEF = 0.15
+_DEFAULT_DECAY = 0.97
 # Beyond this, a float cannot hold every id.
 _MOST_TASKS = 2**53
-# A buffer of this many is worth replaying from, however many more it could hold.
-_ENOUGH = 4000
-# How many generated levels it holds by default, and how many before it replays any.
-_LEVELS, _FEWEST_LEVELS = 1000, 20
-# Rounds of redrawing duplicates, after which a pass over the whole buffer is the quicker way.
-_REDRAWS = 8
+# A buffer of this many ids takes some ten gigabytes once it is full.
+_MOST_SLOTS = 10**8
+_MOST_DRAWS = 10**7
+_MOST_EDITS = 100_000
 
 
-@dataclass
-class Rules:
-    """The settings in which the replay methods differ.
-
-    Attributes:
-        weighting: How stored levels are drawn.
-        admission: Which level a newcomer replaces once the buffer is full.
-        replay_prob: The share of replays.
-        child_prob: The share of children.
-        least_fill: Below this fill, all levels are fresh.
-        ramp: The share of replays is at most the buffer's size over this.
-        exact_shares: Whether each draw has just those shares, and not only on average.
-        is_closed: Whether the buffer has room for all the levels that there are. Fresh ones are
-            then those with no feedback yet.
-        in_order: Whether those are taken in turn.
-        make: From a count to that many fresh levels.
-        edit: From parents to one child of each.
-        key: Levels with equal keys are one level.
-        most_candidates: How many new levels may await their first feedback.
-        proposals_age: Whether a candidate grows stale as others are proposed, as in dcd.
-        alpha: The weight of a level's newest score.
-        decay: How much of a level's record each new outcome keeps.
-        power: The weight of outcomes is their variance to this power.
-        prior: How many outcomes are imagined at each end of their range.
-    """
-
-    weighting: Weighting = field(default_factory=Proportional)
-    admission: Admission = over_lowest
-    replay_prob: float = 0.0
-    child_prob: float = 0.0
-    least_fill: float = 0.0
-    ramp: int = 1
-    exact_shares: bool = False
-    is_closed: bool = False
-    in_order: bool = False
-    make: Callable[[int], Any] | None = None
-    edit: Callable[[list[Any]], Any] | None = None
-    key: Callable[[Any], bytes] | None = None
-    most_candidates: int = 100_000
-    proposals_age: bool = False
-    alpha: float = 1.0
-    decay: float = 0.97
-    power: float = 2.0
-    prior: float = 0.05
-
-
-class Curriculum(LevelPool):
+class Curriculum:
     """Picks the tasks, reset seeds or levels that an agent has most to learn from.
 
     Call `sample` for ids and `update` with what came of them. Feedback may come late, more than
@@ -131,7 +63,6 @@ class Curriculum(LevelPool):
         rule: How they widen: `"adr"`, which is the default, `"doraemon"` or `"mixed_dr"`.
         rule_settings: That method's flags by name, such as `adr_step`. With `solved_return`,
             outcomes are returns. `doraemon_episodes` make one update, by default 1,000.
-        rules: Our own methods' settings, in place of all but `capacity` and `seed`.
 
     Raises:
         UserError: An argument is out of range, or would have no effect.
@@ -145,86 +76,75 @@ class Curriculum(LevelPool):
         32
     """
 
-    saved = ("rng", "outcomes", "feedback", "first_seed", "new_draws", "episodes")
-
-    def __new__(cls, *_: Any, ranges: Any = None, **__: Any) -> "Curriculum":
-        if ranges is not None and cls is Curriculum:
-            cls = load("uedlab.sampling.range_curriculum:RangeCurriculum")
-        return super().__new__(cls)
-
     def __init__(
         self,
         num_tasks: int | None = None,
         *,
         capacity: int | None = None,
         seed: int | np.random.Generator | None = None,
-        generate: Callable[[np.random.Generator], Any] | None = None,
-        mutate: Callable[[Any, np.random.Generator], Any] | None = None,
-        staleness_coef: float = 0.15,
+        generate: Generate | None = None,
+        mutate: Mutate | None = None,
+        staleness_coef: float = _DEFAULT_STALENESS_COEF,
         replay_prob: float | None = None,
         child_prob: float | None = None,
         num_edits: int | None = None,
-        decay: float = 0.97,
+        decay: float = _DEFAULT_DECAY,
         temperature: float | None = None,
         ranges: Mapping[str, Any] | None = None,
         rule: str | None = None,
         rule_settings: Mapping[str, Any] | None = None,
-        rules: Rules | None = None,
     ) -> None:
-        if ranges is not None or rule is not None or rule_settings is not None:
-            raise UserError("rule and rule_settings need ranges, which a subclass cannot take.")
-        exchange.check_sources(num_tasks, capacity, generate, mutate, child_prob, num_edits)
-        self.num_tasks = None if num_tasks is None else exchange.whole("num_tasks", num_tasks, 1)
-        if (self.num_tasks or 0) > _MOST_TASKS:
-            raise UserError(f"a Curriculum takes at most 2**53 tasks, not {num_tasks}.")
-        if capacity is None:
-            capacity = self.num_tasks or _LEVELS
-        capacity = min(exchange.whole("capacity", capacity, 1), self.num_tasks or capacity)
-        if capacity > _MOST_SLOTS:
-            raise UserError(
-                f"a buffer holds at most {_MOST_SLOTS:,} ids, not {capacity:,}. Give a smaller "
-                "capacity, such as 100_000, and it keeps the best of all that it draws."
+        rng = _generator(seed)
+        # Where its ids come from, and where its feedback goes.
+        self._source: Source
+        if ranges is not None:
+            _refuse_beside_ranges(
+                num_tasks=num_tasks,
+                capacity=capacity,
+                generate=generate,
+                mutate=mutate,
+                staleness_coef=None if staleness_coef == _DEFAULT_STALENESS_COEF else True,
+                replay_prob=replay_prob,
+                child_prob=child_prob,
+                num_edits=num_edits,
+                decay=None if decay == _DEFAULT_DECAY else True,
+                temperature=temperature,
             )
+            self._source = RangeSource(ranges, rule, rule_settings, rng)
+            return
+
+        if rule is not None or rule_settings is not None:
+            raise UserError("rule and rule_settings need ranges.")
+        _check_source(num_tasks, capacity, generate, mutate)
+        if mutate is None and (child_prob or num_edits is not None):
+            raise UserError("child_prob and num_edits have no effect without mutate.")
+        if num_tasks is not None:
+            num_tasks = exchange.whole("num_tasks", num_tasks, 1, _MOST_TASKS)
         if replay_prob is None:
             replay_prob = 0.4 if mutate else 0.5 if generate else 0.8
         if child_prob is None:
             child_prob = 0.25 if mutate else 0.0
         if temperature is None:
             temperature = 2.0 if generate else 0.3
-        exchange.check_numbers(staleness_coef, replay_prob, child_prob, decay, temperature)
-        self._generate, self._mutate = generate, mutate
-        self._num_edits = exchange.whole(
-            "num_edits", 8 if num_edits is None else num_edits, 1, _MOST_EDITS
+        if num_edits is None:
+            num_edits = _DEFAULT_EDITS
+        replay = Replay(
+            capacity=_capacity(capacity, num_tasks),
+            replay_prob=exchange.share("replay_prob", replay_prob),
+            child_prob=exchange.share("child_prob", child_prob),
+            staleness_coef=exchange.share("staleness_coef", staleness_coef),
+            decay=exchange.share("decay", decay),
+            temperature=exchange.positive("temperature", temperature),
         )
-        self._staleness_coef, self._temperature = staleness_coef, temperature
-        self._is_standalone = rules is None
-        self.rules = rules = rules or Rules(
-            Proportional(staleness_coef),
-            replay_prob=replay_prob,
-            child_prob=child_prob,
-            least_fill=min(_FEWEST_LEVELS / capacity, 0.5) if generate else 0.0,
-            ramp=1 if generate else min(capacity, _ENOUGH),
-            is_closed=capacity == self.num_tasks,
-            make=self._generated if generate else None,
-            edit=self._mutated if mutate else None,
-            alpha=0.5 if generate else 1.0,
-            decay=float(decay),
-        )
-        super().__init__(capacity, rules.weighting)
-        if seed is None or isinstance(seed, np.random.Generator):
-            self.rng = np.random.default_rng(seed)
+        if replay_prob + child_prob > 1 + 1e-9:
+            raise UserError(
+                f"replay_prob {replay_prob} and child_prob {child_prob} add up to over 1."
+            )
+        if generate is None:
+            self._source = IdSource(num_tasks, replay, rng)
         else:
-            self.rng = stream(exchange.whole("seed", seed, 0))
-        self.has_levels = bool(rules.make or rules.key)
-        self.first_seed = 1 if self.has_levels else int(self.rng.integers(*_FIRST_SEEDS))
-        self.ledger = Ledger(rules.key, rules.most_candidates)
-        self.outcomes = Outcomes(capacity, rules.decay, rules.power, rules.prior)
-        # "outcomes" or "scores", from the first update on.
-        self.feedback: str | None = None
-        self.new_draws = self.episodes = 0
-
-    def __bool__(self) -> bool:
-        return True  # so that `if curriculum:` does not ask whether the buffer is empty
+            num_edits = exchange.whole("num_edits", num_edits, 1, _MOST_EDITS)
+            self._source = GeneratedSource(generate, mutate, num_edits, replay, rng)
 
     def sample(self, count: int = 1, replace: bool = True) -> np.ndarray:
         """Draw ids to play.
@@ -239,25 +159,7 @@ class Curriculum(LevelPool):
         Raises:
             UserError: There are fewer than `count` distinct tasks.
         """
-        count, rules = exchange.whole("count", count, 0, exchange.MOST_DRAWS), self.rules
-        if not replace and count > (self.num_tasks or count):
-            raise UserError(f"cannot draw {count} distinct ids from {self.num_tasks} tasks.")
-        shares = [self.replay_probability(), rules.child_prob if self.is_warm else 0.0]
-        if rules.exact_shares:
-            replays, children = (round(count * share) for share in shares)
-        else:
-            kinds = np.searchsorted(np.cumsum(shares), self.rng.random(count), "right")
-            replays, children, _ = np.bincount(kinds, minlength=3).tolist()
-        if not replace:
-            unplayed = self.capacity - self.size if rules.is_closed else count
-            replays = min(max(replays, count - unplayed), self.size)
-        replayed = self.replay(replays, replace)
-        edited = self._children(children)
-        fresh = self._fresh(count - replays - children, replace, replayed)
-        self.ledger.expire(spare=count)
-        self.new_draws += count - replays
-        ids = np.concatenate([replayed, edited, fresh])
-        return ids if rules.in_order else self.rng.permutation(ids)
+        return self._source.sample(exchange.whole("count", count, 0, _MOST_DRAWS), replace)
 
     def levels(self, ids: ArrayLike) -> list[Any]:
         """Look up the levels behind ids.
@@ -266,22 +168,12 @@ class Curriculum(LevelPool):
             ids: (n,) ids that `sample` gave.
 
         Returns:
-            A copy of each level, as `generate` or `mutate` made it.
+            A copy of each level as `generate` or `mutate` made it, or with `ranges` a dict.
 
         Raises:
-            UserError: There is no `generate`, or a level left the buffer long ago.
+            UserError: The curriculum has only ids, or a level was forgotten long ago.
         """
-        if not self.has_levels:
-            raise UserError("this curriculum has only ids. Give it `generate` to have levels.")
-        known = self._known(ids)
-        found = [*map(self.ledger.get, known)]
-        departed = {} if all(found) else {one.id: one for one in self.ledger.departed}
-        levels = []
-        for level_id, history in zip(known, found, strict=True):
-            if history is None and level_id not in departed:
-                raise UserError(f"level {level_id} has left the buffer, and is no longer kept.")
-            levels.append(copy.deepcopy((history or departed[level_id]).level))
-        return levels
+        return self._source.levels(self._known(ids))
 
     def update(
         self, ids: ArrayLike, outcomes: ArrayLike | None = None, *, scores: ArrayLike | None = None
@@ -304,23 +196,7 @@ class Curriculum(LevelPool):
         self.require_feedback(kind)
         known = self._known(ids)
         groups = exchange.groups(kind, outcomes if scores is None else scores, len(known))
-        if scores is None and (abs(groups) > LARGEST_OUTCOME).any():
-            raise UserError(f"outcomes must lie within {LARGEST_OUTCOME:g} of 0.")
-        if not groups.size:
-            return
-        if self.feedback is None:
-            self._take_feedback_as(kind)
-        self.episodes += groups.size
-        means = groups.mean(axis=1).tolist()
-        if scores is not None:
-            for level_id, score in zip(known, means, strict=True):
-                self.take_score(level_id, score)
-            return
-        self.outcomes.cover(groups)
-        variances = groups.var(axis=1).tolist()
-        for level_id, mean, variance in zip(known, means, variances, strict=True):
-            self.take_outcome(level_id, mean, variance, groups.shape[1])
-        self.outcomes.rescale(self)
+        self._source.update(known, kind, groups)
 
     def require_feedback(self, kind: str) -> None:
         """Check ahead that it will take a kind of feedback.
@@ -329,18 +205,9 @@ class Curriculum(LevelPool):
             kind: `"outcomes"` or `"scores"`.
 
         Raises:
-            UserError: If it has been given the other kind.
+            UserError: It has been given the other kind, or has ranges and so takes no scores.
         """
-        if self.feedback not in (None, kind):
-            raise UserError(f"this curriculum has been given {self.feedback}, not {kind}.")
-
-    def probabilities(self) -> dict[int, float]:
-        """What the curriculum favours now.
-
-        Returns:
-            For each id in the buffer, the probability that the next replay is of it.
-        """
-        return dict(zip(self.ids[: len(self)].tolist(), self.distribution().tolist(), strict=True))
+        self._source.require_feedback(kind)
 
     def stats(self) -> dict[str, float]:
         """Numbers to log.
@@ -348,18 +215,11 @@ class Curriculum(LevelPool):
         Returns:
             `size`, the ids in the buffer; `episodes`, the feedback so far; `new_draws` and
             `replay_draws`; `effective_size`, 1 over the sum of squared replay probabilities; and
-            `mean_score` and `max_score`, which are 0 while the buffer is empty.
+            `mean_score` and `max_score`, which are 0 while the buffer is empty. With `ranges` they
+            are `episodes`, `new_draws`, `range_entropy`, and for each range of numbers
+            `range_low:<name>` and `range_high:<name>`.
         """
-        scores, chances = self.scores[: max(len(self), 1)], self.distribution()
-        return {
-            "size": len(self),
-            "episodes": self.episodes,
-            "new_draws": self.new_draws,
-            "replay_draws": self.draws,
-            "effective_size": float(1 / (chances @ chances)) if len(self) else 0.0,
-            "mean_score": float(scores.mean()),
-            "max_score": float(scores.max()),
-        }
+        return self._source.stats()
 
     def state_dict(self) -> dict[str, Any]:
         """A copy of all that changes, the random generator included.
@@ -368,15 +228,7 @@ class Curriculum(LevelPool):
             Plain dicts, lists and numbers, which JSON and a default `torch.load` can hold. Only a
             level of a class of your own stays the object that it is.
         """
-        state = super().state_dict()
-        ledger = {"ledger": self.ledger.state_dict()} if self.has_levels else {}
-        if not self._is_standalone:
-            return state | exchange.with_levels(ledger, np.array)
-        sizes = {"num_tasks": self.num_tasks, "capacity": self.capacity}
-        state = exchange.as_lists(state) | exchange.with_levels(
-            ledger, lambda levels: [*map(as_json, levels)]
-        )
-        return state | {"format_version": self._version, **sizes}
+        return self._source.state_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Carry on exactly where the curriculum that gave `state` was.
@@ -388,26 +240,31 @@ class Curriculum(LevelPool):
         Raises:
             UserError: The state does not fit. The curriculum is then as it was.
         """
-        if self._is_standalone:
-            with exchange.damage_explained(state):
-                state = curriculum_state(state)
-                exchange.check_form(
-                    state, self._version, self.num_tasks, self.capacity, self.has_levels
-                )
-                state = state | exchange.as_arrays(state, super().state_dict())
-                exchange.check_lengths(state)
-                if self.has_levels:
-                    state = exchange.with_levels(state, lambda levels: [*map(from_json, levels)])
-                    Ledger(None, 0).load_state_dict(state["ledger"])
-            self._take_feedback_as(state["feedback"])
-        super().load_state_dict(state)
-        if self.has_levels:
-            self.ledger.load_state_dict(state["ledger"])
+        self._source.load_state_dict(state)
+
+    # The rest is about the buffer. Ranges have none, so with them each raises a `UserError`.
+
+    def __len__(self) -> int:
+        return len(self._source.buffer)
+
+    def __bool__(self) -> bool:
+        return True  # so that `if curriculum:` does not ask whether the buffer is empty
+
+    def probabilities(self) -> dict[int, float]:
+        """What the curriculum favours now.
+
+        Returns:
+            For each id in the buffer, the probability that the next replay is of it.
+
+        Raises:
+            UserError: It has `ranges`, and so no buffer. See `stats` for those.
+        """
+        return self._source.buffer.probabilities()
 
     @property
     def is_warm(self) -> bool:
         """Whether the buffer is full enough to replay."""
-        return self.size > 0 and self.fill >= self.rules.least_fill
+        return self._source.buffer.is_warm
 
     def replay_probability(self) -> float:
         """Say how likely a replay is.
@@ -415,12 +272,7 @@ class Curriculum(LevelPool):
         Returns:
             The chance that the next id is drawn from the buffer.
         """
-        if not self.is_warm:
-            return 0.0
-        chance = min(self.rules.replay_prob, self.size / self.rules.ramp)
-        if self.rules.is_closed and (self.rules.ramp > 1 or self.fill == 1):
-            return max(chance, self.fill)
-        return chance
+        return self._source.buffer.replay_probability()
 
     def replay(self, count: int, replace: bool = True) -> np.ndarray:
         """Draw from the buffer alone.
@@ -435,14 +287,7 @@ class Curriculum(LevelPool):
         Raises:
             UserError: The buffer holds too few.
         """
-        if not count:
-            return np.empty(0, np.int64)
-        if self.size < (1 if replace else count):
-            raise UserError(f"there is too little to replay yet: the buffer holds {self.size}.")
-        self.ledger.has_replayed = True
-        if replace:
-            return self.ids[self.weighting.draw(self, count, self.rng)]
-        return self.ids[self._draw_distinct(count)]
+        return self._source.buffer.replay(exchange.whole("count", count, 0, _MOST_DRAWS), replace)
 
     def propose(self, levels: Sequence[Any], parents: Sequence[History | None] = ()) -> np.ndarray:
         """Make levels from elsewhere candidates, which their first feedback may bring in.
@@ -454,14 +299,10 @@ class Curriculum(LevelPool):
         Returns:
             (n,) int64 ids.
         """
-        ids, ledger, ages = [], self.ledger, self.rules.proposals_age
-        for level, parent in zip(levels, parents or [None] * len(levels), strict=True):
-            history = ledger.propose(level, parent)
-            history.proposed_at = ledger.proposals
-            if ages and history.id in ledger.stored:
-                self.mark_drawn([self._slot_of[history.id]])
-            ids.append(history.id)
-        return np.array(ids, np.int64)
+        buffer = self._source.buffer
+        if not isinstance(buffer, LevelBuffer):
+            raise UserError("this curriculum has only ids. Give it `generate` to propose levels.")
+        return buffer.propose(levels, parents)
 
     def take_score(self, level_id: int, score: float) -> None:
         """Do what `update` does with one score, without its checks.
@@ -470,11 +311,7 @@ class Curriculum(LevelPool):
             level_id: An id.
             score: Its newest score.
         """
-        slot, alpha = self._slot_of.get(level_id), self.rules.alpha
-        if slot is None:  # in a closed set, every level starts from 0
-            self._offer(level_id, alpha * score if self.rules.is_closed else score)
-        else:
-            self.rescore(slot, (1 - alpha) * self.scores.item(slot) + alpha * score)
+        self._source.buffer_for("scores").take_score(level_id, score)
 
     def take_outcome(self, level_id: int, mean: float, variance: float = 0, size: int = 1) -> None:
         """Do what `update` does with one outcome or group, without its checks or rescaling.
@@ -485,143 +322,72 @@ class Curriculum(LevelPool):
             variance: The variance within the group.
             size: The group's episodes.
         """
-        slot = self._slot_of.get(level_id)
-        if slot is None:
-            slot = self._offer(level_id, 0.0)
-            if slot is None:
-                return
-            self.outcomes.clear(slot)
-        self.rescore(slot, self.outcomes.add(slot, mean, variance, size))
+        self._source.buffer_for("outcomes").take_outcome(level_id, mean, variance, size)
 
-    @property
-    def _version(self) -> int:
-        return LEVELS_VERSION if self.has_levels else FORMAT_VERSION
+    def score_of(self, level_id: int) -> float | None:
+        """Read a score.
 
-    def _contrasts(self) -> dict[str, list[list[Any]]]:
-        """Levels or ids that differ, for the wrappers to try an env on."""
-        rng = np.random.default_rng(0)
-        if self._generate is None:
-            if self.num_tasks is None:
-                return {"its id": [[self.first_seed + index for index in range(_TRIAL_LEVELS)]]}
-            ids = [
-                0,
-                self.num_tasks - 1,
-                *rng.integers(self.num_tasks, size=_TRIAL_LEVELS).tolist(),
-            ]
-            return {"its task": [list(dict.fromkeys(ids))]}
-        levels = [
-            exchange.level_from("generate", self._generate(rng)) for _ in range(_TRIAL_LEVELS)
-        ]
-        if self._mutate:
-            for level in copy.deepcopy(levels):
-                levels.append(exchange.level_from("mutate", self._mutate(level, rng)))
-        return {"its level": [distinct(levels)]}
+        Args:
+            level_id: An id.
 
-    def _offer(self, level_id: int, score: float) -> int | None:
-        """The slot that a newcomer takes, if it gets one."""
-        rules, ledger, staleness = self.rules, self.ledger, 0
-        if self.has_levels and level_id not in ledger.candidates:
-            return None  # it left while it was being played
-        is_full = self.size == self.capacity
-        slot = rules.admission(self, score) if is_full else self.size
-        if slot is None:
-            if self.has_levels:
-                ledger.turn_away(level_id)
-            return None
-        if self.has_levels:
-            if rules.proposals_age:
-                now = self.draws if rules.is_closed else ledger.proposals
-                staleness = max(now - ledger.candidates[level_id].proposed_at, 0)
-            ledger.admit(level_id, self.ids.item(slot) if is_full else None)
-        self.put(slot, level_id, score, staleness)
-        return slot
+        Returns:
+            Its score without any bonus, or None if the buffer does not hold it.
+        """
+        return self._source.buffer.score_of(level_id)
 
-    def _children(self, count: int) -> np.ndarray:
-        if not count or self.rules.edit is None:
-            return np.empty(0, np.int64)
-        if chosen := self.ledger.parents:
-            parents = [chosen[index] for index in self.rng.integers(len(chosen), size=count)]
-        else:
-            parents = [self.ledger.stored[one] for one in self.replay(count).tolist()]
-        return self.propose(self.rules.edit([one.level for one in parents]), parents)
+    def add_bonus(self, level_ids: ArrayLike, bonus: float) -> None:
+        """Add to some priorities, until each id next gets feedback.
 
-    def _fresh(self, count: int, replace: bool, replayed: np.ndarray) -> np.ndarray:
-        if not count:
-            return np.empty(0, np.int64)
-        if self.rules.make:
-            return self.propose(self.rules.make(count))
-        if self.has_levels:
-            return self._unplayed_levels(count)
-        if self.num_tasks is None:
-            return self.first_seed + self.new_draws + np.arange(count)
-        taken, tries = self._slot_of if self.rules.is_closed else set(replayed.tolist()), count
-        while True:
-            picks = self.rng.choice(self.num_tasks, tries, replace).tolist()
-            if self.rules.is_closed or not replace:
-                picks = [one for one in picks if one not in taken]
-            if len(picks) >= count:
-                return np.array(picks[:count], np.int64)
-            tries = 2 * tries if replace else min(2 * tries, self.num_tasks)
-
-    def _unplayed_levels(self, count: int) -> np.ndarray:
-        waiting = [*self.ledger.candidates.values()]
-        if self.rules.in_order:
-            places = (self.draws + np.arange(count)) % len(waiting)
-        else:
-            places = self.rng.integers(len(waiting), size=count)
-        for place in places:
-            self.draws += 1
-            waiting[place].proposed_at = self.draws
-        self.ledger.has_replayed = True
-        return np.array([waiting[place].id for place in places], np.int64)
-
-    def _draw_distinct(self, count: int) -> list[int]:
-        slots: list[int] = []
-        # Ranks put most weight on a few ids, so that redrawing would find little that is new.
-        for _ in range(_REDRAWS if self.feedback == "outcomes" else 0):
-            draws, known = self.draws, len(slots)
-            drawn = self.weighting.draw(self, count - known, self.rng)
-            slots = [*dict.fromkeys(slots + drawn.tolist())]
-            self.draws = draws - known  # duplicates do not count as draws
-            self.mark_drawn(slots)
-            if len(slots) == count:
-                return slots
-        # The first to arrive in a race of exponential clocks are a draw without replacement.
-        arrivals = self.rng.exponential(size=len(self)) / self.distribution().clip(min=1e-300)
-        arrivals[slots] = np.inf
-        rest = arrivals.argpartition(count - len(slots) - 1)[: count - len(slots)].tolist()
-        self.mark_drawn(rest)
-        return slots + rest
-
-    def _generated(self, count: int) -> list[Any]:
-        assert self._generate
-        return [exchange.level_from("generate", self._generate(self.rng)) for _ in range(count)]
-
-    def _mutated(self, parents: list[Any]) -> list[Any]:
-        assert self._mutate
-        children = []
-        for parent in parents:
-            child = copy.deepcopy(parent)
-            for _ in range(self.rng.integers(self._num_edits) + 1):
-                child = exchange.level_from("mutate", self._mutate(child, self.rng))
-            children.append(child)
-        return children
+        Args:
+            level_ids: (n,) ids. Those that the buffer does not hold are skipped.
+            bonus: What to add.
+        """
+        buffer = self._source.buffer
+        buffer.add_bonus(self._known(level_ids), exchange.finite_array("bonus", bonus).item())
 
     def _known(self, ids: ArrayLike) -> list[int]:
-        if self.num_tasks:
-            return exchange.ids_within(ids, range(self.num_tasks))
-        given = self.ledger.proposals if self.has_levels else self.new_draws
-        return exchange.ids_within(ids, range(self.first_seed, self.first_seed + given))
+        return exchange.ids_within(ids, self._source.known_ids)
 
-    def _take_feedback_as(self, kind: str | None) -> None:
-        self.feedback = kind
-        if not self._is_standalone:
-            return
-        if kind == "scores":
-            self.weighting = Prioritized(
-                "rank", self._temperature, self._staleness_coef, in_blocks=self.has_levels
-            )
-            by_score = if_above_oldest_lowest if self.has_levels else if_above_least_likely
-            self.rules.admission = by_score
-        else:
-            self.weighting, self.rules.admission = Proportional(self._staleness_coef), over_lowest
+
+def source_of(curriculum: Curriculum) -> Source:
+    """What stands behind a curriculum, for the wrappers."""
+    return curriculum._source
+
+
+def _generator(seed: int | np.random.Generator | None) -> np.random.Generator:
+    if seed is None or isinstance(seed, np.random.Generator):
+        return np.random.default_rng(seed)
+    return stream(exchange.whole("seed", seed, 0))
+
+
+def _refuse_beside_ranges(**arguments: Any) -> None:
+    for name, value in arguments.items():
+        if value is not None:
+            raise UserError(f"{name} has no effect beside ranges.")
+
+
+def _check_source(num_tasks: Any, capacity: Any, generate: Any, mutate: Any) -> None:
+    """Raise `UserError` unless these arguments name one source of ids."""
+    for name, function in {"generate": generate, "mutate": mutate}.items():
+        if function is not None and not callable(function):
+            raise UserError(f"{name} must be a function, not {function!r}.")
+    if generate is None and mutate is not None:
+        raise UserError("mutate needs generate, which makes the first levels.")
+    if generate is None and num_tasks is None and capacity is None:
+        raise UserError("give Curriculum a number of tasks, `generate`, or a capacity for seeds.")
+    if generate is not None and num_tasks is not None:
+        raise UserError("give Curriculum either num_tasks or generate, not both.")
+
+
+def _capacity(asked: int | None, num_tasks: int | None) -> int:
+    if asked is None:
+        capacity = num_tasks or _DEFAULT_CAPACITY
+    else:
+        capacity = exchange.whole("capacity", asked, 1)
+        capacity = min(capacity, num_tasks or capacity)
+    if capacity > _MOST_SLOTS:
+        raise UserError(
+            f"a buffer holds at most {_MOST_SLOTS:,} ids, not {capacity:,}. Give a smaller "
+            "capacity, such as 100_000, and it keeps the best of all that it draws."
+        )
+    return capacity

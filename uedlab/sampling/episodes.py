@@ -1,6 +1,7 @@
 """What a sampler is told about play. Plain NumPy, so any training loop can fill it in."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections import UserList
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from uedlab.envs.domain import Domain
 from uedlab.envs.vector import Levels
-from uedlab.sampling.slots import History
+from uedlab.sampling.ledger import History
 
 
 @dataclass(slots=True)
@@ -55,7 +56,8 @@ class Trace:
         Returns:
             A trace with GAE's targets.
         """
-        rewards, values = np.asarray(rewards, np.float32), np.asarray(values, np.float32)
+        rewards = np.asarray(rewards, np.float32)
+        values = np.asarray(values, np.float32)
         if rewards.ndim != 1 or rewards.shape != values.shape or not len(rewards):
             raise ValueError("give one reward and one value for each step")
         stops = np.array([len(values)])
@@ -101,9 +103,12 @@ def episode_targets(
     Returns:
         (steps,) targets.
     """
-    following, decays = np.roll(values, -1).astype(float), np.full(len(values), gamma * gae_lambda)
-    following[stops - 1], decays[stops - 1] = final_values, 0
-    advantages, reach = rewards + gamma * following - values, 1
+    following = np.roll(values, -1).astype(float)
+    following[stops - 1] = final_values
+    decays = np.full(len(values), gamma * gae_lambda)
+    decays[stops - 1] = 0
+    advantages = rewards + gamma * following - values
+    reach = 1
     while decays.any():  # each pass doubles the number of later steps that are summed
         advantages[:-reach] += decays[:-reach] * advantages[reach:]
         decays[:-reach] *= decays[reach:]
@@ -142,7 +147,7 @@ class Episode:
 
 
 class Endings(NamedTuple):
-    """A rollout's episodes as arrays, one entry each, in the order in which they ended."""
+    """A rollout's episodes as arrays, one entry each."""
 
     steps: np.ndarray
     lanes: np.ndarray
@@ -159,11 +164,23 @@ class Endings(NamedTuple):
     @classmethod
     def of(cls, episodes: Sequence[Episode]) -> "Endings":
         """These episodes as arrays."""
-        names = ("last_step", "lane", "level", "total_reward", "length", "solved", "finished")
-        columns = [np.array([getattr(one, name) for one in episodes]) for name in names]
-        ids = np.array([one.level_id or 0 for one in episodes], np.int64)
-        outcomes = np.array([one.solved if one.judged else np.nan for one in episodes], float)
-        return cls._make([*columns, ids, outcomes])
+        verdicts = [episode.solved if episode.judged else np.nan for episode in episodes]
+        return cls(
+            steps=np.array([episode.last_step for episode in episodes], np.int64),
+            lanes=np.array([episode.lane for episode in episodes], np.int64),
+            levels=np.array([episode.level for episode in episodes]),
+            returns=np.array([episode.total_reward for episode in episodes], float),
+            lengths=np.array([episode.length for episode in episodes], np.int64),
+            solved=np.array([episode.solved for episode in episodes], bool),
+            finished=np.array([episode.finished for episode in episodes], bool),
+            ids=np.array([episode.level_id or 0 for episode in episodes], np.int64),
+            outcomes=np.array(verdicts, float),
+        )
+
+    def finished_in_order(self) -> np.ndarray:
+        """The rows of the episodes that finished, by their last step and then by lane."""
+        rows = np.lexsort((self.lanes, self.steps))
+        return rows[self.finished[rows]]
 
     def at(self, rows: np.ndarray) -> "Endings":
         """The episodes that an index or a mask picks."""
@@ -189,17 +206,126 @@ class Steps(NamedTuple):
     # By name, (sum of lengths, ...) arrays such as `rewards` and `values`.
     columns: dict[str, np.ndarray]
 
+    @classmethod
+    def of(cls, traces: Sequence[Trace]) -> "Steps":
+        """The `rewards`, `values` and `targets` of one or more traces."""
+        columns = {
+            "rewards": np.concatenate([trace.rewards for trace in traces]),
+            "values": np.concatenate([trace.values for trace in traces]),
+            "targets": np.concatenate([trace.targets for trace in traces]),
+        }
+        return cls(np.array([len(trace.rewards) for trace in traces]), columns)
 
-def on_first_copies(
-    episodes: Iterable[Episode], key: Callable[[np.ndarray], bytes]
-) -> list[list[Episode]]:
-    """Each level's episodes in the first lane that played it."""
-    by_level: dict[bytes, list[Episode]] = {}
-    for episode in episodes:
-        group = by_level.setdefault(key(episode.level), [])
-        if not group or group[0].lane == episode.lane:
-            group.append(episode)
-    return list(by_level.values())
+    @property
+    def firsts(self) -> np.ndarray:
+        """(episodes,) the index of each one's first step."""
+        return self.lengths.cumsum() - self.lengths
+
+    def sums(self, per_step: np.ndarray, dtype: type | None = None) -> np.ndarray:
+        """(episodes,) each one's sum of a number for each step."""
+        return np.add.reduceat(per_step, self.firsts, dtype=dtype)
+
+
+class _Recording(NamedTuple):
+    """A rollout's episodes as arrays, and the way to make objects of them."""
+
+    endings: Endings
+    steps: Callable[[], Steps] | None
+    objects: Callable[[], list[Episode]]
+
+
+class Episodes(UserList[Episode]):
+    """A list of episodes that also gives them as arrays, which is how samplers read them.
+
+    A rollout's list makes its objects only once somebody looks at one, since that is slow. From
+    then on the arrays are made from the objects, so any change to those counts.
+    """
+
+    _recording: _Recording | None = None
+
+    @classmethod
+    def of(cls, episodes: Iterable[Episode]) -> "Episodes":
+        """These episodes, as this kind of list."""
+        return episodes if isinstance(episodes, Episodes) else cls(episodes)
+
+    @classmethod
+    def recorded(
+        cls,
+        endings: Endings,
+        steps: Callable[[], Steps] | None,
+        objects: Callable[[], list[Episode]],
+    ) -> "Episodes":
+        """A rollout's episodes.
+
+        Args:
+            endings: How they ended.
+            steps: Gives their steps in that order. It is None if those were not all kept.
+            objects: Gives them as objects in that order.
+
+        Returns:
+            The list.
+        """
+        episodes = cls()
+        episodes._recording = _Recording(endings, steps, objects)
+        return episodes
+
+    @property
+    def data(self) -> list[Episode]:
+        """The objects. All of `UserList`'s methods go through this."""
+        if self._recording:
+            self.data = self._recording.objects()
+        return self._objects
+
+    @data.setter
+    def data(self, objects: list[Episode]) -> None:
+        self._objects = objects
+        self._recording = None
+
+    def __len__(self) -> int:
+        return len(self._recording.endings.ids if self._recording else self._objects)
+
+    def __iter__(self) -> Iterator[Episode]:
+        return iter(self.data)
+
+    def __copy__(self) -> "Episodes":
+        return Episodes(self.data)
+
+    def endings(self) -> Endings:
+        """How they ended."""
+        return self._recording.endings if self._recording else Endings.of(self.data)
+
+    def steps(self) -> Steps:
+        """Their `rewards`, `values` and `targets`. There must be at least one episode."""
+        if self._recording and self._recording.steps:
+            return self._recording.steps()
+        return Steps.of([trace_of(episode) for episode in self])
+
+
+def trace_of(episode: Episode) -> Trace:
+    """An episode's trace, which a score cannot do without."""
+    if episode.trace is None:
+        raise ValueError("level scores need each episode's `trace`")
+    return episode.trace
+
+
+def first_copies(ids: Sequence[int | None], lanes: np.ndarray) -> list[list[int]]:
+    """For each level, the rows of its episodes in the first lane that played it.
+
+    Args:
+        ids: The id of each of n episodes' levels. An episode with None or 0 is left out.
+        lanes: (n,) the lanes that played them.
+
+    Returns:
+        A list of rows for each level, in the order in which the levels first appear.
+    """
+    rows_by_id: dict[int, list[int]] = {}
+    lane_of = lanes.tolist()
+    for row, level_id in enumerate(ids):
+        if level_id:
+            rows = rows_by_id.setdefault(level_id, [])
+            if not rows or lane_of[rows[0]] == lane_of[row]:
+                rows.append(row)
+    return list(rows_by_id.values())
 
 
 @dataclass(slots=True)

@@ -1,7 +1,7 @@
 """What another trainer hands to a `Curriculum`, checked, and its state in JSON's types."""
 
 import copy
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from numbers import Integral
 from typing import Any
@@ -14,39 +14,20 @@ State = dict[str, Any]
 _NUMBER = int, float, np.integer, np.floating
 # Ids from these on are rounded by these types, often to another known id.
 _EXACT_BELOW = {"bfloat16": 2**8, "float16": 2**11, "float32": 2**24}
-# One call draws at most this many ids.
-MOST_DRAWS = 10**7
 
 
-def check_sources(
-    num_tasks: Any, capacity: Any, generate: Any, mutate: Any, child_prob: Any, num_edits: Any
-) -> None:
-    """Raise `UserError` unless these arguments name one source of ids, and all have an effect."""
-    if num_tasks is None and capacity is None and generate is None and mutate is None:
-        raise UserError("give Curriculum a number of tasks, `generate`, or a capacity for seeds.")
-    for name, function in {"generate": generate, "mutate": mutate}.items():
-        if function is not None and not callable(function):
-            raise UserError(f"{name} must be a function, not {function!r}.")
-    if generate and num_tasks is not None:
-        raise UserError("give Curriculum either num_tasks or generate, not both.")
-    if mutate and not generate:
-        raise UserError("mutate needs generate, which makes the first levels.")
-    if not mutate and (child_prob or num_edits is not None):
-        raise UserError("child_prob and num_edits have no effect without mutate.")
+def share(name: str, value: Any) -> float:
+    """`value` as a `float`, if it is a number from 0 to 1."""
+    if not (isinstance(value, _NUMBER) and 0 <= value <= 1):
+        raise UserError(f"{name} must be from 0 to 1, not {value!r}.")
+    return float(value)
 
 
-def check_numbers(
-    staleness_coef: Any, replay_prob: Any, child_prob: Any, decay: Any, temperature: Any
-) -> None:
-    """Raise `UserError` if one of these arguments is out of range."""
-    shares = {"staleness_coef": staleness_coef, "replay_prob": replay_prob, "decay": decay}
-    for name, share in (shares | {"child_prob": child_prob}).items():
-        if not (isinstance(share, _NUMBER) and 0 <= share <= 1):
-            raise UserError(f"{name} must be from 0 to 1, not {share!r}.")
-    if replay_prob + child_prob > 1 + 1e-9:
-        raise UserError(f"replay_prob {replay_prob} and child_prob {child_prob} add up to over 1.")
-    if not (isinstance(temperature, _NUMBER) and temperature > 0):
-        raise UserError(f"temperature must be above 0, not {temperature!r}.")
+def positive(name: str, value: Any) -> float:
+    """`value` as a `float`, if it is a number above 0."""
+    if not (isinstance(value, _NUMBER) and value > 0):
+        raise UserError(f"{name} must be above 0, not {value!r}.")
+    return float(value)
 
 
 def whole(name: str, value: Any, least: int, most: int | None = None) -> int:
@@ -64,7 +45,8 @@ def finite_array(name: str, given: Any) -> np.ndarray:
         values = np.array(given.tolist() if hasattr(given, "detach") else given, float, ndmin=1)
     except (TypeError, ValueError, RuntimeError) as error:
         raise UserError(f"{name} must be numbers: {error}") from None
-    if not (finite := np.isfinite(values)).all():
+    finite = np.isfinite(values)
+    if not finite.all():
         place = np.argwhere(~finite)[0].tolist()
         raise UserError(f"{name}{place} is {values[*place]}: not finite (NaN or inf).")
     return values
@@ -102,16 +84,6 @@ def level_from(source: str, level: Any) -> Any:
     return copy.deepcopy(level)
 
 
-def with_levels(state: State, convert: Callable[[Any], Any]) -> State:
-    """A curriculum's state, with each list of levels in it converted."""
-    if "ledger" not in state:
-        return state
-    ledger = dict(state["ledger"])
-    for group in ("stored", "candidates", "parents"):
-        ledger[group] = ledger[group] | {"level": convert(ledger[group]["level"])}
-    return state | {"ledger": ledger}
-
-
 def as_lists(state: Any) -> Any:
     """A state with lists for its arrays."""
     if isinstance(state, dict):
@@ -140,18 +112,6 @@ def check_version(state: State, latest: int) -> None:
     """Raise `UserError` for a state from a later release."""
     if state["format_version"] not in range(1, latest + 1):
         raise UserError(f"the state has format version {state['format_version']}, not {latest}.")
-
-
-def check_form(
-    state: State, version: int, num_tasks: int | None, capacity: int, has_levels: bool
-) -> None:
-    """Raise `UserError` unless a curriculum of this form can carry on from `state`."""
-    check_version(state, version)
-    for name, ours in {"num_tasks": num_tasks, "capacity": capacity}.items():
-        if (state[name] is None) != (ours is None) or (state[name] or 0) > (ours or 0):
-            raise UserError(f"the state has {name} {state[name]}, and this curriculum {ours}.")
-    if ("ledger" in state) != has_levels:
-        raise UserError("of the state and this curriculum, only one was made with `generate`.")
 
 
 @contextmanager

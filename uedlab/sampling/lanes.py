@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from uedlab.envs.values import verdict_in
-from uedlab.sampling.curriculum import Curriculum
+from uedlab.sampling.curriculum import Curriculum, source_of
 from uedlab.sampling.exchange import finite_array
 from uedlab.sampling.level_trials import level_problem, seed_problem
 from uedlab.sampling.single_envs import Apply, Errand, set_level
@@ -49,7 +49,8 @@ class Delivery:
             raise UserError(f"apply must be a function of (env, **level), not {apply!r:.80}.")
         if apply is not None and option is not None:
             raise UserError("give either apply or task_option, since each hands over the level.")
-        if apply is None and option is None and curriculum.has_levels:
+        self._source = source_of(curriculum)
+        if apply is None and option is None and self._source.has_levels:
             option = "level"
         self.option = option
         self.is_by_seed = apply is None and option is None
@@ -71,7 +72,7 @@ class Delivery:
         if self.is_by_seed:
             self._run(seed_problem, {lane: (ids.item(lane), options[lane]) for lane in lanes})
         else:
-            contrasts = self._curriculum._contrasts()
+            contrasts = self._source.contrasts()
             self._run(level_problem, {0: (self.option, contrasts, options[0])})
             # The other envs are nearly always like the first, so one contrast will do for them.
             brief = dict(list(contrasts.items())[:1])
@@ -90,7 +91,7 @@ class Delivery:
         return {} if self.option is None else {self.option: self._level(level_id)}
 
     def _level(self, level_id: int) -> Any:
-        return self._curriculum.levels([level_id])[0] if self._curriculum.has_levels else level_id
+        return self._curriculum.levels([level_id])[0] if self._source.has_levels else level_id
 
     def _run(self, errand: Errand, arguments: Mapping[int, Sequence[Any]]) -> None:
         for problem in self._dispatch(errand, arguments):

@@ -15,10 +15,9 @@ import gymnasium
 import numpy as np
 
 from uedlab.sampling.single_envs import Apply, set_level
+from uedlab.sampling.sources import Contrasts
 from uedlab.util.fingerprints import Fingerprints, attributes, differences, fingerprints, names_read
 
-# By a name for what varies, sets of levels that differ in it.
-Contrasts = Mapping[str, Sequence[Sequence[Any]]]
 Path = tuple[Hashable, ...]
 # Most envs show at their reset that they take a level. Only the others are played.
 _EPISODE_LENGTHS = (0, 10, 1000)

@@ -83,11 +83,14 @@ class Sampler(Stateful, ABC):
         """
         return Draw.of(self.sample(count))
 
-    def observe(self, episodes: Sequence[Episode]) -> None:
+    def observe(self, episodes: Sequence[Episode]) -> Any:
         """Learn from play.
 
         Args:
             episodes: Episodes on levels that it picked.
+
+        Returns:
+            Nothing, unless a subclass has something to tell its method.
         """
 
     def stats(self) -> dict[str, float | None]:
@@ -115,9 +118,9 @@ def next_levels(source: LevelSource, lanes: np.ndarray) -> Draw:
     """The levels on which these lanes start their next episodes."""
     if isinstance(source, np.ndarray | Draw):
         return Draw.of(source).at(lanes)
-    # Anything with `sample` will do for a sampler.
-    is_sampler = isinstance(source, Sampler)
-    return source.sample_with_ids(len(lanes)) if is_sampler else Draw.of(source.sample(len(lanes)))
+    if isinstance(source, Sampler):
+        return source.sample_with_ids(len(lanes))
+    return Draw.of(source.sample(len(lanes)))  # anything with `sample` will do for a sampler
 
 
 class LevelMaker(Sampler):
@@ -126,7 +129,8 @@ class LevelMaker(Sampler):
     saved = ("rng", "generated")
 
     def __init__(self, domain: Domain, rng: np.random.Generator, settings: LevelSettings) -> None:
-        self.domain, self.rng = domain, rng
+        self.domain = domain
+        self.rng = rng
         self.generated = 0
         self._solvable_only = settings.solvable_only
         if self._solvable_only:
@@ -135,9 +139,9 @@ class LevelMaker(Sampler):
 
     def sample(self, count: int) -> Levels:
         self.generated += count
-        return (
-            self._generate(count) if self._singleton is None else self._singleton.repeat(count, 0)
-        )
+        if self._singleton is not None:
+            return self._singleton.repeat(count, axis=0)
+        return self._generate(count)
 
     def mutate(self, parents: Levels, num_edits: int) -> Levels:
         """One child each. A parent stands in for its child if none turns out solvable."""
@@ -167,7 +171,8 @@ class LevelMaker(Sampler):
         if not self._solvable_only:
             return levels, rows[:0]
         for _ in range(_SOLVABLE_ATTEMPTS):
-            if not len(rows := rows[~self.domain.solvable(levels[rows])]):
+            rows = rows[~self.domain.solvable(levels[rows])]
+            if not len(rows):
                 break
             levels[rows] = make(rows)
         return levels, rows
@@ -179,7 +184,8 @@ class Prefetch(Sampler):
     saved = ("sampler", "queue", "queued_ids")
 
     def __init__(self, sampler: Sampler, block: int) -> None:
-        self.sampler, self.block = sampler, block
+        self.sampler = sampler
+        self.block = block
         self.queue, self.queued_ids = Draw.of(np.empty(0))
 
     def sample(self, count: int) -> Levels:
@@ -192,8 +198,8 @@ class Prefetch(Sampler):
         self.queue, self.queued_ids = waiting.at(slice(count, None))
         return waiting.at(slice(count))
 
-    def observe(self, episodes: Sequence[Episode]) -> None:
-        self.sampler.observe(episodes)
+    def observe(self, episodes: Sequence[Episode]) -> Any:
+        return self.sampler.observe(episodes)
 
     def stats(self) -> dict[str, float | None]:
         return self.sampler.stats()

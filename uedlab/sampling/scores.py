@@ -43,36 +43,34 @@ class StepScore:
     is_summed: bool = False
 
     def __call__(self, seen: Evidence) -> np.ndarray | float:
-        per_step = self.of_advantages(seen.trace.targets - seen.trace.values)
-        return float(per_step.sum(dtype=float)) if self.is_summed else per_step
+        if self.is_summed:
+            return self.of_episodes(Steps.of([seen.trace]))[0].item()
+        return self.of_advantages(seen.trace.targets - seen.trace.values)
 
     def of_episodes(self, steps: Steps) -> tuple[np.ndarray, np.ndarray]:
         """Each episode's score, and that of its highest step."""
         per_step = self.of_advantages(steps.columns["targets"] - steps.columns["values"])
-        firsts = steps.lengths.cumsum() - steps.lengths
-        sums = np.add.reduceat(per_step, firsts, dtype=float)
+        sums = steps.sums(per_step, float)
         if self.is_summed:
             return sums, sums
-        return sums / steps.lengths, np.maximum.reduceat(per_step, firsts)
+        return sums / steps.lengths, np.maximum.reduceat(per_step, steps.firsts)
 
 
 class Effort(StepScore):
-    """An episode's shortfall, and its length too unless its steps were paid for.
+    """An episode's shortfall, and its length too unless its steps were rewarded.
 
     A slow success or a long failure leaves most to learn, but where staying alive pays, a long
     episode is a good one. A step counts as much as a third of a unit of shortfall.
     """
 
-    def __call__(self, seen: Evidence) -> float:
-        is_a_cost = seen.trace.rewards[:-1].sum() <= 0
-        return float(super().__call__(seen) + is_a_cost * len(seen.trace.rewards) / _STEPS_A_UNIT)
-
     def of_episodes(self, steps: Steps) -> tuple[np.ndarray, np.ndarray]:
-        rewards, stops = steps.columns["rewards"].copy(), steps.lengths.cumsum()
-        rewards[stops - 1] = 0
-        are_a_cost = np.add.reduceat(rewards, stops - steps.lengths) <= 0
-        sums = super().of_episodes(steps)[0] + are_a_cost * steps.lengths / _STEPS_A_UNIT
-        return sums, sums
+        shortfalls, _ = super().of_episodes(steps)
+        # The last step's reward is for the goal, and says nothing of what time costs.
+        rewards = steps.columns["rewards"].copy()
+        rewards[steps.lengths.cumsum() - 1] = 0
+        time_is_a_cost = steps.sums(rewards) <= 0
+        efforts = shortfalls + time_is_a_cost * steps.lengths / _STEPS_A_UNIT
+        return efforts, efforts
 
 
 Score = Callable[[Evidence], np.ndarray | float | None]

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import ClassVar, Literal
 
 from uedlab.config.sections import Section, Settings, setting
-from uedlab.sampling.curriculum import Rules
+from uedlab.sampling.buffer import Rules
 from uedlab.sampling.scores import LevelScore, Score, scores
 from uedlab.sampling.slots import (
     if_above_least_likely,
@@ -108,7 +108,7 @@ class ReplaySettings(BufferSettings):
         return True
 
     def rules(self) -> Rules:
-        """The `Curriculum`'s settings that these flags give."""
+        """The buffer's settings that these flags give."""
         weighting = Prioritized(
             self.level_replay_score_transform,
             self.level_replay_temperature,
@@ -129,13 +129,13 @@ class ReplaySettings(BufferSettings):
             replay_prob=self.level_replay_prob,
             least_fill=self.level_replay_rho,
             ramp=1 if is_fixed else self.level_replay_seed_buffer_size,
-            in_order=self.level_replay_strategy == "sequential",
             proposals_age=self.proposals_age_levels,
             alpha=self.level_replay_alpha,
         )
 
     def idle(self, settings: Settings) -> Mapping[str, str]:
-        idle, strategy = {}, self.level_replay_strategy
+        strategy = self.level_replay_strategy
+        idle = {}
         if "eps_greedy" not in (self.level_replay_score_transform, self.staleness_transform):
             idle["level_replay_eps"] = "without eps_greedy"
         if self.level_replay_score_transform in _WITHOUT_TEMPERATURE:
@@ -144,7 +144,8 @@ class ReplaySettings(BufferSettings):
             idle["staleness_temperature"] = f"with {self.staleness_transform} weights"
         if not self.staleness_coef:
             idle |= dict.fromkeys(_OF_STALENESS, "with --staleness_coef 0")
-        if is_whole := isinstance(self.score, LevelScore):
+        is_whole = isinstance(self.score, LevelScore)
+        if is_whole:
             idle["handle_timelimits"] = f"with {strategy}, which has its own rule"
         if is_whole or strategy in ("uniform", "tscl_window", *OF_FAILURE):
             idle["level_replay_max_score_coef"] = f"with {strategy}, which is not a score per step"

@@ -19,7 +19,8 @@ class Uniform(Weighting):
         return np.ones(len(pool)) / len(pool)
 
     def draw(self, pool: LevelPool, count: int, rng: np.random.Generator) -> np.ndarray:
-        pool.mark_drawn((slots := rng.integers(len(pool), size=count)).tolist())
+        slots = rng.integers(len(pool), size=count)
+        pool.mark_drawn(slots.tolist())
         return slots
 
 
@@ -32,6 +33,7 @@ class Proportional(Weighting):
     def __init__(self, staleness_coef: float = 0.0) -> None:
         self.staleness_coef = staleness_coef
         self._tree: SumTree | None = None
+        # The slots whose entries in the tree are out of date.
         self._changed: set[int] = set()
 
     def note(self, slots: Iterable[int], rescored: bool) -> None:
@@ -39,22 +41,32 @@ class Proportional(Weighting):
             self._changed.update(slots)
 
     def distribution(self, pool: LevelPool) -> np.ndarray:
-        priorities, ages = pool.priorities[: len(pool)], pool.staleness
+        priorities = pool.priorities[: len(pool)]
+        ages = pool.staleness
         share = self.staleness_coef if ages.any() else 0
         return (1 - share) * priorities / priorities.sum() + share * ages / (ages.sum() or 1)
 
     def draw(self, pool: LevelPool, count: int, rng: np.random.Generator) -> np.ndarray:
-        tree = self._tree = self._tree or SumTree(pool.capacity, 3)
-        changed, self._changed = np.fromiter(self._changed, np.int64), set()
-        terms = pool.priorities[changed], np.ones(len(changed)), pool.drawn_at[changed]
-        tree.set(changed, np.column_stack(terms))
-
-        by_priority, by_age = np.array([1, 0, 0]), np.array([0, pool.draws, -1])
-        total_priority, total_age = tree.totals @ by_priority, tree.totals @ by_age
+        tree = self._updated_tree(pool)
+        # A slot's terms are its priority, 1 and `drawn_at`, so its age is `draws` - `drawn_at`.
+        by_priority = np.array([1, 0, 0])
+        by_age = np.array([0, pool.draws, -1])
+        total_priority = tree.totals @ by_priority
+        total_age = tree.totals @ by_age
         share = self.staleness_coef if total_age else 0
         mixture = (1 - share) / total_priority * by_priority + share / (total_age or 1) * by_age
-        pool.mark_drawn((slots := tree.find(rng.random(count), mixture)).tolist())
+        slots = tree.find(rng.random(count), mixture)
+        pool.mark_drawn(slots.tolist())
         return slots
+
+    def _updated_tree(self, pool: LevelPool) -> "SumTree":
+        if self._tree is None:
+            self._tree = SumTree(pool.capacity, terms=3)
+        slots = np.fromiter(self._changed, np.int64)
+        self._changed = set()
+        terms = pool.priorities[slots], np.ones(len(slots)), pool.drawn_at[slots]
+        self._tree.set(slots, np.column_stack(terms))
+        return self._tree
 
 
 @dataclass
@@ -115,9 +127,10 @@ class Prioritized(Weighting):
 
     def _staleness_sums(self, pool: LevelPool) -> np.ndarray:
         """The usual staleness weights are the ages themselves, and need no normalising."""
-        is_linear = self.staleness_transform == "power" and self.staleness_temperature == 1
-        if is_linear and (sums := pool.staleness.cumsum())[-1]:
-            return sums
+        if self.staleness_transform == "power" and self.staleness_temperature == 1:
+            sums = pool.staleness.cumsum()
+            if sums[-1]:
+                return sums
         return self._staleness_term(pool).cumsum()
 
     def _weigh(self, values: np.ndarray, transform: str, temperature: float) -> np.ndarray:
@@ -171,13 +184,21 @@ def _greedy(values: np.ndarray) -> np.ndarray:
 def _rank_weights(values: np.ndarray, temperature: float) -> np.ndarray:
     """Tied values share the total weight of their ranks."""
     order = values.argsort()[::-1]
-    ordered, weights = values[order], np.empty(len(values))
-    weights[order] = by_rank = _by_rank(len(values), temperature)
-    if (tied := ordered[1:] == ordered[:-1]).any():
-        ranks = np.flatnonzero(np.append(tied, False) | np.append(False, tied))
-        firsts = np.flatnonzero(~np.append(False, tied)[ranks])
-        sizes = np.diff(firsts, append=len(ranks))
-        weights[order[ranks]] = (np.add.reduceat(by_rank[ranks], firsts) / sizes).repeat(sizes)
+    by_rank = _by_rank(len(values), temperature)
+    weights = np.empty(len(values))
+    weights[order] = by_rank
+
+    ordered = values[order]
+    is_tie = ordered[1:] == ordered[:-1]
+    if is_tie.any():
+        equals_next = np.append(is_tie, False)
+        equals_previous = np.append(False, is_tie)
+        tied_ranks = np.flatnonzero(equals_next | equals_previous)
+        # Each run of equal values gets the mean of its ranks' weights.
+        firsts = np.flatnonzero(~equals_previous[tied_ranks])
+        sizes = np.diff(firsts, append=len(tied_ranks))
+        means = np.add.reduceat(by_rank[tied_ranks], firsts) / sizes
+        weights[order[tied_ranks]] = means.repeat(sizes)
     return weights
 
 
@@ -213,7 +234,8 @@ class SumTree:
 
     def find(self, shares: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
         """The slots that lie these shares, each in [0, 1), of the way through the total weight."""
-        points, each = shares * (self.totals @ coefficients), np.arange(len(shares))
+        points = shares * (self.totals @ coefficients)
+        rows = np.arange(len(shares))
         slots = np.zeros(len(shares), np.int64)
         for tier in reversed(self._tiers):
             weights = (tier[slots] @ coefficients).clip(min=0)
@@ -221,6 +243,6 @@ class SumTree:
             # Rounding must not carry a point past the last child that has any weight.
             points = np.minimum(points, np.nextafter(sums[:, -1], 0))
             child = (sums > points[:, None]).argmax(axis=1)
-            points = (points - (sums - weights)[each, child]).clip(min=0)
+            points = (points - (sums - weights)[rows, child]).clip(min=0)
             slots = slots * _FANOUT + child
         return slots

@@ -8,8 +8,8 @@ import numpy as np
 
 from uedlab.methods.base import STUDENT, Cycle, Method
 from uedlab.runs.logs import Row
-from uedlab.sampling.replay import BufferSampler, buffer_of
-from uedlab.sampling.slots import (
+from uedlab.sampling.buffer_sampler import BufferSampler, buffer_of
+from uedlab.sampling.ledger import (
     ADMISSIONS,
     EDITED,
     EPISODES,
@@ -18,6 +18,7 @@ from uedlab.sampling.slots import (
     REPLAYED,
     SUCCESSES,
 )
+from uedlab.sampling.level_buffer import FixedLevelBuffer
 from uedlab.util.state import Stateful
 
 # Distinct levels are counted exactly up to this many, and beyond it within about 2%.
@@ -122,7 +123,7 @@ class Diagnosis(Stateful):
         self.window, self.window_cycles = self.window[:0], 0
         draws, settings = int(counts.sum()), self._arena.settings
         effective = draws**2 / (counts @ counts)
-        is_meant = pool.buffer.rules.is_closed or settings["singleton_env"]
+        is_meant = isinstance(pool.buffer, FixedLevelBuffer) or settings["singleton_env"]
         if is_meant or draws / effective <= _MOST_DRAWS_PER_LEVEL:
             return None
         return (

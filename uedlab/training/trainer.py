@@ -15,7 +15,7 @@ from uedlab.methods.registry import methods
 from uedlab.models.compute import one_torch_thread
 from uedlab.native import using
 from uedlab.runs.policy import Counters
-from uedlab.sampling.replay import buffer_of
+from uedlab.sampling.buffer_sampler import buffer_of
 from uedlab.training.hardware import backend_for, device_for, fuse_for
 from uedlab.util.errors import UserError
 from uedlab.util.ranks import ALONE, Ranks
@@ -88,7 +88,7 @@ class Trainer(Stateful):
         for agent in self.arena.agents.values():
             agent.stats, agent.learner.progress = {}, self.progress
         for pool in filter(None, map(buffer_of, self.method.samplers().values())):
-            pool.buffer.ledger.now = self.cycles
+            pool.buffer.start_cycle(self.cycles)
         self.stopped_under = ""
         threads = one_torch_thread() if self.backend.is_whole else nullcontext()
         with self.turn(), using(self.backend), threads:

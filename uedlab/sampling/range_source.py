@@ -3,19 +3,19 @@
 import copy
 from collections.abc import Mapping
 from numbers import Real
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 from pydantic import Field
 
 from uedlab.config.sections import Settings, from_keywords
 from uedlab.envs.gymnasium_ids.keywords import write_keywords
 from uedlab.envs.ranges import Bounds, Choices, Cube, Range, read_ranges, value_at
 from uedlab.sampling import exchange
-from uedlab.sampling.curriculum import Curriculum
+from uedlab.sampling.buffer import Buffer
 from uedlab.sampling.doraemon import FEWEST_EPISODES
 from uedlab.sampling.range_settings import AdrSettings, DoraemonSettings, RuleSettings
+from uedlab.sampling.sources import Contrasts, Source, draw_first_seed
 from uedlab.sampling.widening import Tickets
 from uedlab.util.errors import UserError, unknown
 from uedlab.util.json_values import plain
@@ -50,26 +50,21 @@ _RULES: dict[str, type[RuleSettings]] = {
 }
 
 
-class RangeCurriculum(Curriculum):
-    """What `Curriculum(ranges=...)` gives. It keeps no buffer, and every id is a fresh draw."""
+class RangeSource(Source):
+    """Every id is a fresh draw from the ranges as they stand. The arguments are `Curriculum`'s."""
+
+    has_levels = True
 
     def __init__(
         self,
-        num_tasks: None = None,
-        *,
         ranges: Mapping[str, Any],
-        rule: str | None = None,
-        rule_settings: Mapping[str, Any] | None = None,
-        seed: int | np.random.Generator | None = None,
-        **others: Any,
+        rule: str | None,
+        rule_settings: Mapping[str, Any] | None,
+        rng: np.random.Generator,
     ) -> None:
-        for name, value in (others | {"num_tasks": num_tasks}).items():
-            if value is not None:
-                raise UserError(f"{name} has no effect beside ranges.")
-        super().__init__(capacity=1, seed=seed)
-        self.has_levels = True
-        self.feedback = "outcomes"
-
+        self.rng = rng
+        draw_first_seed(rng)  # unused here, but without it every seed would give other levels
+        self.episodes = 0
         self._ranges = _read(ranges)
         self._cube = Cube([_bounds_of(values) for values in self._ranges.values()])
         # Choices have no order to widen in, so they are drawn uniformly.
@@ -92,24 +87,29 @@ class RangeCurriculum(Curriculum):
         settings.check(Settings())
         self.tickets = Tickets(settings.rule(self._cube.nominal[is_ruled]), is_ruled, _MEMORY)
 
-    def sample(self, count: int = 1, replace: bool = True) -> np.ndarray:
-        most = min(exchange.MOST_DRAWS, _MOST_VALUES // len(self._ranges))
-        return self.tickets.draw(exchange.whole("count", count, 0, most), self.rng)[0]
+    @property
+    def buffer(self) -> Buffer:
+        raise UserError(
+            "a curriculum over ranges draws every level afresh, so it has no buffer to replay "
+            "from. Its stats() give the ranges as they stand."
+        )
 
-    def levels(self, ids: ArrayLike) -> list[Any]:
-        known = np.array(self._known(ids), np.int64)
+    @property
+    def known_ids(self) -> range:
+        return range(1, self.tickets.drawn + 1)
+
+    def sample(self, count: int, replace: bool) -> np.ndarray:
+        exchange.whole("count", count, 0, _MOST_VALUES // len(self._ranges))
+        return self.tickets.draw(count, self.rng)[0]
+
+    def levels(self, ids: list[int]) -> list[Any]:
+        known = np.array(ids, np.int64)
         kept = self.tickets.are_kept(known)
         if not kept.all():
             raise UserError(f"level {known[~kept][0]} was drawn long ago, and is no longer kept.")
         return self._levels_at(self.tickets.points(known))
 
-    def update(
-        self, ids: ArrayLike, outcomes: ArrayLike | None = None, *, scores: ArrayLike | None = None
-    ) -> None:
-        if outcomes is None or scores is not None:
-            self.require_feedback("scores")
-        known = np.array(self._known(ids), np.int64)
-        groups = exchange.groups("outcomes", outcomes, len(known))
+    def update(self, ids: list[int], kind: str, groups: np.ndarray) -> None:
         if self._solved_return is not None:
             groups = groups >= self._solved_return
         elif ((groups < 0) | (groups > 1)).any():
@@ -118,7 +118,8 @@ class RangeCurriculum(Curriculum):
                 "rule_settings={'solved_return': ...}."
             )
         self.episodes += groups.size
-        self.tickets.take(known.repeat(groups.shape[1]), groups.ravel().astype(float))
+        episode_ids = np.array(ids, np.int64).repeat(groups.shape[1])
+        self.tickets.take(episode_ids, groups.ravel().astype(float))
 
     def require_feedback(self, kind: str) -> None:
         if kind != "outcomes":
@@ -152,7 +153,7 @@ class RangeCurriculum(Curriculum):
         self.tickets.load_state_dict(tickets)
         self.episodes = episodes
 
-    def _contrasts(self) -> dict[str, list[list[Any]]]:
+    def contrasts(self) -> Contrasts:
         """For each parameter, sets of levels that differ in it alone.
 
         One parameter may matter only beside certain values of another. So after the nominal
@@ -191,19 +192,6 @@ class RangeCurriculum(Curriculum):
         """What a state must agree with."""
         ranges = [_described(name, values) for name, values in self._ranges.items()]
         return {"ranges": ranges, "rule": self._rule_name}
-
-    def _known(self, ids: ArrayLike) -> list[int]:
-        return exchange.ids_within(ids, range(1, self.tickets.drawn + 1))
-
-    def _has_no_buffer(self, *_: Any, **__: Any) -> NoReturn:
-        raise UserError(
-            "a curriculum over ranges draws every level afresh, so it has no buffer to replay "
-            "from. Its stats() give the ranges as they stand."
-        )
-
-    __len__ = probabilities = replay_probability = replay = propose = _has_no_buffer
-    take_score = take_outcome = _has_no_buffer
-    is_warm = property(_has_no_buffer)
 
 
 def _read(ranges: Any) -> dict[str, Range]:
