@@ -44,7 +44,7 @@ class ReplaySampler(BufferSampler):
         edit: From a list of parents to one child of each, for the rules' share of children.
 
     Attributes:
-        buffer: It has the levels' ids, scores and staleness, and the methods of a `Curriculum`.
+        buffer: It has the levels' ids, scores and staleness.
     """
 
     def __init__(
