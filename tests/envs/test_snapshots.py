@@ -1,7 +1,10 @@
 """A restored episode plays on as the saved one does, in every env that can restore."""
 
+import itertools
 from contextlib import closing
+from functools import partial
 
+import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -54,8 +57,60 @@ def drifting_jax_env():
     return "JaxDrift-v0"
 
 
+class Drift(gymnasium.Env):
+    observation_space = spaces.Box(0, 99, (1,))
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.places = [0.0]
+        return np.float32([0]), {}
+
+    def step(self, action):
+        self.places.append(self.places[-1] + action + self.gust())
+        return np.float32(self.places[-1:]), self.places[-1], False, len(self.places) > 12, {}
+
+    def gust(self):
+        return self.np_random.random()
+
+
+class GlobalDrift(Drift):
+    def gust(self):
+        return np.random.random()
+
+
+class HiddenDrift(Drift):
+    """A copy of its attributes misses what a closure holds."""
+
+    def reset(self, *, seed=None, options=None):
+        self.gust = itertools.count().__next__
+        return super().reset(seed=seed)
+
+
+class WildDrift(Drift):
+    def gust(self):
+        return np.random.default_rng().random()
+
+
+def registered(kind):
+    uedlab.register_env(f"{kind.__name__}Env-v0", kind)
+    return f"{kind.__name__}Env-v0"
+
+
 LUCKY = [drifting_game, drifting_jax_env]
-BUILT_IN = ["MultiGrid-GoalLastAdversarialEnv60-v0", "KeyMaze-13-v0"]
+LUCKY += [partial(registered, Drift), partial(registered, GlobalDrift)]
+BUILT_IN = ["MultiGrid-GoalLastAdversarialEnv60-v0", "KeyMaze-13-v0", "MountainCar-v0"]
+REPLAYED = ["LunarLander-v3", partial(registered, HiddenDrift)]
+
+
+@pytest.mark.usefixtures("own_domains")
+@pytest.mark.parametrize(
+    ("kind", "restores", "is_copied"),
+    [(Drift, True, True), (HiddenDrift, True, False), (WildDrift, False, False)],
+)
+def test_a_check_decides_how_a_gymnasium_env_is_saved(kind, restores, is_copied):
+    with closing(uedlab.make_domain(registered(kind)).make_env(1)) as env:
+        assert (env.restores, env.copy_bytes > 0) == (restores, is_copied)
 
 
 @pytest.mark.usefixtures("own_domains")
@@ -74,7 +129,7 @@ def test_luck_is_drawn_anew_on_request(register):
 
 
 @pytest.mark.usefixtures("own_domains")
-@pytest.mark.parametrize("env_id", [*BUILT_IN, *LUCKY])
+@pytest.mark.parametrize("env_id", [*BUILT_IN, *LUCKY, *REPLAYED])
 def test_a_restored_episode_plays_on_alike_in_another_env(env_id):
     domain = uedlab.make_domain(env_id() if callable(env_id) else env_id)
     rng = np.random.default_rng(0)

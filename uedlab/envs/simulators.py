@@ -14,11 +14,15 @@ from gymnasium import spaces
 
 from uedlab.arguments import ComputeSettings
 from uedlab.config.sections import Settings
+from uedlab.envs.saved_simulators import padded, unpadded
 from uedlab.envs.values import observed, one_number, require_finite, require_listed
-from uedlab.envs.vector import Levels, Observations, Step, VectorEnv
+from uedlab.envs.vector import Levels, Observations, Snapshots, Step, VectorEnv
 from uedlab.util.cores import own_cores
 from uedlab.util.errors import SimulatorFailed, UserError
 from uedlab.util.workers import InProcess, Worker, call_all
+
+# A snapshot has room for this many actions.
+_LONGEST_SAVED_EPISODE = 4096
 
 
 class Simulator(ABC):
@@ -61,6 +65,24 @@ class Simulator(ABC):
             1 for a success, 0 for a failure and NaN for no verdict.
         """
         return math.nan
+
+    def save(self) -> bytes:
+        """Copy the episode under way, if the simulator can. Otherwise its actions are replayed.
+
+        Returns:
+            What `load` takes.
+        """
+        raise NotImplementedError
+
+    def load(self, level: np.ndarray, saved: bytes, seed: int | None) -> None:
+        """Carry on an episode that any simulator of the same domain has saved.
+
+        Args:
+            level: Its level.
+            saved: What `save` gave.
+            seed: If it is given, it seeds whatever is left to chance from here on.
+        """
+        raise NotImplementedError
 
     def render(self) -> np.ndarray | None:
         """Draw the episode as it is now.
@@ -110,12 +132,13 @@ class ActionLog:
         self._lengths += stepping
         self._room -= 1
 
+    def episode(self, lane: int) -> tuple[np.ndarray, np.ndarray]:
+        """The level and the actions of a lane's latest episode."""
+        return self._levels[lane], self._actions[lane, : self._lengths[lane]].copy()
+
     def episodes(self) -> list[tuple[int, np.ndarray, np.ndarray]]:
         """The lane, the level and the actions of each lane's latest episode."""
-        return [
-            (lane, level, self._actions[lane, : self._lengths[lane]].copy())
-            for lane, level in sorted(self._levels.items())
-        ]
+        return [(lane, *self.episode(lane)) for lane in sorted(self._levels)]
 
 
 class _SharedArrays:
@@ -171,6 +194,15 @@ class _Group:
         table = np.fromiter(outcomes, float, len(outcomes)).reshape(-1, 4)
         self._rest["outcomes"][own], self._rest["verdicts"][own] = table[:, :3], table[:, 3]
 
+    def save(self, lanes: Sequence[int]) -> list[bytes]:
+        return [self._simulators[lane].save() for lane in lanes]
+
+    def load(self, episodes: Sequence[tuple[int, np.ndarray, bytes, int | None]]) -> None:
+        for lane, level, saved, seed in episodes:
+            if lane not in self._simulators:
+                self._simulators[lane] = self._make()
+            self._simulators[lane].load(level, saved, seed)
+
     def render(self, lane: int) -> np.ndarray | None:
         return self._simulators[lane].render() if lane in self._simulators else None
 
@@ -209,9 +241,14 @@ class SimulatorEnv(VectorEnv):
         settings: Every flag's value.
         replayable: Whether to save episodes under way, as their levels and actions. A resumed run
             plays them again, and restarts them if they then turn out otherwise.
+
+    Attributes:
+        copy_bytes: The room in a snapshot for what `Simulator.save` gives. With 0, a snapshot holds
+            the episode's actions instead, and its luck cannot be drawn anew.
     """
 
     can_crash = True
+    copy_bytes = 0
 
     def __init__(
         self,
@@ -243,7 +280,13 @@ class SimulatorEnv(VectorEnv):
         self._workers: list[Worker | InProcess] = []
         self._running = np.zeros(num_lanes, bool)
         self._log = ActionLog(num_lanes, self.action_space)
+        # The lanes whose episodes came from a copy, so that the log cannot play them again.
+        self._is_copied = np.zeros(num_lanes, bool)
         self._has_restored = False
+
+    @property
+    def restores(self) -> bool:  # type: ignore[override]
+        return self.saves_episodes
 
     def reset(self, lanes: np.ndarray, levels: Levels) -> Observations:
         if not self._workers:  # only now, so that an env that is never played starts no process
@@ -254,6 +297,7 @@ class SimulatorEnv(VectorEnv):
         shares = [(self._workers[owner], owners == owner) for owner in sorted(set(owners.tolist()))]
         call_all((worker, "reset", (lanes[own].tolist(), levels[own])) for worker, own in shares)
         self._running[lanes], self._rest["verdicts"][lanes] = True, np.nan
+        self._is_copied[lanes] = False
         if self.saves_episodes:
             self._log.start(lanes, levels)
         return _checked(
@@ -270,7 +314,7 @@ class SimulatorEnv(VectorEnv):
         rest = self._rest
         rest["actions"][:], rest["stepping"][:], rest["outcomes"][:] = actions, stepping, 0
         if self.saves_episodes:
-            self._log.add(rest["actions"], stepping)
+            self._log.add(rest["actions"], stepping & ~self._is_copied)
         call_all((worker, "step", ()) for worker in self._workers)
         rewards, terminated, truncated = rest["outcomes"].T.copy()
         observations = {name: rows.copy() for name, rows in self._seen.items()}
@@ -279,6 +323,58 @@ class SimulatorEnv(VectorEnv):
         step = Step(observations, rewards, terminated > 0, truncated > terminated)
         self._running &= ~step.done
         return step
+
+    def snapshot(self, lanes: np.ndarray) -> Snapshots:
+        episodes = [self._log.episode(lane) for lane in lanes.tolist()]
+        # Pickling adds a little to the bytes of each array.
+        size = episodes[0][0].nbytes + 512
+        if not self.copy_bytes:
+            return padded(episodes, size + _LONGEST_SAVED_EPISODE * self._rest["actions"][0].nbytes)
+
+        calls = [(worker, "save", (own.tolist(),)) for worker, own in self._shares(lanes)]
+        copies: dict[int, bytes] = {}
+        for (_, _, (own,)), saved in zip(calls, call_all(calls), strict=True):
+            copies.update(zip(own, saved, strict=True))
+        records = [
+            (level, copies[lane], [rows[lane].tobytes() for rows in self._seen.values()])
+            for lane, (level, _) in zip(lanes.tolist(), episodes, strict=True)
+        ]
+        size += sum(rows[0].nbytes + 16 for rows in self._seen.values())
+        return padded(records, size + self.copy_bytes)
+
+    def restore(
+        self, lanes: np.ndarray, snapshots: Snapshots, rng: np.random.Generator | None = None
+    ) -> Observations:
+        records = unpadded(snapshots)
+        if self.copy_bytes:
+            self._load_copies(lanes, records, rng)
+        else:
+            levels, taken = zip(*records, strict=True)
+            self._replay(lanes.tolist(), levels, taken)
+            self.replayed_steps += sum(map(len, taken))
+        return {name: rows[lanes] for name, rows in self._seen.items()}
+
+    def _load_copies(
+        self, lanes: np.ndarray, records: list[Any], rng: np.random.Generator | None
+    ) -> None:
+        episodes = {}
+        for lane, (level, copy, observation) in zip(lanes.tolist(), records, strict=True):
+            seed = None if rng is None else int(rng.integers(2**32))
+            episodes[lane] = lane, level, copy, seed
+            for rows, data in zip(self._seen.values(), observation, strict=True):
+                rows[lane] = np.frombuffer(data, rows.dtype).reshape(rows.shape[1:])
+        call_all(
+            (worker, "load", ([episodes[lane] for lane in own.tolist()],))
+            for worker, own in self._shares(lanes)
+        )
+        self._log.start(lanes, np.stack([level for level, _, _ in records]))
+        self._running[lanes] = self._is_copied[lanes] = True
+        self._rest["verdicts"][lanes] = np.nan
+
+    def _shares(self, lanes: np.ndarray) -> list[tuple[Worker | InProcess, np.ndarray]]:
+        """Each worker that owns any of these lanes, with those that it owns."""
+        owners = lanes % self._num_workers
+        return [(self._workers[owner], lanes[owners == owner]) for owner in np.unique(owners)]
 
     def reported_successes(self) -> np.ndarray | None:
         return self._rest["verdicts"].copy() if self._judges else None
@@ -294,7 +390,9 @@ class SimulatorEnv(VectorEnv):
             self._workers.pop().close()
 
     def state_dict(self) -> dict[str, Any]:
-        return {"episodes": self._log.episodes(), "checksum": self._checksum()}
+        # A copied episode is not kept, so whoever restored it must start its lane again.
+        episodes = [episode for episode in self._log.episodes() if not self._is_copied[episode[0]]]
+        return {"episodes": episodes, "checksum": self._checksum()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if state["episodes"]:
@@ -310,7 +408,8 @@ class SimulatorEnv(VectorEnv):
 
     def _checksum(self) -> int:
         """Of which lanes are running, and of what they have last seen."""
-        arrays = self._running, *(rows[self._running] for rows in self._seen.values())
+        running = self._running & ~self._is_copied
+        arrays = running, *(rows[running] for rows in self._seen.values())
         return zlib.crc32(b"".join(one.tobytes() for one in arrays))
 
     def _replay(

@@ -57,6 +57,7 @@ class VectorEnv(Stateful, ABC):
         resets_together: Whether it wraps an env that restarts lanes by itself. It then takes a
             `reset` of all lanes, or of just those that ended at the last step.
         restores: Whether it has `snapshot` and `restore`, which the scout needs.
+        replayed_steps: How many steps its restores have taken, if they play actions again.
     """
 
     observation_space: spaces.Dict
@@ -65,6 +66,7 @@ class VectorEnv(Stateful, ABC):
     can_crash = False
     resets_together = False
     restores = False
+    replayed_steps = 0
 
     def __init__(self, num_lanes: int) -> None:
         self.num_lanes = num_lanes

@@ -60,7 +60,8 @@ def uses_package(roots: Iterable[Any], packages: Collection[str]) -> bool:
 def _module_of(thing: Any) -> str:
     if isinstance(thing, ModuleType):
         return thing.__name__
-    return str((thing if isinstance(thing, type | FunctionType) else type(thing)).__module__)
+    defined = thing if isinstance(thing, type | FunctionType) else type(thing)
+    return str(getattr(defined, "__module__", ""))  # SWIG's types have none
 
 
 def _parts_of(thing: Any) -> list[Any]:

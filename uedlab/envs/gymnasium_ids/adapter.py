@@ -13,6 +13,7 @@ from gymnasium.spaces import Box
 from numpy.random import mtrand
 
 from uedlab.envs.conversion import Conversion
+from uedlab.envs.gymnasium_ids.copies import copy_of, put_back
 from uedlab.envs.gymnasium_ids.step_limit import (
     USUAL_LIMIT,
     extend_limit,
@@ -49,6 +50,16 @@ class OwnGlobals:
     def seed(self, seed: int) -> None:
         """Start both streams anew. They differ from those that `np_random` gets from this seed."""
         self._of_numpy, self._of_python = np.random.MT19937(seed), random.Random(seed).getstate()
+
+    @property
+    def streams(self) -> tuple[Any, Any]:
+        """The states of both."""
+        return self._of_numpy, self._of_python
+
+    @streams.setter
+    def streams(self, states: tuple[Any, Any]) -> None:
+        self._of_numpy, self._of_python = states
+        self.has_drawn = self.is_on = True
 
     def call(self, function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         """`function(...)`, with these generators standing in for the global ones."""
@@ -121,6 +132,8 @@ class Adapter(Simulator):
         )
         self._twin: Adapter | None = None
         self._draws_itself = self._can_draw = True
+        self._level = np.empty(0)
+        self._likely_limit: int | None = None
 
     def _build(self, parameters: Parameters) -> None:
         self.env = made_by(self._make, parameters)
@@ -203,11 +216,29 @@ class Adapter(Simulator):
         return self.conversion.observation(seen), reward, terminated, truncated
 
     def _is_past_likely_limit(self) -> bool:
-        if (steps := len(self._actions)) == self._fallback:
+        steps = len(self._actions)
+        if steps == self._fallback or self._likely_limit is None:
             self._likely_limit = likely_limit(self.env)
-        if is_out := steps >= self._likely_limit:
+        is_out = steps >= self._likely_limit
+        if is_out:
             say_cut_short(type(self._layers[-1]).__name__, steps)
         return is_out
+
+    def save(self) -> bytes:
+        streams = self._globals.streams if self._globals.has_drawn else None
+        return copy_of(self._layers, (np.array(self._actions), self._verdict, streams))
+
+    def load(self, level: np.ndarray, saved: bytes, seed: int | None) -> None:
+        # A level may decide more than attributes, such as how the env is built.
+        if not np.array_equal(level, self._level):
+            self.reset(level)
+        actions, self._verdict, streams = put_back(saved, self._layers, seed)
+        self._actions = list(actions)
+        self._twin_is_reset = False
+        if streams:
+            self._globals.streams = streams
+        if seed is not None and self._globals.is_on:
+            self._globals.seed(seed)
 
     def verdict(self) -> float:
         """The episode's latest `info["is_success"]` or `info["success"]`."""

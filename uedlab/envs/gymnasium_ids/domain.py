@@ -1,5 +1,6 @@
 """A Gymnasium id, or a user's env factory, behind the domain contract."""
 
+import math
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
@@ -20,6 +21,7 @@ from uedlab.envs.gymnasium_ids.playing import gives_verdict, shows_limit
 from uedlab.envs.gymnasium_ids.preflight import normaliser_problem, try_out
 from uedlab.envs.gymnasium_ids.registration import result_of
 from uedlab.envs.gymnasium_ids.step_limit import SAFETY_NET, USUAL_LIMIT, layers_of
+from uedlab.envs.saved_simulators import plays_on_alike
 from uedlab.envs.simulators import Simulator, SimulatorEnv
 from uedlab.envs.vector import Observations, VectorEnv
 from uedlab.models.inputs import holds_bytes, is_far_from_unit, is_image, is_unusual_image
@@ -28,6 +30,8 @@ from uedlab.util.workers import InProcess, Worker, call_all, forks_are_risky, ha
 
 # Grids such as MiniGrid's declare bytes, but hold small codes.
 _LARGEST_CODE = 32
+# A larger copy takes longer than playing an episode's actions again, and leaves room for few.
+_LARGEST_COPY = 2**17
 _USE_APPLY = (
     "To vary what the constructor does not take, give `uedlab.register_env(id, make, apply)` a "
     "function `apply(env, **level)` that sets it."
@@ -63,6 +67,14 @@ class _Lanes(SimulatorEnv):
     def __init__(self, num_lanes: int, domain: "GymnasiumDomain") -> None:
         super().__init__(num_lanes, domain.make_simulator, domain.simulator_settings())
         self._domain = domain
+
+    @property
+    def restores(self) -> bool:  # type: ignore[override]
+        return self._domain.copy_bytes is not None
+
+    @property
+    def copy_bytes(self) -> int:  # type: ignore[override]
+        return self._domain.copy_bytes or 0
 
     def _maker_for_play(self) -> Callable[[], Simulator]:
         return partial(self._domain.make_simulator, self._domain.fallback_limit)
@@ -114,6 +126,33 @@ class GymnasiumDomain(RangeDomain):
 
     def make_env(self, num_lanes: int) -> SimulatorEnv:
         return _Lanes(num_lanes, self)
+
+    @cached_property
+    def copy_bytes(self) -> int | None:
+        """The room for a copy of an episode, if a check shows that a copy plays on as it should.
+
+        It is 0 if only a replay of the episode's actions does, and None if neither does.
+        """
+        levels = self.generate(2, np.random.default_rng(0))
+        make = partial(self.make_simulator, self.fallback_limit)
+        for room in dict.fromkeys([self._room_for_a_copy(levels[0]), 0]):
+            with closing(SimulatorEnv(2, make, self.simulator_settings())) as env:
+                env.copy_bytes = room
+                if plays_on_alike(env, levels):
+                    return room
+        return None
+
+    def _room_for_a_copy(self, level: np.ndarray) -> int:
+        with closing(self.make_simulator()) as simulator:
+            try:
+                simulator.reset(level)
+                size = len(simulator.save())
+            except Exception:  # an attribute that cannot be copied may raise anything
+                return 0
+        # It grows with the episode's actions, and perhaps with a history that the env keeps.
+        action: Any = self.conversion.action_space
+        actions_size = 4 * USUAL_LIMIT * action.dtype.itemsize * math.prod(action.shape)
+        return 2 * size + actions_size if size <= _LARGEST_COPY else 0
 
     def make_unlimited_env(self) -> VectorEnv:
         """An env with no limit of ours. Its two lanes run in workers wherever training's would."""

@@ -18,7 +18,9 @@ from uedlab.util.errors import UserError
 
 Parameters = dict[str, Any]
 _HINTS = {
-    "solved": "Give --solved_return, or set info['is_success'] in each episode."
+    "solved": "Give --solved_return, or set info['is_success'] in each episode.",
+    "restore": "A Gymnasium env can if a copy of it, or a replay of its actions, plays on exactly "
+    "as the original does. A vector env cannot.",
 } | dict.fromkeys(("mutate", "make_design_env", "from_unit"), "Give --level_ranges.")
 
 

@@ -1,0 +1,72 @@
+"""Copies of what a Gymnasium env and its wrappers hold of an episode.
+
+Attributes are copied into an env that exists already. That is far quicker than `copy.deepcopy`,
+and passes by `EzPickle`, which would build a new env and lose the episode. The bytes stay in
+memory: no file ever holds them.
+"""
+
+import io
+import pickle
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec
+
+# No step changes these.
+_FIXED_KINDS = (spaces.Space, EnvSpec, ModuleType)
+_FIXED_NAMES = {"metadata", "_metadata", "_saved_kwargs", "_ezpickle_args", "_ezpickle_kwargs"}
+
+
+def copy_of(layers: Sequence[Any], more: Any) -> bytes:
+    """Copy an episode.
+
+    Args:
+        layers: The wrappers and the env.
+        more: Anything else to keep with them.
+
+    Returns:
+        What `put_back` takes.
+    """
+    file = io.BytesIO()
+    pickler = pickle.Pickler(file, pickle.HIGHEST_PROTOCOL)
+    # An object that points to its env must point to the env that it is put back into.
+    places = {id(layer): place for place, layer in enumerate(layers)}
+    pickler.persistent_id = lambda value: places.get(id(value))  # type: ignore[method-assign]
+    pickler.dump(([*map(_changing_attributes, layers)], more))
+    return file.getvalue()
+
+
+def put_back(copy: bytes, layers: Sequence[Any], seed: int | None) -> Any:
+    """Undo `copy_of`.
+
+    Args:
+        copy: What it gave.
+        layers: The wrappers and the env, built as those that were copied.
+        seed: If it is given, it seeds their generators anew.
+
+    Returns:
+        Whatever else was kept.
+    """
+    unpickler = pickle.Unpickler(io.BytesIO(copy))
+    unpickler.persistent_load = layers.__getitem__  # type: ignore[method-assign]
+    copied_layers, more = unpickler.load()
+    for place, (layer, attributes) in enumerate(zip(layers, copied_layers, strict=True)):
+        for name in _changing_attributes(layer).keys() - attributes.keys():
+            del vars(layer)[name]
+        vars(layer).update(attributes)
+        for index, value in enumerate(attributes.values()):
+            if seed is not None and isinstance(value, np.random.Generator):
+                bits = value.bit_generator
+                bits.state = type(bits)([seed, place, index]).state
+    return more
+
+
+def _changing_attributes(layer: Any) -> dict[str, Any]:
+    return {
+        name: value
+        for name, value in vars(layer).items()
+        if not (name in _FIXED_NAMES or isinstance(value, _FIXED_KINDS) or callable(value))
+    }
