@@ -23,12 +23,13 @@ from uedlab.envs.minigrid.starts import Starts
 from uedlab.envs.vector import Levels
 from uedlab.util.errors import SimulatorFailed
 
-# How many levels are read, and how many of those are also played.
-_READ_LEVELS = 64
-_PLAYED_LEVELS = 6
-# A slow generator gets fewer, but always a few.
-_FEWEST_LEVELS = 2
-_MOST_SECONDS = 0.5
+# How many random levels are read. A user's generator may seldom do what no row can hold.
+_LEVELS_OF_A_STOCK_GENERATOR = 8
+_LEVELS_OF_A_USERS_GENERATOR = 64
+# How many of those are also played. Where the real env is slow to reset, it is the fewest.
+_MOST_PLAYED_LEVELS = 6
+_FEWEST_PLAYED_LEVELS = 2
+_SECONDS_FOR_RESETS = 0.25
 _LANE = np.arange(1)
 
 
@@ -72,7 +73,7 @@ def choose_rules(domain: Any) -> Compiled | str:
     attributes = {name: repr(value) for name, value in _plain_attributes(real).items()}
     key = (
         *map(type, layers_of(real.env)),
-        *(domain.env_id, domain.options.model_dump_json(), real.applies, real.step_limit),
+        *(domain.env_id, domain.options.model_dump_json(), id(real.applies), real.step_limit),
         *attributes.items(),
     )
     if key not in _played:
@@ -81,56 +82,40 @@ def choose_rules(domain: Any) -> Compiled | str:
 
 
 def _choose_by_playing(domain: Any, real: MiniGridAdapter, interface: Interface) -> Compiled | str:
-    ends = list(domain.contrasts().values())
-    levels = np.concatenate([*ends, _unedited_levels(domain)])
-    fewest = _FEWEST_LEVELS + sum(map(len, ends))
     is_stock = vetting.has_stock_generator(real)
+    count = _LEVELS_OF_A_STOCK_GENERATOR if is_stock else _LEVELS_OF_A_USERS_GENERATOR
+    drawn = domain.generate(count, np.random.default_rng(0))
+    drawn = np.column_stack([drawn[:, : len(domain.names)], drawn[:, -1]])
+    # For each range, the levels at its ends, or with each of its choices.
+    ends = list(domain.contrasts().values())
+    levels = np.concatenate([*ends, drawn])
     problem = ""
     # Another version of MiniGrid may have helpers that the stand-ins do not match.
     for is_quick in (True, False) if is_stock else (False,):
         starts = Starts(domain.make_simulator(), len(domain.names), is_quick, episodes.HEADER_BYTES)
         try:
-            rows = _read_levels(starts, levels, fewest)
-            _compare(real, starts, interface, levels[: len(rows)], fewest, is_stock)
+            rows = list(starts.rows_of(levels))
+            _compare(real, starts, interface, levels, num_ends=len(levels) - count)
+            if not is_stock:
+                _require_no_count(real, levels[0])
         except Exception as error:  # the env's own code may raise anything
             cause = error.__cause__ if isinstance(error, SimulatorFailed) else error
             problem = str(cause) if isinstance(cause, Unsupported) else f"it raised {cause!r:.200}"
             continue
-        row_bytes = _row_bytes(real, rows, levels[0], ends)
+        row_bytes = _row_bytes(real, rows, drawn[0], ends)
         return Compiled(interface, row_bytes, is_quick, _needs_mission(real, rows, is_stock))
     return problem
 
 
-def _unedited_levels(domain: Any) -> Levels:
-    levels = domain.generate(_READ_LEVELS, np.random.default_rng(0))
-    return np.column_stack([levels[:, : len(domain.names)], levels[:, -1]])
-
-
-def _read_levels(starts: Starts, levels: Levels, fewest: int) -> list[np.ndarray]:
-    rows = [starts.rows_of(levels[:1])[0]]  # which may compile
-    deadline = time.process_time() + _MOST_SECONDS
-    for level in levels[1:]:
-        if len(rows) >= fewest and time.process_time() > deadline:
-            break
-        rows.append(starts.rows_of(level[None])[0])
-    return rows
-
-
 def _compare(
-    real: MiniGridAdapter,
-    starts: Starts,
-    interface: Interface,
-    levels: Levels,
-    fewest: int,
-    is_stock: bool,
+    real: MiniGridAdapter, starts: Starts, interface: Interface, levels: Levels, num_ends: int
 ) -> None:
-    """The real env takes the levels in another order, which shows what one leaves to the next."""
     env = CompiledEnv(1, interface, episodes.row_bytes(0, 0), starts.rows_of)
     rng = np.random.default_rng(0)
-    chosen = levels[: fewest + _PLAYED_LEVELS - _FEWEST_LEVELS]
     seconds = 0.0
-    for count, level in enumerate([*chosen[:fewest][::-1], *chosen[fewest:]]):
-        if count >= fewest and seconds > _MOST_SECONDS / 2:
+    # The random levels come in another order, which shows what one level leaves to the next.
+    for count, level in enumerate([*levels[:num_ends], *levels[::-1][:_MOST_PLAYED_LEVELS]]):
+        if count >= num_ends + _FEWEST_PLAYED_LEVELS and seconds > _SECONDS_FOR_RESETS:
             break
         before = time.process_time()
         observation = real.reset(level)
@@ -139,8 +124,6 @@ def _compare(
             raise Unsupported("a seed does not fix its level")
         require_same_observation(observation, env.reset(_LANE, level[None]))
         require_same_play(real, env, rng)
-    if not is_stock:
-        _require_no_count(real, levels[0])
 
 
 def _require_no_count(real: MiniGridAdapter, level: np.ndarray) -> None:
@@ -175,10 +158,11 @@ def _row_bytes(
         largest[column] = levels[np.argmax(areas[first : first + len(levels)]), column]
         first += len(levels)
     with suppress(Exception):  # those ends may not go together, and then no level has them
-        env = real.inner if real.applies else real.made_with(real.parameters_of(largest)).inner
         if real.applies:
             real.reset(largest)
-        areas.append(env.width * env.height)
+        else:
+            real = real.made_with(real.parameters_of(largest))
+        areas.append(real.inner.width * real.inner.height)
     mission_bytes = max(int(header["mission_bytes"]) for header in headers)
     return episodes.row_bytes(max(areas), 2 * mission_bytes)
 
@@ -187,8 +171,6 @@ def _needs_mission(real: MiniGridAdapter, rows: list[np.ndarray], is_stock: bool
     """It adds nothing if it is always the same, or names the only object of the target's kind."""
     space = real.inner.observation_space["mission"]
     is_fixed = all(len(words) == 1 for words in getattr(space, "ordered_placeholders", None) or ())
-    if len(rows) < _READ_LEVELS and not is_stock:  # too few to be sure
-        return True
     if is_fixed and len({episodes.mission_of(row) for row in rows}) == 1:
         return False
     kinds = {_kind_of_lone_target(row) for row in rows}

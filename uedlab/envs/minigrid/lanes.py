@@ -24,7 +24,7 @@ from uedlab.envs.minigrid.rules import NUM_ACTIONS, reward_of_win, step
 from uedlab.envs.minigrid.simulator import picture_of
 from uedlab.envs.minigrid.views import draw_grid, draw_view
 from uedlab.envs.nesting import BARE
-from uedlab.envs.vector import Levels, Observations, Step, VectorEnv
+from uedlab.envs.vector import Levels, Observations, Snapshots, Step, VectorEnv
 from uedlab.util.errors import SimulatorFailed
 from uedlab.util.jit import jit
 
@@ -94,30 +94,13 @@ class CompiledEnv(VectorEnv):
         _step_lanes(self._rows, self._trails, actions, rewards, terminated, truncated)
         return Step(self._observe(self._all_lanes), rewards, terminated, truncated)
 
-    def snapshot(self, lanes: np.ndarray) -> np.ndarray:
-        """Copy the episodes under way in some lanes.
-
-        Args:
-            lanes: (n,) the lanes' indices.
-
-        Returns:
-            (n, size) uint8.
-        """
+    def snapshot(self, lanes: np.ndarray) -> Snapshots:
         return self._rows.take(lanes, axis=0)
 
     def restore(
-        self, lanes: np.ndarray, snapshots: np.ndarray, rng: np.random.Generator | None = None
+        self, lanes: np.ndarray, snapshots: Snapshots, rng: np.random.Generator | None = None
     ) -> Observations:
-        """Put snapshots into some lanes, idle or not.
-
-        Args:
-            lanes: (n,) the lanes' indices.
-            snapshots: (n, size) what `snapshot` gave, in any env of the same domain.
-            rng: Unused, since these rules have no luck.
-
-        Returns:
-            By name, (n, ...) the observations of those lanes only.
-        """
+        """Any lane will do, even one that was never reset. These rules have no luck to redraw."""
         lanes = np.ascontiguousarray(lanes, np.int64)
         snapshots = np.ascontiguousarray(snapshots, np.uint8)
         more_bytes = snapshots.shape[1] - self._rows.shape[1]

@@ -17,6 +17,7 @@ from uedlab.envs.gymnasium_ids.adapter import Adapter, Parameters
 from uedlab.envs.gymnasium_ids.step_limit import SAFETY_NET, extend_limit
 from uedlab.envs.minigrid.layouts import EMPTY, WALL, Edit
 from uedlab.envs.minigrid.objects import apply_edits
+from uedlab.envs.minigrid.references import is_as_shipped
 
 _STOCK = ("gen_obs", "gen_obs_grid", "get_view_exts")
 # A cell's three codes, and whether the agent sees behind it.
@@ -26,8 +27,11 @@ _PICTURE_SIDE, _LARGEST_TILE = 400, 24
 
 def has_stock_view(env: Any) -> bool:
     """Whether `observation` is what this env's `gen_obs` gives."""
-    is_stock = (getattr(env, name).__func__ is getattr(MiniGridEnv, name) for name in _STOCK)
-    return env.agent_view_size <= WIDEST_VIEW and not set(vars(env)) & set(_STOCK) and all(is_stock)
+    if env.agent_view_size > WIDEST_VIEW or vars(env).keys() & _STOCK:
+        return False
+    is_inherited = all(getattr(type(env), name) is getattr(MiniGridEnv, name) for name in _STOCK)
+    members = [*(getattr(MiniGridEnv, name) for name in _STOCK), *vars(Grid).values()]
+    return is_inherited and all(map(is_as_shipped, members))
 
 
 def observation(env: Any) -> dict[str, Any]:

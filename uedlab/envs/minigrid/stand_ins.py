@@ -45,6 +45,9 @@ class QuickGenerator:
         env.agent_pos = (-1, -1)
         env.agent_dir = -1
         type(env)._gen_grid(env, env.width, env.height)
+        underfoot = env.grid.get(*env.agent_pos)
+        if underfoot and not underfoot.can_overlap():
+            raise ValueError(f"the agent starts inside a {underfoot.type}")
 
 
 class _QuickGrid(Grid):

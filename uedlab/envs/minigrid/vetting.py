@@ -1,32 +1,28 @@
 """Finding any rule that a MiniGrid env has of its own, by looking at its code and not by playing.
 
 Play could miss a rule that seldom applies. So an env is refused for having the means to change a
-rule, whether or not it does. Each function here raises `Unsupported` with the reason.
+rule, whether or not it does. Each `require_` function raises `Unsupported` with the reason.
 """
 
 import dis
-import inspect
-import sys
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
-from functools import partial
-from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType
 from typing import Any
 
 import gymnasium
-import minigrid
 from gymnasium import spaces, wrappers
 from minigrid.core.actions import Actions
 from minigrid.core.grid import Grid
 from minigrid.core.world_object import Box, WorldObj
+from minigrid.minigrid_env import MiniGridEnv
 from minigrid.wrappers import FullyObsWrapper, ImgObsWrapper
 
 from uedlab.envs.grid.sight import WIDEST_VIEW
 from uedlab.envs.gymnasium_ids.step_limit import layers_of
 from uedlab.envs.minigrid.lanes import Interface
 from uedlab.envs.minigrid.reading import OBJECTS, Unsupported, task_reader
+from uedlab.envs.minigrid.references import is_as_shipped, references
 from uedlab.envs.minigrid.rules import NUM_ACTIONS
 from uedlab.envs.minigrid.simulator import MiniGridAdapter
 from uedlab.envs.nesting import BARE
@@ -42,10 +38,10 @@ _OBJECT_RULES = {"can_overlap", "can_pickup", "see_behind", "toggle", "encode", 
 # Wrappers that the compiled env stands in for.
 _WRAPPERS = (
     *(wrappers.OrderEnforcing, wrappers.PassiveEnvChecker, wrappers.TimeLimit),
-    *(ImgObsWrapper, FullyObsWrapper),
+    *(wrappers.RecordEpisodeStatistics, ImgObsWrapper, FullyObsWrapper),
 )
 # Methods that take no part in laying out a level, or only give its text.
-_HARMLESS = frozenset(["__init__", "__repr__", "__str__", "_gen_mission", "close", "render"])
+_HARMLESS = {"__init__", "__repr__", "__str__", "_gen_mission", "close", "render"}
 # What a row holds of an env. As a property, any of them could change in play.
 _STATE = {
     *("grid", "width", "height", "agent_pos", "agent_dir", "carrying", "step_count", "max_steps"),
@@ -53,9 +49,6 @@ _STATE = {
     *("obj", "door", "red_door", "blue_door", "success_pos", "failure_pos", "target_pos"),
     *("targetType", "targetColor", "target_type", "target_color", "move_type", "moveColor"),
 }
-_LIBRARIES = {"minigrid", "gymnasium", "numpy", "uedlab", *sys.stdlib_module_names} - {"__main__"}
-_PACKAGE = Path(minigrid.__file__).parent
-_MOST_REFERENCES = 20_000
 
 
 def require_stock_code(adapter: MiniGridAdapter) -> None:
@@ -69,12 +62,16 @@ def require_stock_code(adapter: MiniGridAdapter) -> None:
     for layer in list(layers_of(adapter.env))[:-1]:
         if type(layer) not in _WRAPPERS or vars(layer).keys() & {"step", "reset", "observation"}:
             raise Unsupported(f"it is wrapped in {type(layer).__name__}")
-    for owner, name, member in _own_members(env_class):
-        if name in _ENV_RULES or (name in _STATE and hasattr(member, "__get__")):
+    for owner, name, member in _members(env_class):
+        is_rule = name in _ENV_RULES or (name in _STATE and hasattr(member, "__set__"))
+        # `task_reader` has vouched for whose `step` it is.
+        is_known = (owner is MiniGridEnv or name == "step") and is_as_shipped(member)
+        if is_rule and not is_known:
             raise Unsupported(f"{owner.__name__}.{name} has rules of its own")
     for stock_class in (Grid, *OBJECTS, ImgObsWrapper, FullyObsWrapper):
-        for owner, name, _ in _own_members(stock_class):
-            raise Unsupported(f"{owner.__name__}.{name} has been replaced")
+        for owner, name, member in _members(stock_class):
+            if not is_as_shipped(member):
+                raise Unsupported(f"{owner.__name__}.{name} has been replaced")
     require_stock_attributes(adapter)
 
 
@@ -117,10 +114,9 @@ def require_no_own_objects(adapter: MiniGridAdapter) -> None:
     Args:
         adapter: The env.
     """
-    roots = [type(adapter.inner), adapter.own_attributes(), adapter.applies]
-    for value in _references(roots):
+    for value in references(type(adapter.inner), [adapter.own_attributes(), adapter.applies]):
         is_object_class = isinstance(value, type) and issubclass(value, WorldObj)
-        if is_object_class and value not in OBJECTS:
+        if is_object_class and value is not WorldObj and value not in OBJECTS:
             raise Unsupported(f"it has an object of its own, {value.__name__}")
         if isinstance(value, CodeType):
             for instruction in dis.get_instructions(value):
@@ -139,8 +135,8 @@ def has_stock_generator(adapter: MiniGridAdapter) -> bool:
     Returns:
         True for a stock class with any arguments, and for a subclass that only chooses those.
     """
-    members = [member for _, name, member in _own_members(type(adapter.inner), _HARMLESS)]
-    if adapter.applies or any(hasattr(member, "__get__") or callable(member) for member in members):
+    members = [member for _, name, member in _members(type(adapter.inner)) if name not in _HARMLESS]
+    if adapter.applies or not all(map(is_as_shipped, members)):
         return False
     # An argument may be a function too, such as an `obstacle_type`.
     functions = filter(callable, adapter.own_attributes().values())
@@ -173,85 +169,9 @@ def interface_of(adapter: MiniGridAdapter) -> Interface:
     )
 
 
-def _own_members(
-    some_class: type, but: frozenset[str] = frozenset()
-) -> Iterator[tuple[type, str, Any]]:
-    """The class, name and value of each member that is neither MiniGrid's nor Gymnasium's."""
+def _members(some_class: type) -> Iterator[tuple[type, str, Any]]:
+    """The class, name and value of each member, other than Gymnasium's and Python's."""
     for owner in some_class.__mro__:
-        if owner in gymnasium.ObservationWrapper.__mro__:
-            continue
-        is_minigrids = owner.__module__.startswith("minigrid.")
-        for name, member in vars(owner).items():
-            is_bookkeeping = name in ("__dict__", "__weakref__", "__annotate_func__")
-            if name in but or is_bookkeeping or (is_minigrids and _is_as_shipped(member)):
-                continue
-            yield owner, name, member
-
-
-def _is_as_shipped(member: Any) -> bool:
-    """For a member of one of MiniGrid's classes. A patch may copy a name, but not a file."""
-    function = member.fget if isinstance(member, property) else getattr(member, "__func__", member)
-    if isinstance(function, FunctionType):
-        return Path(function.__code__.co_filename).is_relative_to(_PACKAGE)
-    return not callable(function)
-
-
-def _references(roots: list[Any]) -> Iterator[Any]:
-    """All that these values lead to through a user's code and data, the nearest first."""
-    queue = deque(roots)
-    # The values are kept, so that no id is used twice.
-    visited: dict[int, Any] = {}
-    while queue and len(visited) < _MOST_REFERENCES:
-        value = queue.popleft()
-        if id(value) in visited or isinstance(value, str | int | float):
-            continue
-        visited[id(value)] = value
-        yield value
-        queue.extend(_referred_to_by(value))
-
-
-def _referred_to_by(value: Any) -> list[Any]:
-    if isinstance(value, dict):
-        return [*value.keys(), *value.values()]
-    if isinstance(value, list | tuple | set | frozenset):
-        return list(value)
-    if isinstance(value, partial):
-        return [value.func, value.args, value.keywords]
-    if isinstance(value, property):
-        return [value.fget]
-    if isinstance(value, staticmethod | classmethod) or inspect.ismethod(value):
-        return [value.__func__]
-    if isinstance(value, CodeType):
-        return list(value.co_consts)
-    if isinstance(value, FunctionType):
-        return [] if _is_library(value.__globals__.get("__name__")) else _named_in(value)
-    if isinstance(value, type):
-        return [] if _is_library(value.__module__) else [*vars(value).values(), *value.__bases__]
-    if _is_library(type(value).__module__):
-        # Such as a function under `functools.cache`.
-        return [vars(value).get("__wrapped__")] if hasattr(value, "__dict__") else []
-    return [type(value), getattr(value, "__dict__", None)]
-
-
-def _named_in(function: FunctionType) -> list[Any]:
-    """Its code and defaults, and the values of the names in it, also as attributes of modules."""
-    codes = [function.__code__]
-    for code in codes:  # the list grows
-        codes += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
-    names = {name for code in codes for name in code.co_names}
-    values = [function.__globals__.get(name) for name in names]
-    values += [sys.modules.get(name) for name in names]  # which it may import itself
-    for cell in function.__closure__ or ():
-        with suppress(ValueError):  # it is still empty
-            values.append(cell.cell_contents)
-    modules: list[ModuleType] = []
-    for value in values:  # the list grows
-        if isinstance(value, ModuleType) and value not in modules:
-            modules.append(value)
-            if not _is_library(value.__name__):
-                values += [vars(value).get(name) for name in names]
-    return [function.__code__, function.__defaults__, function.__kwdefaults__, *values]
-
-
-def _is_library(module: str | None) -> bool:
-    return (module or "").partition(".")[0] in _LIBRARIES
+        if owner not in gymnasium.ObservationWrapper.__mro__:
+            for name, member in vars(owner).items():
+                yield owner, name, member

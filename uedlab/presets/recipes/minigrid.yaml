@@ -1,13 +1,18 @@
 student:
   recurrent_hidden_size: 96
   weight_decay: 0
-  screenshot_interval: 200
+  num_envs: 128
+
+  log_interval: 25
+  screenshot_interval: 500
   screenshot_batch_size: 9
-  test_interval: 100
+  test_interval: 250
 
 # For a class that runs in Python.
 slow:
   ppo_epoch: 2
+  num_envs: 64
+
   log_interval: 5
   screenshot_interval: 100
   test_interval: 50
