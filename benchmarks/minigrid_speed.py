@@ -95,14 +95,15 @@ def print_env_rates(seconds: float) -> None:
 
 def print_level_times(env_id: str, arguments: dict[str, int], seconds: float) -> None:
     domain = uedlab.make_domain(env_id, {"env_kwargs": arguments})
-    ours = domain.make_env(1)
+    ours = domain.make_env(LANES)
     theirs = gymnasium.make(env_id, disable_env_checker=True, **arguments)
     rng = np.random.default_rng(0)
-    calls = [
-        lambda: ours.reset(np.arange(1), domain.generate(1, rng)),
-        lambda: theirs.reset(seed=int(rng.integers(2**32))),
+    lanes = np.arange(LANES)
+    rates = [
+        LANES * calls_per_second(lambda: ours.reset(lanes, domain.generate(LANES, rng)), seconds),
+        calls_per_second(lambda: theirs.reset(seed=int(rng.integers(2**32))), seconds),
     ]
-    times = [f"{1000 / calls_per_second(call, seconds):.2f}" for call in calls]
+    times = [f"{1000 / rate:.2f}" for rate in rates]
     print(f"| {env_id} {arguments or ''} | {' | '.join(times)} |", flush=True)
 
 

@@ -1,20 +1,13 @@
 student:
   recurrent_hidden_size: 96
   weight_decay: 0
-  num_envs: 128
-
-  log_interval: 25
-  screenshot_interval: 500
-  screenshot_batch_size: 9
-  test_interval: 250
-
-# For a class that runs in Python.
-slow:
+  lr: 2e-3
   ppo_epoch: 2
-  num_envs: 64
+  num_steps: 64
 
   log_interval: 5
   screenshot_interval: 100
+  screenshot_batch_size: 9
   test_interval: 50
 
 levels:
