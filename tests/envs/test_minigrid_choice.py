@@ -162,7 +162,7 @@ def test_a_class_that_only_lays_out_its_grid_is_compiled(make):
 )
 def test_a_rule_that_play_would_seldom_meet_keeps_a_class_in_python(make, reason):
     domain = domain_of(make)
-    assert domain.is_slow and not domain.make_env(1).restores
+    assert domain.is_slow and not domain.is_compiled
     assert reason in domain._rules
 
 
