@@ -2,7 +2,7 @@
 
     git worktree add ../released 66625f7
     pip install envpool
-    python benchmarks/minigrid_speed.py --released ../released
+    python benchmarks/minigrid_speed.py ../released
 
 Either comparison is left out if its other side is missing. EnvPool has generators of its own, so
 its levels are not MiniGrid's.
@@ -134,7 +134,7 @@ def training_rate_of(source: Path, steps: int, recipe: str = "minigrid") -> floa
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--released", type=Path, help="a checkout of the release to compare with")
+    parser.add_argument("released", type=Path, nargs="?", help="a checkout to compare with")
     parser.add_argument("--seconds", type=float, default=2, help="for each of the envs' rates")
     parser.add_argument("--steps", type=int, default=1_000_000, help="for each run of DR")
     parser.add_argument("--only_train", metavar="RECIPE", help="print that run's rate alone")
