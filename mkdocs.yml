@@ -49,6 +49,7 @@ nav:
       - how-to/demonstrations.md
   - Reference:
       - methods.md
+      - scout.md
       - training.md
       - evaluation.md
       - probe.md
@@ -75,6 +76,7 @@ nav:
       - api/curriculum.md
       - api/domains.md
       - api/methods.md
+      - scout.md
       - api/learners.md
       - api/demonstrations.md
   - Project:

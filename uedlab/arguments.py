@@ -98,6 +98,9 @@ class RolloutSettings(Section):
     handle_timelimits: bool = setting(
         False, "Give no level score to an episode that the rollout cuts off. Does not bootstrap."
     )
+    scale_rewards: bool = setting(
+        False, "Without --normalize_returns, divide rewards by the largest so far, if it is over 1."
+    )
     normalize_returns: bool = setting(False, "Divide rewards by the deviation of the returns.")
     clip_reward: float | None = setting(None, "Clip rewards to plus or minus this.", gt=0)
 

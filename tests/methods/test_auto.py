@@ -5,8 +5,8 @@ import pytest
 from gymnasium import spaces
 
 import uedlab
-from uedlab.methods.auto import Guard
 from uedlab.sampling.episodes import Steps
+from uedlab.sampling.progress import Progress, Window
 from uedlab.sampling.scores import scores
 
 pytestmark = pytest.mark.usefixtures("own_domains")
@@ -30,6 +30,7 @@ def trained_with_a_misleading_mutator():
         max_steps=1,
     )
     flags = {"num_envs": 64, "num_steps": 8, "num_env_steps": 80_000, "num_threads": 1}
+    flags |= {"scout": False}
     run = uedlab.train(env_name="Liar-v0", **flags, recurrent_agent=False, network_width=16)
     assert run.settings["method"] == "auto"
     return uedlab.evaluate(run, "Liar-v0").solved_rate
@@ -40,23 +41,39 @@ def test_the_guard_gives_way_to_dr_when_the_curriculum_does_harm():
 
 
 def test_without_the_guard_that_curriculum_ruins_the_student(monkeypatch):
-    monkeypatch.setattr(Guard, "share", 1.0)
+    always_stopped = Window(0.0, 0.0, has_risen=False, has_fallen=False, has_stopped=True)
+    monkeypatch.setattr(Progress, "note", lambda *_: always_stopped)
     assert trained_with_a_misleading_mutator() < 0.6
 
 
-def test_noise_alone_does_not_set_off_the_guard():
-    guard, rng, trusts = Guard(), np.random.default_rng(0), []
-    for _ in range(3000):
-        guard.note(1.0 * (rng.random(40) < 0.8), longest=2)
-        trusts.append(guard.trust)
-    assert np.mean(trusts) > 0.95
+def windows(cycles, longest=2):
+    progress = Progress()
+    return [window for returns in cycles if (window := progress.note(returns, longest))]
 
 
-def test_the_quick_successes_that_end_first_do_not_set_the_guards_standard():
-    guard = Guard()
-    for cycle in range(40):
-        guard.note(np.ones(100) if cycle < 16 else np.arange(100) % 2, longest=16)
-    assert guard.spells == 1 and guard.best[0] == 0.5
+def test_a_rise_a_stop_and_a_fall_are_told_apart():
+    rates = np.repeat([0.2, 0.6, 0.6, 0.3], 8)
+    found = windows(1.0 * (np.arange(100) < 100 * rate) for rate in rates)
+    assert [window.mean for window in found] == pytest.approx([0.2, 0.6, 0.6, 0.3])
+    assert [window.has_risen for window in found] == [False, True, False, False]
+    assert [window.has_stopped for window in found] == [False, False, True, True]
+    assert [window.has_fallen for window in found] == [False, False, False, True]
+
+
+@pytest.mark.parametrize("episodes", [4, 40])
+def test_noise_alone_is_seldom_a_fall(episodes):
+    rng = np.random.default_rng(0)
+    found = windows(1.0 * (rng.random(episodes) < 0.8) for _ in range(3000))
+    assert np.mean([window.has_fallen for window in found]) < 0.1
+
+
+def test_the_quick_successes_that_end_first_set_no_standard():
+    progress = Progress()
+    for _ in range(16):
+        progress.note(np.ones(100), longest=1)
+    found = [progress.note(np.arange(100) % 2, longest=16) for _ in range(40)]
+    assert progress.best[0] == 0.5
+    assert not any(window.has_fallen for window in found if window)
 
 
 def test_effort_counts_the_length_unless_steps_are_paid_for():

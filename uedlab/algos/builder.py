@@ -105,7 +105,7 @@ class Builder:
         make_actor = partial(AllLanesActor, self.ranks) if self.ranks.size > 1 else Actor
         own = self.ranks.own(env.num_lanes * self.ranks.size)
         watching = watchers(self._settings.of(LearnerSettings), own) if domain else {}
-        collector = Collector(env, settings, domain, wrap, make_actor, watching)
+        collector = Collector(env, settings, domain, wrap, make_actor, watching, self.ranks)
         self._open.callback(lambda: collector.env.close())  # with any wrapper that is added later
         return collector
 

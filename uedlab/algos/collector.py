@@ -14,13 +14,14 @@ from uedlab.algos.rollout import CUT_OFF, RUNNING, TERMINATED, TIME_LIMIT, Rollo
 from uedlab.arguments import RolloutSettings
 from uedlab.envs.domain import Domain
 from uedlab.envs.vector import Levels, Observations, Step, VectorEnv, Wrapper
-from uedlab.envs.wrappers import ClipRewards, Monitor, NormalizeReturns
+from uedlab.envs.wrappers import ClipRewards, Monitor, NormalizeReturns, ScaleRewards
 from uedlab.models.network import Network
 from uedlab.native import frozen_weights
 from uedlab.sampling.episodes import Endings, Steps
 from uedlab.sampling.samplers import Draw, LevelSource, next_levels
+from uedlab.sampling.starts import RESTORED, Starts, StartSource
 from uedlab.util.errors import Diverged, notice
-from uedlab.util.ranks import Ranks
+from uedlab.util.ranks import ALONE, Ranks
 from uedlab.util.state import Stateful
 
 # Neighbouring steps are alike, so once the statistics have some rows, few steps need add to them.
@@ -110,6 +111,7 @@ class _Tape:
     ends: np.ndarray
     final_values: np.ndarray
     is_valued: np.ndarray
+    is_led: np.ndarray
     decisions: list[Decision] = field(default_factory=list)
     extras: list[dict[str, np.ndarray]] = field(default_factory=list)
     endings: list[Endings] = field(default_factory=list)
@@ -119,8 +121,9 @@ class _Tape:
     @classmethod
     def blank(cls, *shape: int) -> "_Tape":
         rewards, final_values = np.zeros((2, *shape), np.float32)
-        starts, is_valued = np.zeros((2, *shape), bool)
-        return cls(starts, rewards, np.full(shape, RUNNING, np.uint8), final_values, is_valued)
+        starts, is_valued, is_led = np.zeros((3, *shape), bool)
+        ends = np.full(shape, RUNNING, np.uint8)
+        return cls(starts, rewards, ends, final_values, is_valued, is_led)
 
 
 class Collector(Stateful):
@@ -133,8 +136,10 @@ class Collector(Stateful):
         wrap: Puts any wrappers around `env` that must lie inside the monitor.
         make_actor: Takes `Actor`'s arguments.
         watchers: By an auxiliary loss's name, a wrapper that its `targets` gets in place of `env`.
+        ranks: The processes that share the lanes.
 
     Attributes:
+        starts: If there are any, some lanes start their episodes from these saved states.
         keeps_traces: Whether an episode that is carried across rollouts has a `trace`.
         keeps_observations: Whether traces have `observations`.
         updates_normalizer: Whether what it sees moves the statistics of `--normalize_observations`.
@@ -154,7 +159,12 @@ class Collector(Stateful):
         wrap: Callable[[VectorEnv], VectorEnv] = lambda env: env,
         make_actor: Callable[..., Actor] = Actor,
         watchers: Mapping[str, Callable[[VectorEnv], VectorEnv]] | None = None,
+        ranks: Ranks = ALONE,
     ) -> None:
+        self._ranks = ranks
+        self.starts: StartSource | None = None
+        # By lane, the first action of a restored episode that is led.
+        self._leads: dict[int, np.ndarray] = {}
         self.settings, self._domain, self._make_actor = settings, domain, make_actor
         self._domain_env, self._monitor = env, Monitor(wrap(env))
         self.env: VectorEnv = self._monitor
@@ -163,6 +173,8 @@ class Collector(Stateful):
             self.env = self._watched[name] = watch(self.env)
         self.normalizer = NormalizeReturns(self.env) if settings.normalize_returns else None
         self.env = self.normalizer or self.env
+        if settings.scale_rewards and not settings.normalize_returns:
+            self.env = ScaleRewards(self.env)
         if settings.clip_reward is not None:
             self.env = ClipRewards(self.env, settings.clip_reward)
         self._lanes = np.arange(self.env.num_lanes)
@@ -196,6 +208,8 @@ class Collector(Stateful):
             if normalizer and (t % _NORMALIZER_PERIOD == 0 or normalizer.count < _FEW_ROWS):
                 normalizer.update(actor.observations, agent.learner.ranks)
             tape.decisions.append(decision := actor.act(agent.rng))
+            if self._leads:
+                self._lead(tape, t, decision.actions)
             step = self.env.step(decision.actions)
             actor.observations, tape.rewards[t] = step.observations, step.rewards
             self.starting = step.done
@@ -205,7 +219,7 @@ class Collector(Stateful):
                 self._bootstrap(tape, t, step, actor)
                 cut_off = t == last and not settings.carry_episodes
                 lanes = np.flatnonzero(self.starting | cut_off)
-                self._note_endings(tape, t, lanes, actor)
+                self._note_endings(tape, t, lanes[self.level_ids[lanes] != RESTORED], actor)
                 if len(lanes) and not cut_off:
                     self._restart(lanes, source, actor)
             if late is not None and late.any():
@@ -231,14 +245,47 @@ class Collector(Stateful):
             self.under_way = False
         self._is_resumed = False
         if self.under_way:
-            return self._make_actor(agent.network, self.observations, self.hidden_state)
-        self.levels, self.level_ids = map(np.copy, next_levels(source, self._lanes))
-        self.starting, self.unfinished = np.ones(len(self._lanes), bool), self._no_steps
-        return self._make_actor(agent.network, self.env.reset(self._lanes.copy(), self.levels))
+            actor = self._make_actor(agent.network, self.observations, self.hidden_state)
+            cut = np.flatnonzero(self.level_ids == RESTORED)
+        else:
+            self.levels, self.level_ids = map(np.copy, next_levels(source, self._lanes))
+            self.starting = np.ones(len(self._lanes), bool)
+            self.unfinished = self._no_steps
+            actor = self._make_actor(agent.network, self.env.reset(self._lanes.copy(), self.levels))
+            cut = self._lanes[: self.starts.num_lanes if self.starts else 0]
+        self._leads.clear()
+        if len(cut):
+            self.starting[cut] = True
+            self._restart(cut, source, actor)
+        return actor
 
     def _restart(self, lanes: np.ndarray, source: LevelSource, actor: Actor) -> None:
-        self.levels[lanes], self.level_ids[lanes] = next_levels(source, lanes)
-        actor.restart(lanes, self.env.reset(lanes, self.levels[lanes]))
+        if self.starts and lanes[0] < self.starts.num_lanes:
+            is_restored = lanes < self.starts.num_lanes
+            self._restore(lanes[is_restored], self.starts.draw(int(is_restored.sum())), actor)
+            lanes = lanes[~is_restored]
+        if len(lanes):
+            self.levels[lanes], self.level_ids[lanes] = next_levels(source, lanes)
+            actor.restart(lanes, self.env.reset(lanes, self.levels[lanes]))
+
+    def _restore(self, lanes: np.ndarray, starts: Starts, actor: Actor) -> None:
+        self.levels[lanes] = starts.levels
+        self.level_ids[lanes] = RESTORED
+        led = starts.is_led
+        self._leads.update(zip(lanes[led].tolist(), starts.actions[led], strict=True))
+        # The wrappers see an ordinary reset. Only the env inside them goes to the saved state.
+        observations = self.env.reset(lanes, starts.levels)
+        is_own, own_lanes = self._ranks.own_among(lanes, len(self._lanes))
+        if len(own_lanes):
+            snapshots = starts.snapshots[is_own]
+            observations |= self._domain_env.restore(own_lanes, snapshots, starts.luck)
+        actor.restart(lanes, observations)
+
+    def _lead(self, tape: _Tape, t: int, actions: np.ndarray) -> None:
+        lanes = list(self._leads)
+        actions[lanes] = list(self._leads.values())
+        tape.is_led[t, lanes] = True
+        self._leads.clear()
 
     def _skip(self, tape: _Tape, t: int, late: np.ndarray, actor: Actor, agent: Agent) -> None:
         """A step that was only a reset stands alone and earns its value, so it teaches nothing."""
@@ -298,6 +345,7 @@ class Collector(Stateful):
             ends=tape.ends,
             final_values=tape.final_values,
             endings=endings.judged_by(self._domain, self.has_verdicts) if self._domain else endings,
+            is_led=tape.is_led if tape.is_led.any() else None,
             extras=_joined(tape.extras, np.stack),
             observations=_joined(tape.observations, np.stack),
             last_observations=_joined(tape.last_observations, np.concatenate),

@@ -62,6 +62,7 @@ class Rollout:
         last_observations: Likewise, the last observation of each of `endings`.
         earlier: By lane, the earlier steps of the episode that was carried in. With None, episodes
             have no traces.
+        is_led: (T, N) whether the action was the scout's, or None if none was.
     """
 
     settings: RolloutSettings
@@ -80,6 +81,7 @@ class Rollout:
     observations: Observations = field(default_factory=dict)
     last_observations: Observations = field(default_factory=dict)
     earlier: Steps | None = None
+    is_led: np.ndarray | None = None
 
     def lanes(self, first: int, stop: int) -> "Rollout":
         """Take some of the lanes, to learn from those alone.
@@ -102,13 +104,19 @@ class Rollout:
             extras={name: array[:, first:stop] for name, array in self.extras.items()},
             endings=endings._replace(lanes=endings.lanes - first),
             earlier=None,
+            is_led=None if self.is_led is None else self.is_led[:, first:stop],
             **{name: getattr(self, name)[:, first:stop].copy() for name in per_step},
         )
 
     @cached_property
     def targets(self) -> np.ndarray:
         """(T, N) value targets."""
-        return value_targets(self.rewards, self.values, self.ends, self._bootstraps, *self._decays)
+        steps = self.rewards, self.values, self.ends
+        targets = value_targets(*steps, self._bootstraps, *self._decays)
+        if self.is_led is None:
+            return targets
+        # An action that the student did not choose can only be encouraged (Oh et al., 2018).
+        return np.where(self.is_led, np.maximum(targets, self.values), targets)
 
     @cached_property
     def episodes(self) -> Episodes:

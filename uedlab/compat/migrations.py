@@ -136,7 +136,11 @@ def _from_version_3(content: State) -> None:
 
 
 def _from_version_4(content: State) -> None:
-    """Stored students go on reading their inputs as they learned to."""
+    """Stored students go on reading their inputs as they learned to, and `auto` has a scout."""
+    for part in _parts(content["runner_state_dict"], "guard", "lengths"):
+        part["trust"] = part.pop("guard")["trust"]
+        part["progress"] = {"returns": np.empty(0), "cycles": 0, "longest": 0.0, "best": None}
+        part["scout"] = {}
     settings = (content.get("origin") or {}).get("settings", {})
     lists_codes = "[" in (settings.get("coded_observations") or "")
     reads_codes = lists_codes and settings.get("network") == "general"

@@ -3,6 +3,7 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from contextlib import closing
 from typing import Any, ClassVar
 
 import numpy as np
@@ -54,7 +55,8 @@ class Domain(ABC):
         text_is_rounded: Whether level files leave out detail that makes no difference to play.
         is_slow: Whether a step costs more than learning from it, as in a physics simulator. The
             general recipe then learns more from each.
-        suits_curricula: Whether there are levels to choose among. If not, the default is DR.
+        suits_curricula: Whether there are levels to choose among. If not, the default curriculum
+            replays none, and has only its scout.
     """
 
     dense_rewards = success_is_a_high_score = is_slow = False
@@ -75,6 +77,12 @@ class Domain(ABC):
     def is_slow_to_test(self) -> bool:
         """Whether probes and comparisons should play few episodes. By default it is `is_slow`."""
         return self.is_slow
+
+    @property
+    def restores(self) -> bool:
+        """Whether its env can save and restore a lane, as the scout needs."""
+        with closing(self.make_env(1)) as env:
+            return env.restores
 
     @abstractmethod
     def make_env(self, num_lanes: int) -> VectorEnv:

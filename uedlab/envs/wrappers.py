@@ -160,6 +160,28 @@ class NormalizeReturns(Wrapper):
         return Step(step.observations, scaled, step.terminated, step.truncated)
 
 
+class ScaleRewards(Wrapper):
+    """Divides rewards by the size of the largest so far, if that is above 1.
+
+    It suits rare rewards. `NormalizeReturns` would shrink those as they become common, and a win
+    would then seem worse than the critic had come to expect.
+
+    Args:
+        env: The env to wrap.
+    """
+
+    saved = ("largest",)
+
+    def __init__(self, env: VectorEnv) -> None:
+        super().__init__(env)
+        self.largest = 1.0
+
+    def step(self, actions: np.ndarray) -> Step:
+        step = self.env.step(actions)
+        self.largest = max(self.largest, float(abs(step.rewards).max()))
+        return step if self.largest == 1 else step._replace(rewards=step.rewards / self.largest)
+
+
 class ClipRewards(Wrapper):
     """Limits the size of rewards.
 

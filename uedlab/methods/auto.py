@@ -1,81 +1,55 @@
-"""The default curriculum: online ACCEL that needs no settings, with a guard against doing harm."""
+"""The default curriculum. It eases what the student cannot yet win, and hardens what it can."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from uedlab.arguments import BudgetSettings, RolloutSettings
+from uedlab.config.sections import Section, setting
 from uedlab.envs.vector import Levels
 from uedlab.methods.base import Arena, Cycle
 from uedlab.methods.online import ONLINE, OnlineACCEL, OnlineAccelSettings
 from uedlab.methods.registry import register_method
 from uedlab.sampling.buffer import Rules
 from uedlab.sampling.ledger import EDITED, FRESH, ORIGINS, REPLAYED
+from uedlab.sampling.progress import Progress
 from uedlab.sampling.settings import OnlineSettings
-from uedlab.util.state import Stateful
+from uedlab.sampling.starts import RESTORED
+from uedlab.util.errors import notice
+from uedlab.util.registry import load
 
 if TYPE_CHECKING:
     from uedlab.algos.rollout import Rollout
+    from uedlab.scouting.scout import Scout
 
-# A spell ends once it has had either of these counts of fresh episodes and of cycles.
-_ENOUGH = (300, 8), (40, 30)
-_SPELLS_TO_A_REST = 10
-# Fresh levels suffer if their mean return lies this many standard errors under its best.
-_MARGIN = 6
-_LEAST_TRUST = 1 / 64
 # About how many episodes the mean lengths are over.
 _AVERAGED = 150
+# The trust that each window without progress adds.
+_TRUST_STEP = 0.25
 
 
-class Guard(Stateful):
-    """Gives way to DR while fresh levels do worse than they once did.
+class ScoutSettings(Section):
+    """The scout"""
 
-    The rests, which are plain DR, show what they could do, so harm shows even if it began at once.
-    """
+    common: ClassVar[tuple[str, ...]] = ("scout",)
 
-    saved = ("trust", "returns", "cycles", "spells", "best", "longest")
-
-    def __init__(self) -> None:
-        self.trust, self.cycles, self.spells, self.longest = 1.0, 0, 0, 0.0
-        self.returns, self.best = np.empty(0), np.array([-np.inf, 0.0])
-
-    @property
-    def share(self) -> float:
-        """How much of the curriculum to apply now, from 0 to 1."""
-        return self.trust if self.spells % _SPELLS_TO_A_REST else 0.0
-
-    def note(self, returns: np.ndarray, longest: float) -> None:
-        """Take in one cycle.
-
-        Args:
-            returns: (n,) those of its episodes on fresh levels.
-            longest: The length of its longest episode, in cycles.
-        """
-        self.cycles, self.longest = self.cycles + 1, max(self.longest, longest)
-        # Just after the shares change, the episodes that end are not a fair sample of lengths.
-        if (counted := self.cycles - self.longest) > 0:
-            self.returns = np.append(self.returns, returns)
-        count = len(self.returns)
-        is_enough = any(count >= episodes and counted >= cycles for episodes, cycles in _ENOUGH)
-        if not is_enough or counted < self.longest:
-            return
-        # However many episodes show it, a small loss on fresh levels is a curriculum's fair price.
-        mean, error = self.returns.mean(), self.returns.std() / min(count, _ENOUGH[0][0]) ** 0.5
-        suffers = mean < self.best[0] - _MARGIN * max(error, self.best[1])
-        self.trust = max(self.trust / 2, _LEAST_TRUST) if suffers else min(1.25 * self.trust, 1)
-        if mean > self.best[0]:
-            self.best = np.array([mean, error])
-        self.returns, self.cycles, self.spells = self.returns[:0], 0, self.spells + 1
+    scout: bool = setting(
+        True, "Search the levels that the student loses, and start episodes along the paths found."
+    )
 
 
 class Auto(OnlineACCEL):
     """The method `auto`. It has the hooks of `OnlineACCEL`, and differs in three ways.
 
-    Its shares are of steps, so that long, hopeless episodes cannot crowd out the rest. Children get
-    from 1 to `--num_edits` edits, or are left out if there is no mutator. And it has a `Guard`.
+    It has a scout. Its shares are of steps, so that long, hopeless episodes cannot crowd out the
+    rest. And children get from 1 to `--num_edits` edits, or are left out if there is no mutator.
+
+    Attributes:
+        scout: The `Scout`, or None if it is off.
     """
 
-    saved = ("guard", "lengths")
+    saved = ("lengths", "progress", "trust")
     guards_itself = True
 
     def __init__(self, arena: Arena) -> None:
@@ -84,27 +58,47 @@ class Auto(OnlineACCEL):
         self._shares = np.zeros(len(ORIGINS))
         self._shares[[EDITED, REPLAYED]] = rules.child_prob, rules.replay_prob
         # By origin, the recent mean length of an episode.
-        self.guard, self.lengths = Guard(), np.zeros(len(ORIGINS))
+        self.lengths = np.zeros(len(ORIGINS))
+        self.progress = Progress()
+        # How much of the replays' and children's shares they get. A run starts as DR.
+        self.trust = 0.0
+        self.scout = _scout_for(arena)
+        arena.collector.starts = self.scout
 
     def cycle(self) -> Cycle:
-        """A cycle of `OnlineACCEL`, with the chances that give each origin its share of steps."""
-        shares, rules = self.guard.share * self._shares, self.replay.buffer.rules
+        """A cycle of `OnlineACCEL`, after the scout's turn."""
+        if self.scout:
+            self.scout.explore(self.arena.maker.sample)
+        # While the student loses the fresh levels, it has no use for harder ones.
+        shares = self._shares * self.trust * (1 - (self.scout.share if self.scout else 0))
         shares[FRESH] = max(1 - shares.sum(), 0)
         chances = shares / np.where(self.lengths > 0, self.lengths, self.lengths.max() or 1)
+        rules = self.replay.buffer.rules
         rules.child_prob, rules.replay_prob = chances[[EDITED, REPLAYED]] / chances.sum()
+
         cycle = super().cycle()
-        cycle.stats["curriculum:trust"] = self.guard.trust
+        cycle.stats["curriculum:trust"] = self.trust
+        cycle.stats |= self._started(shares)
+        if self.scout:
+            cycle.stats |= self.scout.stats()
         return cycle
 
     def observe(self, rollout: "Rollout") -> dict[int, float | None]:
         ended = rollout.endings.at(rollout.endings.finished)
         origins = self.replay.buffer.ledger.origins(ended.ids.tolist())
         for origin in np.unique(origins).tolist():
-            own = ended.lengths[origins == origin]
-            weight = len(own) / (len(own) + _AVERAGED) if self.lengths[origin] else 1
-            self.lengths[origin] += weight * (own.mean() - self.lengths[origin])
+            lengths = ended.lengths[origins == origin]
+            weight = len(lengths) / (len(lengths) + _AVERAGED) if self.lengths[origin] else 1
+            self.lengths[origin] += weight * (lengths.mean() - self.lengths[origin])
+        fresh = ended.at(origins == FRESH)
         longest = ended.lengths.max(initial=0) / len(rollout.rewards)
-        self.guard.note(ended.returns[origins == FRESH], float(longest))
+        window = self.progress.note(fresh.returns, float(longest))
+        if window and window.has_fallen:
+            self.trust /= 2
+        elif window and window.has_stopped:
+            self.trust = min(self.trust + _TRUST_STEP, 1)
+        if self.scout:
+            self.scout.note(fresh, window)
         return super().observe(rollout)
 
     def children(self, parents: Levels) -> Levels:
@@ -112,27 +106,65 @@ class Auto(OnlineACCEL):
         edits = int((self.editing.num_edits + 1) ** self.rng.random())
         return self.arena.maker.mutate(parents, min(edits, self.editing.num_edits))
 
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"scout": self.scout.state_dict() if self.scout else {}}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        if self.scout:
+            self.scout.load_state_dict(state["scout"])
+
+    def _started(self, shares: np.ndarray) -> dict[str, float | None]:
+        """The log columns that say where the steps' episodes started."""
+        scouted = float(np.mean(self.arena.collector.level_ids == RESTORED))
+        if not self.replay.is_warm:
+            shares = np.eye(len(ORIGINS))[FRESH]
+        return {
+            "started:fresh": (1 - scouted) * shares.item(FRESH),
+            "started:replayed": (1 - scouted) * shares.item(REPLAYED),
+            "started:edited": (1 - scouted) * shares.item(EDITED),
+            "started:scouted": scouted,
+        }
+
     def _rules(self, arena: Arena) -> Rules:
         rules = super()._rules(arena)
         return rules if arena.domain.has("mutate") else replace(rules, child_prob=0.0)
 
 
+def _scout_for(arena: Arena) -> "Scout | None":
+    if not arena.section(ScoutSettings).scout:
+        return None
+    domain = arena.domain
+    # With compiled rules, more lanes spread the cost of Python over more steps.
+    lanes = arena.num_lanes if domain.is_slow else 2 * arena.num_lanes
+    env = arena.build.closing(domain.make_env(lanes))
+    if not env.restores:
+        if arena.ranks.rank == 0:
+            reason = domain.hints.get("restore", "Its env has no `snapshot` and `restore`.")
+            notice(f"The scout is off, since {domain.env_id} cannot restore an episode. {reason}")
+        return None
+    steps = arena.settings.of(RolloutSettings).num_steps
+    timed_with = arena.ranks if arena.settings.of(BudgetSettings).max_core_minutes else None
+    kind = load("uedlab.scouting.scout:Scout")
+    return kind(domain, env, arena.rng("scout"), arena.num_lanes, steps, timed_with)
+
+
 register_method(
     "auto",
     Auto,
-    "online ACCEL that needs no settings",
-    settings=[OnlineSettings, OnlineAccelSettings],
+    "eases what the student cannot yet win, and hardens what it can",
+    settings=[OnlineSettings, OnlineAccelSettings, ScoutSettings],
     can_carry=True,
     can_split=True,
     starts_from="dr",
     base_values={
         **ONLINE,
         "level_replay_strategy": "effort",
-        "level_replay_temperature": 1,
+        "level_replay_temperature": 2,
         "staleness_coef": 0.1,
-        "level_replay_seed_buffer_size": 1000,
-        "level_replay_prob": 0.45,
-        "online_child_prob": 0.42,
+        "level_replay_seed_buffer_size": 4000,
+        "level_replay_prob": 0.3,
+        "online_child_prob": 0.55,
         "num_edits": 4,
     },
     unused=["make_design_env"],

@@ -137,7 +137,8 @@ def _curriculum(settings: Settings, is_named: bool) -> str:
         return settings["method"]
     if is_named:
         raise UserError("compare sets a curriculum beside DR, so --method must be another.")
-    if not make_domain(settings["env_name"], settings).suits_curricula:
+    domain = make_domain(settings["env_name"], settings)
+    if not (domain.suits_curricula or domain.restores):
         raise UserError(
             f"{settings['env_name']} has no levels but its seeds, so its default is DR. Give "
             "--level_ranges, or name a --method that replays seeds, such as auto."

@@ -19,7 +19,8 @@ from uedlab.util.errors import UserError, unknown
 
 # On a small budget, the general recipe gives up lanes to have this many cycles.
 _WANTED_CYCLES, _FEWEST_LANES = 200, 8
-_LARGE_RETURN = 2
+# These recipes know nothing of the rewards beforehand.
+_FOR_ANY_TASK = ("general", "gym")
 
 
 def starting_point(
@@ -68,8 +69,9 @@ def starting_point(
 
 
 def _suits(method: str, domain: Domain) -> bool:
-    can_choose = domain.suits_curricula or method != "auto"
-    return can_choose and all(map(domain.has, methods[method].needs))
+    if method == "auto" and not (domain.suits_curricula or domain.restores):
+        return False
+    return all(map(domain.has, methods[method].needs))
 
 
 def without_recipe(preset: list[Layer]) -> list[Layer]:
@@ -107,7 +109,7 @@ def _recipe_layers(
 ) -> list[Layer]:
     """The first of the methods `used` is the run's. The others only add their values."""
     is_general, parts = recipe.path == GENERAL, ["student"]
-    if domain.dense_rewards or (is_general and random_play(domain).largest_return > _LARGE_RETURN):
+    if _is_dense(domain) if recipe.name in _FOR_ANY_TASK else domain.dense_rewards:
         parts.append("dense")
     if domain.is_slow:
         parts.append("slow")
@@ -121,6 +123,9 @@ def _recipe_layers(
             of_methods += [_defaults_of(name, sections), recipe.method_layer(name, sections)]
             if "dense" in parts:
                 of_methods += [one.dense_method_layer(name, sections) for one in recipes]
+    if "auto" in methods.lineage(used[0]) and not domain.suits_curricula and domain.restores:
+        scout_alone = {"level_replay_prob": 0.0, "online_child_prob": 0.0}
+        of_methods.append(Layer("levels that are only seeds", scout_alone))
     layers = [one.layer(part, sections) for one in recipes for part in parts]
     if manifest_for(domain.env_id).networks and asked.get("recipe") != GENERAL.stem:
         layers[0] = _without(layers[0], "network", "familiarity_coef")
@@ -131,6 +136,11 @@ def _recipe_layers(
     elif is_general:
         layers.append(_fewer_lanes(Layer.merged(layers) | asked))
     return [*layers, recipe.layer("levels", sections), *of_methods]
+
+
+def _is_dense(domain: Domain) -> bool:
+    """Whether random play is rewarded before an episode's end."""
+    return domain.dense_rewards and random_play(domain, 2 if domain.is_slow else None).is_dense
 
 
 def _without(layer: Layer, *names: str) -> Layer:

@@ -9,10 +9,11 @@ student:
   weight_decay: 0.05
   gamma: 0.99
   value_loss_coef: 2
-  entropy_coef: 0.02
+  entropy_coef: 0.01
   familiarity_coef: 0.5
   ppo_epoch: 1
   bootstrap_timelimits: true
+  scale_rewards: true
   num_env_steps: 10e6
 
   # Short rollouts whose episodes run on, so that updates are frequent.

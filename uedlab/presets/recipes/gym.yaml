@@ -2,10 +2,12 @@
 student:
   num_threads: 1
 
+dense:
+  gamma: 0.998
+
 slow:
   num_envs: 16
   num_steps: 128
-  gamma: 0.998
   gae_lambda: 0.94
   lr: 5e-3
   ppo_epoch: 6

@@ -1,19 +1,13 @@
 student:
-  recurrent_hidden_size: 96
-  weight_decay: 0
-  lr: 2e-3
-  ppo_epoch: 2
-  num_steps: 64
-
-  log_interval: 5
-  screenshot_interval: 100
+  screenshot_interval: 200
   screenshot_batch_size: 9
-  test_interval: 50
+  test_interval: 100
 
 levels:
   env_name: MiniGrid-MultiRoom-N4-S5-v1
 
 methods:
+  auto: {}
   online_accel:
     preset: minigrid_fast
     num_edits: 3

@@ -1,0 +1,227 @@
+"""The scout: what its search finds, what it teaches, and what it leaves alone."""
+
+from contextlib import closing
+from functools import partial
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces
+from gymnasium.vector import SyncVectorEnv
+from support import assert_same
+
+import uedlab
+from uedlab.sampling.episodes import Endings, Episode
+from uedlab.sampling.progress import Window
+from uedlab.scouting import paths, search
+from uedlab.scouting.need import Need
+from uedlab.scouting.search import Search
+
+pytestmark = pytest.mark.usefixtures("own_domains")
+SMALL = {
+    "num_envs": 64,
+    "num_steps": 16,
+    "network_width": 32,
+    "recurrent_hidden_size": 16,
+    "num_threads": 1,
+    "num_workers": 1,
+    "test_env_names": "",
+    "screenshot_interval": 0,
+    "log_interval": 1,
+    "log_dir": "logs",
+}
+# A lock: each cell shows the one right action of four, and any other loses. Random play wins one
+# episode in a million. A state is those actions, and then the agent's cell.
+CELLS = 10
+GAMBLE = 4
+
+
+def lock_step(state, action, gamble=0.0, cue=False, last=CELLS):
+    if action == GAMBLE and gamble:
+        won = np.random.random() < gamble
+        return 1.0 * won, True, won
+    if action != state[state[-1] % CELLS]:
+        return 0.0, True, False
+    state[-1] += 1
+    won = state[-1] == last
+    return 1.0 * won, won or state[-1] == CELLS, won
+
+
+def lock_view(state, cue=False):
+    """With `cue`, the third cell's action is shown in the first cell alone."""
+    view = np.zeros(9, np.float32)
+    cell = min(state[-1], CELLS - 1)
+    view[8] = cell
+    if not (cue and cell == 2):
+        view[state[cell]] = 1
+    if cue and cell == 0:
+        view[4 + state[2]] = 1
+    return view
+
+
+@pytest.fixture(autouse=True)
+def _lock(own_domains):
+    uedlab.register_game(
+        "Lock-v0",
+        generate=lambda rng: np.append(rng.integers(4, size=CELLS), 0),
+        reset=lambda level: level.copy(),
+        step=lock_step,
+        observe=lock_view,
+        action_space=spaces.Discrete(5),
+        max_steps=20,
+    )
+
+
+class Slope(gymnasium.Env):
+    """It has no success test, and pays only at the end of a walk that random play seldom makes."""
+
+    observation_space = spaces.Box(0, 20, (1,))
+    action_space = spaces.Box(-1, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place, self.steps = 0.0, 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.place = max(self.place + float(action[0]) - 0.3 + 0.01 * self.np_random.random(), 0)
+        self.steps += 1
+        is_there = self.place > 4
+        return np.float32([self.place]), 100.0 * is_there, is_there, self.steps == 16, {}
+
+
+def trained(steps, **flags):
+    return uedlab.train(**SMALL | {"env_name": "Lock-v0", "num_env_steps": steps} | flags)
+
+
+def solve_rate(run):
+    return uedlab.evaluate(run, run.settings["env_name"]).solved_rate
+
+
+def searched(env_id, count, settings=None, **options):
+    domain = uedlab.make_domain(env_id, {"env_name": env_id} | (settings or {}))
+    rng = np.random.default_rng(0)
+    levels = domain.generate(count, rng)
+    with closing(domain.make_env(64)) as env:
+        return domain, levels, Search(domain, env, rng).run(levels, 50_000, **options)
+
+
+def test_the_search_finds_the_one_way_through_a_lock():
+    domain, levels, findings = searched("Lock-v0", 4)
+    for level, finding in zip(domain.unpacked(levels)[0], findings, strict=True):
+        assert finding.actions.tolist() == level[:CELLS].tolist()
+
+
+def test_it_soon_gives_up_on_a_level_that_cannot_be_won():
+    _, _, [finding] = searched("Lock-v0", 1, {"env_kwargs": "{last: 99}"})
+    assert not len(finding.actions)
+    assert finding.steps < 2000
+
+
+def test_its_paths_win_within_the_step_limit_and_only_where_a_solver_agrees():
+    domain, levels, findings = searched("KeyMaze-13-v0", 16)
+    are_found = np.array([len(finding.actions) > 0 for finding in findings])
+    assert are_found.tolist() == domain.solvable(levels).tolist()
+    for level, finding in zip(levels, findings, strict=True):
+        env = domain.make_env(1)
+        env.reset(np.arange(1), level[None])
+        steps = [env.step(action[None]) for action in finding.actions]
+        assert not steps or (steps[-1].terminated[0] and steps[-1].rewards[0] > 0)
+
+
+def test_a_too_hard_game_is_learned_with_the_scout_alone():
+    with_scout, without = trained(60_000), trained(60_000, scout=False)
+    assert solve_rate(with_scout) > 0.9
+    assert solve_rate(without) < 0.1
+    assert with_scout.history[-1]["scout_steps"] > 0
+    assert with_scout.history[-1]["steps"] == without.history[-1]["steps"]
+
+
+def test_a_lucky_short_cut_does_no_harm():
+    assert solve_rate(trained(80_000, env_kwargs={"gamble": 0.1})) > 0.9
+
+
+def test_a_cue_that_restored_episodes_lack_is_still_learned():
+    assert (
+        solve_rate(trained(150_000, env_kwargs={"cue": True}, recurrent_hidden_size=32, lr=0.01))
+        > 0.9
+    )
+
+
+def test_a_gymnasium_env_with_continuous_actions_and_no_success_test_is_learned():
+    uedlab.register_env("Slope-v0", Slope)
+    run = trained(30_000, env_name="Slope-v0", num_envs=16)
+    assert run.settings["method"] == "auto"
+    assert uedlab.evaluate(run, "Slope-v0", num_workers=1).mean_return > 90
+
+
+def test_logged_returns_are_of_true_starts():
+    """An untrained student wins from a path's last states, but never from a true start."""
+    rows = trained(10_000, lr=1e-9).history
+    assert all(row["started:scouted"] > 0.6 for row in rows)
+    assert {row["train_return"] for row in rows} == {row["return_mean_100"] for row in rows} == {0}
+    assert {row["train_solved_rate"] for row in rows} == {0}
+
+
+def test_a_student_that_needs_no_scout_is_left_alone():
+    rows = trained(80_000, env_kwargs={"last": 1}).history
+    assert rows[-1]["started:scouted"] == 0
+    assert rows[-1]["scout_steps"] - rows[-20]["scout_steps"] < 0.05 * 20 * 64 * 16 / 0.1
+
+
+@pytest.mark.parametrize("env_name", ["Lock-v0", "Slope-v0"])
+def test_a_run_resumes_exactly_while_episodes_start_from_paths(env_name):
+    uedlab.register_env("Slope-v0", Slope)
+    train = partial(trained, env_name=env_name, num_envs=16, lr=1e-5, lr_decay_fraction=0)
+    whole = train(256 * 24, xpid="whole")
+    assert train(256 * 16, xpid="parts").history[-1]["started:scouted"] > 0.5
+    assert_same(whole, train(256 * 24, xpid="parts", checkpoint=True))
+
+
+def test_the_user_hears_once_that_nothing_was_found(capsys):
+    trained(10_000, env_kwargs={"last": 99})
+    assert capsys.readouterr().err.count("the scout has found no way to win") == 1
+
+
+def test_the_user_hears_once_why_the_scout_is_off(capsys):
+    uedlab.register_vector_env("Slopes-v0", lambda count: SyncVectorEnv([Slope] * count))
+    trained(512, env_name="Slopes-v0", method="auto", num_envs=16)
+    notices = capsys.readouterr().err
+    assert notices.count("The scout is off") == 1
+    assert "vector env" in notices
+
+
+def test_its_memory_is_bounded(monkeypatch):
+    monkeypatch.setattr(paths, "_MOST_BYTES", 5000)
+    monkeypatch.setattr(search, "MOST_BYTES", 50_000)
+    made = []
+    empty = np.empty
+    monkeypatch.setattr(np, "empty", lambda *given: made.append(empty(*given)) or made[-1])
+    domain, levels, findings = searched("Lock-v0", 16)
+    assert max(array.nbytes for array in made if array.dtype == np.uint8) <= 50_000
+
+    with closing(domain.make_env(16)) as env:
+        kept = paths.Paths(Search(domain, env, np.random.default_rng(0)))
+        kept.add(levels, findings, np.inf)
+    assert 0 < sum(path.states.nbytes for path in kept.paths) <= 5000
+
+
+def endings(returns):
+    return Endings.of([Episode(np.zeros(1), total, 1, total > 0) for total in returns])
+
+
+def test_the_need_is_the_lost_share_of_the_levels_that_can_be_won():
+    need = Need(has_success_test=True, is_dense=False)
+    assert need.value == 1
+    need.note_episodes(endings([1.0] * 40 + [0.0] * 60))  # half of the way from 0 to 0.4
+    need.note_searches(count=8, found=2)
+    assert need.value == pytest.approx(0.8 * 0.25 / (0.8 * 0.25 + 0.2))
+
+
+def test_with_dense_rewards_there_is_no_need_until_returns_stop_rising():
+    need = Need(has_success_test=False, is_dense=True)
+    need.note_window(Window(5.0, 2.0, has_risen=True, has_fallen=False, has_stopped=False))
+    assert need.value == 0
+    need.note_window(Window(6.0, 2.0, has_risen=False, has_fallen=False, has_stopped=True))
+    assert (need.value, need.bar) == pytest.approx((1, 10), rel=1e-5)
+    assert need.note_episodes(endings([9.0, 11.0])).tolist() == [True, False]

@@ -1,0 +1,87 @@
+"""Whether the student is getting better or worse on fresh levels, which are the user's own task."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from uedlab.util.state import Stateful
+
+# A window has at least this many episodes and cycles.
+_EPISODES = 32
+_CYCLES = 8
+# In standard deviations of the returns: the least rise and fall from the best mean that count.
+_RISE = 0.1
+_FALL = 0.25
+# A fall must also be this many standard errors, since the best of many means is a lucky one.
+_FALL_ERRORS = 4
+# If more returns than this are equal, the rewards tell the student nothing.
+_FLAT_SHARE = 0.9
+
+
+class Window(NamedTuple):
+    """The returns on fresh levels over some cycles, beside the best of the earlier windows.
+
+    Attributes:
+        mean: Their mean.
+        spread: Their standard deviation.
+        has_risen: Whether the mean is clearly higher.
+        has_fallen: Whether it is clearly lower.
+        has_stopped: Whether the student has been seen to get no further.
+    """
+
+    mean: float
+    spread: float
+    has_risen: bool
+    has_fallen: bool
+    has_stopped: bool
+
+
+class Progress(Stateful):
+    """Cuts the episodes on fresh levels into windows, and compares each with the best so far."""
+
+    saved = ("returns", "cycles", "longest", "best")
+
+    def __init__(self) -> None:
+        self.returns = np.empty(0)
+        self.cycles = 0
+        # The longest episode so far, in cycles.
+        self.longest = 0.0
+        # The mean and the standard deviation of the best window.
+        self.best: list[float] | None = None
+
+    def note(self, returns: np.ndarray, longest: float) -> Window | None:
+        """Take in one cycle.
+
+        Args:
+            returns: (n,) those of its finished episodes on fresh levels.
+            longest: The length of its longest episode, in cycles.
+
+        Returns:
+            The window that this cycle ends, if it ends one.
+        """
+        if longest > max(1.5 * self.longest, 1):
+            # The earlier windows held only the episodes that end soon, which are no fair sample.
+            self.longest = longest
+            self.best = None
+        self.returns = np.append(self.returns, returns)
+        self.cycles += 1
+        if len(self.returns) < _EPISODES or self.cycles < max(_CYCLES, self.longest):
+            return None
+
+        window = self._window()
+        if self.best is None or window.mean > self.best[0]:
+            self.best = [window.mean, window.spread]
+        self.returns = np.empty(0)
+        self.cycles = 0
+        return window
+
+    def _window(self) -> Window:
+        mean = float(self.returns.mean())
+        spread = float(self.returns.std())
+        if self.best is None:
+            is_flat = np.mean(self.returns == np.median(self.returns)) > _FLAT_SHARE
+            return Window(mean, spread, False, False, bool(is_flat))
+        best_mean, best_spread = self.best
+        has_risen = mean > best_mean + _RISE * spread
+        margin = max(_FALL, _FALL_ERRORS / len(self.returns) ** 0.5) * max(spread, best_spread)
+        return Window(mean, spread, has_risen, mean < best_mean - margin, not has_risen)

@@ -1,0 +1,1 @@
+"""The scout: a blind search of the simulator, and episodes that start from what it finds."""

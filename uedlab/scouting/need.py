@@ -1,0 +1,82 @@
+"""How much the student needs the scout, judged by its episodes on fresh levels."""
+
+import math
+
+import numpy as np
+
+from uedlab.sampling.episodes import Endings
+from uedlab.sampling.progress import Window
+from uedlab.util.state import Stateful
+
+# The solve rate is over about this many episodes, and the scout's over about this many searches.
+_EPISODES_AVERAGED = 100
+_SEARCHES_AVERAGED = 100
+# Without a success test, a return this many standard deviations above the mean stands for a win.
+_BAR = 2.0
+# Once the student passes that bar this often and stops again, it gets a new one.
+_MASTERED = 0.9
+_ROUND_OFF = 1e-6
+
+
+class Need(Stateful):
+    """The share of the levels that can be won which the student still loses.
+
+    With dense rewards the student may get there by itself, so there is no need until its returns
+    have stopped rising. Without a success test, a return far above those then counts as a win.
+
+    Args:
+        has_success_test: Whether episodes are won and lost.
+        is_dense: Whether rewards come all along an episode.
+
+    Attributes:
+        solve_rate: The student's, on fresh levels.
+        scout_rate: The scout's, on those that the student lost.
+        bar: The return above which an episode counts as a win. It is infinite if there is a test.
+        is_stuck: Whether the student has been seen to get no further by itself.
+        has_signal: Whether it has ever won, or its returns have ever risen.
+    """
+
+    saved = ("solve_rate", "scout_rate", "searches", "bar", "is_stuck", "has_signal")
+
+    def __init__(self, has_success_test: bool, is_dense: bool) -> None:
+        self._has_success_test = has_success_test
+        self.solve_rate = 0.0
+        self.scout_rate = 1.0
+        self.searches = 0
+        self.bar = math.inf
+        self.is_stuck = has_success_test and not is_dense
+        self.has_signal = False
+
+    @property
+    def value(self) -> float:
+        """From 0 to 1."""
+        if not self.is_stuck:
+            return 0.0
+        if not self.solve_rate:
+            return 1.0
+        missed = (1 - self.solve_rate) * self.scout_rate
+        return missed / (missed + self.solve_rate)
+
+    def note_episodes(self, fresh: Endings) -> np.ndarray:
+        """Take in a cycle's finished episodes on fresh levels, and return which were lost."""
+        won = fresh.solved if self._has_success_test else fresh.returns > self.bar
+        if len(won):
+            weight = len(won) / (len(won) + _EPISODES_AVERAGED)
+            self.solve_rate += weight * (float(won.mean()) - self.solve_rate)
+            self.has_signal |= bool(won.any())
+        return ~won
+
+    def note_searches(self, count: int, found: int) -> None:
+        """Take in that `found` of `count` searches found a path."""
+        self.searches = min(self.searches + count, _SEARCHES_AVERAGED)
+        self.scout_rate += count / self.searches * (found / count - self.scout_rate)
+
+    def note_window(self, window: Window) -> None:
+        """Take in how the student's returns have lately moved."""
+        self.has_signal |= window.has_risen
+        if not window.has_stopped:
+            return
+        if not self._has_success_test and (not self.is_stuck or self.solve_rate > _MASTERED):
+            self.bar = window.mean + _BAR * window.spread + _ROUND_OFF * (1 + abs(window.mean))
+            self.solve_rate = 0.0
+        self.is_stuck = True

@@ -1,0 +1,197 @@
+"""The scout: it searches levels that the student loses, and has episodes start along its paths.
+
+It joins the search of Go-Explore (Ecoffet et al., 2019) to the starts of Backplay (Resnick et al.,
+2018).
+"""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from uedlab.envs.domain import Domain
+from uedlab.envs.vector import Levels, VectorEnv
+from uedlab.sampling.episodes import Endings
+from uedlab.sampling.progress import Window
+from uedlab.sampling.starts import Starts
+from uedlab.scouting.need import Need
+from uedlab.scouting.paths import Paths
+from uedlab.scouting.search import Search
+from uedlab.util.errors import SimulatorFailed, notice
+from uedlab.util.ranks import Ranks
+from uedlab.util.state import Stateful
+
+# At full need, this share of the lanes starts from paths.
+_START_SHARE = 0.7
+# The search's time for each unit of the student's: at full need, and at the least.
+_MOST_EFFORT = 1 / 3
+_LEAST_EFFORT = 0.02
+# What a step of the search costs, in steps of the student: with compiled rules, and in a simulator.
+_QUICK_PRICE = 0.1
+_SLOW_PRICE = 1.5
+# Under a budget of time, a second stands for this many of those steps.
+_STEPS_A_SECOND = 50_000
+# Searches run in batches of up to this many levels, which cost about as much as so many rollouts.
+_BATCH_LEVELS = 16
+_BATCH_ROLLOUTS = 12
+# A search may take this many times the mean steps of those that found a path, within these bounds.
+_ALLOWANCE = 2.5
+_LEAST_ALLOWANCE = 32_000
+_BATCHES_BEFORE_ADVICE = 2
+
+
+class Scout(Stateful):
+    """Call `explore` before each rollout, and `note` after it.
+
+    Args:
+        domain: The training domain.
+        env: An env of that domain that `restores`, for the scout alone.
+        rng: The source of all draws.
+        num_lanes: The student's lanes.
+        num_steps: The steps of each in a rollout.
+        timed_with: Under a budget of time, the ranks. The search is then charged by the clock.
+
+    Attributes:
+        need: How much the student needs it.
+        paths: What it has found.
+        num_lanes: How many of the student's lanes start from paths in the next rollout.
+    """
+
+    saved = (
+        *("paths", "search", "need", "lost", "credit"),
+        *("allowance", "mean_steps", "batches", "found", "has_just_found", "has_failed"),
+    )
+
+    def __init__(
+        self,
+        domain: Domain,
+        env: VectorEnv,
+        rng: np.random.Generator,
+        num_lanes: int,
+        num_steps: int,
+        timed_with: Ranks | None,
+    ) -> None:
+        self.search = Search(domain, env, rng)
+        self.paths = Paths(self.search)
+        is_judged = domain.has("solved") or not domain.dense_rewards
+        self.need = Need(is_judged and not domain.success_is_a_high_score, domain.dense_rewards)
+        self.num_lanes = 0
+        self._all_lanes = num_lanes
+        self._rollout_steps = num_lanes * num_steps
+        self._price = _SLOW_PRICE if domain.is_slow else _QUICK_PRICE
+        self._batch_steps = round(_BATCH_ROLLOUTS * self._rollout_steps / self._price)
+        self._timed_with = timed_with
+        self._last_time: float | None = None
+        # The latest fresh levels that the student lost.
+        self.lost: list[np.ndarray] = []
+        # What the search may spend, in steps of the student. It goes into debt for each batch.
+        self.credit = 0.0
+        # The most steps of one search, and the mean of those that found a path.
+        self.allowance = min(_LEAST_ALLOWANCE, self._batch_steps)
+        self.mean_steps = 0.0
+        self.batches = 0
+        self.found = 0
+        self.has_just_found = False
+        self.has_failed = False
+
+    @property
+    def share(self) -> float:
+        """How far the student leans on it now, from 0 to 1."""
+        return self.need.value if self.paths else 0.0
+
+    def explore(self, make: Callable[[int], Levels]) -> None:
+        """Search as much as the student's need has paid for.
+
+        Args:
+            make: Gives fresh levels, to search until the student has finished any episode.
+        """
+        # A search that finds nothing is worth little, unless the student has nothing else.
+        is_worth_it = self.has_just_found or not self.need.has_signal
+        effort = max(_MOST_EFFORT * self.need.value * is_worth_it, _LEAST_EFFORT)
+        self.credit = min(self.credit, 0) + effort * self._cost(self._rollout_steps)
+
+        while self.credit >= 0 and self.need.is_stuck and not self.has_failed:
+            count = min(max(self._batch_steps // self.allowance, 1), _BATCH_LEVELS)
+            count = min(count, self.search.num_lanes)
+            levels = np.array(self.lost[-count:]) if self.need.has_signal else make(count)
+            self.lost = self.lost[:-count]
+            if not len(levels):
+                break
+            before = self.search.steps
+            self._search(levels)
+            self.credit -= self._cost(self._price * (self.search.steps - before))
+        self.num_lanes = int(_START_SHARE * self.share * self._all_lanes)
+
+    def draw(self, count: int) -> Starts:
+        """Pick the states from which `count` episodes start."""
+        return self.paths.draw(count, self.search.rng)
+
+    def note(self, fresh: Endings, window: Window | None) -> None:
+        """Take in a rollout's finished episodes on fresh levels, and any window that they end."""
+        bar = self.need.bar
+        is_lost = self.need.note_episodes(fresh)
+        self.lost = [*self.lost, *fresh.levels[is_lost][-_BATCH_LEVELS:]][-_BATCH_LEVELS:]
+        if window:
+            self.need.note_window(window)
+        if self.need.bar != bar:  # the student has left the old paths behind
+            self.paths.clear()
+            self.has_just_found = False
+
+    def stats(self) -> dict[str, float | None]:
+        """Its log columns."""
+        lengths = [len(path.actions) for path in self.paths.paths]
+        return {
+            "scout_steps": self.search.steps,
+            "scout:need": self.need.value,
+            "scout:paths": self.found,
+            "scout:path_length": float(np.mean(lengths)) if lengths else None,
+            "scout:solved_rate": self.need.scout_rate if self.batches else None,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if state:  # a run from before the scout has none
+            super().load_state_dict(state)
+
+    def _search(self, levels: Levels) -> None:
+        try:
+            findings = self.search.run(levels, self.allowance, self.need.bar)
+            wins = [row for row, finding in enumerate(findings) if len(finding.actions)]
+            if wins:
+                self.paths.add(levels[wins], [findings[row] for row in wins], self.need.bar)
+        except SimulatorFailed as error:
+            # Random actions may be ones that the env refuses, and that its student never takes.
+            self.has_failed = True
+            notice(f"The scout has stopped, because {error}")
+            return
+
+        self.need.note_searches(len(levels), len(wins))
+        self.batches += 1
+        self.found += len(wins)
+        self.has_just_found = bool(wins)
+        if wins:
+            weight = len(wins) / min(self.found, 2 * _BATCH_LEVELS)
+            mean = float(np.mean([findings[row].steps for row in wins]))
+            self.mean_steps += weight * (mean - self.mean_steps)
+        wanted = _ALLOWANCE * self.mean_steps if wins else 2 * self.allowance
+        self.allowance = int(min(max(wanted, _LEAST_ALLOWANCE), self._batch_steps))
+        if self.batches == _BATCHES_BEFORE_ADVICE and not (self.found or self.need.has_signal):
+            notice(_advice(self.search.steps))
+
+    def _cost(self, steps: float) -> float:
+        """What has been spent since the last call: these steps, or else the time that it took."""
+        if self._timed_with is None:
+            return steps
+        now = time.process_time()
+        seconds = now - (self._last_time or now)
+        self._last_time = now
+        return _STEPS_A_SECOND * max(self._timed_with.each(seconds))
+
+
+def _advice(steps: int) -> str:
+    return (
+        f"warning: the scout has found no way to win in {steps:,} steps, and nor has the student. "
+        "It goes on searching. Check that a level can be won within its step limit, and that the "
+        "observation shows progress, such as a position or what is carried. Or have the generator "
+        "make some easier levels."
+    )
