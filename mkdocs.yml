@@ -76,7 +76,6 @@ nav:
       - api/curriculum.md
       - api/domains.md
       - api/methods.md
-      - scout.md
       - api/learners.md
       - api/demonstrations.md
   - Project:

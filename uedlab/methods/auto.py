@@ -93,10 +93,13 @@ class Auto(OnlineACCEL):
         fresh = ended.at(origins == FRESH)
         longest = ended.lengths.max(initial=0) / len(rollout.rewards)
         window = self.progress.note(fresh.returns, float(longest))
+        trust = self.trust
         if window and window.has_fallen:
             self.trust /= 2
         elif window and window.has_stopped:
             self.trust = min(self.trust + _TRUST_STEP, 1)
+        if self.trust != trust:
+            self.progress.wait()
         if self.scout:
             self.scout.note(fresh, window)
         return super().observe(rollout)

@@ -1,5 +1,6 @@
 """Whether the student is getting better or worse on fresh levels, which are the user's own task."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -43,6 +44,7 @@ class Progress(Stateful):
 
     def __init__(self) -> None:
         self.returns = np.empty(0)
+        # The cycles of this window. It is below 0 while they do not count yet.
         self.cycles = 0
         # The longest episode so far, in cycles.
         self.longest = 0.0
@@ -63,8 +65,9 @@ class Progress(Stateful):
             # The earlier windows held only the episodes that end soon, which are no fair sample.
             self.longest = longest
             self.best = None
-        self.returns = np.append(self.returns, returns)
         self.cycles += 1
+        if self.cycles > 0:
+            self.returns = np.append(self.returns, returns)
         if len(self.returns) < _EPISODES or self.cycles < max(_CYCLES, self.longest):
             return None
 
@@ -74,6 +77,13 @@ class Progress(Stateful):
         self.returns = np.empty(0)
         self.cycles = 0
         return window
+
+    def wait(self) -> None:
+        """Leave out the next episodes, since the share of fresh levels has just changed.
+
+        More fresh episodes bring their quick endings first, and fewer leave the slow ones behind.
+        """
+        self.cycles = -math.ceil(self.longest)
 
     def _window(self) -> Window:
         mean = float(self.returns.mean())
