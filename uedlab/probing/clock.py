@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from uedlab.envs.domain import Domain
-from uedlab.envs.vector import Levels, Observations, Step, VectorEnv, Wrapper
+from uedlab.envs.vector import Levels, Observations, Snapshots, Step, VectorEnv, Wrapper
 from uedlab.training.signals import StopRequest
 from uedlab.util.progress import ProgressLine
 
@@ -101,7 +101,7 @@ class Clock:
 
 
 class Timed(Wrapper):
-    """Asks the clock before each reset and each step."""
+    """Asks the clock before each reset, step and restore."""
 
     def __init__(self, env: VectorEnv, clock: Clock) -> None:
         super().__init__(env)
@@ -114,6 +114,23 @@ class Timed(Wrapper):
     def step(self, actions: np.ndarray) -> Step:
         self._clock.check()
         return self.env.step(actions)
+
+    @property
+    def restores(self) -> bool:  # type: ignore[override]
+        return self.env.restores
+
+    @property
+    def replayed_steps(self) -> int:  # type: ignore[override]
+        return self.env.replayed_steps
+
+    def snapshot(self, lanes: np.ndarray) -> Snapshots:
+        return self.env.snapshot(lanes)
+
+    def restore(
+        self, lanes: np.ndarray, snapshots: Snapshots, rng: np.random.Generator | None = None
+    ) -> Observations:
+        self._clock.check()
+        return self.env.restore(lanes, snapshots, rng)
 
 
 def with_timed_envs(domain: Domain, clock: Clock) -> Domain:

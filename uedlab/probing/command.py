@@ -14,7 +14,7 @@ from uedlab.envs.vector import Levels
 from uedlab.models.compute import tuned_torch
 from uedlab.models.network import generators_kept
 from uedlab.native import for_many_episodes
-from uedlab.probing import ProbeSettings, failures, maps
+from uedlab.probing import ProbeSettings, failures, maps, winning
 from uedlab.probing.clock import Clock, OutOfTime
 from uedlab.probing.findings import Findings
 from uedlab.probing.page import headline, output_folder, write_page
@@ -48,7 +48,8 @@ class Probe:
         safe_ranges: Each one's lowest and highest value in a box where the policy seldom fails.
             Empty if the episodes show no such box.
         failures: Unlike each other, each with its `level`, how many of its `episodes` `failed`,
-            what shows that it `can_be_won`, and its `shrunk` form.
+            what shows that it `can_be_won` or else the `doubt`, any `path` that the scout found,
+            and its `shrunk` form.
         page: The page's path.
     """
 
@@ -190,8 +191,11 @@ def _find_failures(subject: Subject, found: Findings) -> None:
     clock.show(0.85, "looking into the failures")
     found.shown = failures.unlike(subject, sure, wanted)
     with suppress(OutOfTime):
-        failures.find_winners(subject, found.shown)
+        winning.ask_solver_and_students(subject, found.shown)
         failures.shrink(subject, found.shown)
+        # The scout would use any time that it was given, so half is kept for the GIFs.
+        with clock.reserving(clock.left / 2 if clock.budget < math.inf else 0):
+            winning.ask_scout(subject, found.shown)
 
 
 def _can_search(subject: Subject, found: Findings) -> bool:

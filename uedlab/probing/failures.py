@@ -31,6 +31,8 @@ class Failure:
         can_be_won: What shows that it can be won, if anything does.
         shrunk: The level nearest the nominal one that was found to fail too.
         episodes: Ten fresh ones. If the probe had no time for those, it is the first one alone.
+        doubt: If nothing shows that it can be won, what a solver or the scout made of it.
+        path: (T, ...) actions with which the scout won it once, perhaps by luck.
     """
 
     level: np.ndarray
@@ -40,6 +42,8 @@ class Failure:
     can_be_won: str | None = None
     shrunk: np.ndarray | None = None
     episodes: int = EPISODES
+    doubt: str | None = None
+    path: np.ndarray | None = None
 
 
 def candidates(
@@ -137,20 +141,6 @@ def unlike(subject: Subject, failures: list[Failure], count: int) -> list[Failur
         chosen.append(int(gaps.argmax()))
         gaps = np.minimum(gaps, abs(flat - flat[chosen[-1]]).sum(axis=1))
     return [failures[row] for row in chosen]
-
-
-def find_winners(subject: Subject, failures: list[Failure]) -> None:
-    """Fill in `can_be_won`."""
-    for one in failures:
-        if subject.domain.has("solvable") and subject.domain.solvable(one.level[None])[0]:
-            one.can_be_won = "a solver wins it"
-        elif one.failed is not None and one.failed < one.episodes:
-            one.can_be_won = "the policy sometimes wins it"
-    for name, network in subject.others.items() if subject.is_judged else ():
-        if left := [one for one in failures if not one.can_be_won]:
-            played = subject.play(np.array([one.level for one in left]), EPISODES, network)
-            for one, wins in zip(left, (played.failures == 0).sum(axis=1), strict=True):
-                one.can_be_won = f"{name} wins {wins} of {EPISODES}" if wins else None
 
 
 def shrink(subject: Subject, failures: list[Failure]) -> None:

@@ -22,6 +22,7 @@ from uedlab.probing.clock import Clock, OutOfTime, Timed
 from uedlab.probing.failures import EPISODES, Failure
 from uedlab.probing.findings import Findings
 from uedlab.probing.subject import Subject
+from uedlab.probing.winning import NOT_SHOWN
 from uedlab.reports.command import CSS
 from uedlab.reports.output import PAGE, OutputFolder
 from uedlab.reports.tables import Cell, Table
@@ -217,7 +218,7 @@ def _card(folder: Path, subject: Subject, failure: Failure, name: str, files: _F
         if failure.can_be_won:
             record += f" It can be won: {failure.can_be_won}."
         else:
-            record += " Nothing here shows that it can be won."
+            record += f" {failure.doubt or NOT_SHOWN}"
     if failure.was_searched:
         record += " Edits led to it."
     lines = [record, _values(subject, failure.level)]

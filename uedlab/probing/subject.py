@@ -17,7 +17,7 @@ from uedlab.config.sections import Settings
 from uedlab.envs.conversion import Conversion
 from uedlab.envs.gymnasium_ids.levels import RangeDomain
 from uedlab.envs.nesting import nested
-from uedlab.envs.vector import Levels, VectorEnv
+from uedlab.envs.vector import Levels
 from uedlab.evaluation.trials import file_trials, id_trials, settings_for
 from uedlab.models.inputs import Utf8, text_of
 from uedlab.models.network import Inputs, Network
@@ -106,6 +106,7 @@ class Subject:
         episodes: How many it has played.
         clock: What ends its play early, with `OutOfTime`.
         has_untried_ranges: Whether the time was too short to try `--level_ranges` out in full.
+        seconds_per_step: The pace that `note_pace` last saw.
     """
 
     def __init__(self, policy: Any, options: ProbeSettings, clock: Clock | None = None) -> None:
@@ -114,7 +115,7 @@ class Subject:
         self.run = None
         self.episodes = 0
         self.has_untried_ranges = False
-        self._seconds_per_step = 0.0
+        self.seconds_per_step = 0.0
         self._paced_steps = _LONG_EPISODE
         self._paced_episodes = 1
         if isinstance(policy, str | os.PathLike):
@@ -222,7 +223,7 @@ class Subject:
         in_turn = np.stack(by_file, axis=1)
         return in_turn.reshape(-1, *in_turn.shape[2:])[:count]
 
-    def make_env(self, lanes: int) -> VectorEnv:
+    def make_env(self, lanes: int) -> Timed:
         """An env that raises `OutOfTime` once the clock says so."""
         self.clock.check()
         env = self.domain.make_env(lanes)
@@ -231,7 +232,7 @@ class Subject:
     def lanes_for(self, episodes: int) -> int:
         """How many lanes play them. No step can be cut short, so a budget may allow only few."""
         lanes = min(episodes, _SLOW_LANES if self.domain.is_slow_to_test else _LANES)
-        while lanes > 1 and lanes * self._seconds_per_step > _SHARE_FOR_A_STEP * self.clock.budget:
+        while lanes > 1 and lanes * self.seconds_per_step > _SHARE_FOR_A_STEP * self.clock.budget:
             lanes //= 2
         return lanes
 
@@ -240,20 +241,25 @@ class Subject:
         self.episodes += episodes
         self._paced_episodes += episodes
         self._paced_steps += steps
-        self._seconds_per_step = seconds / steps
+        self.seconds_per_step = seconds / steps
 
     def episodes_in(self, seconds: float) -> int:
         """How many episodes should fit in this time, at the pace that `note_pace` last saw."""
         length = self._paced_steps / self._paced_episodes
-        return int(seconds / max(self._seconds_per_step * length, 1e-9))
+        return int(seconds / max(self.seconds_per_step * length, 1e-9))
+
+    def with_fresh_luck(self, levels: Levels, episodes: int) -> Levels:
+        """Each level so many times over, with whatever is no part of its identity drawn anew."""
+        domain = self.domain
+        each = domain.reload(levels.repeat(episodes, axis=0), self.rng)
+        each = domain.with_new_luck(each, self.rng)
+        if isinstance(domain, RangeDomain) and not domain.is_only_a_seed:
+            each[:, -1] = self.rng.integers(2**32, size=len(each))
+        return each
 
     def play(self, levels: Levels, episodes: int = 1, network: Network | None = None) -> Episodes:
         """Fresh episodes. If there are several on a level, each has new luck."""
-        each, domain = levels.repeat(episodes, axis=0), self.domain
-        if episodes > 1:
-            each = domain.with_new_luck(domain.reload(each, self.rng), self.rng)
-            if isinstance(domain, RangeDomain) and not domain.is_only_a_seed:
-                each[:, -1] = self.rng.integers(2**32, size=len(each))
+        each = self.with_fresh_luck(levels, episodes) if episodes > 1 else levels
         rng = None if self.options.deterministic else self.rng
         with closing(self.make_env(self.lanes_for(len(each)))) as env:
             played = play_levels(network or self.network, env, each, rng)

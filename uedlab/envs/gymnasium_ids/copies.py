@@ -7,6 +7,7 @@ memory: no file ever holds them.
 
 import io
 import pickle
+import random
 from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
@@ -57,11 +58,21 @@ def put_back(copy: bytes, layers: Sequence[Any], seed: int | None) -> Any:
         for name in _changing_attributes(layer).keys() - attributes.keys():
             del vars(layer)[name]
         vars(layer).update(attributes)
-        for index, value in enumerate(attributes.values()):
-            if seed is not None and isinstance(value, np.random.Generator):
-                bits = value.bit_generator
-                bits.state = type(bits)([seed, place, index]).state
+        if seed is not None:
+            for index, value in enumerate(attributes.values()):
+                _reseed(value, [seed, place, index])
     return more
+
+
+def _reseed(value: Any, seed: list[int]) -> None:
+    """Seed it anew in place, if it is a random generator of any kind."""
+    if isinstance(value, np.random.Generator):
+        bits = value.bit_generator
+        bits.state = type(bits)(seed).state
+    elif isinstance(value, np.random.RandomState):
+        value.seed(seed)
+    elif isinstance(value, random.Random):
+        value.seed(str(seed))
 
 
 def _changing_attributes(layer: Any) -> dict[str, Any]:
