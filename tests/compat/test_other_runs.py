@@ -183,6 +183,34 @@ def test_released_formats_open_whole(folder):
     assert [{name: row[name] for name in kept[0]} for row in rows(run)[: len(kept)]] == kept
 
 
+def resumed_fixture(name, cycles):
+    """A stored run of `auto` as it loads, and then its log after so many cycles in all."""
+    folder = RunFolder(shutil.copytree(FIXTURES / name, Path("logs/run")))
+    trainer = Trainer(folder.settings())
+    trainer.load_state_dict(load_from_run(folder, "model"))
+    run = uedlab.train(log_dir="logs", xpid="run", checkpoint=True, num_env_steps=96 * cycles)
+    return trainer.method, run.history
+
+
+def test_a_default_run_from_before_the_scout_keeps_its_trust_and_gains_a_scout():
+    method, history = resumed_fixture("format_4/auto", 16)
+    assert (method.trust, len(method.scout.paths)) == (1, 0)
+    assert "scout_steps" not in history[0] and history[-1]["scout:paths"] > 0
+    assert history[-1]["total_student_grad_updates"] == 16
+
+
+def test_a_stored_scout_has_its_paths_and_starts_episodes_from_them():
+    method, history = resumed_fixture("format_5/scout", 6)
+    paths = method.scout.paths.paths
+    assert (len(paths), sum(len(path.states) for path in paths)) == (8, 36)
+    env = method.arena.domain.make_env(1)
+    env.reset(np.arange(1), paths[0].level[None])
+    for path in paths:
+        env.restore(np.arange(1), path.states[-1:])
+        assert env.step(path.actions[-1:]).rewards[0] > 0
+    assert history[-1]["started:scouted"] > 0 and history[-1]["scout_steps"] >= 1768
+
+
 def test_a_student_of_format_4_reads_odd_inputs_as_it_learned_to():
     shutil.copytree(FIXTURES / "format_4/general", "logs/run")
     seen = {
@@ -209,6 +237,10 @@ def assert_keeps_its_levels(method, stored):
         ):
             state = state[min(inner)]
         found = state | state.get("buffer", {})
+        if "guard" in stored:  # `auto` kept its trust in this, beside returns that it gathers anew
+            rest = {name: part for name, part in stored.items() if name != "guard"}
+            assert_holds(method.state_dict(), rest | {"trust": stored["guard"]["trust"]})
+            continue
         if "ledger" in found:
             assert plain(method.state_dict()) == plain(stored)
             continue

@@ -60,7 +60,19 @@ def test_two_ranks_agree_after_every_update_and_learn_as_one_process_does():
 
 
 @pytest.mark.slow
-def test_torchrun_resumes_exactly_and_only_with_as_many_ranks(cli):
+def test_two_ranks_start_from_the_scouts_paths_as_one_process_does():
+    """Under a budget of time each rank has its own clock, and they must still agree."""
+    flags = WHOLE | {"method": "auto"}
+    Path("cases.json").write_text(json.dumps([flags, flags | {"max_core_minutes": 100}]))
+    two_ranks(ROOT / "tests" / "two_ranks.py")
+    alone = trained(**flags, cycles=6)
+    assert alone.method.scout.num_lanes > 0
+    close(torch.load("weights.pt")[0][0], weights(alone.arena.student), atol=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["learnability", "auto"])
+def test_torchrun_resumes_exactly_and_only_with_as_many_ranks(cli, method):
     def torchrun(xpid, cycles):
         with socket.create_server(("127.0.0.1", 0)) as probe:
             where = ["--master_addr=127.0.0.1", f"--master_port={probe.getsockname()[1]}"]
@@ -82,7 +94,7 @@ def test_torchrun_resumes_exactly_and_only_with_as_many_ranks(cli):
         )
 
     flags = tiny(
-        "learnability", log_dir="logs", checkpoint=True, lr_decay_fraction=0, normalize_returns=True
+        method, log_dir="logs", checkpoint=True, lr_decay_fraction=0, normalize_returns=True
     )
     for xpid, cycles in (("whole", 10), ("halves", 5), ("halves", 10)):
         torchrun(xpid, cycles)
