@@ -14,6 +14,7 @@ from matplotlib.colors import is_color_like
 
 from uedlab.arguments import ReportSettings, comma_list
 from uedlab.config.sections import from_keywords
+from uedlab.reports import scout_paths
 from uedlab.reports.comparison import Comparison
 from uedlab.reports.figures import CURVE_HEADER, STYLE, Plot, Plotter
 from uedlab.reports.headline import Headline
@@ -41,6 +42,8 @@ _SECTIONS = {
     "cvar": _BOTH,
     "learning": _CURVES,
     "levels": _CURVES,
+    "starts": _CURVES,
+    "scout_path": _BOTH,
     "curriculum": _CURVES,
     "ranges": _CURVES,
     "top_levels": ("png", "pdf"),
@@ -155,6 +158,11 @@ def write_report(
     tables = {table.name: table for table in tables_of(study)}
     with matplotlib.rc_context(STYLE):
         plots = {plot.name: plot for plot in Plotter(study, styles, options).plots()}
+        examples = scout_paths.examples_of(groups, notes)
+        if examples:
+            tables["scout_path"] = scout_paths.table(examples)
+        if any(example.has_pictures for example in examples.values()):
+            plots["scout_path"] = scout_paths.plot(examples, options.figure_width)
         if headline:
             tables["seeds"] = headline.table()
             plots["seeds"] = headline.plot(styles, options.figure_width)

@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter
+from matplotlib.ticker import EngFormatter, PercentFormatter
 
 from uedlab.arguments import ReportSettings
 from uedlab.reports.comparison import Comparison
@@ -45,7 +45,17 @@ _CURRICULUM = {
     "success:fresh": "Success on fresh levels",
     "success:replayed": "Success on replayed levels",
     "success:edited": "Success on edited levels",
+    "scout:need": "Need for the scout",
+    "scout:solved_rate": "Share of lost levels that the scout wins",
+    "scout:path_length": "Steps in a scout's path",
 }
+# Where an episode may start: its log column, its name and its colour.
+_STARTS = (
+    ("started:scouted", "Along a scout's path", "#e69f00"),
+    ("started:edited", "An edited level", "#009e73"),
+    ("started:replayed", "A replayed level", "#0072b2"),
+    ("started:fresh", "A fresh level", "#cfd4dc"),
+)
 CURVE_HEADER = ("curve", "setting", "x_axis", "x", "mean", "standard_error", "seeds")
 
 
@@ -126,6 +136,14 @@ class Plotter:
             )
             curves = {name.replace("_", " "): [[f"plr_{name}"], [name]] for name in names}
             yield self._with_points("levels", "How the levels grew", caption, self._grid(curves))
+        with_starts = [group for group in study.groups if _logs_starts(group, self._x)]
+        if with_starts:
+            caption = (
+                "The shares of the student's steps, as means over seeds. Episodes that start "
+                "along a path count in no return or solve rate."
+            )
+            title = "Where episodes started"
+            yield self._with_points("starts", title, caption, self._starts(with_starts))
         if curves := {
             title: [[name]]
             for name, title in _CURRICULUM.items()
@@ -241,19 +259,44 @@ class Plotter:
     def _curves(self, axes: Axes, name: str, x: str, choices: list[list[str]]) -> None:
         """Each run shows the first choice of columns that it has."""
         for group in self._study.groups:
-            found = ([series(seed.log, x, columns) for columns in choices] for seed in group.seeds)
-            grid, runs = aligned([next((s for s in own if len(s[0])), own[0]) for own in found])
-            if not len(grid):
-                continue
-            self._band(axes, group.label, grid, runs := smoothed(runs, self._options.smoothing))
-            errors = standard_error(runs).tolist() if len(runs) > 1 else [None] * len(grid)
-            for point in zip(grid.tolist(), runs.mean(axis=0).tolist(), errors, strict=True):
-                self._points.append([name, group.label, x, *point, len(runs)])
-        axes.set_xlabel(_AXES[x])
-        axes.locator_params(axis="x", nbins=5)
-        for axis in (axes.xaxis, axes.yaxis):
-            if axis.get_view_interval()[1] >= 10_000:
-                axis.set_major_formatter(EngFormatter(sep=""))
+            self._band(axes, group.label, *self._curve(group, name, x, choices))
+        _label_axes(axes, x)
+
+    def _curve(
+        self, group: Group, name: str, x: str, choices: list[list[str]]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """(points,) places and (runs, points) values. They are also noted for the figure's CSV."""
+        found = ([series(seed.log, x, columns) for columns in choices] for seed in group.seeds)
+        grid, runs = aligned([next((s for s in own if len(s[0])), own[0]) for own in found])
+        if not len(grid):
+            return grid, runs
+        runs = smoothed(runs, self._options.smoothing)
+        errors = standard_error(runs).tolist() if len(runs) > 1 else [None] * len(grid)
+        for point in zip(grid.tolist(), runs.mean(axis=0).tolist(), errors, strict=True):
+            self._points.append([name, group.label, x, *point, len(runs)])
+        return grid, runs
+
+    def _starts(self, groups: list[Group]) -> Figure:
+        """A panel for each setting, in which the shares are stacked."""
+        columns = min(len(groups), 3)
+        figure, panels = self._panels(len(groups), columns, 2.6, legend=False, sharey=True)
+        for axes, group in zip(panels, groups, strict=True):
+            bottom = np.zeros(1)
+            for column, name, colour in _STARTS:
+                grid, runs = self._curve(group, column, self._x, [[column]])
+                top = bottom + runs.mean(axis=0)
+                if len(grid) == 1:  # one row of the log would have no width
+                    grid = np.array([0, grid[0]])
+                axes.fill_between(grid, bottom, top, label=name, color=colour, linewidth=0)
+                bottom = top
+            _label_axes(axes, self._x)
+            axes.set(title=_wrapped(group.label, 40), ylim=(0, 1), xmargin=0)
+            axes.yaxis.set_major_formatter(PercentFormatter(1))
+        panels[0].set_ylabel("Share of steps")
+        handles, names = panels[0].get_legend_handles_labels()
+        across = len(names) if self._options.figure_width > 7 else 2
+        figure.legend(handles, names, loc="outside upper center", ncols=across, frameon=False)
+        return figure
 
     def _learning(self) -> Figure:
         tested = [[name for name in log if name.startswith(self._study.row)] for log in self._logs]
@@ -286,6 +329,19 @@ class Plotter:
             self._curves(axes, name, self._x, choices)
             axes.set_title(name)
         return figure
+
+
+def _logs_starts(group: Group, x: str) -> bool:
+    columns = [column for column, _, _ in _STARTS]
+    return any(len(series(seed.log, x, columns)[0]) for seed in group.seeds)
+
+
+def _label_axes(axes: Axes, x: str) -> None:
+    axes.set_xlabel(_AXES[x])
+    axes.locator_params(axis="x", nbins=5)
+    for axis in (axes.xaxis, axes.yaxis):
+        if axis.get_view_interval()[1] >= 10_000:
+            axis.set_major_formatter(EngFormatter(sep=""))
 
 
 def _level_metrics(logs: list[Log]) -> list[str]:

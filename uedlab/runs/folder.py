@@ -177,6 +177,11 @@ class RunFolder:
         return self.path / "top_levels"
 
     @property
+    def scout_path(self) -> Path:
+        """The record of one of the scout's paths, beside the student's episode on its level."""
+        return self.path / "scout_path.json"
+
+    @property
     def tensorboard(self) -> Path:
         return self.path / "tensorboard"
 

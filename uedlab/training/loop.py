@@ -27,6 +27,7 @@ from uedlab.training.ranks import leading
 from uedlab.training.recorder import ProgressDisplay, Recorder, is_due
 from uedlab.training.resolve import Plan, resolve
 from uedlab.training.resuming import already_exists
+from uedlab.training.scout_path import keep_scout_path
 from uedlab.training.signals import StopRequest
 from uedlab.training.trainer import Trainer
 from uedlab.util.cores import launched_as
@@ -142,6 +143,7 @@ class _Session:
                 start = f"Resuming at cycle {trainer.cycles}" if trainer.cycles else "Training"
                 logs.message(f"{start} in {folder.path}")
                 self._loop(stop)
+                keep_scout_path(trainer, folder)
                 if stop.signal and not trainer.finished:
                     logs.message(f"Stopped by {stop.signal.name}: {trainer.counters}. {self._hint}")
                     raise Interrupted(stop.signal)
