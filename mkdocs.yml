@@ -41,6 +41,7 @@ nav:
       - choosing.md
   - How to:
       - how-to/environment.md
+      - how-to/no-reward.md
       - how-to/robot.md
       - how-to/method.md
       - how-to/trainer.md
