@@ -12,6 +12,7 @@ from uedlab.envs.domain import Domain
 from uedlab.envs.games import Game, checked_limit
 from uedlab.envs.gymnasium_ids.manifest import MANIFEST, manifest_of
 from uedlab.envs.gymnasium_ids.registration import LevelFunctions
+from uedlab.envs.jax_settings import JaxSettings
 from uedlab.envs.manifest import Manifest
 from uedlab.envs.registry import register
 from uedlab.models.registry import networks
@@ -154,7 +155,7 @@ def register_jax_env(
             kind = load("uedlab.envs.jax_envs:JaxDomain")
         return kind(env_id, settings, game)
 
-    register(Manifest(env_id, (env_id,), domain, tests_on_own_id=True))
+    register(Manifest(env_id, (env_id,), domain, JaxSettings, tests_on_own_id=True))
 
 
 def register_score(name: str, score: Score | LevelScore) -> None:

@@ -1,6 +1,7 @@
 """JAX's functions as environments."""
 
 import itertools
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -127,6 +128,24 @@ def test_a_part_named_observation_hides_no_other_part():
     seen = {"observation": 1.0, "goal": 2.0}
     name = homing(reset=lambda key, level: (seen, 0), step=lambda *_: (seen, 0, 0, False, {}))
     assert {key: rows.item() for key, rows in observations(name, 1)[0].items()} == seen
+
+
+def test_a_stored_student_that_saw_one_part_alone_plays_and_trains_on():
+    def seen(place):
+        return {"observation": place / 5, "goal": jnp.zeros(3)}
+
+    uedlab.register_jax_env(
+        "JaxParts-v0",
+        generate=lambda key: jax.random.randint(key, (), 1, 4),
+        reset=lambda key, level: (seen(level), level),
+        step=lambda key, place, action: (seen(place - action), place - action, 1.0, place == 0, {}),
+        action_space=spaces.Discrete(2),
+        max_steps=8,
+    )
+    shutil.copytree(ROOT / "tests/fixtures/format_4/jax_parts", "logs/run")
+    assert uedlab.evaluate("logs/run", num_episodes=2, num_workers=1).mean_return > 0
+    run = uedlab.train(log_dir="logs", xpid="run", checkpoint=True, num_env_steps=128)
+    assert run.counters.total_env_steps == 128
 
 
 @pytest.mark.parametrize(

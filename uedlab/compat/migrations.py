@@ -39,6 +39,16 @@ def with_friction_rule(settings: Mapping[str, Any]) -> State:
     return dict(settings)
 
 
+def with_seen_parts(settings: Mapping[str, Any], has_plugins: bool) -> State:
+    """Up to 0.3.0, a JAX env's student saw a part named `observation` alone, and it stays so.
+
+    Such a run has no `--scout`. Its env is a plugin, whose kind it does not record.
+    """
+    if has_plugins and "scout" not in settings:
+        return {"sees_all_parts": False, **settings}
+    return dict(settings)
+
+
 def curriculum_state(state: State) -> State:
     """A standalone `Curriculum`'s state of any version, as version 2."""
     if state["format_version"] != 1:

@@ -15,6 +15,7 @@ from uedlab.envs.conversion import Conversion
 from uedlab.envs.domain import Domain, checked_picture
 from uedlab.envs.fidelity import Moment, PlainPlayer, Shake, require_same_play
 from uedlab.envs.games import Game, box_like
+from uedlab.envs.jax_settings import JaxSettings
 from uedlab.envs.nesting import BARE
 from uedlab.envs.random_play import random_play
 from uedlab.envs.snapshots import packed, unpack
@@ -59,8 +60,9 @@ class _Compiled:
         success_key: The entry of `info` that gives verdicts, if any does.
     """
 
-    def __init__(self, game: Game) -> None:
+    def __init__(self, game: Game, sees_all_parts: bool) -> None:
         self._functions = game.functions
+        self._sees_all_parts = sees_all_parts
         key = jax.random.key(0)
         self.level = self._traced("generate", key)
         if not all(_is_plain(leaf) for leaf in jax.tree.leaves(self.level)):
@@ -68,7 +70,7 @@ class _Compiled:
         if "mutate" in self._functions:
             _require_alike("`mutate`'s level", self._traced("mutate", key, self.level), self.level)
         observation, self.state = self._traced("reset", key, self.level, results=2)
-        self.observation = _named(observation)
+        self.observation = self.seen_parts(observation)
         info = self._settle_types(game.action_space)
         self.success_key = _success_key(info)
         self.generate = jax.jit(jax.vmap(self._generate))
@@ -77,6 +79,11 @@ class _Compiled:
         self.step = jax.jit(jax.vmap(self._step), donate_argnums=0)
         self.plain_reset = jax.jit(self._functions["reset"])
         self.plain_step = jax.jit(self._functions["step"])
+
+    def seen_parts(self, observation: Any) -> dict[str, Any]:
+        """The parts of an observation that the student gets, by name."""
+        parts = _named(observation)
+        return parts if self._sees_all_parts or BARE not in parts else {BARE: parts[BARE]}
 
     def _settle_types(self, space: Any) -> Any:
         """Widen the types until they hold all that `step` gives, as when 0 becomes 0.25.
@@ -89,8 +96,8 @@ class _Compiled:
             observation, state, reward, done, info = results
             _require_one_agent(reward, done)
             _require_alike("`step`'s state", state, self.state)
-            _require_alike("`step`'s observation", _named(observation), self.observation)
-            self.observation = _widened(self.observation, _named(observation))
+            _require_alike("`step`'s observation", self.seen_parts(observation), self.observation)
+            self.observation = _widened(self.observation, self.seen_parts(observation))
             wider = _widened(self.state, state)
             if jax.tree.leaves(wider) == jax.tree.leaves(self.state):
                 return info
@@ -132,7 +139,7 @@ class _Compiled:
         """The first observation, and what a lane holds: its state, its seed and its steps."""
         seed = level[-_SEED_BYTES:].view(jnp.uint32)[0]
         seen, state = self._functions["reset"](jax.random.key(seed), self.from_bytes(level))
-        observation = _typed_like(self.observation, _named(seen))
+        observation = _typed_like(self.observation, self.seen_parts(seen))
         return observation, (_typed_like(self.state, state), seed, jnp.uint32(0))
 
     def _step(self, held: Any, action: Any) -> Any:
@@ -141,7 +148,7 @@ class _Compiled:
         seen, state, reward, done, info = self._functions["step"](key, state, action)
         results = reward, done != 0, *self.read_info(info)
         table = jnp.stack([jnp.asarray(one, jnp.float32).reshape(()) for one in results])
-        return (_typed_like(self.state, state), seed, steps + 1), _named(seen), table
+        return (_typed_like(self.state, state), seed, steps + 1), self.seen_parts(seen), table
 
     def read_info(self, info: Any) -> tuple[Any, Any]:
         """Whether a step was truncated, and its verdict."""
@@ -229,7 +236,7 @@ class JaxDomain(Domain):
     def __init__(self, env_id: str, settings: Settings, game: Game) -> None:
         super().__init__(env_id, settings)
         self.game = game
-        self.compiled = _compiled(game)
+        self.compiled = _compiled(game, settings.of(JaxSettings).sees_all_parts)
         parts: Any = {name: box_like(part) for name, part in self.compiled.observation.items()}
         space = parts[BARE] if [*parts] == [BARE] else spaces.Dict(parts)
         self.conversion = Conversion(space, game.action_space)
@@ -332,7 +339,7 @@ class _PlainFunctions(PlainPlayer):
         self._steps = 0
         given = self._shaken(self._compiled.from_bytes(level))
         observation, self._state = self._compiled.plain_reset(jax.random.key(self._seed), given)
-        return Moment(_named(observation))
+        return Moment(self._compiled.seen_parts(observation))
 
     def step(self, action: np.ndarray) -> Moment:
         key = _step_key(self._seed, self._steps)
@@ -342,7 +349,7 @@ class _PlainFunctions(PlainPlayer):
         truncated, verdict = self._compiled.read_info(jax.device_get(info))
         self._steps += 1
         return Moment(
-            _named(observation),
+            self._compiled.seen_parts(observation),
             one_number(reward, "the reward"),
             terminated=bool(done) and not truncated,
             truncated=bool(truncated) or self._steps == self._domain.game.max_steps,

@@ -20,7 +20,7 @@ import gymnasium
 
 from uedlab.algos.registry import learners
 from uedlab.arguments import comma_list
-from uedlab.compat.migrations import run_of_version_1, with_friction_rule
+from uedlab.compat.migrations import run_of_version_1, with_friction_rule, with_seen_parts
 from uedlab.config.sections import Settings
 from uedlab.envs.gymnasium_ids.credentials import masked, restored, stowed
 from uedlab.envs.gymnasium_ids.registration import registered_id
@@ -262,6 +262,7 @@ class RunFolder:
         if meta["format_version"] == 1:
             meta["args"] = run_of_version_1(meta["args"])
         meta["args"] = with_friction_rule(meta["args"])
+        meta["args"] = with_seen_parts(meta["args"], bool(meta.get("plugins")))
         return meta
 
     @property
