@@ -117,7 +117,7 @@ def vault_view(state: np.ndarray) -> np.ndarray:
     return view
 
 
-# Road: random hazards. The agent must cross twelve lanes, on each of which cars come at random
+# Road: random hazards. The agent must cross 24 lanes, on each of which cars come at random
 # from one side. A state is a row of cars for each lane, and under them the lanes' directions and
 # the agent's cell.
 LANES, ROAD_WIDTH, WAIT = 24, 7, 4

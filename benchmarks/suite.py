@@ -1,13 +1,14 @@
-"""Ten tasks under one recipe, with no flag for any of them and no privileged help.
+"""Twelve too-easy tasks and six too-hard ones under one recipe, with no flag for any of them.
 
     python benchmarks/suite.py --arms auto,dr --seeds 1,2,3     # trains, tests and notes each run
     python benchmarks/suite.py --table --figure docs/figures/suite.png
 
 `--validation` scores on levels that are meant for tuning, and refuses the tasks that are set aside.
-Any other flag of `train` holds for every run.
+Any other flag of `train` holds for every run. A run that is already noted is not repeated.
 """
 
 import argparse
+import itertools
 import json
 import tempfile
 from collections.abc import Callable
@@ -17,6 +18,8 @@ from pathlib import Path
 from typing import Any
 
 import games
+import hard_games
+import held_out_games
 import key_validation
 import numpy as np
 import validation
@@ -31,8 +34,8 @@ FOLDER = Path("logs/suite")
 VARIED = {"env_kwargs": {"varied": True}}
 ARMS: dict[str, dict[str, Any]] = {
     "auto": {},
+    "no_scout": {"scout": False},
     "dr": {"method": "dr"},
-    "online_accel": {"method": "online_accel"},
     "varied_dr": {"method": "dr"},
 }
 # From a student, and whether it is being tuned, to a score from 0 to 1.
@@ -49,6 +52,7 @@ class Task:
     # In units of `--minutes`.
     time: int = 1
     is_set_aside: bool = False
+    is_too_hard: bool = False
 
 
 def played(policy: uedlab.Policy, levels: np.ndarray, by_return: bool = False) -> float:
@@ -71,6 +75,17 @@ def on_levels_of(make: Callable[[np.random.Generator], np.ndarray]) -> Scorer:
         return played(policy, domain.packed(np.load(path), rng), not domain.has("solved"))
 
     return score
+
+
+def too_hard(env_id: str, score: Scorer | None = None, is_set_aside: bool = False) -> Task:
+    """A game that is trained on its target alone, and by default scored on new levels of it."""
+
+    def on_new_levels(policy: uedlab.Policy, is_tuning: bool) -> float:
+        rng = stream(0, f"{env_id}-{'validation' if is_tuning else 'test'}")
+        return played(policy, uedlab.make_domain(env_id).generate(LEVELS, rng))
+
+    setup = {"env_name": env_id}
+    return Task(setup, score or on_new_levels, is_set_aside=is_set_aside, is_too_hard=True)
 
 
 def key_score(policy: uedlab.Policy, is_tuning: bool) -> float:
@@ -122,6 +137,18 @@ TASKS = {
         5,
         True,
     ),
+    **{
+        name: Task({"env_name": env_id}, on_levels_of(test), is_set_aside=True)
+        for name, (env_id, test) in held_out_games.TOO_EASY.items()
+    },
+    "gate": too_hard("Gate-v0"),
+    "ring": too_hard("Ring-v0", on_levels_of(hard_games.ring_test)),
+    "vault": too_hard("Vault-v0"),
+    "road": too_hard("Road-v0"),
+    **{
+        name: too_hard(env_id, is_set_aside=True)
+        for name, env_id in held_out_games.TOO_HARD.items()
+    },
 }
 
 
@@ -137,26 +164,45 @@ def run(name: str, arm: str, seed: int, minutes: float, is_tuning: bool, flags: 
         with tuned_torch(1):
             score = task.score(uedlab.load_policy(trained.path), is_tuning)
     found = {"task": name, "arm": arm, "seed": seed, "minutes": minutes, "score": round(score, 4)}
-    return found | {"steps": trained.counters.total_env_steps, "flags": flags}
+    found["steps"] = trained.counters.total_env_steps
+    found["scout_steps"] = int(trained.history[-1].get("scout_steps", 0))
+    return found | {"flags": flags}
+
+
+def rows_in(path: Path) -> list[dict[str, Any]]:
+    return [*map(json.loads, path.read_text().splitlines())] if path.exists() else []
 
 
 def scores_in(path: Path) -> dict[str, dict[str, list[float]]]:
     """By task and arm, each seed's score."""
     found: dict[str, dict[str, list[float]]] = {}
-    rows = [*map(json.loads, path.read_text().splitlines())]
-    for row in sorted(rows, key=lambda row: ([*TASKS].index(row["task"]), row["seed"])):
+    for row in sorted(rows_in(path), key=lambda row: ([*TASKS].index(row["task"]), row["seed"])):
         found.setdefault(row["task"], {}).setdefault(row["arm"], []).append(row["score"])
     return found
 
 
 def table(scores: dict[str, dict[str, list[float]]]) -> None:
-    print(f"| Task | {' | '.join(ARMS)} | Gain over DR |\n{'|---' * (len(ARMS) + 2)}|")
-    gains = {name: np.mean(own["auto"]) - np.mean(own["dr"]) for name, own in scores.items()}
-    for name, own in scores.items():
-        cells = (", ".join(f"{one:.2f}" for one in own.get(arm, [])) for arm in ARMS)
-        print(f"| {name} | {' | '.join(cells)} | {gains[name]:+.2f} |")
-    aside = [gain for name, gain in gains.items() if TASKS[name].is_set_aside]
-    print(f"Mean gain {np.mean([*gains.values()]):+.2f}, and {np.mean(aside):+.2f} set aside.")
+    """Print each seed's score, and then the means that sum the table up."""
+    print(f"| Task | {' | '.join(ARMS)} |\n{'|---' * (len(ARMS) + 1)}|")
+    for name, by_arm in scores.items():
+        cells = (", ".join(f"{score:.2f}" for score in by_arm.get(arm, [])) for arm in ARMS)
+        print(f"| {name} | {' | '.join(cells)} |")
+
+    def gains(control: str) -> dict[str, float]:
+        return {
+            name: float(np.mean(by_arm["auto"]) - np.mean(by_arm[control]))
+            for name, by_arm in scores.items()
+            if "auto" in by_arm and control in by_arm
+        }
+
+    hard = [scores[name].get("auto", []) for name in scores if TASKS[name].is_too_hard]
+    if seeds := [*itertools.chain(*hard)]:
+        print(f"Too hard: a mean of {np.mean(seeds):.3f}, and at least {min(seeds):.2f}.")
+    if easy := [gain for name, gain in gains("varied_dr").items() if not TASKS[name].is_too_hard]:
+        print(f"Too easy: {np.mean(easy):+.3f} over varied DR, on {len(easy)} tasks.")
+    if over_dr := gains("dr"):
+        worst = min(over_dr, key=over_dr.__getitem__)
+        print(f"The least gain over DR is {over_dr[worst]:+.3f}, on {worst}.")
 
 
 def figure(scores: dict[str, dict[str, list[float]]], path: Path) -> None:
@@ -201,13 +247,15 @@ def main() -> None:
     names = options.tasks.split(",")
     if options.validation and any(TASKS[name].is_set_aside for name in names):
         parser.error("name --tasks that are not set aside")
-    for seed in map(int, options.seeds.split(",")):
-        for name in names:
-            for arm in options.arms.split(","):
-                if arm != "varied_dr" or TASKS[name].varied:
-                    row = run(name, arm, seed, options.minutes, options.validation, flags)
-                    with results.open("a") as file:
-                        print(json.dumps(row), file=file)
+    seeds = map(int, options.seeds.split(","))
+    for seed, name, arm in itertools.product(seeds, names, options.arms.split(",")):
+        asked = {"task": name, "arm": arm, "seed": seed, "minutes": options.minutes, "flags": flags}
+        is_noted = any(asked.items() <= row.items() for row in rows_in(results))
+        if is_noted or (arm == "varied_dr" and not TASKS[name].varied):
+            continue
+        row = run(name, arm, seed, options.minutes, options.validation, flags)
+        with results.open("a") as file:
+            print(json.dumps(row), file=file)
 
 
 if __name__ == "__main__":
