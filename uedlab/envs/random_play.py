@@ -21,13 +21,11 @@ class Played(NamedTuple):
         observations: By name, (steps, ...) all that running episodes showed.
         is_dense: Whether any reward came before an episode's end.
         is_judged: Whether the env gave a verdict of its own.
-        largest_return: The largest size of any episode's return so far.
     """
 
     observations: Observations
     is_dense: bool
     is_judged: bool
-    largest_return: float
 
 
 def random_actions(space: Any, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -55,13 +53,11 @@ def random_play(domain: Domain, lanes: int | None = None, asks_why: bool = True)
     rng = np.random.default_rng(0)
     lanes = lanes or (8 if domain.is_slow else 128)
     running, is_dense, is_judged = np.ones(lanes, bool), False, False
-    returns = np.zeros(lanes)
     with closing(domain.make_env(lanes)) as env:
         try:
             seen = [env.reset(np.arange(lanes), domain.generate(lanes, rng))]
             for _ in range(_STEPS):
                 step = env.step(random_actions(env.action_space, lanes, rng))
-                returns += step.rewards
                 running &= ~step.done
                 is_dense |= bool(step.rewards[running].any())
                 verdicts = env.reported_successes()
@@ -72,4 +68,4 @@ def random_play(domain: Domain, lanes: int | None = None, asks_why: bool = True)
                 domain.try_out()
             raise UserError(f"cannot play {domain.env_id}: {error}") from None
     joined = {name: np.concatenate([one[name] for one in seen]) for name in seen[0]}
-    return Played(joined, is_dense, is_judged, float(abs(returns).max()))
+    return Played(joined, is_dense, is_judged)

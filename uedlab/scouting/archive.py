@@ -131,7 +131,7 @@ class Archive:
         """
         first_move = len(self._earlier_moves) * len(self.lanes)
         self._earlier_moves.append(self.lanes["move"].astype(np.int32))
-        _advance(self.searches, self.lanes, first_move, rewards, ended, won)
+        _advance(self.searches, self.lanes, first_move, np.asarray(rewards, float), ended, won)
         tables = self._keys, self._numbers, self._feature_depths
         state = self.searches, self._cells, self._pioneers, self.lanes
         found = _file(*state, *tables, numbers, is_measure, ended)
@@ -147,6 +147,14 @@ class Archive:
             moves.append((round_, lane))
             move = self._earlier_moves[round_].item(lane)
         return moves[::-1]
+
+
+def compile_kernels() -> None:
+    """Compile the archive's code now, or load it, so that no budget of time pays for that."""
+    archive = Archive(count=1, num_lanes=1, capacity=2, most_steps=1)
+    archive.assign(shortest_burst=1, seed=0)
+    numbers = np.zeros((1, 1), np.int32)
+    archive.note(numbers, numbers[0], np.zeros(1), np.zeros(1, bool), np.zeros(1, bool))
 
 
 @jit

@@ -15,6 +15,7 @@ from uedlab.envs.vector import Levels, VectorEnv
 from uedlab.sampling.episodes import Endings
 from uedlab.sampling.progress import Window
 from uedlab.sampling.starts import Starts
+from uedlab.scouting.archive import compile_kernels
 from uedlab.scouting.need import Need
 from uedlab.scouting.paths import Paths
 from uedlab.scouting.search import Search
@@ -94,6 +95,8 @@ class Scout(Stateful):
         self.found = 0
         self.has_just_found = False
         self.has_failed = False
+        if self.need.is_stuck:  # it will search before the first rollout
+            compile_kernels()
 
     @property
     def share(self) -> float:
