@@ -92,11 +92,11 @@ def test_what_cannot_carry_episodes_gets_long_rollouts_and_the_same_network(flag
     assert [name for name in STUDENT if usual[name] != theirs[name]] == ["num_mini_batch"]
 
 
-@pytest.mark.parametrize(("prize", "is_scaled"), [(0.1, False), (100, True)])
-def test_a_users_domain_learns_with_no_settings_whatever_its_rewards(prize, is_scaled, own):
+@pytest.mark.parametrize("prize", [0.1, 100])
+def test_a_users_domain_learns_with_no_settings_whatever_its_rewards(prize, own):
     own(prize)
     run = uedlab.train(env_name="Dials-v0", num_env_steps=12_000, num_threads=1)
-    assert (run.settings["network"], run.settings["normalize_returns"]) == ("general", is_scaled)
+    assert (run.settings["network"], run.settings["scale_rewards"]) == ("general", True)
     assert run.settings["num_envs"] == 8
     assert uedlab.evaluate(run, "Dials-v0").mean_return > 9 * prize
 

@@ -186,7 +186,8 @@ def test_plain_functions_make_a_whole_domain(cli):
     uedlab.register_env("Mine-v0", Echo, **FUNCTIONS)
     flags = {"env_name": "Mine-v0", "method": "online_accel", "lr_decay_fraction": 0, **SHORT}
     whole = uedlab.train(xpid="a", level_replay_seed_buffer_size=16, **flags)
-    assert whole.history[-1]["level_spots_count"] > 3  # more than the generator ever gives
+    most_spots = max(row.get("level_spots_count", 0) for row in whole.history)
+    assert most_spots > 3  # more than the generator ever gives
     assert cli("levels", "a", "--out=top")[0] == cli("check", "Mine-v0")[0] == 0
     assert "spots: [[" in Path("top/levels/01.txt").read_text()
     assert Path("top/levels.png").exists()

@@ -3,6 +3,7 @@
 import itertools
 from contextlib import closing
 from functools import partial
+from typing import ClassVar
 
 import gymnasium
 import numpy as np
@@ -83,13 +84,59 @@ class HiddenDrift(Drift):
     """A copy of its attributes misses what a closure holds."""
 
     def reset(self, *, seed=None, options=None):
-        self.gust = itertools.count().__next__
+        gusts = itertools.count()
+        self.gust = lambda: next(gusts)
         return super().reset(seed=seed)
 
 
 class WildDrift(Drift):
     def gust(self):
         return np.random.default_rng().random()
+
+
+class PhasedDrift(Drift):
+    """Its phase is a method, and its generator lies inside another object."""
+
+    def reset(self, *, seed=None, options=None):
+        self.phase = self.early
+        self.parts = {"wind": np.random.default_rng(seed)}
+        return super().reset(seed=seed)
+
+    def gust(self):
+        return self.phase() + self.parts["wind"].random()
+
+    def early(self):
+        if len(self.places) == 3:
+            self.phase = self.late
+        return 0
+
+    def late(self):
+        return 1
+
+
+class BriefDrift(Drift):
+    """Most of its episodes end at once, and a closure holds its place."""
+
+    def __init__(self):
+        place = [0]
+        self.place = lambda: place
+
+    def reset(self, *, seed=None, options=None):
+        self.place()[0] = 0
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        self.place()[0] += 1
+        return np.float32(self.place()), 0, action == 1, self.place()[0] > 12, {}
+
+
+class LoggedDrift(Drift):
+    """It holds a list that is the user's."""
+
+    users_list: ClassVar = []
+
+    def __init__(self):
+        self.log = self.users_list
 
 
 def registered(kind):
@@ -99,6 +146,7 @@ def registered(kind):
 
 LUCKY = [drifting_game, drifting_jax_env]
 LUCKY += [partial(registered, Drift), partial(registered, GlobalDrift)]
+LUCKY += [partial(registered, PhasedDrift)]
 BUILT_IN = ["MultiGrid-GoalLastAdversarialEnv60-v0", "KeyMaze-13-v0", "MountainCar-v0"]
 REPLAYED = ["LunarLander-v3", partial(registered, HiddenDrift)]
 
@@ -106,7 +154,14 @@ REPLAYED = ["LunarLander-v3", partial(registered, HiddenDrift)]
 @pytest.mark.usefixtures("own_domains")
 @pytest.mark.parametrize(
     ("kind", "restores", "is_copied"),
-    [(Drift, True, True), (HiddenDrift, True, False), (WildDrift, False, False)],
+    [
+        (Drift, True, True),
+        (HiddenDrift, True, False),
+        (WildDrift, False, False),
+        (PhasedDrift, True, True),
+        (BriefDrift, True, False),
+        (LoggedDrift, True, False),
+    ],
 )
 def test_a_check_decides_how_a_gymnasium_env_is_saved(kind, restores, is_copied):
     with closing(uedlab.make_domain(registered(kind)).make_env(1)) as env:

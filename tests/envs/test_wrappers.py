@@ -8,6 +8,7 @@ from uedlab.envs.wrappers import (
     FrameStack,
     Monitor,
     NormalizeReturns,
+    ScaleRewards,
     StallLimit,
     TimeLimit,
 )
@@ -21,6 +22,12 @@ def test_monitor_keeps_true_returns_inside_clipping():
     env.reset(BOTH, np.stack([script(1, -4), script(3, 2)]))
     assert [env.step(ACTIONS).rewards.tolist() for _ in range(3)] == [[-1.5, 0], [0, 0], [0, 1.5]]
     assert (monitor.returns.tolist(), monitor.lengths.tolist()) == ([-4, 2], [1, 3])
+
+
+def test_rewards_are_scaled_by_the_largest_so_far():
+    env = ScaleRewards(ScriptedEnv(2))
+    env.reset(BOTH, np.stack([script(1, -4), script(3, 2)]))
+    assert [env.step(ACTIONS).rewards.tolist() for _ in range(3)] == [[-1, 0], [0, 0], [0, 0.5]]
 
 
 def test_time_limit_truncates_once_and_yields_to_termination():

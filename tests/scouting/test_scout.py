@@ -16,6 +16,7 @@ from uedlab.sampling.progress import Window
 from uedlab.scouting import paths, search
 from uedlab.scouting.need import Need
 from uedlab.scouting.search import Search
+from uedlab.util.errors import SimulatorFailed
 
 pytestmark = pytest.mark.usefixtures("own_domains")
 SMALL = {
@@ -189,6 +190,16 @@ def test_the_user_hears_once_why_the_scout_is_off(capsys):
     notices = capsys.readouterr().err
     assert notices.count("The scout is off") == 1
     assert "vector env" in notices
+
+
+def test_a_path_that_loses_from_its_start_is_never_used():
+    domain, levels, findings = searched("Lock-v0", 2)
+    findings[1].actions[-1] = GAMBLE
+    with closing(domain.make_env(2)) as env:
+        kept = paths.Paths(Search(domain, env, np.random.default_rng(0)))
+        with pytest.raises(SimulatorFailed, match="loses from its level's start"):
+            kept.add(levels, findings, np.inf)
+    assert not kept
 
 
 def test_its_memory_is_bounded(monkeypatch):

@@ -10,6 +10,7 @@ import yaml
 from support import MINI, TINY
 
 import uedlab
+from uedlab.envs.gymnasium_ids.domain import GymnasiumDomain
 from uedlab.reports.headline import Headline
 from uedlab.reports.wording import number
 from uedlab.sweeps.compare import verdict
@@ -19,10 +20,14 @@ def table(name):
     return list(csv.DictReader(Path(f"report/{name}.csv").read_text().splitlines()))
 
 
+def test_compare_needs_a_method_where_the_default_is_dr(cli, monkeypatch):
+    monkeypatch.setattr(GymnasiumDomain, "copy_bytes", None)
+    assert "its default is DR" in cli("compare", "--env_name=Pendulum-v1")[2]
+
+
 def test_compare_ends_in_one_report_and_one_sentence_that_agree(started, cli):
     flags = ["--env_name=Pendulum-v1", "--max_episode_steps=5", "--screenshot_interval=0"]
     flags += ["--num_envs=4", "--num_steps=8", "--max_core_minutes=0.001", "--log_dir=logs"]
-    assert "its default is DR" in cli("compare", *flags)[2]
     status, said, _ = cli("compare", *flags, "--level_ranges={g: [5.0, 15.0]}", "--num_trials=2")
     sentence = said.splitlines()[-1]
     assert status == 0 and sentence in Path("report/index.html").read_text()

@@ -85,7 +85,7 @@ def test_runs_of_edited_code_start_anew_and_a_report_keeps_them_apart(started):
     assert uedlab.sweep("grid.yaml", plugin="till.py") == [first] != [second]
     assert [job.means()["test_returns:Till-v0"] for job in started] == [1, -5]
     groups = gather(["logs"], ReportSettings(), [])
-    assert [group.label for group in groups] == ["dr code 1", "dr code 2"]
+    assert [group.label for group in groups] == ["auto code 1", "auto code 2"]
 
 
 def test_a_run_without_a_digest_counts_and_gets_one(started):

@@ -2,7 +2,6 @@
 
 import pickle
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from uedlab.envs.random_play import random_actions
 from uedlab.envs.vector import Levels, Snapshots, Step, VectorEnv
 from uedlab.util.errors import SimulatorFailed
 
-_CHECKED_STEPS = 12
+_CHECKED_STEPS = 24
 
 
 def padded(records: Sequence[Any], size: int) -> Snapshots:
@@ -41,25 +40,39 @@ def plays_on_alike(env: VectorEnv, levels: Levels) -> bool:
         Whether a saved episode goes on as the original did, in its own lane and in another.
     """
     rng = np.random.default_rng(0)
-    actions = random_actions(env.action_space, 2 * _CHECKED_STEPS, rng)[:, None].repeat(2, axis=1)
-    lanes = np.arange(2)
-    with suppress(SimulatorFailed):
-        env.reset(lanes, levels)
-        original = _steps_of_first_lane(env, actions)
-        half = len(original) // 2
-
-        env.reset(lanes, levels)
-        _steps_of_first_lane(env, actions[:half])
-        snapshots = env.snapshot(lanes[:1]).repeat(2, axis=0)
-        _steps_of_first_lane(env, actions[::-1][:half])
-        env.restore(lanes, snapshots)
-        for action, expected in zip(actions[half:], original[half:], strict=False):
-            step = env.step(action)
-            pairs = zip(_arrays(step), _arrays(expected), strict=True)
-            if not all((rows == expected_rows[0]).all() for rows, expected_rows in pairs):
+    steps = 0
+    try:
+        # An episode that ends at once shows nothing, so short ones are many.
+        while steps < _CHECKED_STEPS:
+            actions = random_actions(env.action_space, _CHECKED_STEPS, rng)[:, None].repeat(2, 1)
+            env.reset(np.arange(2), levels)
+            original = _steps_of_first_lane(env, actions)
+            steps += len(original)
+            if not _second_half_is_alike(env, levels, actions, original):
                 return False
-        return True
-    return False
+    except SimulatorFailed:
+        return False
+    return True
+
+
+def _second_half_is_alike(
+    env: VectorEnv, levels: Levels, actions: np.ndarray, original: list[Step]
+) -> bool:
+    lanes = np.arange(2)
+    half = len(original) // 2
+    env.reset(lanes, levels)
+    _steps_of_first_lane(env, actions[:half])
+    snapshots = env.snapshot(lanes[:1]).repeat(2, axis=0)
+
+    # Whatever a snapshot misses is then further on in one lane, and at its start in the other.
+    _steps_of_first_lane(env, actions[::-1][:half])
+    env.reset(lanes[1:], levels[1:])
+    env.restore(lanes, snapshots)
+    for action, expected in zip(actions[half:], original[half:], strict=False):
+        pairs = zip(_arrays(env.step(action)), _arrays(expected), strict=True)
+        if not all((rows == expected_rows[0]).all() for rows, expected_rows in pairs):
+            return False
+    return True
 
 
 def _steps_of_first_lane(env: VectorEnv, actions: np.ndarray) -> list[Step]:

@@ -58,7 +58,7 @@ class Paths:
     def add(self, levels: Levels, findings: list[Finding], bar: float) -> None:
         """Keep paths that a search with this bar has just found."""
         paths = [finding.actions for finding in findings]
-        states = self._search.states_along(levels, paths)
+        states = self._search.states_along(levels, paths, bar)
         reliabilities = self._search.reliabilities(findings, states, bar)
         self._keep([*self.paths, *map(Path, levels, paths, states, reliabilities)])
 

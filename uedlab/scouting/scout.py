@@ -165,6 +165,7 @@ class Scout(Stateful):
         except SimulatorFailed as error:
             # Random actions may be ones that the env refuses, and that its student never takes.
             self.has_failed = True
+            self.paths.clear()
             notice(f"The scout has stopped, because {error}")
             return
 

@@ -13,6 +13,7 @@ from uedlab.envs.random_play import random_actions
 from uedlab.envs.vector import Levels, Observations, Snapshots, Step, VectorEnv
 from uedlab.models.inputs import Utf8
 from uedlab.scouting.archive import FINE_BITS, Archive
+from uedlab.util.errors import SimulatorFailed
 from uedlab.util.state import Stateful
 
 # The snapshots of all searches that run at once take no more than this.
@@ -161,30 +162,44 @@ class Search(Stateful):
             findings.append(Finding(actions, int(search["steps"]), float(search["earlier_return"])))
         return findings
 
-    def states_along(self, levels: Levels, paths: Sequence[np.ndarray]) -> list[Snapshots]:
+    def states_along(
+        self, levels: Levels, paths: Sequence[np.ndarray], bar: float | None = None
+    ) -> list[Snapshots]:
         """Play paths again.
 
         Args:
             levels: (n, ...) levels.
             paths: For each, (T, ...) actions that `run` found.
+            bar: If it is given, as it was in `run`, each path must win again.
 
         Returns:
             For each, (T, size) the state before each action.
+
+        Raises:
+            SimulatorFailed: If one does not, which shows that a snapshot lacks part of the state.
         """
         if len(paths) > self.num_lanes:
             first, rest = slice(self.num_lanes), slice(self.num_lanes, None)
             return [
-                *self.states_along(levels[first], paths[first]),
-                *self.states_along(levels[rest], paths[rest]),
+                *self.states_along(levels[first], paths[first], bar),
+                *self.states_along(levels[rest], paths[rest], bar),
             ]
         lengths = np.array([len(path) for path in paths])
         size = self._starts(levels).shape[1]
         states = np.empty((len(paths), lengths.max(), size), np.uint8)
+        returns = np.zeros(self.num_lanes)
         for time in range(lengths.max()):
             lanes = np.flatnonzero(lengths > time)
             states[lanes, time] = self._env.snapshot(lanes)
             actions = np.array([path[min(time, len(path) - 1)] for path in paths])
-            self._step(actions[self._lanes % len(paths)])
+            step = self._step(actions[self._lanes % len(paths)])
+            returns += step.rewards
+            last = np.flatnonzero(lengths == time + 1)
+            if bar is not None and len(last) and not self._wins(step, returns, bar)[last].all():
+                raise SimulatorFailed(
+                    "a path that won from saved states loses from its level's start, so the env "
+                    "keeps part of an episode where no snapshot reaches it."
+                )
         return [states[lane, :length].copy() for lane, length in enumerate(lengths)]
 
     def reliabilities(

@@ -140,8 +140,8 @@ def _curriculum(settings: Settings, is_named: bool) -> str:
     domain = make_domain(settings["env_name"], settings)
     if not (domain.suits_curricula or domain.restores):
         raise UserError(
-            f"{settings['env_name']} has no levels but its seeds, so its default is DR. Give "
-            "--level_ranges, or name a --method that replays seeds, such as auto."
+            f"{settings['env_name']} has no levels but its seeds, and no scout can run on it, so "
+            "its default is DR. Give --level_ranges, or name a --method that replays seeds."
         )
     return "auto"
 

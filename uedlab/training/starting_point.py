@@ -140,7 +140,12 @@ def _recipe_layers(
 
 def _is_dense(domain: Domain) -> bool:
     """Whether random play is rewarded before an episode's end."""
-    return domain.dense_rewards and random_play(domain, 2 if domain.is_slow else None).is_dense
+    if not domain.dense_rewards:
+        return False
+    try:
+        return random_play(domain, 2 if domain.is_slow else None, asks_why=False).is_dense
+    except UserError:  # the env may refuse actions that its student's mask rules out
+        return True
 
 
 def _without(layer: Layer, *names: str) -> Layer:

@@ -78,7 +78,10 @@ def _parts_of(thing: Any) -> list[Any]:
     if isinstance(thing, FunctionType):
         return _named_by(thing)
     kinds = thing.__bases__ if isinstance(thing, type) else [type(thing)]
-    return [*kinds, *getattr(thing, "__dict__", {}).values()]
+    try:
+        return [*kinds, *vars(thing).values()]
+    except Exception:  # it has no attributes, or is a proxy, which may raise anything
+        return [*kinds]
 
 
 def _named_by(function: FunctionType) -> list[Any]:

@@ -8,8 +8,9 @@ memory: no file ever holds them.
 import io
 import pickle
 import random
+from collections import deque
 from collections.abc import Sequence
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from gymnasium.envs.registration import EnvSpec
 # No step changes these.
 _FIXED_KINDS = (spaces.Space, EnvSpec, ModuleType)
 _FIXED_NAMES = {"metadata", "_metadata", "_saved_kwargs", "_ezpickle_args", "_ezpickle_kwargs"}
+_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
 
 def copy_of(layers: Sequence[Any], more: Any) -> bytes:
@@ -35,8 +37,17 @@ def copy_of(layers: Sequence[Any], more: Any) -> bytes:
     pickler = pickle.Pickler(file, pickle.HIGHEST_PROTOCOL)
     # An object that points to its env must point to the env that it is put back into.
     places = {id(layer): place for place, layer in enumerate(layers)}
-    pickler.persistent_id = lambda value: places.get(id(value))  # type: ignore[method-assign]
+    generators: dict[int, Any] = {}
+
+    def place_of(value: Any) -> int | None:
+        if type(value) in _GENERATORS:
+            generators[id(value)] = value
+        return places.get(id(value))
+
+    pickler.persistent_id = place_of  # type: ignore[method-assign]
     pickler.dump(([*map(_changing_attributes, layers)], more))
+    # These become references to those above, however deep they lie.
+    pickler.dump([*generators.values()])
     return file.getvalue()
 
 
@@ -54,24 +65,39 @@ def put_back(copy: bytes, layers: Sequence[Any], seed: int | None) -> Any:
     unpickler = pickle.Unpickler(io.BytesIO(copy))
     unpickler.persistent_load = layers.__getitem__  # type: ignore[method-assign]
     copied_layers, more = unpickler.load()
-    for place, (layer, attributes) in enumerate(zip(layers, copied_layers, strict=True)):
+    for layer, attributes in zip(layers, copied_layers, strict=True):
         for name in _changing_attributes(layer).keys() - attributes.keys():
             del vars(layer)[name]
         vars(layer).update(attributes)
-        if seed is not None:
-            for index, value in enumerate(attributes.values()):
-                _reseed(value, [seed, place, index])
+    if seed is not None:
+        for index, generator in enumerate(unpickler.load()):
+            _reseed(generator, [seed, index])
     return more
 
 
+def share_a_container(layers: Sequence[Any], others: Sequence[Any]) -> bool:
+    """Whether two envs hold the same list, dict or set, from which a copy would cut them off.
+
+    Args:
+        layers: One env and its wrappers.
+        others: Those of another.
+    """
+
+    def containers(env: Sequence[Any]) -> set[int]:
+        values = (value for layer in env for value in _changing_attributes(layer).values())
+        return {id(value) for value in values if isinstance(value, list | dict | set | deque)}
+
+    return not containers(layers).isdisjoint(containers(others))
+
+
 def _reseed(value: Any, seed: list[int]) -> None:
-    """Seed it anew in place, if it is a random generator of any kind."""
+    """Seed a random generator of any kind anew, in place."""
     if isinstance(value, np.random.Generator):
         bits = value.bit_generator
         bits.state = type(bits)(seed).state
     elif isinstance(value, np.random.RandomState):
         value.seed(seed)
-    elif isinstance(value, random.Random):
+    else:
         value.seed(str(seed))
 
 
@@ -79,5 +105,12 @@ def _changing_attributes(layer: Any) -> dict[str, Any]:
     return {
         name: value
         for name, value in vars(layer).items()
-        if not (name in _FIXED_NAMES or isinstance(value, _FIXED_KINDS) or callable(value))
+        if not (
+            name in _FIXED_NAMES or isinstance(value, _FIXED_KINDS) or _is_local_function(value)
+        )
     }
+
+
+def _is_local_function(value: Any) -> bool:
+    """Those cannot be copied. Others can, and a state machine may keep its phase in one."""
+    return isinstance(value, FunctionType) and "<" in value.__qualname__

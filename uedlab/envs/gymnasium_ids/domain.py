@@ -14,6 +14,7 @@ from uedlab.config.sections import Settings
 from uedlab.envs.conversion import Conversion
 from uedlab.envs.domain import checked_picture
 from uedlab.envs.gymnasium_ids.adapter import Adapter, Parameters
+from uedlab.envs.gymnasium_ids.copies import share_a_container
 from uedlab.envs.gymnasium_ids.credentials import masked
 from uedlab.envs.gymnasium_ids.levels import RangeDomain
 from uedlab.envs.gymnasium_ids.plain import PlainSingleEnv
@@ -143,9 +144,11 @@ class GymnasiumDomain(RangeDomain):
         return None
 
     def _room_for_a_copy(self, level: np.ndarray) -> int:
-        with closing(self.make_simulator()) as simulator:
+        with closing(self.make_simulator()) as simulator, closing(self.make_simulator()) as other:
             try:
                 simulator.reset(level)
+                if share_a_container([*layers_of(simulator.env)], [*layers_of(other.env)]):
+                    return 0
                 size = len(simulator.save())
             except Exception:  # an attribute that cannot be copied may raise anything
                 return 0
