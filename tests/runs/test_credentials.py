@@ -59,6 +59,17 @@ FORMS = [
     {"command": "sim --api-key %s --fast"},
     {"config": '{"user": "me", "password": "%s"}'},
     {"header": "Authorization: Basic %s"},
+    *({name: "%s"} for name in ("openai_key", "WANDB_KEY")),
+    *({name: "me:%s"} for name in ("login", "proxy_user")),
+    {"command": "curl -s -u 'me:%s' example.invalid"},
+    {"command": "curl --user me:%s example.invalid"},
+    {"command": "mysql -h example.invalid -p'%s' db"},
+    {"argv": ["curl", "-u", "me:%s"]},
+    {"argv": ["sshpass", "-p", "%s", "ssh"]},
+    {"env": [{"name": "API_TOKEN", "value": "%s"}]},
+    {"env": [{"ParameterKey": "DbPass", "ParameterValue": "%s"}]},
+    {"headers": [["Accept", "text"], ["Cookie", "%s"]]},
+    {"options": ["user", "me", "password", "%s"]},
 ]
 
 
@@ -76,6 +87,10 @@ def test_no_part_of_a_credential_shows_whatever_its_characters(form):
 @pytest.mark.parametrize("text", [f"https://{SECRET}@example.invalid", f"sk-{SECRET}"])
 def test_a_token_is_known_by_its_form_under_any_name(text):
     assert SECRET not in str(masked({"remote": text}))
+
+
+def test_a_short_key_of_an_unknown_service_is_known_by_its_jumble():
+    assert masked({"acme_key": "Qx7pl2Zy9"}) == {"acme_key": "<hidden>"}
 
 
 def test_a_number_comes_back_as_a_number_here_and_elsewhere(monkeypatch):
@@ -100,6 +115,14 @@ def test_a_games_keys_and_tokens_are_left_alone():
         **{"key": "yellow", "obs_key": "observation", "secret": 7, "password_length": 4},
         **{"url": "http://example.invalid:80/a?b=c", "mission": "pick up the key: it is red"},
         **{"tokens": ["a", "the"], "objects": ["key", "door"], "passage": "narrow and long"},
+        **{
+            "map_key": "maze13x13",
+            "image_key": "camera0_rgb",
+            "goal_key": "position3",
+            "user": "me",
+        },
+        **{"start": "docker run -u 1000:1000 -p 80:80 sim", "serve": "python -u sim:main"},
+        **{"items": [{"name": "key", "value": "red"}], "pairs": [["key", "door"], ["token", 3]]},
     }
     settings = dict(uedlab.train(**tiny(), dry_run=True).settings)
     settings["env_kwargs"] = write_keywords(keywords)

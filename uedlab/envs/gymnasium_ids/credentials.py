@@ -71,12 +71,17 @@ def _mapped(value: Any, leaf: Callable[..., Any], name: str = "", is_secret: boo
     if isinstance(value, Mapping | list | tuple):
         is_secret = is_secret or forms.holds_credentials(name)
     if isinstance(value, Mapping):
-        return {
-            key: _mapped(item, leaf, forms.words(key), is_secret) for key, item in value.items()
-        }
+        fields = forms.names_in_mapping(value)
+        return {key: _mapped(item, leaf, fields[key], is_secret) for key, item in value.items()}
     if isinstance(value, list | tuple):
         names = forms.names_in_list(name, value, is_secret)
-        items = [_mapped(item, leaf, names[place], is_secret) for place, item in enumerate(value)]
+        items = []
+        for item, item_name in zip(value, names, strict=True):
+            if forms.is_named_pair(item) and not is_secret:
+                pair = item[0], _mapped(item[1], leaf, forms.words(item[0]))
+                items.append(list(pair) if isinstance(item, list) else pair)
+            else:
+                items.append(_mapped(item, leaf, item_name, is_secret))
         return items if isinstance(value, list) else tuple(items)
     if name in _WRITERS and isinstance(value, str) and isinstance(inner := load_typed(value), dict):
         changed = _mapped(inner, leaf)
