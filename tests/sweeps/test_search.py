@@ -16,7 +16,7 @@ from uedlab.envs.ranges import Bounds
 from uedlab.runs.folder import RunFolder
 from uedlab.sweeps.jobs import Job
 from uedlab.sweeps.scores import Score
-from uedlab.sweeps.search import _rounded
+from uedlab.sweeps.search import _rounded, _Study, _Trial
 from uedlab.util.errors import UserError
 
 pytest.importorskip("optuna")
@@ -110,6 +110,24 @@ def test_a_tuning_record_of_version_1_is_read():
 def test_equal_solve_rates_are_ranked_by_return_and_no_rate_ranks_as_0():
     worst_first = [Score(0, -1e6), Score(None, 20), Score(0, 450), Score(0.001, -5), Score(1, -9)]
     assert (np.diff([score.rank for score in worst_first]) > 0).all()
+
+
+@pytest.mark.parametrize(
+    ("returns", "sentence", "chosen"),
+    [
+        ([1, 2, 2], "2 of 3 finished trials of dr tie, with a solve rate of 0.5", 1),
+        ([2, 2 + 1e-9], "The best of 2 finished trials of dr has a solve rate of 0.5", 1),
+        ([2], "The only finished trial of dr has a solve rate of 0.5", 0),
+    ],
+)
+def test_a_search_says_what_its_record_shows(returns, sentence, chosen, capsys):
+    trials = [_Trial(None, {"lr": lr}, score=Score(0.5, mean)) for lr, mean in enumerate(returns)]
+    trials.append(_Trial(None, {"lr": 9}, was_stopped=True))
+    record = _Study({}, {"method": "dr"}, {}, None, trials).conclude()
+    assert sentence in capsys.readouterr().err
+    assert record["chosen"] == {"lr": chosen}
+    entry = record["trials"][chosen]
+    assert (entry["solve_rate"], entry["mean_return"]) == (0.5, max(returns))
 
 
 def test_the_return_chooses_where_no_trial_reaches_the_threshold(started, capsys):

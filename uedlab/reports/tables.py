@@ -161,7 +161,8 @@ def tables_of(study: Comparison) -> Iterator[Table]:
         yield Table(
             "tuning",
             "Tuning",
-            "Trials were judged on validation levels. The runs above are fresh seeds of the best.",
+            "Trials were judged on validation levels. The runs above are fresh seeds of the chosen "
+            "values, which scored best or tied for it.",
             [
                 *("Setting", "Trials", "Stopped early", "Failed"),
                 *("Best on validation", "Measure", "Chosen"),

@@ -33,6 +33,11 @@ class Score(NamedTuple):
         """
         return (self.solve_rate or 0) + _WEIGHT_OF_RETURN * math.asinh(self.mean_return)
 
+    @property
+    def exact_rank(self) -> tuple[float, float]:
+        """The order of `rank`, in which no small difference of returns is rounded away."""
+        return self.solve_rate or 0, self.mean_return
+
     def __str__(self) -> str:
         of_return = f"a mean return of {number(self.mean_return)}"
         if self.solve_rate is None:

@@ -61,7 +61,9 @@ class _Trial:
 
         end = "finished" if self.score else "stopped" if self.was_stopped else "failed"
         scores = {"early": value(self.early), "score": value(self.score), "measure": metric}
-        return {"values": self.values, "end": end, **scores}
+        # Both measures, since the return decides between equal solve rates.
+        means = self.score._asdict() if self.score else dict.fromkeys(Score._fields)
+        return {"values": self.values, "end": end, **scores, **means}
 
 
 @dataclass
@@ -89,16 +91,23 @@ class _Study:
         return self.trials[-1]
 
     def conclude(self) -> dict[str, Any]:
-        """Say which trial was best. Returns the record for `tuning.json`."""
+        """Say which trial is chosen, and why. Returns the record for `tuning.json`."""
         method = self.settings["method"]
         finished = [(trial.score, trial) for trial in self.trials if trial.score]
         if not finished:
             raise Unfinished(f"every trial of --method {method} failed.")
-        score, best = max(finished, key=lambda pair: pair[0].rank)
-        notice(
-            f"The best of {counted(len(self.trials), 'trial')} of {method} has {score} on the "
-            f"validation levels: {masked(best.values)}"
-        )
+        top = max(score.exact_rank for score, _ in finished)
+        leaders = [trial for score, trial in finished if score.exact_rank == top]
+        best = leaders[0]
+        among = f"{counted(len(finished), 'finished trial')} of {method}"
+        outcome = f"{best.score} on the validation levels"
+        if len(finished) == 1:
+            sentence = f"The only finished trial of {method} has {outcome}"
+        elif len(leaders) == 1:
+            sentence = f"The best of {among} has {outcome}"
+        else:
+            sentence = f"{len(leaders)} of {among} tie, with {outcome}. The first is taken"
+        notice(f"{sentence}: {masked(best.values)}")
         rates = {score.solve_rate or 0 for score, _ in finished}
         metric = "solved_rate" if len(rates) > 1 else "return"
         return {
