@@ -1,5 +1,6 @@
 """No command deletes or overwrites what it did not write."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -8,6 +9,9 @@ from support import CYCLE, tiny
 from tensorboard.summary import Writer
 
 import uedlab
+from uedlab.runs.folder import RunFolder
+from uedlab.runs.scout_path import Attempt, ScoutPath, read_scout_path, save_scout_path
+from uedlab.runs.top_levels import read_snapshots
 from uedlab.util.files import staged
 
 CART = {"env_name": "CartPole-v1", "episodes": 1, "num_workers": 1, "out": "d"}
@@ -35,6 +39,35 @@ def test_resuming_and_thinning_spare_the_users_files_in_a_run():
     assert [path.read_bytes() for path in theirs] == before
     assert not (run / "model_2.tar").exists()
     assert [path.name for path in run.glob("screenshots/update4*")] == ["update4-best.png"]
+
+
+def test_a_users_file_keeps_a_name_that_the_run_would_give():
+    flags = tiny("plr", log_dir="logs", xpid="a", checkpoint=True, screenshot_interval=1)
+    flags |= {"archive_interval": 1, "final_episodes": 1}
+    run = uedlab.train(**flags | {"num_env_steps": CYCLE}).path
+    names = ["final_eval.json", "model_2.tar", "screenshots/update1.png", "top_levels/2.json"]
+    names += ["screenshots/update99.png", "top_levels/2-1.png", "top_levels/last-1.png"]
+    for name in names:
+        (run / name).write_text("mine")
+
+    for cycles in (2, 3):
+        uedlab.train(**flags | {"num_env_steps": cycles * CYCLE, "final_episodes": cycles})
+    assert {(run / name).read_text() for name in names} == {"mine"}
+    assert len(json.loads((run / "final_eval_redo.json").read_text())["returns"]) == 3
+    assert uedlab.load_policy(run, "model_2_redo").counters.cycles == 2
+    assert read_snapshots(RunFolder(run), [2 / 3])[2][0].picture.ndim == 3
+
+
+@pytest.mark.parametrize("is_ours", [True, False])
+def test_without_a_ledger_a_record_is_known_by_its_content(is_ours):
+    run = RunFolder(Path.cwd())
+    earlier = json.dumps({"format_version": 1} if is_ours else {"mine": 1})
+    run.scout_path.write_text(earlier)
+    attempt = Attempt([0.0], 1.0, True, {})
+    example = ScoutPath(7, "a level", attempt, attempt)
+    save_scout_path(run, example)
+    assert read_scout_path(run) == example
+    assert (run.scout_path.read_text() == earlier) != is_ours
 
 
 def test_a_link_named_latest_that_is_the_users_stays():

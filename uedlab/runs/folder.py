@@ -27,6 +27,7 @@ from uedlab.envs.gymnasium_ids.registration import registered_id
 from uedlab.envs.registry import domains, manifest_for, pretrained_runs
 from uedlab.methods.registry import methods
 from uedlab.models.registry import networks
+from uedlab.runs.written import newest, write_in_run
 from uedlab.sampling.scores import scores
 from uedlab.util.errors import UserError, unknown, warn
 from uedlab.util.files import MAX_NAME_BYTES, expand, is_used, write_text
@@ -196,11 +197,12 @@ class RunFolder:
     def write_tuning(self, record: Mapping[str, Any]) -> None:
         """Note the search that chose the run's settings."""
         text = json.dumps({"format_version": _TUNING_VERSION, **masked(record)}, indent=2)
-        write_text(self.path / "tuning.json", text + "\n")
+        write_in_run(self.path, self.path / "tuning.json", f"{text}\n".encode())
 
     def read_tuning(self) -> dict[str, Any]:
         """What `write_tuning` noted, or nothing."""
-        if not (path := self.path / "tuning.json").is_file():
+        path = newest(self.path / "tuning.json")
+        if not path.is_file():
             return {}
         try:
             record = json.loads(read_text(path))

@@ -14,14 +14,14 @@ from uedlab.runs.events import EventFile, trim_events
 from uedlab.runs.folder import RunFolder
 from uedlab.runs.top_levels import drop_snapshots_after
 from uedlab.runs.wandb_mirror import WandbMirror
-from uedlab.util.files import append, atomic_write, log_message, write_text
+from uedlab.runs.written import ANY_REDO, remove_from_run, write_in_run
+from uedlab.util.files import append, log_message, write_text
 from uedlab.util.images import image_grid
 from uedlab.util.readers import csv_rows, in_file, read_text
 
 _HEADER_MARK = "# "
 _MAX_BYTES = 2**30
-# The names that we give. Any other file in that folder may be the user's.
-_SCREENSHOT = re.compile(r"update(0|[1-9]\d*)(-replay(True|False)-n_edits\d+)?\.(png|csv)")
+_SCREENSHOT = re.compile(rf"update(\d+)(-replay(True|False)-n_edits\d+)?{ANY_REDO}\.(png|csv)")
 Row = dict[str, float | None]
 
 
@@ -101,7 +101,7 @@ class Logs:
         for path in folder.screenshots.glob("update*"):
             match = _SCREENSHOT.fullmatch(path.name)
             if match and int(match[1]) >= cycles:
-                path.unlink()
+                remove_from_run(folder.path, path)
 
     def row(
         self,
@@ -122,17 +122,16 @@ class Logs:
     def pictures(self, pictures: Sequence[np.ndarray], cycle: int, label: str, steps: int) -> None:
         grid = image_grid(pictures)
         grid.save(png := io.BytesIO(), "PNG")
-        self.folder.screenshots.mkdir(exist_ok=True)
-        with atomic_write(self.folder.screenshots / f"update{cycle}{label}.png") as file:
-            file.write(png.getvalue())
+        path = self.folder.screenshots / f"update{cycle}{label}.png"
+        write_in_run(self.folder.path, path, png.getvalue())
         self._board.picture("levels", png.getvalue(), grid.size, steps)
         if self._mirror:
             self._mirror.picture("levels", grid, steps)
 
     def level_table(self, columns: Mapping[str, np.ndarray], cycle: int, label: str) -> None:
-        self.folder.screenshots.mkdir(exist_ok=True)
         rows = [list(columns), *zip(*(column.tolist() for column in columns.values()), strict=True)]
-        write_text(self.folder.screenshots / f"update{cycle}{label}.csv", csv_text(rows))
+        path = self.folder.screenshots / f"update{cycle}{label}.csv"
+        write_in_run(self.folder.path, path, csv_text(rows).encode())
 
     def message(self, text: str, show: bool = True) -> None:
         log_message(self.folder.path, text, show)

@@ -10,8 +10,8 @@ import numpy as np
 from PIL import Image
 
 from uedlab.runs.folder import RunFolder, require_known_version
+from uedlab.runs.written import newest, write_in_run
 from uedlab.util.errors import UserError
-from uedlab.util.files import write_text
 from uedlab.util.readers import read_text
 
 FORMAT_VERSION = 1
@@ -67,22 +67,23 @@ def save_scout_path(run: RunFolder, example: ScoutPath) -> None:
         "scout": _record_of(example.scout),
         "student": _record_of(example.student),
     }
-    write_text(run.scout_path, json.dumps(record) + "\n")
+    write_in_run(run.path, run.scout_path, f"{json.dumps(record)}\n".encode())
 
 
 def read_scout_path(run: RunFolder) -> ScoutPath | None:
     """What `save_scout_path` wrote, or None if the run has no such file."""
-    if not run.scout_path.is_file():
+    path = newest(run.scout_path)
+    if not path.is_file():
         return None
     try:
-        record = json.loads(read_text(run.scout_path, _MAX_BYTES))
-        require_known_version(record["format_version"], FORMAT_VERSION, run.scout_path)
+        record = json.loads(read_text(path, _MAX_BYTES))
+        require_known_version(record["format_version"], FORMAT_VERSION, path)
         attempts = map(_attempt_of, (record["scout"], record["student"]))
         return ScoutPath(int(record["cycles"]), str(record["level"]), *attempts)
     except UserError:
         raise
     except (ValueError, LookupError, TypeError, AttributeError, OSError):
-        raise UserError(f"{run.scout_path} is damaged.") from None
+        raise UserError(f"{path} is damaged.") from None
 
 
 def _record_of(attempt: Attempt) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Levels on disk: as files that `--levels` reads, and as snapshots of a buffer's top ones."""
 
+import io
 import json
 import re
 from collections.abc import Iterator, Sequence
@@ -12,6 +13,7 @@ from PIL import Image
 from uedlab.envs.domain import Domain
 from uedlab.envs.vector import Levels
 from uedlab.runs.folder import RunFolder, require_known_version
+from uedlab.runs.written import ANY_REDO, newest, remove_from_run, write_in_run
 from uedlab.sampling.samplers import StoredLevel
 from uedlab.util.errors import UserError
 from uedlab.util.files import atomic_write, write_text
@@ -59,22 +61,22 @@ def is_snapshot_due(cycles: int) -> bool:
 
 def save_snapshot(run: RunFolder, domain: Domain, top: list[StoredLevel], cycles: int) -> None:
     """One that is not due is the run's last, which a longer run replaces."""
-    (folder := run.top_levels).mkdir(exist_ok=True)
     name = str(cycles) if is_snapshot_due(cycles) else _LAST
     for rank, one in enumerate(top if domain.has("picture") else (), 1):
         image = Image.fromarray(domain.picture(one.level))
         image.thumbnail((_MAX_SIDE, _MAX_SIDE))
-        with atomic_write(folder / f"{name}-{rank}.png") as file:
-            image.save(file, "PNG", compress_level=1)
+        png = io.BytesIO()
+        image.save(png, "PNG", compress_level=1)
+        write_in_run(run.path, run.top_levels / f"{name}-{rank}.png", png.getvalue())
     levels = [[domain.to_text(one.level), one.score, one.plays, one.success_rate] for one in top]
     record = {"format_version": FORMAT_VERSION, "cycles": cycles, "levels": levels}
-    write_text(folder / f"{name}.json", json.dumps(record) + "\n")
+    write_in_run(run.path, run.top_levels / f"{name}.json", f"{json.dumps(record)}\n".encode())
 
 
 def _snapshot_files(run: RunFolder) -> Iterator[tuple[str, Path]]:
-    """Each file that `save_snapshot` wrote, after its snapshot's name. Others are the user's."""
+    """Each file with a name that `save_snapshot` gives, after its snapshot's name."""
     for path in run.top_levels.glob("*"):
-        match = re.fullmatch(rf"([1-9]\d*|{_LAST})(-[1-{COUNT}]\.png|\.json)", path.name)
+        match = re.fullmatch(rf"([1-9]\d*|{_LAST})(-[1-{COUNT}])?{ANY_REDO}\.(png|json)", path.name)
         if match and (match[1] == _LAST or is_snapshot_due(int(match[1]))):
             yield match[1], path
 
@@ -82,14 +84,15 @@ def _snapshot_files(run: RunFolder) -> Iterator[tuple[str, Path]]:
 def drop_snapshots_after(run: RunFolder, cycles: int) -> None:
     for name, path in _snapshot_files(run):
         if name == _LAST or int(name) > cycles:
-            path.unlink()
+            remove_from_run(run.path, path)
 
 
 def read_snapshots(
     run: RunFolder, shares: Sequence[float] = (0.1, 0.5, 1)
 ) -> dict[int, list[TopLevel]]:
     """Those nearest these shares of the run, by cycle: by default early, middle and late."""
-    records = dict(_record(path) for _, path in _snapshot_files(run) if path.suffix == ".json")
+    paths = {run.top_levels / f"{name}.json" for name, _ in _snapshot_files(run)}
+    records = dict(_record(path) for path in sorted(paths) if newest(path).is_file())
     wanted = (max(records) * share for share in shares) if records else ()
     chosen = [min(records, key=lambda cycles: abs(cycles - aim)) for aim in wanted]
     return {cycles: _with_pictures(*records[cycles]) for cycles in chosen}
@@ -97,7 +100,7 @@ def read_snapshots(
 
 def _record(path: Path) -> tuple[int, tuple[Path, list[TopLevel]]]:
     try:
-        record = json.loads(read_text(path))
+        record = json.loads(read_text(newest(path)))
         version, cycles = record["format_version"], int(record["cycles"])
         levels = [TopLevel._make([*level, None]) for level in record["levels"]]
     except (ValueError, KeyError, TypeError):
@@ -107,7 +110,7 @@ def _record(path: Path) -> tuple[int, tuple[Path, list[TopLevel]]]:
 
 
 def _with_pictures(path: Path, levels: list[TopLevel]) -> list[TopLevel]:
-    files = (path.with_name(f"{path.stem}-{rank + 1}.png") for rank in range(len(levels)))
+    files = (newest(path.with_name(f"{path.stem}-{rank + 1}.png")) for rank in range(len(levels)))
     return [
         level._replace(picture=np.asarray(Image.open(file))) if file.is_file() else level
         for level, file in zip(levels, files, strict=True)

@@ -8,7 +8,6 @@ import shutil
 import sys
 import sysconfig
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,13 +19,15 @@ from uedlab.models.network import Network
 from uedlab.runs.checkpoint import load_from_run
 from uedlab.runs.folder import RunFolder, evenly_spaced
 from uedlab.runs.policy import load_policy
+from uedlab.runs.written import newest, place_for, write_in_run
 from uedlab.util.cores import launched_as
 from uedlab.util.errors import UserError, warn
 from uedlab.util.files import expand, log_message, write_text
-from uedlab.util.images import save_gif
+from uedlab.util.images import is_our_gif, save_gif
 
 _MADE_ABSOLUTE = ("log_dir", "config")
 FORMAT_VERSION = 1
+_RECORD = "final_eval.json"
 FINAL_SETTINGS = ("keep_checkpoints", "final_episodes", "final_videos")
 
 
@@ -79,7 +80,7 @@ def is_finished(folder: RunFolder, settings: Mapping[str, Any]) -> bool:
     return (
         bool(meta.get("successful"))
         and all(meta["args"].get(k) == settings[k] for k in FINAL_SETTINGS if settings.get(k))
-        and (not settings.get("final_episodes") or (folder.path / "final_eval.json").is_file())
+        and (not settings.get("final_episodes") or newest(folder.path / _RECORD).is_file())
     )
 
 
@@ -101,20 +102,35 @@ def finish(folder: RunFolder, settings: Settings, network: Network, judged_id: s
         for name, student in (students | {"model": network}).items():
             if not (frames := episode_frames(trial, student, options)):
                 return warn(f"{trial.name} cannot draw itself, so there is no video.")
-            save_gif(folder.path / "videos" / f"{name}.gif", frames, trial.domain.frames_per_second)
+            path = place_for(folder.path / "videos" / f"{name}.gif", is_our_gif)
+            save_gif(path, frames, trial.domain.frames_per_second)
+
+
+def place_for_archive(folder: RunFolder, settings: Settings, count: int) -> Path:
+    """Where the checkpoint of this count is kept. A user's copy of that name is not replaced."""
+    path = folder.checkpoint(f"model_{count}")
+    return place_for(path, lambda file: _is_archive(folder, settings, file.stem, count))
+
+
+def _is_archive(folder: RunFolder, settings: Settings, name: str, count: int) -> bool:
+    """Whether the checkpoint of this name is the run's own, from this count."""
+    by_cycles = settings.of(RunSettings).checkpoint_basis == "num_updates"
+    try:
+        counters = load_from_run(folder, name)["counters"]
+    except UserError:  # it is no checkpoint, or another run's
+        return False
+    return bool(counters["cycles" if by_cycles else "student_grad_updates"] == count)
 
 
 def _own_archives(folder: RunFolder, settings: Settings) -> list[str]:
     """The names of the checkpoints that `--archive_interval` kept. A user's copies are not."""
     saving = settings.of(RunSettings)
-    counter = "cycles" if saving.checkpoint_basis == "num_updates" else "student_grad_updates"
     names = []
     for count, name in folder.archives().items():
         if saving.archive_interval and count % saving.archive_interval:
             continue
-        with suppress(UserError):  # it is no checkpoint, or another run's
-            if load_from_run(folder, name)["counters"][counter] == count:
-                names.append(name)
+        if _is_archive(folder, settings, name, count):
+            names.append(name)
     return names
 
 
@@ -142,7 +158,7 @@ def _test_greedily(
     record |= {"returns": result.returns.tolist(), "solved": solved}
     if trial.domain.has("instruction"):
         record["instructions"] = [*map(trial.domain.instruction, trial.levels(count, seed))]
-    write_text(folder.path / "final_eval.json", json.dumps(record) + "\n")
+    write_in_run(folder.path, folder.path / _RECORD, f"{json.dumps(record)}\n".encode())
     spread = f"{result.mean_return:.3f} +/- {result.returns.std():.3f}"
     accuracy = "" if result.solved_rate is None else f", accuracy {result.solved_rate:.2f}"
     return f"{count} greedy episodes: return {spread}{accuracy}."

@@ -19,7 +19,7 @@ from uedlab.runs.logs import read_table
 from uedlab.runs.policy import Counters
 from uedlab.runs.wandb_mirror import WandbMirror
 from uedlab.training.callbacks import Callback, checked
-from uedlab.training.final_outputs import command_line, finish, is_finished
+from uedlab.training.final_outputs import command_line, finish, is_finished, place_for_archive
 from uedlab.training.finetune import take_over
 from uedlab.training.hardware import threads_for
 from uedlab.training.own_checkpoint import own_checkpoint
@@ -208,16 +208,18 @@ class _Session:
         periodic = count_rose and is_due(count, saving.checkpoint_interval)
         if saving.disable_checkpoint or not (archive or periodic or ending):
             return
-        self._write(self._state, f"model_{count}" if archive else None)
+        self._write(
+            self._state, place_for_archive(self.folder, self.settings, count) if archive else None
+        )
 
-    def _write(self, state: dict[str, Any], archive: str | None = None) -> None:
+    def _write(self, state: dict[str, Any], archive: Path | None = None) -> None:
         entries = (entry for one in state["agent_state_dict"].values() for entry in one.values())
         if not all(entry.isfinite().all() for entry in entries if torch.is_tensor(entry)):
             raise Diverged("a weight is not finite")
         self.recorder.logs.sync()
         state = state | {"origin": Origin.of(self.settings, self.recorder.last_row)}
         if archive:  # first, so that a crash between the two cannot skip it
-            save_checkpoint(self.folder.checkpoint(archive), state)
+            save_checkpoint(archive, state)
         save_checkpoint(self.folder.checkpoint(), state)
 
     def _restore(self) -> None:
