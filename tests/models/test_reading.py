@@ -48,11 +48,12 @@ def test_listed_codes_are_one_hot_bytes():
     assert (inputs.dtype, inputs.tolist()) == (np.uint8, [[0, 1], [0, 0], [1, 0]])
 
 
-def fitted(values, dtype, bound=np.inf):
+def fitted(values, dtype, bound=np.inf, is_all=False):
     """A function that standardises numbers as a normaliser does that has seen these."""
-    normalizer = Normalizer({"x": spaces.Box(-bound, bound, (), dtype)})
+    normalizer = Normalizer({"x": spaces.Box(-bound, bound, (), dtype)}, is_all=is_all)
     for batch in np.split(np.asarray(values, dtype), 4):
         normalizer.update({"x": batch})
+    normalizer.load_state_dict(normalizer.state_dict())
 
     def standardised(numbers):
         numbers = np.asarray(numbers, dtype)
@@ -77,6 +78,10 @@ SIGNAL = np.random.default_rng(0).uniform(-1, 1, 1000)
         (1e-6, 1e-7, np.float32, np.inf),
         (0, 1e-9, np.float64, np.inf),
         (0, 1e-19, np.float32, 1e-18),
+        (2e-15, 1e-15, np.float32, np.inf),
+        (2e-200, 1e-200, np.float64, np.inf),
+        (0, 1e60, np.float64, np.inf),
+        (0, 1e200, np.float64, np.inf),
     ],
 )
 def test_a_signal_is_standardised_on_any_offset(offset, spread, dtype, bound):
@@ -101,6 +106,90 @@ def test_a_signal_is_standardised_on_any_offset(offset, spread, dtype, bound):
 def test_round_off_is_not_magnified(offset, noise, dtype):
     values = offset + noise * SIGNAL
     assert abs(fitted(values, dtype)([*values, offset + 1e-9, offset - 1e-9])).max() < 1e-6
+
+
+def test_tiny_numbers_are_a_signal_if_there_is_no_other():
+    values = 1e-15 * SIGNAL
+    assert fitted(values, np.float32, is_all=True)(values).std() == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("offset", "markers", "places", "dtype"),
+    [
+        (0, [1e9], slice(0, None, 50), np.float32),
+        (0, [-9999], slice(0, None, 2), np.float32),
+        (0, [1e9], slice(7000, 7001), np.float32),
+        (0, [9999], slice(5000, None, 2000), np.float32),
+        (0, [-1e9, 1e9], slice(0, None, 50), np.float32),
+        (0, [np.finfo(np.float32).max], slice(0, None, 50), np.float32),
+        (0, [1e305], slice(0, None, 50), np.float64),
+        (101_325, [0], slice(0, None, 50), np.float32),
+    ],
+)
+def test_a_marker_does_not_drown_the_readings(offset, markers, places, dtype):
+    readings = offset + SIGNAL
+    values = np.tile(readings, 8)
+    values[places] = np.resize(markers, len(values[places]))
+    standardised = fitted(values, dtype)
+    assert standardised(readings).std() == pytest.approx(1, abs=0.05)
+    assert all(10 < abs(score) < 30 for score in standardised(markers))
+
+
+@pytest.mark.parametrize(
+    "values",
+    [SIGNAL**9 * 1000, np.where(SIGNAL > 0.9, 500, 0), np.where(SIGNAL > 0.9, 2, 1e-6 * SIGNAL)],
+)
+def test_heavy_tails_and_switches_have_the_plain_statistics(values):
+    close(
+        fitted(values, np.float64)(values), ((values - values.mean()) / values.std()).astype("f4")
+    )
+
+
+def image_student(dtype, bounds):
+    space = spaces.Dict(x=spaces.Box(*bounds, (16, 16, 2), dtype))
+    return General(space, spaces.Discrete(2), Settings({"normalize_observations": True}))
+
+
+def images_from(low, high, dtype):
+    """Four images. The first channel runs from `low` to `high`, and the second is 0."""
+    images = np.zeros((4, 16, 16, 2), dtype)
+    images[..., 0] = np.linspace(low, high, 4)[:, None, None]
+    return {"x": images}
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "dtype", "bounds"),
+    [
+        (1000, 1021, np.uint16, (0, 65535)),
+        (101_325, 101_331, np.float32, (-np.inf, np.inf)),
+        (300, 306, np.float32, (0, 1e6)),
+        (0, 3e-15, np.float32, (0, np.inf)),
+        (-3e200, 3e200, np.float64, (-np.inf, np.inf)),
+    ],
+)
+def test_a_faint_image_is_stretched(low, high, dtype, bounds):
+    seen = images_from(low, high, dtype)
+    trained = image_student(dtype, bounds)
+    trained.normalizer.update(seen)
+    student = image_student(dtype, bounds)
+    student.load_state_dict(trained.state_dict())
+    prepared = student.inputs(seen)["x"]
+    encoder = student.encoders[0]
+    inputs = (prepared - encoder.centre) / encoder.scale
+    assert inputs[:, 0, 0, 0].tolist() == pytest.approx([-1, -1 / 3, 1 / 3, 1], abs=1e-4)
+    close(student.prepare_tensors({"x": torch.tensor(seen["x"])})["x"], prepared)
+
+
+@pytest.mark.parametrize(("high", "is_stored"), [(0.6, False), (0.003, True)])
+def test_a_clear_image_and_a_stored_students_are_not_stretched(high, is_stored):
+    student = image_student(np.float32, (0, 1))
+    if is_stored:
+        weights = student.state_dict()
+        student.load_state_dict({k: v for k, v in weights.items() if "normalizer" not in k})
+        student.load_state_dict(student.state_dict())
+    seen = images_from(0, high, np.float32)
+    student.normalizer.update(seen)
+    assert np.array_equal(student.inputs(seen)["x"], seen["x"])
 
 
 @pytest.mark.parametrize("seen", [[0, 1, 1, 0], [2, 4, 3, 3], [7, 7, 7, 7]])

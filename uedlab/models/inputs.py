@@ -15,6 +15,8 @@ SMALLEST_IMAGE = 16
 LEVEL, LEVEL_SIZE = "critic:level", 32
 # The input under which a network that remembers its actions gets them, to learn.
 TAKEN = "actions:taken"
+# A spread this small is what float64 arithmetic leaves where 0 was meant.
+ROUND_OFF = 1e-11
 # A bound this large stands for no bound.
 _HUGE = 1e9
 # Up to this many modest numbers are learned well with no convolution.

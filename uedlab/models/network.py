@@ -59,7 +59,9 @@ class Network(nn.Module, ABC):
         self.policy_size = self.distribution.size
         asked = settings.get("normalize_observations")
         parts = self.measurements(settings) if asked else {}
-        self.normalizer = Normalizer(parts) if parts else None
+        images = self._stretchable_images(settings) if asked else {}
+        is_all = len(parts) == len(observation_space)
+        self.normalizer = Normalizer(parts, images, is_all) if parts or images else None
 
     def measurements(self, settings: Settings) -> dict[str, spaces.Space]:
         """Pick the observations that `--normalize_observations` standardises before `prepare`.
@@ -75,6 +77,10 @@ class Network(nn.Module, ABC):
             for name, part in self.observation_space.items()
             if isinstance(part, spaces.Box) and part.dtype.kind == "f" and height_axis(part) is None
         }
+
+    def _stretchable_images(self, settings: Settings) -> dict[str, spaces.Box]:
+        """The images that `prepare` passes through `Normalizer.stretched`."""
+        return {}
 
     def normalized(self, observations: Mapping[str, Any]) -> Mapping[str, Any]:
         """Apply `--normalize_observations`, if it is on.

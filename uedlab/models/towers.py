@@ -129,21 +129,35 @@ class FittedTowers(Towers):
         assert space.shape and axis is not None
         return _ImageEncoder(space.shape, axis, *centre_and_scale(space))
 
+    def _stretchable_images(self, settings: Settings) -> dict[str, spaces.Box]:
+        # One step of a byte is never too faint to learn from.
+        return {
+            name: part
+            for name, part in self._plain_parts(settings).items()
+            if isinstance(part, spaces.Box) and part.dtype.itemsize > 1 and self._is_image(part)
+        }
+
     def prepare(self, observations: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
         scaled = dict(observations)
         for name in self._bytes:
             scaled[name] = scaled[name] / 128 - 1
         for name in self._unbounded:  # nothing says whether they run to 1 or to 255
-            scaled[name] = np.arcsinh(scaled[name], dtype=np.float32)
+            with np.errstate(over="ignore"):  # what float32 cannot hold is stretched below
+                scaled[name] = np.arcsinh(scaled[name], dtype=np.float32)
         for name in self._encoded:
             if scaled[name].itemsize > 1:  # not every device has every type
                 scaled[name] = scaled[name].astype(np.float32, copy=False)
+        if self.normalizer:
+            scaled |= self.normalizer.stretched(observations, scaled)
         return super().prepare(scaled)
 
     def prepare_tensors(self, observations: Inputs) -> Inputs:
         scaled = {name: observations[name].float() / 128 - 1 for name in self._bytes}
         scaled |= {name: observations[name].float().asinh() for name in self._unbounded}
-        return super().prepare_tensors({**observations, **scaled})
+        scaled = {**observations, **scaled}
+        if self.normalizer:
+            scaled |= self.normalizer.stretched(observations, scaled)
+        return super().prepare_tensors(scaled)
 
     @cached_property
     def _bytes(self) -> list[str]:
