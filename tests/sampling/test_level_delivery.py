@@ -149,7 +149,10 @@ def test_an_id_or_a_bare_level_is_applied_whole(arguments):
     ("apply", "cause"),
     [
         (None, r"never reads options\['level'\].*apply="),
-        (lambda env, g: setattr(env, "g", g), "ignores the range g.*'g' where nothing reads it"),
+        (
+            lambda env, g: setattr(env, "g", g),
+            "ignores the range g.*'g' where no step or reset reads it",
+        ),
         (lambda env, gravity: None, "`apply` failed.*unexpected keyword argument 'g'"),
     ],
 )
@@ -172,14 +175,14 @@ def overwritten(env, g):
             lambda: gymnasium.make("CartPole-v1"),
             {"mass": [0.5, 2.0]},
             lambda env, mass: setattr(env.unwrapped, "masscart", mass),  # but not the total mass
-            "'masscart' where nothing reads it",
+            "'masscart' where no step or reset reads it",
         ),
         (lambda: Monitor(NormalizeObservation(pendulum())), GRAVITY, overwritten, "the range g"),
-        (lambda: SetsItOnItself(pendulum()), GRAVITY, None, "'g' where nothing reads it"),
+        (lambda: SetsItOnItself(pendulum()), GRAVITY, None, "'g' where no step or reset reads it"),
         (lambda: DropsOptions(Door()), GRAVITY, None, "never reads"),
         ([Door, Door, Blank], GRAVITY, None, "never reads"),
         (NoisyAndDeaf, GRAVITY, None, "never reads"),
-        (Forgets, GRAVITY, None, "'prize' where nothing reads it"),
+        (Forgets, GRAVITY, None, "'prize' where no step or reset reads it"),
         (Door, GRAVITY | {"task": ["a", "b"]}, None, "ignores the range task"),
     ],
 )

@@ -5,7 +5,6 @@ then takes the same actions on the same levels, and must give the same trajector
 """
 
 import math
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, suppress
@@ -24,8 +23,6 @@ from uedlab.util.errors import UserError
 _LANES = 2
 _MOST_EPISODES = 12
 _MOST_STEPS = 256
-# What each side gets after its first step, which may compile. A slow simulator plays fewer steps.
-_MOST_SECONDS = 1.0
 # Numbers are equal if they differ by less than this share of their size.
 _TOLERANCE = 1e-4
 # The size that a number near zero is taken to have.
@@ -118,6 +115,7 @@ def require_same_play(
     new_actor: Callable[[VectorEnv, int], TrialActor] | None = None,
     seed: int = 0,
     num_lanes: int = _LANES,
+    steps: int = _MOST_STEPS,
 ) -> int:
     """Insist that a domain's env gives the trajectories that the user's own code gives.
 
@@ -127,6 +125,7 @@ def require_same_play(
         new_actor: `new_actor(env, seed)` acts through one episode. By default actions are random.
         seed: Fixes the levels and the actions.
         num_lanes: The size of the env. Only two of its lanes play.
+        steps: The most steps that each of them takes.
 
     Returns:
         How many resets and steps were found equal.
@@ -137,7 +136,7 @@ def require_same_play(
     """
     with closing(player):
         with closing(domain.make_env(num_lanes)) as env:
-            episodes = _record(domain, env, new_actor or _random_actor, seed)
+            episodes = _record(domain, env, new_actor or _random_actor, seed, steps)
         pairs = list(_equal_moments(domain, player, episodes))
     _require_precision(domain, pairs)
     return len(pairs)
@@ -147,7 +146,6 @@ def _equal_moments(
     domain: Domain, player: PlainPlayer, episodes: list[_Episode]
 ) -> Iterator[tuple[Moment, Moment]]:
     """Each moment as it was played and as it is wanted. A real difference raises `UserError`."""
-    is_late = _timer()
     for episode in episodes:
         pairs = zip(episode.moments, _replay(player, episode), strict=False)
         for steps, (played, wanted) in enumerate(pairs):
@@ -157,8 +155,6 @@ def _equal_moments(
                     break
                 raise UserError(f"{_describe(domain, steps, gap)} {player.advice}".strip())
             yield played, wanted
-            if steps and is_late():
-                return
 
 
 def _require_precision(domain: Domain, pairs: list[tuple[Moment, Moment]]) -> None:
@@ -184,20 +180,12 @@ def _random_actor(env: VectorEnv, seed: int) -> TrialActor:
     return lambda _: random_actions(env.action_space, 1, rng)[0]
 
 
-def _timer() -> Callable[[], bool]:
-    """Tells whether time is up. The clock starts when it is first asked."""
-    deadline = math.inf
-
-    def is_late() -> bool:
-        nonlocal deadline
-        deadline = min(deadline, time.monotonic() + _MOST_SECONDS)
-        return time.monotonic() > deadline
-
-    return is_late
-
-
 def _record(
-    domain: Domain, env: VectorEnv, new_actor: Callable[[VectorEnv, int], TrialActor], seed: int
+    domain: Domain,
+    env: VectorEnv,
+    new_actor: Callable[[VectorEnv, int], TrialActor],
+    seed: int,
+    steps: int,
 ) -> list[_Episode]:
     """Play as training does: a lane takes its next level while the other goes on."""
     rng = np.random.default_rng(seed)
@@ -205,8 +193,7 @@ def _record(
     actions = random_actions(env.action_space, env.num_lanes, rng)
     episodes: list[_Episode] = []
     running: dict[int, tuple[_Episode, TrialActor]] = {}
-    is_late = _timer()
-    for _ in range(_MOST_STEPS):
+    for _ in range(steps):
         for lane in range(_LANES):
             if levels and lane not in running:
                 level = levels.pop()
@@ -229,7 +216,7 @@ def _record(
             episode.moments.append(moment)
             if step.done[lane]:
                 del running[lane]
-        if is_late() or not (running or levels):
+        if not (running or levels):
             break
     return episodes
 

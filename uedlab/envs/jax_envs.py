@@ -237,6 +237,8 @@ class JaxDomain(Domain):
         super().__init__(env_id, settings)
         self.game = game
         self.compiled = _compiled(game, settings.of(JaxSettings).sees_all_parts)
+        # All that decides how trials turn out, for `once_per_run`.
+        self.task_key = env_id, self.compiled
         parts: Any = {name: box_like(part) for name, part in self.compiled.observation.items()}
         space = parts[BARE] if [*parts] == [BARE] else spaces.Dict(parts)
         self.conversion = Conversion(space, game.action_space)

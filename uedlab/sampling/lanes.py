@@ -8,21 +8,26 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from uedlab.envs.values import verdict_in
+from uedlab.sampling.apply_trials import compounding_problem, hand_over, opening
 from uedlab.sampling.curriculum import Curriculum, source_of
 from uedlab.sampling.exchange import finite_array
 from uedlab.sampling.level_trials import level_problem, seed_problem
 from uedlab.sampling.single_envs import Apply, Errand, set_level
+from uedlab.sampling.sources import Contrasts
 from uedlab.util.errors import UserError, unknown, warn
+from uedlab.util.fingerprints import distinct
 
 Outcome = Callable[[float, dict[str, Any]], float]
 # Runs an errand on the envs of some lanes, each with its own arguments, and gives the results.
-Dispatch = Callable[[Errand, Mapping[int, Sequence[Any]]], Sequence[str | None]]
+Dispatch = Callable[[Errand, Mapping[int, Sequence[Any]]], Sequence[Any]]
 ID_KEY = "curriculum_id"
 NO_EPISODE = -1
 # What the usual wrappers that end an episode at each lost life call their flag.
 LIVES = "was_real_done"
 # No rollout is this long, so whoever gets here has forgotten to give scores.
 _LONG_UNSCORED = 50_000
+# How often a sign that lanes share their levels must come again before it counts.
+_SHARING_REPEATS = 8
 
 
 def refuse_lives(has_lives: Sequence[bool]) -> None:
@@ -73,11 +78,17 @@ class Delivery:
             self._run(seed_problem, {lane: (ids.item(lane), options[lane]) for lane in lanes})
         else:
             contrasts = self._source.contrasts()
-            self._run(level_problem, {0: (self.option, contrasts, options[0])})
+            levels = _two_levels(contrasts)
+            if levels and self._applies:
+                self._run(compounding_problem, {0: (levels, options[0])})
+            if levels and len(lanes) > 1:
+                self._require_own_levels(levels, options)
+            self._run(level_problem, {0: (self.option, contrasts, options[0], True)})
             # The other envs are nearly always like the first, so one contrast will do for them.
             brief = dict(list(contrasts.items())[:1])
             self._run(
-                level_problem, {lane: (self.option, brief, options[lane]) for lane in lanes[1:]}
+                level_problem,
+                {lane: (self.option, brief, options[lane], False) for lane in lanes[1:]},
             )
         self._has_checked = True
 
@@ -90,6 +101,33 @@ class Delivery:
         """What `reset`'s options must hold for an episode to be played on this id."""
         return {} if self.option is None else {self.option: self._level(level_id)}
 
+    def _require_own_levels(
+        self, levels: Sequence[Any], options: Sequence[Mapping[str, Any]]
+    ) -> None:
+        """The first lane's episode must not depend on the level that the second gets after it."""
+
+        def opening_beside(level: Any) -> dict[str, bytes | None]:
+            self._run(hand_over, {0: (self.option, levels[0], options[0])})
+            self._run(hand_over, {1: (self.option, level, options[1])})
+            return self._dispatch(opening, {0: (options[0],)})[0]
+
+        usual = opening_beside(levels[0])
+        beside = opening_beside(levels[1])
+        parts = [part for part in usual if usual[part] != beside.get(part)]
+        # Noise, or a count of episodes, would not keep to the second lane's level.
+        for _ in range(_SHARING_REPEATS):
+            for level, expected in zip(levels, (usual, beside), strict=True):
+                if not parts:
+                    return
+                found = opening_beside(level)
+                parts = [part for part in parts if found.get(part) == expected.get(part)]
+        if parts:
+            raise UserError(
+                "the envs share their levels: setting one env's level changed another's episode. "
+                "Set values on `env.unwrapped` itself, not on its class, on a module or in an "
+                "object that all envs were given."
+            )
+
     def _level(self, level_id: int) -> Any:
         return self._curriculum.levels([level_id])[0] if self._source.has_levels else level_id
 
@@ -97,6 +135,24 @@ class Delivery:
         for problem in self._dispatch(errand, arguments):
             if problem:
                 raise UserError(problem)
+
+
+def _two_levels(contrasts: Contrasts) -> list[Any]:
+    """Two levels that differ in as much as possible, or none if all are equal."""
+    if not contrasts:
+        return []
+    sets = next(iter(contrasts.values()))
+    first = sets[0][0]
+    last = sets[0][-1]
+    if len(contrasts) > 1:  # each is of one range, and its first set runs through that range alone
+        first = {}
+        last = {}
+        for levels, *_ in contrasts.values():
+            for name, value in levels[0].items():
+                if name not in first or len(distinct([value, levels[-1][name]])) > 1:
+                    first[name] = value
+                    last[name] = levels[-1][name]
+    return [first, last] if len(distinct([first, last])) > 1 else []
 
 
 class _UnscoredStep(NamedTuple):

@@ -2,21 +2,29 @@
 
 An env is reset on different levels with one seed. A level counts if it changes what the env gives
 back. Random actions may never meet its effect, as with a reward behind a door, so it also counts if
-it changes an attribute that the env's code reads. Each start is made twice, to tell noise apart.
+it changes an attribute that an episode may read. Each start is made twice, to tell noise apart.
 """
 
 import copy
 import random
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from typing import Any
 
 import gymnasium
 import numpy as np
 
-from uedlab.sampling.single_envs import Apply, set_level
+from uedlab.sampling.single_envs import Apply, generators_kept, reset_env, set_level
 from uedlab.sampling.sources import Contrasts
-from uedlab.util.fingerprints import Fingerprints, attributes, differences, fingerprints, names_read
+from uedlab.util.attribute_reads import AttributeReads
+from uedlab.util.errors import warn
+from uedlab.util.fingerprints import (
+    Fingerprints,
+    attributes,
+    differences,
+    fingerprints,
+    layers_of,
+    varying_names,
+)
 
 Path = tuple[Hashable, ...]
 # Most envs show at their reset that they take a level. Only the others are played.
@@ -33,18 +41,19 @@ def seed_problem(
     """Why ids cannot serve as this env's reset seeds, if they cannot."""
 
     def start(seed: int) -> Fingerprints:
-        observation, _ = _reset(env, seed, dict(options))
+        observation, _ = reset_env(env, seed, dict(options))
         return fingerprints(observation, (_STEP,))
 
     if start(seed) == start(seed):
         return None
     # The seed may still fix the level, with noise of another source on top.
     if env.unwrapped.np_random_seed == seed:
-        read = names_read(env)
-        if read[-1] & {"np_random", "_np_random"}:
-            return None
         first, again, other = (start(each) | attributes(env) for each in (seed, seed, seed + 1))
-        if any(_counts(path, read) for path in differences(first, again, other)):
+        reads = AttributeReads(env, varying_names(first, again, other))
+        own_place = len(layers_of(env)) - 1
+        if reads.is_read(own_place, "np_random") or reads.is_read(own_place, "_np_random"):
+            return None
+        if any(_counts(path, reads) for path in differences(first, again, other)):
             return None
     return (
         "the env starts differently from the same seed, so episodes would not be played on "
@@ -59,6 +68,7 @@ def level_problem(
     option: str | None,
     contrasts: Contrasts,
     options: Mapping[str, Any],
+    is_thorough: bool,
 ) -> str | None:
     """What the env ignores of its levels, if anything.
 
@@ -68,21 +78,30 @@ def level_problem(
         option: Without `apply`, the key in `reset`'s options that holds the level.
         contrasts: The levels to try.
         options: The user's own options for `reset`.
+        is_thorough: Whether to play on once the env is known to read a value, and to warn if no
+            effect shows.
 
     Returns:
         A message, or None. That is also the answer where the env is too noisy to tell.
     """
-    with _generators_kept(env):
+    with generators_kept(env):
         for what, sets in contrasts.items():
             trial = _Trial(env, apply, option, options)
             try:
-                if trial.shows_a_difference(sets):
-                    continue
+                trial.compare(sets, is_thorough)
             except _CannotStart:  # if the real levels fail too, they will say why
                 continue
-            problem = trial.problem(what)
-            if problem:
-                return problem
+            if trial.shows_in_play:
+                continue
+            if not trial.is_read:
+                problem = trial.problem(what)
+                if problem:
+                    return problem
+            elif is_thorough:
+                warn(
+                    f"{what} changed no random episode. The env's code may read it, so uedlab "
+                    "cannot tell whether a better policy would meet an effect."
+                )
     return None
 
 
@@ -119,7 +138,12 @@ class _Options(dict[str, Any]):
 
 
 class _Trial:
-    """Plays one env on levels that differ in one way, and gathers why they may all look alike."""
+    """Plays one env on levels that differ in one way, and gathers why they may all look alike.
+
+    Attributes:
+        shows_in_play: Whether the levels changed what the env gave back.
+        is_read: Whether they changed an attribute that an episode may read.
+    """
 
     def __init__(
         self,
@@ -132,24 +156,34 @@ class _Trial:
         self._apply = apply
         self._option = option
         self._options = options
-        self._read = names_read(env)
+        self.shows_in_play = False
+        self.is_read = False
         # Whether the env looked at its option. `apply` always gets the level.
         self._was_handed_over = apply is not None
         self._has_compared = False
         # Whether the same start played differently, or could not be played.
         self._is_noisy = False
-        # An attribute that follows the level, but that nothing reads.
-        self._unread: Hashable = None
+        # The attributes that follow the level, each as its layer's place and its name.
+        self._changed: list[Any] = []
+        # The attributes that have differed for any reason, and so switch nothing off for good.
+        self._varying: set[Hashable] = set()
+        self._first_play: Fingerprints = {}
 
-    def shows_a_difference(self, sets: Sequence[Sequence[Any]]) -> bool:
-        """Whether the levels of any one set make different episodes."""
+    def compare(self, sets: Sequence[Sequence[Any]], is_thorough: bool) -> None:
+        """Play ever longer episodes, until the levels of some set are known to differ."""
         for steps in _EPISODE_LENGTHS:
             for seed in range(max(len(sets), _SEEDS)):
-                if self._compare(sets[seed % len(sets)], seed, steps):
-                    return True
-            if steps and not self._was_handed_over:
-                break
-        return False
+                self._compare(sets[seed % len(sets)], seed, steps)
+                if self.shows_in_play:
+                    return
+                if self._changed and not self.is_read:
+                    reads = AttributeReads(self._env, self._varying)
+                    self.is_read = any(reads.is_read(*attribute) for attribute in self._changed)
+                # From here on only a warning is at stake, so one episode of each length will do.
+                if self.is_read:
+                    break
+            if (self.is_read and not is_thorough) or (steps and not self._was_handed_over):
+                return
 
     def problem(self, what: str) -> str | None:
         """The message for levels that showed no difference, or None if that proves nothing."""
@@ -162,30 +196,33 @@ class _Trial:
         if not self._has_compared or self._is_noisy:
             return None
         route = "`apply`" if self._apply else f"options[{self._option!r}]"
-        cause = f"It sets the attribute {self._unread!r} where nothing reads it. "
+        cause = ""
+        if self._changed:
+            cause = AttributeReads(self._env, self._varying).why_unread(*self._changed[0]) + " "
         return (
             f"the env ignores {what}, which it gets through {route}: no observation, reward or "
-            f"state of its own changed with it. {cause if self._unread else ''}Set values on "
-            "`env.unwrapped`, with all that is derived from them, and do not overwrite them in "
-            "`reset`. If the effect is real but out of sight, return the level in `reset`'s info."
+            f"state of its own changed with it. {cause}Set values on `env.unwrapped`, with all "
+            "that is derived from them or switches them on, and do not overwrite them in `reset`. "
+            "If the effect is real but out of sight, return the level in `reset`'s info."
         )
 
-    def _compare(self, levels: Sequence[Any], seed: int, steps: int) -> bool:
+    def _compare(self, levels: Sequence[Any], seed: int, steps: int) -> None:
         first = self._play(levels[0], seed, steps)
         again = self._play(levels[0], seed, steps)
         unsteady = {path[0] for path in first | again if first.get(path) != again.get(path)}
         # Under a wrapper with running statistics, the env's own state can still be compared.
-        own_place = len(self._read) - 1
+        own_place = len(layers_of(self._env)) - 1
         own_digests = [digest for path, digest in first.items() if path[0] == own_place]
         is_state_steady = own_place not in unsteady and None not in own_digests
         self._is_noisy |= _STEP in unsteady and not is_state_steady
         for level in levels[1:]:
             self._has_compared = True
             for path in differences(first, again, self._play(level, seed, steps)):
-                if _counts(path, self._read):
-                    return True
-                self._unread = path[1]
-        return False
+                if not isinstance(path[0], int):
+                    self.shows_in_play = True
+                    return
+                if path[:2] not in self._changed:
+                    self._changed.append(path[:2])
 
     def _play(self, level: Any, seed: int, steps: int) -> Fingerprints:
         """What the env gave back in one episode of random actions, and its state afterwards."""
@@ -200,7 +237,7 @@ class _Trial:
         try:
             if self._apply:
                 set_level(env, self._apply, level)
-            observation, info = _reset(env, seed, options)
+            observation, info = reset_env(env, seed, options)
         except Exception as error:  # a user's code may raise anything
             raise _CannotStart from error
         found = fingerprints(observation, (_STEP, 0)) | fingerprints(info, (_INFO, 0))
@@ -218,31 +255,13 @@ class _Trial:
             if terminated or truncated:
                 break
         self._was_handed_over |= options.was_read
-        return found | attributes(env)
+        found |= attributes(env, of_classes=True)
+        self._first_play = self._first_play or found
+        self._varying |= varying_names(self._first_play, found)
+        return found
 
 
-def _counts(path: Path, read: Sequence[set[str]]) -> bool:
+def _counts(path: Path, reads: AttributeReads) -> bool:
     """Whether a part is something that the env gave back, or an attribute that it reads."""
     place = path[0]
-    return not isinstance(place, int) or path[1] in read[place]
-
-
-def _reset(env: gymnasium.Env, seed: int, options: dict[str, Any]) -> tuple[Any, Any]:
-    return env.reset(seed=seed, options=options) if options else env.reset(seed=seed)
-
-
-@contextmanager
-def _generators_kept(env: gymnasium.Env) -> Iterator[None]:
-    """Or else the trials' seeds would decide the episodes that follow, alike in every lane."""
-    base = env.unwrapped
-    generator = base._np_random
-    seed = base._np_random_seed
-    python_state = random.getstate()
-    numpy_state = np.random.get_state(legacy=False)
-    try:
-        yield
-    finally:
-        base._np_random = generator
-        base._np_random_seed = seed
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
+    return not isinstance(place, int) or reads.is_read(place, path[1])

@@ -172,7 +172,7 @@ class CurriculumVecEnv(_Delegating):
             [(first, self.reset_infos[lane])] = base.env_method("reset", indices=lane, **keywords)
             _write(observations, lane, first)
 
-    def _dispatch(self, errand: Errand, arguments: Mapping[int, Sequence[Any]]) -> list[str | None]:
+    def _dispatch(self, errand: Errand, arguments: Mapping[int, Sequence[Any]]) -> list[Any]:
         return self.venv.env_method(RUN, errand, arguments, indices=list(arguments))
 
 

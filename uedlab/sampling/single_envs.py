@@ -5,17 +5,21 @@ importing this module gives every `gymnasium.Env` one private method, which call
 with the env. A worker imports the module as it unpickles the `_Tag` that it is sent.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+import random
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import gymnasium
+import numpy as np
 from gymnasium.vector.utils import CloudpickleWrapper
 
+from uedlab.util.causes import cause_of
 from uedlab.util.errors import UserError
 
 Apply = Callable[..., Any]
-# Gets an env, the user's `apply` and any more arguments. It returns what is wrong, or None.
-Errand = Callable[..., str | None]
+# Gets an env, the user's `apply` and any more arguments. Text that it returns says what is wrong.
+Errand = Callable[..., Any]
 # The names of our method, and of the attribute that holds an env's `_Tag`.
 RUN = "_uedlab_run"
 TAG = "_uedlab_tag"
@@ -33,7 +37,7 @@ def tags(count: int, apply: Apply | None) -> list[_Tag]:
     return [_Tag(lane, parcel) for lane in range(count)]
 
 
-def _run(env: gymnasium.Env, errand: Errand, arguments: Mapping[int, Sequence[Any]]) -> str | None:
+def _run(env: gymnasium.Env, errand: Errand, arguments: Mapping[int, Sequence[Any]]) -> Any:
     """Gymnasium calls every env, so those whose lane has no `arguments` do nothing."""
     tag = env.get_wrapper_attr(TAG)
     if tag.lane not in arguments:
@@ -55,5 +59,26 @@ def set_level(env: gymnasium.Env, apply: Apply, level: Any) -> None:
         else:
             apply(env, level)
     except Exception as error:  # a user's code may raise anything
-        cause = f"{type(error).__name__}: {error}"
-        raise UserError(f"`apply` failed for {level!r:.200}: {cause}") from error
+        raise UserError(f"`apply` failed for {level!r:.200}: {cause_of(error)}") from error
+
+
+def reset_env(env: gymnasium.Env, seed: int, options: dict[str, Any]) -> tuple[Any, Any]:
+    """Reset one env, and give it no `options` if there are none."""
+    return env.reset(seed=seed, options=options) if options else env.reset(seed=seed)
+
+
+@contextmanager
+def generators_kept(env: gymnasium.Env) -> Iterator[None]:
+    """Or else the trials' seeds would decide the episodes that follow, alike in every lane."""
+    base = env.unwrapped
+    generator = base._np_random
+    seed = base._np_random_seed
+    python_state = random.getstate()
+    numpy_state = np.random.get_state(legacy=False)
+    try:
+        yield
+    finally:
+        base._np_random = generator
+        base._np_random_seed = seed
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)

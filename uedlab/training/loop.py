@@ -11,6 +11,7 @@ import torch
 
 from uedlab.arguments import RunSettings
 from uedlab.config.sections import Settings
+from uedlab.envs.findings import sharing
 from uedlab.models.compute import older_objects_spared, tuned_torch
 from uedlab.native import using
 from uedlab.runs.checkpoint import Origin, must_fit, save_checkpoint
@@ -84,6 +85,11 @@ def train(*, callbacks: Any = (), **settings: Any) -> Run:
 
 
 def carry_out(plan: Plan, callbacks: Sequence[Callback] = ()) -> Run:
+    with sharing(plan.findings):
+        return _run(plan, callbacks)
+
+
+def _run(plan: Plan, callbacks: Sequence[Callback]) -> Run:
     settings = _with_name_and_threads(plan.settings)
     folder = RunFolder.named(settings["log_dir"], settings["xpid"])
     with tuned_torch(settings["num_threads"]), _trainer_for(Settings(settings)) as trainer:

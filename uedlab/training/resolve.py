@@ -29,6 +29,7 @@ from uedlab.config.layers import Layer, explained, read_settings
 from uedlab.config.recipes import preset_layers, typed
 from uedlab.config.sections import Sections, Settings, Values, build, respelled
 from uedlab.envs.domain import Domain
+from uedlab.envs.findings import Findings, sharing
 from uedlab.envs.gymnasium_ids.credentials import keep_out_of_messages, refuse_in_levels
 from uedlab.envs.random_play import random_play
 from uedlab.envs.registry import (
@@ -57,10 +58,18 @@ class Plan:
     headline: str
     # The run that this carries on, if there is one.
     resumes: RunFolder | None
+    # What trials have shown of the task so far.
+    findings: Findings
 
 
 def resolve(given: Mapping[str, Any]) -> Plan:
     """`given` maps flag names to values, typed or as text. Prints the headline; writes nothing."""
+    findings: Findings = {}
+    with sharing(findings):
+        return _plan_for(given, findings)
+
+
+def _plan_for(given: Mapping[str, Any], findings: Findings) -> Plan:
     load_plugins(comma_list(build(PluginSettings, respelled(given, [])).plugin))
     sections = train_sections()
     flags = typed(given, sections)
@@ -105,7 +114,7 @@ def resolve(given: Mapping[str, Any]) -> Plan:
         refuse_changes(dict(start[0].values), settings, active)
     check_together(settings, active)
     warn_of_unused(asked, Layer.merged(start) if preset else {}, settings, active, sections)
-    return Plan(settings, headline, resumes)
+    return Plan(settings, headline, resumes, findings)
 
 
 def _settle_env_name(values: Values, is_dcds: bool) -> None:

@@ -1,11 +1,8 @@
 """Digests of an env's attributes, so that two episodes can be compared part by part."""
 
-import dis
 import hashlib
-import inspect
-from collections.abc import Hashable, Iterator, Sequence
-from functools import cache
-from types import CodeType, FunctionType, ModuleType
+from collections.abc import Hashable, Sequence
+from types import FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -28,15 +25,27 @@ def layers_of(env: gymnasium.Env) -> list[gymnasium.Env]:
     return layers
 
 
-def fingerprints(value: Any, path: tuple[Hashable, ...]) -> Fingerprints:
-    """A digest of each part of `value`, so that one noisy part does not hide the others."""
+def fingerprints(value: Any, path: tuple[Hashable, ...], links: Sequence[Any] = ()) -> Fingerprints:
+    """A digest of each part of `value`, so that one noisy part does not hide the others.
+
+    Args:
+        value: Anything.
+        path: What each part's path starts with.
+        links: Objects to leave out, wherever `value` holds them. A part that points back at its
+            env would otherwise seem to change with every attribute of that env.
+
+    Returns:
+        The digests.
+    """
+    if any(value is link for link in links):
+        return {}
     is_whole = isinstance(value, type | ModuleType | FunctionType) or len(path) > _DEPTH + 1
     parts = value if isinstance(value, dict) else getattr(value, "__dict__", None)
     if is_whole or not isinstance(parts, dict) or not 0 < len(parts) <= _MOST_PARTS:
-        return {path: _digest(value)}
+        return {path: _digest(value, links)}
     found: Fingerprints = {}
     for name, part in list(parts.items()):
-        found |= fingerprints(part, (*path, name))
+        found |= fingerprints(part, (*path, name), links)
     return found
 
 
@@ -52,56 +61,44 @@ def distinct(values: Sequence[Any]) -> list[Any]:
     return list({_digest(value): value for value in values}.values())
 
 
-def attributes(env: gymnasium.Env) -> Fingerprints:
-    """Those of the env and its wrappers. Each path starts with a layer's place and a name."""
+def attributes(env: gymnasium.Env, of_classes: bool = False) -> Fingerprints:
+    """Those of the env and its wrappers. Each path starts with a layer's place and a name.
+
+    Args:
+        env: The env, with its wrappers.
+        of_classes: Whether the values that their classes hold count too.
+
+    Returns:
+        The digests.
+    """
     layers = layers_of(env)
     found: Fingerprints = {}
     for place, layer in enumerate(layers):
-        for name, value in list(vars(layer).items()):
-            is_link = any(value is other for other in layers)
-            if not (is_link or name.startswith("_uedlab")):
-                found |= fingerprints(value, (place, name))
+        values = _values_of_classes(layer) if of_classes else {}
+        for name, value in (values | vars(layer)).items():
+            if not name.startswith("_uedlab"):
+                found |= fingerprints(value, (place, name), layers)
     return found
 
 
-def names_read(env: gymnasium.Env) -> list[set[str]]:
-    """For each layer, the attributes that its code or a wrapper around it reads once it is made."""
-    by_layer: list[set[str]] = []
-    names: set[str] = set()
-    for layer in layers_of(env):
-        # Gymnasium's base classes only pass attributes on.
-        classes = [kind for kind in type(layer).__mro__ if kind.__module__ != "gymnasium.core"]
-        for owner in (layer, *classes):
-            for code in _code_in(owner):
-                names = names | _loaded_by(code)
-        by_layer.append(names)
-    return by_layer
+def varying_names(first: Fingerprints, *others: Fingerprints) -> set[Hashable]:
+    """The names of the `attributes` that are not the same in all these."""
+    return {
+        path[1]
+        for other in others
+        for path in first | other
+        if isinstance(path[0], int) and first.get(path) != other.get(path)
+    }
 
 
-def _code_in(owner: Any) -> Iterator[CodeType]:
-    for name, member in vars(owner).items():
-        function = member.fget if isinstance(member, property) else member
-        if name != "__init__" and isinstance(function, FunctionType):
-            code = getattr(inspect.unwrap(function), "__code__", function.__code__)
-            # A method may hand the env to a function beside its class.
-            helpers = map(function.__globals__.get, code.co_names)
-            yield code
-            yield from (helper.__code__ for helper in helpers if isinstance(helper, FunctionType))
-
-
-@cache
-def _loaded_by(code: CodeType) -> frozenset[str]:
-    loads = ("LOAD_ATTR", "LOAD_METHOD")
-    names = {step.argval for step in dis.get_instructions(code) if step.opname in loads}
-    reads_by_name = not {"getattr", "get_wrapper_attr", "vars", "__dict__"}.isdisjoint(
-        code.co_names
-    )
-    for constant in code.co_consts:
-        if isinstance(constant, str) and reads_by_name:
-            names.add(constant)
-        elif isinstance(constant, CodeType):
-            names |= _loaded_by(constant)
-    return frozenset(names)
+def _values_of_classes(layer: gymnasium.Env) -> dict[str, Any]:
+    values = {}
+    for kind in reversed(type(layer).__mro__):
+        for name, value in vars(kind).items():
+            # Methods and properties have a `__get__`.
+            if not (name.startswith("__") or hasattr(type(value), "__get__")):
+                values[name] = value
+    return values
 
 
 class _Hasher:
@@ -118,12 +115,23 @@ class _Hasher:
         self.hash.update(bytes(data))
 
 
-def _digest(value: Any) -> bytes | None:
+class _PicklerWithoutLinks(cloudpickle.Pickler):
+    links: Sequence[Any] = ()
+
+    def reducer_override(self, value: Any) -> Any:
+        if any(value is link for link in self.links):
+            return tuple, ()
+        return super().reducer_override(value)
+
+
+def _digest(value: Any, links: Sequence[Any] = ()) -> bytes | None:
     if value is None or type(value) in (bool, int, float):
         return repr(value).encode()
     hasher = _Hasher()
+    pickler = _PicklerWithoutLinks(hasher)
+    pickler.links = links
     try:
-        cloudpickle.dump(value, hasher)
+        pickler.dump(value)
     except Exception:  # a simulator's handle, say, which may raise anything
         return None
     return hasher.hash.digest()

@@ -61,6 +61,8 @@ class GameDomain(Domain):
             role: {name: given[name] for name in names if name in given}
             for role, names in takes.items()
         }
+        # All that decides how trials turn out, for `once_per_run`.
+        self.task_key = env_id, settings.of(KeywordSettings).env_kwargs if is_own else None
         self.rules = Rules(game.functions, self._keywords)
         self.text_is_rounded = self.rules.draws
         self._require_plain_actions()

@@ -25,6 +25,7 @@ from uedlab.envs.gymnasium_ids.step_limit import (
 from uedlab.envs.old_gym import FromOldGym, gymnasium_space
 from uedlab.envs.simulators import Simulator
 from uedlab.envs.values import require_one_agent, verdict_in, warn_once
+from uedlab.util.causes import cause_of
 from uedlab.util.errors import UserError
 from uedlab.util.images import without_display
 from uedlab.util.json_values import plain
@@ -160,7 +161,7 @@ class Adapter(Simulator):
         try:
             self._apply(self.env, **parameters)
         except Exception as error:  # a user's code may raise anything
-            cause = f"{type(error).__name__}: {error}"
+            cause = cause_of(error)
             raise UserError(f"`apply` failed for {parameters!r:.200}: {cause}") from error
 
     @property

@@ -13,6 +13,7 @@ import numpy as np
 from uedlab.config.sections import Settings
 from uedlab.envs.conversion import Conversion
 from uedlab.envs.domain import checked_picture
+from uedlab.envs.findings import once_per_run
 from uedlab.envs.gymnasium_ids.adapter import Adapter, Parameters
 from uedlab.envs.gymnasium_ids.copies import share_a_container
 from uedlab.envs.gymnasium_ids.credentials import masked
@@ -26,6 +27,7 @@ from uedlab.envs.saved_simulators import plays_on_alike
 from uedlab.envs.simulators import Simulator, SimulatorEnv
 from uedlab.envs.vector import Observations, VectorEnv
 from uedlab.models.inputs import holds_bytes, is_far_from_unit, is_image, is_unusual_image
+from uedlab.util.causes import cause_of
 from uedlab.util.errors import SimulatorFailed, UserError, warn
 from uedlab.util.workers import InProcess, Worker, call_all, forks_are_risky, hangs_if_forked
 
@@ -86,6 +88,10 @@ class GymnasiumDomain(RangeDomain):
 
     adapter: type[Adapter] = Adapter
     conversion: Conversion
+    how_to_set_one_lane = (
+        "Set values on `env.unwrapped` itself, not on its class, on a module or in an object that "
+        "all envs were given."
+    )
 
     def __init__(
         self,
@@ -98,6 +104,7 @@ class GymnasiumDomain(RangeDomain):
         super().__init__(env_id, settings)
         options, fixed, self._draw = self.options, self.options.keywords, draw
         limit = options.max_episode_steps
+        is_made_by_id = make is None
         make = make or partial(
             gymnasium.make, env_id, max_episode_steps=limit, disable_env_checker=True
         )
@@ -113,12 +120,16 @@ class GymnasiumDomain(RangeDomain):
                 self._normalisers = [normaliser_problem(example.env, too) for too in (False, True)]
                 own = (type(one) for one in layers_of(example.env))
                 names = [one.__name__ for one in own if not one.__module__.startswith("gymnasium.")]
+                entry_point = str(getattr(example.spec, "entry_point", None))
+                is_built_in = is_made_by_id and entry_point.startswith("gymnasium.envs.")
+                # Gymnasium's own envs count no steps, and leave that to `TimeLimit`.
+                self._may_hide_a_limit = bool(names or apply) or not is_built_in
                 self.suspects = ", ".join(["`apply`", *names] if apply else names or [env_id])
         except UserError:
             raise
         except Exception as error:  # the environment's own code may raise anything
             given = f" with {masked(fixed | middle)}" if fixed or middle else ""
-            problem = f"cannot make {env_id}{given}: {error}"
+            problem = f"cannot make {env_id}{given}: {cause_of(error)}"
             if "unexpected keyword argument" in str(error) and not apply:
                 problem = f"{problem.rstrip('.')}. {_USE_APPLY}"
             raise UserError(problem) from error
@@ -129,6 +140,7 @@ class GymnasiumDomain(RangeDomain):
         return _Lanes(num_lanes, self)
 
     @cached_property
+    @once_per_run
     def copy_bytes(self) -> int | None:
         """The room for a copy of an episode, if a check shows that a copy plays on as it should.
 
@@ -162,6 +174,10 @@ class GymnasiumDomain(RangeDomain):
         make = partial(self.make_simulator, SAFETY_NET)
         return SimulatorEnv(2, make, self.simulator_settings(), False)
 
+    def make_env_in_one_process(self) -> VectorEnv:
+        """An env of two lanes that have all in common that the lanes of one worker have."""
+        return SimulatorEnv(2, self.make_simulator, Settings({"num_workers": 1}), False)
+
     def simulator_settings(self) -> Settings:
         """The run's, but with no workers for an env that would hang in one."""
         if self._can_work_apart():
@@ -172,6 +188,7 @@ class GymnasiumDomain(RangeDomain):
         return not (forks_are_risky() and self._hangs_if_forked)
 
     @cached_property
+    @once_per_run
     def _hangs_if_forked(self) -> bool:
         with closing(self.make_simulator()) as example:
             return hangs_if_forked(example.env, *self._plain_functions)
@@ -186,10 +203,13 @@ class GymnasiumDomain(RangeDomain):
         return self.adapter is Adapter
 
     @cached_property
+    @once_per_run
     def fallback_limit(self) -> int:
         """Where to end episodes if the env declares no limit: nowhere near, if it applies one."""
         if self._has_limit:
             return SAFETY_NET
+        if not self._may_hide_a_limit:
+            return USUAL_LIMIT
         with closing(self.make_unlimited_env()) as env:
             return SAFETY_NET if shows_limit(self, env) else USUAL_LIMIT
 
@@ -233,6 +253,7 @@ class GymnasiumDomain(RangeDomain):
         return self.make_simulator()
 
     @cached_property
+    @once_per_run
     def _can_draw(self) -> bool:
         return can_draw(self.make_simulator, self.example_level(0), self._can_work_apart())
 
@@ -268,6 +289,7 @@ class GymnasiumDomain(RangeDomain):
         return "minigrid" if self.is_minigrid else "gym"
 
     @cached_property
+    @once_per_run
     def _unusual(self) -> str | None:
         """What `towers` would learn badly here, if anything."""
         if is_far_from_unit(self.conversion.action_space):
@@ -284,6 +306,7 @@ class GymnasiumDomain(RangeDomain):
         return None
 
     @cached_property
+    @once_per_run
     def _reports_success(self) -> bool:
         with self._probe() as (env, _):
             return gives_verdict(self, env)

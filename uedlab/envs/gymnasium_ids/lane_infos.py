@@ -9,6 +9,31 @@ from uedlab.envs.values import SUCCESS_KEYS, is_success
 from uedlab.util.errors import UserError
 
 
+def batched_info(info: Any) -> Mapping[str, Any]:
+    """The usual dict of arrays, also if the env gives a list with a dict for each lane.
+
+    Args:
+        info: What one step gave.
+
+    Returns:
+        A dict. From a list it has only the verdicts and what is said of ended episodes.
+    """
+    if not isinstance(info, list | tuple):
+        return info or {}
+    batched: dict[str, Any] = {}
+    for key in (*SUCCESS_KEYS, "final_obs", "final_observation", "final_info"):
+        values = [lane.get(key) for lane in info]
+        if all(value is None for value in values):
+            continue
+        if key == "final_info":
+            batched[key] = batched_info([value or {} for value in values])
+        elif key in SUCCESS_KEYS:
+            batched[key] = [np.nan if value is None else value for value in values]
+        else:
+            batched[key] = values
+    return batched
+
+
 def final_observations(info: Mapping[str, Any]) -> Any:
     """By lane, the last observations of episodes that restarted within this step, or None."""
     return info.get("final_obs", info.get("final_observation"))

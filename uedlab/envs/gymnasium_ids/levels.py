@@ -1,12 +1,13 @@
 """Levels that `--level_ranges` describes, whatever simulator plays them."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 
+from uedlab.arguments import NetworkSettings
 from uedlab.config.sections import Settings
 from uedlab.envs.boxes import BoxDomain
 from uedlab.envs.gymnasium_ids.keywords import load_typed, names_seed, read_values, values_text
@@ -14,6 +15,7 @@ from uedlab.envs.gymnasium_ids.manifest import GymnasiumSettings
 from uedlab.envs.gymnasium_ids.preflight import try_out
 from uedlab.envs.ranges import Bounds, Choices, Cube, Range, is_whole, number_for, value_at
 from uedlab.envs.vector import Levels
+from uedlab.models.registry import networks
 from uedlab.util.errors import UserError
 
 Parameters = dict[str, Any]
@@ -57,6 +59,15 @@ class RangeDomain(BoxDomain):
     def _completed(self, ranges: dict[str, Range]) -> dict[str, Range]:
         """The user's ranges, with whatever the simulator knows of them."""
         return ranges
+
+    @cached_property
+    def task_key(self) -> Hashable:
+        """All that decides how trials turn out, for `once_per_run`."""
+        task = self.options.model_dump_json(exclude=set(self.options.training_only))
+        # A user's own network picks the trials' actions.
+        if networks.source(self.settings.get("network") or ""):
+            return self.env_id, task, self.settings.of(NetworkSettings).model_dump_json()
+        return self.env_id, task
 
     @cached_property
     def cube(self) -> Cube:

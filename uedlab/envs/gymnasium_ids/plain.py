@@ -1,8 +1,10 @@
 """Gymnasium's envs as their authors would play them: a new env for each episode."""
 
 import math
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import gymnasium
@@ -11,7 +13,7 @@ import numpy as np
 from uedlab.envs.conversion import Conversion
 from uedlab.envs.fidelity import Moment, PlainPlayer, Shake
 from uedlab.envs.gymnasium_ids.adapter import OwnGlobals, made_by
-from uedlab.envs.gymnasium_ids.lane_infos import final_observations, lane_verdicts
+from uedlab.envs.gymnasium_ids.lane_infos import batched_info, final_observations, lane_verdicts
 from uedlab.envs.gymnasium_ids.step_limit import extend_limit, lanes_of, layers_of, limit_to_apply
 from uedlab.envs.old_gym import FromOldGym, gymnasium_space
 from uedlab.envs.values import verdict_in
@@ -124,12 +126,27 @@ class PlainSingleEnv(PlainEnv):
 class PlainVectorEnv(PlainEnv):
     """The hook of `require_same_play` for a `VectorDomain`. Two lanes play the same episode."""
 
-    def _reset(self, level: np.ndarray) -> Moment:
+    def reset_after(
+        self, level: np.ndarray, then: tuple[np.ndarray, np.ndarray] | None
+    ) -> Moment | None:
+        """As `reset`, but `then` may name some lanes and one more level that `apply` gives them."""
+        self.close()
+        self._steps = 0
+        return _unless_it_fails(partial(self._reset, then=then), level)
+
+    def _reset(
+        self, level: np.ndarray, then: tuple[np.ndarray, np.ndarray] | None = None
+    ) -> Moment:
         domain = self._domain
         self._env = domain.opened(2)
         if domain.apply:
             domain.apply(self._env, _BOTH, **domain.columns_of(np.stack([level, level])))
-        observations, _ = self._env.reset(seed=[int(level[-1])] * 2)
+        if then:
+            lanes, other = then
+            domain.apply(self._env, lanes, **domain.columns_of(np.stack([other] * len(lanes))))
+        seed = int(level[-1])
+        with warnings.catch_warnings(action="ignore"):  # EnvPool's, that it takes no seed
+            observations, _ = self._env.reset(seed=[seed, seed] if domain.takes_seeds else seed)
         return Moment(self._first_lane(observations))
 
     def _step(self, action: np.ndarray) -> Moment:
@@ -137,10 +154,11 @@ class PlainVectorEnv(PlainEnv):
         observations, rewards, terminated, truncated, info = results
         parts = self._first_lane(observations)
         ended = np.logical_or(terminated, truncated)
-        finals = final_observations(info or {})
+        info = batched_info(info)
+        finals = final_observations(info)
         if ended[0] and finals is not None:
             parts = self._domain.conversion.observation(finals[0])
-        verdicts = lane_verdicts(info or {}, ended)
+        verdicts = lane_verdicts(info, ended)
         verdict = math.nan if verdicts is None else verdicts[0]
         return Moment(parts, float(rewards[0]), bool(terminated[0]), bool(truncated[0]), verdict)
 

@@ -1,6 +1,7 @@
 """Short trial episodes in a user's environment, before any student has been trained."""
 
 import copy
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -15,7 +16,7 @@ from uedlab.envs.gymnasium_ids.step_limit import USUAL_LIMIT
 from uedlab.envs.registry import make_network
 from uedlab.envs.vector import Levels, Observations, VectorEnv
 from uedlab.models.registry import networks
-from uedlab.util.errors import SimulatorFailed
+from uedlab.util.errors import SimulatorFailed, notice
 
 if TYPE_CHECKING:
     from uedlab.models.network import Network
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 REWARD, TERMINATED, TRUNCATED = "/reward", "/terminated", "/truncated"
 _MOST_PROBED_STEPS = 5000
 _LONGEST_PROBED_EPISODE = 20_000
+_SILENT_SECONDS = 2
 
 
 def trial_steps(
@@ -70,11 +72,15 @@ def trial_actors(domain: Any, env: VectorEnv) -> Callable[[VectorEnv, int], Tria
 def shows_limit(domain: Any, env: VectorEnv) -> bool:
     """Whether long random episodes in the first lane of `env` meet a limit of the task's own."""
     endings = []
+    message = (
+        f"{domain.env_id} declares no step limit, so uedlab plays up to "
+        f"{_LONGEST_PROBED_EPISODE:,} steps to find one. --max_episode_steps skips this."
+    )
     with suppress(SimulatorFailed):
         for seed in range(2):
             level = domain.example_level(seed)[None]
             steps = trial_steps(domain, env, np.arange(1), level, _LONGEST_PROBED_EPISODE, seed)
-            [(length, last)] = deque(enumerate(steps), 1)
+            [(length, last)] = deque(enumerate(_announced(steps, message)), 1)
             if last[TRUNCATED][0] or (length > USUAL_LIMIT and length in endings):
                 return True
             if not last[TERMINATED][0]:
@@ -91,6 +97,17 @@ def gives_verdict(domain: Any, env: VectorEnv) -> bool:
         if verdicts is not None and np.isfinite(verdicts).any():
             return True
     return False
+
+
+def _announced(steps: Iterator[Observations], message: str) -> Iterator[Observations]:
+    """The same steps. If they take long, the user is told why."""
+    deadline = time.monotonic() + _SILENT_SECONDS
+    for step in steps:
+        yield step
+        if time.monotonic() > deadline:
+            notice(message)
+            break
+    yield from steps
 
 
 def _mild_actor(env: VectorEnv, seed: int) -> TrialActor:

@@ -9,6 +9,7 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import find_highest_version, get_env_id, parse_env_id
 
+from uedlab.util.causes import cause_of
 from uedlab.util.errors import UserError, needs_extra
 from uedlab.util.plugins import require_arguments
 
@@ -31,7 +32,7 @@ def registered_id(env_id: str) -> str:
             importlib.import_module(module)
         except Exception as error:  # the module's own code may raise anything
             raise UserError(
-                f"{env_id}: cannot import {module} ({type(error).__name__}: {error}). "
+                f"{env_id}: cannot import {module} ({cause_of(error)}). "
                 "Install it, or name its file with --plugin."
             ) from error
     with suppress(gymnasium.error.Error):
@@ -76,7 +77,7 @@ def result_of(function: Callable[..., Any], name: str, *arguments: Any) -> Any:
     try:
         result = function(*arguments)
     except Exception as error:  # a user's code may raise anything
-        raise UserError(f"`{name}` failed: {type(error).__name__}: {error}") from error
+        raise UserError(f"`{name}` failed: {cause_of(error)}") from error
     if result is None:
         raise UserError(f"`{name}` returned None; it must return its result.")
     return result

@@ -1,11 +1,10 @@
 """A Gymnasium `VectorEnv` as a domain, in any autoreset mode."""
 
-import time
 import warnings
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
@@ -14,11 +13,13 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 
 from uedlab.config.sections import Settings
 from uedlab.envs.conversion import Conversion
-from uedlab.envs.gymnasium_ids.lane_infos import final_observations, lane_verdicts
+from uedlab.envs.findings import once_per_run
+from uedlab.envs.gymnasium_ids.lane_infos import batched_info, final_observations, lane_verdicts
 from uedlab.envs.gymnasium_ids.levels import RangeDomain
 from uedlab.envs.gymnasium_ids.plain import PlainVectorEnv
 from uedlab.envs.gymnasium_ids.playing import gives_verdict, shows_limit
 from uedlab.envs.gymnasium_ids.preflight import normaliser_problem, try_out
+from uedlab.envs.gymnasium_ids.range_checks import check_unseeded_ranges
 from uedlab.envs.gymnasium_ids.step_limit import (
     SAFETY_NET,
     USUAL_LIMIT,
@@ -34,12 +35,27 @@ from uedlab.envs.values import observed, require_finite, require_listed, require
 from uedlab.envs.vector import Levels, Observations, Step, VectorEnv
 from uedlab.envs.wrappers import TimeLimit
 from uedlab.models.inputs import Utf8
+from uedlab.util.causes import cause_of
 from uedlab.util.errors import SimulatorFailed, UserError
 
 _NEXT, _SAME, _DISABLED = AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP, AutoresetMode.DISABLED
 # How long a trial waits for an episode to end.
 _STEPS_TO_END = 1000
-_SECONDS_TO_END = 1
+
+
+class _Facts(NamedTuple):
+    """What a look at a vector env shows, before any step."""
+
+    observation_space: Any
+    action_space: Any
+    mode: AutoresetMode
+    threshold: float | None
+    # Why its wrappers cannot be used, if they cannot: in tests, and in training.
+    normalisers: list[str | None]
+    declared_limit: int
+    likely_limit: int
+    # Its workers forget a pending autoreset at a `reset` only if they share memory.
+    is_piped: bool
 
 
 class VectorDomain(RangeDomain):
@@ -47,7 +63,13 @@ class VectorDomain(RangeDomain):
 
     is_slow = False
     plays_env_as_it_is = True
+    # Each lane may be a process or a whole simulator, so random play takes its episodes in turns.
+    most_trial_lanes = 2
     conversion: Conversion
+    how_to_set_one_lane = (
+        "`apply(env, lanes, **values)` must leave the other lanes alone, as in "
+        "`env.mass[lanes] = mass`."
+    )
 
     def __init__(
         self,
@@ -63,44 +85,56 @@ class VectorDomain(RangeDomain):
                 f"--level_ranges needs to know how to set one lane of {env_id}. Give "
                 "`register_vector_env` an `apply(env, lanes, **values)`."
             )
-        with closing(self.opened(2)) as env:
-            own = map(gymnasium_space, (_single(env, "observation"), _single(env, "action")))
-            self.own_observations, self.own_actions = own
-            self.conversion = Conversion(self.own_observations, self.own_actions)
-            self.mode = AutoresetMode(getattr(env, "metadata", {}).get("autoreset_mode", _NEXT))
-            self._inspect(env)
-            if self._threshold is None:
-                self._threshold = getattr(getattr(env, "spec", None), "reward_threshold", None)
+        self._facts = self._inspect()
+        self.own_observations = self._facts.observation_space
+        self.own_actions = self._facts.action_space
+        self.conversion = Conversion(self.own_observations, self.own_actions)
+        self.mode = self._facts.mode
+        self._normalisers = self._facts.normalisers
+        if self._threshold is None:
+            self._threshold = self._facts.threshold
         if any(isinstance(part, Utf8) for part in self.conversion.observation_space.values()):
             raise UserError(f"{env_id} observes text, which only `register_env` can take.")
 
-    def _inspect(self, env: Any) -> None:
-        """Look for normalisers and step limits, around the vector env and around its lanes."""
-        inner = getattr(env, "unwrapped", env)
+    @once_per_run
+    def _inspect(self) -> _Facts:
+        """Normalisers and step limits are sought around the vector env and around its lanes."""
         with ExitStack() as stack:
+            env = stack.enter_context(closing(self.opened(2)))
+            inner = getattr(env, "unwrapped", env)
             # Lanes in other processes cannot be looked into, so one more is made here.
             lanes = lanes_of(env) or [
                 stack.enter_context(closing(make())) for make in getattr(inner, "env_fns", ())[:1]
             ]
             envs = [env, *lanes]
-            self._normalisers = [
+            normalisers = [
                 next(filter(None, (normaliser_problem(each, rewards_too) for each in envs)), None)
                 for rewards_too in (False, True)
             ]
-            self._declared_limit = max(limit_to_apply(each) or 0 for each in envs)
-            self._likely_limit = max(map(likely_limit, envs))
-        # Its workers forget a pending autoreset at a `reset` only if they share memory.
-        self._is_piped = isinstance(inner, AsyncVectorEnv) and not inner.shared_memory
+            return _Facts(
+                observation_space=gymnasium_space(_single(env, "observation")),
+                action_space=gymnasium_space(_single(env, "action")),
+                mode=AutoresetMode(getattr(env, "metadata", {}).get("autoreset_mode", _NEXT)),
+                threshold=getattr(getattr(env, "spec", None), "reward_threshold", None),
+                normalisers=normalisers,
+                declared_limit=max(limit_to_apply(each) or 0 for each in envs),
+                likely_limit=max(map(likely_limit, envs)),
+                is_piped=isinstance(inner, AsyncVectorEnv) and not inner.shared_memory,
+            )
 
     def opened(self, lanes: int) -> Any:
         """The user's env, with so many lanes."""
         try:
             env = self._make(lanes, **self.options.keywords)
         except Exception as error:  # the environment's own code may raise anything
-            raise UserError(
-                f"cannot make {self.env_id}: {type(error).__name__}: {error}"
-            ) from error
+            raise UserError(f"cannot make {self.env_id}: {cause_of(error)}") from error
         require_one_agent(env)
+        if hasattr(env, "env_method"):
+            env.close()
+            raise UserError(
+                f"`make` gave {type(env).__name__}, a VecEnv of Stable-Baselines3, whose API is "
+                "not Gymnasium's. Give `uedlab.register_env` a function that makes one of its envs."
+            )
         found = getattr(env, "num_envs", None) or (len(env) if hasattr(env, "__len__") else None)
         if found != lanes:
             raise UserError(
@@ -122,11 +156,12 @@ class VectorDomain(RangeDomain):
         return not self.keeps_autoreset and self._obeys_masked_resets
 
     @cached_property
+    @once_per_run
     def keeps_autoreset(self) -> bool:
         """Whether a lane that has ended restarts at its next step even if it was reset since."""
         if self.mode is not _NEXT:
             return False
-        return self._is_piped or (self._obeys_masked_resets and self._restarts_twice())
+        return self._facts.is_piped or (self._obeys_masked_resets and self._restarts_twice())
 
     def _restarts_twice(self) -> bool:
         rng = np.random.default_rng(0)
@@ -140,13 +175,10 @@ class VectorDomain(RangeDomain):
         with closing(self.opened(2)) as env, suppress(Exception):
             env.reset(seed=0)
             usual = first_step(env)
-            deadline = time.monotonic() + _SECONDS_TO_END
             for _ in range(_STEPS_TO_END):
                 _, _, terminated, truncated, _ = env.step(self.same_actions(2, rng))
                 if np.any(terminated) or np.any(truncated):
                     return not all(map(np.array_equal, usual, first_step(env)))
-                if time.monotonic() > deadline:
-                    break
         return False
 
     def same_actions(self, lanes: int, rng: np.random.Generator) -> Any:
@@ -155,6 +187,7 @@ class VectorDomain(RangeDomain):
         return self.played_actions(action.repeat(lanes, 0))
 
     @cached_property
+    @once_per_run
     def _obeys_masked_resets(self) -> bool:
         actions = self.same_actions(2, np.random.default_rng(0))
 
@@ -190,13 +223,20 @@ class VectorDomain(RangeDomain):
         """An env of two lanes, with no limit of ours."""
         return _Lanes(2, self, has_fallback=False)
 
+    def make_env_in_one_process(self) -> VectorEnv:
+        """An env of two lanes. Where they run is the user's choice."""
+        return self.make_unlimited_env()
+
     @cached_property
+    @once_per_run
     def fallback_limit(self) -> int:
         """Where to end episodes that the env does not end. It is found as for a single env."""
-        if self._declared_limit:
-            return max(self._declared_limit, self._likely_limit)
+        if self._facts.declared_limit:
+            return max(self._facts.declared_limit, self._facts.likely_limit)
         with closing(self.make_unlimited_env()) as env:
-            return SAFETY_NET if shows_limit(self, env) else max(USUAL_LIMIT, self._likely_limit)
+            return (
+                SAFETY_NET if shows_limit(self, env) else max(USUAL_LIMIT, self._facts.likely_limit)
+            )
 
     def has(self, part: str) -> bool:
         if part == "solved":
@@ -204,6 +244,7 @@ class VectorDomain(RangeDomain):
         return super().has(part)
 
     @cached_property
+    @once_per_run
     def _is_judged(self) -> bool:
         if random_play(self).is_judged:
             return True
@@ -247,10 +288,13 @@ class VectorDomain(RangeDomain):
                 f"--method {self.settings['method']} replays levels, but {self.env_id} cannot be "
                 f"reset to a chosen one: {why}. Use --method dr."
             )
+        check_unseeded_ranges(self)
 
     def try_ranges(self) -> None:
         if self.takes_seeds:
             try_out(self)
+        else:
+            check_unseeded_ranges(self)
 
     @property
     def suits_curricula(self) -> bool:  # type: ignore[override]
@@ -366,7 +410,7 @@ class _Lanes(VectorEnv):
             self._latest = observations = self._arrays(seen)
             self._ended = np.logical_or(won, cut)
             if info:
-                observations = self._read(info, observations)
+                observations = self._read(batched_info(info), observations)
         except Exception as error:  # the environment's own code may raise anything
             raise self._failure(error) from error
         if self.resets_together:
@@ -430,8 +474,7 @@ class _Lanes(VectorEnv):
         return arrays
 
     def _failure(self, error: Exception) -> SimulatorFailed:
-        cause = error if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
-        return SimulatorFailed(f"the vector env failed: {cause}")
+        return SimulatorFailed(f"the vector env failed: {cause_of(error)}")
 
     def late_starts(self) -> np.ndarray | None:
         return self._late if self.resets_together else None

@@ -4,7 +4,6 @@ The env's code must have no rule of its own (`vetting`), its levels must fit row
 some of them must play in the real env as they do under the compiled rules (`comparison`).
 """
 
-import time
 from contextlib import suppress
 from numbers import Number
 from typing import Any, NamedTuple
@@ -26,10 +25,8 @@ from uedlab.util.errors import SimulatorFailed
 # How many random levels are read. A user's generator may seldom do what no row can hold.
 _LEVELS_OF_A_STOCK_GENERATOR = 8
 _LEVELS_OF_A_USERS_GENERATOR = 64
-# How many of those are also played. Where the real env is slow to reset, it is the fewest.
-_MOST_PLAYED_LEVELS = 6
-_FEWEST_PLAYED_LEVELS = 2
-_SECONDS_FOR_RESETS = 0.25
+# How many of those are also played.
+_PLAYED_LEVELS = 6
 _LANE = np.arange(1)
 
 
@@ -73,7 +70,7 @@ def choose_rules(domain: Any) -> Compiled | str:
     attributes = {name: repr(value) for name, value in _plain_attributes(real).items()}
     key = (
         *map(type, layers_of(real.env)),
-        *(domain.env_id, domain.options.model_dump_json(), id(real.applies), real.step_limit),
+        *(domain.task_key, id(real.applies), real.step_limit),
         *attributes.items(),
     )
     if key not in _played:
@@ -112,14 +109,9 @@ def _compare(
 ) -> None:
     env = CompiledEnv(1, interface, episodes.row_bytes(0, 0), starts.rows_of)
     rng = np.random.default_rng(0)
-    seconds = 0.0
     # The random levels come in another order, which shows what one level leaves to the next.
-    for count, level in enumerate([*levels[:num_ends], *levels[::-1][:_MOST_PLAYED_LEVELS]]):
-        if count >= num_ends + _FEWEST_PLAYED_LEVELS and seconds > _SECONDS_FOR_RESETS:
-            break
-        before = time.process_time()
+    for level in [*levels[:num_ends], *levels[::-1][:_PLAYED_LEVELS]]:
         observation = real.reset(level)
-        seconds += time.process_time() - before
         if row_of(real.inner, real.step_limit) != starts.rows_of(level[None]).tobytes():
             raise Unsupported("a seed does not fix its level")
         require_same_observation(observation, env.reset(_LANE, level[None]))

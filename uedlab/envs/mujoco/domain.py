@@ -16,7 +16,7 @@ from uedlab.config.sections import Settings
 from uedlab.envs.conversion import Conversion
 from uedlab.envs.fidelity import require_same_play
 from uedlab.envs.gymnasium_ids.levels import RangeDomain
-from uedlab.envs.gymnasium_ids.preflight import play_alike
+from uedlab.envs.gymnasium_ids.range_checks import play_alike
 from uedlab.envs.mujoco.env import MujocoEnv
 from uedlab.envs.mujoco.manifest import MujocoSettings
 from uedlab.envs.mujoco.messages import mujoco_warnings

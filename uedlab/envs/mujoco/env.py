@@ -17,6 +17,7 @@ from uedlab.envs.mujoco.targets import write_values
 from uedlab.envs.nesting import BARE
 from uedlab.envs.snapshots import packed, unpack
 from uedlab.envs.vector import Levels, Observations, Snapshots, Step, VectorEnv
+from uedlab.util.causes import cause_of
 from uedlab.util.errors import SimulatorFailed, UserError
 
 # The fields that `reward` gets from before the step.
@@ -288,4 +289,4 @@ def _call(role: str, function: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return function(*arguments)
     except Exception as error:  # a user's code may raise anything
-        raise UserError(f"`{role}` failed: {type(error).__name__}: {error}") from error
+        raise UserError(f"`{role}` failed: {cause_of(error)}") from error
