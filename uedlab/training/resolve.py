@@ -12,7 +12,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
+from gymnasium.spaces import Box
 
 from uedlab.arguments import (
     FinetuneSettings,
@@ -175,7 +175,8 @@ def _filled_in(values: Values, env_id: str, resumes: RunFolder | None) -> list[L
 def _codes_of(domain: Domain) -> str:
     with closing(domain.make_env(1)) as env:
         space = env.observation_space
-    if all(part.dtype == np.float32 for part in space.values()):
+    # Only arrays of whole numbers can hold codes, so no other env is played for them.
+    if not any(isinstance(part, Box) and part.dtype.kind != "f" for part in space.values()):
         return "{}"
     return find_codes(space, random_play(domain).observations)
 

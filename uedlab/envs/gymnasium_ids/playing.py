@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -76,11 +76,12 @@ def shows_limit(domain: Any, env: VectorEnv) -> bool:
         f"{domain.env_id} declares no step limit, so uedlab plays up to "
         f"{_LONGEST_PROBED_EPISODE:,} steps to find one. --max_episode_steps skips this."
     )
+    announce = cache(partial(notice, message))  # only once
     with suppress(SimulatorFailed):
         for seed in range(2):
             level = domain.example_level(seed)[None]
             steps = trial_steps(domain, env, np.arange(1), level, _LONGEST_PROBED_EPISODE, seed)
-            [(length, last)] = deque(enumerate(_announced(steps, message)), 1)
+            [(length, last)] = deque(enumerate(_announced(steps, announce)), 1)
             if last[TRUNCATED][0] or (length > USUAL_LIMIT and length in endings):
                 return True
             if not last[TERMINATED][0]:
@@ -99,13 +100,15 @@ def gives_verdict(domain: Any, env: VectorEnv) -> bool:
     return False
 
 
-def _announced(steps: Iterator[Observations], message: str) -> Iterator[Observations]:
+def _announced(
+    steps: Iterator[Observations], announce: Callable[[], None]
+) -> Iterator[Observations]:
     """The same steps. If they take long, the user is told why."""
     deadline = time.monotonic() + _SILENT_SECONDS
     for step in steps:
         yield step
         if time.monotonic() > deadline:
-            notice(message)
+            announce()
             break
     yield from steps
 
