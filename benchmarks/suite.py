@@ -128,7 +128,7 @@ TASKS = {
         {"env_name": "MultiGrid-GoalLastVariableBlocksAdversarialEnv-v0"},
     ),
     "key": Task({"env_name": "KeyMaze-13-v0"}, key_score, None, time=5),
-    "runner": Task({"env_name": "Runner-v0"}, on_levels_of(games.runner_test), is_set_aside=True),
+    "runner": Task({"env_name": "Runner-v0"}, on_levels_of(games.runner_test)),
     "rooms": Task({"env_name": "MiniGrid-MultiRoom-N4-S5-v1"}, rooms_score, None, 1, True),
     "walker": Task(
         {"env_name": "BipedalWalker-Adversarial-v0", "physics": "batched"},

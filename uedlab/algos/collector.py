@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from gymnasium import spaces
 from torch import Tensor
 
 from uedlab.algos.actor import Actor, Decision
@@ -26,6 +27,8 @@ from uedlab.util.state import Stateful
 
 # Neighbouring steps are alike, so once the statistics have some rows, few steps need add to them.
 _NORMALIZER_PERIOD, _FEW_ROWS = 8, 4096
+# A path's continuous action leads if its log-probability is within this much of a typical one's.
+_LONGEST_TAIL = 8.0
 
 
 class AllLanes(Wrapper):
@@ -209,7 +212,7 @@ class Collector(Stateful):
                 normalizer.update(actor.observations, agent.learner.ranks)
             tape.decisions.append(decision := actor.act(agent.rng))
             if self._leads:
-                self._lead(tape, t, decision.actions)
+                self._lead(tape, t, decision, agent.network)
             step = self.env.step(decision.actions)
             actor.observations, tape.rewards[t] = step.observations, step.rewards
             self.starting = step.done
@@ -281,11 +284,19 @@ class Collector(Stateful):
             observations |= self._domain_env.restore(own_lanes, snapshots, starts.luck)
         actor.restart(lanes, observations)
 
-    def _lead(self, tape: _Tape, t: int, actions: np.ndarray) -> None:
-        lanes = list(self._leads)
-        actions[lanes] = list(self._leads.values())
-        tape.is_led[t, lanes] = True
+    def _lead(self, tape: _Tape, t: int, decision: Decision, network: Network) -> None:
+        """Put the paths' actions in place of the student's."""
+        lanes = np.array([*self._leads])
+        actions = np.array([*self._leads.values()])
         self._leads.clear()
+        if isinstance(self._domain_env.action_space, spaces.Box):
+            # Far out in a bell curve's tail, one action would swamp the whole gradient.
+            logits = torch.from_numpy(decision.logits[lanes])
+            log_probs, entropies = network.distribution.evaluate(logits, torch.from_numpy(actions))
+            is_near = (log_probs + entropies).numpy() > -_LONGEST_TAIL
+            lanes, actions = lanes[is_near], actions[is_near]
+        decision.actions[lanes] = actions
+        tape.is_led[t, lanes] = True
 
     def _skip(self, tape: _Tape, t: int, late: np.ndarray, actor: Actor, agent: Agent) -> None:
         """A step that was only a reset stands alone and earns its value, so it teaches nothing."""

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 
 from uedlab.envs.vector import Levels, Snapshots
 from uedlab.sampling.starts import Starts
@@ -47,8 +46,6 @@ class Paths:
 
     def __init__(self, search: Search) -> None:
         self._search = search
-        # A continuous action may lie so far out in the policy's tail that its ratio overflows.
-        self._can_lead = not isinstance(search.action_space, spaces.Box)
         self.paths: list[Path] = []
         self._weights = np.empty(0)
 
@@ -79,7 +76,7 @@ class Paths:
             actions.append(path.actions[time])
         # Each rank draws luck for its own lanes only, and their `rng` must stay alike.
         luck = np.random.default_rng(rng.integers(2**63))
-        is_led = rng.random(count) < _LED_SHARE * self._can_lead
+        is_led = rng.random(count) < _LED_SHARE
         return Starts(np.array(levels), np.array(states), luck, np.array(actions), is_led)
 
     def state_dict(self) -> dict[str, Any]:
