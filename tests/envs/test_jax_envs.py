@@ -142,7 +142,7 @@ def test_a_stored_student_that_saw_one_part_alone_plays_and_trains_on():
         action_space=spaces.Discrete(2),
         max_steps=8,
     )
-    shutil.copytree(ROOT / "tests/fixtures/format_4/jax_parts", "logs/run")
+    shutil.copytree(ROOT / "tests/fixtures/jax_parts_format_4", "logs/run")
     assert uedlab.evaluate("logs/run", num_episodes=2, num_workers=1).mean_return > 0
     run = uedlab.train(log_dir="logs", xpid="run", checkpoint=True, num_env_steps=128)
     assert run.counters.total_env_steps == 128

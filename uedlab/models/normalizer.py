@@ -160,7 +160,7 @@ class Normalizer(nn.Module):
         self._moments = state[:4].cpu().numpy().copy()
         self._clips = bool(state[4].any())
         self._extremes = Extremes(state.shape[1])
-        if len(state) > 5:
+        if len(state) > 5:  # a student of format 4 has none
             self._extremes.state = state[5:].cpu().numpy().copy()
         self._corrections = self._extremes.corrections()
         self._derive()
