@@ -28,7 +28,7 @@ from uedlab.util.state import Stateful
 # Neighbouring steps are alike, so once the statistics have some rows, few steps need add to them.
 _NORMALIZER_PERIOD, _FEW_ROWS = 8, 4096
 # A path's continuous action leads if its log-probability is within this much of a typical one's.
-_LONGEST_TAIL = 8.0
+_LONGEST_TAIL = 30.0
 
 
 class AllLanes(Wrapper):
