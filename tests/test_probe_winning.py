@@ -96,13 +96,18 @@ def test_an_env_that_repeats_its_luck_is_not_said_to_have_had_new_luck():
     assert failure.can_be_won.endswith("5 steps, with whatever luck the level's seed gives")
 
 
-def test_an_action_that_the_env_refuses_ends_the_search_but_not_the_probe():
+def test_an_action_that_the_env_refuses_ends_the_search_but_not_the_probe(monkeypatch):
     def refuse(action):
-        if action == 2 and sum(taken) > 50:  # past the checks at the start
+        if action == 2 and searched:  # the checks at the start never met it
             raise ValueError("<not> allowed")
-        taken.append(action == 1)
 
-    taken = []
+    def look_into(search, failure):
+        searched.append(failure)
+        plain_look_into(search, failure)
+
+    searched = []
+    plain_look_into = winning._LevelSearch.look_into
+    monkeypatch.setattr(winning._LevelSearch, "look_into", look_into)
     [failure], page = probed(limit=4, on_step=refuse)
     assert failure.can_be_won is None
     assert "The scout stopped, because" in page and "&lt;not&gt; allowed" in page
