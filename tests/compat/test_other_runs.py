@@ -238,7 +238,7 @@ def assert_keeps_its_levels(method, stored):
             state = state[min(inner)]
         found = state | state.get("buffer", {})
         if "guard" in stored:  # `auto` kept its trust in this, beside returns that it gathers anew
-            rest = {name: part for name, part in stored.items() if name != "guard"}
+            rest = {name: part for name, part in stored.items() if name not in ("guard", "lengths")}
             assert_holds(method.state_dict(), rest | {"trust": stored["guard"]["trust"]})
             continue
         if "ledger" in found:

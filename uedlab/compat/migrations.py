@@ -148,6 +148,7 @@ def _from_version_3(content: State) -> None:
 def _from_version_4(content: State) -> None:
     """Stored students go on reading their inputs as they learned to, and `auto` has a scout."""
     for part in _parts(content["runner_state_dict"], "guard", "lengths"):
+        del part["lengths"]  # its shares were of steps, and are now of episodes
         part["trust"] = part.pop("guard")["trust"]
         part["progress"] = {"returns": np.empty(0), "cycles": 0, "longest": 0.0, "best": None}
         part["scout"] = {}

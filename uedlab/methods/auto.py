@@ -12,7 +12,7 @@ from uedlab.methods.base import Arena, Cycle
 from uedlab.methods.online import ONLINE, OnlineACCEL, OnlineAccelSettings
 from uedlab.methods.registry import register_method
 from uedlab.sampling.buffer import Rules
-from uedlab.sampling.ledger import EDITED, FRESH, ORIGINS, REPLAYED
+from uedlab.sampling.ledger import EDITED, FRESH, REPLAYED
 from uedlab.sampling.progress import Progress
 from uedlab.sampling.settings import OnlineSettings
 from uedlab.sampling.starts import RESTORED
@@ -23,8 +23,6 @@ if TYPE_CHECKING:
     from uedlab.algos.rollout import Rollout
     from uedlab.scouting.scout import Scout
 
-# About how many episodes the mean lengths are over.
-_AVERAGED = 150
 # The trust that each window without progress adds.
 _TRUST_STEP = 0.25
 
@@ -42,23 +40,21 @@ class ScoutSettings(Section):
 class Auto(OnlineACCEL):
     """The method `auto`. It has the hooks of `OnlineACCEL`, and differs in three ways.
 
-    It has a scout. Its shares are of steps, so that long, hopeless episodes cannot crowd out the
-    rest. And children get from 1 to `--num_edits` edits, or are left out if there is no mutator.
+    It has a scout. Replays and children get their shares only as far as fresh levels have stopped
+    teaching. And children get from 1 to `--num_edits` edits, or are left out if there is no mutator.
 
     Attributes:
         scout: The `Scout`, or None if it is off.
     """
 
-    saved = ("lengths", "progress", "trust")
+    saved = ("progress", "trust")
     guards_itself = True
 
     def __init__(self, arena: Arena) -> None:
         super().__init__(arena)
         rules = self.replay.buffer.rules
-        self._shares = np.zeros(len(ORIGINS))
-        self._shares[[EDITED, REPLAYED]] = rules.child_prob, rules.replay_prob
-        # By origin, the recent mean length of an episode.
-        self.lengths = np.zeros(len(ORIGINS))
+        self._full_child_prob = rules.child_prob
+        self._full_replay_prob = rules.replay_prob
         self.progress = Progress()
         # How much of the replays' and children's shares they get. A run starts as DR.
         self.trust = 0.0
@@ -70,15 +66,14 @@ class Auto(OnlineACCEL):
         if self.scout:
             self.scout.explore(self.arena.maker.sample)
         # While the student loses the fresh levels, it has no use for harder ones.
-        shares = self._shares * self.trust * (1 - (self.scout.share if self.scout else 0))
-        shares[FRESH] = max(1 - shares.sum(), 0)
-        chances = shares / np.where(self.lengths > 0, self.lengths, self.lengths.max() or 1)
+        hardening = self.trust * (1 - (self.scout.share if self.scout else 0))
         rules = self.replay.buffer.rules
-        rules.child_prob, rules.replay_prob = chances[[EDITED, REPLAYED]] / chances.sum()
+        rules.child_prob = hardening * self._full_child_prob
+        rules.replay_prob = hardening * self._full_replay_prob
 
         cycle = super().cycle()
         cycle.stats["curriculum:trust"] = self.trust
-        cycle.stats |= self._started(shares)
+        cycle.stats |= self._started()
         if self.scout:
             cycle.stats |= self.scout.stats()
         return cycle
@@ -86,10 +81,6 @@ class Auto(OnlineACCEL):
     def observe(self, rollout: "Rollout") -> dict[int, float | None]:
         ended = rollout.endings.at(rollout.endings.finished)
         origins = self.replay.buffer.ledger.origins(ended.ids.tolist())
-        for origin in np.unique(origins).tolist():
-            lengths = ended.lengths[origins == origin]
-            weight = len(lengths) / (len(lengths) + _AVERAGED) if self.lengths[origin] else 1
-            self.lengths[origin] += weight * (lengths.mean() - self.lengths[origin])
         fresh = ended.at(origins == FRESH)
         longest = ended.lengths.max(initial=0) / len(rollout.rewards)
         window = self.progress.note(fresh.returns, float(longest))
@@ -117,16 +108,16 @@ class Auto(OnlineACCEL):
         if self.scout:
             self.scout.load_state_dict(state["scout"])
 
-    def _started(self, shares: np.ndarray) -> dict[str, float | None]:
-        """The log columns that say where the steps' episodes started."""
-        scouted = float(np.mean(self.arena.collector.level_ids == RESTORED))
-        if not self.replay.is_warm:
-            shares = np.eye(len(ORIGINS))[FRESH]
+    def _started(self) -> dict[str, float | None]:
+        """The log columns that say where the lanes' present episodes started."""
+        ids = self.arena.collector.level_ids
+        is_scouted = ids == RESTORED
+        origins = self.replay.buffer.ledger.origins(ids[~is_scouted].tolist())
         return {
-            "started:fresh": (1 - scouted) * shares.item(FRESH),
-            "started:replayed": (1 - scouted) * shares.item(REPLAYED),
-            "started:edited": (1 - scouted) * shares.item(EDITED),
-            "started:scouted": scouted,
+            "started:fresh": float(np.sum(origins == FRESH) / len(ids)),
+            "started:replayed": float(np.sum(origins == REPLAYED) / len(ids)),
+            "started:edited": float(np.sum(origins == EDITED) / len(ids)),
+            "started:scouted": float(is_scouted.mean()),
         }
 
     def _rules(self, arena: Arena) -> Rules:
