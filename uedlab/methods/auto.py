@@ -41,7 +41,7 @@ class Auto(OnlineACCEL):
     """The method `auto`. It has the hooks of `OnlineACCEL`, and differs in three ways.
 
     It has a scout. Replays and children get their shares only as far as fresh levels have stopped
-    teaching. And children get from 1 to `--num_edits` edits, or are left out if there is no mutator.
+    teaching. And children get from 1 to `--num_edits` edits, if there is a mutator.
 
     Attributes:
         scout: The `Scout`, or None if it is off.
