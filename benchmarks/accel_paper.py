@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 import uedlab
-from uedlab.envs.multigrid.manifest import REFERENCES
+from uedlab.envs.domains.multigrid.manifest import REFERENCES
 from uedlab.reports.figures import STYLE
 from uedlab.reports.reading import Log, read_log, series
 from uedlab.runs.folder import RunFolder

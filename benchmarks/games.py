@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 import uedlab
-from uedlab.envs.sokoban import rules as sokoban
+from uedlab.envs.domains.sokoban import rules as sokoban
 
 Rng = np.random.Generator
 DOWN, ACROSS = (0, 1, 0, -1), (1, 0, -1, 0)

@@ -10,7 +10,7 @@ from cycle import seconds
 from scaling import trainer_for
 
 from uedlab.algos.agent import Agent
-from uedlab.envs.carracing.race import Car
+from uedlab.envs.domains.carracing.race import Car
 from uedlab.envs.simulators import SimulatorEnv
 from uedlab.models.compute import tuned_torch
 

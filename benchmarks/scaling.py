@@ -13,8 +13,8 @@ import numpy as np
 from cycle import seconds
 
 import uedlab
+from uedlab.envs.domains.multigrid import placing
 from uedlab.envs.grid.world import WALL
-from uedlab.envs.multigrid import placing
 from uedlab.models.compute import tuned_torch
 from uedlab.training.resolve import resolve
 from uedlab.training.trainer import Trainer

@@ -12,11 +12,11 @@ import numpy as np
 
 import uedlab
 from uedlab.algos.play_levels import play_levels
+from uedlab.envs.domains.multigrid import placing
+from uedlab.envs.domains.multigrid.domain import MazeDomain
+from uedlab.envs.domains.multigrid.families import worst_case_pool
+from uedlab.envs.domains.multigrid.metrics import shortest_paths
 from uedlab.envs.grid.world import DX, DY, FLOOR, GOAL, START, WALL
-from uedlab.envs.multigrid import placing
-from uedlab.envs.multigrid.domain import MazeDomain
-from uedlab.envs.multigrid.families import worst_case_pool
-from uedlab.envs.multigrid.metrics import shortest_paths
 from uedlab.models.compute import tuned_torch
 from uedlab.util.seeding import stream
 

@@ -18,7 +18,7 @@ from simulators import ours
 
 import uedlab
 from uedlab.algos.play_levels import play_levels
-from uedlab.envs.bipedalwalker.manifest import MANIFEST
+from uedlab.envs.domains.bipedalwalker.manifest import MANIFEST
 from uedlab.models.compute import tuned_torch
 from uedlab.training.resolve import resolve
 from uedlab.training.trainer import Trainer

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 
-from uedlab.envs.multigrid.cells import from_text
+from uedlab.envs.domains.multigrid.cells import from_text
 from uedlab.methods.registry import methods
 from uedlab.runs.checkpoint import load_checkpoint
 from uedlab.runs.logs import read_table

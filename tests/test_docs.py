@@ -12,7 +12,7 @@ import pytest
 from support import MINI, ROOT, circle, tiny
 
 import uedlab
-from uedlab.envs.carracing.track import line_to_text
+from uedlab.envs.domains.carracing.track import line_to_text
 from uedlab.envs.registry import presets
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]

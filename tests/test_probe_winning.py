@@ -147,7 +147,7 @@ def test_a_solver_has_the_last_word_and_heeds_the_bar():
 
 
 def test_a_way_that_is_longer_than_the_step_limit_is_no_win(monkeypatch):
-    monkeypatch.setattr("uedlab.envs.multigrid.domain.MazeDomain.max_steps", 1)
+    monkeypatch.setattr("uedlab.envs.domains.multigrid.domain.MazeDomain.max_steps", 1)
     subject = Subject("pretrained:maze", ProbeSettings())
     failure = Failure(maze("#####", "#>.G#", "#####"), 10, 0.0)
     winning.ask_solver_and_students(subject, [failure])

@@ -26,11 +26,11 @@ if TYPE_CHECKING:
     from uedlab.demos.playing import play_episode
     from uedlab.demos.replay import replay
     from uedlab.demos.torch_dataset import DemonstrationDataset
+    from uedlab.envs.adapters.games import register_game
+    from uedlab.envs.adapters.mujoco.manifest import register_mujoco
+    from uedlab.envs.adapters.old_gym import FromOldGym, ToOldGym
     from uedlab.envs.domain import Domain
-    from uedlab.envs.games import register_game
     from uedlab.envs.manifest import Manifest
-    from uedlab.envs.mujoco.manifest import register_mujoco
-    from uedlab.envs.old_gym import FromOldGym, ToOldGym
     from uedlab.envs.registry import make_domain, register
     from uedlab.envs.vector import DesignEnv, RecallEnv, Step, VectorEnv
     from uedlab.evaluation.runner import evaluate
@@ -90,10 +90,10 @@ _NAMES = {
     "demos.replay": "replay",
     "demos.torch_dataset": "DemonstrationDataset",
     "envs.domain": "Domain",
-    "envs.games": "register_game",
+    "envs.adapters.games": "register_game",
     "envs.manifest": "Manifest",
-    "envs.mujoco.manifest": "register_mujoco",
-    "envs.old_gym": "FromOldGym ToOldGym",
+    "envs.adapters.mujoco.manifest": "register_mujoco",
+    "envs.adapters.old_gym": "FromOldGym ToOldGym",
     "envs.registry": "make_domain register",
     "envs.vector": "DesignEnv RecallEnv Step VectorEnv",
     "evaluation.runner": "evaluate",

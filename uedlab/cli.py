@@ -23,7 +23,6 @@ from uedlab.config.flags import parse_flags, plugins_named
 from uedlab.config.sections import Section, build
 from uedlab.demos import commands as demos
 from uedlab.demos.experts.catalog import experts
-from uedlab.envs.gymnasium_ids.credentials import restored
 from uedlab.envs.registry import domains
 from uedlab.probing import ProbeSettings
 from uedlab.probing.clock import Clock
@@ -32,6 +31,7 @@ from uedlab.runs.identity import train_sections
 from uedlab.training.listing import listing
 from uedlab.training.resolve import resolve
 from uedlab.util.cores import launched_as
+from uedlab.util.credentials import restored
 from uedlab.util.errors import (
     Diverged,
     Interrupted,

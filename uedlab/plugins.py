@@ -8,11 +8,11 @@ from gymnasium import spaces
 from uedlab.algos.registry import LearnerEntry, learners
 from uedlab.arguments import LearnerSettings
 from uedlab.config.sections import Settings
+from uedlab.envs.adapters.games import Game, checked_limit
+from uedlab.envs.adapters.gymnasium_ids.manifest import MANIFEST, manifest_of
+from uedlab.envs.adapters.gymnasium_ids.registration import LevelFunctions
+from uedlab.envs.adapters.jax_settings import JaxSettings
 from uedlab.envs.domain import Domain
-from uedlab.envs.games import Game, checked_limit
-from uedlab.envs.gymnasium_ids.manifest import MANIFEST, manifest_of
-from uedlab.envs.gymnasium_ids.registration import LevelFunctions
-from uedlab.envs.jax_settings import JaxSettings
 from uedlab.envs.manifest import Manifest
 from uedlab.envs.registry import register
 from uedlab.models.registry import networks
@@ -89,7 +89,7 @@ def register_vector_env(
     require_arguments(make, "`make`", "num_envs")
     if apply is not None and not callable(apply):
         raise UserError(f"`apply` must be a function, not {apply!r:.80}.")
-    kind = "uedlab.envs.gymnasium_ids.vectors:VectorDomain"
+    kind = "uedlab.envs.adapters.gymnasium_ids.vectors:VectorDomain"
     register(manifest_of(env_id, kind, make, apply))
 
 
@@ -152,7 +152,7 @@ def register_jax_env(
 
     def domain(env_id: str, settings: Settings) -> Domain:
         with needs_extra(env_id, "jax"):
-            kind = load("uedlab.envs.jax_envs:JaxDomain")
+            kind = load("uedlab.envs.adapters.jax_envs:JaxDomain")
         return kind(env_id, settings, game)
 
     register(Manifest(env_id, (env_id,), domain, JaxSettings, tests_on_own_id=True))

@@ -10,9 +10,9 @@ from support import close, maze, tiny, trained, weights
 
 import uedlab
 from uedlab.algos.batch import Batch
+from uedlab.envs.domains.multigrid.domain import RecallMazeEnv
+from uedlab.envs.domains.multigrid.ids import Task
 from uedlab.envs.grid.world import DX, DY, FORWARD, GOAL, LEFT, RIGHT, WALL
-from uedlab.envs.multigrid.domain import RecallMazeEnv
-from uedlab.envs.multigrid.ids import Task
 
 AHEAD, TO_THE_RIGHT, BEHIND, TO_THE_LEFT = range(4)
 

@@ -2,7 +2,7 @@ import pytest
 from support import ROOT, reference, words
 
 import uedlab
-from uedlab.envs.multigrid.manifest import MANIFEST
+from uedlab.envs.domains.multigrid.manifest import MANIFEST
 from uedlab.training.resolve import resolve
 
 _DATASET = ROOT / "tests/fixtures/format_1/dataset"  # for the preset that imitates

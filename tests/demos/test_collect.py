@@ -12,7 +12,7 @@ from support import MINI, ROOT, balance, contents, tiny, words
 
 import uedlab
 from uedlab.demos.store import Store
-from uedlab.envs.multigrid.cells import to_text
+from uedlab.envs.domains.multigrid.cells import to_text
 from uedlab.training.stored_levels import RunFolder, stored_levels
 from uedlab.util.errors import SimulatorFailed
 

@@ -8,11 +8,11 @@ import pytest
 from support import assert_same, close, plain
 
 import uedlab
-from uedlab.envs.bipedalwalker.batched import simd
-from uedlab.envs.bipedalwalker.batched.env import BatchedWalkerEnv
-from uedlab.envs.bipedalwalker.batched.walker import LOWER, UPPER
-from uedlab.envs.bipedalwalker.ids import TASKS, Task
-from uedlab.envs.bipedalwalker.simulator import WalkerSimulator
+from uedlab.envs.domains.bipedalwalker.batched import simd
+from uedlab.envs.domains.bipedalwalker.batched.env import BatchedWalkerEnv
+from uedlab.envs.domains.bipedalwalker.batched.walker import LOWER, UPPER
+from uedlab.envs.domains.bipedalwalker.ids import TASKS, Task
+from uedlab.envs.domains.bipedalwalker.simulator import WalkerSimulator
 from uedlab.util.errors import Diverged
 
 # One process compiles the physics for all of them.

@@ -8,13 +8,13 @@ from PIL import Image
 from support import REFERENCE, circle, close, reference
 
 import uedlab
-from uedlab.envs.carracing import curves, raster
-from uedlab.envs.carracing.design import TrackDesignEnv
-from uedlab.envs.carracing.manifest import TRAINING_ID, CarSettings
-from uedlab.envs.carracing.race import Car, World
-from uedlab.envs.carracing.road import goal_tiles
-from uedlab.envs.carracing.simulator import CarSimulator, Rules
-from uedlab.envs.carracing.track import (
+from uedlab.envs.domains.carracing import curves, raster
+from uedlab.envs.domains.carracing.design import TrackDesignEnv
+from uedlab.envs.domains.carracing.manifest import TRAINING_ID, CarSettings
+from uedlab.envs.domains.carracing.race import Car, World
+from uedlab.envs.domains.carracing.road import goal_tiles
+from uedlab.envs.domains.carracing.simulator import CarSimulator, Rules
+from uedlab.envs.domains.carracing.track import (
     centre_line,
     line_from_text,
     make_track,
@@ -70,7 +70,7 @@ def started(case):
 
 
 def test_episodes_match_dcd(monkeypatch):
-    monkeypatch.setattr("uedlab.envs.carracing.simulator._GREEN_PENALTY", 0)
+    monkeypatch.setattr("uedlab.envs.domains.carracing.simulator._GREEN_PENALTY", 0)
     for case in recorded("episodes"):
         car, _ = started(case)
         close(pose(car.race), case["reset_pose"], atol=1e-3)

@@ -17,10 +17,10 @@ from gymnasium import spaces
 from support import REFERENCE, assert_same
 
 import uedlab
+from uedlab.envs.adapters.games.compiling import Copies
 from uedlab.envs.checker import check_domain
+from uedlab.envs.domains.sokoban import rules
 from uedlab.envs.fidelity import require_same_play
-from uedlab.envs.games.compiling import Copies
-from uedlab.envs.sokoban import rules
 from uedlab.util.errors import SimulatorFailed, UserError
 from uedlab.util.plugins import load_plugins
 

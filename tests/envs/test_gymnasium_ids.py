@@ -11,7 +11,7 @@ from gymnasium import spaces
 from support import ROOT, close, command, rows, tiny, trained, words
 
 import uedlab
-from uedlab.envs.gymnasium_ids.adapter import Adapter
+from uedlab.envs.adapters.gymnasium_ids.adapter import Adapter
 
 BOX = spaces.Box(-1, 1, (2,))
 IMAGE = spaces.Box(0, 255, (20, 24, 3), np.uint8)

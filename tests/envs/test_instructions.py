@@ -8,7 +8,7 @@ from support import close, tiny
 
 import uedlab
 from uedlab.algos.rollout import RUNNING, TERMINATED, TIME_LIMIT, value_targets
-from uedlab.envs.babyai.networks import PADDING, UNKNOWN
+from uedlab.envs.domains.babyai.networks import PADDING, UNKNOWN
 from uedlab.models.inputs import Utf8
 from uedlab.runs.folder import evenly_spaced
 from uedlab.training.resolve import resolve

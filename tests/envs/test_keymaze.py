@@ -8,6 +8,9 @@ from hypothesis import strategies as st
 from support import reference
 
 import uedlab
+from uedlab.envs.domains.keymaze.domain import DOOR, KEY, KEY_MAZE, OPEN, worst_case_pool
+from uedlab.envs.domains.multigrid.cells import MAZE
+from uedlab.envs.domains.multigrid.metrics import shortest_paths
 from uedlab.envs.grid.domain import GridDomain
 from uedlab.envs.grid.edits import reoriented
 from uedlab.envs.grid.search import fewest_moves
@@ -22,9 +25,6 @@ from uedlab.envs.grid.world import (
     World,
     is_start,
 )
-from uedlab.envs.keymaze.domain import DOOR, KEY, KEY_MAZE, OPEN, worst_case_pool
-from uedlab.envs.multigrid.cells import MAZE
-from uedlab.envs.multigrid.metrics import shortest_paths
 from uedlab.envs.registry import suite
 
 DOMAIN = uedlab.make_domain("KeyMaze-13-v0")

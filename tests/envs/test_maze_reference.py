@@ -6,10 +6,10 @@ from support import maze, observation, reference
 
 from uedlab import make_domain
 from uedlab.compat.ids import copy_id
+from uedlab.envs.domains.multigrid.cells import MAZE
+from uedlab.envs.domains.multigrid.metrics import level_metrics, shortest_paths
 from uedlab.envs.grid.search import fewest_actions
 from uedlab.envs.grid.world import FLOOR, GOAL, START
-from uedlab.envs.multigrid.cells import MAZE
-from uedlab.envs.multigrid.metrics import level_metrics, shortest_paths
 
 LANE = np.array([0])
 

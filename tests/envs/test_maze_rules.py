@@ -11,13 +11,13 @@ from minigrid.minigrid_env import MiniGridEnv
 from support import MINI, maze
 
 from uedlab import UserError, make_domain
+from uedlab.envs.domains.multigrid import placing
+from uedlab.envs.domains.multigrid.cells import LAVA, MAZE, from_text, to_text
+from uedlab.envs.domains.multigrid.domain import MazeEnv
+from uedlab.envs.domains.multigrid.ids import TASKS, Task
+from uedlab.envs.domains.multigrid.metrics import level_metrics
 from uedlab.envs.grid.search import fewest_actions
 from uedlab.envs.grid.world import FLOOR, GOAL, START, WALL
-from uedlab.envs.multigrid import placing
-from uedlab.envs.multigrid.cells import LAVA, MAZE, from_text, to_text
-from uedlab.envs.multigrid.domain import MazeEnv
-from uedlab.envs.multigrid.ids import TASKS, Task
-from uedlab.envs.multigrid.metrics import level_metrics
 
 HALL = ("#####", "#>.G#", "#L#.#", "#####")
 seeds = st.integers(0, 2**32)

@@ -19,8 +19,8 @@ from minigrid.envs import KeyCorridorEnv
 from minigrid.minigrid_env import MiniGridEnv
 from minigrid.wrappers import NoDeath
 
-from uedlab.envs.minigrid import reading
-from uedlab.envs.minigrid.domain import MiniGridDomain
+from uedlab.envs.domains.minigrid import reading
+from uedlab.envs.domains.minigrid.domain import MiniGridDomain
 
 pytestmark = pytest.mark.usefixtures("own_domains")
 LANE = np.arange(1)

@@ -20,7 +20,7 @@ from minigrid.core.mission import MissionSpace
 from minigrid.core.world_object import Ball, Box, Goal, Key, Wall, WorldObj
 from minigrid.minigrid_env import MiniGridEnv
 
-from uedlab.envs.minigrid.networks import CellStudent
+from uedlab.envs.domains.minigrid.networks import CellStudent
 
 pytestmark = pytest.mark.usefixtures("own_domains")
 

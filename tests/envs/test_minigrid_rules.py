@@ -13,7 +13,7 @@ pytest.importorskip("minigrid")
 from minigrid.core.actions import Actions
 from minigrid.wrappers import FullyObsWrapper, ImgObsWrapper
 
-from uedlab.envs.minigrid.episodes import codes_of, header_of, mission_of
+from uedlab.envs.domains.minigrid.episodes import codes_of, header_of, mission_of
 
 pytestmark = [
     pytest.mark.usefixtures("own_domains"),

@@ -9,8 +9,8 @@ import pytest
 from support import assert_same
 
 import uedlab
+from uedlab.envs.adapters.mujoco.tasks import TASKS
 from uedlab.envs.checker import check_domain
-from uedlab.envs.mujoco.tasks import TASKS
 from uedlab.util.errors import UserError
 
 pytest.importorskip("mujoco")

@@ -8,8 +8,8 @@ import pytest
 from mujoco_models import ARM, CRANE, DRONE, YARD, after, at_rest, register, started, state
 
 import uedlab
+from uedlab.envs.adapters.mujoco import messages
 from uedlab.envs.fidelity import require_same_play
-from uedlab.envs.mujoco import messages
 from uedlab.util.errors import SimulatorFailed, UserError
 
 mujoco = pytest.importorskip("mujoco")

@@ -135,7 +135,7 @@ def test_a_normaliser_around_each_lane_is_refused(kind):
     ],
 )
 def test_a_vector_envs_episodes_end_at_its_own_limit_or_ours(kind, lane, length, monkeypatch):
-    monkeypatch.setattr("uedlab.envs.gymnasium_ids.playing._LONGEST_PROBED_EPISODE", 1500)
+    monkeypatch.setattr("uedlab.envs.adapters.gymnasium_ids.playing._LONGEST_PROBED_EPISODE", 1500)
     uedlab.register_vector_env(ID, lambda n: kind([lane] * n))
     with closing(uedlab.make_domain(ID).make_env(2)) as env:
         env.reset(np.arange(2), np.zeros((2, 1)))

@@ -10,9 +10,9 @@ from gymnasium import spaces
 from support import ROOT, tiny
 
 import uedlab
-from uedlab.envs.gymnasium_ids.keywords import read_keywords, write_keywords
-from uedlab.envs.keymaze.domain import KeyMazeDomain
+from uedlab.envs.domains.keymaze.domain import KeyMazeDomain
 from uedlab.training.resolve import resolve
+from uedlab.util.keywords import read_keywords, write_keywords
 
 pytestmark = pytest.mark.usefixtures("own_domains")
 ID, LANE = "Own-v0", np.arange(1)

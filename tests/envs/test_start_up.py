@@ -15,8 +15,8 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 
 import uedlab
 from uedlab import UserError
-from uedlab.envs.gymnasium_ids import domain as single_domain
-from uedlab.envs.gymnasium_ids.step_limit import USUAL_LIMIT
+from uedlab.envs.adapters.gymnasium_ids import domain as single_domain
+from uedlab.envs.adapters.gymnasium_ids.step_limit import USUAL_LIMIT
 
 pytestmark = pytest.mark.usefixtures("own_domains")
 ID = "Own-v0"

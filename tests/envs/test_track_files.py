@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from support import REFERENCE, ROOT, circle, close, tiny, words
 
 import uedlab
-from uedlab.envs.carracing import f1
-from uedlab.envs.carracing.track import line_from_text, line_to_text
+from uedlab.envs.domains.carracing import f1
+from uedlab.envs.domains.carracing.track import line_from_text, line_to_text
 from uedlab.envs.registry import suite
 
 LINE = circle(points=12).round(3)

@@ -13,8 +13,8 @@ from gymnasium import spaces
 from support import close
 
 import uedlab
+from uedlab.envs.adapters.gymnasium_ids.manifest import GymnasiumSettings
 from uedlab.envs.checker import check_domain
-from uedlab.envs.gymnasium_ids.manifest import GymnasiumSettings
 from uedlab.envs.values import warn_once
 from uedlab.runs.folder import NEEDED_TO_PLAY, require_plugins
 from uedlab.training.resolve import resolve

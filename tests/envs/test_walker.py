@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from support import close, reference
 
 import uedlab
-from uedlab.envs.bipedalwalker import terrain as laying
-from uedlab.envs.bipedalwalker.ids import DEFAULTS, FULL, TASKS
-from uedlab.envs.bipedalwalker.simulator import Course, WalkerSimulator
-from uedlab.envs.bipedalwalker.terrain import (
+from uedlab.envs.domains.bipedalwalker import terrain as laying
+from uedlab.envs.domains.bipedalwalker.ids import DEFAULTS, FULL, TASKS
+from uedlab.envs.domains.bipedalwalker.simulator import Course, WalkerSimulator
+from uedlab.envs.domains.bipedalwalker.terrain import (
     START_HEIGHT,
     STEP,
     Terrain,

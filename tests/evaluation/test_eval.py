@@ -9,7 +9,7 @@ from PIL import Image
 from support import MINI, tiny
 
 import uedlab
-from uedlab.envs.multigrid.domain import MazeDomain
+from uedlab.envs.domains.multigrid.domain import MazeDomain
 from uedlab.envs.registry import suite
 from uedlab.util.images import Window
 

@@ -16,9 +16,9 @@ import uedlab
 from uedlab.algos.actor import OwnStreams
 from uedlab.algos.play_levels import play_levels
 from uedlab.config.sections import Settings
+from uedlab.envs.domains.multigrid.cells import MAZE
 from uedlab.envs.grid.pictures import picture
 from uedlab.envs.grid.world import START
-from uedlab.envs.multigrid.cells import MAZE
 from uedlab.evaluation.trials import Trial
 from uedlab.util.errors import Diverged
 from uedlab.util.images import Film

@@ -7,7 +7,7 @@ from support import MINI, close
 
 from uedlab import make_domain
 from uedlab.config.sections import Settings
-from uedlab.envs.multigrid.teachers import ConvTeacher
+from uedlab.envs.domains.multigrid.teachers import ConvTeacher
 from uedlab.envs.registry import make_network
 from uedlab.models.compute import tuned_torch
 from uedlab.models.core import Core

@@ -10,7 +10,7 @@ from support import close
 import uedlab
 from uedlab.config.sections import Settings
 from uedlab.demos.experts.catalog import ExpertEntry, experts
-from uedlab.envs.minigrid.networks import CellStudent
+from uedlab.envs.domains.minigrid.networks import CellStudent
 from uedlab.models.codes import CodeReader
 from uedlab.models.general import General
 from uedlab.models.inputs import Utf8

@@ -12,10 +12,10 @@ from gymnasium.envs.registration import EnvSpec
 from support import CYCLE, tiny
 
 import uedlab
-from uedlab.envs.gymnasium_ids.credentials import masked, restored, stowed
-from uedlab.envs.gymnasium_ids.keywords import write_keywords
 from uedlab.util import errors
+from uedlab.util.credentials import masked, restored, stowed
 from uedlab.util.files import log_message
+from uedlab.util.keywords import write_keywords
 
 SECRET = "s3cr3t-0123456789abcdef"
 

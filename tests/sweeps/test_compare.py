@@ -10,7 +10,7 @@ import yaml
 from support import MINI, TINY
 
 import uedlab
-from uedlab.envs.gymnasium_ids.domain import GymnasiumDomain
+from uedlab.envs.adapters.gymnasium_ids.domain import GymnasiumDomain
 from uedlab.reports.headline import Headline
 from uedlab.reports.wording import number
 from uedlab.sweeps.compare import verdict

@@ -14,7 +14,7 @@ from uedlab.config.flags import parse_flags
 from uedlab.config.layers import read_settings
 from uedlab.demos.feedback import read_presses
 from uedlab.demos.pipelines.reading import read_pipeline
-from uedlab.envs.multigrid.cells import from_text
+from uedlab.envs.domains.multigrid.cells import from_text
 from uedlab.runs.identity import train_sections
 from uedlab.sweeps.grid import read_grid
 from uedlab.util.readers import read_nested_yaml, read_text

@@ -11,8 +11,8 @@ from support import circle, close
 
 from uedlab import UserError
 from uedlab.demos.feedback import read_presses
-from uedlab.envs.carracing.track import line_from_text
-from uedlab.envs.multigrid.cells import from_text, to_text
+from uedlab.envs.domains.carracing.track import line_from_text
+from uedlab.envs.domains.multigrid.cells import from_text, to_text
 from uedlab.reports.reading import read_eval_table
 from uedlab.util.readers import as_utf8_lines, csv_rows, read_nested_yaml
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from uedlab.envs.gymnasium_ids.keywords import load_typed
 from uedlab.envs.ranges import Choices, read_ranges
+from uedlab.util.keywords import load_typed
 
 
 def with_earlier_spelling(typed: Any, as_text: Any) -> Any:

@@ -14,9 +14,9 @@ from uedlab.demos.playing import Game, split_flags
 from uedlab.demos.settings import CollectSettings, environment_sections
 from uedlab.demos.spaces import from_json, to_json
 from uedlab.demos.store import HEADER, Store
-from uedlab.envs.gymnasium_ids.credentials import masked
 from uedlab.models.compute import tuned_torch
 from uedlab.runs.folder import evenly_spaced
+from uedlab.util.credentials import masked
 from uedlab.util.errors import SimulatorFailed, Unfinished, UserError, warn
 from uedlab.util.files import claimed, expand, is_used, log_message
 from uedlab.util.plugins import import_path

@@ -17,11 +17,11 @@ from uedlab.compat.ids import COPIES, copy_id, dcds_id
 from uedlab.compat.migrations import with_friction_rule
 from uedlab.config.sections import Section, build, parse_value
 from uedlab.demos.settings import environment_sections
+from uedlab.envs.adapters.gymnasium_ids.manifest import GymnasiumSettings
+from uedlab.envs.adapters.gymnasium_ids.registration import registered_id
 from uedlab.envs.domain import Domain
-from uedlab.envs.gymnasium_ids.credentials import keep_out_of_messages, masked
-from uedlab.envs.gymnasium_ids.manifest import GymnasiumSettings
-from uedlab.envs.gymnasium_ids.registration import registered_id
 from uedlab.envs.registry import gymnasium_id, make_domain, manifest_for
+from uedlab.util.credentials import keep_out_of_messages, masked
 from uedlab.util.errors import UserError, warn
 from uedlab.util.registry import load
 

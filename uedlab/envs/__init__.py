@@ -1,1 +1,1 @@
-"""The domain contract, the registry, vector envs, wrappers and the built-in domains."""
+"""The domain contract, its registry and its checks, and the parts that domains are built from."""

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import yaml
 
-from uedlab.envs.gymnasium_ids.keywords import load_typed, write_keywords
 from uedlab.util.errors import UserError, unknown
+from uedlab.util.keywords import load_typed, write_keywords
 
 _PARTS = ("low", "high", "nominal", "log")
 _FORMS = (

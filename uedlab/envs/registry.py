@@ -11,8 +11,8 @@ from uedlab.compat.ids import COPIES, copy_id, dcds_id
 from uedlab.compat.switches import upgraded
 from uedlab.config.recipes import GENERAL
 from uedlab.config.sections import Settings, Values
+from uedlab.envs.adapters.gymnasium_ids.registration import registered_id
 from uedlab.envs.domain import Domain
-from uedlab.envs.gymnasium_ids.registration import registered_id
 from uedlab.envs.manifest import Manifest
 from uedlab.envs.vector import VectorEnv
 from uedlab.models.registry import networks
@@ -183,9 +183,11 @@ def make_network(domain: Domain, env: VectorEnv) -> "Network":
 
 
 def register_built_in() -> None:
-    """Each folder here with a `manifest.py` registers just as another package would."""
-    for path in sorted(Path(__file__).parent.glob("*/manifest.py")):
-        module = importlib.import_module(f"{__package__}.{path.parent.name}.manifest")
+    """Each adapter or domain with a `manifest.py` registers just as another package would."""
+    folders = [path.parent for path in Path(__file__).parent.glob("*/*/manifest.py")]
+    for folder in sorted(folders, key=lambda folder: folder.name):
+        package = f"{__package__}.{folder.parent.name}.{folder.name}"
+        module = importlib.import_module(f"{package}.manifest")
         if hasattr(module, "MANIFEST"):  # a game registers itself
             register(module.MANIFEST)
     domains.mark_built_in()

@@ -11,13 +11,13 @@ from typing import Any
 
 from uedlab.arguments import EvalSettings
 from uedlab.compat.migrations import settings_of_version_1
-from uedlab.envs.gymnasium_ids.credentials import masked
 from uedlab.evaluation.conditions import Conditions
 from uedlab.evaluation.students import Student
 from uedlab.evaluation.trials import level_files
 from uedlab.runs.folder import PRETRAINED, RunFolder, require_known_version
 from uedlab.runs.logs import csv_text
 from uedlab.runs.policy import Policy
+from uedlab.util.credentials import masked
 from uedlab.util.errors import UserError
 from uedlab.util.files import MAX_NAME_BYTES, expand, fitted, make_folder, write_text
 from uedlab.util.readers import read_text

@@ -15,13 +15,13 @@ from uedlab.algos.play_levels import play_levels
 from uedlab.arguments import CommandSettings, EvalSettings, comma_list
 from uedlab.compat.ids import dcds_id
 from uedlab.config.sections import Settings
+from uedlab.envs.adapters.gymnasium_ids.manifest import KeywordSettings
 from uedlab.envs.domain import Domain, solve_rate
-from uedlab.envs.gymnasium_ids.credentials import restored
-from uedlab.envs.gymnasium_ids.manifest import KeywordSettings
 from uedlab.envs.registry import make_domain, manifest_for, suite, tested_id
 from uedlab.envs.vector import Levels
 from uedlab.models.network import Network
 from uedlab.runs.policy import Policy
+from uedlab.util.credentials import restored
 from uedlab.util.errors import UserError, warn
 from uedlab.util.files import expand
 from uedlab.util.readers import read_text

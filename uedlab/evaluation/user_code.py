@@ -23,8 +23,8 @@ import numpy as np
 
 from uedlab.arguments import comma_list
 from uedlab.config.sections import Settings
+from uedlab.envs.adapters.gymnasium_ids.registration import registered_id
 from uedlab.envs.domain import Domain
-from uedlab.envs.gymnasium_ids.registration import registered_id
 from uedlab.envs.random_play import random_actions
 from uedlab.envs.registry import make_domain
 from uedlab.runs.folder import RunFolder, plugins_used, require_known_version

@@ -11,9 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from uedlab.algos.play_levels import play_levels
+from uedlab.envs.adapters.gymnasium_ids.levels import RangeDomain
 from uedlab.envs.boxes import BoxDomain
-from uedlab.envs.gymnasium_ids.credentials import stowed
-from uedlab.envs.gymnasium_ids.levels import RangeDomain
 from uedlab.envs.wrappers import Watch
 from uedlab.evaluation.trials import level_files
 from uedlab.evaluation.watching import MAX_STEPS
@@ -30,6 +29,7 @@ from uedlab.reports.wording import counted, number, percent
 from uedlab.runs.folder import PRETRAINED
 from uedlab.runs.logs import as_text_cell, csv_text
 from uedlab.training.final_outputs import command_line
+from uedlab.util.credentials import stowed
 from uedlab.util.errors import UserError
 from uedlab.util.files import expand, is_used
 from uedlab.util.images import Film, save_gif

@@ -14,8 +14,8 @@ from torch import Tensor
 from uedlab.algos.play_levels import play_levels
 from uedlab.arguments import EvalSettings, LevelSettings
 from uedlab.config.sections import Settings
+from uedlab.envs.adapters.gymnasium_ids.levels import RangeDomain
 from uedlab.envs.conversion import Conversion
-from uedlab.envs.gymnasium_ids.levels import RangeDomain
 from uedlab.envs.nesting import nested
 from uedlab.envs.vector import Levels
 from uedlab.evaluation.trials import file_trials, id_trials, settings_for

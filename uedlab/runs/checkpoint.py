@@ -16,9 +16,9 @@ import torch
 from uedlab.compat.dcd_checkpoints import load_dcd_checkpoint
 from uedlab.compat.migrations import upgrade_checkpoint
 from uedlab.config.sections import Settings
-from uedlab.envs.gymnasium_ids.credentials import masked
 from uedlab.runs.folder import RunFolder, require_known_version
 from uedlab.runs.identity import active_sections
+from uedlab.util.credentials import masked
 from uedlab.util.errors import UserError, unknown
 from uedlab.util.files import atomic_write
 

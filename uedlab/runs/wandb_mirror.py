@@ -11,10 +11,10 @@ import numpy as np
 from PIL import Image
 
 from uedlab.config.sections import Settings
-from uedlab.envs.gymnasium_ids.credentials import masked
 from uedlab.runs.events import histogram_of
 from uedlab.runs.folder import RunFolder
 from uedlab.runs.identity import experiment_of
+from uedlab.util.credentials import masked
 from uedlab.util.errors import UserError, needs_extra
 from uedlab.util.files import write_text
 

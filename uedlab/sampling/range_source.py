@@ -9,7 +9,6 @@ import numpy as np
 from pydantic import Field
 
 from uedlab.config.sections import Settings, from_keywords
-from uedlab.envs.gymnasium_ids.keywords import write_keywords
 from uedlab.envs.ranges import Bounds, Choices, Cube, Range, read_ranges, value_at
 from uedlab.sampling import exchange
 from uedlab.sampling.buffer import Buffer
@@ -19,6 +18,7 @@ from uedlab.sampling.sources import Contrasts, Source, draw_first_seed
 from uedlab.sampling.widening import Tickets
 from uedlab.util.errors import UserError, unknown
 from uedlab.util.json_values import plain
+from uedlab.util.keywords import write_keywords
 
 # Version 2 added choices, and a memory that grows with the batches.
 FORMAT_VERSION = 2

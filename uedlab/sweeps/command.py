@@ -5,7 +5,6 @@ from typing import Any
 
 from uedlab.arguments import CommandSettings, PluginSettings, SweepSettings, comma_list
 from uedlab.config.sections import build, respelled
-from uedlab.envs.gymnasium_ids.credentials import stowed
 from uedlab.reports.wording import counted
 from uedlab.runs.identity import train_sections
 from uedlab.sweeps.grid import read_grid
@@ -14,6 +13,7 @@ from uedlab.sweeps.plan import planned_runs
 from uedlab.sweeps.running import carry_out, check, jobs_of, rehearse
 from uedlab.sweeps.search import Tuner
 from uedlab.training.final_outputs import command_line
+from uedlab.util.credentials import stowed
 from uedlab.util.errors import UserError, warn
 from uedlab.util.files import expand
 from uedlab.util.plugins import load_plugins

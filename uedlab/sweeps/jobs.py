@@ -15,7 +15,6 @@ from typing import Any, NamedTuple
 
 from uedlab.arguments import EvalSettings, SweepSettings
 from uedlab.config.sections import build
-from uedlab.envs.gymnasium_ids.credentials import restored, stowed
 from uedlab.evaluation.command import run_eval
 from uedlab.evaluation.records import load_record, protocol_of
 from uedlab.evaluation.students import weights_digest
@@ -28,6 +27,7 @@ from uedlab.training.loop import train
 from uedlab.training.own_checkpoint import own_checkpoint
 from uedlab.training.signals import StopRequest, stop_with_parent
 from uedlab.util.cores import usable_cores
+from uedlab.util.credentials import restored, stowed
 from uedlab.util.errors import Diverged, Interrupted, SimulatorFailed, UserError, notice
 from uedlab.util.files import write_text
 from uedlab.util.plugins import load_plugins

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from uedlab.arguments import SweepSettings, comma_list
 from uedlab.compat import dcd_commands
 from uedlab.config.sections import Settings, parse_value
-from uedlab.envs.gymnasium_ids.manifest import GymnasiumSettings
+from uedlab.envs.adapters.gymnasium_ids.manifest import GymnasiumSettings
 from uedlab.envs.registry import make_domain, manifest_for, suite, tested_id
 from uedlab.evaluation import user_code
 from uedlab.evaluation.user_code import UserCode

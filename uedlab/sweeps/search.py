@@ -14,7 +14,6 @@ from typing import Any
 
 from uedlab.arguments import EvalSettings, SweepSettings
 from uedlab.config.sections import Settings, build
-from uedlab.envs.gymnasium_ids.credentials import masked
 from uedlab.envs.ranges import Bounds, Choices, Range, is_whole
 from uedlab.envs.registry import manifest_for
 from uedlab.reports.wording import counted
@@ -25,6 +24,7 @@ from uedlab.sweeps.running import carry_out, jobs_of
 from uedlab.sweeps.scores import Score
 from uedlab.sweeps.validation import require_apart, require_one_task
 from uedlab.training.resolve import resolve
+from uedlab.util.credentials import masked
 from uedlab.util.errors import Unfinished, UserError, needs_extra, notice, warn
 from uedlab.util.files import expand
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from uedlab.arguments import EvalSettings
 from uedlab.config.sections import Settings
-from uedlab.envs.gymnasium_ids.levels import RangeDomain
-from uedlab.envs.gymnasium_ids.registration import registered_id
+from uedlab.envs.adapters.gymnasium_ids.levels import RangeDomain
+from uedlab.envs.adapters.gymnasium_ids.registration import registered_id
 from uedlab.envs.ranges import Choices
 from uedlab.envs.registry import manifest_for
 from uedlab.envs.vector import Levels

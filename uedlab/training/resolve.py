@@ -30,7 +30,6 @@ from uedlab.config.recipes import preset_layers, typed
 from uedlab.config.sections import Sections, Settings, Values, build, respelled
 from uedlab.envs.domain import Domain
 from uedlab.envs.findings import Findings, sharing
-from uedlab.envs.gymnasium_ids.credentials import keep_out_of_messages, refuse_in_levels
 from uedlab.envs.random_play import random_play
 from uedlab.envs.registry import (
     default_env_id,
@@ -46,6 +45,7 @@ from uedlab.runs.identity import active_sections, train_sections
 from uedlab.training.checks import check_together, unused_parts, warn_of_unused
 from uedlab.training.resuming import refuse_changes, run_to_resume
 from uedlab.training.starting_point import starting_point, without_recipe
+from uedlab.util.credentials import keep_out_of_messages, refuse_in_levels
 from uedlab.util.errors import notice
 from uedlab.util.files import expand
 from uedlab.util.plugins import load_plugins

@@ -5,8 +5,8 @@ from uedlab.arguments import (
     RunSettings,
 )
 from uedlab.config.sections import Sections, Settings, Values, build, flag
-from uedlab.envs.gymnasium_ids.credentials import masked
 from uedlab.runs.folder import LATEST, RunFolder
+from uedlab.util.credentials import masked
 from uedlab.util.errors import UserError, notice
 
 _OF_THIS_START = ("checkpoint", "config", "dry_run", "explain", "log_dir", "plugin")

@@ -15,7 +15,7 @@ import numba
 from llvmlite import binding
 
 _PACKAGE = Path(__file__).parents[1]
-_IMPORT = re.compile(r"^from uedlab\.([\w.]+) import ([\w, ]*)", re.MULTILINE)
+_IMPORT = re.compile(r"^from uedlab\.([\w.]+) import (\([^)]*|[\w, ]*)", re.MULTILINE)
 
 
 def jit(function: Callable[..., Any] | None = None, **options: Any) -> Any:

@@ -21,8 +21,8 @@ from uedlab.demos.experts.base import Expert, NetworkExpert
 from uedlab.demos.experts.zoo import SavedModel
 from uedlab.demos.fingerprints import digest
 from uedlab.demos.settings import ExpertSettings
+from uedlab.envs.adapters.gymnasium_ids.registration import registered_id
 from uedlab.envs.domain import Domain
-from uedlab.envs.gymnasium_ids.registration import registered_id
 from uedlab.envs.nesting import BARE, flattened, nested
 from uedlab.envs.registry import domains, manifest_for
 from uedlab.envs.vector import Observations, VectorEnv

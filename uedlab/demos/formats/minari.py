@@ -15,9 +15,9 @@ from uedlab.demos.environment import spec_for
 from uedlab.demos.episodes import Demonstration, Description, Episodes
 from uedlab.demos.spaces import from_json, to_json
 from uedlab.envs.conversion import as_array_space
-from uedlab.envs.gymnasium_ids.credentials import stowed
 from uedlab.envs.nesting import flattened, nested
 from uedlab.models.inputs import Utf8, text_of
+from uedlab.util.credentials import stowed
 from uedlab.util.errors import UserError, needs_extra, warn
 from uedlab.util.files import expand, write_text
 

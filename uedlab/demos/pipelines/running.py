@@ -28,8 +28,8 @@ from uedlab.demos.pipelines.reading import (
 )
 from uedlab.demos.pipelines.stages import KINDS, Context, Result
 from uedlab.demos.settings import load_named_plugins
-from uedlab.envs.gymnasium_ids.credentials import masked
 from uedlab.runs.folder import RunFolder
+from uedlab.util.credentials import masked
 from uedlab.util.errors import concealed, notice
 from uedlab.util.files import expand, make_folder, write_text
 from uedlab.util.plugins import import_path

@@ -1,0 +1,1 @@
+"""The built-in domains. Each registers as a plugin would, and no core file imports one."""
