@@ -12,11 +12,11 @@ from validation import grown_maze
 
 import uedlab
 from uedlab.algos.play_levels import play_levels
-from uedlab.config.sections import Settings
 from uedlab.envs.domains.keymaze.domain import DOOR, KEY, KEY_MAZE, KeyMazeDomain
 from uedlab.envs.grid.edits import edited, random_levels
 from uedlab.envs.grid.world import FLOOR, WALL
 from uedlab.models.compute import tuned_torch
+from uedlab.util.sections import Settings
 from uedlab.util.seeding import stream
 
 LEVELS_PER_SET, BLOCK = 400, 200

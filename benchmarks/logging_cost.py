@@ -12,7 +12,7 @@ from typing import Any
 
 import uedlab
 from uedlab.runs.events import EventFile
-from uedlab.sampling.buffer_sampler import BufferSampler
+from uedlab.samplers.buffer_sampler import BufferSampler
 from uedlab.sampling.ledger import Ledger
 from uedlab.training import recorder
 from uedlab.training.diagnosis import Diagnosis

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from uedlab import arguments
 from uedlab.config.flags import describe
-from uedlab.config.sections import Section, flag
 from uedlab.demos import settings as demos
 from uedlab.probing import ProbeSettings
 from uedlab.runs.identity import train_sections
+from uedlab.util.sections import Section, flag
 
 OTHER_COMMANDS: dict[str, type[Section]] = {
     "eval": arguments.EvalSettings,

@@ -9,7 +9,7 @@ from uedlab.algos.agent import Agent
 from uedlab.algos.collector import Collector
 from uedlab.algos.policy_gradient import PPO
 from uedlab.arguments import LearnerSettings, RolloutSettings
-from uedlab.config.sections import Settings
+from uedlab.util.sections import Settings
 
 LENGTH, REWARD, TIMES_OUT, FIRST, LAST = range(5)
 

@@ -14,7 +14,7 @@ from uedlab.envs.domains.multigrid.cells import from_text
 from uedlab.methods.registry import methods
 from uedlab.runs.checkpoint import load_checkpoint
 from uedlab.runs.logs import read_table
-from uedlab.sampling.episodes import Episode, Trace
+from uedlab.samplers.episodes import Episode, Trace
 from uedlab.training.resolve import resolve
 from uedlab.training.trainer import Trainer
 

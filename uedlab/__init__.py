@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from uedlab.algos.registry import LearnerEntry
     from uedlab.algos.rollout import Rollout
     from uedlab.arguments import LearnerSettings
-    from uedlab.config.sections import Section, setting
     from uedlab.demos.collect import collect
     from uedlab.demos.episodes import Demonstration
     from uedlab.demos.experts.catalog import experts, register_expert
@@ -55,18 +54,19 @@ if TYPE_CHECKING:
     from uedlab.reports.command import report
     from uedlab.runs.export import export
     from uedlab.runs.policy import Policy, load_policy
+    from uedlab.samplers.base import Sampler
+    from uedlab.samplers.episodes import Episode, Evidence, Trace
+    from uedlab.samplers.replay import ReplaySampler
+    from uedlab.samplers.scores import LevelScore
     from uedlab.sampling.curriculum import Curriculum
-    from uedlab.sampling.episodes import Episode, Evidence, Trace
     from uedlab.sampling.gymnasium_wrapper import CurriculumWrapper
-    from uedlab.sampling.replay import ReplaySampler
-    from uedlab.sampling.samplers import Sampler
     from uedlab.sampling.sb3_wrapper import CurriculumVecEnv
-    from uedlab.sampling.scores import LevelScore
     from uedlab.sweeps.command import sweep
     from uedlab.sweeps.compare import compare
     from uedlab.training.callbacks import LogRow, StopAt
     from uedlab.training.loop import train
     from uedlab.util.errors import Unfinished, UserError
+    from uedlab.util.sections import Section, setting
     from uedlab.version import __version__
 
 # The public names by module. Each is imported on first use, since many need torch.
@@ -78,7 +78,7 @@ _NAMES = {
     "algos.registry": "LearnerEntry",
     "algos.rollout": "Rollout",
     "arguments": "LearnerSettings",
-    "config.sections": "Section setting",
+    "util.sections": "Section setting",
     "demos.collect": "collect",
     "demos.episodes": "Demonstration",
     "demos.experts.catalog": "experts register_expert",
@@ -113,11 +113,11 @@ _NAMES = {
     "runs.export": "export",
     "runs.policy": "Policy load_policy",
     "sampling.curriculum": "Curriculum",
-    "sampling.episodes": "Episode Evidence Trace",
+    "samplers.episodes": "Episode Evidence Trace",
     "sampling.gymnasium_wrapper": "CurriculumWrapper",
-    "sampling.scores": "LevelScore",
-    "sampling.replay": "ReplaySampler",
-    "sampling.samplers": "Sampler",
+    "samplers.scores": "LevelScore",
+    "samplers.replay": "ReplaySampler",
+    "samplers.base": "Sampler",
     "sampling.sb3_wrapper": "CurriculumVecEnv",
     "sweeps.command": "sweep",
     "sweeps.compare": "compare",

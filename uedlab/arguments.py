@@ -5,8 +5,8 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import field_validator
 
-from uedlab.config.sections import Section, Settings, setting
 from uedlab.util.errors import UserError
+from uedlab.util.sections import Section, Settings, setting
 
 _MAX_ROLLOUT_STEPS = 2**24
 

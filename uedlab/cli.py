@@ -20,7 +20,6 @@ from uedlab.arguments import (
     comma_list,
 )
 from uedlab.config.flags import parse_flags, plugins_named
-from uedlab.config.sections import Section, build
 from uedlab.demos import commands as demos
 from uedlab.demos.experts.catalog import experts
 from uedlab.envs.registry import domains
@@ -43,6 +42,7 @@ from uedlab.util.errors import (
 )
 from uedlab.util.plugins import load_plugins
 from uedlab.util.registry import load
+from uedlab.util.sections import Section, build
 from uedlab.version import __version__
 
 _SIGPIPE = 13  # Windows has no such signal

@@ -7,7 +7,6 @@ from gymnasium import spaces
 
 from uedlab.algos.registry import LearnerEntry, learners
 from uedlab.arguments import LearnerSettings
-from uedlab.config.sections import Settings
 from uedlab.envs.adapters.games import Game, checked_limit
 from uedlab.envs.adapters.gymnasium_ids.manifest import MANIFEST, manifest_of
 from uedlab.envs.adapters.gymnasium_ids.registration import LevelFunctions
@@ -16,10 +15,11 @@ from uedlab.envs.domain import Domain
 from uedlab.envs.manifest import Manifest
 from uedlab.envs.registry import register
 from uedlab.models.registry import networks
-from uedlab.sampling.scores import LevelScore, Score, scores
+from uedlab.samplers.scores import LevelScore, Score, scores
 from uedlab.util.errors import UserError, needs_extra
 from uedlab.util.plugins import require_arguments
 from uedlab.util.registry import load
+from uedlab.util.sections import Settings
 
 
 def register_env(

@@ -6,8 +6,8 @@ from stubs import FIRST, Echo, Scripted, ScriptedEnv, script, scripted_collector
 from support import close
 
 from uedlab.algos.play_levels import play_levels
-from uedlab.config.sections import Settings
 from uedlab.evaluation.trials import Trial
+from uedlab.util.sections import Settings
 
 
 @pytest.mark.parametrize(

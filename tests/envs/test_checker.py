@@ -3,9 +3,9 @@ import pytest
 from support import MINI, ROOT, command
 
 import uedlab
-from uedlab.config.sections import Settings
 from uedlab.envs.checker import check_domain
 from uedlab.models.mlp import MLP
+from uedlab.util.sections import Settings
 
 HURDLES = ROOT / "examples" / "hurdles" / "uedlab_hurdles.py"
 

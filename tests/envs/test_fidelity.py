@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from uedlab.config.sections import Settings
 from uedlab.envs.domain import Domain
 from uedlab.envs.fidelity import Moment, PlainPlayer, require_same_play
 from uedlab.envs.simulators import Simulator, SimulatorEnv
 from uedlab.util.errors import UserError
+from uedlab.util.sections import Settings
 
 
 class Task:

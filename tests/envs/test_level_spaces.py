@@ -10,7 +10,7 @@ from gymnasium import spaces
 from support import assert_same, rows
 
 import uedlab
-from uedlab.envs.ranges import Choices, read_ranges, write_ranges
+from uedlab.sampling.ranges import Choices, read_ranges, write_ranges
 from uedlab.sweeps.grid import read_grid
 
 pytestmark = pytest.mark.usefixtures("own_domains")

@@ -9,9 +9,9 @@ from gymnasium import spaces
 from support import ROOT
 
 import uedlab
-from uedlab.config.sections import Settings
 from uedlab.models.inputs import Utf8
 from uedlab.models.towers import Towers
+from uedlab.util.sections import Settings
 
 pytest.importorskip("minigrid")
 from minigrid.core.constants import OBJECT_TO_IDX

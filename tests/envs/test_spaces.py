@@ -9,11 +9,11 @@ from gymnasium.spaces import Box, Discrete
 from support import close
 
 import uedlab
-from uedlab.config.sections import Settings
 from uedlab.envs.conversion import Conversion
 from uedlab.envs.registry import student_network_name
 from uedlab.models.distributions import RoundedLogistic, ScaledGaussian
 from uedlab.models.towers import FittedTowers
+from uedlab.util.sections import Settings
 
 ID, TWO, UNIT = "Spaces-v0", Discrete(2), Box(-1, 1, (2,))
 SMALL = {"env_name": ID, "num_workers": 1, "num_steps": 16, "num_mini_batch": 2}

@@ -15,9 +15,9 @@ from support import close
 import uedlab
 from uedlab.envs.adapters.gymnasium_ids.manifest import GymnasiumSettings
 from uedlab.envs.checker import check_domain
-from uedlab.envs.values import warn_once
 from uedlab.runs.folder import NEEDED_TO_PLAY, require_plugins
 from uedlab.training.resolve import resolve
+from uedlab.util.env_values import warn_once
 from uedlab.util.errors import SimulatorFailed
 from uedlab.util.plugins import load_plugins
 

@@ -15,13 +15,13 @@ from support import MINI, tiny
 import uedlab
 from uedlab.algos.actor import OwnStreams
 from uedlab.algos.play_levels import play_levels
-from uedlab.config.sections import Settings
 from uedlab.envs.domains.multigrid.cells import MAZE
 from uedlab.envs.grid.pictures import picture
 from uedlab.envs.grid.world import START
 from uedlab.evaluation.trials import Trial
 from uedlab.util.errors import Diverged
 from uedlab.util.images import Film
+from uedlab.util.sections import Settings
 
 FEW = {"cvar_num_levels": 6, "cvar_num_episodes": 2}
 ROOM = "#####\n#>..#\n#..G#\n#####\n"

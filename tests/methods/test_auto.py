@@ -5,9 +5,9 @@ import pytest
 from gymnasium import spaces
 
 import uedlab
-from uedlab.sampling.episodes import Steps
+from uedlab.samplers.episodes import Steps
+from uedlab.samplers.scores import scores
 from uedlab.sampling.progress import Progress, Window
-from uedlab.sampling.scores import scores
 
 pytestmark = pytest.mark.usefixtures("own_domains")
 

@@ -10,8 +10,8 @@ from support import CYCLE, ROOT, assert_same, plain, rows, tiny, trained, weight
 import uedlab
 from uedlab.algos.registry import learners
 from uedlab.methods.registry import methods
-from uedlab.sampling.buffer_sampler import BufferSampler
-from uedlab.sampling.scores import scores
+from uedlab.samplers.buffer_sampler import BufferSampler
+from uedlab.samplers.scores import scores
 from uedlab.training.resolve import resolve
 
 REPLAY = {"level_replay_seed_buffer_size": 8, "level_replay_rho": 0.25, "carry_episodes": False}

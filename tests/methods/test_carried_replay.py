@@ -6,7 +6,7 @@ from stubs import FIRST, Echo, script, scripted_collector
 from support import close, plain, trained
 
 import uedlab
-from uedlab.sampling.samplers import Draw
+from uedlab.samplers.base import Draw
 
 CARRIED = {"carry_episodes": True, "num_steps": 8, "level_replay_strategy": "value_l1"}
 

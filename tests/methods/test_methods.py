@@ -12,8 +12,8 @@ from uedlab import Episode, make_domain
 from uedlab.arguments import LevelSettings
 from uedlab.methods.accel import ease, lowest
 from uedlab.methods.sfl import success_rates
+from uedlab.samplers.base import LevelMaker
 from uedlab.sampling.outcomes import learnability
-from uedlab.sampling.samplers import LevelMaker
 
 
 def held(sampler):

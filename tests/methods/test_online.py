@@ -7,7 +7,7 @@ import pytest
 from support import tiny
 
 import uedlab
-from uedlab.sampling.episodes import Episode, Trace
+from uedlab.samplers.episodes import Episode, Trace
 from uedlab.training.resolve import resolve
 from uedlab.training.trainer import Trainer
 

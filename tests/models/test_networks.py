@@ -6,13 +6,13 @@ from hypothesis import strategies as st
 from support import MINI, close
 
 from uedlab import make_domain
-from uedlab.config.sections import Settings
 from uedlab.envs.domains.multigrid.teachers import ConvTeacher
 from uedlab.envs.registry import make_network
 from uedlab.models.compute import tuned_torch
 from uedlab.models.core import Core
 from uedlab.models.distributions import Categorical
 from uedlab.native.compiled import distinct_rows
+from uedlab.util.sections import Settings
 
 FEWER = "MultiGrid-GoalLastFewerBlocksAdversarial-v0"
 

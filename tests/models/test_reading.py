@@ -8,7 +8,6 @@ from gymnasium import spaces
 from support import close
 
 import uedlab
-from uedlab.config.sections import Settings
 from uedlab.demos.experts.catalog import ExpertEntry, experts
 from uedlab.envs.domains.minigrid.networks import CellStudent
 from uedlab.models.codes import CodeReader
@@ -18,6 +17,7 @@ from uedlab.models.normalizer import Normalizer
 from uedlab.native.vetting import compilable_parts
 from uedlab.training.resolve import resolve
 from uedlab.training.trainer import Trainer
+from uedlab.util.sections import Settings
 
 SMALL = {"num_envs": 4, "num_steps": 16, "num_threads": 1, "num_workers": 1, "log_dir": "logs"}
 SMALL |= {"network_width": 16, "test_interval": 0, "fuse": "none"}

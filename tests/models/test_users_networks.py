@@ -14,10 +14,10 @@ from torch.nn import functional
 from torch.nn.utils import parametrizations, prune
 
 import uedlab
-from uedlab.config.sections import Settings
 from uedlab.models.core import Core
 from uedlab.native import choose, frozen_weights, using
 from uedlab.native.vetting import compilable_parts
+from uedlab.util.sections import Settings
 
 WIDTH, STEPS, LANES = 12, 7, 6
 WORLD = {}

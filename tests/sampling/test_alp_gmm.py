@@ -2,10 +2,10 @@ import numpy as np
 from support import close, reference
 
 import uedlab
-from uedlab.config.sections import Settings
 from uedlab.envs.boxes import BoxDomain
 from uedlab.methods.alp_gmm import ProgressSampler
-from uedlab.sampling.episodes import Episode
+from uedlab.samplers.episodes import Episode
+from uedlab.util.sections import Settings
 
 
 class Cube(BoxDomain):

@@ -8,10 +8,10 @@ from stubs import Scripted
 from support import cases, close, episode
 
 import uedlab
-from uedlab.config.sections import Settings
 from uedlab.methods.parallel import ParallelSettings
-from uedlab.sampling.settings import ReplaySettings, Transform
+from uedlab.samplers.settings import ReplaySettings, Transform
 from uedlab.sampling.weighting import probabilities
+from uedlab.util.sections import Settings
 
 
 def sampler(capacity, kind=ReplaySettings, fixed=None, **rest):

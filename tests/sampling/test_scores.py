@@ -8,10 +8,10 @@ from stubs import Scripted
 from support import MINI, cases, close, episode, maze
 
 from uedlab import Episode, Evidence, ReplaySampler, Trace, make_domain
-from uedlab.config.sections import Settings
+from uedlab.samplers.scores import negative_advantages, scores
+from uedlab.samplers.scoring import level_scores
 from uedlab.sampling.ledger import History
-from uedlab.sampling.scores import negative_advantages, scores
-from uedlab.sampling.scoring import level_scores
+from uedlab.util.sections import Settings
 
 LEVEL = np.array([1])
 
@@ -96,7 +96,7 @@ def test_reference(monkeypatch):
             told.append(mean_and_peak)
             yield level_id, mean_and_peak
 
-    monkeypatch.setattr("uedlab.sampling.replay.level_scores", overheard)
+    monkeypatch.setattr("uedlab.samplers.replay.level_scores", overheard)
     for case in cases("level_scores"):
         for run in (run for run in case["runs"] if "defect" not in run):
             sampler = sampler_for(

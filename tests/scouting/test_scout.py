@@ -11,7 +11,7 @@ from gymnasium.vector import SyncVectorEnv
 from support import assert_same
 
 import uedlab
-from uedlab.sampling.episodes import Endings, Episode
+from uedlab.samplers.episodes import Endings, Episode
 from uedlab.sampling.progress import Window
 from uedlab.scouting import paths, search
 from uedlab.scouting.need import Need

@@ -12,8 +12,8 @@ import yaml
 from support import MINI, ROOT, TINY
 
 import uedlab
-from uedlab.envs.ranges import Bounds
 from uedlab.runs.folder import RunFolder
+from uedlab.sampling.ranges import Bounds
 from uedlab.sweeps.jobs import Job
 from uedlab.sweeps.scores import Score
 from uedlab.sweeps.search import _rounded, _Study, _Trial

@@ -10,7 +10,7 @@ import pytest
 from support import CYCLE, MINI, assert_same, tiny
 
 import uedlab
-from uedlab.sampling.scores import scores
+from uedlab.samplers.scores import scores
 
 TESTED = {"test_env_names": MINI, "test_interval": 4, "test_num_episodes": 2}
 

@@ -16,10 +16,10 @@ from gymnasium import spaces
 from support import command, plain, rows, tiny, trained, words
 
 import uedlab
-from uedlab.config.sections import Settings
 from uedlab.envs.checker import check_domain
 from uedlab.envs.simulators import Simulator, SimulatorEnv
 from uedlab.util.errors import SimulatorFailed
+from uedlab.util.sections import Settings
 
 BOX2D_IDS = ["BipedalWalker-Adversarial-v0", "CarRacing-Bezier-Adversarial-v0"]
 FAILING = """

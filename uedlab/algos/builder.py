@@ -19,18 +19,18 @@ from uedlab.arguments import (
     NetworkSettings,
     RolloutSettings,
 )
-from uedlab.config.sections import Settings
 from uedlab.envs.boxes import LevelShown
 from uedlab.envs.domain import Domain
 from uedlab.envs.registry import student_network_class
 from uedlab.envs.vector import VectorEnv
 from uedlab.envs.wrappers import Watch
 from uedlab.models.network import Network
-from uedlab.sampling.scores import scores
+from uedlab.samplers.scores import scores
 from uedlab.util.images import Window
 from uedlab.util.memory import require_memory
 from uedlab.util.ranks import ALONE, Ranks
 from uedlab.util.registry import load
+from uedlab.util.sections import Settings
 from uedlab.util.seeding import stream
 
 # A recurrent core keeps at least its gates and its tape for each float of its state.

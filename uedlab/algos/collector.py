@@ -18,9 +18,9 @@ from uedlab.envs.vector import Levels, Observations, Step, VectorEnv, Wrapper
 from uedlab.envs.wrappers import ClipRewards, Monitor, NormalizeReturns, ScaleRewards
 from uedlab.models.network import Network
 from uedlab.native import frozen_weights
-from uedlab.sampling.episodes import Endings, Steps
-from uedlab.sampling.samplers import Draw, LevelSource, next_levels
-from uedlab.sampling.starts import RESTORED, Starts, StartSource
+from uedlab.samplers.base import Draw, LevelSource, next_levels
+from uedlab.samplers.episodes import Endings, Steps
+from uedlab.samplers.starts import RESTORED, Starts, StartSource
 from uedlab.util.errors import Diverged, notice
 from uedlab.util.ranks import ALONE, Ranks
 from uedlab.util.state import Stateful

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from uedlab.arguments import RolloutSettings
 from uedlab.envs.vector import Levels, Observations
-from uedlab.sampling.episodes import Endings, Episode, Episodes, Steps, Trace, episode_targets
+from uedlab.samplers.episodes import Endings, Episode, Episodes, Steps, Trace, episode_targets
 
 # How an episode ends at a step.
 RUNNING, TERMINATED, TIME_LIMIT, CUT_OFF = range(4)

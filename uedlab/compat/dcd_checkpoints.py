@@ -12,8 +12,8 @@ from typing import Any
 import torch
 
 from uedlab.arguments import RolloutSettings
-from uedlab.config.sections import Settings
 from uedlab.util.errors import UserError
+from uedlab.util.sections import Settings
 
 _DTYPES = {
     "FloatStorage": torch.float32,

@@ -6,10 +6,10 @@ from typing import Any
 
 from uedlab.compat.switches import MethodSwitches, method_named_by, ordinary_settings
 from uedlab.config.layers import Layer
-from uedlab.config.sections import Settings, Values
 from uedlab.envs.registry import manifest_for
 from uedlab.methods.registry import methods
 from uedlab.util.errors import UserError, warn
+from uedlab.util.sections import Settings, Values
 
 DCDS_DEFAULTS = "dcd's defaults"
 _ROBUST = {"use_plr": True, "no_exploratory_grad_updates": True}

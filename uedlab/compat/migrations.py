@@ -11,6 +11,7 @@ import numpy as np
 
 from uedlab.compat.ids import copy_id
 from uedlab.compat.switches import upgraded
+from uedlab.sampling.migrations import with_origins
 
 State = dict[str, Any]
 
@@ -47,16 +48,6 @@ def with_seen_parts(settings: Mapping[str, Any], has_plugins: bool) -> State:
     if has_plugins and "scout" not in settings:
         return {"sees_all_parts": False, **settings}
     return dict(settings)
-
-
-def curriculum_state(state: State) -> State:
-    """A standalone `Curriculum`'s state of any version, as version 2."""
-    if state["format_version"] != 1:
-        return state
-    record = _with_origins(state["outcomes"], state["origin"])
-    if state["feedback"] == "outcomes":
-        record["extremes"] = [end + state["origin"] for end in state["extremes"]]
-    return {**state, "format_version": 2, "outcomes": record}
 
 
 def upgrade_checkpoint(content: State) -> None:
@@ -114,7 +105,7 @@ def _from_version_2(content: State) -> None:
     for part in _parts(state, "level_ids", "under_way"):
         part.setdefault("has_verdicts", False)
     for part in _parts(state, "store", "outcomes"):
-        part["outcomes"] = _with_origins(part["outcomes"], 0.0)
+        part["outcomes"] = with_origins(part["outcomes"], 0.0)
     if "collectors_by_rank" in state:
         state.setdefault("generators_by_rank", [{}] * len(state["collectors_by_rank"]))
     if origin := content.get("origin"):
@@ -198,7 +189,7 @@ def _curriculum(sampler: State, in_play: dict[int, np.ndarray]) -> State:
         "size": int(scored.sum()),
         "draws": pool["draws"],
         "rng": sampler["rng"],
-        "outcomes": sampler.get("outcomes") or _with_origins(no_record, 0.0),
+        "outcomes": sampler.get("outcomes") or with_origins(no_record, 0.0),
         "ledger": ledger,
         **{"feedback": None, "first_seed": 1, "new_draws": 0, "episodes": 0},
     }
@@ -215,12 +206,6 @@ def _history(row: Any, level: np.ndarray, entered: int, plays: int, wins: int) -
 def _columns(histories: list[tuple[Any, ...]]) -> State:
     names = enumerate([*_HISTORY, *_HISTORY_TOO])
     return {name: [one[place] for one in histories] for place, name in names}
-
-
-def _with_origins(record: State, origin: float) -> State:
-    """From a record of outcomes whose slots had one origin."""
-    origins = {"origins": np.full(len(record["counts"]), origin), "low": record["low"] + origin}
-    return record | origins | {"extremes": [], "is_two_valued": True, "unchecked": 0}
 
 
 def _pool(held: Any, scores: np.ndarray) -> State:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from uedlab.envs.ranges import Choices, read_ranges
+from uedlab.sampling.ranges import Choices, read_ranges
 from uedlab.util.keywords import load_typed
 
 

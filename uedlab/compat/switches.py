@@ -7,8 +7,8 @@ import math
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from uedlab.config.sections import Section, Values, build, setting
 from uedlab.util.errors import UserError
+from uedlab.util.sections import Section, Values, build, setting
 
 _TRACKS_BY_BUFFER = "CarRacing-Bezier-Adversarial-v0"
 # The ordinary settings that switches decide, with their defaults.

@@ -8,9 +8,9 @@ from typing import Any, NoReturn
 
 from pydantic.fields import FieldInfo
 
-from uedlab.config.sections import Section, choices, flag, value_type
 from uedlab.util.errors import UserError, unknown
 from uedlab.util.readers import canonical
+from uedlab.util.sections import Section, choices, flag, value_type
 
 _HELP = ("-h", "--help")
 

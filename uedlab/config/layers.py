@@ -4,9 +4,9 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from uedlab.config.sections import Sections, Values, flag, parse_value, stored_name
 from uedlab.util.errors import UserError
 from uedlab.util.readers import read_flat_yaml
+from uedlab.util.sections import Sections, Values, flag, parse_value, stored_name
 
 
 class Layer(NamedTuple):

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from uedlab.config.layers import Layer, read_settings
-from uedlab.config.sections import Sections, Values, parse_value, respelled
 from uedlab.util.errors import UserError, unknown
 from uedlab.util.readers import in_file, read_nested_yaml
+from uedlab.util.sections import Sections, Values, parse_value, respelled
 
 FOLDER = Path(__file__).parents[1] / "presets"
 GENERAL = FOLDER / "recipes" / "general.yaml"

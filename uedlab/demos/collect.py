@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from uedlab.config.sections import build, parse_value
 from uedlab.demos.episodes import Demonstration, Description
 from uedlab.demos.experts.choosing import HUMAN
 from uedlab.demos.fingerprints import differ
@@ -21,6 +20,7 @@ from uedlab.util.errors import SimulatorFailed, Unfinished, UserError, warn
 from uedlab.util.files import claimed, expand, is_used, log_message
 from uedlab.util.plugins import import_path
 from uedlab.util.progress import ProgressLine
+from uedlab.util.sections import build, parse_value
 from uedlab.util.summaries import describe
 
 _EPISODES_PLAYED_AGAIN = 5

@@ -6,7 +6,6 @@ from typing import Any
 
 from uedlab.arguments import PluginSettings
 from uedlab.config.flags import parse_flags
-from uedlab.config.sections import build
 from uedlab.demos.settings import (
     CollectSettings,
     ConvertSettings,
@@ -19,6 +18,7 @@ from uedlab.demos.settings import (
 )
 from uedlab.runs.identity import train_sections
 from uedlab.util.errors import UserError, unknown
+from uedlab.util.sections import build
 
 
 def collect(words: Sequence[str]) -> None:

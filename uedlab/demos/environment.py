@@ -15,7 +15,6 @@ import gymnasium
 from uedlab.arguments import LevelSettings
 from uedlab.compat.ids import COPIES, copy_id, dcds_id
 from uedlab.compat.migrations import with_friction_rule
-from uedlab.config.sections import Section, build, parse_value
 from uedlab.demos.settings import environment_sections
 from uedlab.envs.adapters.gymnasium_ids.manifest import GymnasiumSettings
 from uedlab.envs.adapters.gymnasium_ids.registration import registered_id
@@ -24,6 +23,7 @@ from uedlab.envs.registry import gymnasium_id, make_domain, manifest_for
 from uedlab.util.credentials import keep_out_of_messages, masked
 from uedlab.util.errors import UserError, warn
 from uedlab.util.registry import load
+from uedlab.util.sections import Section, build, parse_value
 
 # They change neither observations, actions nor rewards.
 _ONLY_WATCH = {"RecordEpisodeStatistics", "RecordVideo", "RenderCollection", "HumanRendering"}

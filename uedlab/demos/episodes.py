@@ -14,10 +14,10 @@ from uedlab.compat.ids import COPIES
 from uedlab.demos.environment import NO_STEP_LIMIT, lacking, settings_of
 from uedlab.demos.spaces import to_json
 from uedlab.envs.nesting import BARE
-from uedlab.envs.values import require_listed
 from uedlab.envs.vector import Observations
 from uedlab.models.inputs import Utf8, text_of
 from uedlab.util.credentials import restored, stowed
+from uedlab.util.env_values import require_listed
 from uedlab.util.errors import UserError
 from uedlab.util.summaries import summary_of
 

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from uedlab.config.sections import build, parse_value
 from uedlab.demos.environment import domain_in_process, environment_for, lacking
 from uedlab.demos.episodes import Demonstration, Episodes
 from uedlab.demos.formats import hugging_face, minari, open_dataset, place_of
@@ -23,6 +22,7 @@ from uedlab.models.inputs import is_image
 from uedlab.runs.logs import csv_text
 from uedlab.util.errors import UserError, notice, warn
 from uedlab.util.files import expand, staged
+from uedlab.util.sections import build, parse_value
 
 FORMAT_VERSION = 1
 

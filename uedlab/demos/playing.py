@@ -14,7 +14,6 @@ import torch
 from gymnasium import spaces
 
 from uedlab.arguments import LevelSettings
-from uedlab.config.sections import build
 from uedlab.demos.environment import domain_in_process, environment_for
 from uedlab.demos.episodes import Demonstration, Description
 from uedlab.demos.experts.base import Expert, Noisy
@@ -28,12 +27,13 @@ from uedlab.envs.wrappers import Watch
 from uedlab.evaluation.trials import file_trials
 from uedlab.native import frozen_weights
 from uedlab.runs.folder import RunFolder
-from uedlab.sampling.samplers import LevelMaker
+from uedlab.samplers.base import LevelMaker
 from uedlab.training.stored_levels import stored_levels
 from uedlab.util.cores import own_cores
 from uedlab.util.errors import UserError, warn
 from uedlab.util.files import expand
 from uedlab.util.plugins import import_path
+from uedlab.util.sections import build
 from uedlab.util.seeding import stream
 from uedlab.util.workers import InProcess, Worker
 

@@ -5,7 +5,6 @@ import time
 from contextlib import closing
 from typing import Any
 
-from uedlab.config.sections import from_keywords
 from uedlab.demos.episodes import Episodes
 from uedlab.demos.feedback import (
     Press,
@@ -21,6 +20,7 @@ from uedlab.demos.settings import ViewSettings
 from uedlab.util.errors import UserError, notice, warn
 from uedlab.util.files import expand, require_new
 from uedlab.util.images import Window, is_our_gif, save_gif
+from uedlab.util.sections import from_keywords
 
 _VALUES = dict.fromkeys(["+", "=", "[+]", "up"], 1) | dict.fromkeys(["-", "[-]", "down"], -1)
 _KEYS = "Space pauses, right and left step, r repeats, n goes on, and escape stops."

@@ -6,10 +6,10 @@ from typing import Any, Literal
 from pydantic import field_validator
 
 from uedlab.arguments import LevelSettings, PluginSettings, comma_list
-from uedlab.config.sections import Section, Settings, build, setting
 from uedlab.envs.registry import domains
 from uedlab.util.errors import UserError
 from uedlab.util.plugins import load_plugins
+from uedlab.util.sections import Section, Settings, build, setting
 
 
 class ExpertSettings(Section):

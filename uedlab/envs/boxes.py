@@ -7,9 +7,9 @@ import numpy as np
 from gymnasium import spaces
 
 from uedlab.envs.domain import Domain
-from uedlab.envs.ranges import Bounds, Cube
 from uedlab.envs.vector import DesignEnv, Levels, Observations, Step, VectorEnv, Wrapper
 from uedlab.models.inputs import LEVEL, LEVEL_SIZE
+from uedlab.sampling.ranges import Bounds, Cube
 from uedlab.util.errors import UserError
 
 _NOISE_SIZE = 10

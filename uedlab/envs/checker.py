@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from uedlab.config.sections import Settings
 from uedlab.envs.domain import OPTIONAL_PARTS, Domain
 from uedlab.envs.registry import make_domain, make_network
 from uedlab.envs.vector import Levels, Observations, Step, VectorEnv
 from uedlab.util.errors import SimulatorFailed, UserError
+from uedlab.util.sections import Settings
 
 _LANES = 4
 _ALL = np.arange(_LANES)

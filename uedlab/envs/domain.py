@@ -8,11 +8,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from uedlab.config.sections import Settings
 from uedlab.envs.conversion import Conversion
-from uedlab.envs.values import array_from_file
 from uedlab.envs.vector import DesignEnv, Levels, RecallEnv, VectorEnv
+from uedlab.util.env_values import array_from_file
 from uedlab.util.errors import UserError
+from uedlab.util.sections import Settings
 
 _LEAST_SIDE = 128
 # The parts that a domain may lack, as messages name them.

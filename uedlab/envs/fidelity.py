@@ -16,8 +16,8 @@ import numpy as np
 
 from uedlab.envs.domain import Domain
 from uedlab.envs.random_play import random_actions
-from uedlab.envs.values import COARSE_IN_FLOAT32
 from uedlab.envs.vector import Observations, VectorEnv
+from uedlab.util.env_values import COARSE_IN_FLOAT32
 from uedlab.util.errors import UserError
 
 _LANES = 2

@@ -5,10 +5,10 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from uedlab.config.sections import Settings, parse_value
 from uedlab.envs.registry import make_domain, manifest_for
 from uedlab.envs.vector import Observations
 from uedlab.util.errors import unknown
+from uedlab.util.sections import Settings, parse_value
 
 _ONLY_LANE = np.zeros(1, np.int64)
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from uedlab.config.recipes import read_recipe
-from uedlab.config.sections import Section, Settings, Values
 from uedlab.envs.domain import Domain
+from uedlab.util.sections import Section, Settings, Values
 
 Metric = Literal["solved_rate", "return"]
 REPLAY_PAPER, ACCEL_PAPER = "Jiang et al., 2021", "Parker-Holder et al., 2022"

@@ -10,7 +10,6 @@ import gymnasium
 from uedlab.compat.ids import COPIES, copy_id, dcds_id
 from uedlab.compat.switches import upgraded
 from uedlab.config.recipes import GENERAL
-from uedlab.config.sections import Settings, Values
 from uedlab.envs.adapters.gymnasium_ids.registration import registered_id
 from uedlab.envs.domain import Domain
 from uedlab.envs.manifest import Manifest
@@ -18,6 +17,7 @@ from uedlab.envs.vector import VectorEnv
 from uedlab.models.registry import networks
 from uedlab.util.errors import UserError, unknown
 from uedlab.util.registry import Registry, load
+from uedlab.util.sections import Settings, Values
 
 if TYPE_CHECKING:
     from uedlab.models.network import Network

@@ -13,12 +13,12 @@ import numpy as np
 from gymnasium import spaces
 
 from uedlab.arguments import ComputeSettings
-from uedlab.config.sections import Settings
 from uedlab.envs.saved_simulators import padded, unpadded
-from uedlab.envs.values import observed, one_number, require_finite, require_listed
 from uedlab.envs.vector import Levels, Observations, Snapshots, Step, VectorEnv
 from uedlab.util.cores import own_cores
+from uedlab.util.env_values import observed, one_number, require_finite, require_listed
 from uedlab.util.errors import SimulatorFailed, UserError
+from uedlab.util.sections import Settings
 from uedlab.util.workers import InProcess, Worker, call_all
 
 # A snapshot has room for this many actions.

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from uedlab.config.sections import Settings
 from uedlab.envs.adapters.gymnasium_ids.manifest import GymnasiumSettings, KeywordSettings
 from uedlab.envs.registry import manifest_for
 from uedlab.evaluation.trials import Trial, digest
 from uedlab.util.credentials import masked
+from uedlab.util.sections import Settings
 
 # By the words that a message uses for each.
 Conditions = dict[str, Any]

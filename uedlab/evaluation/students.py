@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from uedlab.arguments import EvalSettings, comma_list
-from uedlab.config.sections import from_keywords
 from uedlab.evaluation.conditions import differences, listed
 from uedlab.runs.checkpoint import load_checkpoint, load_from_run
 from uedlab.runs.folder import RunFolder
@@ -17,6 +16,7 @@ from uedlab.runs.policy import Policy, load_policy
 from uedlab.util.errors import UserError, warn
 from uedlab.util.files import expand
 from uedlab.util.plugins import load_plugins
+from uedlab.util.sections import from_keywords
 
 _NEED_A_RUN = ("base_path", "model_tar", "model_name", "strip", "result_path", "accumulator")
 

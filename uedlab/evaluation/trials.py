@@ -14,7 +14,6 @@ from uedlab.algos.actor import OwnStreams
 from uedlab.algos.play_levels import play_levels
 from uedlab.arguments import CommandSettings, EvalSettings, comma_list
 from uedlab.compat.ids import dcds_id
-from uedlab.config.sections import Settings
 from uedlab.envs.adapters.gymnasium_ids.manifest import KeywordSettings
 from uedlab.envs.domain import Domain, solve_rate
 from uedlab.envs.registry import make_domain, manifest_for, suite, tested_id
@@ -25,6 +24,7 @@ from uedlab.util.credentials import restored
 from uedlab.util.errors import UserError, warn
 from uedlab.util.files import expand
 from uedlab.util.readers import read_text
+from uedlab.util.sections import Settings
 from uedlab.util.seeding import stream
 from uedlab.util.summaries import summary_of
 

@@ -22,7 +22,6 @@ import gymnasium
 import numpy as np
 
 from uedlab.arguments import comma_list
-from uedlab.config.sections import Settings
 from uedlab.envs.adapters.gymnasium_ids.registration import registered_id
 from uedlab.envs.domain import Domain
 from uedlab.envs.random_play import random_actions
@@ -31,6 +30,7 @@ from uedlab.runs.folder import RunFolder, plugins_used, require_known_version
 from uedlab.util.errors import SimulatorFailed, UserError
 from uedlab.util.files import expand, write_text
 from uedlab.util.readers import read_text
+from uedlab.util.sections import Settings
 
 FORMAT_VERSION = 1
 FILE = "code.json"

@@ -21,7 +21,6 @@ from rich.progress import track
 from uedlab.algos.actor import OwnStreams
 from uedlab.algos.play_levels import play_levels
 from uedlab.arguments import EvalSettings, comma_list
-from uedlab.config.sections import Settings
 from uedlab.envs.domain import Domain, solve_rate
 from uedlab.envs.manifest import Metric, WorstCaseSet
 from uedlab.envs.registry import make_domain, manifest_for
@@ -36,6 +35,7 @@ from uedlab.runs.top_levels import save_levels
 from uedlab.util.errors import UserError
 from uedlab.util.files import write_text
 from uedlab.util.registry import load
+from uedlab.util.sections import Settings
 from uedlab.util.seeding import stream
 
 FORMAT_VERSION = 1

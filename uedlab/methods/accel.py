@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 import numpy as np
 
 from uedlab.compat.switches import value_error_cap
-from uedlab.config.sections import Settings, setting
 from uedlab.envs.vector import Levels
 from uedlab.methods.base import Arena, Cycle
 from uedlab.methods.plr import PLR
 from uedlab.methods.registry import register_method
-from uedlab.sampling.episodes import Episode, trace_of
-from uedlab.sampling.settings import BY_CHANCE, ExploringSettings, MutationSettings
+from uedlab.samplers.episodes import Episode, trace_of
+from uedlab.samplers.settings import BY_CHANCE, ExploringSettings, MutationSettings
 from uedlab.util.errors import warn
+from uedlab.util.sections import Settings, setting
 
 if TYPE_CHECKING:
     from uedlab.algos.rollout import Rollout

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from uedlab.config.sections import Section, setting
 from uedlab.envs.domain import Domain
 from uedlab.envs.vector import Levels
 from uedlab.methods.base import Arena, Cycle, Method
 from uedlab.methods.registry import register_method
-from uedlab.sampling.episodes import Episode
-from uedlab.sampling.samplers import Sampler
+from uedlab.samplers.base import Sampler
+from uedlab.samplers.episodes import Episode
+from uedlab.util.sections import Section, setting
 
 _BOX_SIDE = 2.0
 _EPISODES_WITHOUT_PROGRESS = 6

@@ -6,18 +6,18 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from uedlab.arguments import BudgetSettings, RolloutSettings
-from uedlab.config.sections import Section, setting
 from uedlab.envs.vector import Levels
 from uedlab.methods.base import Arena, Cycle
 from uedlab.methods.online import ONLINE, OnlineACCEL, OnlineAccelSettings
 from uedlab.methods.registry import register_method
+from uedlab.samplers.settings import OnlineSettings
+from uedlab.samplers.starts import RESTORED
 from uedlab.sampling.buffer import Rules
 from uedlab.sampling.ledger import EDITED, FRESH, REPLAYED
 from uedlab.sampling.progress import Progress
-from uedlab.sampling.settings import OnlineSettings
-from uedlab.sampling.starts import RESTORED
 from uedlab.util.errors import notice
 from uedlab.util.registry import load
+from uedlab.util.sections import Section, setting
 
 if TYPE_CHECKING:
     from uedlab.algos.rollout import Rollout

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 import numpy as np
 
 from uedlab.arguments import CommandSettings, LevelSettings, RolloutSettings
-from uedlab.config.sections import Section
 from uedlab.methods.registry import methods
-from uedlab.sampling.samplers import LevelMaker, LevelSource, Sampler
+from uedlab.samplers.base import LevelMaker, LevelSource, Sampler
+from uedlab.util.sections import Section
 from uedlab.util.seeding import stream
 from uedlab.util.state import Stateful
 

@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from uedlab.methods.base import Arena, Cycle, Method
 from uedlab.methods.registry import register_method
-from uedlab.sampling.samplers import Prefetch
+from uedlab.samplers.base import Prefetch
 
 
 class DomainRandomization(Method):

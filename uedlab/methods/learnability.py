@@ -9,19 +9,19 @@ from contextlib import nullcontext
 
 import numpy as np
 
-from uedlab.config.sections import Settings, setting
 from uedlab.envs.vector import Levels
 from uedlab.methods.base import STUDENT, Arena, Cycle, Method
 from uedlab.methods.registry import register_method
+from uedlab.samplers.base import Prefetch, Sampler
+from uedlab.samplers.buffer_sampler import Advice, BufferSampler, Histories, ledger_for
+from uedlab.samplers.episodes import Endings, Episodes
+from uedlab.samplers.settings import BufferSettings, MutationSettings
 from uedlab.sampling.buffer import Rules
-from uedlab.sampling.buffer_sampler import Advice, BufferSampler, Histories, ledger_for
-from uedlab.sampling.episodes import Endings, Episodes
 from uedlab.sampling.ledger import EPISODES, SUCCESSES
 from uedlab.sampling.level_buffer import LevelBuffer
 from uedlab.sampling.outcomes import Outcomes
-from uedlab.sampling.samplers import Prefetch, Sampler
-from uedlab.sampling.settings import BufferSettings, MutationSettings
 from uedlab.util.errors import UserError, warn
+from uedlab.util.sections import Settings, setting
 
 _ENOUGH_FAILURES_TO_WARN = 2000
 # A level's record starts with this much of a success, and as much of a failure.

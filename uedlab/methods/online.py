@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from uedlab.config.sections import Settings, setting
 from uedlab.envs.vector import Levels
 from uedlab.methods.base import Arena, Cycle
 from uedlab.methods.plr import Replaying
 from uedlab.methods.registry import register_method
+from uedlab.samplers.base import Prefetch
+from uedlab.samplers.settings import MutationSettings, OnlineSettings
 from uedlab.sampling.buffer import Rules
 from uedlab.sampling.level_buffer import Edit
-from uedlab.sampling.samplers import Prefetch
-from uedlab.sampling.settings import MutationSettings, OnlineSettings
 from uedlab.util.errors import UserError
+from uedlab.util.sections import Settings, setting
 
 if TYPE_CHECKING:
     from uedlab.algos.rollout import Rollout

@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from uedlab.arguments import LearnerSettings, RolloutSettings
-from uedlab.config.sections import Section, Settings, setting
 from uedlab.envs.registry import teacher_network_class
 from uedlab.envs.vector import Levels
 from uedlab.methods.base import ANTAGONIST, TEACHER, Arena, Cycle, Method
 from uedlab.methods.registry import register_method
 from uedlab.util.errors import UserError
+from uedlab.util.sections import Section, Settings, setting
 from uedlab.util.state import Stateful
 from uedlab.util.summaries import RunningMoments
 

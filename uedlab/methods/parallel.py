@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from uedlab.config.sections import Settings
 from uedlab.envs.vector import Levels
 from uedlab.methods.base import STUDENT, Arena, Cycle, Method
 from uedlab.methods.registry import register_method
-from uedlab.sampling.episodes import first_copies
-from uedlab.sampling.replay import ReplaySampler
-from uedlab.sampling.samplers import Draw, Sampler
-from uedlab.sampling.settings import REPLAYING, MutationSettings, ReplaySettings
+from uedlab.samplers.base import Draw, Sampler
+from uedlab.samplers.episodes import first_copies
+from uedlab.samplers.replay import ReplaySampler
+from uedlab.samplers.settings import REPLAYING, MutationSettings, ReplaySettings
+from uedlab.util.sections import Settings
 
 if TYPE_CHECKING:
     from uedlab.algos.rollout import Rollout

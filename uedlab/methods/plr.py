@@ -7,13 +7,13 @@ import numpy as np
 from uedlab.envs.vector import Levels
 from uedlab.methods.base import STUDENT, Arena, Cycle, Method
 from uedlab.methods.registry import register_method
+from uedlab.samplers.base import Draw, Sampler
+from uedlab.samplers.episodes import Evidence
+from uedlab.samplers.replay import ReplaySampler
+from uedlab.samplers.scores import LevelScore
+from uedlab.samplers.settings import BY_CHANCE, ReplaySettings, RobustSettings
 from uedlab.sampling.buffer import Rules
-from uedlab.sampling.episodes import Evidence
 from uedlab.sampling.level_buffer import Edit, Make
-from uedlab.sampling.replay import ReplaySampler
-from uedlab.sampling.samplers import Draw, Sampler
-from uedlab.sampling.scores import LevelScore
-from uedlab.sampling.settings import BY_CHANCE, ReplaySettings, RobustSettings
 
 if TYPE_CHECKING:
     from uedlab.algos.rollout import Rollout

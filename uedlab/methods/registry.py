@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from uedlab.config.sections import Section
 from uedlab.util.errors import UserError, unknown
 from uedlab.util.registry import Registry
+from uedlab.util.sections import Section
 
 _BUILT_IN = (
     *("dr", "plr", "accel", "parallel", "paired", "repaired"),

@@ -3,15 +3,15 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Literal
 
-from uedlab.config.sections import Section, Settings, setting
 from uedlab.envs.vector import Levels
 from uedlab.methods.base import ANTAGONIST, STUDENT, Arena, Cycle
 from uedlab.methods.paired import PAIRED, CloningSettings, TeacherSettings
 from uedlab.methods.registry import register_method
-from uedlab.sampling.replay import ReplaySampler
-from uedlab.sampling.samplers import Draw, LevelSource, Sampler
-from uedlab.sampling.settings import BY_CHANCE, ExploringSettings
+from uedlab.samplers.base import Draw, LevelSource, Sampler
+from uedlab.samplers.replay import ReplaySampler
+from uedlab.samplers.settings import BY_CHANCE, ExploringSettings
 from uedlab.util.errors import UserError
+from uedlab.util.sections import Section, Settings, setting
 
 if TYPE_CHECKING:
     from uedlab.algos.rollout import Rollout

@@ -8,19 +8,19 @@ from typing import Literal
 
 import numpy as np
 
-from uedlab.config.sections import Section, Settings, setting
 from uedlab.envs.domain import Domain
 from uedlab.envs.vector import Levels
 from uedlab.methods.base import STUDENT, Arena, Cycle, Method
 from uedlab.methods.registry import register_method
+from uedlab.samplers.base import Prefetch, Sampler
+from uedlab.samplers.buffer_sampler import Advice, BufferSampler, Histories, ledger_for
+from uedlab.samplers.episodes import Endings, Episodes
 from uedlab.sampling.buffer import Rules
-from uedlab.sampling.buffer_sampler import Advice, BufferSampler, Histories, ledger_for
-from uedlab.sampling.episodes import Endings, Episodes
 from uedlab.sampling.level_buffer import Shortlist
 from uedlab.sampling.outcomes import generalised_learnability, learnability
-from uedlab.sampling.samplers import Prefetch, Sampler
 from uedlab.sampling.weighting import Uniform
 from uedlab.util.errors import UserError, warn
+from uedlab.util.sections import Section, Settings, setting
 
 
 class SFLSettings(Section):

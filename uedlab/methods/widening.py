@@ -5,17 +5,17 @@ from typing import ClassVar
 
 import numpy as np
 
-from uedlab.config.sections import setting
 from uedlab.envs.boxes import BoxDomain
 from uedlab.envs.vector import Levels
 from uedlab.methods.base import Arena, Cycle, Method
 from uedlab.methods.registry import register_method
+from uedlab.samplers.base import Draw, Sampler
+from uedlab.samplers.episodes import Episode, Episodes
 from uedlab.sampling.doraemon import FEWEST_EPISODES, Doraemon
-from uedlab.sampling.episodes import Episode, Episodes
 from uedlab.sampling.range_settings import AdrSettings, DoraemonSettings, RuleSettings
-from uedlab.sampling.samplers import Draw, Sampler
 from uedlab.sampling.widening import ADR, Mixed, Tickets
 from uedlab.util.errors import UserError, warn
+from uedlab.util.sections import setting
 
 # Draws to remember for each lane, so that a long episode outlives many short ones.
 _MEMORY_PER_LANE = 512

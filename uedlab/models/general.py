@@ -11,7 +11,6 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from uedlab.arguments import NetworkSettings
-from uedlab.config.sections import Settings
 from uedlab.models.codes import CodeReader
 from uedlab.models.core import Core, History, orthogonal_linear
 from uedlab.models.distributions import Gaussian
@@ -19,6 +18,7 @@ from uedlab.models.inputs import LEVEL, LEVEL_SIZE, TAKEN, Utf8, read_codes
 from uedlab.models.network import Inputs
 from uedlab.models.towers import FittedTowers
 from uedlab.util.errors import UserError
+from uedlab.util.sections import Settings
 
 _CODES = "codes:"
 

@@ -8,9 +8,9 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from uedlab.arguments import NetworkSettings
-from uedlab.config.sections import Settings
 from uedlab.models.core import Core, orthogonal_linear
 from uedlab.models.network import ActorCritic, Inputs
+from uedlab.util.sections import Settings
 
 
 class MLP(ActorCritic):

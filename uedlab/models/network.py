@@ -12,13 +12,13 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from uedlab.config.sections import Settings
 from uedlab.models.core import Core
 from uedlab.models.distributions import distribution_for
 from uedlab.models.inputs import TAKEN, height_axis
 from uedlab.models.normalizer import Normalizer
 from uedlab.native import backend, derived
 from uedlab.util.errors import UserError
+from uedlab.util.sections import Settings
 from uedlab.util.torch_rng import own_torch_stream
 
 Inputs = Mapping[str, Tensor]

@@ -13,7 +13,6 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from uedlab.arguments import NetworkSettings
-from uedlab.config.sections import Settings
 from uedlab.models.core import Core, orthogonal_linear
 from uedlab.models.distributions import Distribution, ScaledGaussian
 from uedlab.models.inputs import (
@@ -29,6 +28,7 @@ from uedlab.models.inputs import (
 from uedlab.models.mlp import flat_features, flat_size, flat_tensors
 from uedlab.models.network import ActorCritic, Inputs
 from uedlab.native import is_recording
+from uedlab.util.sections import Settings
 
 _IMAGE_FEATURES, _TEXT_FEATURES = 128, 32
 _BUCKETS = 4096

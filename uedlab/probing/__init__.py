@@ -1,7 +1,7 @@
 """`uedlab probe`: how often a policy fails, where, and on which levels. Importing this is cheap."""
 
 from uedlab.arguments import PluginSettings
-from uedlab.config.sections import setting
+from uedlab.util.sections import setting
 
 
 class ProbeSettings(PluginSettings):

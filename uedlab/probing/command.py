@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from uedlab.arguments import comma_list
-from uedlab.config.sections import from_keywords
 from uedlab.envs.vector import Levels
 from uedlab.models.compute import tuned_torch
 from uedlab.models.network import generators_kept
@@ -24,6 +23,7 @@ from uedlab.reports.output import OutputFolder
 from uedlab.reports.wording import counted
 from uedlab.util.errors import Interrupted, Unfinished, notice
 from uedlab.util.plugins import load_plugins
+from uedlab.util.sections import from_keywords
 
 _EPISODES = 20_000
 _SLOW_EPISODES = 500

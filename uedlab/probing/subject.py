@@ -13,7 +13,6 @@ from torch import Tensor
 
 from uedlab.algos.play_levels import play_levels
 from uedlab.arguments import EvalSettings, LevelSettings
-from uedlab.config.sections import Settings
 from uedlab.envs.adapters.gymnasium_ids.levels import RangeDomain
 from uedlab.envs.conversion import Conversion
 from uedlab.envs.nesting import nested
@@ -25,10 +24,11 @@ from uedlab.probing import ProbeSettings
 from uedlab.probing.clock import Clock, OutOfTime, Timed, with_timed_envs
 from uedlab.runs.folder import RunFolder, evenly_spaced
 from uedlab.runs.policy import Policy, load_policy
-from uedlab.sampling.samplers import LevelMaker
+from uedlab.samplers.base import LevelMaker
 from uedlab.util.errors import UserError
 from uedlab.util.files import expand
 from uedlab.util.plugins import require_arguments
+from uedlab.util.sections import Settings
 from uedlab.util.seeding import stream
 
 _LANES = 1024

@@ -13,7 +13,6 @@ from matplotlib import colormaps
 from matplotlib.colors import is_color_like
 
 from uedlab.arguments import ReportSettings, comma_list
-from uedlab.config.sections import from_keywords
 from uedlab.reports import scout_paths
 from uedlab.reports.comparison import Comparison
 from uedlab.reports.figures import CURVE_HEADER, STYLE, Plot, Plotter
@@ -26,6 +25,7 @@ from uedlab.runs.logs import as_text_cell, csv_text
 from uedlab.util.errors import UserError, unknown, warn
 from uedlab.util.files import expand
 from uedlab.util.plugins import load_plugins
+from uedlab.util.sections import from_keywords
 
 _DASHES = ("-", "--", ":", "-.")
 _CURVES = ("png", "pdf", "csv")

@@ -9,7 +9,6 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from uedlab.compat.ids import with_copy_id
-from uedlab.config.sections import Settings
 from uedlab.envs.registry import tested_id
 from uedlab.evaluation.conditions import Conditions, differences, followed_settings, listed
 from uedlab.evaluation.students import identity_of, weights_digest
@@ -18,6 +17,7 @@ from uedlab.reports.reading import Log, read_log
 from uedlab.runs.folder import RunFolder
 from uedlab.runs.identity import experiment_of, train_sections
 from uedlab.util.errors import UserError
+from uedlab.util.sections import Settings
 
 # dcd does not mark a run as finished. One that logged less than this share of another's is not.
 _NEARLY_ALL = 0.9

@@ -15,12 +15,12 @@ import torch
 
 from uedlab.compat.dcd_checkpoints import load_dcd_checkpoint
 from uedlab.compat.migrations import upgrade_checkpoint
-from uedlab.config.sections import Settings
 from uedlab.runs.folder import RunFolder, require_known_version
 from uedlab.runs.identity import active_sections
 from uedlab.util.credentials import masked
 from uedlab.util.errors import UserError, unknown
 from uedlab.util.files import atomic_write
+from uedlab.util.sections import Settings
 
 _TELLING_COLUMNS = ("steps", "total_episodes", "mean_agent_return", "agent_value_loss")
 # `compat` brings earlier versions up to date.

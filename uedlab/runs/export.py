@@ -16,7 +16,6 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from uedlab.arguments import PolicyExportSettings, comma_list
-from uedlab.config.sections import from_keywords
 from uedlab.envs.conversion import Conversion
 from uedlab.envs.registry import make_domain
 from uedlab.envs.vector import Observations
@@ -28,6 +27,7 @@ from uedlab.runs.policy import Policy, load_policy
 from uedlab.util.errors import UserError, needs_extra
 from uedlab.util.files import atomic_write, expand, require_new, staged
 from uedlab.util.plugins import load_plugins
+from uedlab.util.sections import from_keywords
 
 _LANES, _CHECKED_STEPS, _TOLERANCE = 3, 100, 1e-4
 # One step of an exported file: observations and hidden state in, policy and new state out.

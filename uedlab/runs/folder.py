@@ -21,18 +21,18 @@ import gymnasium
 from uedlab.algos.registry import learners
 from uedlab.arguments import comma_list
 from uedlab.compat.migrations import run_of_version_1, with_friction_rule, with_seen_parts
-from uedlab.config.sections import Settings
 from uedlab.envs.adapters.gymnasium_ids.registration import registered_id
 from uedlab.envs.registry import domains, manifest_for, pretrained_runs
 from uedlab.methods.registry import methods
 from uedlab.models.registry import networks
 from uedlab.runs.written import newest, write_in_run
-from uedlab.sampling.scores import scores
+from uedlab.samplers.scores import scores
 from uedlab.util.credentials import masked, restored, stowed
 from uedlab.util.errors import UserError, unknown, warn
 from uedlab.util.files import MAX_NAME_BYTES, expand, is_used, write_text
 from uedlab.util.readers import read_text
 from uedlab.util.registry import Registry
+from uedlab.util.sections import Settings
 from uedlab.version import __version__
 
 _REGISTRIES: dict[str, Registry[Any]] = {

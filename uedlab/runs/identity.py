@@ -6,10 +6,10 @@ from typing import Any
 from uedlab.algos.registry import learners
 from uedlab.arguments import CORE_SECTIONS, BudgetSettings, LearnerSettings
 from uedlab.compat.switches import MethodSwitches, UnusedSettings, as_first_stored, method_of
-from uedlab.config.sections import Section, build
 from uedlab.envs.registry import domains, manifest_for
 from uedlab.methods.registry import methods
 from uedlab.util.credentials import masked
+from uedlab.util.sections import Section, build
 
 
 def train_sections() -> list[type[Section]]:

@@ -10,14 +10,14 @@ import torch
 
 from uedlab.algos.actor import Actor
 from uedlab.arguments import CommandSettings
-from uedlab.config.sections import Settings
 from uedlab.envs.conversion import Conversion
 from uedlab.envs.registry import make_domain, make_network
-from uedlab.envs.values import observed, require_finite
 from uedlab.models.network import Network
 from uedlab.runs.checkpoint import load_from_run, must_fit
 from uedlab.runs.folder import RunFolder
+from uedlab.util.env_values import observed, require_finite
 from uedlab.util.errors import UserError
+from uedlab.util.sections import Settings
 from uedlab.util.seeding import stream
 from uedlab.util.torch_rng import torch_turn
 

@@ -14,7 +14,7 @@ from uedlab.envs.domain import Domain
 from uedlab.envs.vector import Levels
 from uedlab.runs.folder import RunFolder, require_known_version
 from uedlab.runs.written import ANY_REDO, newest, remove_from_run, write_in_run
-from uedlab.sampling.samplers import StoredLevel
+from uedlab.samplers.base import StoredLevel
 from uedlab.util.errors import UserError
 from uedlab.util.files import atomic_write, write_text
 from uedlab.util.images import captioned, image_grid

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from uedlab.config.sections import Settings
 from uedlab.runs.events import histogram_of
 from uedlab.runs.folder import RunFolder
 from uedlab.runs.identity import experiment_of
 from uedlab.util.credentials import masked
 from uedlab.util.errors import UserError, needs_extra
 from uedlab.util.files import write_text
+from uedlab.util.sections import Settings
 
 
 def require_wandb(project: str) -> Any:

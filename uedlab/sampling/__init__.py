@@ -1,1 +1,1 @@
-"""Choosing levels from feedback, in NumPy alone: the pool, its weights and the scores."""
+"""Choosing levels from feedback, for any trainer: the buffer, the rules, ranges and wrappers."""

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from uedlab.envs.values import verdict_in
 from uedlab.sampling.apply_trials import compounding_problem, hand_over, opening
 from uedlab.sampling.curriculum import Curriculum, source_of
 from uedlab.sampling.exchange import finite_array
 from uedlab.sampling.level_trials import level_problem, seed_problem
 from uedlab.sampling.single_envs import Apply, Errand, set_level
 from uedlab.sampling.sources import Contrasts
+from uedlab.util.env_values import verdict_in
 from uedlab.util.errors import UserError, unknown, warn
 from uedlab.util.fingerprints import distinct
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from uedlab.config.sections import Section, Settings, setting
 from uedlab.sampling.doraemon import Doraemon
 from uedlab.sampling.widening import ADR, Mixed, Rule
 from uedlab.util.errors import UserError
+from uedlab.util.sections import Section, Settings, setting
 
 
 class RuleSettings(Section):

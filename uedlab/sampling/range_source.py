@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
-from uedlab.config.sections import Settings, from_keywords
-from uedlab.envs.ranges import Bounds, Choices, Cube, Range, read_ranges, value_at
 from uedlab.sampling import exchange
 from uedlab.sampling.buffer import Buffer
 from uedlab.sampling.doraemon import FEWEST_EPISODES
 from uedlab.sampling.range_settings import AdrSettings, DoraemonSettings, RuleSettings
+from uedlab.sampling.ranges import Bounds, Choices, Cube, Range, read_ranges, value_at
 from uedlab.sampling.sources import Contrasts, Source, draw_first_seed
 from uedlab.sampling.widening import Tickets
 from uedlab.util.errors import UserError, unknown
 from uedlab.util.json_values import plain
 from uedlab.util.keywords import write_keywords
+from uedlab.util.sections import Settings, from_keywords
 
 # Version 2 added choices, and a memory that grows with the batches.
 FORMAT_VERSION = 2

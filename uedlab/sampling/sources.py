@@ -10,13 +10,13 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from uedlab.compat.migrations import curriculum_state
 from uedlab.sampling import exchange
 from uedlab.sampling.buffer import Buffer, Rules
 from uedlab.sampling.id_buffers import AllTasksBuffer, SeedBuffer, TaskBuffer
 from uedlab.sampling.ledger import Ledger, with_levels
 from uedlab.sampling.level_buffer import LevelBuffer
 from uedlab.sampling.level_json import as_json, from_json
+from uedlab.sampling.migrations import curriculum_state
 from uedlab.sampling.outcomes import LARGEST_OUTCOME, Outcomes
 from uedlab.sampling.slots import (
     Admission,

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from uedlab.sampling.episodes import Endings
+from uedlab.samplers.episodes import Endings
 from uedlab.sampling.progress import Window
 from uedlab.util.state import Stateful
 

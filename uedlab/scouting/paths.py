@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from uedlab.envs.vector import Levels, Snapshots
-from uedlab.sampling.starts import Starts
+from uedlab.samplers.starts import Starts
 from uedlab.scouting.search import Finding, Search
 
 _MOST_PATHS = 300

@@ -12,9 +12,9 @@ import numpy as np
 
 from uedlab.envs.domain import Domain
 from uedlab.envs.vector import Levels, VectorEnv
-from uedlab.sampling.episodes import Endings
+from uedlab.samplers.episodes import Endings
+from uedlab.samplers.starts import Starts
 from uedlab.sampling.progress import Window
-from uedlab.sampling.starts import Starts
 from uedlab.scouting.archive import compile_kernels
 from uedlab.scouting.need import Need
 from uedlab.scouting.paths import Paths

@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Any
 
 from uedlab.arguments import CommandSettings, PluginSettings, SweepSettings, comma_list
-from uedlab.config.sections import build, respelled
 from uedlab.reports.wording import counted
 from uedlab.runs.identity import train_sections
 from uedlab.sweeps.grid import read_grid
@@ -17,6 +16,7 @@ from uedlab.util.credentials import stowed
 from uedlab.util.errors import UserError, warn
 from uedlab.util.files import expand
 from uedlab.util.plugins import load_plugins
+from uedlab.util.sections import build, respelled
 
 
 def sweep(grid: str | Path, **flags: Any) -> list[Path]:

@@ -16,7 +16,6 @@ from uedlab.arguments import (
     SweepSettings,
     comma_list,
 )
-from uedlab.config.sections import Settings, build, respelled
 from uedlab.envs.manifest import Metric
 from uedlab.envs.registry import make_domain, manifest_for
 from uedlab.evaluation.worst_case import worst_case_metric
@@ -32,6 +31,7 @@ from uedlab.sweeps.scores import Score
 from uedlab.training.resolve import resolve
 from uedlab.util.errors import UserError
 from uedlab.util.plugins import load_plugins
+from uedlab.util.sections import Settings, build, respelled
 
 _MINUTES = 2
 # The worst case: its share of the levels in percent, their number, and the episodes on each.

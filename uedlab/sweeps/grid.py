@@ -10,12 +10,12 @@ from uedlab.arguments import EvalSettings
 from uedlab.compat.dcd_commands import MAKER_DEFAULTS
 from uedlab.compat.sweep_ranges import with_earlier_spelling
 from uedlab.config.layers import read_settings
-from uedlab.config.sections import Section, build, parse_value, respelled, setting
-from uedlab.envs.ranges import Bounds, Choices, Range
 from uedlab.runs.identity import train_sections
+from uedlab.sampling.ranges import Bounds, Choices, Range
 from uedlab.util.errors import UserError, unknown
 from uedlab.util.files import expand
 from uedlab.util.readers import canonical, in_file, read_nested_yaml
+from uedlab.util.sections import Section, build, parse_value, respelled, setting
 
 Flags = dict[str, Any]
 MAX_SETTINGS = 10_000

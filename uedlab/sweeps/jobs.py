@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from uedlab.arguments import EvalSettings, SweepSettings
-from uedlab.config.sections import build
 from uedlab.evaluation.command import run_eval
 from uedlab.evaluation.records import load_record, protocol_of
 from uedlab.evaluation.students import weights_digest
@@ -31,6 +30,7 @@ from uedlab.util.credentials import restored, stowed
 from uedlab.util.errors import Diverged, Interrupted, SimulatorFailed, UserError, notice
 from uedlab.util.files import write_text
 from uedlab.util.plugins import load_plugins
+from uedlab.util.sections import build
 
 OK, FAILED, STOPPED = 0, 1, 130
 

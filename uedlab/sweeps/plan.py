@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 
 from uedlab.arguments import SweepSettings, comma_list
 from uedlab.compat import dcd_commands
-from uedlab.config.sections import Settings, parse_value
 from uedlab.envs.adapters.gymnasium_ids.manifest import GymnasiumSettings
 from uedlab.envs.registry import make_domain, manifest_for, suite, tested_id
 from uedlab.evaluation import user_code
@@ -27,6 +26,7 @@ from uedlab.training.checks import idle_flags
 from uedlab.training.resolve import resolve
 from uedlab.util.errors import UserError, notice, warn
 from uedlab.util.files import MAX_NAME_BYTES, expand
+from uedlab.util.sections import Settings, parse_value
 
 # Leaves room for the trial's number, and for what `eval` adds while it writes its record.
 MAX_BYTES = MAX_NAME_BYTES - len("._0-model-agent.json.partial")

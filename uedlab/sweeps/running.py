@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from uedlab.arguments import BudgetSettings, EvalSettings, SweepSettings
-from uedlab.config.sections import Settings, parse_value
 from uedlab.evaluation.trials import trials_for
 from uedlab.evaluation.user_code import note_digest
 from uedlab.reports.wording import counted
@@ -15,6 +14,7 @@ from uedlab.training.final_outputs import FINAL_SETTINGS
 from uedlab.training.loop import train
 from uedlab.util.errors import Unfinished, UserError, notice
 from uedlab.util.files import expand
+from uedlab.util.sections import Settings, parse_value
 
 
 def jobs_of(

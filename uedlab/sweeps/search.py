@@ -13,10 +13,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from uedlab.arguments import EvalSettings, SweepSettings
-from uedlab.config.sections import Settings, build
-from uedlab.envs.ranges import Bounds, Choices, Range, is_whole
 from uedlab.envs.registry import manifest_for
 from uedlab.reports.wording import counted
+from uedlab.sampling.ranges import Bounds, Choices, Range, is_whole
 from uedlab.sweeps.grid import NO_LIMIT, Flags, Grid, with_config
 from uedlab.sweeps.jobs import Job, Relay
 from uedlab.sweeps.plan import in_effect
@@ -27,6 +26,7 @@ from uedlab.training.resolve import resolve
 from uedlab.util.credentials import masked
 from uedlab.util.errors import Unfinished, UserError, needs_extra, notice, warn
 from uedlab.util.files import expand
+from uedlab.util.sections import Settings, build
 
 _WAVE = 4
 _RANDOM_TRIALS = 4

@@ -4,15 +4,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from uedlab.arguments import EvalSettings
-from uedlab.config.sections import Settings
 from uedlab.envs.adapters.gymnasium_ids.levels import RangeDomain
 from uedlab.envs.adapters.gymnasium_ids.registration import registered_id
-from uedlab.envs.ranges import Choices
 from uedlab.envs.registry import manifest_for
 from uedlab.envs.vector import Levels
 from uedlab.evaluation.conditions import conditions_of, differences, followed_settings
 from uedlab.evaluation.trials import Trial, id_trials, settings_for, trials_for
+from uedlab.sampling.ranges import Choices
 from uedlab.util.errors import UserError
+from uedlab.util.sections import Settings
 
 _MOST_LEVELS_COMPARED = 10_000
 

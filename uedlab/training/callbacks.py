@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from uedlab.envs.values import one_number
 from uedlab.runs.logs import Row
 from uedlab.runs.policy import Policy
+from uedlab.util.env_values import one_number
 from uedlab.util.errors import UserError, unknown
 from uedlab.util.plugins import require_arguments
 

@@ -7,7 +7,6 @@ from typing import Any
 
 from uedlab.arguments import NetworkSettings, comma_list
 from uedlab.compat.switches import UnusedSettings
-from uedlab.config.sections import Sections, Settings, Values, build, flag
 from uedlab.envs.registry import make_domain, manifest_for, tested_id
 from uedlab.methods.accel import ACCEL
 from uedlab.methods.paired import TeacherSettings
@@ -17,6 +16,7 @@ from uedlab.runs.wandb_mirror import require_wandb
 from uedlab.util.cores import launched_as
 from uedlab.util.errors import UserError, warn
 from uedlab.util.registry import load
+from uedlab.util.sections import Sections, Settings, Values, build, flag
 
 
 def check_together(settings: Settings, active: Sections) -> None:

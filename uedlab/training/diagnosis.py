@@ -8,7 +8,7 @@ import numpy as np
 
 from uedlab.methods.base import STUDENT, Cycle, Method
 from uedlab.runs.logs import Row
-from uedlab.sampling.buffer_sampler import BufferSampler, buffer_of
+from uedlab.samplers.buffer_sampler import BufferSampler, buffer_of
 from uedlab.sampling.ledger import (
     ADMISSIONS,
     EDITED,

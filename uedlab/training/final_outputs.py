@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 from uedlab.arguments import EvalSettings, RunSettings, TestSettings, comma_list
-from uedlab.config.sections import Settings
 from uedlab.evaluation.trials import Trial, id_trials
 from uedlab.evaluation.watching import episode_frames
 from uedlab.models.network import Network
@@ -24,6 +23,7 @@ from uedlab.util.cores import launched_as
 from uedlab.util.errors import UserError, warn
 from uedlab.util.files import expand, log_message, write_text
 from uedlab.util.images import is_our_gif, save_gif
+from uedlab.util.sections import Settings
 
 _MADE_ABSOLUTE = ("log_dir", "config")
 FORMAT_VERSION = 1

@@ -6,11 +6,11 @@ from torch import Tensor
 
 from uedlab.algos.learner import Learner
 from uedlab.arguments import FinetuneSettings
-from uedlab.config.sections import Settings
 from uedlab.methods.base import STUDENT
 from uedlab.runs.checkpoint import load_from_run, must_fit
 from uedlab.runs.folder import RunFolder
 from uedlab.util.errors import notice
+from uedlab.util.sections import Settings
 
 
 def take_over(learner: Learner, settings: Settings) -> None:

@@ -10,13 +10,13 @@ import torch
 
 from uedlab import native
 from uedlab.arguments import BudgetSettings, ComputeSettings, RolloutSettings
-from uedlab.config.sections import Settings
 from uedlab.envs.registry import make_domain, make_network
 from uedlab.methods.registry import methods
 from uedlab.models.compute import choose_device
 from uedlab.models.network import Network
 from uedlab.util.cores import launched_as, own_cores, usable_cores
 from uedlab.util.errors import notice, warn
+from uedlab.util.sections import Settings
 from uedlab.util.torch_rng import own_torch_stream, torch_turn
 
 # Below this, each of torch's operations is too short to pay for sharing it out.

@@ -9,7 +9,7 @@ from uedlab.envs.manifest import Manifest
 from uedlab.envs.registry import domains, make_domain, networks_for
 from uedlab.methods.registry import methods
 from uedlab.runs.folder import PRETRAINED
-from uedlab.sampling.scores import scores
+from uedlab.samplers.scores import scores
 
 
 def _names(title: str, names: Iterable[str]) -> str:

@@ -10,7 +10,6 @@ from typing import Any
 import torch
 
 from uedlab.arguments import RunSettings
-from uedlab.config.sections import Settings
 from uedlab.envs.findings import sharing
 from uedlab.models.compute import older_objects_spared, tuned_torch
 from uedlab.native import using
@@ -34,6 +33,7 @@ from uedlab.training.trainer import Trainer
 from uedlab.util.cores import launched_as
 from uedlab.util.errors import Diverged, Interrupted, SimulatorFailed, UserError, notice, warn
 from uedlab.util.files import claimed, log_message
+from uedlab.util.sections import Settings
 
 
 @dataclass(frozen=True)

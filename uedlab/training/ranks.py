@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 
-from uedlab.config.sections import Settings
 from uedlab.methods.base import Cycle
 from uedlab.models.compute import tuned_torch
 from uedlab.training.signals import StopRequest
 from uedlab.training.trainer import Trainer
 from uedlab.util.errors import SimulatorFailed
 from uedlab.util.ranks import Group, Ranks
+from uedlab.util.sections import Settings
 
 
 class Leader(Trainer):

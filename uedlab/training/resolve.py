@@ -27,7 +27,6 @@ from uedlab.compat import dcd_commands
 from uedlab.compat.ids import copy_id
 from uedlab.config.layers import Layer, explained, read_settings
 from uedlab.config.recipes import preset_layers, typed
-from uedlab.config.sections import Sections, Settings, Values, build, respelled
 from uedlab.envs.domain import Domain
 from uedlab.envs.findings import Findings, sharing
 from uedlab.envs.random_play import random_play
@@ -49,6 +48,7 @@ from uedlab.util.credentials import keep_out_of_messages, refuse_in_levels
 from uedlab.util.errors import notice
 from uedlab.util.files import expand
 from uedlab.util.plugins import load_plugins
+from uedlab.util.sections import Sections, Settings, Values, build, respelled
 
 
 @dataclass(frozen=True)

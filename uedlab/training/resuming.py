@@ -4,10 +4,10 @@ from uedlab.arguments import (
     BudgetSettings,
     RunSettings,
 )
-from uedlab.config.sections import Sections, Settings, Values, build, flag
 from uedlab.runs.folder import LATEST, RunFolder
 from uedlab.util.credentials import masked
 from uedlab.util.errors import UserError, notice
+from uedlab.util.sections import Sections, Settings, Values, build, flag
 
 _OF_THIS_START = ("checkpoint", "config", "dry_run", "explain", "log_dir", "plugin")
 

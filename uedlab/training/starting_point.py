@@ -8,14 +8,14 @@ from uedlab.arguments import BudgetSettings, RolloutSettings
 from uedlab.compat import dcd_commands
 from uedlab.config.layers import Layer
 from uedlab.config.recipes import GENERAL, Recipe, preset_layers, read_recipe, typed
-from uedlab.config.sections import Sections, Values, build
 from uedlab.envs.domain import Domain
 from uedlab.envs.manifest import Manifest
 from uedlab.envs.random_play import random_play
 from uedlab.envs.registry import default_env_id, make_domain, manifest_for, presets, recipe_files
 from uedlab.methods.registry import methods
-from uedlab.sampling.scores import scores
+from uedlab.samplers.scores import scores
 from uedlab.util.errors import UserError, unknown
+from uedlab.util.sections import Sections, Values, build
 
 # On a small budget, the general recipe gives up lanes to have this many cycles.
 _WANTED_CYCLES, _FEWEST_LANES = 200, 8

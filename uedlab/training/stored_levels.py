@@ -7,16 +7,16 @@ import numpy as np
 import torch
 
 from uedlab.arguments import ExportSettings
-from uedlab.config.sections import Settings
 from uedlab.envs.domain import Domain
 from uedlab.runs.checkpoint import load_from_run, must_fit
 from uedlab.runs.folder import NEEDED_TO_TRAIN, RunFolder
 from uedlab.runs.logs import csv_text
 from uedlab.runs.top_levels import play_record, save_levels
-from uedlab.sampling.samplers import StoredLevel
+from uedlab.samplers.base import StoredLevel
 from uedlab.training.trainer import Trainer
 from uedlab.util.errors import UserError
 from uedlab.util.files import expand, make_folder, write_text
+from uedlab.util.sections import Settings
 from uedlab.util.torch_rng import torch_turn
 
 _ANCESTORS_SHOWN = 3

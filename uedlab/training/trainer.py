@@ -8,18 +8,18 @@ import torch
 
 from uedlab.algos.builder import Builder
 from uedlab.arguments import BudgetSettings, RolloutSettings
-from uedlab.config.sections import Settings
 from uedlab.envs.registry import make_domain
 from uedlab.methods.base import Arena, Cycle, Method
 from uedlab.methods.registry import methods
 from uedlab.models.compute import one_torch_thread
 from uedlab.native import using
 from uedlab.runs.policy import Counters
-from uedlab.sampling.buffer_sampler import buffer_of
+from uedlab.samplers.buffer_sampler import buffer_of
 from uedlab.training.hardware import backend_for, device_for, fuse_for
 from uedlab.util.errors import UserError
 from uedlab.util.ranks import ALONE, Ranks
 from uedlab.util.registry import load
+from uedlab.util.sections import Settings
 from uedlab.util.state import Stateful
 from uedlab.util.torch_rng import torch_turn
 

@@ -15,7 +15,6 @@ from gymnasium import spaces
 from torch import Tensor
 from torch.nn import functional
 
-from uedlab.config.sections import Settings
 from uedlab.demos.episodes import damage_explained
 from uedlab.demos.experts.base import Expert, NetworkExpert
 from uedlab.demos.experts.zoo import SavedModel
@@ -29,6 +28,7 @@ from uedlab.envs.vector import Observations, VectorEnv
 from uedlab.models.mlp import flat_features, flat_size
 from uedlab.models.network import Inputs, Network
 from uedlab.util.errors import UserError, needs_extra
+from uedlab.util.sections import Settings
 from uedlab.util.torch_rng import torch_turn
 
 # Where the layers from observation to action are, in the order in which they run.

@@ -5,7 +5,6 @@ from typing import Any
 
 from uedlab.arguments import RunSettings
 from uedlab.config.layers import read_settings
-from uedlab.config.sections import build
 from uedlab.demos.environment import environment_for
 from uedlab.demos.episodes import Episodes
 from uedlab.demos.experts.catalog import experts
@@ -23,6 +22,7 @@ from uedlab.training.loop import Run, train
 from uedlab.training.resuming import run_to_resume
 from uedlab.util.errors import UserError
 from uedlab.util.files import expand
+from uedlab.util.sections import build
 
 
 def imitate(dataset: Any = None, **flags: Any) -> Run:

@@ -16,7 +16,7 @@ from uedlab.demos.settings import DaggerSettings, ImitationSettings
 from uedlab.envs.vector import Levels, Observations, Step, VectorEnv, Wrapper
 from uedlab.methods.base import Arena, Cycle, Method
 from uedlab.models.network import Network, with_actions
-from uedlab.sampling.samplers import Prefetch
+from uedlab.samplers.base import Prefetch
 from uedlab.util.errors import UserError
 
 

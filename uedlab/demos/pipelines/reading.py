@@ -12,13 +12,13 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from uedlab.arguments import CommandSettings
-from uedlab.config.sections import Section, build, parse_value, setting, stored_name
 from uedlab.demos.pipelines.stages import KINDS
 from uedlab.demos.settings import environment_sections, load_named_plugins
 from uedlab.envs.registry import manifest_for
 from uedlab.util.errors import UserError, needs_extra, unknown
 from uedlab.util.plugins import import_path
 from uedlab.util.readers import canonical, read_nested_yaml, yaml_text
+from uedlab.util.sections import Section, build, parse_value, setting, stored_name
 
 FORMAT_VERSION = 1
 TARGET = "_target_"

@@ -14,7 +14,6 @@ from typing import Any
 import yaml
 from omegaconf import DictConfig, OmegaConf
 
-from uedlab.config.sections import build
 from uedlab.demos.environment import domain_in_process, environment_for
 from uedlab.demos.episodes import Description
 from uedlab.demos.formats import open_dataset
@@ -33,6 +32,7 @@ from uedlab.util.credentials import masked
 from uedlab.util.errors import concealed, notice
 from uedlab.util.files import expand, make_folder, write_text
 from uedlab.util.plugins import import_path
+from uedlab.util.sections import build
 
 
 @dataclass(frozen=True)

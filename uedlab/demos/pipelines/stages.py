@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from uedlab.arguments import EvalSettings
-from uedlab.config.sections import Section, build, parse_value
 from uedlab.demos.collect import collect
 from uedlab.demos.feedback import feedback_file
 from uedlab.demos.formats import open_dataset
@@ -24,6 +23,7 @@ from uedlab.runs.folder import RunFolder
 from uedlab.runs.identity import train_sections
 from uedlab.training.loop import train
 from uedlab.util.errors import UserError
+from uedlab.util.sections import Section, build, parse_value
 
 Result = dict[str, Any]
 

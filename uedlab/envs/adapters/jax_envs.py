@@ -10,7 +10,6 @@ import numpy as np
 from gymnasium import spaces
 from jax import numpy as jnp
 
-from uedlab.config.sections import Settings
 from uedlab.envs.adapters.games import Game, box_like
 from uedlab.envs.adapters.jax_settings import JaxSettings
 from uedlab.envs.conversion import Conversion
@@ -19,7 +18,8 @@ from uedlab.envs.fidelity import Moment, PlainPlayer, Shake, require_same_play
 from uedlab.envs.nesting import BARE
 from uedlab.envs.random_play import random_play
 from uedlab.envs.snapshots import packed, unpack
-from uedlab.envs.values import (
+from uedlab.envs.vector import Levels, Observations, Snapshots, Step, VectorEnv
+from uedlab.util.env_values import (
     ONE_AGENT_ONLY,
     SUCCESS_KEYS,
     array_from_file,
@@ -27,8 +27,8 @@ from uedlab.envs.values import (
     one_number,
     require_finite,
 )
-from uedlab.envs.vector import Levels, Observations, Snapshots, Step, VectorEnv
 from uedlab.util.errors import SimulatorFailed, UserError
+from uedlab.util.sections import Settings
 
 # JAX compiles anew for each size of batch, so levels are made and started in blocks of these.
 _MADE_AT_ONCE, _RESET_AT_ONCE = 256, 16

@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from uedlab.config.sections import Section, setting
+from uedlab.util.sections import Section, setting
 
 
 class JaxSettings(Section):

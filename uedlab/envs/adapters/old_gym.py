@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from uedlab.envs.values import one_number
+from uedlab.util.env_values import one_number
 from uedlab.util.errors import UserError
 
 

@@ -8,7 +8,6 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from uedlab.config.sections import Settings
 from uedlab.envs.grid.design import NOISE_SIZE
 from uedlab.envs.grid.env import VIEW
 from uedlab.envs.grid.world import START, WALL, World
@@ -16,6 +15,7 @@ from uedlab.models.core import orthogonal_linear
 from uedlab.models.mlp import MLP
 from uedlab.models.network import Inputs
 from uedlab.util.jit import jit
+from uedlab.util.sections import Settings
 
 
 def one_hot(values: np.ndarray, count: int) -> np.ndarray:

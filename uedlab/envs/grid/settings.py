@@ -1,6 +1,6 @@
 """The settings that both mazes have. Importing this is cheap."""
 
-from uedlab.config.sections import Section, setting
+from uedlab.util.sections import Section, setting
 
 
 class GridSettings(Section):

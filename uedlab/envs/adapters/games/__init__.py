@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from uedlab.config.sections import Settings
 from uedlab.envs.adapters.gymnasium_ids.manifest import KeywordSettings
 from uedlab.envs.domain import Domain
 from uedlab.envs.manifest import Manifest
@@ -16,6 +15,7 @@ from uedlab.envs.registry import register
 from uedlab.util.errors import UserError
 from uedlab.util.plugins import require_arguments
 from uedlab.util.registry import load
+from uedlab.util.sections import Settings
 
 Function = Callable[..., Any]
 # What each function is called with. Any further parameter is a keyword for `--env_kwargs`.

@@ -9,7 +9,6 @@ from typing import Any, ClassVar
 import numpy as np
 from gymnasium import spaces
 
-from uedlab.config.sections import Settings
 from uedlab.envs.adapters.games import Game, box_like, checked_limit
 from uedlab.envs.adapters.games.compiling import explained, place_of
 from uedlab.envs.adapters.games.lanes import GameEnv, Rules, Start, as_played
@@ -20,10 +19,11 @@ from uedlab.envs.domain import Domain, checked_picture
 from uedlab.envs.fidelity import require_same_play
 from uedlab.envs.nesting import BARE
 from uedlab.envs.random_play import random_actions, random_play
-from uedlab.envs.values import COARSE_IN_FLOAT32, array_from_file
 from uedlab.envs.vector import Levels
+from uedlab.util.env_values import COARSE_IN_FLOAT32, array_from_file
 from uedlab.util.errors import SimulatorFailed, UserError, unknown
 from uedlab.util.memory import require_memory
+from uedlab.util.sections import Settings
 
 # A game with luck in it has a seed after each level: these many digits, which any type can hold.
 _SEED_DIGITS, _BASE = 4, 128

@@ -20,8 +20,8 @@ from uedlab.envs.adapters.games.compiling import Copies, checked, compile_error,
 from uedlab.envs.conversion import Conversion
 from uedlab.envs.nesting import BARE
 from uedlab.envs.snapshots import packed, unpack
-from uedlab.envs.values import require_finite, require_listed
 from uedlab.envs.vector import Levels, Observations, Snapshots, Step, VectorEnv
+from uedlab.util.env_values import require_finite, require_listed
 from uedlab.util.errors import SimulatorFailed, UserError
 from uedlab.util.jit import jit
 

@@ -24,8 +24,8 @@ from uedlab.envs.adapters.gymnasium_ids.step_limit import (
 from uedlab.envs.adapters.old_gym import FromOldGym, gymnasium_space
 from uedlab.envs.conversion import Conversion
 from uedlab.envs.simulators import Simulator
-from uedlab.envs.values import require_one_agent, verdict_in, warn_once
 from uedlab.util.causes import cause_of
+from uedlab.util.env_values import require_one_agent, verdict_in, warn_once
 from uedlab.util.errors import UserError
 from uedlab.util.images import without_display
 from uedlab.util.json_values import plain

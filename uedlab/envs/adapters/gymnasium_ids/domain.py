@@ -10,7 +10,6 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from uedlab.config.sections import Settings
 from uedlab.envs.adapters.gymnasium_ids.adapter import Adapter, Parameters
 from uedlab.envs.adapters.gymnasium_ids.copies import share_a_container
 from uedlab.envs.adapters.gymnasium_ids.levels import RangeDomain
@@ -29,6 +28,7 @@ from uedlab.models.inputs import holds_bytes, is_far_from_unit, is_image, is_unu
 from uedlab.util.causes import cause_of
 from uedlab.util.credentials import masked
 from uedlab.util.errors import SimulatorFailed, UserError, warn
+from uedlab.util.sections import Settings
 from uedlab.util.workers import InProcess, Worker, call_all, forks_are_risky, hangs_if_forked
 
 # Grids such as MiniGrid's declare bytes, but hold small codes.

@@ -9,7 +9,6 @@ from typing import Any, ClassVar, TypeVar
 import gymnasium
 import numpy as np
 
-from uedlab.config.sections import Settings
 from uedlab.envs.adapters.gymnasium_ids.adapter import OwnGlobals, Parameters
 from uedlab.envs.adapters.gymnasium_ids.domain import GymnasiumDomain
 from uedlab.envs.adapters.gymnasium_ids.registration import LevelFunctions, registered_id
@@ -18,6 +17,7 @@ from uedlab.util.errors import UserError, warn
 from uedlab.util.json_values import like, plain, written
 from uedlab.util.keywords import read_values, values_text
 from uedlab.util.registry import load
+from uedlab.util.sections import Settings
 
 _EXAMPLES, _PATTERN_EDITS, _ROOM, _LEAST_BYTES = 16, 3, 4, 256
 # The name of a level that is not a dict.

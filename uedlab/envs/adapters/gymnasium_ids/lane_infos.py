@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from uedlab.envs.values import SUCCESS_KEYS, is_success
+from uedlab.util.env_values import SUCCESS_KEYS, is_success
 from uedlab.util.errors import UserError
 
 

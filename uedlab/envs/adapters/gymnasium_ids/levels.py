@@ -8,15 +8,15 @@ from typing import Any, ClassVar
 import numpy as np
 
 from uedlab.arguments import NetworkSettings
-from uedlab.config.sections import Settings
 from uedlab.envs.adapters.gymnasium_ids.manifest import GymnasiumSettings
 from uedlab.envs.adapters.gymnasium_ids.preflight import try_out
 from uedlab.envs.boxes import BoxDomain
-from uedlab.envs.ranges import Bounds, Choices, Cube, Range, is_whole, number_for, value_at
 from uedlab.envs.vector import Levels
 from uedlab.models.registry import networks
+from uedlab.sampling.ranges import Bounds, Choices, Cube, Range, is_whole, number_for, value_at
 from uedlab.util.errors import UserError
 from uedlab.util.keywords import load_typed, names_seed, read_values, values_text
+from uedlab.util.sections import Settings
 
 Parameters = dict[str, Any]
 _HINTS = {

@@ -9,13 +9,13 @@ import gymnasium
 from pydantic import field_validator
 
 from uedlab.config.recipes import built_in_recipes
-from uedlab.config.sections import Section, Settings, build, setting
 from uedlab.envs.domain import Domain
 from uedlab.envs.manifest import Manifest
-from uedlab.envs.ranges import Range, read_ranges, write_ranges
+from uedlab.sampling.ranges import Range, read_ranges, write_ranges
 from uedlab.util.errors import UserError
 from uedlab.util.keywords import read_keywords, write_keywords
 from uedlab.util.registry import load
+from uedlab.util.sections import Section, Settings, build, setting
 
 
 class KeywordSettings(Section):

@@ -25,7 +25,7 @@ from uedlab.envs.adapters.gymnasium_ids.step_limit import (
 from uedlab.envs.adapters.old_gym import FromOldGym, gymnasium_space
 from uedlab.envs.conversion import Conversion
 from uedlab.envs.fidelity import Moment, PlainPlayer, Shake
-from uedlab.envs.values import verdict_in
+from uedlab.util.env_values import verdict_in
 
 _BOTH = np.arange(2)
 

@@ -11,7 +11,6 @@ from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode
 from gymnasium.vector.utils import concatenate, create_empty_array
 
-from uedlab.config.sections import Settings
 from uedlab.envs.adapters.gymnasium_ids.lane_infos import (
     batched_info,
     final_observations,
@@ -35,12 +34,13 @@ from uedlab.envs.conversion import Conversion
 from uedlab.envs.findings import once_per_run
 from uedlab.envs.random_play import random_actions, random_play
 from uedlab.envs.simulators import ActionLog
-from uedlab.envs.values import observed, require_finite, require_listed, require_one_agent
 from uedlab.envs.vector import Levels, Observations, Step, VectorEnv
 from uedlab.envs.wrappers import TimeLimit
 from uedlab.models.inputs import Utf8
 from uedlab.util.causes import cause_of
+from uedlab.util.env_values import observed, require_finite, require_listed, require_one_agent
 from uedlab.util.errors import SimulatorFailed, UserError
+from uedlab.util.sections import Settings
 
 _NEXT, _SAME, _DISABLED = AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP, AutoresetMode.DISABLED
 # How long a trial waits for an episode to end.

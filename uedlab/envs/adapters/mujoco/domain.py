@@ -12,7 +12,6 @@ from gymnasium import spaces
 from mujoco.batch import Batch
 
 from uedlab.arguments import ComputeSettings
-from uedlab.config.sections import Settings
 from uedlab.envs.adapters.gymnasium_ids.levels import RangeDomain
 from uedlab.envs.adapters.gymnasium_ids.range_checks import play_alike
 from uedlab.envs.adapters.mujoco.env import MujocoEnv
@@ -25,10 +24,11 @@ from uedlab.envs.adapters.mujoco.targets import write_into_copy
 from uedlab.envs.adapters.mujoco.tasks import TASKS, Task
 from uedlab.envs.conversion import Conversion
 from uedlab.envs.fidelity import require_same_play
-from uedlab.envs.ranges import Range
-from uedlab.envs.values import COARSE_IN_FLOAT32
+from uedlab.sampling.ranges import Range
 from uedlab.util.cores import own_cores
+from uedlab.util.env_values import COARSE_IN_FLOAT32
 from uedlab.util.errors import SimulatorFailed, UserError, warn
+from uedlab.util.sections import Settings
 
 _TRIAL_PICTURE = "import mujoco as m; m.Renderer(m.MjModel.from_xml_string('<mujoco/>')).close()"
 

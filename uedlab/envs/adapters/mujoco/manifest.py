@@ -12,7 +12,6 @@ from typing import Any
 from pydantic import model_validator
 
 from uedlab.config.recipes import built_in_presets, built_in_recipes
-from uedlab.config.sections import Settings, setting
 from uedlab.envs.adapters.games import checked_limit
 from uedlab.envs.adapters.gymnasium_ids.manifest import GymnasiumSettings
 from uedlab.envs.adapters.mujoco.tasks import TASKS, Task, jittered, never
@@ -23,6 +22,7 @@ from uedlab.util.errors import UserError, needs_extra
 from uedlab.util.files import expand
 from uedlab.util.plugins import require_arguments
 from uedlab.util.registry import load
+from uedlab.util.sections import Settings, setting
 
 
 class MujocoSettings(GymnasiumSettings):

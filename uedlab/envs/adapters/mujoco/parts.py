@@ -15,7 +15,7 @@ from uedlab.envs.adapters.mujoco.targets import (
     plain_quantity,
     target_at,
 )
-from uedlab.envs.ranges import Bounds, Choices, Range
+from uedlab.sampling.ranges import Bounds, Choices, Range
 from uedlab.util.errors import UserError, unknown
 
 FACTOR = ".factor"

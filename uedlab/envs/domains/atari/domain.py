@@ -8,9 +8,9 @@ from typing import Any
 import gymnasium
 from gymnasium import wrappers
 
-from uedlab.config.sections import Settings
 from uedlab.envs.adapters.gymnasium_ids.domain import GymnasiumDomain
 from uedlab.util.errors import needs_extra, unknown
+from uedlab.util.sections import Settings
 
 with needs_extra("Atari", "ale-py opencv-python-headless"):
     import ale_py

@@ -4,10 +4,10 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from uedlab.arguments import NetworkSettings
-from uedlab.config.sections import Settings
 from uedlab.envs.nesting import BARE
 from uedlab.models.core import Core, orthogonal_linear, xavier_conv
 from uedlab.models.network import ActorCritic, Inputs
+from uedlab.util.sections import Settings
 
 
 class NatureCNN(ActorCritic):

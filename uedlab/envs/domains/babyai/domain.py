@@ -6,13 +6,13 @@ import gymnasium
 import numpy as np
 
 from uedlab.arguments import comma_list
-from uedlab.config.sections import Settings
 from uedlab.envs.domain import Domain
 from uedlab.envs.domains.babyai.manifest import HELD_OUT, SHUFFLED, InstructionSettings
 from uedlab.envs.domains.babyai.simulator import BabyAISimulator
 from uedlab.envs.simulators import SimulatorEnv
 from uedlab.envs.vector import Levels
 from uedlab.util.errors import UserError, unknown
+from uedlab.util.sections import Settings
 
 
 class BabyAIDomain(Domain):

@@ -3,8 +3,8 @@
 import re
 
 from uedlab.config.recipes import built_in_recipes
-from uedlab.config.sections import Section, setting
 from uedlab.envs.manifest import Manifest
+from uedlab.util.sections import Section, setting
 
 # An id may end in one of these, to test on held-out or on other levels' instructions.
 HELD_OUT, SHUFFLED = "+held_out", "+shuffled"

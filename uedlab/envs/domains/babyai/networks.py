@@ -11,13 +11,13 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence
 
 from uedlab.arguments import NetworkSettings
-from uedlab.config.sections import Settings
 from uedlab.envs.domains.babyai.manifest import shortened
 from uedlab.models.core import Core, orthogonal_linear
 from uedlab.models.inputs import text_of, words_of
 from uedlab.models.network import ActorCritic, Inputs
 from uedlab.native import backend, derived, is_recording
 from uedlab.util.errors import UserError
+from uedlab.util.sections import Settings
 
 PADDING, UNKNOWN = 0, 1
 _GRAMMAR = """go to pick up put next open the a red green blue purple yellow grey ball box key door

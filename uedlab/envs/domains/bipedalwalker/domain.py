@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 
-from uedlab.config.sections import Settings
 from uedlab.envs.boxes import BoxDomain
 from uedlab.envs.domains.bipedalwalker.batched.env import BatchedWalkerEnv
 from uedlab.envs.domains.bipedalwalker.ids import DEFAULTS, FULL, NAMES, TASKS
@@ -17,6 +16,7 @@ from uedlab.envs.simulators import SimulatorEnv
 from uedlab.envs.vector import Levels, VectorEnv
 from uedlab.envs.wrappers import StallLimit
 from uedlab.util.errors import UserError
+from uedlab.util.sections import Settings
 
 _EDIT_SIZES = np.array([0.6, 0.4, 0.4, 0.2, 0.2, 0.2, 0.2, 1])
 _SOLVED_ABOVE = 230

@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Literal
 
 from uedlab.config.recipes import built_in_presets, built_in_recipes
-from uedlab.config.sections import Section, setting
 from uedlab.envs.domains.bipedalwalker.ids import TASKS
 from uedlab.envs.manifest import ACCEL_PAPER, Manifest, WorstCaseSet, references
+from uedlab.util.sections import Section, setting
 
 _SOLVED = {
     "bipedal_accel": (0.655, 0.667, 0.577, 0.562, 0.563, 0.638, 0.548, 0.602, 0.47, 0.382),

@@ -7,9 +7,9 @@ import torch
 from gymnasium import spaces
 from torch import nn
 
-from uedlab.config.sections import Settings
 from uedlab.models.network import Inputs
 from uedlab.models.towers import Towers
+from uedlab.util.sections import Settings
 
 # Roughly each observation's middle and spread while walking: hull, two legs, lidar.
 _LEG_MIDDLE, _LEG_SPREAD = [0.15, 0, 0.15, 0, 0.5], [0.6, 0.7, 0.6, 0.7, 0.5]

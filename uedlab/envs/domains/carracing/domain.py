@@ -9,7 +9,6 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from uedlab.arguments import LevelSettings, RolloutSettings
-from uedlab.config.sections import Settings
 from uedlab.envs.domain import Domain
 from uedlab.envs.domains.carracing import curves, f1, raster
 from uedlab.envs.domains.carracing.design import TrackDesignEnv
@@ -32,6 +31,7 @@ from uedlab.envs.simulators import SimulatorEnv
 from uedlab.envs.vector import Levels, VectorEnv
 from uedlab.envs.wrappers import FrameStack
 from uedlab.util.errors import UserError
+from uedlab.util.sections import Settings
 
 _USUAL_LIMIT = 1000
 # dcd has no limit on this id, so that a parked car would never finish.

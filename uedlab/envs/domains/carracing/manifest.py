@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Literal
 
 from uedlab.config.recipes import built_in_presets, built_in_recipes
-from uedlab.config.sections import Section, Settings, setting
 from uedlab.envs.manifest import REPLAY_PAPER, Manifest, WorstCaseSet, references
 from uedlab.util.errors import UserError
+from uedlab.util.sections import Section, Settings, setting
 
 _RETURNS = {
     "cr_dr": (-17.8, 427.9, 461.9, -2.5, 465.9, 515.2, 538.4, 425.1, 125.1, 482.6),

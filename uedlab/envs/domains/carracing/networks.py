@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from uedlab.arguments import NetworkSettings
-from uedlab.config.sections import Settings
 from uedlab.envs.domains.carracing.design import NOISE_SIZE, NUM_CELL_ACTIONS
 from uedlab.envs.domains.carracing.manifest import CarSettings
 from uedlab.envs.domains.carracing.raster import DASHBOARD_TOP
@@ -17,6 +16,7 @@ from uedlab.models.core import Core, orthogonal_linear, xavier_conv
 from uedlab.models.distributions import Beta, BetaAndChoices
 from uedlab.models.network import ActorCritic, Inputs
 from uedlab.util.jit import jit
+from uedlab.util.sections import Settings
 
 _FILTERS, _STRIDES = (8, 16, 32, 64, 128, 256), (2, 2, 2, 2, 1, 1)
 _KERNELS = {96: (4, 3, 3, 3, 3, 3), 84: (2, 2, 2, 2, 3, 3)}

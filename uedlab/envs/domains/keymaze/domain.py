@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 from gymnasium import spaces
 
-from uedlab.config.sections import Settings
 from uedlab.envs.domains.keymaze.manifest import LAYOUTS, SIDES, KeyMazeSettings
 from uedlab.envs.grid import edits
 from uedlab.envs.grid.domain import GridDomain
@@ -14,6 +13,7 @@ from uedlab.envs.grid.env import GridEnv
 from uedlab.envs.grid.recall import RecallGridEnv
 from uedlab.envs.grid.world import COMMON_CELLS, FORWARD, GOAL, WALL, WON, Cell, Effect, World
 from uedlab.envs.vector import Levels, Observations
+from uedlab.util.sections import Settings
 
 KEY, DOOR = 8, 9
 # How those two look later. No level holds them.

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Literal
 
 from uedlab.config.recipes import built_in_presets, built_in_recipes
-from uedlab.config.sections import Settings, setting
 from uedlab.envs.grid.settings import GridSettings
 from uedlab.envs.manifest import Manifest, WorstCaseSet
+from uedlab.util.sections import Settings, setting
 
 # Training id -> side, without the outer wall.
 SIDES = {f"KeyMaze-{side}-v0": side for side in (13, 17, 21)}

@@ -27,9 +27,9 @@ from uedlab.envs.domains.minigrid.mutation import mutated
 from uedlab.envs.domains.minigrid.simulator import MiniGridAdapter
 from uedlab.envs.domains.minigrid.starts import Starts
 from uedlab.envs.nesting import BARE
-from uedlab.envs.values import warn_once
 from uedlab.envs.vector import Levels, VectorEnv
 from uedlab.models.inputs import read_codes
+from uedlab.util.env_values import warn_once
 from uedlab.util.errors import UserError, notice, warn
 from uedlab.util.keywords import names_seed, values_text
 

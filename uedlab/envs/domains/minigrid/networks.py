@@ -10,12 +10,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from uedlab.arguments import NetworkSettings
-from uedlab.config.sections import Settings
 from uedlab.models.inputs import Utf8, read_codes
 from uedlab.models.mlp import MLP, flat_features, flat_size, flat_tensors
 from uedlab.models.network import Inputs
 from uedlab.util.errors import UserError
 from uedlab.util.jit import jit
+from uedlab.util.sections import Settings
 
 # How many kinds, colours and states have a plane each. A higher code is a pattern over all planes.
 _CODES = (12, 6, 4)

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from uedlab.arguments import LevelSettings
-from uedlab.config.sections import Settings
 from uedlab.envs.domains.multigrid import placing
 from uedlab.envs.domains.multigrid.cells import MAZE
 from uedlab.envs.domains.multigrid.families import FAMILIES
@@ -22,6 +21,7 @@ from uedlab.envs.grid.recall import RecallGridEnv
 from uedlab.envs.grid.search import UNREACHABLE
 from uedlab.envs.grid.world import START
 from uedlab.envs.vector import Levels, Observations
+from uedlab.util.sections import Settings
 from uedlab.util.seeding import stream
 
 # Enough for a path of about 48 moves in a 15 x 15 maze.

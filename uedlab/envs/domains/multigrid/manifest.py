@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Literal
 
 from uedlab.config.recipes import built_in_presets, built_in_recipes
-from uedlab.config.sections import Settings, setting
 from uedlab.envs.domains.multigrid.ids import TASKS
 from uedlab.envs.grid.settings import GridSettings
 from uedlab.envs.manifest import (
@@ -16,6 +15,7 @@ from uedlab.envs.manifest import (
     WorstCaseSet,
     references,
 )
+from uedlab.util.sections import Settings, setting
 
 _25_WALLS = {
     "mg_25b_dr": (0.3471, 0.3386, 0.6657, 0.3371, 0.2343, 0.4343, 0.6914, 0.4186, 0.3814, 0.4286),

@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from uedlab.arguments import NetworkSettings
-from uedlab.config.sections import Settings
 from uedlab.envs.domains.multigrid.cells import LAVA, MAZE
 from uedlab.envs.domains.multigrid.manifest import MazeSettings
 from uedlab.envs.grid.env import VIEW
@@ -20,6 +19,7 @@ from uedlab.models.core import Core, orthogonal_linear, xavier_conv
 from uedlab.models.network import ActorCritic, Inputs
 from uedlab.native import derived, has_hooks
 from uedlab.util.errors import UserError
+from uedlab.util.sections import Settings
 
 IMAGE_SCALE = 10
 _HEAD_WIDTH = 32

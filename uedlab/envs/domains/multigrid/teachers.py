@@ -12,7 +12,6 @@ from torch.autograd.function import once_differentiable
 from torch.nn import functional
 
 from uedlab.arguments import NetworkSettings
-from uedlab.config.sections import Settings
 from uedlab.envs.domains.multigrid.cells import MAZE
 from uedlab.envs.domains.multigrid.networks import IMAGE_SCALE, PaperNetwork, scaled
 from uedlab.envs.grid.design import NOISE_SIZE
@@ -20,6 +19,7 @@ from uedlab.envs.grid.networks import GridTeacher, one_hot, side_of, step_count
 from uedlab.models.core import xavier_conv
 from uedlab.models.network import Inputs
 from uedlab.native import backend, derived, has_hooks
+from uedlab.util.sections import Settings
 
 
 def _patches(grids: np.ndarray) -> np.ndarray:

@@ -9,10 +9,10 @@ import numpy as np
 from uedlab.arguments import RolloutSettings
 from uedlab.envs.domain import Domain
 from uedlab.envs.vector import Levels
-from uedlab.sampling.episodes import Endings, Episode, Episodes
+from uedlab.samplers.base import Draw, Prefetch, Sampler, StoredLevel
+from uedlab.samplers.episodes import Endings, Episode, Episodes
 from uedlab.sampling.ledger import History, Ledger, with_levels
 from uedlab.sampling.level_buffer import LevelBuffer
-from uedlab.sampling.samplers import Draw, Prefetch, Sampler, StoredLevel
 from uedlab.util.errors import UserError
 
 _FEWEST_CANDIDATES = 4096

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from uedlab.sampling.episodes import Evidence, Steps, Trace
+from uedlab.samplers.episodes import Evidence, Steps, Trace
 from uedlab.util.errors import UserError
 from uedlab.util.registry import Registry
 

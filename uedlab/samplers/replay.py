@@ -10,15 +10,15 @@ from gymnasium import spaces
 from uedlab.arguments import LevelSettings, RolloutSettings
 from uedlab.envs.domain import Domain
 from uedlab.envs.vector import Levels
+from uedlab.samplers.base import NO_ID, Draw
+from uedlab.samplers.buffer_sampler import Advice, BufferSampler, Histories, ledger_for
+from uedlab.samplers.episodes import Endings, Episode, Episodes
+from uedlab.samplers.scores import OF_DISCRETE_POLICIES, LevelScore, Score
+from uedlab.samplers.scoring import level_scores
+from uedlab.samplers.settings import OF_FAILURE, ReplaySettings
 from uedlab.sampling.buffer import Rules
-from uedlab.sampling.buffer_sampler import Advice, BufferSampler, Histories, ledger_for
-from uedlab.sampling.episodes import Endings, Episode, Episodes
 from uedlab.sampling.ledger import SUCCESSES, History
 from uedlab.sampling.level_buffer import Edit, FixedLevelBuffer, LevelBuffer, Make
-from uedlab.sampling.samplers import NO_ID, Draw
-from uedlab.sampling.scores import OF_DISCRETE_POLICIES, LevelScore, Score
-from uedlab.sampling.scoring import level_scores
-from uedlab.sampling.settings import OF_FAILURE, ReplaySettings
 from uedlab.util.errors import Diverged, UserError, warn
 
 # One per level: the level that it was edited from, or None.

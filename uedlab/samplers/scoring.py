@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import numpy as np
 
 from uedlab.envs.domain import Domain
-from uedlab.sampling.episodes import Endings, Episodes, Evidence, Steps, first_copies, trace_of
+from uedlab.samplers.episodes import Endings, Episodes, Evidence, Steps, first_copies, trace_of
+from uedlab.samplers.scores import LevelScore, Score, StepScore
 from uedlab.sampling.ledger import History
-from uedlab.sampling.scores import LevelScore, Score, StepScore
 
 # A score as the mean over an episode's steps, and as the highest step's.
 MeanAndPeak = tuple[float, float]

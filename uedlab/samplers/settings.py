@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 from typing import ClassVar, Literal
 
-from uedlab.config.sections import Section, Settings, setting
+from uedlab.samplers.scores import LevelScore, Score, scores
 from uedlab.sampling.buffer import Rules
-from uedlab.sampling.scores import LevelScore, Score, scores
 from uedlab.sampling.slots import (
     if_above_least_likely,
     if_above_lowest,
@@ -13,6 +12,7 @@ from uedlab.sampling.slots import (
 )
 from uedlab.sampling.weighting import Prioritized
 from uedlab.util.errors import UserError, warn
+from uedlab.util.sections import Section, Settings, setting
 
 Transform = Literal[
     "rank", "power", "softmax", "constant", "max", "eps_greedy", "match", "match_rank"

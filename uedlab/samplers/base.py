@@ -9,7 +9,7 @@ import numpy as np
 from uedlab.arguments import LevelSettings
 from uedlab.envs.domain import Domain
 from uedlab.envs.vector import Levels
-from uedlab.sampling.episodes import Episode
+from uedlab.samplers.episodes import Episode
 from uedlab.util.errors import UserError
 from uedlab.util.state import Stateful
 
