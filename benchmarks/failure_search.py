@@ -25,7 +25,7 @@ def main() -> None:
     options = parser.parse_args()
     for run in options.runs:
         subject, count = Subject(run, ProbeSettings()), options.episodes
-        with tuned_torch(1), for_many_episodes("core", count, subject.network):
+        with tuned_torch(1), for_many_episodes("core", count, subject.policy):
             start, found = time.process_time(), on_random_levels(subject, count)
             plain = failures.confirmed(subject, found.levels[found.failed == 1])
             middle, half = time.process_time(), slice(count // 2)

@@ -15,7 +15,6 @@ from torch.nn import functional
 from torch.utils.flop_counter import FlopCounterMode
 
 import uedlab
-from uedlab.algos.actor import RandomPlay
 from uedlab.algos.batch import Batch
 from uedlab.models import core
 from uedlab.models.compute import tuned_torch
@@ -183,10 +182,9 @@ def test_equal_rows_are_stepped_once_with_the_same_results():
     with using(choose("network", [network])), frozen_weights():
         once = backend().step_distinct(network, seen, state)
         each = network.step(network.inputs(seen), state)
-        assert (
-            backend().step_distinct(RandomPlay(space, network.action_space, {}), seen, state)
-            is None
-        )
+        with_own_step = copy.copy(network)
+        with_own_step.step = lambda inputs, state: network.step(inputs, state)
+        assert backend().step_distinct(with_own_step, seen, state) is None
         with FlopCounterMode(display=False):  # a recording would miss native code
             assert backend().step_distinct(network, seen, state) is None
     assert all(map(torch.equal, once, each))

@@ -1,17 +1,15 @@
 """A network acting in lanes. Training, evaluation and collection all act through this."""
 
 import math
-from collections.abc import Mapping
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from uedlab.envs.random_play import random_actions
 from uedlab.envs.vector import Levels, Observations
 from uedlab.models.distributions import Categorical, Gaussian, MultiCategorical, ScaledGaussian
-from uedlab.models.network import Inputs, Network
+from uedlab.models.network import Network
 from uedlab.native import backend
 from uedlab.util.seeding import stream
 
@@ -168,11 +166,19 @@ class OwnStreams:
         """
         if self._key is None:
             return network.choose(logits, None)
-        keys = _mixed((playing << 32 | steps).view(np.uint64) * _GOLDEN + self._key)
         if type(network).choose is Network.choose and type(network.distribution) in _BY_ROWS:
-            return network.choose(logits, cast(np.random.Generator, _RowNoise(keys)))
-        rngs = map(np.random.default_rng, keys.tolist())
+            noise = _RowNoise(self._keys(playing, steps))
+            return network.choose(logits, cast(np.random.Generator, noise))
+        rngs = self.generators(playing, steps)
         return np.concatenate([*map(network.choose, logits.split(1), rngs)])
+
+    def generators(self, playing: np.ndarray, steps: np.ndarray) -> list[np.random.Generator]:
+        """A generator for each row, given what `choose` is."""
+        return [np.random.default_rng(key) for key in self._keys(playing, steps).tolist()]
+
+    def _keys(self, playing: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        key = self._key or np.uint64(0)
+        return _mixed((playing << 32 | steps).view(np.uint64) * _GOLDEN + key)
 
 
 class _RowNoise:
@@ -198,21 +204,3 @@ def _mixed(keys: np.ndarray) -> np.ndarray:
     keys = (keys ^ keys >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
     keys = (keys ^ keys >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
     return keys ^ keys >> np.uint64(31)
-
-
-class RandomPlay(Network):
-    """Uniformly random actions, in a network's place."""
-
-    @property
-    def device(self) -> torch.device:
-        return torch.device("cpu")
-
-    def prepare(self, observations: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
-        return {}
-
-    def step(self, inputs: Inputs, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        return state, state.sum(dim=1), state
-
-    def choose(self, policy: Tensor, rng: np.random.Generator | None) -> np.ndarray:
-        assert rng is not None
-        return random_actions(self.action_space, len(policy), rng)

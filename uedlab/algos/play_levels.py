@@ -1,12 +1,13 @@
 """Playing a list of levels without learning: for evaluation, and for scoring by success."""
 
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from uedlab.algos.actor import Actor, FixedBatchActor, OwnStreams
-from uedlab.envs.vector import Levels, VectorEnv
+from uedlab.algos.policies import LanePolicy, NetworkPolicy, diverged_policy
+from uedlab.envs.vector import Levels, Observations, VectorEnv
 from uedlab.envs.wrappers import Monitor
 from uedlab.models.network import Network, eval_mode
 from uedlab.native import frozen_weights
@@ -25,26 +26,28 @@ class Played(NamedTuple):
 
 
 def play_levels(
-    network: Network,
+    policy: Network | LanePolicy,
     env: VectorEnv,
     levels: Levels,
     rng: Randomness,
     episodes: int = 1,
     max_steps: float = np.inf,
+    first: int = 0,
 ) -> Played:
-    """Play each level `episodes` times, or for `max_steps`, in eval mode.
+    """Play each level `episodes` times, or for `max_steps`.
 
     A lane that is done with its level takes the next, and no level is dropped for being slow,
-    so short episodes are not favoured. Idle lanes cost the network nothing.
+    so short episodes are not favoured. Idle lanes cost the policy nothing.
 
     Args:
-        network: The student.
+        policy: Any policy, or a student's network, which plays in eval mode.
         env: Any number of lanes.
         levels: (levels, ...).
-        rng: One generator for all lanes, or None for the likeliest actions. With `OwnStreams`,
-            the number of lanes changes no episode.
+        rng: One generator for all lanes, or None for a network's likeliest actions. With
+            `OwnStreams`, the number of lanes changes no episode.
         episodes: Episodes on each level.
         max_steps: The most steps on each level, over all its episodes.
+        first: The first level's place in `OwnStreams`, where a list is played in parts.
 
     Returns:
         (levels, episodes) returns, lengths and verdicts, and the steps taken in all.
@@ -52,86 +55,116 @@ def play_levels(
     Raises:
         Diverged: If a reward or the policy's output is not a finite number.
     """
-    with frozen_weights(), eval_mode(network):
+    mode = eval_mode(policy) if isinstance(policy, Network) else nullcontext()
+    with frozen_weights(), mode:
         if not env.resets_together:
-            return _play(network, env, levels, rng, episodes, max_steps)
+            return _play(policy, env, levels, rng, episodes, max_steps, first)
         # No lane of such an env can wait, so it plays in waves that all start together.
-        each, size = levels.repeat(episodes, axis=0), env.num_lanes
-        waves = [
-            _play(network, env, each[first : first + size], rng, 1, max_steps / episodes, first)
-            for first in range(0, len(each), size)
-        ]
-    returns, steps, lengths, reported = zip(*waves, strict=True)
+        repeated = levels.repeat(episodes, axis=0)
+        waves = []
+        for start in range(0, len(repeated), env.num_lanes):
+            wave = repeated[start : start + env.num_lanes]
+            waves.append(_play(policy, env, wave, rng, 1, max_steps / episodes, first + start))
     shape = len(levels), episodes
-    returns, lengths, reported = (
-        np.vstack(one).reshape(shape) for one in (returns, lengths, reported)
+    return Played(
+        returns=np.vstack([wave.returns for wave in waves]).reshape(shape),
+        steps=sum(wave.steps for wave in waves),
+        lengths=np.vstack([wave.lengths for wave in waves]).reshape(shape),
+        reported=np.vstack([wave.reported for wave in waves]).reshape(shape),
     )
-    return Played(returns, sum(steps), lengths, reported)
 
 
 def _play(
-    network: Network,
+    policy: Network | LanePolicy,
     env: VectorEnv,
     levels: Levels,
     rng: Randomness,
     episodes: int,
     max_steps: float,
-    first: int = 0,
+    first: int,
 ) -> Played:
-    monitor, space = Monitor(env), env.action_space
-    returns, reported = np.full((2, len(levels), episodes), np.nan)
+    monitor = Monitor(env)
+    returns = np.full((len(levels), episodes), np.nan)
+    reported = np.full(returns.shape, np.nan)
     lengths = np.zeros(returns.shape, np.int64)
-    finished, steps = np.zeros((2, len(levels)), np.int64)
+    # For each level, its finished episodes and its steps.
+    finished = np.zeros(len(levels), np.int64)
+    steps = np.zeros(len(levels), np.int64)
     started = min(env.num_lanes, len(levels))
-    # Row i of these is lane `lanes[i]`.
-    lanes, playing = np.arange(started), np.arange(started)
-    seen = monitor.reset(lanes, levels[:started])
-    is_fixed = isinstance(rng, OwnStreams)
-    actor = FixedBatchActor(network, seen, levels) if is_fixed else Actor(network, seen)
+
+    # The policy sees only the busy lanes. Its row i is lane `lanes[i]`, on level `playing[i]`.
+    lanes = np.arange(started)
+    playing = np.arange(started)
+    starts = np.ones(started, bool)
+    observations = monitor.reset(lanes, levels[:started])
+    if isinstance(policy, Network):
+        policy = _policy_of(policy, observations, levels, rng)
+    if rng is None:
+        rng = np.random.default_rng(0)  # for a policy that has no likeliest actions
+    space = env.action_space
     actions = np.zeros((env.num_lanes, *(space.shape or ())), space.dtype)
+
     while len(lanes):
-        actions[lanes] = _act(actor, rng, first + playing, steps[playing])
+        if isinstance(rng, OwnStreams):
+            places = first + playing
+            chosen = policy.act_in_streams(observations, starts, rng, places, steps[playing])
+        else:
+            chosen = policy.act(observations, starts, rng)
+        if not np.isfinite(chosen).all():
+            raise diverged_policy()
+        actions[lanes] = chosen
         step = monitor.step(actions)
         if not np.isfinite(step.rewards[lanes]).all():
             raise Diverged("the environment gave a reward that is NaN or infinite.")
-        actor.observations = step.observations
+        observations = step.observations
         if len(lanes) < env.num_lanes:
-            actor.observations = actor.seen(lanes)
+            observations = _rows(observations, lanes)
         steps[playing] += 1
-        ended, out_of_steps = step.done[lanes], steps[playing] >= max_steps
-        if not (ended.any() or out_of_steps.any()):
+        ended = step.done[lanes]
+        out_of_steps = steps[playing] >= max_steps
+        starts = ended | out_of_steps
+        if not starts.any():
             continue
-        places = playing[ended], finished[playing[ended]]
-        returns[places] = monitor.returns[lanes[ended]]
-        lengths[places] = monitor.lengths[lanes[ended]]
-        if (verdicts := monitor.reported_successes()) is not None:
-            reported[places] = verdicts[lanes[ended]]
+
+        cells = playing[ended], finished[playing[ended]]
+        returns[cells] = monitor.returns[lanes[ended]]
+        lengths[cells] = monitor.lengths[lanes[ended]]
+        verdicts = monitor.reported_successes()
+        if verdicts is not None:
+            reported[cells] = verdicts[lanes[ended]]
         finished[playing[ended]] += 1
 
+        # Lanes that are done with their level take the next ones, for as long as there are any.
         free = np.flatnonzero(out_of_steps | (finished[playing] == episodes))
-        refilled, idle = free[: len(levels) - started], free[len(levels) - started :]
+        waiting = len(levels) - started
+        refilled = free[:waiting]
         playing[refilled] = started + np.arange(len(refilled))
         started += len(refilled)
-        busy = np.ones(len(lanes), bool)
-        busy[idle] = False
-        if len(rows := np.flatnonzero(busy & (ended | out_of_steps))):
-            actor.restart(rows, monitor.reset(lanes[rows], levels[playing[rows]]))
-        if len(idle):
-            lanes, playing = lanes[busy], playing[busy]
-            actor.keep(np.flatnonzero(busy))
+        is_busy = np.ones(len(lanes), bool)
+        is_busy[free[waiting:]] = False
+
+        restarted = np.flatnonzero(is_busy & starts)
+        if len(restarted):
+            fresh = monitor.reset(lanes[restarted], levels[playing[restarted]])
+            for name, rows in fresh.items():
+                observations[name][restarted] = rows
+        if not is_busy.all():
+            busy = np.flatnonzero(is_busy)
+            policy.keep(busy)
+            lanes = lanes[busy]
+            playing = playing[busy]
+            starts = starts[busy]
+            observations = _rows(observations, busy)
     return Played(returns, int(steps.sum()), lengths, reported)
 
 
-def _act(actor: Actor, rng: Randomness, playing: np.ndarray, steps: np.ndarray) -> np.ndarray:
+def _policy_of(
+    network: Network, observations: Observations, levels: Levels, rng: Randomness
+) -> NetworkPolicy:
     if isinstance(rng, OwnStreams):
-        _, logits, _ = actor.forward()
-        actor.took(actions := rng.choose(actor.network, torch.from_numpy(logits), playing, steps))
-    else:
-        _, logits, _, actions = actor.act(rng)
-    # A logit of minus infinity is a masked action.
-    if not ((logits < np.inf).all() and np.isfinite(actions).all()):
-        raise Diverged(
-            "the policy's output is NaN or infinite. Check the student's weights and the "
-            "environment's observations."
-        )
-    return actions
+        return NetworkPolicy(FixedBatchActor(network, observations, levels))
+    return NetworkPolicy(Actor(network, observations), greedy=rng is None)
+
+
+def _rows(observations: Observations, rows: np.ndarray) -> Observations:
+    return {name: array[rows] for name, array in observations.items()}

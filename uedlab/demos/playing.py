@@ -13,10 +13,11 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
+from uedlab.algos.policies import LanePolicy
 from uedlab.arguments import LevelSettings
 from uedlab.demos.environment import domain_in_process, environment_for
 from uedlab.demos.episodes import Demonstration, Description
-from uedlab.demos.experts.base import Expert, Noisy
+from uedlab.demos.experts.base import Noisy
 from uedlab.demos.experts.choosing import HUMAN, Choice, choose
 from uedlab.demos.experts.keyboard import Person
 from uedlab.demos.fingerprints import digest, of_function
@@ -41,13 +42,14 @@ _ONLY_LANE = np.zeros(1, np.int64)
 
 
 def play_episode(
-    env: VectorEnv, expert: Expert, level: np.ndarray, rng: np.random.Generator
+    env: VectorEnv, expert: LanePolicy, level: np.ndarray, rng: np.random.Generator
 ) -> Demonstration:
     """Play one episode. `--play_function` takes the same arguments.
 
     Args:
         env: An env of one lane.
-        expert: Chooses each action, which is clipped to the bounds of a Box.
+        expert: Its `act(observations, starts, rng)` chooses each action, which is clipped to the
+            bounds of a Box.
         level: The level to reset to.
         rng: For all of the expert's random choices.
 
@@ -161,9 +163,9 @@ class _Seat:
         self._game, self._domain = game, game.domain
         self._pictures: list[np.ndarray] = []
         self.env = self._domain.make_env(1)
-        self._expert = game.choice.make(self._domain, self.env)
+        self._expert = game.choice.build(self._domain, self.env)
         if game.options.epsilon:
-            self._expert = Noisy(self._expert, game.options.epsilon)
+            self._expert = Noisy(self._expert, self.env.action_space, game.options.epsilon)
         self.env = Watch(self.env, self._pictures.append) if game.frames else self.env
         self._cores: set[int] = set()
         if number is not None:

@@ -10,7 +10,7 @@ import numpy as np
 from rich.console import Console
 from rich.progress import track
 
-from uedlab.algos.actor import RandomPlay
+from uedlab.algos.policies import RandomPolicy
 from uedlab.arguments import EvalSettings
 from uedlab.evaluation.conditions import conditions_of, unlike_tests
 from uedlab.evaluation.records import Rows, result_folder, worst_case_folder, write_results
@@ -128,9 +128,8 @@ class Evaluation:
             floor_of = {}
             for key in set(keys):
                 policy = self._students[keys.index(key)].policy
-                spaces = policy.network.observation_space, policy.network.action_space
                 trial = self._trials[keys.index(key)][place]
-                floor_of[key] = trial.evaluate(RandomPlay(*spaces, policy.settings), sampled)
+                floor_of[key] = trial.evaluate(RandomPolicy(policy.network.action_space), sampled)
             floors = np.array([floor_of[key].mean_return for key in keys])
             if expert_return <= (highest := floors.max()):
                 warn(f"--expert_return is no better than random play on {name}, {highest:.4g}.")

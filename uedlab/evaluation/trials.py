@@ -12,6 +12,7 @@ from gymnasium import spaces
 
 from uedlab.algos.actor import OwnStreams
 from uedlab.algos.play_levels import play_levels
+from uedlab.algos.policies import LanePolicy
 from uedlab.arguments import CommandSettings, EvalSettings, comma_list
 from uedlab.compat.ids import dcds_id
 from uedlab.envs.adapters.gymnasium_ids.manifest import KeywordSettings
@@ -93,9 +94,12 @@ class Trial:
             return dcds_id(self.name)
         return digest(self.level if self.several is None else self.several)
 
-    def check(self, network: Network) -> None:
+    def check(self, network: Network | LanePolicy) -> None:
+        """Raise `UserError` if its data is missing, or if a network is for other spaces."""
         if self.level is None and (missing := self.domain.missing_data()):
             raise UserError(f"cannot play {self.name}: {missing}.")
+        if not isinstance(network, Network):
+            return
         with closing(self.domain.make_env(1)) as env:
             offered = env.observation_space, env.action_space
         if network.can_play(*offered):
@@ -117,7 +121,12 @@ class Trial:
         return own[np.arange(count) % len(own)] if varied is None else varied
 
     def play(
-        self, network: Network, episodes: int, lanes: int, seed: int, deterministic: bool = False
+        self,
+        policy: Network | LanePolicy,
+        episodes: int,
+        lanes: int,
+        seed: int,
+        deterministic: bool = False,
     ) -> Result:
         """Each episode has its own random stream, so the number of lanes changes none."""
         rng = OwnStreams(None if deterministic else seed, "test actions", self.key)
@@ -125,15 +134,15 @@ class Trial:
             episodes += -episodes % len(self.several)
         levels = self.levels(episodes, seed)
         with closing(self.domain.make_env(min(lanes, episodes))) as env:
-            played = play_levels(network, env, levels, rng)
+            played = play_levels(policy, env, levels, rng)
         outcomes = self.domain.judge_episodes(played.returns[:, 0], played.reported[:, 0])
         solved = outcomes == 1 if self.is_judged or solve_rate(outcomes) is not None else outcomes
         return Result(played.returns[:, 0], solved, played.lengths[:, 0], levels)
 
-    def evaluate(self, network: Network, options: EvalSettings) -> Result:
+    def evaluate(self, policy: Network | LanePolicy, options: EvalSettings) -> Result:
         """`play`, as the options ask."""
         episodes, lanes = options.num_episodes, options.lanes
-        return self.play(network, episodes, lanes, options.seed, options.deterministic)
+        return self.play(policy, episodes, lanes, options.seed, options.deterministic)
 
     def knowing(self, judged_id: str | None) -> "Trial":
         """The same, given the id of an environment that has been seen to report successes."""

@@ -1,23 +1,24 @@
 """A probe from start to end: random levels, the map, and the failures."""
 
 import math
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from uedlab.arguments import comma_list
 from uedlab.envs.vector import Levels
 from uedlab.models.compute import tuned_torch
-from uedlab.models.network import generators_kept
+from uedlab.models.network import Network, generators_kept
 from uedlab.native import for_many_episodes
 from uedlab.probing import ProbeSettings, failures, maps, winning
 from uedlab.probing.clock import Clock, OutOfTime
 from uedlab.probing.findings import Findings
 from uedlab.probing.page import headline, output_folder, write_page
-from uedlab.probing.subject import Outside, Subject
+from uedlab.probing.subject import Subject
 from uedlab.probing.survey import survey
 from uedlab.reports.output import OutputFolder
 from uedlab.reports.wording import counted
@@ -120,13 +121,17 @@ def _investigate(subject: Subject, folder: OutputFolder) -> Findings:
         _SLOW_EPISODES if subject.domain.is_slow_to_test else _EPISODES
     )
     # Compiling the network takes seconds that no clock can cut short.
-    is_compiled = (
-        not isinstance(subject.network, Outside) and clock.left >= _LEAST_SECONDS_TO_COMPILE
-    )
+    is_compiled = clock.left >= _LEAST_SECONDS_TO_COMPILE
+    policy = subject.policy
+    device = torch.device("cpu")
+    backend: AbstractContextManager[Any] = nullcontext()
+    if isinstance(policy, Network):
+        device = policy.device
+        backend = for_many_episodes("core", count if is_compiled else 0, policy)
     with (
         tuned_torch(1),
-        generators_kept(subject.network.device),
-        for_many_episodes("core", count if is_compiled else 0, subject.network),
+        generators_kept(device),
+        backend,
         clock.stop,
     ):
         with clock.reserving(min(_SECONDS_FOR_THE_MAP, _MOST_RESERVED * clock.budget)):

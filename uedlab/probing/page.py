@@ -272,7 +272,7 @@ def _film(subject: Subject, failure: Failure) -> bytes | None:
         return None
     for seed in range(EPISODES):
         with closing(subject.make_env(1)) as env:
-            played = play_levels(subject.network, env, level, _actions(subject, seed))
+            played = play_levels(subject.policy, env, level, _actions(subject, seed))
         if subject.failures_among(played.returns[:, 0], played.reported[:, 0])[0] != 0:
             break
     frames = Film()
@@ -280,7 +280,7 @@ def _film(subject: Subject, failure: Failure) -> bytes | None:
     # A domain may have pictures of levels, but none of play.
     with closing(domain.make_env(1)) as env, suppress(UserError):
         watched = Timed(Watch(env, frames.append, stride), subject.clock)
-        play_levels(subject.network, watched, level, _actions(subject, seed), 1, MAX_STEPS)
+        play_levels(subject.policy, watched, level, _actions(subject, seed), 1, MAX_STEPS)
     rate = min(domain.frames_per_second / stride, 25)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "film.gif"

@@ -2,24 +2,21 @@
 
 import math
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import closing
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from gymnasium import spaces
-from torch import Tensor
 
 from uedlab.algos.play_levels import play_levels
+from uedlab.algos.policies import FunctionPolicy, LanePolicy, Sb3Policy
 from uedlab.arguments import EvalSettings, LevelSettings
 from uedlab.envs.adapters.gymnasium_ids.levels import RangeDomain
 from uedlab.envs.conversion import Conversion
-from uedlab.envs.nesting import nested
-from uedlab.envs.vector import Levels
+from uedlab.envs.vector import Levels, Observations
 from uedlab.evaluation.trials import file_trials, id_trials, settings_for
-from uedlab.models.inputs import Utf8, text_of
-from uedlab.models.network import Inputs, Network
+from uedlab.models.network import Network
 from uedlab.probing import ProbeSettings
 from uedlab.probing.clock import Clock, OutOfTime, Timed, with_timed_envs
 from uedlab.runs.folder import RunFolder, evenly_spaced
@@ -51,42 +48,24 @@ class Episodes(NamedTuple):
     failures: np.ndarray
 
 
-class Outside(Network):
-    """Another library's policy in a network's place. Its actions pass for its parameters."""
+class _Checked(LanePolicy):
+    """A user's policy, whose errors and impossible actions end in a clear message."""
 
-    def __init__(self, policy: Any, observation_space: spaces.Dict, action_space: Any) -> None:
-        super().__init__(observation_space, action_space, Settings())
-        self._policies, self.is_greedy = [policy], False  # in a list, to be no part of this module
+    def __init__(self, policy: LanePolicy, action_space: spaces.Space) -> None:
+        self._policy = policy
+        self._space = action_space
 
-    @property
-    def device(self) -> torch.device:
-        return torch.device("cpu")
-
-    def step(self, inputs: Inputs, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        [policy], seen = self._policies, {name: rows.numpy() for name, rows in inputs.items()}
+    def act(
+        self, observations: Observations, starts: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        space = self._space
         try:
-            if hasattr(policy, "predict"):
-                batch, scaler = nested(seen), policy.get_vec_normalize_env()
-                batch = scaler.normalize_obs(batch) if scaler else batch
-                actions = policy.predict(batch, deterministic=self.is_greedy)[0]
-            else:
-                actions = [policy(self._one(seen, row)) for row in range(len(state))]
-            table = np.array(actions, float).reshape(len(state), *self.action_space.shape or ())
+            chosen = self._policy.act(observations, starts, rng)
+            actions = np.array(chosen, float).reshape(len(starts), *space.shape or ())
         except Exception as error:  # a user's code may raise anything
             raise UserError(
-                f"the policy gave no action in {self.action_space}: {type(error).__name__}: {error}"
+                f"the policy gave no action in {space}: {type(error).__name__}: {error}"
             ) from error
-        return torch.from_numpy(table), state.sum(dim=1), state
-
-    def _one(self, seen: Mapping[str, np.ndarray], row: int) -> Any:
-        parts: dict[str, Any] = {name: rows[row].copy() for name, rows in seen.items()}
-        for name, space in self.observation_space.items():
-            if isinstance(space, Utf8 | spaces.Discrete):
-                parts[name] = text_of(parts[name]) if isinstance(space, Utf8) else int(parts[name])
-        return nested(parts)
-
-    def choose(self, policy: Tensor, rng: np.random.Generator | None) -> np.ndarray:
-        actions, space = policy.numpy(), self.action_space
         if not isinstance(space, spaces.Box):
             for action in np.unique(actions, axis=0):
                 if (action % 1).any() or not space.contains(action.astype(space.dtype)):
@@ -100,6 +79,7 @@ class Subject:
     """Checks everything on creation.
 
     Attributes:
+        policy: A run's network, or any other policy.
         run: The run's folder, if the policy is one's.
         others: By name, more students that might win a level.
         is_judged: Whether episodes can be told to be failures, as far as is known yet.
@@ -137,8 +117,8 @@ class Subject:
         self.domain = domain
         if options.level_ranges and isinstance(domain, RangeDomain):
             self._try_ranges(domain)
-        self.network = policy.network if is_ours else self._outside(policy)
-        self.trial.check(self.network)
+        self.policy: Network | LanePolicy = policy.network if is_ours else self._outside(policy)
+        self.trial.check(self.policy)
         # Asking the domain may take thousands of steps, so under a budget the survey finds out.
         asks_domain = self.clock.budget == math.inf or options.max_failure_rate is not None
         self.is_judged = (
@@ -168,7 +148,7 @@ class Subject:
         except OutOfTime:
             self.has_untried_ranges = True
 
-    def _outside(self, policy: Any) -> Outside:
+    def _outside(self, policy: Any) -> LanePolicy:
         if not hasattr(policy, "predict"):
             require_arguments(policy, "a policy that is no run or SB3 model", "observation")
         elif not hasattr(policy, "get_vec_normalize_env") or hasattr(policy.policy, "lstm_actor"):
@@ -181,9 +161,9 @@ class Subject:
             )
             if conversion.action_parts != [env.action_space]:
                 raise UserError("only a uedlab run can be probed where actions are nested.")
-            network = Outside(policy, env.observation_space, env.action_space)
-        network.is_greedy = self.options.deterministic
-        return network
+        if hasattr(policy, "predict"):
+            return _Checked(Sb3Policy(policy, self.options.deterministic), env.action_space)
+        return _Checked(FunctionPolicy(policy, env.observation_space), env.action_space)
 
     def _others(self) -> dict[str, Network]:
         found = {}
@@ -262,7 +242,7 @@ class Subject:
         each = self.with_fresh_luck(levels, episodes) if episodes > 1 else levels
         rng = None if self.options.deterministic else self.rng
         with closing(self.make_env(self.lanes_for(len(each)))) as env:
-            played = play_levels(network or self.network, env, each, rng)
+            played = play_levels(network or self.policy, env, each, rng)
         self.episodes += len(each)
         failures = self.failures_among(played.returns[:, 0], played.reported[:, 0])
         return Episodes(played.returns.reshape(-1, episodes), failures.reshape(-1, episodes))

@@ -10,16 +10,14 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, suppress
 
 import numpy as np
-from torch import Tensor
 
 from uedlab.algos.actor import OwnStreams
 from uedlab.algos.play_levels import play_levels
 from uedlab.envs.vector import Levels, VectorEnv
-from uedlab.models.network import Network
 from uedlab.probing.clock import OutOfTime
 from uedlab.probing.failures import EPISODES
 from uedlab.probing.findings import Findings
-from uedlab.probing.subject import Outside, Subject
+from uedlab.probing.subject import Subject
 
 _LARGEST_BATCH = 16_384
 # A batch should take this long, or this share of the time so far if that is longer.
@@ -31,17 +29,6 @@ _MOST_OF_A_BUDGET = 0.1
 _SHARE_FOR_FAILURES = 0.3
 # What each episode adds to the map and the CSV.
 _SECONDS_TO_WRITE_AN_EPISODE = 2e-5
-
-
-class _Streams(OwnStreams):
-    """Actions by an episode's place in the whole survey, so that the batches change none."""
-
-    first = 0
-
-    def choose(
-        self, network: Network, logits: Tensor, playing: np.ndarray, steps: np.ndarray
-    ) -> np.ndarray:
-        return super().choose(network, logits, self.first + playing, steps)
 
 
 def survey(subject: Subject, count: int) -> Findings | None:
@@ -69,7 +56,8 @@ def _batches(subject: Subject, count: int) -> Iterator[Findings]:
     clock = subject.clock
     blocks = subject.blocks_of_levels(count)
     waiting: Levels = next(blocks)
-    streams = _Streams(None if subject.options.deterministic else subject.options.seed, "probe")
+    # Actions follow an episode's place in the whole survey, so that the batches change none.
+    streams = OwnStreams(None if subject.options.deterministic else subject.options.seed, "probe")
     env: VectorEnv | None = None
     done = 0
     size = 1
@@ -85,10 +73,7 @@ def _batches(subject: Subject, count: int) -> Iterator[Findings]:
             if env is None or env.num_lanes != lanes:
                 open_env.close()
                 env = open_env.enter_context(closing(subject.make_env(lanes)))
-            streams.first = done
-            # Another library's policy draws its own actions.
-            rng = None if isinstance(subject.network, Outside) else streams
-            played = play_levels(subject.network, env, levels, rng)
+            played = play_levels(subject.policy, env, levels, streams, first=done)
             returns = played.returns[:, 0]
             reported = played.reported[:, 0]
             if not np.isnan(subject.domain.judge_episodes(returns, reported)).all():

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+from uedlab.algos.policies import FunctionPolicy, LanePolicy, RandomPolicy
 from uedlab.demos.experts import sb3, zoo
-from uedlab.demos.experts.base import Expert, FunctionExpert, NetworkExpert, Oracle, RandomExpert
+from uedlab.demos.experts.base import Oracle, network_in
 from uedlab.demos.experts.catalog import experts
 from uedlab.demos.fingerprints import digest, of_function
 from uedlab.demos.formats.hugging_face import HUB
@@ -28,17 +29,12 @@ class Choice:
     name: str
     # The same for the same weights or code, wherever they lie and whatever they are called.
     fingerprint: str
-    build: Callable[[Domain, VectorEnv], Expert]
+    build: Callable[[Domain, VectorEnv], LanePolicy]
     # The settings of the environment that it is meant for, as far as they are known.
     environment: Mapping[str, Any] = field(default_factory=dict)
     threshold: float | None = None
     # Those of `ExpertSettings` that this kind of expert follows.
     follows: tuple[str, ...] = ()
-
-    def make(self, domain: Domain, env: VectorEnv) -> Expert:
-        expert = self.build(domain, env)
-        expert.fingerprint = self.fingerprint
-        return expert
 
 
 def choose(
@@ -49,9 +45,11 @@ def choose(
         return Choice("a policy", digest(weights), build, source.settings, follows=("greedy",))
     if callable(source):
         name = getattr(source, "__name__", "a function")
-        return Choice(name, of_function(source), lambda _, env: FunctionExpert(env, source))
+        return Choice(
+            name, of_function(source), lambda _, env: FunctionPolicy(source, env.observation_space)
+        )
     if (name := os.fspath(source)) == "random":
-        return Choice(name, name, lambda _, env: RandomExpert(env))
+        return Choice(name, name, lambda _, env: RandomPolicy(env.action_space))
     if name == "oracle":
         return Choice(name, name, _oracle)
     if name in experts:
@@ -83,16 +81,16 @@ def _of_sb3(
     return Choice(name, sb3.fingerprint(model), build, model.environment, follows=follows)
 
 
-def _student(policy: Policy, greedy: bool, domain: Domain, env: VectorEnv) -> Expert:
+def _student(policy: Policy, greedy: bool, domain: Domain, env: VectorEnv) -> LanePolicy:
     if not policy.network.can_play(env.observation_space, env.action_space):
         raise UserError(
             f"the expert cannot play {domain.env_id}: its observations or actions differ from "
             f"those of {policy.settings.get('env_name')}."
         )
-    return NetworkExpert(env, policy.network, greedy)
+    return network_in(env, policy.network, greedy)
 
 
-def _oracle(domain: Domain, env: VectorEnv) -> Expert:
+def _oracle(domain: Domain, env: VectorEnv) -> LanePolicy:
     if not domain.has_oracle:
         raise UserError(f"{domain.env_id} has no oracle. Give a trained expert, random or human.")
     return Oracle(env)

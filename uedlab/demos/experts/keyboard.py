@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from uedlab.algos.policies import LanePolicy
 from uedlab.arguments import comma_list
-from uedlab.demos.experts.base import Expert
 from uedlab.envs.domain import Domain
 from uedlab.envs.registry import manifest_for
 from uedlab.envs.vector import Observations, VectorEnv
@@ -20,13 +20,13 @@ _IN_COLLECT = "--expert human", "--expert random"
 _IN_PLAY = "uedlab play", "uedlab eval --levels FILE --record_video"
 
 
-class Person(Expert):
+class Person(LanePolicy):
     """If `none` has an action, the game runs on by itself; otherwise it waits for each key."""
 
     def __init__(
         self, keys: str | None, fps: float, domain: Domain, env: VectorEnv, records: bool = True
     ) -> None:
-        super().__init__(env)
+        self._env = env
         self._space = env.action_space
         # A domain has `keys` of its own where they differ between its ids.
         keys = keys or getattr(domain, "keys", manifest_for(domain.env_id).keys) or self._digits()
@@ -55,8 +55,10 @@ class Person(Expert):
             pass
         raise UserError(f"--keys: {pair!r} is not key=action, with an action in {self._space}.")
 
-    def act(self, seen: Observations, starts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        if (picture := self.env.render(0)) is None:
+    def act(
+        self, observations: Observations, starts: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        if (picture := self._env.render(0)) is None:
             raise UserError("this environment cannot draw itself, so a person cannot play it.")
         window, runs_on = self._window, _NO_KEY in self._actions
         while True:

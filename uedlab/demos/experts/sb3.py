@@ -15,8 +15,9 @@ from gymnasium import spaces
 from torch import Tensor
 from torch.nn import functional
 
+from uedlab.algos.policies import LanePolicy, Sb3Policy
 from uedlab.demos.episodes import damage_explained
-from uedlab.demos.experts.base import Expert, NetworkExpert
+from uedlab.demos.experts.base import network_in
 from uedlab.demos.experts.zoo import SavedModel
 from uedlab.demos.fingerprints import digest
 from uedlab.demos.settings import ExpertSettings
@@ -29,7 +30,6 @@ from uedlab.models.mlp import flat_features, flat_size
 from uedlab.models.network import Inputs, Network
 from uedlab.util.errors import UserError, needs_extra
 from uedlab.util.sections import Settings
-from uedlab.util.torch_rng import torch_turn
 
 # Where the layers from observation to action are, in the order in which they run.
 _LAYERS = {
@@ -120,7 +120,7 @@ def load(
     algorithm: str | None,
     domain: Domain,
     env: VectorEnv,
-) -> Expert:
+) -> LanePolicy:
     data, weights = _contents(path := model.path)
     _require_its_inputs(model, data, domain.env_id)
     module = data["policy_module"]
@@ -128,8 +128,8 @@ def load(
     algorithm = algorithm or guess or ("ppo" if "clip_range" in data else "a2c")
     seen = _stacked_space(env.observation_space, model.frame_stack)
     if options.trust_pickle:
-        expert: Expert = _Unpickled(env, seen, path, data, algorithm, options.greedy)
-        return _Preprocessed(expert, model)
+        unpickled_model = _unpickled_model(env, seen, path, data, algorithm)
+        return _Preprocessed(Sb3Policy(unpickled_model, options.greedy), model, env)
     unusual = {key for key in data.get("policy_kwargs", {}) if key[0] != ":"} - _HARMLESS
     kind = "ppo" if algorithm == "a2c" else algorithm
     statistics = model.statistics and model.statistics.name
@@ -153,7 +153,7 @@ def load(
     network = _DefaultMLP(seen, env.action_space, weights, kind)
     if not network.fits:
         raise UserError(f"{path} cannot play {domain.env_id}: its observations or actions differ.")
-    return _Preprocessed(NetworkExpert(env, network, options.greedy), model)
+    return _Preprocessed(network_in(env, network, options.greedy), model, env)
 
 
 def _stacked_space(seen: spaces.Dict, count: int) -> spaces.Dict:
@@ -168,32 +168,34 @@ def _stacked_space(seen: spaces.Dict, count: int) -> spaces.Dict:
     return spaces.Dict(parts)
 
 
-class _Preprocessed(Expert):
+class _Preprocessed(LanePolicy):
     """Normalises, then stacks, as the Zoo does. An episode's stack starts as zeros."""
 
-    def __init__(self, expert: Expert, model: SavedModel) -> None:
-        super().__init__(expert.env)
-        self._expert, self._count = expert, model.frame_stack
+    def __init__(self, policy: LanePolicy, model: SavedModel, env: VectorEnv) -> None:
+        self._policy = policy
+        self._count = model.frame_stack
         self._stacks: Observations = {}
         self._normalizer = None
         if model.statistics:
             with damage_explained(str(model.statistics)):
                 self._normalizer = unpickled(model.statistics.read_bytes())
-                shapes = self.env.observation_space.items()
+                shapes = env.observation_space.items()
                 self._normalised({k: np.zeros((1, *(part.shape or ()))) for k, part in shapes})
 
     def _normalised(self, seen: Observations) -> Observations:
         return flattened(self._normalizer.normalize_obs(nested(seen))) if self._normalizer else seen
 
-    def act(self, seen: Observations, starts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        seen = self._normalised(seen)
+    def act(
+        self, observations: Observations, starts: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        seen = self._normalised(observations)
         if self._count == 1:
-            return self._expert.act(seen, starts, rng)
+            return self._policy.act(seen, starts, rng)
         for name, rows in seen.items():
             stack = self._stacks.get(name, np.tile(rows, self._count))
             stack[starts] = 0
             self._stacks[name] = np.concatenate([stack[..., rows.shape[-1] :], rows], axis=-1)
-        return self._expert.act(self._stacks, starts, rng)
+        return self._policy.act(self._stacks, starts, rng)
 
 
 class _DefaultMLP(Network):
@@ -231,40 +233,22 @@ class _DefaultMLP(Network):
         return policy, state.sum(dim=1), state
 
 
-class _Unpickled(Expert):
-    def __init__(
-        self,
-        env: VectorEnv,
-        seen: spaces.Dict,
-        path: Path,
-        data: dict[str, Any],
-        algorithm: str,
-        greedy: bool,
-    ) -> None:
-        super().__init__(env)
-        with needs_extra("--trust_pickle", "stable-baselines3"):
-            import stable_baselines3
-        with damage_explained(f"{path} as a Stable-Baselines3 model"):
-            own = {
-                name: unpickled(base64.b64decode(data[name][":serialized:"]))
-                for name in ("observation_space", "action_space")
-            }
-            for space in own.values():
-                space.seed(0)
-            kind = getattr(stable_baselines3, algorithm.upper())
-            self._model = kind.load(path, device="cpu", custom_objects=_UNNEEDED | own)
-        theirs = self._model.observation_space, self._model.action_space
-        ours = nested(seen.spaces, of_spaces=True), env.action_space
-        if [*map(spaces.flatdim, theirs)] != [*map(spaces.flatdim, ours)]:
-            raise UserError(f"{path} is for other observations or actions: {theirs}.")
-        self._greedy, self._state = greedy, None
-
-    @torch_turn()
-    def act(self, seen: Observations, starts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        if not self._greedy:  # it draws from the global generators
-            seed = int(rng.integers(2**32))
-            torch.manual_seed(seed)
-            np.random.seed(seed)
-            self._model.action_space.seed(seed)
-        actions, self._state = self._model.predict(nested(seen), self._state, starts, self._greedy)
-        return actions
+def _unpickled_model(
+    env: VectorEnv, seen: spaces.Dict, path: Path, data: dict[str, Any], algorithm: str
+) -> Any:
+    with needs_extra("--trust_pickle", "stable-baselines3"):
+        import stable_baselines3
+    with damage_explained(f"{path} as a Stable-Baselines3 model"):
+        saved_spaces = {
+            name: unpickled(base64.b64decode(data[name][":serialized:"]))
+            for name in ("observation_space", "action_space")
+        }
+        for space in saved_spaces.values():
+            space.seed(0)
+        kind = getattr(stable_baselines3, algorithm.upper())
+        model = kind.load(path, device="cpu", custom_objects=_UNNEEDED | saved_spaces)
+    expected = model.observation_space, model.action_space
+    offered = nested(seen.spaces, of_spaces=True), env.action_space
+    if [*map(spaces.flatdim, expected)] != [*map(spaces.flatdim, offered)]:
+        raise UserError(f"{path} is for other observations or actions: {expected}.")
+    return model

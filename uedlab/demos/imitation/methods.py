@@ -6,9 +6,9 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import torch
 
+from uedlab.algos.policies import LanePolicy
 from uedlab.algos.rollout import Rollout
 from uedlab.arguments import RunSettings
-from uedlab.demos.experts.base import Expert
 from uedlab.demos.experts.choosing import choose
 from uedlab.demos.fingerprints import differ
 from uedlab.demos.imitation.examples import CloningDataset, Examples, actions_tensor, one_pass
@@ -32,9 +32,13 @@ class Advice(NamedTuple):
 class Guided(Wrapper):
     saved = ("rng",)
 
-    def __init__(self, env: VectorEnv, expert: Expert, rng: np.random.Generator) -> None:
+    def __init__(
+        self, env: VectorEnv, expert: LanePolicy, fingerprint: str, rng: np.random.Generator
+    ) -> None:
         super().__init__(env)
-        self.expert, self.rng = expert, rng
+        self.expert = expert
+        self.fingerprint = fingerprint
+        self.rng = rng
         self.expert_share = 1.0
         # One for each step since `take_advice`.
         self._advice: list[Advice] = []
@@ -42,10 +46,10 @@ class Guided(Wrapper):
         self._starts = np.ones(self.num_lanes, bool)
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"expert": self.expert.fingerprint}
+        return super().state_dict() | {"expert": self.fingerprint}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        if differ(state.get("expert"), str(self.expert.fingerprint)):
+        if differ(state.get("expert"), self.fingerprint):
             raise UserError("--expert has changed since the run began. Give another --xpid.")
         super().load_state_dict(state)
 
@@ -63,7 +67,8 @@ class Guided(Wrapper):
         follows = self.rng.random(self.num_lanes) < self.expert_share
         taken = actions.copy()
         taken[follows] = advised[follows]
-        self._advice.append(Advice(advised, self.expert.lost, taken))
+        lost = np.zeros(self.num_lanes, bool) if self.expert.lost is None else self.expert.lost
+        self._advice.append(Advice(advised, lost, taken))
         self.expert.took(taken)
         step = self.env.step(taken)
         self._seen = {name: rows.copy() for name, rows in step.observations.items()}
@@ -134,7 +139,8 @@ class DAgger(BehaviouralCloning):
         self.dagger = arena.settings.of(DaggerSettings)
         choice = choose(self.dagger.expert, self.dagger, arena.settings.of(RunSettings).log_dir)
         env = arena.collector.env
-        self.guided = Guided(env, choice.make(arena.domain, env), arena.rng("dagger"))
+        expert = choice.build(arena.domain, env)
+        self.guided = Guided(env, expert, choice.fingerprint, arena.rng("dagger"))
         arena.collector.env = self.guided
         # One entry for each round: the fields of its `Examples`.
         self.labelled: list[dict[str, Any]] = []
