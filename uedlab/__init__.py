@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from uedlab.methods.accel import ACCEL
     from uedlab.methods.base import Arena, Cycle, Method
     from uedlab.methods.dr import DomainRandomization
-    from uedlab.methods.online import OnlineACCEL, OnlinePLR
+    from uedlab.methods.online import Online, OnlineACCEL, OnlinePLR
     from uedlab.methods.plr import PLR
     from uedlab.methods.registry import MethodEntry, register_method
     from uedlab.models.network import ActorCritic, Network
@@ -101,7 +101,7 @@ _NAMES = {
     "methods.accel": "ACCEL",
     "methods.base": "Arena Cycle Method",
     "methods.dr": "DomainRandomization",
-    "methods.online": "OnlineACCEL OnlinePLR",
+    "methods.online": "Online OnlineACCEL OnlinePLR",
     "methods.plr": "PLR",
     "methods.registry": "MethodEntry register_method",
     "models.network": "ActorCritic Network",

@@ -194,7 +194,7 @@ def resumed_fixture(name, cycles):
 
 def test_a_default_run_from_before_the_scout_keeps_its_trust_and_gains_a_scout():
     method, history = resumed_fixture("format_4/auto", 16)
-    assert (method.trust, len(method.scout.paths)) == (1, 0)
+    assert (method.rule.trust, len(method.scout.paths)) == (1, 0)
     assert "scout_steps" not in history[0] and history[-1]["scout:paths"] > 0
     assert history[-1]["total_student_grad_updates"] == 16
 

@@ -43,11 +43,12 @@ def climb(curriculum, kind="outcomes", rounds=10):
 @each_kind
 def test_edits_keep_up_with_a_student_far_beyond_the_generator(kind):
     assert climb(Curriculum(generate=generate, seed=0), kind, 300) < 6.5
-    assert climb(Curriculum(generate=generate, mutate=mutate, seed=0), kind, 300) > 12
+    assert climb(Curriculum(generate=generate, mutate=mutate, seed=0), kind, 300) > 9
 
 
 def test_draws_are_replays_children_and_fresh_levels_in_their_shares():
-    curriculum = Curriculum(generate=lambda _: 0, mutate=lambda n, _: n + 1, num_edits=3, seed=0)
+    functions = {"generate": lambda _: 0, "mutate": lambda n, _: n + 1}
+    curriculum = Curriculum(**functions, num_edits=3, replay_prob=0.4, seed=0)
     curriculum.update(first := curriculum.sample(100), np.arange(100) % 2)
     ids = curriculum.sample(5000)
     is_replay, levels = np.isin(ids, first), np.array(curriculum.levels(ids))

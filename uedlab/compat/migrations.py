@@ -143,6 +143,10 @@ def _from_version_4(content: State) -> None:
         part["trust"] = part.pop("guard")["trust"]
         part["progress"] = {"returns": np.empty(0), "cycles": 0, "longest": 0.0, "best": None}
         part["scout"] = {}
+    method = content["runner_state_dict"].get("method", {})
+    is_learnability = method.keys() == {"sampler"} and "queue" in method["sampler"]
+    if is_learnability and "buffer" in method["sampler"]["sampler"]:
+        method["levels"] = method.pop("sampler")
     settings = (content.get("origin") or {}).get("settings", {})
     lists_codes = "[" in (settings.get("coded_observations") or "")
     reads_codes = lists_codes and settings.get("network") == "general"

@@ -152,19 +152,22 @@ class Method(Stateful, ABC):
         reads_traces: Whether it reads the `trace` of episodes that are carried across rollouts.
         reads_observations: Whether traces must have `observations`.
         hooks: The methods that its `cycle` calls, for a variant to override.
-        guards_itself: Whether to leave out the warnings that advise other replay settings.
     """
 
     lane_groups: ClassVar[int] = 1
     reads_traces: ClassVar[bool] = True
     reads_observations: ClassVar[bool] = False
-    guards_itself: ClassVar[bool] = False
     hooks: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, arena: Arena) -> None:
         self.arena, self.student, self.play = arena, arena.student, arena.play
         arena.collector.keeps_traces = self.reads_traces
         arena.collector.keeps_observations |= self.reads_observations
+
+    @property
+    def guards_itself(self) -> bool:
+        """Whether to leave out the warnings that advise other replay settings."""
+        return False
 
     @abstractmethod
     def cycle(self) -> Cycle:

@@ -7,18 +7,16 @@ themselves, so no step is spent on scoring alone.
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 
-import numpy as np
-
-from uedlab.envs.vector import Levels
-from uedlab.methods.base import STUDENT, Arena, Cycle, Method
+from uedlab.methods.base import Arena
+from uedlab.methods.online import Online, Variant
 from uedlab.methods.registry import register_method
-from uedlab.samplers.base import Prefetch, Sampler
 from uedlab.samplers.buffer_sampler import Advice, BufferSampler, Histories, ledger_for
 from uedlab.samplers.episodes import Endings, Episodes
+from uedlab.samplers.scores import Score
 from uedlab.samplers.settings import BufferSettings, MutationSettings
 from uedlab.sampling.buffer import Rules
 from uedlab.sampling.ledger import EPISODES, SUCCESSES
-from uedlab.sampling.level_buffer import LevelBuffer
+from uedlab.sampling.level_buffer import Edit, LevelBuffer
 from uedlab.sampling.outcomes import Outcomes
 from uedlab.util.errors import UserError, warn
 from uedlab.util.sections import Settings, setting
@@ -28,8 +26,10 @@ _ENOUGH_FAILURES_TO_WARN = 2000
 _PRIOR = 0.5
 
 
-class LearnabilitySettings(BufferSettings, MutationSettings):
+class LearnabilitySettings(BufferSettings, Variant):
     """The learnability curriculum"""
+
+    reads_traces = False
 
     learnability_replay_prob: float = setting(
         0.6, "The share of episodes on a stored level.", ge=0, le=1
@@ -44,6 +44,15 @@ class LearnabilitySettings(BufferSettings, MutationSettings):
     learnability_hard_steps: int = setting(
         80, "A new level is stored if it was failed or took more steps than this.", ge=0
     )
+
+    def make_sampler(self, arena: Arena, score: Score | None, edit: Edit) -> BufferSampler:
+        if score:
+            raise UserError("learnability weighs levels by their outcomes, so it takes no `score`.")
+        if arena.domain.dense_rewards:  # a positive return then does not mean success
+            arena.domain.require("solved", "--method learnability")
+        if self.learnability_child_prob > 0:
+            arena.domain.require("mutate", "--learnability_child_prob above 0")
+        return LearnabilitySampler(arena, self, edit)
 
     def idle(self, settings: Settings) -> Mapping[str, str]:
         return {} if self.learnability_child_prob else {"num_edits": "with no children"}
@@ -70,8 +79,7 @@ class LearnabilitySampler(BufferSampler):
         idle="Lower --learnability_hard_steps.",
     )
 
-    def __init__(self, arena: Arena, settings: LearnabilitySettings) -> None:
-        self._maker = arena.maker
+    def __init__(self, arena: Arena, settings: LearnabilitySettings, edit: Edit) -> None:
         self._settings = settings
         self._has_warned = False
         capacity = settings.level_replay_seed_buffer_size
@@ -85,16 +93,12 @@ class LearnabilitySampler(BufferSampler):
             rules,
             ledger_for(arena.domain),
             make=arena.maker.sample,
-            edit=self._edit,
+            edit=edit,
             outcomes=Outcomes(
                 capacity, settings.learnability_decay, settings.learnability_power, _PRIOR
             ),
         )
         super().__init__(arena.domain, buffer)
-
-    def _edit(self, parents: list[np.ndarray]) -> Levels:
-        reloaded = self.domain.reload(np.array(parents), self.rng)
-        return self._maker.mutate(reloaded, self._settings.num_edits)
 
     def _give_feedback(self, episodes: Episodes, endings: Endings, histories: Histories) -> None:
         buffer = self.buffer
@@ -126,41 +130,9 @@ class LearnabilitySampler(BufferSampler):
             warn("no level has been solved yet, so learnability cannot tell levels apart.")
 
 
-class Learnability(Method):
-    """The method `learnability`. Every step trains.
-
-    Attributes:
-        replay: The buffer's sampler.
-        sampler: Hands its levels to the episodes, from blocks that it draws ahead.
-    """
-
-    saved = ("sampler",)
-    reads_traces = False
-
-    def __init__(self, arena: Arena) -> None:
-        super().__init__(arena)
-        self.settings = arena.section(LearnabilitySettings)
-        if arena.domain.dense_rewards:  # a positive return then does not mean success
-            arena.domain.require("solved", "--method learnability")
-        if self.settings.learnability_child_prob > 0:
-            arena.domain.require("mutate", "--learnability_child_prob above 0")
-        self.replay = LearnabilitySampler(arena, self.settings)
-        self.sampler = Prefetch(self.replay, arena.num_lanes)
-
-    def cycle(self) -> Cycle:
-        generated = self.arena.maker.generated
-        rollout = self.play(self.student, self.sampler)
-        self.replay.observe(rollout.episodes)
-        self.student.learn(rollout)
-        return Cycle(rollout, new_levels=self.arena.maker.generated - generated)
-
-    def samplers(self) -> dict[str, Sampler]:
-        return {STUDENT: self.sampler}
-
-
 register_method(
     "learnability",
-    Learnability,
+    Online,
     "replays and edits levels that are solved only sometimes",
     settings=[LearnabilitySettings],
     can_carry=True,

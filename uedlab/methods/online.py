@@ -1,11 +1,12 @@
-"""Online PLR and ACCEL: every step trains, and the episode that a level got is its score.
+"""The online method: every step trains, and the episode that a level got is its score.
 
-These are our own variants. The papers' algorithms are `plr`, `robust_plr` and `accel`.
+`auto`, `online_accel`, `online_plr` and `learnability` are this one class with different settings.
+They are our own variants. The papers' algorithms are `plr`, `robust_plr` and `accel`.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -14,97 +15,119 @@ from uedlab.methods.base import Arena, Cycle
 from uedlab.methods.plr import Replaying
 from uedlab.methods.registry import register_method
 from uedlab.samplers.base import Prefetch
+from uedlab.samplers.buffer_sampler import BufferSampler
+from uedlab.samplers.replay import ReplaySampler
+from uedlab.samplers.scores import Score
 from uedlab.samplers.settings import MutationSettings, OnlineSettings
-from uedlab.sampling.buffer import Rules
+from uedlab.samplers.starts import RESTORED
+from uedlab.sampling.default_rule import ALPHA, LEAST_FILL, TEMPERATURE, DefaultRule
+from uedlab.sampling.ledger import EDITED, FRESH, REPLAYED
 from uedlab.sampling.level_buffer import Edit
 from uedlab.util.errors import UserError
 from uedlab.util.sections import Settings, setting
 
 if TYPE_CHECKING:
     from uedlab.algos.rollout import Rollout
+    from uedlab.scouting.scout import Scout
 
 
-class OnlineAccelSettings(MutationSettings):
-    """Online ACCEL"""
+class Variant(MutationSettings):
+    """The settings in which the names of the online method differ. These are `online_plr`'s."""
 
-    online_child_prob: float = setting(
-        0.25, "The share of episodes on an edited stored level.", ge=0, le=1
-    )
+    # Whether the shares follow `DefaultRule`. Otherwise they are fixed.
+    has_default_rule: ClassVar[bool] = False
+    # Whether scores read the steps of an episode, and not only how it ended.
+    reads_traces: ClassVar[bool] = True
 
-    def idle(self, settings: Settings) -> Mapping[str, str]:
-        return {} if self.online_child_prob else {"num_edits": "with --online_child_prob 0"}
+    def child_prob(self, arena: Arena) -> float:
+        """The share of episodes on children."""
+        return 0.0
 
-    def unused_parts(self) -> Sequence[str]:
-        return () if self.online_child_prob else ("mutate",)
+    def make_sampler(self, arena: Arena, score: Score | None, edit: Edit) -> BufferSampler:
+        """Its buffer, given any score in place of the flags' and the function that edits levels."""
+        settings = arena.section(OnlineSettings)
+        return ReplaySampler(
+            arena.domain,
+            arena.rng("replay"),
+            settings=settings,
+            score=score,
+            rules=replace(settings.rules(), child_prob=self.child_prob(arena)),
+            make=arena.maker.sample,
+            edit=edit,
+        )
 
-    def check(self, settings: Settings) -> None:
-        replays = settings["level_replay_prob"]
-        if replays + self.online_child_prob > 1 + 1e-9:
-            raise UserError(
-                f"--level_replay_prob {replays} and --online_child_prob {self.online_child_prob} "
-                "add up to more than 1."
-            )
-        if self.online_child_prob:
-            super().check(settings)
+    def make_scout(self, arena: Arena) -> "Scout | None":
+        """Its scout, if it has one."""
+        return None
 
 
-class OnlinePLR(Replaying):
-    """The method `online_plr`: each episode is on a replayed level or a fresh one.
+class Online(Replaying):
+    """The default method, `auto`. Each episode is on a fresh level, a replay or a child.
 
-    A variant overrides `score`, `observe` or `learn`, as with `PLR`.
+    A variant overrides `score`, `observe`, `learn`, `parents` or `children`.
 
     Args:
         arena: The run's parts.
-        edit: For a subclass with a share of children: from parents to one child of each.
 
     Attributes:
         settings: The `--level_replay_*` flags.
+        editing: The flags `--num_edits` and `--online_child_prob`.
         replay: The `ReplaySampler`.
         levels: Hands its levels to the episodes, from blocks that it draws ahead.
-    """
-
-    saved: ClassVar[tuple[str, ...]] = ("levels",)
-
-    def __init__(self, arena: Arena, edit: Edit | None = None) -> None:
-        super().__init__(arena, rules=self._rules(arena), make=arena.maker.sample, edit=edit)
-        self.levels = Prefetch(self.replay, arena.num_lanes)
-
-    def cycle(self) -> Cycle:
-        """One rollout, which both scores its levels and trains the student."""
-        generated = self.arena.maker.generated
-        rollout = self.play(self.student, self.levels)
-        self.observe(rollout)
-        self.learn(rollout)
-        return Cycle(rollout, new_levels=self.arena.maker.generated - generated)
-
-    def _rules(self, arena: Arena) -> Rules:
-        return arena.section(OnlineSettings).rules()
-
-
-class OnlineACCEL(OnlinePLR):
-    """The method `online_accel`: some episodes are on children of stored levels.
-
-    A variant overrides `parents` or `children`, or a hook of `OnlinePLR`.
-
-    Attributes:
-        editing: The flags `--num_edits` and `--online_child_prob`.
+        rule: The `DefaultRule`, or None if the shares are fixed.
+        scout: The `Scout`, or None if there is none.
         rng: A random stream that is saved.
     """
 
-    hooks = (*OnlinePLR.hooks, "parents", "children")
+    saved: ClassVar[tuple[str, ...]] = ("levels",)
+    hooks = (*Replaying.hooks, "parents", "children")
 
     def __init__(self, arena: Arena) -> None:
-        self.editing = arena.section(OnlineAccelSettings)
-        super().__init__(arena, edit=self._edit)
+        super().__init__(arena)
+        self.editing = arena.section(Variant)
+        self.replay = self.editing.make_sampler(arena, self._own_score, self._edit)
+        self.levels = Prefetch(self.replay, arena.num_lanes)
         self.rng = self.replay.rng
+        self.rule = None
+        if self.editing.has_default_rule:
+            self.rule = DefaultRule(self.replay.buffer, self.editing.num_edits)
+        self.scout = self.editing.make_scout(arena)
+        arena.collector.starts = self.scout
+        arena.collector.keeps_traces = self.editing.reads_traces
+
+    @property
+    def guards_itself(self) -> bool:
+        return self.rule is not None
 
     def cycle(self) -> Cycle:
-        """A cycle of `OnlinePLR`. An override of `parents` then chooses the next cycle's."""
-        cycle = super().cycle()
-        overrides_parents = type(self).parents is not OnlineACCEL.parents
-        if overrides_parents and self.replay.is_warm:
-            self.replay.buffer.choose_parents(self.parents(cycle.rollout))
+        """One rollout, which both scores its levels and trains the student."""
+        maker = self.arena.maker
+        if self.scout:
+            self.scout.explore(maker.sample)
+        if self.rule:
+            self.rule.set_shares(easing=self.scout.share if self.scout else 0.0)
+
+        generated_before = maker.generated
+        rollout = self.play(self.student, self.levels)
+        self.observe(rollout)
+        self.learn(rollout)
+
+        cycle = Cycle(rollout, new_levels=maker.generated - generated_before, stats=self._stats())
+        overrides_parents = type(self).parents is not Online.parents
+        if overrides_parents and self.replay.buffer.is_warm:
+            self.replay.buffer.choose_parents(self.parents(rollout))
         return cycle
+
+    def observe(self, rollout: "Rollout") -> dict[int, float | None]:
+        if self.rule:
+            # Only fresh levels are the user's own task, so only they can show progress.
+            ended = rollout.endings.at(rollout.endings.finished)
+            fresh = ended.at(self.rule.are_fresh(ended.ids.tolist()))
+            longest = ended.lengths.max(initial=0) / len(rollout.rewards)
+            window = self.rule.note(fresh.returns, float(longest))
+            if self.scout:
+                self.scout.note(fresh, window)
+        return super().observe(rollout)
 
     def parents(self, rollout: "Rollout") -> Levels:
         """Choose the levels from which the next rollout's children are edited.
@@ -128,22 +151,87 @@ class OnlineACCEL(OnlinePLR):
         Returns:
             (n, ...) one child of each.
         """
-        return self.arena.maker.mutate(parents, self.editing.num_edits)
+        num_edits = self.rule.draw_edits() if self.rule else self.editing.num_edits
+        return self.arena.maker.mutate(parents, num_edits)
 
-    def _rules(self, arena: Arena) -> Rules:
-        return replace(super()._rules(arena), child_prob=self.editing.online_child_prob)
+    def state_dict(self) -> dict[str, Any]:
+        state = super().state_dict()
+        if self.rule:
+            state |= self.rule.state_dict()
+            state["scout"] = self.scout.state_dict() if self.scout else {}
+        return state
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        if self.rule:
+            self.rule.load_state_dict(state)
+        if self.scout:
+            self.scout.load_state_dict(state["scout"])
 
     def _edit(self, parents: list[np.ndarray]) -> Levels:
         return self.children(self.arena.domain.reload(np.array(parents), self.rng))
+
+    def _stats(self) -> dict[str, float | None]:
+        """The default's log columns, which say where the lanes' present episodes started."""
+        if not self.rule:
+            return {}
+        ids = self.arena.collector.level_ids
+        is_scouted = ids == RESTORED
+        origins = self.replay.buffer.ledger.origins(ids[~is_scouted].tolist())
+        stats: dict[str, float | None] = {
+            "curriculum:trust": self.rule.trust,
+            "started:fresh": float(np.sum(origins == FRESH) / len(ids)),
+            "started:replayed": float(np.sum(origins == REPLAYED) / len(ids)),
+            "started:edited": float(np.sum(origins == EDITED) / len(ids)),
+            "started:scouted": float(is_scouted.mean()),
+        }
+        return stats | self.scout.stats() if self.scout else stats
+
+
+class OnlinePLR(Online):
+    """Subclass this for a variant of `online_plr`. It is `Online` with no scout and no children."""
+
+    hooks = Replaying.hooks
+
+
+class OnlineACCEL(Online):
+    """Subclass this for a variant of `online_accel`. It is `Online` with fixed shares, no scout."""
+
+
+class OnlineAccelSettings(Variant):
+    """Online ACCEL"""
+
+    online_child_prob: float = setting(
+        0.25, "The share of episodes on an edited stored level.", ge=0, le=1
+    )
+
+    def child_prob(self, arena: Arena) -> float:
+        return self.online_child_prob if arena.domain.has("mutate") else 0.0
+
+    def idle(self, settings: Settings) -> Mapping[str, str]:
+        return {} if self.online_child_prob else {"num_edits": "with --online_child_prob 0"}
+
+    def unused_parts(self) -> Sequence[str]:
+        return () if self.online_child_prob else ("mutate",)
+
+    def check(self, settings: Settings) -> None:
+        replays = settings["level_replay_prob"]
+        if replays + self.online_child_prob > 1 + 1e-9:
+            raise UserError(
+                f"--level_replay_prob {replays} and --online_child_prob {self.online_child_prob} "
+                "add up to more than 1."
+            )
+        if self.online_child_prob:
+            super().check(settings)
 
 
 ONLINE = {
     "carry_episodes": True,
     "level_replay_strategy": "shortfall",
-    "level_replay_temperature": 2,
-    "level_replay_alpha": 0.5,
+    "level_replay_temperature": TEMPERATURE,
+    "level_replay_alpha": ALPHA,
     "level_replay_seed_buffer_priority": "score",
-    "level_replay_rho": 0.02,
+    "level_replay_rho": LEAST_FILL,
     "level_replay_schedule": "fixed",
 }
 register_method(

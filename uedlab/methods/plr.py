@@ -8,12 +8,11 @@ from uedlab.envs.vector import Levels
 from uedlab.methods.base import STUDENT, Arena, Cycle, Method
 from uedlab.methods.registry import register_method
 from uedlab.samplers.base import Draw, Sampler
+from uedlab.samplers.buffer_sampler import BufferSampler
 from uedlab.samplers.episodes import Evidence
 from uedlab.samplers.replay import ReplaySampler
 from uedlab.samplers.scores import LevelScore
 from uedlab.samplers.settings import BY_CHANCE, ReplaySettings, RobustSettings
-from uedlab.sampling.buffer import Rules
-from uedlab.sampling.level_buffer import Edit, Make
 
 if TYPE_CHECKING:
     from uedlab.algos.rollout import Rollout
@@ -22,7 +21,7 @@ if TYPE_CHECKING:
 class Replaying(Method):
     """What PLR, ACCEL and their online forms share: the hooks `score`, `observe` and `learn`.
 
-    The arguments after `arena` are those of `ReplaySampler`.
+    A subclass makes `replay`.
 
     Attributes:
         settings: The `--level_replay_*` flags.
@@ -30,30 +29,16 @@ class Replaying(Method):
     """
 
     hooks: ClassVar[tuple[str, ...]] = ("score", "observe", "learn")
+    replay: BufferSampler
 
-    def __init__(
-        self,
-        arena: Arena,
-        fixed_levels: Levels | None = None,
-        rules: Rules | None = None,
-        make: Make | None = None,
-        edit: Edit | None = None,
-    ) -> None:
+    def __init__(self, arena: Arena) -> None:
         super().__init__(arena)
         self.settings = arena.section(ReplaySettings)
         self._named_score = self.settings.score
+        # Only an override is handed to the sampler, which scores quicker by the flags' own score.
         overrides_score = type(self).score is not Replaying.score
+        self._own_score = self.score if overrides_score else None
         arena.collector.keeps_observations |= overrides_score
-        self.replay = ReplaySampler(
-            arena.domain,
-            arena.rng("replay"),
-            fixed_levels,
-            settings=self.settings,
-            score=self.score if overrides_score else None,
-            rules=rules,
-            make=make,
-            edit=edit,
-        )
 
     def score(self, seen: Evidence) -> np.ndarray | float | None:
         """An episode's score. An override takes the place of `--level_replay_strategy`.
@@ -103,13 +88,17 @@ class PLR(Replaying):
     """
 
     saved: ClassVar[tuple[str, ...]] = ("replay",)
+    replay: ReplaySampler
 
     def __init__(self, arena: Arena) -> None:
-        settings = arena.section(ReplaySettings)
+        super().__init__(arena)
         fixed_set = None
-        if not settings.train_full_distribution:
-            fixed_set = arena.maker.sample(settings.level_replay_seed_buffer_size)
-        super().__init__(arena, fixed_set)
+        if not self.settings.train_full_distribution:
+            fixed_set = arena.maker.sample(self.settings.level_replay_seed_buffer_size)
+        rng = arena.rng("replay")
+        self.replay = ReplaySampler(
+            arena.domain, rng, fixed_set, settings=self.settings, score=self._own_score
+        )
         # A carried episode on a new level must not run on into a replay, so it has its own lanes.
         self._trials = arena.collector
         if arena.collector.settings.carry_episodes and fixed_set is None:

@@ -11,7 +11,7 @@ from uedlab.util.sections import Section
 
 _BUILT_IN = (
     *("dr", "plr", "accel", "parallel", "paired", "repaired"),
-    *("alp_gmm", "sfl", "learnability", "traced", "online", "auto", "widening"),
+    *("alp_gmm", "sfl", "traced", "online", "auto", "learnability", "widening"),
 )
 
 

@@ -7,10 +7,9 @@ from typing import TypeVar
 import numpy as np
 
 from uedlab.samplers.episodes import Evidence, Steps, Trace
+from uedlab.sampling.default_rule import effort
 from uedlab.util.errors import UserError
 from uedlab.util.registry import Registry
-
-_STEPS_A_UNIT = 3
 
 
 @dataclass(frozen=True)
@@ -57,19 +56,13 @@ class StepScore:
 
 
 class Effort(StepScore):
-    """An episode's shortfall, and its length too unless its steps were rewarded.
-
-    A slow success or a long failure leaves most to learn, but where staying alive pays, a long
-    episode is a good one. A step counts as much as a third of a unit of shortfall.
-    """
+    """The default rule's `effort`, with the critic's values as what was expected."""
 
     def of_episodes(self, steps: Steps) -> tuple[np.ndarray, np.ndarray]:
         shortfalls, _ = super().of_episodes(steps)
-        # The last step's reward is for the goal, and says nothing of what time costs.
-        rewards = steps.columns["rewards"].copy()
-        rewards[steps.lengths.cumsum() - 1] = 0
-        time_is_a_cost = steps.sums(rewards) <= 0
-        efforts = shortfalls + time_is_a_cost * steps.lengths / _STEPS_A_UNIT
+        early_rewards = steps.columns["rewards"].copy()
+        early_rewards[steps.lengths.cumsum() - 1] = 0
+        efforts = effort(shortfalls, steps.lengths, steps.sums(early_rewards))
         return efforts, efforts
 
 

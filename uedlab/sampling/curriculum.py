@@ -1,22 +1,50 @@
 """The curriculum for other trainers. It checks what it is given, and forwards that to a source."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from uedlab.sampling import exchange
+from uedlab.sampling import default_rule, exchange
 from uedlab.sampling.ledger import History
 from uedlab.sampling.level_buffer import LevelBuffer
 from uedlab.sampling.range_source import RangeSource
-from uedlab.sampling.sources import Generate, GeneratedSource, IdSource, Mutate, Replay, Source
+from uedlab.sampling.sources import (
+    DefaultSource,
+    Generate,
+    GeneratedSource,
+    IdSource,
+    Mutate,
+    Replay,
+    Source,
+)
 from uedlab.util.errors import UserError
 from uedlab.util.seeding import stream
 
-_DEFAULT_CAPACITY = 1000
-_DEFAULT_EDITS = 8
-_DEFAULT_STALENESS_COEF = 0.15
+
+class _Defaults(NamedTuple):
+    """`Curriculum`'s arguments of these names, for one kind of source."""
+
+    capacity: int = 1000
+    replay_prob: float = 0.8
+    child_prob: float = 0.0
+    num_edits: int = 8
+    staleness_coef: float = 0.15
+    temperature: float = 0.3
+
+
+_FOR_IDS = _Defaults()
+_FOR_LEVELS = _Defaults(replay_prob=0.5, temperature=2.0)
+_FOR_FIXED_SHARES = _Defaults(replay_prob=0.4, child_prob=0.25, temperature=2.0)
+_FOR_THE_DEFAULT_RULE = _Defaults(
+    capacity=default_rule.CAPACITY,
+    replay_prob=default_rule.REPLAY_PROB,
+    child_prob=default_rule.CHILD_PROB,
+    num_edits=default_rule.MOST_EDITS,
+    staleness_coef=default_rule.STALENESS_COEF,
+    temperature=default_rule.TEMPERATURE,
+)
 _DEFAULT_DECAY = 0.97
 # Beyond this, a float cannot hold every id.
 _MOST_TASKS = 2**53
@@ -37,23 +65,28 @@ class Curriculum:
     - Scores are priorities that you worked out, such as a value loss. Ids are replayed by the
       rank of their score, as in prioritised level replay.
 
-    With `generate` and `mutate` it is online ACCEL: each draw is a replay, a child of a stored
-    level or a fresh level, and `levels` gives the level behind each id. With `ranges` each level
-    is a dict of values, drawn from ranges that widen as the agent succeeds.
+    With `generate`, `levels` gives the level behind each id. With `mutate` too it follows the
+    default rule of our own trainer: it starts with fresh levels, and draws replays and children of
+    stored levels once fresh ones have stopped teaching. With `ranges` each level is a dict of
+    values, drawn from ranges that widen as the agent succeeds.
 
     Args:
         num_tasks: The ids are 0 to `num_tasks` - 1. With None they name the levels of `generate`,
             or else are fresh reset seeds without end.
-        capacity: How many ids the buffer holds. By default it holds every task, or 1,000 levels.
+        capacity: How many ids the buffer holds. By default it holds every task, or 1,000 levels,
+            or 4,000 under the default rule.
         seed: Seeds all draws. With None they differ from run to run.
         generate: A function from a NumPy generator to a level, which may be any object.
         mutate: A function from a copy of a level and a NumPy generator to that level after one
             edit.
-        staleness_coef: The share of replays that go by the time since an id was last drawn.
+        staleness_coef: The share of replays that go by the time since an id was last drawn. By
+            default it is 0.15, or 0.1 under the default rule.
         replay_prob: The share of replays once the buffer has filled. By default it is 0.8, or 0.5
-            with `generate`, or 0.4 with `mutate`.
-        child_prob: With `mutate`, the share of children. By default it is 0.25.
-        num_edits: With `mutate`, each child gets from 1 to this many edits. By default it is 8.
+            with `generate`.
+        child_prob: With `mutate`, the share of children. Giving either share fixes both, in place
+            of the default rule. The other is then 0.4 for replays, or 0.25 for children.
+        num_edits: With `mutate`, each child gets from 1 to this many edits. By default it is 4, or
+            8 with fixed shares.
         decay: How much of an id's record each new outcome keeps.
         temperature: With scores, rank r has the weight r^(-1 / `temperature`). By default it is
             0.3, or 2 with `generate`.
@@ -84,7 +117,7 @@ class Curriculum:
         seed: int | np.random.Generator | None = None,
         generate: Generate | None = None,
         mutate: Mutate | None = None,
-        staleness_coef: float = _DEFAULT_STALENESS_COEF,
+        staleness_coef: float | None = None,
         replay_prob: float | None = None,
         child_prob: float | None = None,
         num_edits: int | None = None,
@@ -103,7 +136,7 @@ class Curriculum:
                 capacity=capacity,
                 generate=generate,
                 mutate=mutate,
-                staleness_coef=None if staleness_coef == _DEFAULT_STALENESS_COEF else True,
+                staleness_coef=staleness_coef,
                 replay_prob=replay_prob,
                 child_prob=child_prob,
                 num_edits=num_edits,
@@ -120,30 +153,38 @@ class Curriculum:
             raise UserError("child_prob and num_edits have no effect without mutate.")
         if num_tasks is not None:
             num_tasks = exchange.whole("num_tasks", num_tasks, 1, _MOST_TASKS)
-        if replay_prob is None:
-            replay_prob = 0.4 if mutate else 0.5 if generate else 0.8
-        if child_prob is None:
-            child_prob = 0.25 if mutate else 0.0
-        if temperature is None:
-            temperature = 2.0 if generate else 0.3
-        if num_edits is None:
-            num_edits = _DEFAULT_EDITS
+        has_default_rule = mutate is not None and replay_prob is None and child_prob is None
+        if has_default_rule:
+            defaults = _FOR_THE_DEFAULT_RULE
+        else:
+            defaults = _FOR_FIXED_SHARES if mutate else _FOR_LEVELS if generate else _FOR_IDS
+        given = {
+            "replay_prob": replay_prob,
+            "child_prob": child_prob,
+            "num_edits": num_edits,
+            "staleness_coef": staleness_coef,
+            "temperature": temperature,
+        }
+        values = defaults._asdict() | {k: v for k, v in given.items() if v is not None}
         replay = Replay(
-            capacity=_capacity(capacity, num_tasks),
-            replay_prob=exchange.share("replay_prob", replay_prob),
-            child_prob=exchange.share("child_prob", child_prob),
-            staleness_coef=exchange.share("staleness_coef", staleness_coef),
+            capacity=_capacity(capacity, num_tasks, defaults.capacity),
+            replay_prob=exchange.share("replay_prob", values["replay_prob"]),
+            child_prob=exchange.share("child_prob", values["child_prob"]),
+            staleness_coef=exchange.share("staleness_coef", values["staleness_coef"]),
             decay=exchange.share("decay", decay),
-            temperature=exchange.positive("temperature", temperature),
+            temperature=exchange.positive("temperature", values["temperature"]),
         )
-        if replay_prob + child_prob > 1 + 1e-9:
+        if replay.replay_prob + replay.child_prob > 1 + 1e-9:
             raise UserError(
-                f"replay_prob {replay_prob} and child_prob {child_prob} add up to over 1."
+                f"replay_prob {replay.replay_prob} and child_prob {replay.child_prob} add up to "
+                "over 1."
             )
+        num_edits = exchange.whole("num_edits", values["num_edits"], 1, _MOST_EDITS)
         if generate is None:
             self._source = IdSource(num_tasks, replay, rng)
+        elif mutate and has_default_rule:
+            self._source = DefaultSource(generate, mutate, num_edits, replay, rng)
         else:
-            num_edits = exchange.whole("num_edits", num_edits, 1, _MOST_EDITS)
             self._source = GeneratedSource(generate, mutate, num_edits, replay, rng)
 
     def sample(self, count: int = 1, replace: bool = True) -> np.ndarray:
@@ -180,6 +221,10 @@ class Curriculum:
     ) -> None:
         """Give feedback: either `outcomes` or `scores`, and the same kind in every call.
 
+        The default rule does best with both. Outcomes then show whether the agent is making
+        progress, and scores rank the levels that have had an outcome other than 0. Where an episode
+        ends at its goal, its length is a good score.
+
         Args:
             ids: (n,) ids, or a single one. An id may stand several times.
             outcomes: (n,) successes or rewards, one for each episode, or (n, k) for a group of k
@@ -190,11 +235,21 @@ class Curriculum:
             UserError: An id is unknown, a value is not finite, or the lengths differ. The
                 curriculum is then as it was.
         """
-        if (outcomes is None) == (scores is None):
+        if outcomes is None and scores is None:
             raise UserError("give update either outcomes or scores.")
         kind = "outcomes" if scores is None else "scores"
         self.require_feedback(kind)
         known = self._known(ids)
+        if outcomes is not None and scores is not None:
+            if not isinstance(self._source, DefaultSource):
+                raise UserError(
+                    "give update either outcomes or scores. Only the default rule, with `generate` "
+                    "and `mutate`, takes both."
+                )
+            outcomes = exchange.groups("outcomes", outcomes, len(known))
+            scores = exchange.groups("scores", scores, len(known))
+            self._source.update_with_both(known, outcomes, scores)
+            return
         groups = exchange.groups(kind, outcomes if scores is None else scores, len(known))
         self._source.update(known, kind, groups)
 
@@ -379,9 +434,9 @@ def _check_source(num_tasks: Any, capacity: Any, generate: Any, mutate: Any) -> 
         raise UserError("give Curriculum either num_tasks or generate, not both.")
 
 
-def _capacity(asked: int | None, num_tasks: int | None) -> int:
+def _capacity(asked: int | None, num_tasks: int | None, usual: int) -> int:
     if asked is None:
-        capacity = num_tasks or _DEFAULT_CAPACITY
+        capacity = num_tasks or usual
     else:
         capacity = exchange.whole("capacity", asked, 1)
         capacity = min(capacity, num_tasks or capacity)

@@ -9,10 +9,11 @@ from numpy.typing import ArrayLike
 
 from uedlab.sampling.apply_trials import compounding_problem, hand_over, opening
 from uedlab.sampling.curriculum import Curriculum, source_of
+from uedlab.sampling.default_rule import effort
 from uedlab.sampling.exchange import finite_array
 from uedlab.sampling.level_trials import level_problem, seed_problem
 from uedlab.sampling.single_envs import Apply, Errand, set_level
-from uedlab.sampling.sources import Contrasts
+from uedlab.sampling.sources import Contrasts, DefaultSource
 from uedlab.util.env_values import verdict_in
 from uedlab.util.errors import UserError, unknown, warn
 from uedlab.util.fingerprints import distinct
@@ -28,6 +29,7 @@ LIVES = "was_real_done"
 _LONG_UNSCORED = 50_000
 # How often a sign that lanes share their levels must come again before it counts.
 _SHARING_REPEATS = 8
+_OUTCOMES_AVERAGED = 100
 
 
 def refuse_lives(has_lives: Sequence[bool]) -> None:
@@ -181,7 +183,14 @@ class Lanes:
             raise UserError(f"outcome must be a function of (return, info), not {outcome!r}.")
         if outcome is not None and feedback == "scores":
             raise UserError('give either an outcome function or feedback="scores".')
-        curriculum.require_feedback(feedback)
+        source = source_of(curriculum)
+        # The default rule ranks levels by effort, unless it has already ranked them by outcomes.
+        self._gives_effort = (
+            feedback == "outcomes"
+            and isinstance(source, DefaultSource)
+            and source.buffer.feedback != "outcomes"
+        )
+        curriculum.require_feedback("scores" if self._gives_effort else feedback)
         self._curriculum = curriculum
         self._feedback = feedback
         self._outcome = outcome or self._success_or_return
@@ -193,6 +202,9 @@ class Lanes:
         self._running = np.zeros(count, bool)
         self._at_start = np.zeros(count, bool)
         self._returns = np.zeros(count)
+        self._lengths = np.zeros(count)
+        # There is no critic to ask, so the recent mean outcome is what an episode falls short of.
+        self._mean_outcome: float | None = None
         # Of the episodes under way, over the steps that have been scored.
         self._score_sums = np.zeros(count)
         self._scored_steps = np.zeros(count)
@@ -204,6 +216,7 @@ class Lanes:
         self._running[starting] = True
         self._at_start[starting] = True
         self._returns[starting] = 0
+        self._lengths[starting] = 0
 
     def pause(self, resetting: np.ndarray) -> None:
         """Note that in these lanes the next step only resets."""
@@ -216,7 +229,9 @@ class Lanes:
         played = np.where(self._running, self.ids, NO_EPISODE)
         ended = dones & self._running
         self._running &= ~ended
+        early_rewards = self._returns[ended]
         self._returns += rewards
+        self._lengths += 1
         if self._feedback == "scores":
             self._unscored.append(_UnscoredStep(played.copy(), self._at_start.copy(), ended))
             if len(self._unscored) == _LONG_UNSCORED:
@@ -224,7 +239,10 @@ class Lanes:
         elif ended.any():
             lanes = np.flatnonzero(ended).tolist()
             outcomes = [self._outcome(self._returns.item(lane), last_info(lane)) for lane in lanes]
-            self._curriculum.update(played[ended], outcomes)
+            scores = None
+            if self._gives_effort:
+                scores = effort(self._shortfalls(outcomes), self._lengths[ended], early_rewards)
+            self._curriculum.update(played[ended], outcomes, scores=scores)
         self._at_start[:] = False
         return played
 
@@ -263,6 +281,14 @@ class Lanes:
     def require_scores(self) -> None:
         if self._feedback != "scores":
             raise UserError('this wrapper reports outcomes. Make it with feedback="scores".')
+
+    def _shortfalls(self, outcomes: list[float]) -> np.ndarray:
+        """(n,) how far each lies below the recent mean."""
+        values = finite_array("outcomes", outcomes).reshape(len(outcomes), -1).mean(axis=1)
+        expected = float(values.mean()) if self._mean_outcome is None else self._mean_outcome
+        weight = len(values) / (len(values) + _OUTCOMES_AVERAGED)
+        self._mean_outcome = expected + weight * (float(values.mean()) - expected)
+        return np.maximum(expected - values, 0)
 
     def _success_or_return(self, episode_return: float, info: dict[str, Any]) -> float:
         """Many envs leave the flag out when time runs out, which then counts as a failure."""

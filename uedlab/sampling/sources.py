@@ -10,14 +10,16 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from uedlab.sampling import exchange
+from uedlab.sampling import default_rule, exchange
 from uedlab.sampling.buffer import Buffer, Rules
+from uedlab.sampling.default_rule import DefaultRule
 from uedlab.sampling.id_buffers import AllTasksBuffer, SeedBuffer, TaskBuffer
 from uedlab.sampling.ledger import Ledger, with_levels
 from uedlab.sampling.level_buffer import LevelBuffer
 from uedlab.sampling.level_json import as_json, from_json
 from uedlab.sampling.migrations import curriculum_state
 from uedlab.sampling.outcomes import LARGEST_OUTCOME, Outcomes
+from uedlab.sampling.progress import Progress
 from uedlab.sampling.slots import (
     Admission,
     Weighting,
@@ -143,8 +145,8 @@ class BufferSource(Source):
             raise UserError(f"this curriculum has been given {self._buffer.feedback}, not {kind}.")
 
     def update(self, ids: list[int], kind: str, groups: np.ndarray) -> None:
-        if kind == "outcomes" and (abs(groups) > LARGEST_OUTCOME).any():
-            raise UserError(f"outcomes must lie within {LARGEST_OUTCOME:g} of 0.")
+        if kind == "outcomes":
+            _require_moderate(groups)
         if groups.size:
             self.buffer_for(kind).update(ids, **{kind: groups})
 
@@ -233,7 +235,7 @@ class IdSource(BufferSource):
 
 
 class GeneratedSource(BufferSource):
-    """Ids name the levels of a user's `generate`, and their children by `mutate`: online ACCEL."""
+    """Ids name the levels of a user's `generate`, and their children, in fixed shares."""
 
     has_levels = True
     # Version 3 keeps the exact type of each part of a level.
@@ -255,7 +257,7 @@ class GeneratedSource(BufferSource):
             replay_prob=replay.replay_prob,
             child_prob=replay.child_prob,
             least_fill=min(_ENOUGH_LEVELS / replay.capacity, 0.5),
-            alpha=0.5,
+            alpha=default_rule.ALPHA,
         )
         ledger = Ledger(None, _MOST_CANDIDATES)
         outcomes = Outcomes(replay.capacity, replay.decay)
@@ -288,7 +290,13 @@ class GeneratedSource(BufferSource):
 
     def _ranking_of_scores(self) -> tuple[Weighting, Admission]:
         replay = self._replay
-        weighting = Prioritized("rank", replay.temperature, replay.staleness_coef, in_blocks=True)
+        weighting = Prioritized(
+            "rank",
+            replay.temperature,
+            replay.staleness_coef,
+            ages_may_be_silent=True,
+            in_blocks=True,
+        )
         return weighting, if_above_oldest_lowest
 
     def _make(self, count: int) -> list[Any]:
@@ -307,3 +315,84 @@ class GeneratedSource(BufferSource):
         for _ in range(edits):
             child = exchange.level_from("mutate", self._mutate(child, rng))
         return child
+
+
+class DefaultSource(GeneratedSource):
+    """Generated levels and their children under the default rule. Each `update` is one cycle."""
+
+    def __init__(
+        self,
+        generate: Generate,
+        mutate: Mutate,
+        num_edits: int,
+        replay: Replay,
+        rng: np.random.Generator,
+    ) -> None:
+        super().__init__(generate, mutate, num_edits, replay, rng)
+        self._buffer.rules.least_fill = default_rule.LEAST_FILL
+        self.rule = DefaultRule(self._buffer, num_edits)
+        self.rule.set_shares()
+
+    def sample(self, count: int, replace: bool) -> np.ndarray:
+        is_first = not self._buffer.new_draws
+        ids = super().sample(count, replace)
+        if is_first and count:  # children come late, and a faulty mutator should not
+            self._mutated(self.levels([ids.item(0)])[0], 1, np.random.default_rng(0))
+        return ids
+
+    def buffer_for(self, kind: str) -> Buffer:
+        # Feedback that passes the rule by cannot show it any harm.
+        self.rule.trust = 1.0
+        self.rule.set_shares()
+        return super().buffer_for(kind)
+
+    def update(self, ids: list[int], kind: str, groups: np.ndarray) -> None:
+        if kind == "scores":
+            super().update(ids, kind, groups)
+            return
+        _require_moderate(groups)
+        if groups.size:
+            self._note(ids, groups)
+            super().buffer_for(kind).update(ids, groups)
+
+    def update_with_both(self, ids: list[int], outcomes: np.ndarray, scores: np.ndarray) -> None:
+        """Take (n, k) outcomes, which show progress, and (n, m) scores, which rank the levels."""
+        _require_moderate(outcomes)
+        if (scores < 0).any():
+            raise UserError("beside outcomes, a score cannot be below 0, an unsolved level's.")
+        if not outcomes.size:
+            return
+        self._note(ids, outcomes)
+        is_solved = []
+        for level_id, is_rewarded in zip(ids, outcomes.any(axis=1).tolist(), strict=True):
+            history = self._buffer.ledger.get(level_id)
+            if history and is_rewarded:
+                history.solved = True
+            is_solved.append(bool(history and history.solved))
+        super().buffer_for("scores").update(ids, scores=scores * np.array(is_solved)[:, None])
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"rule": exchange.as_lists(self.rule.state_dict())}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        with exchange.damage_explained(state):
+            # A state without a rule comes from fixed shares, and goes on with the full ones.
+            untried = {"trust": 1.0, "progress": Progress().state_dict()}
+            rule = exchange.as_arrays(state.get("rule", untried), untried)
+            exchange.share("the state's trust", rule["trust"])
+        super().load_state_dict(state)
+        self.rule.load_state_dict(rule)
+        self.rule.set_shares()
+
+    def _note(self, ids: list[int], outcomes: np.ndarray) -> None:
+        self.rule.note(outcomes[self.rule.are_fresh(ids)].ravel())
+        self.rule.set_shares()
+
+    def _edit(self, parents: list[Any]) -> list[Any]:
+        edits = self.rule.draw_edits()
+        return [self._mutated(level, edits, self._buffer.rng) for level in parents]
+
+
+def _require_moderate(outcomes: np.ndarray) -> None:
+    if (abs(outcomes) > LARGEST_OUTCOME).any():
+        raise UserError(f"outcomes must lie within {LARGEST_OUTCOME:g} of 0.")

@@ -12,7 +12,7 @@ from uedlab.arguments import LogSettings
 from uedlab.envs.domain import Domain
 from uedlab.envs.vector import Step, VectorEnv, Wrapper
 from uedlab.envs.wrappers import Monitor
-from uedlab.methods.auto import Auto
+from uedlab.methods.online import Online
 from uedlab.models.network import generators_kept, spare_copy
 from uedlab.runs.folder import RunFolder, evenly_spaced
 from uedlab.runs.scout_path import Attempt, ScoutPath, save_scout_path
@@ -37,7 +37,7 @@ class _Taped(Wrapper):
 def keep_scout_path(trainer: Trainer, folder: RunFolder) -> None:
     """Write the run's `scout_path.json`, if its scout holds a path and pictures are not off."""
     arena = trainer.arena
-    scout = trainer.method.scout if isinstance(trainer.method, Auto) else None
+    scout = trainer.method.scout if isinstance(trainer.method, Online) else None
     if not (scout and scout.paths and arena.settings.of(LogSettings).screenshot_interval):
         return
     # The latest of those that owe least to luck.
