@@ -237,19 +237,12 @@ class Curriculum:
         """
         if outcomes is None and scores is None:
             raise UserError("give update either outcomes or scores.")
+        if outcomes is not None and scores is not None:
+            self._update_with_both(ids, outcomes, scores)
+            return
         kind = "outcomes" if scores is None else "scores"
         self.require_feedback(kind)
         known = self._known(ids)
-        if outcomes is not None and scores is not None:
-            if not isinstance(self._source, DefaultSource):
-                raise UserError(
-                    "give update either outcomes or scores. Only the default rule, with `generate` "
-                    "and `mutate`, takes both."
-                )
-            outcomes = exchange.groups("outcomes", outcomes, len(known))
-            scores = exchange.groups("scores", scores, len(known))
-            self._source.update_with_both(known, outcomes, scores)
-            return
         groups = exchange.groups(kind, outcomes if scores is None else scores, len(known))
         self._source.update(known, kind, groups)
 
@@ -399,6 +392,18 @@ class Curriculum:
         """
         buffer = self._source.buffer
         buffer.add_bonus(self._known(level_ids), exchange.finite_array("bonus", bonus).item())
+
+    def _update_with_both(self, ids: ArrayLike, outcomes: ArrayLike, scores: ArrayLike) -> None:
+        if not isinstance(self._source, DefaultSource):
+            raise UserError(
+                "give update either outcomes or scores. Only the default rule, with `generate` and "
+                "`mutate`, takes both."
+            )
+        self.require_feedback("scores")
+        known = self._known(ids)
+        outcome_groups = exchange.groups("outcomes", outcomes, len(known))
+        score_groups = exchange.groups("scores", scores, len(known))
+        self._source.update_with_both(known, outcome_groups, score_groups)
 
     def _known(self, ids: ArrayLike) -> list[int]:
         return exchange.ids_within(ids, self._source.known_ids)
