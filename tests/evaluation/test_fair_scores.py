@@ -13,8 +13,8 @@ from stubs import Echo, Scripted, ScriptedEnv, script
 from support import MINI, tiny
 
 import uedlab
-from uedlab.algos.actor import OwnStreams
 from uedlab.algos.play_levels import play_levels
+from uedlab.algos.repeatable import OwnStreams
 from uedlab.envs.domains.multigrid.cells import MAZE
 from uedlab.envs.grid.pictures import picture
 from uedlab.envs.grid.world import START

@@ -1,206 +1,187 @@
 """A network acting in lanes. Training, evaluation and collection all act through this."""
 
-import math
-from typing import Any, NamedTuple, cast
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from uedlab.envs.vector import Levels, Observations
-from uedlab.models.distributions import Categorical, Gaussian, MultiCategorical, ScaledGaussian
+from uedlab.envs.vector import Observations
 from uedlab.models.network import Network
-from uedlab.native import backend
-from uedlab.util.seeding import stream
+from uedlab.native import ArrayStep, backend
 
-_BATCH, _LARGE_BATCH = 64, 256
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-_BY_ROWS = Categorical, MultiCategorical, Gaussian, ScaledGaussian
-# From this many numbers in an observation, padding a batch costs more than batching saves.
-_LARGE_OBSERVATION = 4096
+# By name, (N, ...) observations as the network reads them: tensors, or a `NativeActor`'s arrays.
+NetworkInputs = Mapping[str, Any]
 
 
 class Decision(NamedTuple):
-    """One step of N lanes."""
+    """One step of N lanes.
 
-    # The observations as the network reads them.
-    inputs: dict[str, Tensor]
-    # (N, policy_size): logits, or for a Box the distribution's parameters.
+    Attributes:
+        inputs: What the network read.
+        logits: (N, policy_size) logits, or for a Box the distribution's parameters.
+        values: (N,) the critic's outputs.
+        actions: (N, ...) the actions.
+    """
+
+    inputs: NetworkInputs
     logits: np.ndarray
-    # (N,) the critic's outputs.
     values: np.ndarray
     actions: np.ndarray
 
 
 class Actor:
-    """Holds each lane's latest observation and hidden state. Use it with gradients off."""
+    """Holds each lane's latest observation and hidden state. Use it with gradients off.
+
+    Args:
+        network: The policy and the critic.
+        observations: By name, (N, ...) the lanes' latest observations.
+        hidden_state: (N, state_size) their hidden states. By default, those of an episode's start.
+    """
 
     def __init__(
         self, network: Network, observations: Observations, hidden_state: Tensor | None = None
     ) -> None:
-        self.network, self.observations = network, observations
+        self.network = network
+        self.observations = observations
         if hidden_state is None:
-            hidden_state = network.initial_state(len(next(iter(observations.values()))))
+            num_lanes = len(next(iter(observations.values())))
+            hidden_state = network.initial_state(num_lanes)
         self.hidden_state = hidden_state.to(network.device)
-        self._aside: list[tuple[Observations, Tensor]] = []
+        self._to_value: list[tuple[Observations, Tensor]] = []
 
     def act(self, rng: np.random.Generator | None) -> Decision:
         """Sample actions, or with no generator take the likeliest."""
         inputs, logits, values = self.forward()
-        self.took(actions := self.network.choose(torch.from_numpy(logits), rng))
+        actions = self._choose(logits, rng)
+        self.took(actions)
         return Decision(inputs, logits, values, actions)
+
+    def forward(self) -> tuple[NetworkInputs, np.ndarray, np.ndarray]:
+        """Advance the hidden state. Returns a `Decision` without its actions."""
+        inputs = self.network.inputs(self.observations)
+        logits, values, self.hidden_state = self.network.step(inputs, self.hidden_state)
+        return inputs, logits.cpu().numpy(), values.cpu().numpy()
 
     def took(self, actions: np.ndarray) -> None:
         """Note the actions that were chosen after `forward`."""
         if self.network.remembers_actions:
             self.hidden_state = self.network.note_actions(self.hidden_state, actions)
 
-    def forward(self) -> tuple[dict[str, Tensor], np.ndarray, np.ndarray]:
-        """Advance the hidden state. Returns a `Decision` without its actions."""
-        inputs = self.network.inputs(self.observations)
-        logits, values, self.hidden_state = self.network.step(inputs, self.hidden_state)
-        return inputs, logits.cpu().numpy(), values.cpu().numpy()
-
     def restart(self, lanes: np.ndarray, observations: Observations) -> None:
         """Begin new episodes in these lanes, with their first observations."""
         for name, rows in observations.items():
             self.observations[name][lanes] = rows
+        self._forget(lanes)
+
+    def keep(self, lanes: np.ndarray) -> None:
+        """Drop all other lanes, and number these from 0."""
+        self.observations = self.seen(lanes)
+        self.hidden_state = self._states_of(lanes)
+
+    def seen(self, lanes: np.ndarray) -> Observations:
+        """A copy of these lanes' latest observations."""
+        return _rows_of(self.observations, lanes)
+
+    def value_later(self, lanes: np.ndarray) -> None:
+        """Keep these lanes' latest observations and hidden states for `later_values`.
+
+        One batch at the rollout's end is far quicker than a few rows at many steps.
+        """
+        self._to_value.append((_rows_of(self.observations, lanes), self._states_of(lanes)))
+
+    def later_values(self) -> np.ndarray:
+        """The critic's outputs for all that `value_later` has kept, in order."""
+        batches, states = zip(*self._to_value, strict=True)
+        self._to_value = []
+        state = torch.cat(states)
+        if not len(state):  # they were all another rank's
+            return np.empty(0, np.float32)
+        observations = {
+            name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]
+        }
+        _, values, _ = self.network.step(self.network.inputs(observations), state)
+        return values.cpu().numpy()
+
+    def _choose(self, logits: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
+        return self.network.choose(torch.from_numpy(logits), rng)
+
+    def _forget(self, lanes: np.ndarray) -> None:
+        """Zero these lanes' hidden states, in a copy, since a rollout may hold the old tensor."""
         if self.hidden_state.is_cpu and self.hidden_state.dtype == torch.float32:
             # NumPy takes a third of the time.
             state = self.hidden_state.detach().numpy().copy()
             state[lanes] = 0
             self.hidden_state = torch.from_numpy(state)
         else:
-            self.hidden_state = self.hidden_state.index_fill(0, self._index(lanes), 0)
+            index = torch.as_tensor(lanes, device=self.hidden_state.device)
+            self.hidden_state = self.hidden_state.index_fill(0, index, 0)
 
-    def keep(self, lanes: np.ndarray) -> None:
-        """Drop all other lanes, and number these from 0."""
-        self.observations, self.hidden_state = (
-            self.seen(lanes),
-            self.hidden_state[self._index(lanes)],
-        )
-
-    def seen(self, lanes: np.ndarray) -> Observations:
-        """A copy of these lanes' latest observations."""
-        return {name: rows[lanes] for name, rows in self.observations.items()}
-
-    def set_aside(self, lanes: np.ndarray) -> None:
-        """Keep these lanes' latest observations and hidden states, to be valued later."""
-        self._aside.append((Actor.seen(self, lanes), self.hidden_state[self._index(lanes)]))
-
-    def values_set_aside(self) -> np.ndarray:
-        """The critic's outputs for all that was set aside, in order. One batch is the quickest."""
-        seen, states = zip(*self._aside, strict=True)
-        state, self._aside = torch.cat(states), []
-        if not len(state):
-            return np.empty(0, np.float32)
-        joined = {name: np.concatenate([one[name] for one in seen]) for name in seen[0]}
-        return self.network.step(self.network.inputs(joined), state)[1].cpu().numpy()
-
-    def _index(self, lanes: np.ndarray) -> Tensor:
-        return torch.as_tensor(lanes, device=self.hidden_state.device)
+    def _states_of(self, lanes: np.ndarray) -> Tensor:
+        return self.hidden_state[torch.as_tensor(lanes, device=self.hidden_state.device)]
 
 
-class FixedBatchActor(Actor):
-    """Always steps batches of one size, since that size decides how sums round.
+class NativeActor(Actor):
+    """An `Actor` with the same results, for a network whose step is one native call.
+
+    With a small network, making and reading tensors would take longer than the arithmetic. So it
+    keeps to NumPy's arrays. It lasts only as long as the `frozen_weights` in which it was made.
 
     Args:
-        levels: The level of each episode that it will play. A long job gets larger batches.
+        step: The network's step on arrays. The other arguments are `Actor`'s.
     """
 
-    def __init__(self, network: Network, observations: Observations, levels: Levels) -> None:
-        super().__init__(network, observations)
-        numbers = sum(math.prod(part.shape[1:]) for part in observations.values())
-        self._size = _LARGE_BATCH if len(levels) >= 4 * _LARGE_BATCH else _BATCH
-        if numbers >= _LARGE_OBSERVATION:
-            self._size = 1
-        # Episodes on one level mostly begin alike.
-        flat = levels.reshape(len(levels), -1)
-        self._repeats = self._size == _LARGE_BATCH and (flat[1:] == flat[:-1]).all(1).mean() > 0.7
+    def __init__(
+        self,
+        step: ArrayStep,
+        network: Network,
+        observations: Observations,
+        hidden_state: Tensor | None = None,
+    ) -> None:
+        super().__init__(network, observations, hidden_state)
+        self._step = step
 
-    def forward(self) -> tuple[dict[str, Tensor], np.ndarray, np.ndarray]:
-        size, count = self._size, len(self.hidden_state)
-        stepped = self._repeats and backend().step_distinct(
-            self.network, self.observations, self.hidden_state
-        )
-        if stepped:
-            logits, values, self.hidden_state = stepped
-            return {}, logits.numpy(), values.numpy()
-        if count == size:
-            return super().forward()
-        results = []
-        for first in range(0, count, size):
-            rows = np.arange(first, first + size).clip(max=count - 1)
-            inputs = self.network.inputs(self.seen(rows))
-            results.append(self.network.step(inputs, self.hidden_state[self._index(rows)]))
-        logits, values, self.hidden_state = (
-            torch.cat(parts)[:count] for parts in zip(*results, strict=True)
-        )
-        return {}, logits.cpu().numpy(), values.cpu().numpy()
+    @property
+    def hidden_state(self) -> Tensor:
+        """(N, state_size) a copy of the hidden states."""
+        return torch.from_numpy(self._state.copy())
 
+    @hidden_state.setter
+    def hidden_state(self, state: Tensor) -> None:
+        self._state = state.numpy().copy()
 
-class OwnStreams:
-    """Random actions that depend on a level's place in a list and on the step, and on no lane.
+    def forward(self) -> tuple[NetworkInputs, np.ndarray, np.ndarray]:
+        inputs = self.network.prepare(self.network.normalized(self.observations))
+        logits, values, self._state = self._step(inputs, self._state)
+        return inputs, logits, values
 
-    Args:
-        seed: Seeds them all. With None, actions are the likeliest ones.
-        names: What they are for, as in `stream`.
-    """
+    def _choose(self, logits: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
+        distribution = self.network.distribution
+        return distribution.mode(logits) if rng is None else distribution.sample(logits, rng)
 
-    def __init__(self, seed: int | None, *names: str | int) -> None:
-        self._key = None if seed is None else stream(seed, *names).integers(2**64, dtype=np.uint64)
+    def _forget(self, lanes: np.ndarray) -> None:
+        if self._state.size:
+            self._state[lanes] = 0
 
-    def choose(
-        self, network: Network, logits: Tensor, playing: np.ndarray, steps: np.ndarray
-    ) -> np.ndarray:
-        """Draw each row's action.
-
-        Args:
-            network: The student.
-            logits: (N, policy_size) parameters.
-            playing: (N,) places in the list.
-            steps: (N,) how many steps each of those levels has had.
-
-        Returns:
-            (N, ...) actions.
-        """
-        if self._key is None:
-            return network.choose(logits, None)
-        if type(network).choose is Network.choose and type(network.distribution) in _BY_ROWS:
-            noise = _RowNoise(self._keys(playing, steps))
-            return network.choose(logits, cast(np.random.Generator, noise))
-        rngs = self.generators(playing, steps)
-        return np.concatenate([*map(network.choose, logits.split(1), rngs)])
-
-    def generators(self, playing: np.ndarray, steps: np.ndarray) -> list[np.random.Generator]:
-        """A generator for each row, given what `choose` is."""
-        return [np.random.default_rng(key) for key in self._keys(playing, steps).tolist()]
-
-    def _keys(self, playing: np.ndarray, steps: np.ndarray) -> np.ndarray:
-        key = self._key or np.uint64(0)
-        return _mixed((playing << 32 | steps).view(np.uint64) * _GOLDEN + key)
+    def _states_of(self, lanes: np.ndarray) -> Tensor:
+        return torch.from_numpy(self._state.take(lanes, axis=0))
 
 
-class _RowNoise:
-    """What those distributions ask of a generator, with each row's draws from its own key."""
-
-    def __init__(self, keys: np.ndarray) -> None:
-        self._keys = keys
-
-    def random(self, size: int) -> np.ndarray:
-        self._keys = self._keys + _GOLDEN
-        return ((_mixed(self._keys) >> np.uint64(12)) + 0.5) / 2**52
-
-    def standard_normal(self, shape: tuple[int, int], dtype: Any) -> np.ndarray:
-        """By Box and Muller's transform."""
-        offsets = np.arange(1, 2 * shape[1] + 1, dtype=np.uint64) * _GOLDEN
-        shares = ((_mixed(self._keys[:, None] + offsets) >> np.uint64(12)) + 0.5) / 2**52
-        radii, angles = np.sqrt(-2 * np.log(shares[:, ::2])), 2 * np.pi * shares[:, 1::2]
-        return (radii * np.cos(angles)).astype(dtype)
+def quickest_actor(
+    network: Network, observations: Observations, hidden_state: Tensor | None = None
+) -> Actor:
+    """Make a `NativeActor` if the network and the backend allow one, and else an `Actor`."""
+    # A `NativeActor` would pass over a network's own versions of these.
+    is_usual = all(
+        getattr(getattr(network, name), "__func__", None) is getattr(Network, name)
+        for name in ("inputs", "choose")
+    )
+    step = backend().array_step(network) if is_usual else None
+    if step is None:
+        return Actor(network, observations, hidden_state)
+    return NativeActor(step, network, observations, hidden_state)
 
 
-def _mixed(keys: np.ndarray) -> np.ndarray:
-    """The output function of SplitMix64 (Steele et al., 2014)."""
-    keys = (keys ^ keys >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-    keys = (keys ^ keys >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return keys ^ keys >> np.uint64(31)
+def _rows_of(observations: Observations, lanes: np.ndarray) -> Observations:
+    return {name: rows[lanes] for name, rows in observations.items()}

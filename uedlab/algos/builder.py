@@ -7,9 +7,10 @@ from typing import TypeVar
 import numpy as np
 import torch
 
-from uedlab.algos.actor import Actor
+from uedlab.algos.actor import quickest_actor
 from uedlab.algos.agent import Agent
-from uedlab.algos.collector import AllLanes, AllLanesActor, Collector
+from uedlab.algos.all_lanes import AllLanes, AllLanesActor
+from uedlab.algos.collector import Collector
 from uedlab.algos.memory_losses import memory_losses, training_env, watchers
 from uedlab.algos.registry import learners
 from uedlab.arguments import (
@@ -102,7 +103,7 @@ class Builder:
             env = Watch(env, self._window.show) if self._window and domain else env
             return AllLanes(env, self.ranks) if self.ranks.size > 1 else env
 
-        make_actor = partial(AllLanesActor, self.ranks) if self.ranks.size > 1 else Actor
+        make_actor = partial(AllLanesActor, self.ranks) if self.ranks.size > 1 else quickest_actor
         own = self.ranks.own(env.num_lanes * self.ranks.size)
         watching = watchers(self._settings.of(LearnerSettings), own) if domain else {}
         collector = Collector(env, settings, domain, wrap, make_actor, watching, self.ranks)

@@ -1,132 +1,32 @@
 """The one rollout routine, for students and teachers alike."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
 from gymnasium import spaces
-from torch import Tensor
 
-from uedlab.algos.actor import Actor, Decision
+from uedlab.algos.actor import Actor, Decision, quickest_actor
 from uedlab.algos.agent import Agent
-from uedlab.algos.rollout import CUT_OFF, RUNNING, TERMINATED, TIME_LIMIT, Rollout
+from uedlab.algos.rollout import Rollout
+from uedlab.algos.tape import Tape, joined
 from uedlab.arguments import RolloutSettings
 from uedlab.envs.domain import Domain
-from uedlab.envs.vector import Levels, Observations, Step, VectorEnv, Wrapper
+from uedlab.envs.vector import Levels, Observations, Step, VectorEnv
 from uedlab.envs.wrappers import ClipRewards, Monitor, NormalizeReturns, ScaleRewards
 from uedlab.models.network import Network
+from uedlab.models.normalizer import NormalizerFeed
 from uedlab.native import frozen_weights
-from uedlab.samplers.base import Draw, LevelSource, next_levels
-from uedlab.samplers.episodes import Endings, Steps
+from uedlab.samplers.base import LevelSource, next_levels
+from uedlab.samplers.episodes import Steps
 from uedlab.samplers.starts import RESTORED, Starts, StartSource
 from uedlab.util.errors import Diverged, notice
 from uedlab.util.ranks import ALONE, Ranks
 from uedlab.util.state import Stateful
 
-# Neighbouring steps are alike, so once the statistics have some rows, few steps need add to them.
-_NORMALIZER_PERIOD, _FEW_ROWS = 8, 4096
 # A path's continuous action leads if its log-probability is within this much of a typical one's.
 _LONGEST_TAIL = 30.0
-
-
-class AllLanes(Wrapper):
-    """The lanes of all ranks, so that every collector and sampler sees what one process would.
-
-    Only observations and hidden states stay with their rank.
-    """
-
-    def __init__(self, env: VectorEnv, ranks: Ranks) -> None:
-        super().__init__(env)
-        self._ranks, self.num_lanes = ranks, env.num_lanes * ranks.size
-
-    def reset(self, lanes: np.ndarray, levels: Levels) -> Observations:
-        own, local = self._ranks.own_among(lanes, self.num_lanes)
-        return self.env.reset(local, levels[own]) if len(local) else {}
-
-    def step(self, actions: np.ndarray) -> Step:
-        step = self.env.step(actions[self._ranks.own(self.num_lanes)])
-        rewards, terminated, truncated = self._ranks.joined(np.column_stack(step[1:])).T
-        return Step(step.observations, rewards, terminated > 0, truncated > 0)
-
-    def late_starts(self) -> np.ndarray | None:
-        own = self.env.late_starts()
-        return None if own is None else self._ranks.joined(own.astype(float)) > 0
-
-    def has_restored(self) -> bool:
-        return all(self._ranks.each(super().has_restored()))
-
-    def reported_successes(self) -> np.ndarray | None:
-        own = self.env.reported_successes()
-        return self._ranks.joined(
-            np.full(self.env.num_lanes, np.nan if own is None else own, float)
-        )
-
-
-class AllLanesActor(Actor):
-    def __init__(
-        self,
-        ranks: Ranks,
-        network: Network,
-        observations: Observations,
-        hidden_state: Tensor | None = None,
-    ) -> None:
-        super().__init__(network, observations, hidden_state)
-        self._ranks = ranks
-        self._lanes_aside: list[np.ndarray] = []
-
-    def restart(self, lanes: np.ndarray, observations: Observations) -> None:
-        super().restart(self._local(lanes), observations)
-
-    def took(self, actions: np.ndarray) -> None:
-        super().took(actions[self._ranks.own(len(actions))])
-
-    def seen(self, lanes: np.ndarray) -> Observations:
-        return {name: self._ranks.joined(rows)[lanes] for name, rows in self.observations.items()}
-
-    def set_aside(self, lanes: np.ndarray) -> None:
-        super().set_aside(self._local(lanes))
-        self._lanes_aside.append(lanes)
-
-    def values_set_aside(self) -> np.ndarray:
-        lanes, self._lanes_aside = np.concatenate(self._lanes_aside), []
-        owners = lanes // len(self.hidden_state)
-        values = np.zeros((1, len(lanes)), np.float32)
-        values[0, owners == self._ranks.rank] = super().values_set_aside()
-        return self._ranks.joined(values)[owners, np.arange(len(lanes))]
-
-    def forward(self) -> tuple[dict[str, Tensor], np.ndarray, np.ndarray]:
-        inputs, logits, values = super().forward()
-        both = self._ranks.joined(np.column_stack([logits, values]))
-        return inputs, both[:, :-1].copy(), both[:, -1].copy()
-
-    def _local(self, lanes: np.ndarray) -> np.ndarray:
-        return self._ranks.own_among(lanes, len(self.hidden_state) * self._ranks.size)[1]
-
-
-@dataclass
-class _Tape:
-    """A rollout as it is being collected. The arrays are (T, N); the lists grow step by step."""
-
-    starts: np.ndarray
-    rewards: np.ndarray
-    ends: np.ndarray
-    final_values: np.ndarray
-    is_valued: np.ndarray
-    is_led: np.ndarray
-    decisions: list[Decision] = field(default_factory=list)
-    extras: list[dict[str, np.ndarray]] = field(default_factory=list)
-    endings: list[Endings] = field(default_factory=list)
-    observations: list[Observations] = field(default_factory=list)
-    last_observations: list[Observations] = field(default_factory=list)
-
-    @classmethod
-    def blank(cls, *shape: int) -> "_Tape":
-        rewards, final_values = np.zeros((2, *shape), np.float32)
-        starts, is_valued, is_led = np.zeros((3, *shape), bool)
-        ends = np.full(shape, RUNNING, np.uint8)
-        return cls(starts, rewards, ends, final_values, is_valued, is_led)
 
 
 class Collector(Stateful):
@@ -142,6 +42,14 @@ class Collector(Stateful):
         ranks: The processes that share the lanes.
 
     Attributes:
+        env: The env with all its wrappers, whose rewards are those to learn from.
+        normalizer: The wrapper of `--normalize_returns`, or None.
+        under_way: Whether the next rollout carries on the lanes' present episodes.
+        levels: (lanes, ...) the levels of those episodes.
+        level_ids: (lanes,) their ids.
+        starting: (lanes,) whether the next step is an episode's first.
+        unfinished: By lane, the steps so far of an episode that is being carried.
+        has_verdicts: Whether the env has ever judged an episode itself.
         starts: If there are any, some lanes start their episodes from these saved states.
         keeps_traces: Whether an episode that is carried across rollouts has a `trace`.
         keeps_observations: Whether traces have `observations`.
@@ -149,10 +57,18 @@ class Collector(Stateful):
     """
 
     saved = (
-        *("env", "under_way", "levels", "level_ids"),
-        *("observations", "hidden_state", "starting", "has_verdicts"),
+        "env",
+        "under_way",
+        "levels",
+        "level_ids",
+        "observations",
+        "hidden_state",
+        "starting",
+        "has_verdicts",
     )
-    keeps_traces, keeps_observations, updates_normalizer = True, False, True
+    keeps_traces = True
+    keeps_observations = False
+    updates_normalizer = True
 
     def __init__(
         self,
@@ -160,34 +76,43 @@ class Collector(Stateful):
         settings: RolloutSettings,
         domain: Domain | None = None,
         wrap: Callable[[VectorEnv], VectorEnv] = lambda env: env,
-        make_actor: Callable[..., Actor] = Actor,
+        make_actor: Callable[..., Actor] = quickest_actor,
         watchers: Mapping[str, Callable[[VectorEnv], VectorEnv]] | None = None,
         ranks: Ranks = ALONE,
     ) -> None:
+        self.settings = settings
+        self._domain = domain
+        self._make_actor = make_actor
         self._ranks = ranks
-        self.starts: StartSource | None = None
-        # By lane, the first action of a restored episode that is led.
-        self._leads: dict[int, np.ndarray] = {}
-        self.settings, self._domain, self._make_actor = settings, domain, make_actor
-        self._domain_env, self._monitor = env, Monitor(wrap(env))
+
+        # The monitor lies inside whatever changes rewards, so that its returns are the true ones.
+        self._domain_env = env
+        self._monitor = Monitor(wrap(env))
         self.env: VectorEnv = self._monitor
         self._watched: dict[str, VectorEnv] = {}
         for name, watch in (watchers or {}).items():
             self.env = self._watched[name] = watch(self.env)
-        self.normalizer = NormalizeReturns(self.env) if settings.normalize_returns else None
-        self.env = self.normalizer or self.env
-        if settings.scale_rewards and not settings.normalize_returns:
+        self.normalizer: NormalizeReturns | None = None
+        if settings.normalize_returns:
+            self.env = self.normalizer = NormalizeReturns(self.env)
+        elif settings.scale_rewards:
             self.env = ScaleRewards(self.env)
         if settings.clip_reward is not None:
             self.env = ClipRewards(self.env, settings.clip_reward)
+
         self._lanes = np.arange(self.env.num_lanes)
-        self.under_way = self.has_verdicts = self._is_resumed = False
-        self.levels, self.level_ids = Draw.of(np.empty(0))
+        self.under_way = False
+        self.levels: Levels = np.empty(0)
+        self.level_ids = np.empty(0, np.int64)
         self.observations: Observations = {}
         self.hidden_state = torch.empty(0)
         self.starting = np.ones(len(self._lanes), bool)
-        # By lane, the steps so far of an episode that is being carried.
-        self.unfinished = self._no_steps = Steps(np.zeros(len(self._lanes), np.int64), {})
+        self.unfinished = Steps.empty(len(self._lanes))
+        self.has_verdicts = False
+        self.starts: StartSource | None = None
+        # By lane, the first action of a restored episode that the scout leads.
+        self._leads: dict[int, np.ndarray] = {}
+        self._is_resumed = False
 
     @property
     def levels_in_play(self) -> np.ndarray:
@@ -196,42 +121,56 @@ class Collector(Stateful):
 
     @frozen_weights()
     def collect(self, agent: Agent, source: LevelSource) -> Rollout:
-        """One rollout. A sampler gives each new episode its level; an array has one per lane."""
-        settings, last = self.settings, self.settings.num_steps - 1
-        actor, tape = self._begin(agent, source), _Tape.blank(last + 1, len(self._lanes))
-        first_levels, first_hidden_state = self.levels.copy(), actor.hidden_state
-        normalizer = agent.network.normalizer if self.updates_normalizer else None
+        """Play `--num_steps` steps in every lane.
 
-        for t in range(settings.num_steps):
-            tape.starts[t] = self.starting
+        Args:
+            agent: Who acts.
+            source: A sampler, which gives each new episode its level, or one level for each lane.
+
+        Returns:
+            The rollout.
+        """
+        actor = self._begin(agent.network, source)
+        first_levels = self.levels.copy()
+        first_hidden_state = actor.hidden_state
+        tape = Tape(self.settings.num_steps, len(self._lanes))
+        normalizer = agent.network.normalizer if self.updates_normalizer else None
+        feed = NormalizerFeed(normalizer, agent.learner.ranks) if normalizer else None
+
+        for t in range(self.settings.num_steps):
             tape.extras.append(agent.learner.auxiliary_targets(self._domain_env, self._watched))
             if self.keeps_observations:
                 tape.observations.append(actor.seen(self._lanes))
+            if feed:
+                feed.offer(actor.observations)
 
-            if normalizer and (t % _NORMALIZER_PERIOD == 0 or normalizer.count < _FEW_ROWS):
-                normalizer.update(actor.observations, agent.learner.ranks)
-            tape.decisions.append(decision := actor.act(agent.rng))
+            decision = actor.act(agent.rng)
             if self._leads:
-                self._lead(tape, t, decision, agent.network)
+                tape.is_led[t, self._lead(decision, agent.network)] = True
             step = self.env.step(decision.actions)
-            actor.observations, tape.rewards[t] = step.observations, step.rewards
+            tape.add_step(t, self.starting, decision, step)
+            actor.observations = step.observations
             self.starting = step.done
-            late = self.env.late_starts() if self.env.resets_together else None
+            is_late = self.env.late_starts() if self.env.resets_together else None
 
-            if t == last or np.count_nonzero(self.starting):
-                self._bootstrap(tape, t, step, actor)
-                cut_off = t == last and not settings.carry_episodes
-                lanes = np.flatnonzero(self.starting | cut_off)
-                self._note_endings(tape, t, lanes[self.level_ids[lanes] != RESTORED], actor)
-                if len(lanes) and not cut_off:
-                    self._restart(lanes, source, actor)
-            if late is not None and late.any():
-                self._skip(tape, t, late, actor, agent)
+            is_last = t == self.settings.num_steps - 1
+            if is_last or np.count_nonzero(self.starting):
+                self._bootstrap(tape, t, is_last, step, actor)
+                self._end_episodes(tape, t, is_last, source, actor)
+            if is_late is not None and is_late.any():
+                # These lanes spent the step on their reset, so their episodes start only now.
+                tape.is_late[t] = is_late
+                self.starting = self.starting | is_late
+                actor.restart(np.flatnonzero(is_late), {})
 
-        if tape.is_valued.any():
-            tape.final_values[tape.is_valued] = agent.learner.true_values(actor.values_set_aside())
-        self.observations, self.hidden_state = actor.observations, actor.hidden_state
-        return self._finish(tape, agent, first_levels, first_hidden_state)
+        self.observations = actor.observations
+        self.hidden_state = actor.hidden_state
+        self.under_way = self.settings.carry_episodes
+        rollout = self._rollout(tape, agent, actor, first_levels, first_hidden_state)
+        if self.under_way and self.keeps_traces:
+            self.unfinished = rollout.unfinished(self._monitor.lengths)
+        agent.count(rollout)
+        return rollout
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"unfinished": self.unfinished._asdict()}
@@ -241,41 +180,78 @@ class Collector(Stateful):
         self.unfinished = Steps(**state["unfinished"])
         self._is_resumed = True
 
-    def _begin(self, agent: Agent, source: LevelSource) -> Actor:
-        # Only now, since all ranks must be asked at once.
+    def _begin(self, network: Network, source: LevelSource) -> Actor:
+        """Have an episode under way in every lane."""
+        # This waits until now, since all ranks must ask their envs at once.
         if self._is_resumed and self.under_way and not self.env.has_restored():
             notice("This environment cannot restore its episodes, so those under way start again.")
             self.under_way = False
         self._is_resumed = False
+
         if self.under_way:
-            actor = self._make_actor(agent.network, self.observations, self.hidden_state)
-            cut = np.flatnonzero(self.level_ids == RESTORED)
+            actor = self._make_actor(network, self.observations, self.hidden_state)
+            # An episode from a saved state lasts until its rollout's end at most.
+            lanes = np.flatnonzero(self.level_ids == RESTORED)
         else:
-            self.levels, self.level_ids = map(np.copy, next_levels(source, self._lanes))
+            draw = next_levels(source, self._lanes)
+            self.levels = draw.levels.copy()
+            self.level_ids = draw.ids.copy()
             self.starting = np.ones(len(self._lanes), bool)
-            self.unfinished = self._no_steps
-            actor = self._make_actor(agent.network, self.env.reset(self._lanes.copy(), self.levels))
-            cut = self._lanes[: self.starts.num_lanes if self.starts else 0]
+            self.unfinished = Steps.empty(len(self._lanes))
+            actor = self._make_actor(network, self.env.reset(self._lanes.copy(), self.levels))
+            # A lane can be restored only once it has been reset.
+            lanes = self._lanes[: self.starts.num_lanes if self.starts else 0]
         self._leads.clear()
-        if len(cut):
-            self.starting[cut] = True
-            self._restart(cut, source, actor)
+        self.starting[lanes] = True
+        self._restart(lanes, source, actor)
         return actor
 
+    def _bootstrap(self, tape: Tape, t: int, is_last: bool, step: Step, actor: Actor) -> None:
+        """Keep the last observations of the episodes that could have gone on.
+
+        A time limit or the rollout's end is no part of the task, so the critic's value of that
+        observation stands for the rewards that would have followed. The reset would overwrite it.
+        """
+        if is_last:
+            needs_value = ~step.terminated
+        elif self.settings.bootstrap_timelimits and np.count_nonzero(step.truncated):
+            needs_value = step.truncated & ~step.terminated
+        else:
+            return
+        if needs_value.any():
+            tape.needs_value[t] = needs_value
+            actor.value_later(np.flatnonzero(needs_value))
+
+    def _end_episodes(
+        self, tape: Tape, t: int, is_last: bool, source: LevelSource, actor: Actor
+    ) -> None:
+        """List the episodes that stop at this step, and start the next ones in their lanes."""
+        all_stop = is_last and not self.settings.carry_episodes
+        is_ending = np.ones_like(self.starting) if all_stop else self.starting
+        (lanes,) = is_ending.nonzero()
+        tape.add_endings(t, is_ending, self.levels, self.level_ids, self._monitor)
+        if self.keeps_observations:
+            tape.add_last_observations(actor.seen(lanes))
+        if not all_stop:
+            self._restart(lanes, source, actor)
+
     def _restart(self, lanes: np.ndarray, source: LevelSource, actor: Actor) -> None:
-        if self.starts and lanes[0] < self.starts.num_lanes:
-            is_restored = lanes < self.starts.num_lanes
-            self._restore(lanes[is_restored], self.starts.draw(int(is_restored.sum())), actor)
-            lanes = lanes[~is_restored]
+        """Start episodes in these lanes, which are in rising order."""
+        if self.starts and len(lanes) and lanes[0] < self.starts.num_lanes:
+            count = int(lanes.searchsorted(self.starts.num_lanes))
+            self._restore(lanes[:count], self.starts.draw(count), actor)
+            lanes = lanes[count:]
         if len(lanes):
             self.levels[lanes], self.level_ids[lanes] = next_levels(source, lanes)
-            actor.restart(lanes, self.env.reset(lanes, self.levels[lanes]))
+            observations = self.env.reset(lanes, self.levels.take(lanes, axis=0))
+            actor.restart(lanes, observations)
 
     def _restore(self, lanes: np.ndarray, starts: Starts, actor: Actor) -> None:
+        """Start these lanes' episodes from the scout's saved states."""
         self.levels[lanes] = starts.levels
         self.level_ids[lanes] = RESTORED
-        led = starts.is_led
-        self._leads.update(zip(lanes[led].tolist(), starts.actions[led], strict=True))
+        led_lanes = lanes[starts.is_led].tolist()
+        self._leads.update(zip(led_lanes, starts.actions[starts.is_led], strict=True))
         # The wrappers see an ordinary reset. Only the env inside them goes to the saved state.
         observations = self.env.reset(lanes, starts.levels)
         is_own, own_lanes = self._ranks.own_among(lanes, len(self._lanes))
@@ -284,8 +260,8 @@ class Collector(Stateful):
             observations |= self._domain_env.restore(own_lanes, snapshots, starts.luck)
         actor.restart(lanes, observations)
 
-    def _lead(self, tape: _Tape, t: int, decision: Decision, network: Network) -> None:
-        """Put the paths' actions in place of the student's."""
+    def _lead(self, decision: Decision, network: Network) -> np.ndarray:
+        """Put the paths' actions in place of the student's. Returns the lanes where it did."""
         lanes = np.array([*self._leads])
         actions = np.array([*self._leads.values()])
         self._leads.clear()
@@ -294,79 +270,51 @@ class Collector(Stateful):
             logits = torch.from_numpy(decision.logits[lanes])
             log_probs, entropies = network.distribution.evaluate(logits, torch.from_numpy(actions))
             is_near = (log_probs + entropies).numpy() > -_LONGEST_TAIL
-            lanes, actions = lanes[is_near], actions[is_near]
+            lanes = lanes[is_near]
+            actions = actions[is_near]
         decision.actions[lanes] = actions
-        tape.is_led[t, lanes] = True
+        return lanes
 
-    def _skip(self, tape: _Tape, t: int, late: np.ndarray, actor: Actor, agent: Agent) -> None:
-        """A step that was only a reset stands alone and earns its value, so it teaches nothing."""
-        values = agent.learner.true_values(tape.decisions[-1].values)
-        tape.rewards[t, late], tape.ends[t, late] = values[late], TERMINATED
-        self.starting = self.starting | late
-        actor.restart(np.flatnonzero(late), {})
-
-    def _bootstrap(self, tape: _Tape, t: int, step: Step, actor: Actor) -> None:
-        """Note how lanes end, and keep the true last observations of those that could go on."""
-        ends = tape.ends[t]
-        if is_last := t == len(tape.ends) - 1:
-            ends[:] = CUT_OFF
-        ends[step.truncated], ends[step.terminated] = TIME_LIMIT, TERMINATED
-        needs_values = is_last or self.settings.bootstrap_timelimits
-        if needs_values and len(lanes := np.flatnonzero(ends >= TIME_LIMIT)):
-            tape.is_valued[t, lanes] = True
-            actor.set_aside(lanes)
-
-    def _note_endings(self, tape: _Tape, t: int, lanes: np.ndarray, actor: Actor) -> None:
-        reported = self._monitor.reported_successes()
-        tape.endings.append(
-            Endings(
-                steps=np.full(len(lanes), t),
-                lanes=lanes,
-                levels=self.levels[lanes],
-                returns=self._monitor.returns[lanes],
-                lengths=self._monitor.lengths[lanes],
-                solved=np.zeros(len(lanes), bool),
-                finished=self.starting[lanes],
-                ids=self.level_ids[lanes],
-                outcomes=np.full(len(lanes), np.nan if reported is None else reported[lanes]),
-            )
-        )
-        if self.keeps_observations:
-            tape.last_observations.append(actor.seen(lanes))
-
-    def _finish(
-        self, tape: _Tape, agent: Agent, first_levels: np.ndarray, first_hidden_state: torch.Tensor
+    def _rollout(
+        self,
+        tape: Tape,
+        agent: Agent,
+        actor: Actor,
+        first_levels: Levels,
+        first_hidden_state: torch.Tensor,
     ) -> Rollout:
+        """Turn the finished tape into arrays."""
+        _, logits, critic_outputs, actions = zip(*tape.decisions, strict=True)
+        values = agent.learner.true_values(np.array(critic_outputs))
+        final_values = np.zeros_like(tape.rewards)
+        if tape.needs_value.any():
+            final_values[tape.needs_value] = agent.learner.true_values(actor.later_values())
+        # A step that was only a reset stands alone and earns its value, so it teaches nothing.
+        tape.rewards[tape.is_late] = values[tape.is_late]
         if not (np.isfinite(tape.rewards).all() and np.isfinite(self._monitor.returns).all()):
             raise Diverged("a reward is not finite")
-        inputs, logits, values, actions = zip(*tape.decisions, strict=True)
-        endings = Endings(*map(np.concatenate, zip(*tape.endings, strict=True)))
-        self.under_way = self.settings.carry_episodes
+
+        endings, last_observations = tape.endings()
         self.has_verdicts |= not np.isnan(endings.outcomes).all()
-        rollout = Rollout(
+        if self._domain:
+            endings = endings.judged_by(self._domain, self.has_verdicts)
+        has_whole_episodes = self.keeps_traces or not self.settings.carry_episodes
+        return Rollout(
             settings=self.settings,
             first_levels=first_levels,
             first_hidden_state=first_hidden_state,
-            inputs=_joined(inputs, torch.stack),
+            inputs=tape.inputs(),
             starts=tape.starts,
-            logits=np.stack(logits),
-            actions=np.stack(actions),
-            values=agent.learner.true_values(np.stack(values)),
+            logits=np.array(logits),
+            actions=np.array(actions),
+            values=values,
             rewards=tape.rewards,
-            ends=tape.ends,
-            final_values=tape.final_values,
-            endings=endings.judged_by(self._domain, self.has_verdicts) if self._domain else endings,
+            ends=tape.ends(),
+            final_values=final_values,
+            endings=endings,
             is_led=tape.is_led if tape.is_led.any() else None,
-            extras=_joined(tape.extras, np.stack),
-            observations=_joined(tape.observations, np.stack),
-            last_observations=_joined(tape.last_observations, np.concatenate),
-            earlier=self.unfinished if self.keeps_traces or not self.under_way else None,
+            extras=joined(tape.extras, np.array),
+            observations=joined(tape.observations, np.array),
+            last_observations=last_observations,
+            earlier=self.unfinished if has_whole_episodes else None,
         )
-        if self.under_way and self.keeps_traces:
-            self.unfinished = rollout.unfinished(self._monitor.lengths)
-        agent.count(rollout)
-        return rollout
-
-
-def _joined(parts: Any, join: Callable[[list[Any]], Any]) -> dict[str, Any]:
-    return {name: join([part[name] for part in parts]) for name in parts[0]} if parts else {}

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from uedlab.algos.actor import Actor, FixedBatchActor, OwnStreams
+from uedlab.algos.actor import Actor
 from uedlab.algos.policies import LanePolicy, NetworkPolicy, diverged_policy
+from uedlab.algos.repeatable import FixedBatchActor, OwnStreams
 from uedlab.envs.vector import Levels, Observations, VectorEnv
 from uedlab.envs.wrappers import Monitor
 from uedlab.models.network import Network, eval_mode

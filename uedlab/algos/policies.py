@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from uedlab.algos.actor import Actor, OwnStreams
+from uedlab.algos.actor import Actor
+from uedlab.algos.repeatable import OwnStreams
 from uedlab.envs.nesting import nested
 from uedlab.envs.random_play import random_actions
 from uedlab.envs.vector import Observations

@@ -58,10 +58,12 @@ class Conversion:
         action_space: One array space. Nested actions are joined: into a MultiDiscrete if all are
             choices, and else into a Box in which each option of a choice has a score.
         action_parts: The array spaces that it joins, in order.
+        is_nested: Whether the environment's own actions are a Dict, a Tuple or a OneOf.
     """
 
     def __init__(self, observation_space: spaces.Space, action_space: spaces.Space) -> None:
-        self._observed, self._acted = observation_space, action_space
+        self._observed = observation_space
+        self._acted = action_space
         self._leaves = flattened(observation_space)
         self.observation_space = spaces.Dict(
             {name: as_array_space(leaf) for name, leaf in self._leaves.items()}
@@ -74,8 +76,8 @@ class Conversion:
         self.action_parts = [as_array_space(leaf) for leaf in _action_leaves(action_space)]
         if not self.action_parts or any(isinstance(part, Utf8) for part in self.action_parts):
             raise UserError(f"the action space {action_space} is not supported.")
-        self._is_nested = _branches(action_space) is not None
-        self.action_space = _joined(self.action_parts) if self._is_nested else self.action_parts[0]
+        self.is_nested = _branches(action_space) is not None
+        self.action_space = _joined(self.action_parts) if self.is_nested else self.action_parts[0]
         self._is_choice = isinstance(self.action_space, spaces.Discrete)
         self._is_bare = [*self._leaves] == [BARE] and self._leaves[BARE] is observation_space
 
@@ -122,7 +124,7 @@ class Conversion:
         """
         if self._is_choice:
             return int(action)
-        if self._is_nested:
+        if self.is_nested:
             return self.actions(action[None])[0]
         return _members(self.action_space, action)
 
@@ -135,7 +137,7 @@ class Conversion:
         Returns:
             For each of `action_parts`, (n, ...) members of it.
         """
-        if not self._is_nested:
+        if not self.is_nested:
             return [_members(self.action_space, actions)]
         parts, by_scores = [], isinstance(self.action_space, spaces.Box)
         for part in self.action_parts:
@@ -161,7 +163,7 @@ class Conversion:
             part.tolist() if isinstance(space, spaces.Discrete) else [*map(np.asarray, part)]
             for space, part in zip(self.action_parts, self.parts_of(actions), strict=True)
         ]
-        if not self._is_nested:
+        if not self.is_nested:
             return columns[0]
         return [_rebuilt(self._acted, iter(leaves)) for leaves in zip(*columns, strict=True)]
 

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from uedlab.algos.actor import OwnStreams
 from uedlab.algos.play_levels import play_levels
 from uedlab.algos.policies import LanePolicy
+from uedlab.algos.repeatable import OwnStreams
 from uedlab.arguments import CommandSettings, EvalSettings, comma_list
 from uedlab.compat.ids import dcds_id
 from uedlab.envs.adapters.gymnasium_ids.manifest import KeywordSettings

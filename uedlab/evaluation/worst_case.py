@@ -18,8 +18,8 @@ import numpy as np
 from rich.console import Console
 from rich.progress import track
 
-from uedlab.algos.actor import OwnStreams
 from uedlab.algos.play_levels import play_levels
+from uedlab.algos.repeatable import OwnStreams
 from uedlab.arguments import EvalSettings, comma_list
 from uedlab.envs.domain import Domain, solve_rate
 from uedlab.envs.manifest import Metric, WorstCaseSet

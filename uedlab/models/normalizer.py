@@ -31,6 +31,10 @@ _JUMP = 100
 _LARGEST_FACTOR = 1e35
 # The inverse of a smaller scale would not be finite.
 _SMALLEST_SCALE = 1e-300
+# Until the statistics have this many rows, every step adds to them.
+_FEW_ROWS = 4096
+# From then on one step in this many does, since neighbouring steps are alike.
+_PERIOD = 8
 
 
 class Normalizer(nn.Module):
@@ -85,7 +89,7 @@ class Normalizer(nn.Module):
                 scaled[name] = self._tamed((centred * factors).float())
             else:
                 scores = np.multiply(rows - mean, factor, dtype=factor.dtype)
-                if np.abs(scores).max(initial=0) > _OUTLIER:
+                if np.count_nonzero(np.abs(scores) > _OUTLIER):
                     scores = self._tamed(scores)
                 scaled[name] = scores.astype(np.float32, copy=False)
         return scaled
@@ -195,6 +199,26 @@ class Normalizer(nn.Module):
             if not is_corrected[self._places[name]].any() and _fits_float32(factor):
                 factor = factor.astype(np.float32)
             self._terms[name] = np.array(is_measure * mean, precision), factor
+
+
+class NormalizerFeed:
+    """Shows a normaliser some of one rollout's steps.
+
+    Args:
+        normalizer: The student's.
+        ranks: The processes that share the lanes.
+    """
+
+    def __init__(self, normalizer: Normalizer, ranks: Ranks) -> None:
+        self._normalizer = normalizer
+        self._ranks = ranks
+        self._steps = 0
+
+    def offer(self, observations: Mapping[str, np.ndarray]) -> None:
+        """Call this with each step's (N, ...) observations, before the student reads them."""
+        if self._steps % _PERIOD == 0 or self._normalizer.count < _FEW_ROWS:
+            self._normalizer.update(observations, self._ranks)
+        self._steps += 1
 
 
 def _fits_float32(factor: np.ndarray) -> bool:

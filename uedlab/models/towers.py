@@ -32,7 +32,8 @@ from uedlab.util.sections import Settings
 
 _IMAGE_FEATURES, _TEXT_FEATURES = 128, 32
 _BUCKETS = 4096
-_FLAT = ""
+# The input that holds all vectors, side by side.
+FLAT = ""
 
 
 class Towers(ActorCritic):
@@ -90,7 +91,7 @@ class Towers(ActorCritic):
         return nn.Sequential(*layers, head)
 
     def prepare(self, observations: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
-        flat = {_FLAT: flat_features(self._flat, observations)} if self._flat else {}
+        flat = {FLAT: flat_features(self._flat, observations)} if self._flat else {}
         return flat | {
             name: (_word_ids if isinstance(self.observation_space[name], Utf8) else np.asarray)(
                 observations[name]
@@ -101,12 +102,12 @@ class Towers(ActorCritic):
     def prepare_tensors(self, observations: Inputs) -> Inputs:
         if texts := [n for n in self._encoded if isinstance(self.observation_space[n], Utf8)]:
             raise NotImplementedError(f"it splits the text {texts[0]!r} into words in Python")
-        flat = {_FLAT: flat_tensors(self._flat, observations)} if self._flat else {}
+        flat = {FLAT: flat_tensors(self._flat, observations)} if self._flat else {}
         return flat | {name: observations[name] for name in self._encoded}
 
     def encode(self, inputs: Inputs) -> Tensor:
         pairs = zip(self.encoders, self._encoded, strict=True)
-        parts = [inputs[_FLAT]] if self._flat else []
+        parts = [inputs[FLAT]] if self._flat else []
         return torch.cat([*parts, *(encoder(inputs[name]) for encoder, name in pairs)], dim=1)
 
     def heads(self, memory: Tensor, inputs: Inputs) -> tuple[Tensor, Tensor]:

@@ -14,10 +14,11 @@ from typing import Any, TypeVar
 
 import torch
 
-from uedlab.native.plain import Backend, has_hooks, step_by_formula
+from uedlab.native.plain import ArrayStep, Backend, has_hooks, step_by_formula
 from uedlab.util.registry import load
 
 __all__ = [
+    "ArrayStep",
     "Backend",
     "at_most",
     "backend",

@@ -11,7 +11,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from uedlab.native import derived, is_frozen, muon
-from uedlab.native.plain import Backend, has_hooks, step_by_formula
+from uedlab.native.array_step import NativeStep
+from uedlab.native.plain import ArrayStep, Backend, has_hooks, step_by_formula
 from uedlab.native.rowwise import Replay, by_rows, replayed
 from uedlab.native.scan import FusedScan, Recurrence
 from uedlab.native.tracing import Symbol
@@ -134,9 +135,13 @@ class Compiled(FusedCore):
             return super().step(network, inputs, state)
         return replayed(known, network.step_by_parts, inputs, state)
 
+    def array_step(self, network: Any) -> ArrayStep | None:
+        is_native = _has_usual_step(network) and network.device.type == "cpu"
+        known = self._known_steps(network) if is_native else None
+        return None if known is None else NativeStep(network.step_by_parts, known)
+
     def step_distinct(self, network: Any, observations: Any, state: Tensor) -> Any:
-        is_usual = network.step.__module__ == "uedlab.models.network"  # an `ActorCritic`'s own
-        known = self._known_steps(network) if is_usual else None
+        known = self._known_steps(network) if _has_usual_step(network) else None
         if known is None or None in known.values():
             return None
         inputs = network.inputs(observations)
@@ -222,6 +227,11 @@ class _Projected:
         return FusedScan.apply(
             *kinds, projected.flatten(0, -2), rows, state, starts, None, *weights
         )
+
+
+def _has_usual_step(network: Any) -> bool:
+    """Whether its `step` is an `ActorCritic`'s own."""
+    return getattr(network.step, "__module__", None) == "uedlab.models.network"
 
 
 def _recurrence(core: Any, is_projected: bool) -> Recurrence:

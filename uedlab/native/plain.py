@@ -1,6 +1,6 @@
 """The operations that native code can take over, each in plain torch."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import pairwise
 from operator import attrgetter
 from typing import Any
@@ -16,6 +16,10 @@ ENTRY_SIZE = 0.2
 _HOOKS = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
 _OWN_HOOKS = attrgetter(*(f"_{kind}" for kind in _HOOKS))
 _GLOBAL_HOOKS = attrgetter(*(f"_global_{kind}" for kind in _HOOKS))
+# `Network.step` on NumPy's arrays. What it gives belongs to the caller.
+ArrayStep = Callable[
+    [Mapping[str, np.ndarray], np.ndarray], tuple[np.ndarray, np.ndarray, np.ndarray]
+]
 
 
 class Backend:
@@ -44,6 +48,10 @@ class Backend:
     def step(self, network: Any, inputs: Any, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """`Network.step`."""
         return network.step_by_parts(inputs, state)
+
+    def array_step(self, network: Any) -> ArrayStep | None:
+        """`Network.step` with no tensors, until `frozen_weights` ends. None if it needs them."""
+        return None
 
     def step_distinct(self, network: Any, observations: Any, state: Tensor) -> Any:
         """`Network.step` on observations, with equal rows worked out once.

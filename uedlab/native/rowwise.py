@@ -1,7 +1,7 @@
 """Running a function of a batch's rows as native code, with or without gradients."""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import torch
@@ -100,16 +100,37 @@ class Replay:
         team().run(self._compiled.forward, self._chunks, arguments + self._last, self._cost)
         return tuple(outputs) if len(outputs) > 1 else outputs[0]
 
+    def bound(self, matrices: Sequence[Tensor]) -> tuple[Callable[[], None], list[Tensor]]:
+        """A function that runs it on what these matrices then hold, and the outputs that it fills.
+
+        The caller must keep this object, the matrices and the outputs alive.
+        """
+        self._resize(matrices[0].shape[0])
+        outputs = [torch.empty_like(like) for like, _ in self._outputs]
+        arguments = self._first + places(*matrices) + self._rows
+        for output, (_, step) in zip(outputs, self._outputs, strict=True):
+            arguments += output.data_ptr(), step
+        job = self._compiled.forward, self._chunks, arguments + self._last, self._cost
+        return partial(team().run, *job), outputs
+
+
+def replay_of(
+    known: dict[Any, Replay | None], function: Callable[..., Any], *arguments: Argument
+) -> Replay | None:
+    """The function's replay for such a batch, which is kept in `known`. None if it has none."""
+    kind = _kind_of(arguments, tensors_in(arguments))
+    if kind not in known:
+        traced = try_trace(function, *arguments)
+        known[kind] = Replay(traced) if traced else None
+    return known[kind]
+
 
 def replayed(
     known: dict[Any, Replay | None], function: Callable[..., Any], *arguments: Argument
 ) -> Any:
     """`function(*arguments)` without gradients, traced once for each kind of batch in `known`."""
-    tensors = tensors_in(arguments)
-    if (replay := known.get(kind := _kind_of(arguments, tensors), ...)) is ...:
-        traced = try_trace(function, *arguments)
-        replay = known[kind] = Replay(traced) if traced else None
-    return replay(tensors) if replay else function(*arguments)
+    replay = replay_of(known, function, *arguments)
+    return replay(tensors_in(arguments)) if replay else function(*arguments)
 
 
 def _shaped(outputs: Sequence[Tensor], shapes: Sequence[tuple[int, ...]]) -> Any:

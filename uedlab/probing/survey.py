@@ -11,8 +11,8 @@ from contextlib import ExitStack, closing, suppress
 
 import numpy as np
 
-from uedlab.algos.actor import OwnStreams
 from uedlab.algos.play_levels import play_levels
+from uedlab.algos.repeatable import OwnStreams
 from uedlab.envs.vector import Levels, VectorEnv
 from uedlab.probing.clock import OutOfTime
 from uedlab.probing.failures import EPISODES

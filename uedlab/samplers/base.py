@@ -38,13 +38,16 @@ class Draw(NamedTuple):
 
     @classmethod
     def of(cls, levels: "Draw | Levels") -> "Draw":
+        """A draw as it is, or else these levels with no ids."""
         return levels if isinstance(levels, Draw) else cls(levels, np.full(len(levels), NO_ID))
 
     def at(self, rows: Any) -> "Draw":
+        """The levels that an index or a mask picks."""
         return Draw(self.levels[rows], self.ids[rows])
 
     @classmethod
     def joined(cls, *parts: "Draw") -> "Draw":
+        """One draw of them all. An empty one is left out, since it may have another shape."""
         filled = [part for part in parts if len(part.ids)]
         return cls(*map(np.concatenate, zip(*filled, strict=True)))
 
@@ -116,10 +119,10 @@ LevelSource = Sampler | Draw | Levels
 
 def next_levels(source: LevelSource, lanes: np.ndarray) -> Draw:
     """The levels on which these lanes start their next episodes."""
-    if isinstance(source, np.ndarray | Draw):
-        return Draw.of(source).at(lanes)
     if isinstance(source, Sampler):
         return source.sample_with_ids(len(lanes))
+    if isinstance(source, np.ndarray | Draw):
+        return Draw.of(source).at(lanes)
     return Draw.of(source.sample(len(lanes)))  # anything with `sample` will do for a sampler
 
 
@@ -186,17 +189,20 @@ class Prefetch(Sampler):
     def __init__(self, sampler: Sampler, block: int) -> None:
         self.sampler = sampler
         self.block = block
-        self.queue, self.queued_ids = Draw.of(np.empty(0))
+        self.queue: Levels = np.empty(0)
+        self.queued_ids = np.empty(0, np.int64)
 
     def sample(self, count: int) -> Levels:
         return self.sample_with_ids(count).levels
 
     def sample_with_ids(self, count: int) -> Draw:
-        waiting = Draw(self.queue, self.queued_ids)
         if len(self.queue) < count:
-            waiting = Draw.joined(waiting, self.sampler.sample_with_ids(max(self.block, count)))
-        self.queue, self.queued_ids = waiting.at(slice(count, None))
-        return waiting.at(slice(count))
+            block = self.sampler.sample_with_ids(max(self.block, count))
+            self.queue, self.queued_ids = Draw.joined(Draw(self.queue, self.queued_ids), block)
+        draw = Draw(self.queue[:count], self.queued_ids[:count])
+        self.queue = self.queue[count:]
+        self.queued_ids = self.queued_ids[count:]
+        return draw
 
     def observe(self, episodes: Sequence[Episode]) -> Any:
         return self.sampler.observe(episodes)

@@ -207,6 +207,11 @@ class Steps(NamedTuple):
     columns: dict[str, np.ndarray]
 
     @classmethod
+    def empty(cls, count: int) -> "Steps":
+        """Those of `count` episodes that have had no step yet."""
+        return cls(np.zeros(count, np.int64), {})
+
+    @classmethod
     def of(cls, traces: Sequence[Trace]) -> "Steps":
         """The `rewards`, `values` and `targets` of one or more traces."""
         columns = {

@@ -101,30 +101,64 @@ def _start(level: Any, action: Any, takes_step: bool) -> Any:
     return state, observe(state.copy()), results
 
 
-def _reset_lanes(lanes: Any, levels: Any, seeds: Any, states: Any, seen: Any, at: Any) -> None:
+@jit
+def _is_finite(rows: np.ndarray, row: int) -> bool:
+    is_finite = True
+    for index in range(rows.shape[1]):
+        is_finite &= np.isfinite(rows[row, index])
+    return is_finite
+
+
+def _reset_lanes(lanes: Any, levels: Any, episodes: Any, at: Any, first_seen: Any) -> bool:
+    """Returns whether all observations are finite. `at` is left at the level that failed."""
+    states, steps, seeds, verdicts, seen = episodes
     rows = states.reshape(len(states), -1)
+    are_finite = True
     for index, lane in enumerate(lanes):
         at[0] = index
         if _DRAWS:
             seed_compiled(seeds[lane], 0)
         _write(reset(levels[index].copy()), rows, lane)
-        _write(observe(states[lane]), seen, index)
+        _write(observe(states[lane]), first_seen, index)
+        _write(first_seen[index], seen, lane)
+        steps[lane] = 0
+        verdicts[lane] = np.nan
+        are_finite &= _is_finite(seen, lane)
+    return are_finite
 
 
 def _step_lanes(
-    actions: Any, steps: Any, seeds: Any, states: Any, seen: Any, at: Any, before: Any, results: Any
-) -> None:
+    actions: Any, episodes: Any, max_steps: int, at: Any, before: Any, results: Any
+) -> bool:
+    """Returns whether all rewards and observations are finite.
+
+    If a lane fails, `at` is left at its index and `before` at its state before the step.
+    """
+    states, steps, seeds, verdicts, seen = episodes
+    rewards, terminated, truncated = results
+    are_finite = True
     for lane in range(len(states)):
-        if steps[lane] >= 0:
-            at[0] = lane
-            _write(states[lane], before, 0)
-            if _DRAWS:
-                seed_compiled(seeds[lane], steps[lane] + 1)
-            reward, ended, won = step(states[lane], actions[lane])
-            results[0, lane] = float(reward)
-            results[1, lane] = 1.0 if ended else 0.0
-            results[2, lane] = verdict_of(won)
-            _write(observe(states[lane]), seen, lane)
+        if steps[lane] < 0:
+            continue
+        at[0] = lane
+        _write(states[lane], before, 0)
+        steps[lane] += 1
+        if _DRAWS:
+            seed_compiled(seeds[lane], steps[lane])
+        reward, ended, won = step(states[lane], actions[lane])
+        _write(observe(states[lane]), seen, lane)
+        rewards[lane] = float(reward)
+        are_finite &= np.isfinite(rewards[lane]) & _is_finite(seen, lane)
+        verdict = verdict_of(won)
+        if not np.isnan(verdict):
+            verdicts[lane] = verdict
+        if ended:
+            terminated[lane] = True
+            steps[lane] = -1
+        elif steps[lane] == max_steps:
+            truncated[lane] = True
+            steps[lane] = -1
+    return are_finite
 
 
 @contextmanager
@@ -244,7 +278,10 @@ class GameEnv(VectorEnv):
         self.steps = np.full(num_lanes, -1)  # -1 in an idle lane
         self.seeds, self.verdicts = np.zeros(num_lanes, np.int64), np.full(num_lanes, np.nan)
         self.seen = np.zeros((num_lanes, int(np.prod(space.shape))), space.dtype)
+        self._is_listed = isinstance(space, spaces.MultiDiscrete)
+        # Where compiled code leaves what is needed to take a failed step again in Python.
         self._at = np.zeros(1, np.int64)
+        self._before = np.empty(0)
 
     def reset(self, lanes: np.ndarray, levels: Levels) -> Observations:
         levels, self.seeds[lanes] = self._domain.unpacked(levels)
@@ -252,36 +289,47 @@ class GameEnv(VectorEnv):
             first = self._domain.first_state(levels[0])
             self.states = np.zeros((self.num_lanes, *first.shape), self._domain.state_dtype)
         seen = np.empty((len(lanes), self.seen.shape[1]), self.seen.dtype)
-        arguments = np.array(lanes, np.int64), np.array(levels), self.seeds, self.states, seen
+        arguments = np.array(lanes, np.int64), np.array(levels), self._episodes, self._at, seen
         try:
-            self._run(self._rules.loops().reset, *arguments, self._at)
+            are_finite = self._run(self._rules.loops().reset, arguments)
         except Exception as error:  # a user's code may raise anything
             level = levels[self._at[0]]
             raise self._failure(error, "reset", partial(self._domain.first_state, level)) from None
-        self.steps[lanes], self.verdicts[lanes], self.seen[lanes] = 0, np.nan, seen
-        return self._observations(seen, ...)
+        seen = seen.reshape(len(lanes), *self._space.shape)
+        if self._is_listed or not are_finite:
+            self._check(seen, ...)
+        return {BARE: seen}
 
     def step(self, actions: np.ndarray) -> Step:
-        running, results = self.steps >= 0, np.zeros((3, self.num_lanes))
-        if running.any():
-            actions = as_played(self._domain.game.action_space, self._domain.conversion, actions)
-            before = np.empty((1, self.states[0].size), self.states.dtype)
-            arguments = actions, self.steps, self.seeds, self.states, self.seen, self._at, before
-            try:
-                self._run(self._rules.loops().step, *arguments, results)
-            except Exception as error:  # a user's code may raise anything
-                state, action = before.reshape(self.states.shape[1:]), actions[self._at[0]]
-                again = partial(self._domain.stepped, state, action)
-                raise self._failure(error, "step", again) from None
-        rewards, terminated = results[0], results[1] > 0
-        if not np.isfinite(rewards).all():
+        rewards = np.zeros(self.num_lanes)
+        terminated = np.zeros(self.num_lanes, bool)
+        truncated = np.zeros(self.num_lanes, bool)
+        are_finite = not self.states.size or self._play(actions, (rewards, terminated, truncated))
+        if not (are_finite or np.isfinite(rewards).all()):
             raise SimulatorFailed(f"{self._rules.place_of('step')}: a reward is not finite.")
-        np.copyto(self.verdicts, results[2], where=running & ~np.isnan(results[2]))
-        self.steps += running
-        truncated = (self.steps == self._domain.max_steps) & ~terminated
-        self.steps[terminated | truncated] = -1
-        observations = self._observations(self.seen.copy(), running & ~terminated)
-        return Step(observations, rewards, terminated, truncated)
+        seen = self.seen.reshape(self.num_lanes, *self._space.shape).copy()
+        if self._is_listed or not are_finite:
+            # Nothing is decided from the observation that a task ends on.
+            self._check(seen, (self.steps >= 0) | truncated)
+        return Step({BARE: seen}, rewards, terminated, truncated)
+
+    def _play(self, actions: np.ndarray, results: tuple[np.ndarray, ...]) -> bool:
+        """Step the running lanes, and fill in `results`. Returns whether all is finite."""
+        domain = self._domain
+        actions = as_played(domain.game.action_space, domain.conversion, actions)
+        if not self._before.size:
+            self._before = np.empty((1, self.states[0].size), self.states.dtype)
+        arguments = actions, self._episodes, domain.max_steps, self._at, self._before, results
+        try:
+            return self._run(self._rules.loops().step, arguments)
+        except Exception as error:  # a user's code may raise anything
+            state = self._before.reshape(self.states.shape[1:])
+            again = partial(domain.stepped, state, actions[self._at[0]])
+            raise self._failure(error, "step", again) from None
+
+    @property
+    def _episodes(self) -> tuple[np.ndarray, ...]:
+        return self.states, self.steps, self.seeds, self.verdicts, self.seen
 
     def snapshot(self, lanes: np.ndarray) -> Snapshots:
         return packed([getattr(self, name) for name in self.saved], lanes)
@@ -304,12 +352,11 @@ class GameEnv(VectorEnv):
         super().load_state_dict(state)
         self.seen = self.seen.astype(self._space.dtype)  # an earlier release chose narrower types
 
-    def _run(self, loop: Any, *arguments: Any) -> None:
-        if loop.signatures:
-            loop(*arguments)
-            return
+    def _run(self, loop: Any, arguments: tuple[Any, ...]) -> bool:
+        if loop.overloads:  # it has been compiled
+            return loop(*arguments)
         with warnings.catch_warnings(action="ignore", category=NumbaWarning):
-            loop(*arguments)
+            return loop(*arguments)
 
     def _failure(self, error: Exception, role: str, again: Callable[[], Any]) -> Exception:
         """Compiled code does not say where it failed, so the step is taken again in Python."""
@@ -325,21 +372,19 @@ class GameEnv(VectorEnv):
             f"{self._rules.place_of(role)}: `{role}` or `observe` raised {cause}"
         )
 
-    def _observations(self, seen: np.ndarray, played: Any) -> Observations:
-        seen = seen.reshape(len(seen), *self._space.shape)
+    def _check(self, seen: np.ndarray, played: Any) -> None:
         try:
             require_finite({BARE: seen})
-            if isinstance(self._space, spaces.MultiDiscrete):
+            if self._is_listed:
                 require_listed(BARE, seen[played], self._space)
         except UserError as error:
             raise SimulatorFailed(f"{self._rules.place_of('observe')}: {error}") from None
-        return {BARE: seen}
 
 
 def as_played(space: spaces.Space, conversion: Conversion, actions: np.ndarray) -> np.ndarray:
     """A network's actions as `step` takes them: inside their bounds, and records if nested."""
     parts = conversion.parts_of(actions)
-    if not isinstance(space, spaces.Dict | spaces.Tuple):
+    if not conversion.is_nested:
         return np.array(parts[0], order="C")
     names = space.keys() if isinstance(space, spaces.Dict) else map("f{}".format, range(len(space)))
     fields = dict(zip(names, parts, strict=True))
