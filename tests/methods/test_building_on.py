@@ -45,6 +45,7 @@ def assert_resumes_exactly(**flags):
         ("PLR", "robust_plr", "robust_plr"),
         ("PLR", None, "plr"),
         ("OnlineACCEL", None, "online_accel"),
+        ("OnlinePLR", None, "online_plr"),
     ],
 )
 def test_a_subclass_without_a_change_trains_the_same_weights(base, like, same_as):
@@ -106,6 +107,17 @@ def test_the_accel_variant_example():
     flags = REPLAY | {"level_replay_strategy": "value_l1", "num_steps": 60}
     assert learned("novel_accel", **flags, novelty_coef=0) == learned("accel", **flags)
     assert learned("novel_accel", **flags, novelty_coef=9) != learned("accel", **flags)
+
+
+def test_the_default_variant_example_has_the_defaults_settings_and_other_parents():
+    runpy.run_path(ROOT / "examples/default_variant.py")
+    theirs, usual = (trained(method, **REPLAY, scout=False) for method in ("rematch", "auto"))
+    assert dict(theirs.arena.settings) == dict(usual.arena.settings) | {"method": "rematch"}
+    for trainer in (theirs, usual):
+        trainer.method.rule.trust = 1.0
+        for _ in range(10):
+            trainer.cycle()
+    assert not torch.equal(weights(theirs.arena.student), weights(usual.arena.student))
 
 
 def test_a_users_loss_is_learned_logged_and_saved():
