@@ -163,9 +163,10 @@ def run(name: str, arm: str, seed: int, minutes: float, is_tuning: bool, flags: 
         trained = uedlab.train(**settings | {"log_dir": folder} | flags)
         with tuned_torch(1):
             score = task.score(uedlab.load_policy(trained.path), is_tuning)
+        last_row = trained.history[-1]
     found = {"task": name, "arm": arm, "seed": seed, "minutes": minutes, "score": round(score, 4)}
     found["steps"] = trained.counters.total_env_steps
-    found["scout_steps"] = int(trained.history[-1].get("scout_steps", 0))
+    found["scout_steps"] = int(last_row.get("scout_steps", 0))
     return found | {"flags": flags}
 
 
