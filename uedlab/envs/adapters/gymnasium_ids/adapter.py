@@ -39,18 +39,29 @@ class OwnGlobals:
     """Gives one simulator global generators of its own, which each reset seeds.
 
     Attributes:
-        has_drawn: Whether any call has drawn from them.
         is_on: Whether calls should still go through `call`.
     """
 
     def __init__(self) -> None:
-        self._calls_left = _WATCHED_CALLS
-        self.has_drawn = False
         self.is_on = True
+        self._calls_left = _WATCHED_CALLS
+        self._has_drawn = False
+        # Where the streams stood when they were seeded, if nothing had been drawn by then.
+        self._first_mark: Any = None
+
+    @property
+    def has_drawn(self) -> bool:
+        """Whether any call has drawn from them. Finding out takes as long as several steps."""
+        if self.is_on and not self._has_drawn and self._first_mark is not None:
+            self._has_drawn = self._mark() != self._first_mark
+        return self._has_drawn
 
     def seed(self, seed: int) -> None:
         """Start both streams anew. They differ from those that `np_random` gets from this seed."""
-        self._of_numpy, self._of_python = np.random.MT19937(seed), random.Random(seed).getstate()
+        has_drawn = self.has_drawn
+        self._of_numpy = np.random.MT19937(seed)
+        self._of_python = random.Random(seed).getstate()
+        self._first_mark = None if has_drawn else self._mark()
 
     @property
     def streams(self) -> tuple[Any, Any]:
@@ -60,26 +71,24 @@ class OwnGlobals:
     @streams.setter
     def streams(self, states: tuple[Any, Any]) -> None:
         self._of_numpy, self._of_python = states
-        self.has_drawn = self.is_on = True
+        self._has_drawn = self.is_on = True
 
     def call(self, function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         """`function(...)`, with these generators standing in for the global ones."""
-        outer, before = (mtrand.get_bit_generator(), random.getstate()), self._mark()
+        outer_numpy = mtrand.get_bit_generator()
+        outer_python = random.getstate()
         mtrand.set_bit_generator(self._of_numpy)
         random.setstate(self._of_python)
         try:
             return function(*arguments, **keywords)
         finally:
             self._of_python = random.getstate()
-            mtrand.set_bit_generator(outer[0])
-            random.setstate(outer[1])
-            self.has_drawn = self.has_drawn or self._mark() != before
+            mtrand.set_bit_generator(outer_numpy)
+            random.setstate(outer_python)
             self._calls_left -= 1
-            self.is_on = self.has_drawn or self._calls_left > 0
+            self.is_on = self._calls_left > 0 or self.has_drawn
 
     def _mark(self) -> Any:
-        if self.has_drawn:
-            return None
         state = self._of_numpy.state["state"]
         return state["pos"], state["key"].tobytes(), self._of_python
 
