@@ -141,6 +141,7 @@ class NativeActor(Actor):
     ) -> None:
         super().__init__(network, observations, hidden_state)
         self._step = step
+        self._normalizer = network.normalizer  # a module is slow to find its layers
 
     @property
     def hidden_state(self) -> Tensor:
@@ -152,7 +153,10 @@ class NativeActor(Actor):
         self._state = state.numpy().copy()
 
     def forward(self) -> tuple[NetworkInputs, np.ndarray, np.ndarray]:
-        inputs = self.network.prepare(self.network.normalized(self.observations))
+        observations = self.observations
+        if self._normalizer:
+            observations = self._normalizer.forward(observations)
+        inputs = self.network.prepare(observations)
         logits, values, self._state = self._step(inputs, self._state)
         return inputs, logits, values
 
@@ -175,7 +179,7 @@ def quickest_actor(
     # A `NativeActor` would pass over a network's own versions of these.
     is_usual = all(
         getattr(getattr(network, name), "__func__", None) is getattr(Network, name)
-        for name in ("inputs", "choose")
+        for name in ("normalized", "inputs", "choose")
     )
     step = backend().array_step(network) if is_usual else None
     if step is None:

@@ -135,7 +135,7 @@ class Collector(Stateful):
         first_hidden_state = actor.hidden_state
         tape = Tape(self.settings.num_steps, len(self._lanes))
         normalizer = agent.network.normalizer if self.updates_normalizer else None
-        feed = NormalizerFeed(normalizer, agent.learner.ranks) if normalizer else None
+        feed = NormalizerFeed(normalizer, len(self._lanes), self._ranks) if normalizer else None
 
         for t in range(self.settings.num_steps):
             tape.extras.append(agent.learner.auxiliary_targets(self._domain_env, self._watched))
@@ -163,6 +163,8 @@ class Collector(Stateful):
                 self.starting = self.starting | is_late
                 actor.restart(np.flatnonzero(is_late), {})
 
+        if feed:
+            feed.flush()
         self.observations = actor.observations
         self.hidden_state = actor.hidden_state
         self.under_way = self.settings.carry_episodes

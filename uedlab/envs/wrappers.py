@@ -8,6 +8,7 @@ from gymnasium import spaces
 
 from uedlab.envs.vector import Levels, Observations, Step, VectorEnv, Wrapper
 from uedlab.util.errors import UserError
+from uedlab.util.registry import load
 from uedlab.util.summaries import RunningMoments
 
 
@@ -40,8 +41,9 @@ class Monitor(Wrapper):
         self.returns += step.rewards
         self.lengths += self.running
         self.running &= ~step.done
-        if self.resets_together and (late := self.env.late_starts()) is not None:
-            self.lengths[late] = 0
+        is_late = self.env.late_starts() if self.resets_together else None
+        if is_late is not None:  # a step that was only a reset is no part of the episode
+            self.lengths[is_late] = 0
         return step
 
 
@@ -54,7 +56,10 @@ class Watch(Wrapper):
         super().__init__(env)
         if type(env).render is VectorEnv.render:
             raise UserError("this environment cannot draw itself: it has no `render`.")
-        self._show, self._stride, self._steps = show, stride, 0
+        self._show = show
+        self._stride = stride
+        self._steps = 0
+        # A checkpoint is then the same with and without it.
         self.state_dict = env.state_dict  # type: ignore[method-assign]
         self.load_state_dict = env.load_state_dict  # type: ignore[method-assign]
 
@@ -65,13 +70,15 @@ class Watch(Wrapper):
         return observations
 
     def step(self, actions: np.ndarray) -> Step:
-        step, self._steps = self.env.step(actions), self._steps + 1
+        step = self.env.step(actions)
+        self._steps += 1
         if self._steps % self._stride == 0 or step.done[0]:
             self._draw()
         return step
 
     def _draw(self) -> None:
-        if (picture := self.env.render(0)) is not None:
+        picture = self.env.render(0)
+        if picture is not None:
             self._show(picture)
 
 
@@ -144,9 +151,13 @@ class NormalizeReturns(Wrapper):
 
     def __init__(self, env: VectorEnv, gamma: float = 0.99, clip: float = 10.0) -> None:
         super().__init__(env)
-        self.gamma, self.clip = gamma, clip
+        self.gamma = gamma
+        self.clip = clip
         self.moments = RunningMoments()
         self.discounted = np.zeros(env.num_lanes)
+        # Only now, so that importing the wrappers does not import the compiler.
+        self._add_rewards = load("uedlab.envs.discounting:add_rewards")
+        self._scaled = load("uedlab.envs.discounting:scaled")
 
     def reset(self, lanes: np.ndarray, levels: Levels) -> Observations:
         self.discounted[lanes] = 0
@@ -154,9 +165,12 @@ class NormalizeReturns(Wrapper):
 
     def step(self, actions: np.ndarray) -> Step:
         step = self.env.step(actions)
-        self.discounted = self.gamma * self.discounted + step.rewards
-        self.moments.update(self.discounted)
-        scaled = np.minimum(np.maximum(step.rewards / self.moments.scale, -self.clip), self.clip)
+        rewards = np.ascontiguousarray(step.rewards, float)
+        if rewards.shape != self.discounted.shape:  # compiled code would read past their end
+            raise ValueError(f"expected {self.num_lanes} rewards, not the shape {rewards.shape}")
+        mean, variance = self._add_rewards(self.discounted, rewards, self.gamma)
+        self.moments.add(self.num_lanes, mean, variance)
+        scaled = self._scaled(rewards, self.moments.scale, self.clip)
         return Step(step.observations, scaled, step.terminated, step.truncated)
 
 
@@ -179,7 +193,9 @@ class ScaleRewards(Wrapper):
     def step(self, actions: np.ndarray) -> Step:
         step = self.env.step(actions)
         self.largest = max(self.largest, float(abs(step.rewards).max()))
-        return step if self.largest == 1 else step._replace(rewards=step.rewards / self.largest)
+        if self.largest == 1:
+            return step
+        return Step(step.observations, step.rewards / self.largest, step.terminated, step.truncated)
 
 
 class ClipRewards(Wrapper):
@@ -218,8 +234,10 @@ class FrameStack(Wrapper):
         frame = env.observation_space[name]
         if not isinstance(frame, spaces.Box):
             raise TypeError(f"only a Box observation can be stacked, and {name!r} is {frame}")
-        self._name, self._axis = name, axis % len(frame.shape) + 1
-        low, high = (np.concatenate([bound] * count, axis) for bound in (frame.low, frame.high))
+        self._name = name
+        self._axis = axis % len(frame.shape) + 1  # the lanes' axis comes first
+        low = np.concatenate([frame.low] * count, axis)
+        high = np.concatenate([frame.high] * count, axis)
         stacked = spaces.Box(low, high, dtype=low.dtype.type)
         self.observation_space = spaces.Dict({**env.observation_space, name: stacked})
         self.frames = np.zeros((count, env.num_lanes, *frame.shape), frame.dtype)

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from uedlab.models.contrast import Contrast
 from uedlab.models.extremes import LARGEST_SQUARED, Extremes
 from uedlab.models.inputs import ROUND_OFF
+from uedlab.native import backend
 from uedlab.util.ranks import ALONE, Ranks
 
 # Beyond this many standard deviations, an input grows only with the logarithm of the rest.
@@ -35,6 +36,8 @@ _SMALLEST_SCALE = 1e-300
 _FEW_ROWS = 4096
 # From then on one step in this many does, since neighbouring steps are alike.
 _PERIOD = 8
+# Those steps wait until they make this many rows, since an update costs much the same for fewer.
+_ROWS_AT_ONCE = 256
 
 
 class Normalizer(nn.Module):
@@ -88,8 +91,8 @@ class Normalizer(nn.Module):
                 centred = (rows - torch.tensor(mean).to(rows.device)).to(factors.dtype)
                 scaled[name] = self._tamed((centred * factors).float())
             else:
-                scores = np.multiply(rows - mean, factor, dtype=factor.dtype)
-                if np.count_nonzero(np.abs(scores) > _OUTLIER):
+                scores, largest = backend().standardized(rows, mean, factor)
+                if largest > _OUTLIER:
                     scores = self._tamed(scores)
                 scaled[name] = scores.astype(np.float32, copy=False)
         return scaled
@@ -206,19 +209,36 @@ class NormalizerFeed:
 
     Args:
         normalizer: The student's.
+        num_lanes: The lanes of all ranks.
         ranks: The processes that share the lanes.
     """
 
-    def __init__(self, normalizer: Normalizer, ranks: Ranks) -> None:
+    def __init__(self, normalizer: Normalizer, num_lanes: int, ranks: Ranks) -> None:
         self._normalizer = normalizer
+        self._num_lanes = num_lanes
         self._ranks = ranks
         self._steps = 0
+        self._is_early = normalizer.count < _FEW_ROWS
+        self._waiting: list[Mapping[str, np.ndarray]] = []
 
     def offer(self, observations: Mapping[str, np.ndarray]) -> None:
         """Call this with each step's (N, ...) observations, before the student reads them."""
-        if self._steps % _PERIOD == 0 or self._normalizer.count < _FEW_ROWS:
+        if self._is_early:
             self._normalizer.update(observations, self._ranks)
+            self._is_early = self._normalizer.count < _FEW_ROWS
+        elif self._steps % _PERIOD == 0:
+            self._waiting.append({name: rows.copy() for name, rows in observations.items()})
+            if len(self._waiting) * self._num_lanes >= _ROWS_AT_ONCE:
+                self.flush()
         self._steps += 1
+
+    def flush(self) -> None:
+        """Hand on the steps that wait. Call this at the rollout's end, so that none is lost."""
+        steps = self._waiting
+        self._waiting = []
+        if steps:
+            joined = {name: np.concatenate([step[name] for step in steps]) for name in steps[0]}
+            self._normalizer.update(joined, self._ranks)
 
 
 def _fits_float32(factor: np.ndarray) -> bool:

@@ -70,6 +70,19 @@ def _draw_choices(logits: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
     return choices
 
 
+@jit
+def _standardized(rows: np.ndarray, mean: np.ndarray, factor: np.ndarray) -> tuple[Any, float]:
+    scores = np.empty(rows.shape, np.float32)
+    largest = np.float32(0)
+    for row in range(len(rows)):
+        for column in range(len(mean)):
+            score = np.float32(rows[row, column] - mean[column]) * factor[column]
+            scores[row, column] = score
+            if abs(score) > largest:
+                largest = abs(score)
+    return scores, float(largest)
+
+
 class FusedCore(Backend):
     """`--fuse core`: the recurrent core is native code."""
 
@@ -139,6 +152,14 @@ class Compiled(FusedCore):
         is_native = _has_usual_step(network) and network.device.type == "cpu"
         known = self._known_steps(network) if is_native else None
         return None if known is None else NativeStep(network.step_by_parts, known)
+
+    def standardized(
+        self, rows: np.ndarray, mean: np.ndarray, factor: np.ndarray
+    ) -> tuple[np.ndarray, float]:
+        are_vectors = rows.ndim == 2 and rows.shape[1:] == mean.shape
+        if are_vectors and rows.dtype == mean.dtype and factor.dtype.char == "f":
+            return _standardized(rows, mean, factor)
+        return super().standardized(rows, mean, factor)
 
     def step_distinct(self, network: Any, observations: Any, state: Tensor) -> Any:
         known = self._known_steps(network) if _has_usual_step(network) else None

@@ -70,6 +70,13 @@ class Backend:
             row += below
         return (sums[:-1] <= uniforms * sums[-1]).sum(axis=0)
 
+    def standardized(
+        self, rows: np.ndarray, mean: np.ndarray, factor: np.ndarray
+    ) -> tuple[np.ndarray, float]:
+        """`(rows - mean) * factor` in the factor's type, and the size of the largest result."""
+        scores = np.multiply(rows - mean, factor, dtype=factor.dtype)
+        return scores, np.fmax.reduce(np.abs(scores), axis=None, initial=0)
+
     def step_core(self, core: Any, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """`Core.step`."""
         return core.step_in_torch(inputs, state)

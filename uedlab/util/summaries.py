@@ -37,12 +37,16 @@ class RunningMoments(Stateful):
         self.mean, self.var, self.count = 0.0, 1.0, 1e-4
 
     def update(self, values: np.ndarray) -> None:
-        # This runs at every step, and NumPy's `mean` and `var` take five times as long.
-        count = len(values)
-        mean = float(np.add.reduce(values)) / count
-        variance = float(np.add.reduce(np.square(values - mean))) / count
+        """Take in (n,) values."""
+        mean = float(values.sum()) / len(values)
+        variance = float(np.square(values - mean).sum()) / len(values)
+        self.add(len(values), mean, variance)
+
+    def add(self, count: int, mean: float, variance: float) -> None:
+        """Take in `count` values, of which only their own moments are known."""
         self.count += count
-        share, shift = count / self.count, mean - self.mean
+        share = count / self.count
+        shift = mean - self.mean
         self.mean += share * shift
         self.var += share * (variance - self.var + (1 - share) * shift**2)
 
