@@ -11,6 +11,8 @@ import pytest
 import torch
 
 from uedlab.envs.domains.multigrid.cells import from_text
+from uedlab.envs.fidelity import require_same_play
+from uedlab.envs.random_play import record_of
 from uedlab.methods.registry import methods
 from uedlab.runs.checkpoint import load_checkpoint
 from uedlab.runs.logs import read_table
@@ -187,3 +189,10 @@ def with_own_mounts(script):
         pytest.skip("cannot make a mount namespace")
     line = ["unshare", "-rm", "sh", "-c", script]
     return subprocess.run(line, capture_output=True, text=True, timeout=280, check=False)
+
+
+def equal_moments(domain, player, seed=0):
+    """How many moments of recorded play the user's own code gives too. A difference raises."""
+    record = record_of(domain, seed)
+    assert record.failure is None
+    return require_same_play(domain, player, record.episodes)

@@ -5,9 +5,10 @@ import math
 import numpy as np
 import pytest
 from gymnasium import spaces
+from support import equal_moments
 
 from uedlab.envs.domain import Domain
-from uedlab.envs.fidelity import Moment, PlainPlayer, require_same_play
+from uedlab.envs.fidelity import Moment, PlainPlayer
 from uedlab.envs.simulators import Simulator, SimulatorEnv
 from uedlab.util.errors import UserError
 from uedlab.util.sections import Settings
@@ -90,7 +91,7 @@ def chaos(place):
     ids=["chaos", "hidden chaos", "a threshold"],
 )
 def test_round_off_is_no_difference(task):
-    assert require_same_play(Adapted(**task, dtype=np.float32), Plain(**task)) > 20
+    assert equal_moments(Adapted(**task, dtype=np.float32), Plain(**task)) > 20
 
 
 @pytest.mark.parametrize(
@@ -105,15 +106,15 @@ def test_round_off_is_no_difference(task):
 def test_any_other_difference_is_named(fault, cause):
     task = {"move": lambda place: place + 0.1}
     with pytest.raises(UserError, match=cause):
-        require_same_play(Adapted(**task, fault=fault), Plain(**task))
+        equal_moments(Adapted(**task, fault=fault), Plain(**task))
 
 
 def test_chaos_does_not_excuse_an_early_difference():
     with pytest.raises(UserError, match=r"at step 2 .* the reward is 0.5"):
-        require_same_play(Adapted(move=chaos, fault={2: {"reward": 0.5}}), Plain(move=chaos))
+        equal_moments(Adapted(move=chaos, fault={2: {"reward": 0.5}}), Plain(move=chaos))
 
 
 def test_a_signal_that_float32_would_hide_is_refused():
     task = {"move": chaos, "show": lambda place: 1e9 + place}
     with pytest.raises(UserError, match="Declare an observation space of float64"):
-        require_same_play(Adapted(**task), Plain(**task))
+        equal_moments(Adapted(**task), Plain(**task))

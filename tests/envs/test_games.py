@@ -14,13 +14,12 @@ import numba
 import numpy as np
 import pytest
 from gymnasium import spaces
-from support import REFERENCE, assert_same
+from support import REFERENCE, assert_same, equal_moments
 
 import uedlab
 from uedlab.envs.adapters.games.compiling import Copies
 from uedlab.envs.checker import check_domain
 from uedlab.envs.domains.sokoban import rules
-from uedlab.envs.fidelity import require_same_play
 from uedlab.util.errors import SimulatorFailed, UserError
 from uedlab.util.plugins import load_plugins
 
@@ -215,12 +214,12 @@ CHAOS = {
 def test_compiled_lanes_play_as_the_plain_functions_do(changes):
     domain = uedlab.make_domain(game(**changes))
     for seed in range(3):
-        assert require_same_play(domain, domain.plain_player(), seed=seed) > 12
+        assert equal_moments(domain, domain.plain_player(), seed=seed) > 12
 
 
 def test_luck_that_numba_draws_in_its_own_way_is_no_difference():
     domain = uedlab.make_domain(game(step=lambda state, action: (random.gauss(0, 1), True, None)))
-    assert require_same_play(domain, domain.plain_player()) > 0
+    assert equal_moments(domain, domain.plain_player()) > 0
 
 
 def test_a_game_that_compiled_code_would_play_otherwise_is_refused():

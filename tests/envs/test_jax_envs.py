@@ -7,11 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from gymnasium import spaces
-from support import ROOT
+from support import ROOT, equal_moments
 from test_vector_envs import broken, resumes_exactly
 
 import uedlab
-from uedlab.envs.fidelity import require_same_play
 from uedlab.util.errors import UserError
 from uedlab.util.plugins import load_plugins
 
@@ -107,7 +106,7 @@ CHAOTIC = {"reset": lambda key, level: (True, jax.random.uniform(key)), "step": 
 def test_lanes_play_as_the_plain_functions_do(changes):
     domain = uedlab.make_domain(homing(**changes))
     for seed in range(3):
-        assert require_same_play(domain, domain.plain_player(), seed=seed) > 12
+        assert equal_moments(domain, domain.plain_player(), seed=seed) > 12
 
 
 def test_no_key_is_used_twice():

@@ -6,10 +6,10 @@ import inspect
 import numpy as np
 import pytest
 from mujoco_models import ARM, CRANE, DRONE, YARD, after, at_rest, register, started, state
+from support import equal_moments
 
 import uedlab
 from uedlab.envs.adapters.mujoco import messages
-from uedlab.envs.fidelity import require_same_play
 from uedlab.util.errors import SimulatorFailed, UserError
 
 mujoco = pytest.importorskip("mujoco")
@@ -204,12 +204,12 @@ def test_lanes_play_as_a_plain_model_does(name, seed):
     }
     env_id = register(model, frame_skip=1 + 3 * seed, max_steps=8, **usual | functions)
     domain = uedlab.make_domain(env_id, {"level_ranges": ranges, "num_workers": 1 + seed})
-    assert require_same_play(domain, domain.plain_player(), seed=seed) >= 24
+    assert equal_moments(domain, domain.plain_player(), seed=seed) >= 24
 
 
 def test_the_plain_model_also_plays_gymnasiums_tasks():
     domain = uedlab.make_domain("MuJoCo-Ant-v5", {"max_episode_steps": 3})
-    assert require_same_play(domain, domain.plain_player()) >= 24
+    assert equal_moments(domain, domain.plain_player()) >= 24
 
 
 @pytest.mark.parametrize(

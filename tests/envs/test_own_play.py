@@ -12,10 +12,10 @@ import numpy as np
 import pytest
 from gymnasium import spaces, wrappers
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+from support import equal_moments
 from test_vector_envs import Countdown, Unseeded
 
 import uedlab
-from uedlab.envs.fidelity import require_same_play
 from uedlab.util.errors import UserError
 
 pytestmark = pytest.mark.usefixtures("own_domains")
@@ -62,7 +62,7 @@ def short_vault(**values):
 def test_an_id_plays_as_gymnasium_plays_it(env_id, flags):
     domain = uedlab.make_domain(env_id, flags | {"num_workers": 1})
     for seed in range(3):
-        assert require_same_play(domain, domain.plain_player(), seed=seed) > 12
+        assert equal_moments(domain, domain.plain_player(), seed=seed) > 12
 
 
 @pytest.mark.parametrize("mode", AutoresetMode)
@@ -70,7 +70,7 @@ def test_a_vector_env_plays_as_a_new_one_does(mode):
     uedlab.register_vector_env(ID, lambda n: SyncVectorEnv([Countdown] * n, autoreset_mode=mode))
     domain = uedlab.make_domain(ID)
     for seed in range(3):
-        assert require_same_play(domain, domain.plain_player(), seed=seed) > 36
+        assert equal_moments(domain, domain.plain_player(), seed=seed) > 36
 
 
 class Tires(Countdown):
@@ -135,7 +135,9 @@ def test_a_normaliser_around_each_lane_is_refused(kind):
     ],
 )
 def test_a_vector_envs_episodes_end_at_its_own_limit_or_ours(kind, lane, length, monkeypatch):
-    monkeypatch.setattr("uedlab.envs.adapters.gymnasium_ids.playing._LONGEST_PROBED_EPISODE", 1500)
+    monkeypatch.setattr(
+        "uedlab.envs.adapters.gymnasium_ids.long_episodes._LONGEST_PROBED_EPISODE", 1500
+    )
     uedlab.register_vector_env(ID, lambda n: kind([lane] * n))
     with closing(uedlab.make_domain(ID).make_env(2)) as env:
         env.reset(np.arange(2), np.zeros((2, 1)))

@@ -17,6 +17,7 @@ import uedlab
 from uedlab import UserError
 from uedlab.envs.adapters.gymnasium_ids import domain as single_domain
 from uedlab.envs.adapters.gymnasium_ids.step_limit import USUAL_LIMIT
+from uedlab.envs.random_play import record_of
 
 pytestmark = pytest.mark.usefixtures("own_domains")
 ID = "Own-v0"
@@ -68,6 +69,31 @@ def test_each_trial_is_played_once_in_a_run_and_anew_in_the_next(monkeypatch):
     for runs in (1, 2):
         start()
         assert calls == {"shows_limit": runs, "gives_verdict": runs}
+
+
+@pytest.mark.parametrize("is_vector", [False, True])
+def test_one_record_of_random_play_serves_a_whole_start(is_vector):
+    """Its codes, its density, its verdicts and the checks all read the same episodes."""
+    resets = Counter()
+
+    class Counted(Walk):
+        def reset(self, *, seed=None, options=None):
+            resets[seed] += 1
+            return super().reset(seed=seed)
+
+    def make():
+        return TimeLimit(Counted(length=200), 200)
+
+    if is_vector:
+        uedlab.register_vector_env(ID, lambda lanes: SyncVectorEnv([make] * lanes))
+    else:
+        uedlab.register_env(ID, make)
+    start(method="dr")
+    of_the_start = resets.copy()
+    episodes = record_of(uedlab.make_domain(ID, {"num_workers": 1})).episodes
+    counts = [of_the_start[int(episode.level[-1])] for episode in episodes]
+    # The first four are also replayed, and given to the user's own code.
+    assert counts[4:] == [1] * 6
 
 
 def test_the_checks_take_the_same_steps_on_a_slow_machine(monkeypatch):

@@ -3,7 +3,7 @@
 import copy
 import inspect
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +12,8 @@ import numpy as np
 from gymnasium import spaces
 
 from uedlab.envs.domain import OPTIONAL_PARTS, Domain
+from uedlab.envs.findings import sharing
+from uedlab.envs.random_play import Player
 from uedlab.envs.registry import make_domain, make_network
 from uedlab.envs.vector import Levels, Observations, Step, VectorEnv
 from uedlab.util.errors import SimulatorFailed, UserError
@@ -20,10 +22,18 @@ from uedlab.util.sections import Settings
 _LANES = 4
 _ALL = np.arange(_LANES)
 _MAX_EPISODE_STEPS = 25_000
+_FURTHER_STEPS = 50
 
 
 class _Broken(Exception):
     pass
+
+
+class _Play(NamedTuple):
+    """Copies of what an env gave."""
+
+    start: Observations
+    steps: list[Step]
 
 
 def _expect(condition: object, problem: str) -> None:
@@ -39,11 +49,8 @@ def _levels(domain: Domain) -> Levels:
     return domain.generate(_LANES, _rng())
 
 
-def _actions(env: VectorEnv, seed: int = 0) -> Iterator[np.ndarray]:
-    space = copy.deepcopy(env.action_space)
-    space.seed(seed)
-    for _ in range(_MAX_EPISODE_STEPS):
-        yield np.array([space.sample() for _ in range(env.num_lanes)])
+def _actions(env: VectorEnv, seed: int = 0) -> np.ndarray:
+    return Player(env, _rng(seed)).choose()
 
 
 def _expect_in_space(observations: Observations, space: spaces.Dict, count: int) -> None:
@@ -57,14 +64,16 @@ def _expect_in_space(observations: Observations, space: spaces.Dict, count: int)
             _expect(space[name].contains(row), f"{name!r} has a {shown} outside {space[name]}")
 
 
-def _play_out(env: VectorEnv, pick: Callable[[np.ndarray], np.ndarray] = np.asarray) -> list[Step]:
-    """Copies of the steps until every lane has ended."""
-    steps, running = [], np.ones(env.num_lanes, bool)
-    for actions in _actions(env):
-        steps.append(copy.deepcopy(env.step(pick(actions))))
-        running &= ~steps[-1].done.astype(bool)
-        if not running.any():
-            return steps
+def _play_out(env: VectorEnv, levels: Levels, lanes: np.ndarray = _ALL) -> _Play:
+    """Play until every lane has ended. A level gets the same actions in whichever lane it is."""
+    player = Player(env, _rng())
+    play = _Play(copy.deepcopy(player.reset(lanes, levels)), [])
+    for _ in range(_MAX_EPISODE_STEPS):
+        actions = player.choose()
+        actions[lanes] = actions.copy()
+        play.steps.append(copy.deepcopy(player.step(actions)))
+        if not player.running.any():
+            return play
     raise _Broken(f"an episode outlasted {_MAX_EPISODE_STEPS} random steps; wrap it in TimeLimit")
 
 
@@ -101,13 +110,12 @@ def resets(domain: Domain, env: VectorEnv) -> None:
 def steps(domain: Domain, env: VectorEnv) -> None:
     """`step` gives a `Step` with a finite reward and two exclusive boolean flags per lane."""
     env.reset(_ALL, _levels(domain))
-    first = env.step(next(_actions(env)))
+    first = env.step(_actions(env))
     _expect(isinstance(first, Step), f"it gave a {type(first).__name__}")
     for name, column in zip(Step._fields[1:], first[1:], strict=True):
         _expect(getattr(column, "shape", None) == (_LANES,), f"`{name}` is not one value per lane")
     _expect(first.terminated.dtype == first.truncated.dtype == bool, "the flags are not boolean")
-    env.reset(_ALL, _levels(domain))
-    for step in _play_out(env):
+    for step in _play_out(env, _levels(domain)).steps:
         _expect_in_space(step.observations, env.observation_space, _LANES)
         _expect(np.isfinite(step.rewards).all(), "a reward is not finite")
         _expect(not (step.terminated & step.truncated).any(), "a lane has both flags set")
@@ -115,24 +123,21 @@ def steps(domain: Domain, env: VectorEnv) -> None:
 
 def idle_lanes(domain: Domain, env: VectorEnv) -> None:
     """Before its first reset and after its episode, a lane gives reward 0 and sets no flag."""
-    step = env.step(next(_actions(env)))
+    step = env.step(_actions(env))
     _expect(not (step.rewards.any() or step.done.any()), "a lane ran before it was reset")
-    env.reset(_ALL, _levels(domain))
-    _play_out(env)
-    for _, actions in zip(range(50), _actions(env, 1), strict=False):
-        step = env.step(actions)
+    _play_out(env, _levels(domain))
+    for seed in range(_FURTHER_STEPS):
+        step = env.step(_actions(env, seed))
         _expect(not (step.rewards.any() or step.done.any()), "a lane ran on after its episode")
 
 
 def repeatable(domain: Domain, env: VectorEnv) -> None:
     """The same actions on the same level give the same episode, in any lane and at any time."""
     levels = _levels(domain)
-    start = copy.deepcopy(env.reset(_ALL, levels))
-    first = _play_out(env)
+    start, first = _play_out(env, levels)
     _expect(np.array_equal(levels, _levels(domain)), "playing changed the level array")
-    restart = env.reset(_ALL[::-1].copy(), levels)
+    restart, second = _play_out(env, levels, _ALL[::-1].copy())
     starts_alike = all(np.array_equal(start[name], restart[name]) for name in start)
-    second = _play_out(env, lambda actions: actions[::-1].copy())
     for lane in range(_LANES):
         same = _episode(first, lane) == _episode(second, _LANES - 1 - lane)
         advice = "put any random seed into the level, and reset all state"
@@ -141,8 +146,7 @@ def repeatable(domain: Domain, env: VectorEnv) -> None:
 
 def reported_successes(domain: Domain, env: VectorEnv) -> None:
     """`reported_successes` gives None, or 1, 0 or NaN for each lane once its episode has ended."""
-    env.reset(_ALL, _levels(domain))
-    _play_out(env)
+    _play_out(env, _levels(domain))
     if (verdicts := env.reported_successes()) is not None:
         _expect(np.shape(verdicts) == (_LANES,), "it is not one value per lane")
         _expect((np.isin(verdicts, (0, 1)) | np.isnan(verdicts)).all(), f"it gave {verdicts}")
@@ -150,7 +154,7 @@ def reported_successes(domain: Domain, env: VectorEnv) -> None:
 
 def owned_arrays(domain: Domain, env: VectorEnv) -> None:
     """Returned arrays belong to the caller: the env keeps no reference to them."""
-    actions = next(_actions(env))
+    actions = _actions(env)
     first, step = env.reset(_ALL, _levels(domain)), env.step(actions)
     last = env.step(actions)
     for earlier in (*first.values(), *_arrays(step)):
@@ -163,10 +167,11 @@ def saved_episodes(domain: Domain, env: VectorEnv) -> None:
     if not env.saves_episodes:
         return
     env.reset(_ALL, _levels(domain))
-    env.step(next(_actions(env, 1)))
+    env.step(_actions(env, 1))
     with closing(domain.make_env(_LANES)) as restored:
         restored.load_state_dict(env.state_dict())
-        for _, actions in zip(range(50), _actions(env), strict=False):
+        for seed in range(_FURTHER_STEPS):
+            actions = _actions(env, seed)
             pair = [env.step(actions)], [restored.step(actions)]
             same = all(_episode(pair[0], lane) == _episode(pair[1], lane) for lane in range(_LANES))
             _expect(same, "the restored env plays differently; name all its state in `saved`")
@@ -213,9 +218,8 @@ def picture(domain: Domain, env: VectorEnv) -> None:
 def make_design_env(domain: Domain, env: VectorEnv) -> None:
     """A design takes exactly `num_steps` steps, terminates, and gives a playable level."""
     with closing(domain.make_design_env(_LANES)) as editor:
-        first = editor.reset(_ALL, editor.blank(_LANES, _rng()))
+        first, played = _play_out(editor, editor.blank(_LANES, _rng()))
         _expect_in_space(first, editor.observation_space, _LANES)
-        played = _play_out(editor)
         on_time = len(played) == editor.num_steps and played[-1].terminated.all()
         _expect(on_time, f"not every design terminated at step {editor.num_steps}")
         designed, generated = editor.designed(), _levels(domain)
@@ -227,9 +231,8 @@ def make_design_env(domain: Domain, env: VectorEnv) -> None:
 def make_recall_env(domain: Domain, env: VectorEnv) -> None:
     """It plays as the usual env does, and answers 0 or 1 for each lane and question."""
     with closing(domain.make_recall_env(_LANES)) as asking:
-        for one in (env, asking):
-            one.reset(_ALL, _levels(domain))
-        usual, asked = _play_out(env), _play_out(asking)
+        usual = _play_out(env, _levels(domain)).steps
+        asked = _play_out(asking, _levels(domain)).steps
         answers, shape = asking.answers(), (_LANES, len(asking.question_weights))
     same = all(_episode(usual, lane) == _episode(asked, lane) for lane in range(_LANES))
     _expect(same, "its episodes differ")
@@ -247,17 +250,21 @@ def network(domain: Domain, env: VectorEnv) -> None:
 
 
 _CHECKS = (
-    *(generator, resets, steps, idle_lanes, repeatable, owned_arrays, saved_episodes),
-    *(
-        reported_successes,
-        text_form,
-        measures,
-        mutate,
-        picture,
-        make_design_env,
-        make_recall_env,
-        network,
-    ),
+    generator,
+    resets,
+    steps,
+    idle_lanes,
+    repeatable,
+    owned_arrays,
+    saved_episodes,
+    reported_successes,
+    text_form,
+    measures,
+    mutate,
+    picture,
+    make_design_env,
+    make_recall_env,
+    network,
 )
 
 
@@ -302,5 +309,6 @@ def report(env_id: str) -> None:
         failed += [name] * (outcome == "FAILED")
     if failed:
         raise UserError(f"{env_id} breaks the domain contract: {', '.join(failed)}.")
-    domain.try_out()  # which holds an adapter against the user's own code
+    with sharing({}):
+        domain.try_out()  # which holds an adapter against the user's own code
     print(f"{env_id} keeps the domain contract.")

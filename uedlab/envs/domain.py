@@ -79,6 +79,11 @@ class Domain(ABC):
         return self.is_slow
 
     @property
+    def trial_lanes(self) -> int:
+        """How many lanes, at least two, play at random before training."""
+        return 2 if self.is_slow else 128
+
+    @property
     def restores(self) -> bool:
         """Whether its env can save and restore a lane, as the scout needs."""
         with closing(self.make_env(1)) as env:
@@ -399,6 +404,14 @@ class Domain(ABC):
         Raises:
             UserError: If training would fail or go wrong.
         """
+
+    def for_trials(self) -> "Domain":
+        """Take away any state that it keeps between episodes on purpose, such as visit counts.
+
+        Returns:
+            The domain as the checks before training play it.
+        """
+        return self
 
     def for_testing(self) -> "Domain":
         """Take away any help that only training gets, such as shaped rewards.

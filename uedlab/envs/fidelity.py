@@ -1,7 +1,7 @@
 """The check that an adapter plays the task that the user wrote.
 
-A few episodes are played through the adapter, as in training. The user's own code, called plainly,
-then takes the same actions on the same levels, and must give the same trajectories.
+A few episodes have been played through the adapter, as in training. The user's own code, called
+plainly, takes the same actions on the same levels, and must give the same trajectories.
 """
 
 import math
@@ -15,14 +15,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from uedlab.envs.domain import Domain
-from uedlab.envs.random_play import random_actions
-from uedlab.envs.vector import Observations, VectorEnv
 from uedlab.util.env_values import COARSE_IN_FLOAT32
 from uedlab.util.errors import UserError
 
-_LANES = 2
-_MOST_EPISODES = 12
-_MOST_STEPS = 256
 # Numbers are equal if they differ by less than this share of their size.
 _TOLERANCE = 1e-4
 # The size that a number near zero is taken to have.
@@ -36,8 +31,6 @@ _EXPLAINED_SHARE = 0.1
 _FLOAT64_NOISE = 1e-12
 
 Shake = Callable[[np.ndarray], np.ndarray]
-# Picks one lane's actions through one episode, from its observations.
-TrialActor = Callable[[Observations], Any]
 
 
 class Moment(NamedTuple):
@@ -96,10 +89,27 @@ class PlainPlayer(ABC):
 
 
 @dataclass
-class _Episode:
+class Episode:
+    """One lane's episode, which may have been cut short.
+
+    Attributes:
+        level: Its level.
+        moments: What the reset gave, and then what each action did.
+        actions: The actions.
+        began: How many steps its env had taken by then.
+    """
+
     level: np.ndarray
     moments: list[Moment]
     actions: list[np.ndarray] = field(default_factory=list)
+    began: int = 0
+
+    def within(self, steps: int) -> "Episode | None":
+        """The part of it that lies in its env's first so many steps, if any does."""
+        count = steps - self.began
+        if count <= 0:
+            return None
+        return Episode(self.level, self.moments[: count + 1], self.actions[:count], self.began)
 
 
 class _Gap(NamedTuple):
@@ -109,41 +119,28 @@ class _Gap(NamedTuple):
     wanted: Any
 
 
-def require_same_play(
-    domain: Domain,
-    player: PlainPlayer,
-    new_actor: Callable[[VectorEnv, int], TrialActor] | None = None,
-    seed: int = 0,
-    num_lanes: int = _LANES,
-    steps: int = _MOST_STEPS,
-) -> int:
-    """Insist that a domain's env gives the trajectories that the user's own code gives.
+def require_same_play(domain: Domain, player: PlainPlayer, episodes: list[Episode]) -> int:
+    """Insist that a domain's env gave the trajectories that the user's own code gives.
 
     Args:
-        domain: The domain. Its env must be able to reset one lane while another goes on.
+        domain: The domain.
         player: The user's own code. It is closed afterwards.
-        new_actor: `new_actor(env, seed)` acts through one episode. By default actions are random.
-        seed: Fixes the levels and the actions.
-        num_lanes: The size of the env. Only two of its lanes play.
-        steps: The most steps that each of them takes.
+        episodes: What the domain's env played.
 
     Returns:
         How many resets and steps were found equal.
 
     Raises:
         UserError: If observations, rewards, endings or verdicts differ by more than round-off.
-        SimulatorFailed: If the domain's env fails.
     """
     with closing(player):
-        with closing(domain.make_env(num_lanes)) as env:
-            episodes = _record(domain, env, new_actor or _random_actor, seed, steps)
         pairs = list(_equal_moments(domain, player, episodes))
     _require_precision(domain, pairs)
     return len(pairs)
 
 
 def _equal_moments(
-    domain: Domain, player: PlainPlayer, episodes: list[_Episode]
+    domain: Domain, player: PlainPlayer, episodes: list[Episode]
 ) -> Iterator[tuple[Moment, Moment]]:
     """Each moment as it was played and as it is wanted. A real difference raises `UserError`."""
     for episode in episodes:
@@ -175,57 +172,7 @@ def _require_precision(domain: Domain, pairs: list[tuple[Moment, Moment]]) -> No
             )
 
 
-def _random_actor(env: VectorEnv, seed: int) -> TrialActor:
-    rng = np.random.default_rng(seed)
-    return lambda _: random_actions(env.action_space, 1, rng)[0]
-
-
-def _record(
-    domain: Domain,
-    env: VectorEnv,
-    new_actor: Callable[[VectorEnv, int], TrialActor],
-    seed: int,
-    steps: int,
-) -> list[_Episode]:
-    """Play as training does: a lane takes its next level while the other goes on."""
-    rng = np.random.default_rng(seed)
-    levels = list(domain.generate(_MOST_EPISODES, rng))
-    actions = random_actions(env.action_space, env.num_lanes, rng)
-    episodes: list[_Episode] = []
-    running: dict[int, tuple[_Episode, TrialActor]] = {}
-    for _ in range(steps):
-        for lane in range(_LANES):
-            if levels and lane not in running:
-                level = levels.pop()
-                first = env.reset(np.array([lane]), level[None])
-                episodes.append(_Episode(level, [Moment(_row(first, 0))]))
-                running[lane] = episodes[-1], new_actor(env, int(rng.integers(2**32)))
-        for lane, (episode, actor) in running.items():
-            actions[lane] = actor(dict(episode.moments[-1].observations))
-            episode.actions.append(actions[lane].copy())
-        step = env.step(actions)
-        verdicts = env.reported_successes()
-        for lane, (episode, _) in list(running.items()):
-            moment = Moment(
-                _row(step.observations, lane),
-                step.rewards[lane],
-                step.terminated[lane],
-                step.truncated[lane],
-                math.nan if verdicts is None else verdicts[lane],
-            )
-            episode.moments.append(moment)
-            if step.done[lane]:
-                del running[lane]
-        if not (running or levels):
-            break
-    return episodes
-
-
-def _row(observations: Observations, row: int) -> Observations:
-    return {name: rows[row] for name, rows in observations.items()}
-
-
-def _replay(player: PlainPlayer, episode: _Episode, shake: Shake = np.asarray) -> Iterator[Moment]:
+def _replay(player: PlainPlayer, episode: Episode, shake: Shake = np.asarray) -> Iterator[Moment]:
     """The user's own code on the episode's level and actions. Its latest verdict stands."""
     moment = player.reset(episode.level, shake)
     actions = iter(episode.actions)
@@ -280,12 +227,12 @@ def _number_gap(what: str, played: Any, wanted: Any) -> _Gap:
     return _Gap(shares[worst], what, played[worst], wanted[worst])
 
 
-def _is_round_off(player: PlainPlayer, episode: _Episode, steps: int, gap: _Gap) -> bool:
+def _is_round_off(player: PlainPlayer, episode: Episode, steps: int, gap: _Gap) -> bool:
     """Whether the user's own code strays about as far when it is shaken by a little round-off.
 
     It does if its dynamics are chaotic, or if a float has landed right on a threshold.
     """
-    start = _Episode(episode.level, episode.moments, episode.actions[:steps])
+    start = Episode(episode.level, episode.moments, episode.actions[:steps])
     unshaken = list(_replay(player, start))
     rng = np.random.default_rng(0)
     directions: list[Callable[[Any], Any]] = [np.ones, partial(np.full, fill_value=-1)]

@@ -143,7 +143,7 @@ def _is_dense(domain: Domain) -> bool:
     if not domain.dense_rewards:
         return False
     try:
-        return random_play(domain, 2 if domain.is_slow else None, asks_why=False).is_dense
+        return random_play(domain, asks_why=False).is_dense
     except UserError:  # the env may refuse actions that its student's mask rules out
         return True
 

@@ -14,10 +14,11 @@ from uedlab.envs.adapters.games import Game, box_like
 from uedlab.envs.adapters.jax_settings import JaxSettings
 from uedlab.envs.conversion import Conversion
 from uedlab.envs.domain import Domain, checked_picture
-from uedlab.envs.fidelity import Moment, PlainPlayer, Shake, require_same_play
+from uedlab.envs.fidelity import Moment, PlainPlayer, Shake
 from uedlab.envs.nesting import BARE
 from uedlab.envs.random_play import random_play
 from uedlab.envs.snapshots import packed, unpack
+from uedlab.envs.start_checks import Adapted, check_play, require_playable
 from uedlab.envs.vector import Levels, Observations, Snapshots, Step, VectorEnv
 from uedlab.util.env_values import (
     ONE_AGENT_ONLY,
@@ -33,7 +34,6 @@ from uedlab.util.sections import Settings
 # JAX compiles anew for each size of batch, so levels are made and started in blocks of these.
 _MADE_AT_ONCE, _RESET_AT_ONCE = 256, 16
 _SEED_BYTES = 4
-_TRIED_LANES = 128
 # Far beyond the number of keys that anybody splits from one.
 _FIRST_STEP_FOLD = np.uint32(0x9E3779B9)
 _OPTIONAL = {"mutate": "mutate", "picture": "draw"}
@@ -251,21 +251,19 @@ class JaxDomain(Domain):
     @cached_property
     def dense_rewards(self) -> bool:  # type: ignore[override]
         """Whether a positive return says nothing of success."""
-        return not self.has("solved") or random_play(self, _TRIED_LANES).is_dense
+        return not self.has("solved") or random_play(self).is_dense
 
     def plain_player(self) -> PlainPlayer:
         """The hook of `require_same_play`."""
         return _PlainFunctions(self)
 
     def try_out(self) -> None:
-        rng = np.random.default_rng(0)
+        """Play random and edited levels at random, so that faults show before training."""
         if self.has("mutate") and self.settings.uses("mutate"):
-            self.mutate(self.generate(_MADE_AT_ONCE, rng), 4, rng)
-        try:
-            # As many lanes as random play has, so that one compiled step serves both.
-            require_same_play(self, self.plain_player(), num_lanes=_TRIED_LANES)
-        except SimulatorFailed as error:
-            raise UserError(f"cannot play {self.env_id}: {error}") from None
+            rng = np.random.default_rng(0)
+            # As many lanes as the record has, so that one compiled step serves both.
+            require_playable(self, self.mutate(self.generate(self.trial_lanes, rng), 4, rng))
+        check_play(self, Adapted(self.plain_player))
 
     def make_env(self, num_lanes: int) -> VectorEnv:
         return _Lanes(num_lanes, self)

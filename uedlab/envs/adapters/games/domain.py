@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable, Mapping
-from contextlib import closing
 from functools import cached_property, partial
 from typing import Any, ClassVar
 
@@ -16,20 +15,17 @@ from uedlab.envs.adapters.games.plain import PlainGame
 from uedlab.envs.adapters.gymnasium_ids.manifest import KeywordSettings
 from uedlab.envs.conversion import Conversion
 from uedlab.envs.domain import Domain, checked_picture
-from uedlab.envs.fidelity import require_same_play
 from uedlab.envs.nesting import BARE
 from uedlab.envs.random_play import random_actions, random_play
+from uedlab.envs.start_checks import Adapted, check_play, require_playable
 from uedlab.envs.vector import Levels
 from uedlab.util.env_values import COARSE_IN_FLOAT32, array_from_file
-from uedlab.util.errors import SimulatorFailed, UserError, unknown
+from uedlab.util.errors import UserError, unknown
 from uedlab.util.memory import require_memory
 from uedlab.util.sections import Settings
 
 # A game with luck in it has a seed after each level: these many digits, which any type can hold.
 _SEED_DIGITS, _BASE = 4, 128
-_TRIED_LANES = 256
-_TRIED_STEPS = 256
-_DENSITY_LANES = 128
 # A game with large arrays is tried in fewer lanes, which take about this much room.
 _TRIED_BYTES = 2**24
 # Even a small run holds this many levels, states or observations at once.
@@ -128,10 +124,11 @@ class GameDomain(Domain):
     @cached_property
     def dense_rewards(self) -> bool:  # type: ignore[override]
         """Whether a positive return says nothing of success."""
-        return not self._can_judge or random_play(self, self._tried_lanes(_DENSITY_LANES)).is_dense
+        return not self._can_judge or random_play(self).is_dense
 
-    def _tried_lanes(self, usual: int) -> int:
-        return max(2, min(usual, _TRIED_BYTES // self._lane_bytes))
+    @property
+    def trial_lanes(self) -> int:
+        return max(2, min(super().trial_lanes, _TRIED_BYTES // self._lane_bytes))
 
     def make_env(self, num_lanes: int) -> GameEnv:
         return GameEnv(num_lanes, self)
@@ -265,23 +262,17 @@ class GameDomain(Domain):
 
     def try_out(self) -> None:
         """Play random and edited levels at random, so that faults show before training."""
-        lanes = self._tried_lanes(_TRIED_LANES)
-        levels = self._repeatable("generate", partial(self.generate, lanes))
+        levels = self._repeatable("generate", partial(self.generate, self.trial_lanes))
+        children = None
         if self.has("mutate") and self.settings.uses("mutate"):
-            levels[::2] = self._repeatable("mutate", partial(self.mutate, levels[::2], 4))
+            children = self._repeatable("mutate", partial(self.mutate, levels, 4))
         self.stepped(self._state, self._some_action())
         self.metrics(levels[:2])
         if self.has("picture"):
             self.picture(levels[0])
-        rng = np.random.default_rng(0)
-        try:
-            require_same_play(self, self.plain_player())
-            with closing(self.make_env(lanes)) as env:
-                env.reset(np.arange(lanes), levels)
-                for _ in range(min(self.max_steps, _TRIED_STEPS)):
-                    env.step(random_actions(env.action_space, lanes, rng))
-        except SimulatorFailed as error:
-            raise UserError(f"cannot play {self.env_id}: {error}") from None
+        check_play(self, Adapted(self.plain_player))
+        if children is not None:
+            require_playable(self, children)
 
     def _repeatable(self, role: str, make: Callable[[np.random.Generator], Levels]) -> Levels:
         levels = make(np.random.default_rng(0))

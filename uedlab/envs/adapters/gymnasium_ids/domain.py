@@ -13,8 +13,8 @@ import numpy as np
 from uedlab.envs.adapters.gymnasium_ids.adapter import Adapter, Parameters
 from uedlab.envs.adapters.gymnasium_ids.copies import share_a_container
 from uedlab.envs.adapters.gymnasium_ids.levels import RangeDomain
+from uedlab.envs.adapters.gymnasium_ids.long_episodes import gives_verdict, shows_limit
 from uedlab.envs.adapters.gymnasium_ids.plain import PlainSingleEnv
-from uedlab.envs.adapters.gymnasium_ids.playing import gives_verdict, shows_limit
 from uedlab.envs.adapters.gymnasium_ids.preflight import normaliser_problem, try_out
 from uedlab.envs.adapters.gymnasium_ids.registration import result_of
 from uedlab.envs.adapters.gymnasium_ids.step_limit import SAFETY_NET, USUAL_LIMIT, layers_of
@@ -219,10 +219,6 @@ class GymnasiumDomain(RangeDomain):
         is_the_test = self._threshold is not None and not self._return_decides
         return is_the_test and self.dense_rewards and not self._reports_success
 
-    def for_replay_check(self) -> "GymnasiumDomain":
-        """The domain without any state that it keeps between episodes on purpose."""
-        return self
-
     def for_testing(self) -> "GymnasiumDomain":
         self._refuse_normalisers(rewards_too=False)
         return self
@@ -308,8 +304,7 @@ class GymnasiumDomain(RangeDomain):
     @cached_property
     @once_per_run
     def _reports_success(self) -> bool:
-        with self._probe() as (env, _):
-            return gives_verdict(self, env)
+        return gives_verdict(self)
 
     @contextmanager
     def _probe(self) -> Iterator[tuple[SimulatorEnv, Observations]]:

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from uedlab.envs.adapters.gymnasium_ids.playing import trial_steps
-from uedlab.envs.random_play import random_actions
+from uedlab.envs.random_play import random_actions, trial_steps
 from uedlab.envs.vector import Levels, Observations, VectorEnv
 from uedlab.util.attribute_reads import AttributeReads
 from uedlab.util.errors import SimulatorFailed, UserError, warn

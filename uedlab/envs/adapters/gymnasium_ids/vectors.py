@@ -17,8 +17,8 @@ from uedlab.envs.adapters.gymnasium_ids.lane_infos import (
     lane_verdicts,
 )
 from uedlab.envs.adapters.gymnasium_ids.levels import RangeDomain
+from uedlab.envs.adapters.gymnasium_ids.long_episodes import gives_verdict, shows_limit
 from uedlab.envs.adapters.gymnasium_ids.plain import PlainVectorEnv
-from uedlab.envs.adapters.gymnasium_ids.playing import gives_verdict, shows_limit
 from uedlab.envs.adapters.gymnasium_ids.preflight import normaliser_problem, try_out
 from uedlab.envs.adapters.gymnasium_ids.range_checks import check_unseeded_ranges
 from uedlab.envs.adapters.gymnasium_ids.step_limit import (
@@ -68,7 +68,7 @@ class VectorDomain(RangeDomain):
     is_slow = False
     plays_env_as_it_is = True
     # Each lane may be a process or a whole simulator, so random play takes its episodes in turns.
-    most_trial_lanes = 2
+    trial_lanes = 2
     conversion: Conversion
     how_to_set_one_lane = (
         "`apply(env, lanes, **values)` must leave the other lanes alone, as in "
@@ -250,18 +250,11 @@ class VectorDomain(RangeDomain):
     @cached_property
     @once_per_run
     def _is_judged(self) -> bool:
-        if random_play(self).is_judged:
-            return True
-        with closing(self.make_unlimited_env()) as env, suppress(SimulatorFailed):
-            return gives_verdict(self, env)
-        return False
+        return gives_verdict(self)
 
     @property
     def success_is_a_high_score(self) -> bool:  # type: ignore[override]
         return self._threshold is not None and not (self._return_decides or self._is_judged)
-
-    def for_replay_check(self) -> "VectorDomain":
-        return self
 
     def plain_player(self) -> PlainVectorEnv:
         """The hook of `require_same_play`, if the env `takes_seeds`."""

@@ -23,7 +23,7 @@ from uedlab.envs.adapters.mujoco.plain import PlainMujoco
 from uedlab.envs.adapters.mujoco.targets import write_into_copy
 from uedlab.envs.adapters.mujoco.tasks import TASKS, Task
 from uedlab.envs.conversion import Conversion
-from uedlab.envs.fidelity import require_same_play
+from uedlab.envs.start_checks import Adapted, check_play
 from uedlab.sampling.ranges import Range
 from uedlab.util.cores import own_cores
 from uedlab.util.env_values import COARSE_IN_FLOAT32
@@ -149,7 +149,8 @@ class MujocoDomain(RangeDomain):
                 f"{self.env_id} draws noise of its own, so runs and tests will not repeat exactly."
             )
         else:
-            require_same_play(self, player)
+            way_out = "To go on all the same, give --allow_hidden_state."
+            check_play(self, Adapted(self.plain_player, suspects="its functions", way_out=way_out))
 
     def try_ranges(self) -> None:
         """Refuse a range that changes no trajectory."""

@@ -192,7 +192,7 @@ class MiniGridDomain(GymnasiumDomain):
             self._example.is_strict = False
         return level
 
-    def for_replay_check(self) -> "MiniGridDomain":
+    def for_trials(self) -> "MiniGridDomain":
         """MiniGrid's bonuses for exploring count visits over all episodes. Here they forget."""
         domain = copy.copy(self)
         domain.make_simulator = partial(self.make_simulator, forgets_visits=True)
@@ -200,7 +200,7 @@ class MiniGridDomain(GymnasiumDomain):
 
     def for_testing(self) -> "MiniGridDomain":
         """Its levels have no room for edits."""
-        domain = self.for_replay_check()
+        domain = self.for_trials()
         domain._refuse_normalisers(rewards_too=False)
         domain._slots = 0
         return domain
