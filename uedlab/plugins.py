@@ -7,12 +7,11 @@ from gymnasium import spaces
 
 from uedlab.algos.registry import LearnerEntry, learners
 from uedlab.arguments import LearnerSettings
-from uedlab.envs.adapters.games import Game, checked_limit
+from uedlab.envs.adapters.games import Game, checked_limit, manifest_of_functions
 from uedlab.envs.adapters.gymnasium_ids.manifest import MANIFEST, manifest_of
 from uedlab.envs.adapters.gymnasium_ids.registration import LevelFunctions
-from uedlab.envs.adapters.jax_settings import JaxSettings
+from uedlab.envs.adapters.jax_envs.settings import JaxSettings
 from uedlab.envs.domain import Domain
-from uedlab.envs.manifest import Manifest
 from uedlab.envs.registry import register
 from uedlab.models.registry import networks
 from uedlab.samplers.scores import LevelScore, Score, scores
@@ -96,11 +95,12 @@ def register_vector_env(
 def register_jax_env(
     env_id: str,
     *,
-    generate: Callable[..., Any],
     reset: Callable[..., Any],
     step: Callable[..., Any],
     action_space: spaces.Space,
     max_steps: int,
+    generate: Callable[..., Any] | None = None,
+    params: Any = None,
     mutate: Callable[..., Any] | None = None,
     draw: Callable[..., Any] | None = None,
 ) -> None:
@@ -108,15 +108,22 @@ def register_jax_env(
 
     Levels, states and observations may be any pytrees of arrays. A replayed level gets new keys.
 
+    `--env_kwargs` sets any function's further parameters, or else the fields of `params`, and
+    `--level_ranges` varies them. A level is then their values and a seed, which fixes all keys.
+    Edits change the values, so `mutate` is not called.
+
     Args:
         env_id: The new id.
-        generate: `generate(key)` gives a level.
-        reset: `reset(key, level)` gives `(observation, state)`.
+        reset: `reset(key, level)` gives `(observation, state)`. With neither `generate` nor
+            `params` it is `reset(key)`.
         step: `step(key, state, action)` gives `(observation, state, reward, done, info)`, and does
             not reset by itself. `info` is a dict, whose `is_success` (or `success`) and
             `truncated` count if it has them. With no such verdict there is no solve rate.
         action_space: A Gymnasium Discrete, MultiDiscrete or Box.
         max_steps: The step at which an episode is truncated.
+        generate: `generate(key)` gives a level.
+        params: In its place, a dataclass, a named tuple or a dict, as in gymnax. It is the level
+            that `reset` gets, and `step` is then `step(key, state, action, params)`.
         mutate: `mutate(key, level)` gives the level after one edit.
         draw: `draw(state)` gives a (height, width, 3) picture. It is not compiled.
 
@@ -138,24 +145,35 @@ def register_jax_env(
         >>> uedlab.make_domain("JaxHoming-v0").has("solved")
         True
     """
-    takes: dict[str, Any] = {"generate": (generate, "key"), "reset": (reset, "key", "level")}
-    takes |= {"step": (step, "key", "state", "action"), "draw": (draw, "state")}
-    takes["mutate"] = mutate, "key", "level"
-    functions = {}
-    for role, (function, *names) in takes.items():
-        if function is not None or role not in ("mutate", "draw"):
-            require_arguments(function, f"`{role}`", *names)
-            functions[role] = function
+    arguments: dict[str, tuple[str, ...]] = {
+        "generate": ("key",),
+        "mutate": ("key", "level"),
+        "reset": ("key", "level") if generate else ("key",),
+        "step": ("key", "state", "action"),
+        "draw": ("state",),
+    }
+    if params is not None:
+        arguments["reset"] = ("key", "params")
+        arguments["step"] += ("params",)
+    if generate and params is not None:
+        raise UserError("give `register_jax_env` either `generate` or `params`, not both.")
+    if mutate and not generate:
+        raise UserError("`mutate` needs a `generate` function.")
+    optional = {"generate": generate, "mutate": mutate, "draw": draw}
+    functions = {"reset": reset, "step": step}
+    functions |= {role: function for role, function in optional.items() if function is not None}
+    for role, function in functions.items():
+        require_arguments(function, f"`{role}`", *arguments[role])
     if not isinstance(action_space, spaces.Discrete | spaces.MultiDiscrete | spaces.Box):
         raise UserError(f"`action_space` must be Discrete, MultiDiscrete or a Box: {action_space}")
-    game = Game(functions, action_space, None, checked_limit(max_steps))
+    game = Game(functions, arguments, action_space, None, checked_limit(max_steps), params)
 
     def domain(env_id: str, settings: Settings) -> Domain:
         with needs_extra(env_id, "jax"):
-            kind = load("uedlab.envs.adapters.jax_envs:JaxDomain")
+            kind = load("uedlab.envs.adapters.jax_envs.ranges:domain_for")
         return kind(env_id, settings, game)
 
-    register(Manifest(env_id, (env_id,), domain, JaxSettings, tests_on_own_id=True))
+    register(manifest_of_functions(env_id, domain, JaxSettings))
 
 
 def register_score(name: str, score: Score | LevelScore) -> None:

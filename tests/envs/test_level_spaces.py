@@ -10,7 +10,8 @@ from gymnasium import spaces
 from support import assert_same, rows
 
 import uedlab
-from uedlab.sampling.ranges import Choices, read_ranges, write_ranges
+from uedlab.sampling.range_text import read_ranges, write_ranges
+from uedlab.sampling.ranges import Choices
 from uedlab.sweeps.grid import read_grid
 
 pytestmark = pytest.mark.usefixtures("own_domains")
@@ -151,7 +152,7 @@ def test_tests_can_lie_outside_the_training_ranges(cli):
     assert returns(level_ranges="{gain: {choices: [10]}}") == {20, 30}
     with pytest.raises(uedlab.UserError, match="sise"):
         returns(env_kwargs={"sise": 9})
-    assert "not one" in cli("eval", "--xpid=pretrained:maze", "--env_kwargs={a: 1}")[2]
+    assert "has none" in cli("eval", "--xpid=pretrained:maze", "--env_kwargs={a: 1}")[2]
     assert "--test_levels" in cli("train", "--test_levels=missing")[2]
 
 

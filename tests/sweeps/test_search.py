@@ -146,7 +146,7 @@ def test_the_return_chooses_where_no_trial_reaches_the_threshold(started, capsys
 
 @pytest.mark.parametrize("ends", [(0.999, 0.9999), (0.9, 0.999), (1000.0, 1001.0), (-1.0, 1.0)])
 def test_rounding_leaves_many_values_between_the_bounds(ends):
-    values = {_rounded(value, Bounds(ends)) for value in np.linspace(*ends, 1000)}
+    values = {_rounded(value, Bounds(*ends)) for value in np.linspace(*ends, 1000)}
     assert len(values) > 90 and (min(values), max(values)) == ends
 
 

@@ -12,7 +12,7 @@ from support import MINI, ROOT, command, plain, reference, rows, tiny
 
 import uedlab
 from uedlab.runs.checkpoint import load_checkpoint
-from uedlab.sampling.ranges import read_ranges
+from uedlab.sampling.range_text import read_ranges
 from uedlab.sweeps import running
 from uedlab.sweeps.jobs import OK
 from uedlab.util.files import claimed

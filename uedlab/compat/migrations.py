@@ -50,6 +50,19 @@ def with_seen_parts(settings: Mapping[str, Any], has_plugins: bool) -> State:
     return dict(settings)
 
 
+def without_idle_ranges(settings: Mapping[str, Any], is_jax: bool) -> State:
+    """Up to 0.3.0, a game or a JAX env stored these flags but ignored them, and it stays so.
+
+    Such a run has no `--scout`.
+    """
+    if "scout" in settings:
+        return dict(settings)
+    idle = {"level_ranges": None, "solved_return": None}
+    if is_jax:
+        idle["env_kwargs"] = None
+    return {**settings, **idle}
+
+
 def upgrade_checkpoint(content: State) -> None:
     """Change the content of a checkpoint file of any version, in place, to that of the latest."""
     steps = (_from_version_1, _from_version_2, _from_version_3, _from_version_4)

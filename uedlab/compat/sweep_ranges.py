@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from uedlab.sampling.ranges import Choices, read_ranges
+from uedlab.sampling.range_text import read_ranges
+from uedlab.sampling.ranges import Choices
 from uedlab.util.keywords import load_typed
 
 
@@ -21,4 +22,6 @@ def _loses_nothing(text: str) -> bool:
     if any(isinstance(allowed, Choices) for allowed in read_ranges(text).values()):
         return False
     written = load_typed(text).values()
-    return not any(isinstance(parts, dict) and "log" in parts for parts in written)
+    mappings = [parts for parts in written if isinstance(parts, dict)]
+    # One without `low` holds further ranges, which no earlier release took.
+    return all("low" in parts and "log" not in parts for parts in mappings)

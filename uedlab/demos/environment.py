@@ -159,7 +159,8 @@ def spec_for(environment: Mapping[str, Any]) -> str | None:
             return replace(view, kwargs=view.kwargs | settings).to_json()
         spec, options = gymnasium.registry[env_id], build(GymnasiumSettings, settings)
         code = spec.entry_point
-        if not options.ranges and (code := code if isinstance(code, str) else _import_path(code)):
+        is_plain = not (options.ranges or any("." in name for name in options.keywords))
+        if is_plain and (code := code if isinstance(code, str) else _import_path(code)):
             return replace(
                 spec,
                 entry_point=code,

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -9,7 +10,8 @@ from gymnasium import spaces
 from uedlab.envs.domain import Domain
 from uedlab.envs.vector import DesignEnv, Levels, Observations, Step, VectorEnv, Wrapper
 from uedlab.models.inputs import LEVEL, LEVEL_SIZE
-from uedlab.sampling.ranges import Bounds, Cube
+from uedlab.sampling.level_space import Cube
+from uedlab.sampling.ranges import EDITS_ACROSS, Bounds
 from uedlab.util.errors import UserError
 
 _NOISE_SIZE = 10
@@ -53,14 +55,23 @@ class BoxDomain(Domain):
     @cached_property
     def cube(self) -> Cube:
         """The map to and from the unit cube. By default it is linear, about the middle."""
-        return Cube(
-            [*map(Bounds, zip(self.low.astype(float), self.high.astype(float), strict=True))]
-        )
+        return Cube([Bounds(low, high) for low, high in zip(self.low, self.high, strict=True)])
 
     @property
     def is_ordered(self) -> np.ndarray:
         """(P,) the parameters whose ranges can widen: they have width, and are no mere choices."""
         return self.cube.varies
+
+    def parameters_of(self, level: np.ndarray) -> dict[str, Any]:
+        """Name a level's values.
+
+        Args:
+            level: One level.
+
+        Returns:
+            The values that it gives the environment, by name.
+        """
+        return dict(zip(self.names, level.tolist(), strict=False))
 
     def edit_sizes(self, shape: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
         """Say how far one edit would move each parameter; by default, a tenth of its range.
@@ -72,7 +83,7 @@ class BoxDomain(Domain):
         Returns:
             Distances in that shape.
         """
-        return np.broadcast_to((self.high - self.low) / 10, shape)
+        return np.broadcast_to((self.high - self.low) / EDITS_ACROSS, shape)
 
     def edit_bounds(self) -> tuple[np.ndarray, np.ndarray]:
         """Give the ranges that edits stay in; by default, those of new levels.
@@ -84,7 +95,8 @@ class BoxDomain(Domain):
 
     def mutate(self, levels: Levels, num_edits: int, rng: np.random.Generator) -> Levels:
         """An edit moves one parameter down, up or not at all. Every child gets a new seed."""
-        values, rows = levels[:, :-1].copy(), np.arange(len(levels))
+        values = levels[:, :-1].copy()
+        rows = np.arange(len(levels))
         low, high = self.edit_bounds()
         for picked in rng.integers(len(self.names), size=(num_edits, len(levels))):
             sizes = self.edit_sizes((len(levels), len(self.names)), rng)[rows, picked]
@@ -107,6 +119,7 @@ class BoxDomain(Domain):
 
 
 def with_seeds(values: np.ndarray, rng: np.random.Generator) -> Levels:
+    """(n, P + 1) levels from (n, P) values."""
     return np.column_stack([values, rng.integers(2**32, size=len(values))]).astype(float)
 
 
@@ -115,7 +128,8 @@ class BoxDesignEnv(DesignEnv):
 
     def __init__(self, num_lanes: int, domain: BoxDomain) -> None:
         super().__init__(num_lanes)
-        self._domain, self.num_steps = domain, len(domain.names)
+        self._domain = domain
+        self.num_steps = len(domain.names)
         self.action_space = spaces.Box(-np.inf, np.inf, (1,))
         self.observation_space = spaces.Dict(
             parameters=spaces.Box(-np.inf, np.inf, (self.num_steps,)),
@@ -133,7 +147,8 @@ class BoxDesignEnv(DesignEnv):
         return self._levels.copy()
 
     def reset(self, lanes: np.ndarray, levels: Levels) -> Observations:
-        self._levels[lanes], self._steps[lanes] = levels, 0
+        self._levels[lanes] = levels
+        self._steps[lanes] = 0
         for lane, seed in zip(lanes, levels[:, -1], strict=True):
             # A stream apart from the simulator's, which the same seed starts.
             self._noise[lane] = np.random.default_rng([int(seed), 1]).random(self._noise.shape[1:])
@@ -141,9 +156,12 @@ class BoxDesignEnv(DesignEnv):
 
     def step(self, actions: np.ndarray) -> Step:
         running = self._steps < self.num_steps
-        lanes, low, high = np.flatnonzero(running), self._domain.low, self._domain.high
-        index, shares = self._steps[lanes], (np.tanh(actions[lanes, 0].astype(float)) + 1) / 2
-        self._levels[lanes, index] = low[index] + shares * (high - low)[index]
+        lanes = np.flatnonzero(running)
+        index = self._steps[lanes]
+        shares = (np.tanh(actions[lanes, 0].astype(float)) + 1) / 2
+        # Through the cube, so that a teacher meets a log scale as the generator does.
+        points = np.repeat(shares[:, None], self.num_steps, axis=1)
+        self._levels[lanes, index] = self._domain.cube.values(points)[np.arange(len(lanes)), index]
         self._steps += running
         finished = running & (self._steps == self.num_steps)
         observations = self._observe(np.arange(self.num_lanes))
@@ -169,7 +187,8 @@ class LevelShown(Wrapper):
                 f"--critic_sees_level needs levels of 1 to {LEVEL_SIZE} ranges, which "
                 f"{domain.env_id} lacks."
             )
-        self._cube, self.shown = domain.cube, np.zeros((env.num_lanes, LEVEL_SIZE), np.float32)
+        self._cube = domain.cube
+        self.shown = np.zeros((env.num_lanes, LEVEL_SIZE), np.float32)
 
     def reset(self, lanes: np.ndarray, levels: Levels) -> Observations:
         self.shown[lanes, : levels.shape[1] - 1] = 2 * self._cube.points(levels[:, :-1]) - 1

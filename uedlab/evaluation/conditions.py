@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from uedlab.envs.adapters.gymnasium_ids.manifest import GymnasiumSettings, KeywordSettings
+from uedlab.envs.ranges.settings import RangeSettings
 from uedlab.envs.registry import manifest_for
 from uedlab.evaluation.trials import Trial, digest
 from uedlab.util.credentials import masked
@@ -21,10 +21,10 @@ def followed_settings(env_id: str, settings: Settings) -> Conditions:
     """A run's settings that a test on this id follows, but for those of the student itself."""
     if (section := manifest_for(env_id).settings) is None:
         return {}
-    is_plain = issubclass(section, KeywordSettings) and settings.get("env_name") != env_id
+    is_plain = issubclass(section, RangeSettings) and settings.get("env_name") != env_id
     options = section() if is_plain else settings.of(section)
     values = masked(options.model_dump(mode="json"))
-    if isinstance(options, GymnasiumSettings):  # the ranges, however they were spelled
+    if isinstance(options, RangeSettings):  # the ranges, however they were spelled
         values["level_ranges"] = str(options.ranges)
     others = {*section.training_only, *section.shapes_student, *section.only_through_levels}
     return {f"--{name}": value for name, value in values.items() if name not in others}

@@ -15,8 +15,9 @@ from uedlab.algos.policies import LanePolicy
 from uedlab.algos.repeatable import OwnStreams
 from uedlab.arguments import CommandSettings, EvalSettings, comma_list
 from uedlab.compat.ids import dcds_id
-from uedlab.envs.adapters.gymnasium_ids.manifest import KeywordSettings
 from uedlab.envs.domain import Domain, solve_rate
+from uedlab.envs.ranges.domain import RangeDomain
+from uedlab.envs.ranges.settings import RangeSettings
 from uedlab.envs.registry import make_domain, manifest_for, suite, tested_id
 from uedlab.envs.vector import Levels
 from uedlab.models.network import Network
@@ -205,8 +206,10 @@ def settings_for(env_id: str, settings: Settings, options: EvalSettings) -> Sett
     if not (given := [name for name in options.blocks if getattr(options, name)]):
         return settings
     section = manifest_for(tested_id(env_id, settings["env_name"])).settings
-    if not (section and issubclass(section, KeywordSettings)):
-        raise UserError(f"--{given[0]} is for Gymnasium environments, and {env_id} is not one.")
+    if not (section and issubclass(section, RangeSettings)):
+        raise UserError(
+            f"--{given[0]} is for an environment with arguments, and {env_id} has none."
+        )
     own = settings.of(section) if settings["env_name"] == env_id else section()
     # A command that uedlab printed has a stand-in for each credential.
     given_flags = restored(options.model_dump(include=set(options.blocks)))
@@ -240,7 +243,7 @@ def chosen_trials(options: EvalSettings, policy: Policy) -> list[Trial]:
     """The trials that the options ask for, each checked against the policy."""
     trials = trials_for(options, policy.settings)
     for trial in trials:
-        if options.level_ranges and trial.level is None:
-            trial.domain.try_ranges()  # type: ignore[attr-defined]
+        if options.level_ranges and trial.level is None and isinstance(trial.domain, RangeDomain):
+            trial.domain.try_ranges()
         trial.check(policy.network)
     return [trial.knowing(policy.judged_id) for trial in trials]

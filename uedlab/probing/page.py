@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 
 from uedlab.algos.play_levels import play_levels
-from uedlab.envs.adapters.gymnasium_ids.levels import RangeDomain
 from uedlab.envs.boxes import BoxDomain
 from uedlab.envs.wrappers import Watch
 from uedlab.evaluation.trials import level_files
@@ -246,20 +245,20 @@ def _level_text(subject: Subject, level: np.ndarray) -> str:
 
 def _values(subject: Subject, level: np.ndarray, only_unusual: bool = False) -> str:
     domain = subject.domain
-    values = {
-        n.removeprefix("level_"): one.item() for n, one in domain.metrics(level[None]).items()
-    }
     if isinstance(domain, BoxDomain) and domain.names:
-        nominal = domain.cube.values(domain.cube.nominal)
-        values = dict(zip(domain.names, level.tolist(), strict=False))
-        values = domain.parameters_of(level) if isinstance(domain, RangeDomain) else values
-        values = {
-            n: x
-            for (n, x), a, b in zip(values.items(), level, nominal, strict=False)
-            if a != b or not only_unusual
-        }
+        values = domain.parameters_of(level)
+        if only_unusual:
+            # Only ranges of numbers were tried at their nominal values.
+            nominal = domain.parameters_of(domain.cube.values(domain.cube.nominal))
+            for name in np.array(domain.names)[domain.is_ordered | ~domain.cube.varies].tolist():
+                if values[name] == nominal[name]:
+                    del values[name]
+    else:
+        metrics = domain.metrics(level[None]).items()
+        values = {name.removeprefix("level_"): column.item() for name, column in metrics}
     return ", ".join(
-        f"{n} {x:.3g}" if isinstance(x, float) else f"{n} {x}" for n, x in values.items()
+        f"{name} {value:.3g}" if isinstance(value, float) else f"{name} {value}"
+        for name, value in values.items()
     )
 
 

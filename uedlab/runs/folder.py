@@ -20,8 +20,15 @@ import gymnasium
 
 from uedlab.algos.registry import learners
 from uedlab.arguments import comma_list
-from uedlab.compat.migrations import run_of_version_1, with_friction_rule, with_seen_parts
+from uedlab.compat.migrations import (
+    run_of_version_1,
+    with_friction_rule,
+    with_seen_parts,
+    without_idle_ranges,
+)
 from uedlab.envs.adapters.gymnasium_ids.registration import registered_id
+from uedlab.envs.adapters.jax_envs.settings import JaxSettings
+from uedlab.envs.ranges.settings import RangeSettings
 from uedlab.envs.registry import domains, manifest_for, pretrained_runs
 from uedlab.methods.registry import methods
 from uedlab.models.registry import networks
@@ -275,7 +282,12 @@ class RunFolder:
         """Refuses if a plugin of the `needed` kinds is missing. With none, secrets stay hidden."""
         meta = self.read_meta()
         require_plugins(meta, needed, self.path)
-        return Settings(restored(meta["args"]) if needed else meta["args"])
+        values = meta["args"]
+        # Only the registry knows the env's kind, so this migration waits for the plugins.
+        section = getattr(domains.by_env_id.get(values.get("env_name")), "settings", None)
+        if section in (RangeSettings, JaxSettings):
+            values = without_idle_ranges(values, is_jax=section is JaxSettings)
+        return Settings(restored(values) if needed else values)
 
     def record_start(self, settings: Settings) -> None:
         meta = self.read_meta() if self.meta_file.exists() else {"date_start": _now()}

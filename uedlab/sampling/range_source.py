@@ -1,8 +1,6 @@
 """`Curriculum(ranges=...)`: ADR and DORAEMON for any trainer."""
 
-import copy
 from collections.abc import Mapping
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -11,13 +9,15 @@ from pydantic import Field
 from uedlab.sampling import exchange
 from uedlab.sampling.buffer import Buffer
 from uedlab.sampling.doraemon import FEWEST_EPISODES
+from uedlab.sampling.level_space import LevelSpace
 from uedlab.sampling.range_settings import AdrSettings, DoraemonSettings, RuleSettings
-from uedlab.sampling.ranges import Bounds, Choices, Cube, Range, read_ranges, value_at
+from uedlab.sampling.range_text import ranges_in
+from uedlab.sampling.ranges import Choices, Range
 from uedlab.sampling.sources import Contrasts, Source, draw_first_seed
 from uedlab.sampling.widening import Tickets
+from uedlab.util.dotted import head_of, nested
 from uedlab.util.errors import UserError, unknown
 from uedlab.util.json_values import plain
-from uedlab.util.keywords import write_keywords
 from uedlab.util.sections import Settings, from_keywords
 
 # Version 2 added choices, and a memory that grows with the batches.
@@ -65,11 +65,12 @@ class RangeSource(Source):
         self.rng = rng
         draw_first_seed(rng)  # unused here, but without it every seed would give other levels
         self.episodes = 0
-        self._ranges = _read(ranges)
-        self._cube = Cube([_bounds_of(values) for values in self._ranges.values()])
-        # Choices have no order to widen in, so they are drawn uniformly.
-        are_numbers = [isinstance(values, Bounds) for values in self._ranges.values()]
-        is_ruled = self._cube.varies & np.array(are_numbers, bool)
+        self._space = LevelSpace(ranges_in(ranges))
+        self._ranges = self._space.ranges
+        self._cube = self._space.cube
+        # Ranges that were given as nested dicts give levels that are nested alike.
+        self._heads: dict[str, Any] = {head_of(name): {} for name in self._ranges.keys() - ranges}
+        is_ruled = self._space.is_ordered
         if not is_ruled.any():
             raise UserError(
                 "ranges needs a range of numbers whose bounds differ, for the rule to widen. To "
@@ -179,55 +180,14 @@ class RangeSource(Source):
 
     def _levels_at(self, points: np.ndarray) -> list[dict[str, Any]]:
         """From (n, P) points of the unit cube."""
-        levels: list[dict[str, Any]] = [{} for _ in points]
-        columns = self._cube.values(points).T.tolist()
-        for (name, values), numbers in zip(self._ranges.items(), columns, strict=True):
-            for level, number in zip(levels, numbers, strict=True):
-                value = value_at(values, number)
-                level[name] = copy.deepcopy(value) if isinstance(values, Choices) else value
-        return levels
+        levels = map(self._space.values_of, self._cube.values(points))
+        return [nested(level, self._heads) if self._heads else level for level in levels]
 
     @property
     def _form(self) -> dict[str, Any]:
         """What a state must agree with."""
         ranges = [_described(name, values) for name, values in self._ranges.items()]
         return {"ranges": ranges, "rule": self._rule_name}
-
-
-def _read(ranges: Any) -> dict[str, Range]:
-    """Each name's bounds or choices, from all that `--level_ranges` takes."""
-    if not (isinstance(ranges, Mapping) and all(isinstance(name, str) for name in ranges)):
-        raise UserError(f"ranges must look like {{'mass': [0.5, 2.0]}}, not {ranges!r}.")
-    found: dict[str, Range] = {}
-    for name, given in ranges.items():
-        if _are_bounds(given):
-            found[name] = Bounds.of(name, given)
-            continue
-        try:
-            found |= read_ranges(write_keywords(plain({name: given})))
-        except UserError as error:
-            raise UserError(str(error).replace("--level_ranges", "ranges")) from None
-        if isinstance(found.get(name), Choices):
-            # On their way through text, tuples became lists.
-            originals = given["choices"] if isinstance(given, Mapping) else given
-            found[name] = Choices(tuple(originals))
-    return found
-
-
-def _are_bounds(given: Any) -> bool:
-    if isinstance(given, Mapping):
-        return "low" in given
-    is_sequence = isinstance(given, list | tuple) or getattr(given, "ndim", 0) == 1
-    return is_sequence and len(given) == 2 and all(_is_number(end) for end in given)
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool)
-
-
-def _bounds_of(values: Range) -> Bounds:
-    """A choice is drawn as a number whose whole part is its place."""
-    return Bounds((0.0, float(len(values.values)))) if isinstance(values, Choices) else values
 
 
 def _trial_places(values: Range) -> np.ndarray:
@@ -245,7 +205,7 @@ def _middles(count: int) -> np.ndarray:
 def _described(name: str, values: Range) -> list[Any]:
     if isinstance(values, Choices):
         return [name, {"choices": plain(values.values)}]
-    return [name, *values, values.nominal, values.is_log]
+    return [name, values.low, values.high, values.nominal, values.is_log]
 
 
 def _shaped(state: Any, ours: Any) -> Any:

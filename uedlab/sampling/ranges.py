@@ -1,200 +1,269 @@
-"""`--level_ranges`: named numbers and choices, and how a level stores them."""
+"""The types of a level's parameters: numbers, whole numbers, log scales and choices.
 
+A level stores one number for each parameter. Only the types here know what that number means.
+"""
+
+import copy
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import pairwise
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-import yaml
 
 from uedlab.util.errors import UserError, unknown
-from uedlab.util.keywords import load_typed, write_keywords
 
-_PARTS = ("low", "high", "nominal", "log")
-_FORMS = (
-    "[low, high], {low: 0.5, high: 2, nominal: 1, log: true}, [true, false], [this, that] or "
-    "{choices: [1, 4]}"
-)
+PARTS_OF_BOUNDS = ("low", "high", "nominal", "log")
+# So many edits in one direction cross a range.
+EDITS_ACROSS = 10
 
 
-class Bounds(tuple[float, float]):
-    """The lowest and the highest value. Two ints make the parameter a whole number.
+class _Parameter(ABC):
+    """The values that one parameter may have, and the numbers that stand for them."""
+
+    @property
+    @abstractmethod
+    def drawn_from(self) -> "Bounds":
+        """The bounds of the numbers that new levels get."""
+
+    @abstractmethod
+    def value_at(self, number: float) -> Any:
+        """The value that a level's number stands for."""
+
+    @abstractmethod
+    def number_for(self, name: str, value: Any) -> float:
+        """Undo `value_at`, or raise `UserError` with this name. A number may be out of bounds."""
+
+    @abstractmethod
+    def holds(self, value: Any) -> bool:
+        """Whether a new level could have this value."""
+
+    @abstractmethod
+    def extremes(self) -> np.ndarray:
+        """The numbers to try an env on: each end, or each choice."""
+
+    @abstractmethod
+    def edited(
+        self, numbers: np.ndarray, directions: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        """(n,) numbers after one edit each. A direction is -1, 1, or 0 for no change."""
+
+    @abstractmethod
+    def written(self) -> Any:
+        """The range as a user would write it, in JSON's types."""
+
+    @abstractmethod
+    def column(self, numbers: np.ndarray) -> np.ndarray:
+        """`value_at` for (n,) numbers, in a new array whose type is always the same."""
+
+    def metrics(self, name: str, numbers: np.ndarray) -> dict[str, np.ndarray]:
+        """(n,) floats for the logs, by column."""
+        return {name: self.column(numbers).astype(float)}
+
+
+@dataclass(frozen=True, repr=False)
+class Bounds(_Parameter):
+    """Any number from `low` to `high`. A level stores the number itself.
 
     Attributes:
+        low: The lowest value.
+        high: The highest value.
         nominal: The value from which ranges widen, or None for the middle.
-        is_log: Whether draws are uniform in the logarithm.
+        is_log: Whether draws are uniform in the logarithm, and edits are factors.
     """
 
+    low: float
+    high: float
     nominal: float | None = None
-    is_log = False
+    is_log: bool = False
 
-    @classmethod
-    def of(cls, name: str, given: Any) -> "Bounds":
-        """From `[low, high]`, or a mapping of `low`, `high` and perhaps `nominal` and `log`."""
+    @staticmethod
+    def of(name: str, given: Any) -> "Bounds":
+        """Read a user's bounds. Two ints make them `WholeBounds`.
+
+        Args:
+            name: What errors call the range.
+            given: `[low, high]`, or a mapping of `low`, `high` and perhaps `nominal` and `log`.
+        """
         is_pair = isinstance(given, Sequence | np.ndarray) and len(given) == 2
-        parts = dict(zip(("low", "high"), given, strict=True)) if is_pair else given
+        parts = {"low": given[0], "high": given[1]} if is_pair else given
         if not (isinstance(parts, Mapping) and {"low", "high"} <= parts.keys()):
             raise UserError(f"{name} must be [low, high] or name its low and high, not {given!r}.")
-        for key in parts.keys() - _PARTS:
-            raise unknown(f"part of the range {name}", str(key), _PARTS)
-        numbers = {key: _number(str(one)) for key, one in parts.items() if key != "log"}
-        low, high, nominal = numbers["low"], numbers["high"], numbers.get("nominal")
+        for key in parts.keys() - PARTS_OF_BOUNDS:
+            raise unknown(f"part of the range {name}", str(key), PARTS_OF_BOUNDS)
+
+        low = number_in(str(parts["low"]))
+        high = number_in(str(parts["high"]))
         if low is None or high is None or not 0 <= high - low < math.inf:
             raise UserError(f"{name} needs finite bounds, the lower first.")
+        nominal = number_in(str(parts.get("nominal")))
         if "nominal" in parts and (nominal is None or not low <= nominal <= high):
             raise UserError(f"{name} needs a nominal value from {low} to {high}.")
-        if not isinstance(is_log := parts.get("log", False), bool) or (is_log and low <= 0):
+        is_log = parts.get("log", False)
+        if not isinstance(is_log, bool) or (is_log and low <= 0):
             raise UserError(f"{name}: log is true or false, and true needs bounds above 0.")
-        bounds = cls((low, high))
-        bounds.nominal, bounds.is_log = nominal, is_log
-        return bounds
+        kind = WholeBounds if isinstance(low, int) and isinstance(high, int) else Bounds
+        return kind(low, high, nominal, is_log)
+
+    @property
+    def drawn_from(self) -> "Bounds":
+        return self
+
+    @property
+    def margin(self) -> float:
+        """How far a draw may lie beyond each bound, before it is clipped."""
+        return 0.0
+
+    def value_at(self, number: float) -> Any:
+        return number
+
+    def number_for(self, name: str, value: Any) -> float:
+        if not (_is_number(value) and math.isfinite(value)):
+            raise UserError(f"{name} must be a number, not {value!r}.")
+        return value
+
+    def holds(self, value: Any) -> bool:
+        return _is_number(value) and self.low <= value <= self.high
+
+    def extremes(self) -> np.ndarray:
+        return np.unique([self.low, self.high])
+
+    def edited(
+        self, numbers: np.ndarray, directions: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        moved = numbers + directions * self._edit_sizes(numbers, directions)
+        if not self.is_log:  # so that 0.4 + 0.4 + 0.4 - 0.4 does not fall just short of a threshold
+            moved = moved.round(9)
+        return moved.clip(self.low, self.high)
+
+    def _edit_sizes(self, numbers: np.ndarray, directions: np.ndarray) -> np.ndarray | float:
+        if not self.is_log:
+            return (self.high - self.low) / EDITS_ACROSS
+        factors = (self.high / self.low) ** (directions / EDITS_ACROSS)
+        return abs(numbers * factors - numbers)
 
     def written(self) -> Any:
-        """What `of` reads back."""
-        more = {"nominal": self.nominal} if self.nominal is not None else {}
-        more |= {"log": True} if self.is_log else {}
-        return {"low": self[0], "high": self[1], **more} if more else tuple(self)
+        if self.nominal is None and not self.is_log:
+            return self.low, self.high
+        parts = {"low": self.low, "high": self.high}
+        if self.nominal is not None:
+            parts["nominal"] = self.nominal
+        if self.is_log:
+            parts["log"] = True
+        return parts
+
+    def column(self, numbers: np.ndarray) -> np.ndarray:
+        return numbers.astype(float)
 
     def __repr__(self) -> str:
+        """Eval records store this text, to tell whether two tests had the same ranges."""
         return repr(self.written())
 
 
-class Cube:
-    """Between parameters and the unit cube, in which all ranges are alike.
+class WholeBounds(Bounds):
+    """Any whole number from `low` to `high`. A level stores a number that rounds to it."""
 
-    Args:
-        bounds: Each parameter's.
+    @property
+    def margin(self) -> float:
+        """With it, each bound is as likely as each value between them."""
+        return 0.5
 
-    Attributes:
-        nominal: (P,) the nominal point.
-        varies: (P,) whether each range has any width.
-    """
+    def value_at(self, number: float) -> int:
+        return round(number)
 
-    def __init__(self, bounds: Sequence[Bounds]) -> None:
-        self._low, self._high = np.array(bounds, float).reshape(-1, 2).T
-        self._is_log = np.array([one.is_log for one in bounds], bool)
-        # A whole number's bounds are as likely as each value between them.
-        margins = 0.5 * np.array([is_whole(one) for one in bounds], bool)
-        self._start = self._straightened(self._low - margins)
-        self._width = self._straightened(self._high + margins) - self._start
-        self.varies = self._high > self._low
-        given = np.array([np.nan if one.nominal is None else one.nominal for one in bounds], float)
-        self.nominal = np.where(np.isnan(given), 0.5, self.points(given))
+    def number_for(self, name: str, value: Any) -> float:
+        if not (_is_number(value) and math.isfinite(value)) or value % 1:
+            raise UserError(f"{name} must be a whole number, not {value!r}.")
+        return value
 
-    def values(self, points: np.ndarray) -> np.ndarray:
-        """From (..., P) numbers between 0 and 1."""
-        values = self._start + points * self._width
-        return np.exp(values, out=values, where=self._is_log).clip(self._low, self._high)
+    def _edit_sizes(self, numbers: np.ndarray, directions: np.ndarray) -> np.ndarray:
+        return np.maximum(super()._edit_sizes(numbers, directions), 1)
 
-    def points(self, values: np.ndarray) -> np.ndarray:
-        """Undo `values`. A range with no width gives its middle."""
-        shares = (self._straightened(values) - self._start) / np.where(self.varies, self._width, 1)
-        return np.where(self.varies, shares, 0.5)
-
-    def _straightened(self, values: np.ndarray) -> np.ndarray:
-        straight = np.array(values, float)
-        return np.log(np.maximum(straight, 1e-300), out=straight, where=self._is_log)
+    def column(self, numbers: np.ndarray) -> np.ndarray:
+        return numbers.round().astype(np.int64)
 
 
 @dataclass(frozen=True)
-class Choices:
+class Choices(_Parameter):
     """One of a few values. A level stores a number whose whole part is the value's place."""
 
     values: tuple[Any, ...]
 
-    def at(self, number: float) -> Any:
-        return self.values[min(max(int(number), 0), len(self.values) - 1)]
+    @property
+    def drawn_from(self) -> Bounds:
+        return Bounds(0.0, float(len(self.values)))
 
     def place_of(self, value: Any) -> int | None:
-        """None if it is not one of them. True is not 1."""
-        alike = (one == value and _is_number(one) == _is_number(value) for one in self.values)
-        return next((place for place, is_it in enumerate(alike) if is_it), None)
+        """Its index among the values, or None if it is not one of them. True is not 1."""
+        for place, choice in enumerate(self.values):
+            if choice == value and _is_number(choice) == _is_number(value):
+                return place
+        return None
+
+    def value_at(self, number: float) -> Any:
+        place = min(max(int(number), 0), len(self.values) - 1)
+        return copy.deepcopy(self.values[place])  # an env may change a list that it is given
+
+    def number_for(self, name: str, value: Any) -> float:
+        place = self.place_of(value)
+        if place is None:
+            raise UserError(f"{name} must be one of {[*self.values]}, not {value!r}.")
+        return place + 0.5
+
+    def holds(self, value: Any) -> bool:
+        return self.place_of(value) is not None
+
+    def extremes(self) -> np.ndarray:
+        return np.arange(len(self.values)) + 0.5
+
+    def edited(
+        self, numbers: np.ndarray, directions: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Choices have no order, so an edit takes any of the others."""
+        count = len(self.values)
+        if count == 1:
+            return numbers
+        others = (self._places(numbers) + rng.integers(1, count, len(numbers))) % count
+        return np.where(directions != 0, others + 0.5, numbers)
+
+    def written(self) -> Any:
+        return {"choices": self.values}
+
+    def column(self, numbers: np.ndarray) -> np.ndarray:
+        return self._table[self._places(numbers)]
+
+    @cached_property
+    def _table(self) -> np.ndarray:
+        """The values in an array, which holds objects unless they are all of one kind and shape."""
+        with suppress(ValueError):  # lists of different lengths
+            table = np.array(self.values)
+            # NumPy would make a text of a number that stands beside one.
+            if table.dtype.kind != "U" or all(isinstance(value, str) for value in self.values):
+                return table
+        return np.fromiter(self.values, object)
+
+    def metrics(self, name: str, numbers: np.ndarray) -> dict[str, np.ndarray]:
+        """A choice among texts has a column for each, which is 1 where it is chosen."""
+        places = self._places(numbers)
+        if all(isinstance(value, int | float) for value in self.values):
+            return {name: np.array(self.values, float)[places]}
+        return {
+            f"{name}={value}": (places == place).astype(float)
+            for place, value in enumerate(self.values)
+        }
+
+    def _places(self, numbers: np.ndarray) -> np.ndarray:
+        return numbers.astype(int).clip(0, len(self.values) - 1)
 
 
 Range = Bounds | Choices
 
 
-def is_whole(one: Range) -> bool:
-    return not isinstance(one, Choices) and all(isinstance(bound, int) for bound in one)
-
-
-def value_at(one: Range, number: float) -> Any:
-    """The value that a level's number stands for."""
-    if isinstance(one, Choices):
-        return one.at(number)
-    return round(number) if is_whole(one) else number
-
-
-def number_for(name: str, one: Range, value: Any) -> float:
-    """The number that stands for a value from a level file. It may lie outside the bounds."""
-    if isinstance(one, Choices):
-        if (place := one.place_of(value)) is None:
-            raise UserError(f"{name} must be one of {[*one.values]}, not {value!r}.")
-        return place + 0.5
-    if not (_is_number(value) and math.isfinite(value)) or (is_whole(one) and value % 1):
-        raise UserError(f"{name} must be a {'whole ' * is_whole(one)}number, not {value!r}.")
-    return value
-
-
-def read_ranges(text: str | None) -> dict[str, Range]:
-    """Parse `--level_ranges`.
-
-    Args:
-        text: A YAML or JSON mapping, or None.
-
-    Returns:
-        Each name's bounds or choices, in the order given.
-    """
-    try:
-        written = yaml.load(text or "{}", yaml.BaseLoader)
-        typed = load_typed(text or "{}")
-        triples = [*zip(written, written.values(), typed.values(), strict=True)]
-    except UserError as error:
-        raise UserError(f"--level_ranges: {error}") from None
-    except (yaml.YAMLError, AttributeError, TypeError, ValueError):
-        raise UserError(
-            f"--level_ranges must look like {{name: [low, high]}}, not {text!r}."
-        ) from None
-    return {name: _range(name, as_text, value) for name, as_text, value in triples}
-
-
-def write_ranges(ranges: Mapping[str, Range]) -> str:
-    """The text that `read_ranges` reads back."""
-    plain = {
-        name: {"choices": one.values} if isinstance(one, Choices) else one.written()
-        for name, one in ranges.items()
-    }
-    return write_keywords(plain, sort=False)
-
-
-def _range(name: str, as_text: Any, value: Any) -> Range:
-    if isinstance(value, dict) and [*value] == ["choices"] and isinstance(value["choices"], list):
-        return _choices(name, value["choices"])
-    if isinstance(value, dict) and value.keys() & _PARTS:
-        flag = {"log": value["log"]} if "log" in value else {}
-        return Bounds.of(f"--level_ranges: {name}", as_text | flag)
-    if isinstance(value, list) and len(value) > 1:
-        numbers = [*map(_number, as_text)]
-        if all(number is None for number in numbers):
-            return _choices(name, value)
-        if len(known := [one for one in numbers if one is not None]) == len(value) == 2:
-            return Bounds.of(f"--level_ranges: {name}", known)
-        # Other lists of numbers, such as [0, 10, 2], may be meant as bounds and a step.
-        if len(known) == len(value) and all(low < high for low, high in pairwise(known)):
-            return _choices(name, known)
-    raise UserError(f"--level_ranges: {name} must look like {_FORMS}, not {value!r}.")
-
-
-def _choices(name: str, values: Sequence[Any]) -> Choices:
-    choices = Choices(tuple(values))
-    if not values or [*map(choices.place_of, values)] != [*range(len(values))]:
-        raise UserError(f"--level_ranges: {name} needs choices that differ, not {values!r}.")
-    return choices
-
-
-def _number(text: Any) -> float | None:
+def number_in(text: Any) -> float | None:
+    """The int or the float that a text spells, or None."""
     try:
         return int(text) if text.lstrip("+-").isdigit() else float(text)
     except (AttributeError, ValueError):

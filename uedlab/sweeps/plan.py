@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from uedlab.arguments import SweepSettings, comma_list
 from uedlab.compat import dcd_commands
-from uedlab.envs.adapters.gymnasium_ids.manifest import GymnasiumSettings
+from uedlab.envs.ranges.settings import RangeSettings
 from uedlab.envs.registry import make_domain, manifest_for, suite, tested_id
 from uedlab.evaluation import user_code
 from uedlab.evaluation.user_code import UserCode
@@ -265,9 +265,7 @@ def evaluation_for(asked: Flags, settings: Settings) -> Flags:
         )
     manifest = manifest_for(settings["env_name"])
     if flags.get("level_ranges") or flags.get("env_kwargs"):
-        settings.of(GymnasiumSettings).overridden(
-            flags.get("level_ranges"), flags.get("env_kwargs")
-        )
+        settings.of(RangeSettings).overridden(flags.get("level_ranges"), flags.get("env_kwargs"))
     chosen = (
         suite(flags["benchmark"]) if flags.get("benchmark") else comma_list(flags.get("env_names"))
     )

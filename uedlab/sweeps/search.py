@@ -15,7 +15,7 @@ from typing import Any
 from uedlab.arguments import EvalSettings, SweepSettings
 from uedlab.envs.registry import manifest_for
 from uedlab.reports.wording import counted
-from uedlab.sampling.ranges import Bounds, Choices, Range, is_whole
+from uedlab.sampling.ranges import Bounds, Choices, Range, WholeBounds
 from uedlab.sweeps.grid import NO_LIMIT, Flags, Grid, with_config
 from uedlab.sweeps.jobs import Job, Relay
 from uedlab.sweeps.plan import in_effect
@@ -82,10 +82,11 @@ class _Study:
         for name, allowed in self.ranges.items():
             if isinstance(allowed, Choices):
                 values[name] = ticket.suggest_categorical(name, allowed.values)
-            elif is_whole(allowed):
-                values[name] = ticket.suggest_int(name, *allowed, log=allowed.is_log)
+            elif isinstance(allowed, WholeBounds):
+                drawn = ticket.suggest_int(name, allowed.low, allowed.high, log=allowed.is_log)
+                values[name] = drawn
             else:
-                drawn = ticket.suggest_float(name, *allowed, log=allowed.is_log)
+                drawn = ticket.suggest_float(name, allowed.low, allowed.high, log=allowed.is_log)
                 values[name] = _rounded(drawn, allowed)
         self.trials.append(_Trial(ticket, values))
         return self.trials[-1]
@@ -119,7 +120,8 @@ class _Study:
 
 def _rounded(value: float, bounds: Bounds) -> float:
     """Short enough to read, but with about a hundred values or more left between the bounds."""
-    low, high = bounds
+    low = bounds.low
+    high = bounds.high
     if low == high:
         return low
     shared_digits = math.floor(math.log10(max(abs(low), abs(high)) / (high - low)))
@@ -313,9 +315,7 @@ def _has_passed_first_look(trial: _Trial) -> bool:
 
 def _spread(bounds: Bounds) -> list[float]:
     """Both ends and the middle, in case an end cannot work."""
-    low, high = bounds
-    middle = (low + high) / 2
-    return [low, round(middle) if is_whole(bounds) else middle, high]
+    return [bounds.low, bounds.value_at((bounds.low + bounds.high) / 2), bounds.high]
 
 
 def _budgeted(flags: Flags) -> Flags:

@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from uedlab.arguments import EvalSettings
-from uedlab.envs.adapters.gymnasium_ids.levels import RangeDomain
 from uedlab.envs.adapters.gymnasium_ids.registration import registered_id
+from uedlab.envs.ranges.domain import RangeDomain
 from uedlab.envs.registry import manifest_for
 from uedlab.envs.vector import Levels
 from uedlab.evaluation.conditions import conditions_of, differences, followed_settings
 from uedlab.evaluation.trials import Trial, id_trials, settings_for, trials_for
-from uedlab.sampling.ranges import Choices
+from uedlab.util.dotted import spread
 from uedlab.util.errors import UserError
 from uedlab.util.sections import Settings
 
@@ -109,16 +109,12 @@ def _enters_held_out_ranges(trial: Trial, levels: Levels, test: Trial, training:
 
 
 def _can_draw(domain: Any, values: Mapping[str, Any]) -> bool:
-    fixed = domain.options.keywords
-    ranges = domain.options.ranges
+    options = domain.options
+    ranges = options.ranges
+    names = [*values, *options.keywords, *ranges]
+    fixed = spread(options.keywords, names)
+    values = spread(values, names)
     if values.keys() != fixed.keys() | ranges.keys():
         return False
-    for name, allowed in ranges.items():
-        value = values[name]
-        if isinstance(allowed, Choices):
-            is_inside = allowed.place_of(value) is not None
-        else:
-            is_inside = isinstance(value, int | float) and allowed[0] <= value <= allowed[1]
-        if not is_inside:
-            return False
-    return all(values[name] == value for name, value in fixed.items())
+    are_inside = all(allowed.holds(values[name]) for name, allowed in ranges.items())
+    return are_inside and all(values[name] == value for name, value in fixed.items())

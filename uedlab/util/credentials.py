@@ -55,8 +55,14 @@ def keep_out_of_messages(values: Any) -> None:
 
 def refuse_in_levels(level_ranges: str | None) -> None:
     """Raise `UserError` for a credential among a level's choices: levels are stored as they are."""
-    ranges = load_typed(level_ranges or "{}")
+    _refuse_in_ranges(load_typed(level_ranges or "{}"))
+
+
+def _refuse_in_ranges(ranges: Any) -> None:
     for name, choices in ranges.items() if isinstance(ranges, dict) else ():
+        if isinstance(choices, dict) and [*choices] == ["choices"]:
+            choices = choices["choices"]
+        _refuse_in_ranges(choices)
         texts = [one for one in choices if isinstance(one, str)] if type(choices) is list else []
         is_named = forms.is_never_part_of_a_game(forms.words(name))
         if (texts and is_named) or masked(texts) != texts:

@@ -2,15 +2,15 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from uedlab.envs.adapters.gymnasium_ids.manifest import KeywordSettings
 from uedlab.envs.domain import Domain
 from uedlab.envs.manifest import Manifest
+from uedlab.envs.ranges.settings import RangeSettings
 from uedlab.envs.registry import register
 from uedlab.util.errors import UserError
 from uedlab.util.plugins import require_arguments
@@ -18,8 +18,8 @@ from uedlab.util.registry import load
 from uedlab.util.sections import Settings
 
 Function = Callable[..., Any]
-# What each function is called with. Any further parameter is a keyword for `--env_kwargs`.
-ARGUMENTS = {
+# What each function is called with. Any further parameter is named by the flags.
+ARGUMENTS: dict[str, tuple[str, ...]] = {
     "generate": ("rng",),
     "mutate": ("level", "rng"),
     "reset": ("level",),
@@ -30,32 +30,54 @@ ARGUMENTS = {
     "from_text": ("text",),
     "metrics": ("level",),
 }
+_NEED_LEVELS = ("mutate", "to_text", "from_text", "metrics")
 
 
 @dataclass(frozen=True, eq=False)
 class Game:
-    """The arguments of `register_game` or `register_jax_env`, with the functions by role."""
+    """The arguments of `register_game` or `register_jax_env`.
+
+    Attributes:
+        functions: The user's functions, by role.
+        arguments: By role, what we call each with, in order.
+    """
 
     functions: Mapping[str, Function]
+    arguments: Mapping[str, tuple[str, ...]]
     action_space: spaces.Space
     observation_space: spaces.Space | None
     max_steps: int
+    params: Any = None
 
     def keywords_of(self, role: str) -> list[str]:
         """The further parameters of one function."""
-        parameters = inspect.signature(self.functions[role]).parameters
-        return [*parameters][len(ARGUMENTS[role]) :]
+        try:
+            parameters = inspect.signature(self.functions[role]).parameters
+        except ValueError:  # some built-in functions have no signature
+            return []
+        further = [*parameters.values()][len(self.arguments[role]) :]
+        named = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+        return [parameter.name for parameter in further if parameter.kind in named]
+
+    @property
+    def keywords(self) -> set[str]:
+        """The further parameters of all its functions."""
+        return {name for role in self.functions for name in self.keywords_of(role)}
+
+    def keywords_for(self, role: str, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Those of these values that one function takes."""
+        return {name: values[name] for name in self.keywords_of(role) if name in values}
 
 
 def register_game(
     env_id: str,
     *,
-    generate: Function,
     reset: Function,
     step: Function,
     observe: Function,
     action_space: spaces.Space,
     max_steps: int,
+    generate: Function | None = None,
     mutate: Function | None = None,
     observation_space: spaces.Space | None = None,
     draw: Function | None = None,
@@ -70,17 +92,21 @@ def register_game(
     global values once, as a run starts, and may draw from `np.random`. The other functions stay
     plain Python. `--env_kwargs` sets any function's further parameters, and `max_steps`.
 
+    `--level_ranges` varies those parameters instead. A level is then their values and a seed, which
+    fixes what `generate` gives. Edits change the values, so `mutate` is not called.
+
     Args:
         env_id: The new id.
-        generate: `generate(rng)` gives a level: a numeric array, always of one shape and type,
-            drawn from that NumPy generator alone.
-        reset: `reset(level)` gives the first state, a numeric array.
+        reset: `reset(level)` gives the first state, a numeric array. Without `generate` it is
+            `reset()`.
         step: `step(state, action)` changes the state in place and gives `(reward, ended, won)`.
             `won` is None in a game with no success test.
         observe: `observe(state)` gives a numeric array.
         action_space: A Gymnasium space. `step` gets a number for a Discrete one, a record with a
             field for each part of a Dict or a Tuple, and otherwise an array.
         max_steps: The step at which an episode is truncated.
+        generate: `generate(rng)` gives a level: a numeric array, always of one shape and type,
+            drawn from that NumPy generator alone.
         mutate: `mutate(level, rng)` gives the level after one edit. It may change its argument.
         observation_space: A Box or a MultiDiscrete. By default it is a Box without bounds, whose
             floats are float32 unless the first observation has float64s beyond 8,192.
@@ -111,12 +137,15 @@ def register_game(
         >>> uedlab.make_domain("Homing-v0").generate(3, np.random.default_rng(0)).shape
         (3, 1)
     """
-    needed = {"generate": generate, "reset": reset, "step": step, "observe": observe}
-    optional = {"mutate": mutate, "draw": draw, "metrics": metrics}
+    needed = {"reset": reset, "step": step, "observe": observe}
+    optional = {"generate": generate, "mutate": mutate, "draw": draw, "metrics": metrics}
     optional |= {"to_text": to_text, "from_text": from_text}
     functions = needed | {role: one for role, one in optional.items() if one is not None}
+    arguments = ARGUMENTS if generate else ARGUMENTS | {"reset": ()}
     for role, function in functions.items():
-        require_arguments(function, f"`{role}`", *ARGUMENTS[role])
+        require_arguments(function, f"`{role}`", *arguments[role])
+        if generate is None and role in _NEED_LEVELS:
+            raise UserError(f"`{role}` needs a `generate` function.")
     if not isinstance(env_id, str):
         raise UserError(f"`register_game` takes an id first, not {env_id!r:.60}.")
     if to_text and not from_text:
@@ -125,12 +154,22 @@ def register_game(
         raise UserError(f"`action_space` must be a Gymnasium space, not {action_space!r:.60}.")
     if not isinstance(observation_space, spaces.Box | spaces.MultiDiscrete | None):
         raise UserError(f"`observation_space` must be a Box or MultiDiscrete: {observation_space}")
-    game = Game(functions, action_space, observation_space, checked_limit(max_steps))
+    game = Game(functions, arguments, action_space, observation_space, checked_limit(max_steps))
 
     def domain(env_id: str, settings: Settings) -> Domain:
-        return load("uedlab.envs.adapters.games.domain:GameDomain")(env_id, settings, game)
+        return load("uedlab.envs.adapters.games.ranges:domain_for")(env_id, settings, game)
 
-    register(Manifest(env_id, (env_id,), domain, KeywordSettings, keys=keys, tests_on_own_id=True))
+    register(replace(manifest_of_functions(env_id, domain, RangeSettings), keys=keys))
+
+
+def manifest_of_functions(
+    env_id: str, domain: Callable[[str, Settings], Domain], section: type[RangeSettings]
+) -> Manifest:
+    """That of a game or a JAX env. A teacher can design its levels if they are ranges."""
+    teachers = {"towers": "uedlab.models.towers:Towers"}
+    return Manifest(
+        env_id, (env_id,), domain, section, teacher_networks=teachers, tests_on_own_id=True
+    )
 
 
 def checked_limit(max_steps: Any) -> int:

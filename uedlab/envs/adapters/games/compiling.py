@@ -95,7 +95,7 @@ class Copies:
         names: set[str] = set()
         for part in nested_code(code):
             constants = [value for value in part.co_consts if not isinstance(value, CodeType)]
-            self._note(part.co_code, part.co_names, part.co_varnames, constants)
+            self.note(part.co_code, part.co_names, part.co_varnames, constants)
             names.update(part.co_names)
         self.draws |= "random" in names
         self.names |= names
@@ -110,7 +110,7 @@ class Copies:
         if isinstance(value, FunctionType | Dispatcher) and not is_library(value.__module__):
             if value not in self._copies:
                 self._copies[value] = self.of(value, {})
-            self._note(self._copies[value].__qualname__)
+            self.note(self._copies[value].__qualname__)
             return self._copies[value]
         if isinstance(value, ModuleType) and not is_library(value.__name__):
             module = ModuleType(value.__name__)
@@ -118,12 +118,12 @@ class Copies:
             vars(module).update(self._read(vars(value), others))
             return module
         if isinstance(value, list | tuple):  # numba reads a global tuple, but no list
-            self._note(len(value))
+            self.note(len(value))
             parts = [self._value(part, names) for part in value]
             is_named = hasattr(value, "_fields")
             return self._value(type(value), names)(*parts) if is_named else tuple(parts)
         if isinstance(value, np.ndarray | np.void):
-            self._note(value.dtype, value.shape, hashlib.sha256(value.tobytes()).digest())
+            self.note(value.dtype, value.shape, hashlib.sha256(value.tobytes()).digest())
             return value.copy(order="K")
         self._note_constant(value, names)
         return value
@@ -131,30 +131,31 @@ class Copies:
     def _note_constant(self, value: Any, names: list[str]) -> None:
         owner = getattr(value, "__self__", None)
         if isinstance(value, Enum):
-            self._note(value.name)
+            self.note(value.name)
             self._note_constant(type(value), names)
         elif isinstance(value, EnumType):
             members: Any = value.__members__
-            self._note(value.__name__, [*members])
+            self.note(value.__name__, [*members])
             self._value([member.value for member in members.values()], names)
         elif isinstance(value, type) and hasattr(value, "_fields"):  # a named tuple's class
-            self._note(value.__name__, value._fields)
+            self.note(value.__name__, value._fields)
             self._value([*getattr(value, "_field_defaults", {}).values()], names)
         elif isinstance(owner, np.random.RandomState | random.Random):
             self.draws = True
             self.names.add(value.__name__)
-            self._note(type(owner), value.__name__)
+            self.note(type(owner), value.__name__)
         elif isinstance(value, _PLAIN_VALUES) or _is_from_library(value):
             self.draws |= value is np.random or value is random
-            self._note(re.sub(r" at 0x\w+", "", repr(value)))
+            self.note(re.sub(r" at 0x\w+", "", repr(value)))
         else:
             # Such as a function under `numba.vectorize`, which holds machine code of its own.
             self.is_known = False
-            self._note(id(value))
+            self.note(id(value))
             if isinstance(getattr(value, "__wrapped__", None), FunctionType):
                 self._value(value.__wrapped__, names)  # for whether it draws
 
-    def _note(self, *values: Any) -> None:
+    def note(self, *values: Any) -> None:
+        """Make these values a part of the fingerprint."""
         self._digest.update(repr(values).encode())
 
 

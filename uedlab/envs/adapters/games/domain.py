@@ -1,75 +1,89 @@
 """A game behind the domain contract. Here its functions run in plain Python, and are checked."""
 
+import copy
 import json
-from collections.abc import Callable, Mapping
-from functools import cached_property, partial
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 from gymnasium import spaces
 
+from uedlab.envs.adapters.compiled import CompiledDomain, require_known
 from uedlab.envs.adapters.games import Game, box_like, checked_limit
 from uedlab.envs.adapters.games.compiling import explained, place_of
 from uedlab.envs.adapters.games.lanes import GameEnv, Rules, Start, as_played
 from uedlab.envs.adapters.games.plain import PlainGame
-from uedlab.envs.adapters.gymnasium_ids.manifest import KeywordSettings
 from uedlab.envs.conversion import Conversion
-from uedlab.envs.domain import Domain, checked_picture
+from uedlab.envs.domain import checked_picture
 from uedlab.envs.nesting import BARE
-from uedlab.envs.random_play import random_actions, random_play
+from uedlab.envs.random_play import random_actions
+from uedlab.envs.ranges.settings import RangeSettings
 from uedlab.envs.start_checks import Adapted, check_play, require_playable
 from uedlab.envs.vector import Levels
 from uedlab.util.env_values import COARSE_IN_FLOAT32, array_from_file
-from uedlab.util.errors import UserError, unknown
+from uedlab.util.errors import UserError
 from uedlab.util.memory import require_memory
 from uedlab.util.sections import Settings
 
 # A game with luck in it has a seed after each level: these many digits, which any type can hold.
-_SEED_DIGITS, _BASE = 4, 128
+_SEED_DIGITS = 4
+_BASE = 128
 # A game with large arrays is tried in fewer lanes, which take about this much room.
 _TRIED_BYTES = 2**24
 # Even a small run holds this many levels, states or observations at once.
 _HELD_AT_ONCE = 1024
-_OPTIONAL = {"mutate": "mutate", "picture": "draw"}
+# It stands for the level of a game with no `generate`, whose `reset` is never given it.
+_NO_LEVEL = np.zeros(1, np.int8)
 
 
-class GameDomain(Domain):
-    """What `register_game` registers."""
+class GameDomain(CompiledDomain):
+    """What `register_game` registers.
+
+    Args:
+        env_id: The id.
+        settings: Every flag's value.
+        game: The user's functions.
+        options: The flags that hold for this id.
+        columns: For each parameter that differs between lanes, a (1,) array of a usual value.
+    """
 
     hints: ClassVar[Mapping[str, str]] = {
-        "mutate": "Give `register_game` a `mutate`.",
+        "mutate": "Give `register_game` a `mutate`, or give --level_ranges.",
+        "from_unit": "Give --level_ranges.",
         "picture": "Give `register_game` a `draw`.",
+        "solved": "Give --solved_return, or have `step` say whether the game is won.",
     }
-    conversion: Conversion
 
-    def __init__(self, env_id: str, settings: Settings, game: Game) -> None:
-        super().__init__(env_id, settings)
-        # A run's keywords are its training id's.
-        is_own = settings.get("env_name", env_id) == env_id
-        given = settings.of(KeywordSettings).keywords if is_own else {}
-        self.game, self.max_steps = game, checked_limit(given.get("max_steps", game.max_steps))
-        takes = {role: game.keywords_of(role) for role in game.functions}
-        known = {"max_steps", *(name for names in takes.values() for name in names)}
-        for name in given.keys() - known:
-            raise unknown(f"--env_kwargs name for {env_id}", name, sorted(known))
-        given["max_steps"] = self.max_steps
-        self._keywords = {
-            role: {name: given[name] for name in names if name in given}
-            for role, names in takes.items()
-        }
+    def __init__(
+        self,
+        env_id: str,
+        settings: Settings,
+        game: Game,
+        options: RangeSettings,
+        columns: Mapping[str, np.ndarray] | None = None,
+    ) -> None:
+        super().__init__(env_id, settings, game, options)
+        require_known(env_id, options, game.keywords)
+        self.max_steps = checked_limit(options.keywords.get("max_steps", game.max_steps))
+        fixed = options.keywords | {"max_steps": self.max_steps}
+        self._columns = dict(columns or {})
+        self._takes = {role: game.keywords_of(role) for role in game.functions}
+        self._fixed = {role: game.keywords_for(role, fixed) for role in game.functions}
+        self._values = {name: column[0].tolist() for name, column in self._columns.items()}
         # All that decides how trials turn out, for `once_per_run`.
-        self.task_key = env_id, settings.of(KeywordSettings).env_kwargs if is_own else None
-        self.rules = Rules(game.functions, self._keywords)
+        self.task_key = env_id, options.env_kwargs, options.level_ranges
+        self.rules = Rules(game, fixed, [*self._columns])
         self.text_is_rounded = self.rules.draws
         self._require_plain_actions()
-        self._example = self._array("generate", self.call("generate", np.random.default_rng(0)))
+        self._example = self._array("generate", self._generated(np.random.default_rng(0)))
         self._require_room("level", self._example.size, self._example.itemsize)
         # Compiled code comes first, since plain Python could take minutes over a huge array.
         start = self._compiled_start()
-        self._can_judge = start.can_judge
+        self.can_judge = start.can_judge
         self._state = _widened(self.first_state(self._example), start.state)
         self.state_dtype = self._state.dtype
-        observation = self._array("observe", self.rules.call("observe", self._state.copy()))
+        observation = self._array("observe", self._rule("observe", self._state.copy()))
         observation = _widened(observation, start.observation)
         if observation.dtype == np.float64 and not (abs(observation) > COARSE_IN_FLOAT32).any():
             observation = observation.astype(np.float32)
@@ -87,7 +101,7 @@ class GameDomain(Domain):
 
     def _compiled_start(self) -> Start:
         try:
-            start = self.rules.start(self._example, self._some_action())
+            start = self.rules.start(self._example, self._some_action(), self._columns)
         except MemoryError:
             subject = f"a state or an observation of {self.env_id}"
             raise UserError(f"{subject} does not fit in this machine's memory.") from None
@@ -110,21 +124,11 @@ class GameDomain(Domain):
             "Make it smaller.",
         )
 
-    def has(self, part: str) -> bool:
-        if part == "solved":
-            return self._can_judge
-        return _OPTIONAL[part] in self.game.functions if part in _OPTIONAL else super().has(part)
-
-    def judge_episodes(self, returns: np.ndarray, reported: np.ndarray | None = None) -> np.ndarray:
-        """Only `won` counts, whatever the return. A game may give it only when it is won."""
-        if reported is None or not self._can_judge:
-            return np.full(len(returns), np.nan)
-        return np.nan_to_num(reported)
-
-    @cached_property
-    def dense_rewards(self) -> bool:  # type: ignore[override]
-        """Whether a positive return says nothing of success."""
-        return not self._can_judge or random_play(self).is_dense
+    def with_values(self, values: Mapping[str, Any]) -> "GameDomain":
+        """A copy whose plain functions get these values for the parameters that vary."""
+        domain = copy.copy(self)
+        domain._values = dict(values)
+        return domain
 
     @property
     def trial_lanes(self) -> int:
@@ -134,10 +138,17 @@ class GameDomain(Domain):
         return GameEnv(num_lanes, self)
 
     def generate(self, count: int, rng: np.random.Generator) -> Levels:
+        return self.packed(self.own_levels(count, rng), rng)
+
+    def own_levels(self, count: int, rng: np.random.Generator) -> Levels:
+        """(count, ...) levels as the game's functions know them."""
         levels = np.empty((count, *self._example.shape), self._example.dtype)
         for index in range(count):
-            levels[index] = self._like(self._example, "generate", self.call("generate", rng))
-        return self.packed(levels, rng)
+            levels[index] = self._like(self._example, "generate", self._generated(rng))
+        return levels
+
+    def _generated(self, rng: np.random.Generator) -> Any:
+        return self.call("generate", rng) if "generate" in self.game.functions else _NO_LEVEL
 
     def mutate(self, levels: Levels, num_edits: int, rng: np.random.Generator) -> Levels:
         children = self.unpacked(levels)[0].copy()
@@ -174,7 +185,12 @@ class GameDomain(Domain):
     def metrics(self, levels: Levels) -> dict[str, np.ndarray]:
         if "metrics" not in self.game.functions:
             return {}
-        each = [self.call("metrics", level.copy()) for level in self.unpacked(levels)[0]]
+        return self.own_metrics([self] * len(levels), self.unpacked(levels)[0])
+
+    def own_metrics(self, games: Iterable["GameDomain"], levels: Levels) -> dict[str, np.ndarray]:
+        """The user's `metrics` of `own_levels`, each under the values of its copy of the game."""
+        pairs = zip(games, levels, strict=True)
+        each = [game.call("metrics", level.copy()) for game, level in pairs]
         try:
             names = each[0] if each else ()
             return {f"level_{n}": np.array([float(one[n]) for one in each]) for n in names}
@@ -228,7 +244,7 @@ class GameDomain(Domain):
 
     def first_state(self, level: np.ndarray) -> np.ndarray:
         """`reset`, in plain Python."""
-        state = self._array("reset", self.rules.call("reset", level.copy()))
+        state = self._array("reset", self._rule("reset", level.copy()))
         if level.shape == self._example.shape and hasattr(self, "_state"):
             self._like(self._state, "reset", state)
         return state
@@ -236,7 +252,7 @@ class GameDomain(Domain):
     def stepped(self, state: np.ndarray, action: Any) -> np.ndarray:
         """The state after `step`, in plain Python."""
         state = state.copy()
-        result = self.rules.call("step", state, action)
+        result = self._rule("step", state, action)
         if not (isinstance(result, tuple) and len(result) == 3 and not any(map(np.ndim, result))):
             raise self._wrong("step", "(reward, ended, won)", result)
         return state
@@ -244,17 +260,17 @@ class GameDomain(Domain):
     def observed(self, state: np.ndarray) -> np.ndarray:
         """`observe`, in plain Python."""
         space: Any = self.conversion.observation_space[BARE]
-        seen = self._array("observe", self.rules.call("observe", state.copy()))
+        seen = self._array("observe", self._rule("observe", state.copy()))
         return self._like(np.empty(space.shape, space.dtype), "observe", seen)
 
     def require_compilable(self) -> None:
         """Raise `UserError`, with the user's line, if a function fails or numba refuses it."""
         action = self._some_action()
         state = self.first_state(self._example)
-        self._array("observe", self.rules.call("observe", state.copy()))
+        self._array("observe", self._rule("observe", state.copy()))
         self.stepped(state, action)
         arguments = {"reset": (self._example,), "step": (state, action), "observe": (state,)}
-        self.rules.require_compilable(arguments)
+        self.rules.require_compilable(arguments, self._columns)
 
     def plain_player(self) -> PlainGame:
         """The hook of `require_same_play`."""
@@ -262,11 +278,11 @@ class GameDomain(Domain):
 
     def try_out(self) -> None:
         """Play random and edited levels at random, so that faults show before training."""
-        levels = self._repeatable("generate", partial(self.generate, self.trial_lanes))
+        levels = self.repeatable("generate", partial(self.generate, self.trial_lanes))
         children = None
         if self.has("mutate") and self.settings.uses("mutate"):
-            children = self._repeatable("mutate", partial(self.mutate, levels, 4))
-        self.stepped(self._state, self._some_action())
+            children = self.repeatable("mutate", partial(self.mutate, levels, 4))
+        self.try_step()
         self.metrics(levels[:2])
         if self.has("picture"):
             self.picture(levels[0])
@@ -274,7 +290,12 @@ class GameDomain(Domain):
         if children is not None:
             require_playable(self, children)
 
-    def _repeatable(self, role: str, make: Callable[[np.random.Generator], Levels]) -> Levels:
+    def try_step(self) -> None:
+        """Take one step in plain Python, whose results are checked."""
+        self.stepped(self._state, self._some_action())
+
+    def repeatable(self, role: str, make: Callable[[np.random.Generator], Levels]) -> Levels:
+        """The levels that `make` gives, if it gives the same ones again."""
         levels = make(np.random.default_rng(0))
         if levels.tobytes() != make(np.random.default_rng(0)).tobytes():
             error = self._wrong(role, "equal levels from equal generators", "others")
@@ -287,12 +308,21 @@ class GameDomain(Domain):
 
     def call(self, role: str, *arguments: Any) -> Any:
         """One of the user's own functions, with its keywords. An error names the user's line."""
+        function = self.game.functions[role]
+        taken = arguments[: len(self.game.arguments[role])]
         try:
-            return self.game.functions[role](*arguments, **self._keywords[role])
+            return function(*taken, **self._fixed[role], **self._varied(role))
         except Exception as error:  # a user's code may raise anything
             if role == "from_text" and isinstance(error, ValueError):
                 raise UserError(str(error)) from None
             raise UserError(explained(error, role)) from error
+
+    def _rule(self, role: str, *arguments: Any) -> Any:
+        """As `call`, but it reads the global values that compiled code has."""
+        return self.rules.call(role, *arguments, **self._varied(role))
+
+    def _varied(self, role: str) -> dict[str, Any]:
+        return {name: self._values[name] for name in self._takes[role] if name in self._values}
 
     def _array(self, role: str, value: Any) -> np.ndarray:
         if not (isinstance(value, np.ndarray) and value.dtype.kind in "biuf" and value.ndim):

@@ -2,11 +2,11 @@
 
 import random
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numba
 import numpy as np
@@ -15,7 +15,7 @@ from numba import typeof, types
 from numba.core.errors import NumbaWarning
 from numba.extending import overload, register_jitable
 
-from uedlab.envs.adapters.games import flags  # noqa: F401
+from uedlab.envs.adapters.games import ARGUMENTS, Game, flags  # noqa: F401
 from uedlab.envs.adapters.games.compiling import Copies, checked, compile_error, explained, place_of
 from uedlab.envs.conversion import Conversion
 from uedlab.envs.nesting import BARE
@@ -94,11 +94,11 @@ def seed_compiled(seed: int, steps: int) -> None:
     random.seed(mixed + 1)
 
 
-def _start(level: Any, action: Any, takes_step: bool) -> Any:
+def _start(level: Any, action: Any, columns: Any, takes_step: bool) -> Any:
     """The step is never taken. It is here so that numba works out the types of its results."""
-    state = reset(level)
-    results = step(state, action) if takes_step else None
-    return state, observe(state.copy()), results
+    state = reset(level, columns, 0)
+    results = step(state, action, columns, 0) if takes_step else None
+    return state, observe(state.copy(), columns, 0), results
 
 
 @jit
@@ -111,15 +111,15 @@ def _is_finite(rows: np.ndarray, row: int) -> bool:
 
 def _reset_lanes(lanes: Any, levels: Any, episodes: Any, at: Any, first_seen: Any) -> bool:
     """Returns whether all observations are finite. `at` is left at the level that failed."""
-    states, steps, seeds, verdicts, seen = episodes
+    states, steps, seeds, verdicts, seen, columns = episodes
     rows = states.reshape(len(states), -1)
     are_finite = True
     for index, lane in enumerate(lanes):
         at[0] = index
         if _DRAWS:
             seed_compiled(seeds[lane], 0)
-        _write(reset(levels[index].copy()), rows, lane)
-        _write(observe(states[lane]), first_seen, index)
+        _write(reset(levels[index].copy(), columns, lane), rows, lane)
+        _write(observe(states[lane], columns, lane), first_seen, index)
         _write(first_seen[index], seen, lane)
         steps[lane] = 0
         verdicts[lane] = np.nan
@@ -134,7 +134,7 @@ def _step_lanes(
 
     If a lane fails, `at` is left at its index and `before` at its state before the step.
     """
-    states, steps, seeds, verdicts, seen = episodes
+    states, steps, seeds, verdicts, seen, columns = episodes
     rewards, terminated, truncated = results
     are_finite = True
     for lane in range(len(states)):
@@ -145,8 +145,8 @@ def _step_lanes(
         steps[lane] += 1
         if _DRAWS:
             seed_compiled(seeds[lane], steps[lane])
-        reward, ended, won = step(states[lane], actions[lane])
-        _write(observe(states[lane]), seen, lane)
+        reward, ended, won = step(states[lane], actions[lane], columns, lane)
+        _write(observe(states[lane], columns, lane), seen, lane)
         rewards[lane] = float(reward)
         are_finite &= np.isfinite(rewards[lane]) & _is_finite(seen, lane)
         verdict = verdict_of(won)
@@ -159,6 +159,20 @@ def _step_lanes(
             truncated[lane] = True
             steps[lane] = -1
     return are_finite
+
+
+def _in_a_lane(function: Any, role: str, game: Game, varied: Sequence[str]) -> Any:
+    """`function` as the loops call it: with its role's arguments, the columns and a lane.
+
+    Numba takes no `**keywords`, so the call is written out, as in `step(state, action,
+    wind=columns[0][lane])`. Only the names of the function's own parameters enter that text.
+    """
+    given = [*game.arguments[role]]
+    for name in game.keywords_of(role):
+        if name in varied:
+            given.append(f"{name}=columns[{varied.index(name)}][lane]")
+    text = f"lambda {', '.join(ARGUMENTS[role])}, columns, lane: function({', '.join(given)})"
+    return numba.njit(eval(text, {"function": function, "__name__": __name__}), inline="always")
 
 
 @contextmanager
@@ -193,32 +207,41 @@ class Rules:
     Both read the global values as they are when this is made.
 
     Args:
-        functions: The game's functions by role.
-        keywords: For each role, values for its further parameters.
+        game: The game.
+        fixed: By name, values for its functions' further parameters.
+        varied: The names of those that differ between lanes, in the order of their columns.
 
     Attributes:
         draws: Whether they use random numbers.
         names: The global names and the attributes that they use.
     """
 
-    def __init__(self, functions: Mapping[str, Any], keywords: Mapping[str, Any]) -> None:
-        self._functions = functions
+    def __init__(self, game: Game, fixed: Mapping[str, Any], varied: Sequence[str]) -> None:
+        self._game = game
+        self._functions = game.functions
+        self._varied = varied
+        # Each call gives the varied ones. Their defaults only keep the others' in their places.
+        defaults = {**fixed, **dict.fromkeys(varied)}
         plain = Copies()
-        self._plain = {role: plain.of(functions[role], keywords[role]) for role in COMPILED}
-        self._copies = copies = Copies(checked)
-        self._compiled: dict[str, Any] = {
-            role: copies.of(functions[role], keywords[role]) for role in COMPILED
-        }
-        self._fingerprint = copies.fingerprint
-        self.draws = copies.draws
-        self.names = copies.names
+        self._copies = Copies(checked)
+        self._plain = {}
+        self._compiled: dict[str, Any] = {}
+        for role in COMPILED:
+            keywords = game.keywords_for(role, defaults)
+            self._plain[role] = plain.of(game.functions[role], keywords)
+            self._compiled[role] = self._copies.of(game.functions[role], keywords)
+        self._copies.note(varied, game.arguments["reset"])
+        self._fingerprint = self._copies.fingerprint
+        self.draws = self._copies.draws
+        self.names = self._copies.names
 
-    def call(self, role: str, *arguments: Any) -> Any:
+    def call(self, role: str, /, *arguments: Any, **values: Any) -> Any:
         """One function in plain Python, whose errors name the user's line."""
         generators = keeping_generators() if self.draws else nullcontext()
+        taken = arguments[: len(self._game.arguments[role])]
         try:
             with generators, warnings.catch_warnings(action="ignore"):
-                return self._plain[role](*arguments)
+                return self._plain[role](*taken, **values)
         except Exception as error:  # a user's code may raise anything
             raise UserError(explained(error, role)) from error
 
@@ -233,27 +256,39 @@ class Rules:
         return _loops[self._fingerprint]
 
     def _loop(self, template: Any) -> Any:
-        loop = FunctionType(template.__code__, globals() | self._compiled | {"_DRAWS": self.draws})
+        scope = globals() | {"_DRAWS": self.draws}
+        for role, function in self._compiled.items():
+            scope[role] = _in_a_lane(function, role, self._game, self._varied)
+        loop = FunctionType(template.__code__, scope)
         loop.__qualname__ += f"_{self._fingerprint}"
         # Code is kept on disk only if every edit would change its fingerprint.
         return jit(loop) if self._copies.is_known else numba.njit(loop)
 
-    def start(self, level: np.ndarray, action: Any) -> Start:
+    def start(self, level: np.ndarray, action: Any, columns: Mapping[str, np.ndarray]) -> Start:
         """Run the compiled `reset` and `observe` once. It raises whatever they or numba raise."""
         loop = self.loops().start
         with warnings.catch_warnings(action="ignore", category=NumbaWarning):
-            state, observation, _ = loop(level.copy(), action, False)
+            state, observation, _ = loop(level.copy(), action, tuple(columns.values()), False)
         results = loop.nopython_signatures[0].return_type[2].type
         return Start(state, observation, not isinstance(results[2], types.NoneType))
 
-    def require_compilable(self, arguments: Mapping[str, tuple[Any, ...]]) -> None:
+    def require_compilable(
+        self, arguments: Mapping[str, tuple[Any, ...]], columns: Mapping[str, np.ndarray]
+    ) -> None:
         """Raise `UserError` for the first function that numba refuses, given these arguments."""
         for role, function in self._compiled.items():
+            taken = arguments[role][: len(self._game.arguments[role])]
+            varied = self._game.keywords_for(role, columns)
+            keywords = {name: _row_type(column) for name, column in varied.items()}
             try:
-                function.get_call_template(tuple(map(typeof, arguments[role])), {})
+                function.get_call_template(tuple(map(typeof, taken)), keywords)
             except Exception as error:  # not all of numba's errors are of its own classes
                 files = self._copies.files
                 raise compile_error(error, role, self._functions[role], files) from None
+
+
+def _row_type(column: np.ndarray) -> Any:
+    return typeof(column).dtype if column.ndim == 1 else typeof(column[0])
 
 
 class GameEnv(VectorEnv):
@@ -262,15 +297,20 @@ class GameEnv(VectorEnv):
     Args:
         num_lanes: How many.
         domain: The `GameDomain`.
+
+    Attributes:
+        columns: For each parameter that differs between lanes, their (lanes,) values.
     """
 
-    saved = ("states", "steps", "seeds", "verdicts", "seen")
+    saved: ClassVar[tuple[str, ...]] = ("states", "steps", "seeds", "verdicts", "seen")
     saves_episodes = True
     restores = True
 
     def __init__(self, num_lanes: int, domain: Any) -> None:
         super().__init__(num_lanes)
-        self._domain, self._rules = domain, domain.rules
+        self._domain = domain
+        self._rules = domain.rules
+        self.columns: tuple[np.ndarray, ...] = ()
         self.observation_space = domain.conversion.observation_space
         self.action_space = domain.conversion.action_space
         self._space = space = self.observation_space[BARE]
@@ -284,17 +324,22 @@ class GameEnv(VectorEnv):
         self._before = np.empty(0)
 
     def reset(self, lanes: np.ndarray, levels: Levels) -> Observations:
-        levels, self.seeds[lanes] = self._domain.unpacked(levels)
+        return self.start(lanes, *self._domain.unpacked(levels))
+
+    def start(self, lanes: np.ndarray, levels: Levels, seeds: np.ndarray | int) -> Observations:
+        """`reset`, for levels as the game's functions know them."""
+        self.seeds[lanes] = seeds
         if not self.states.size:
-            first = self._domain.first_state(levels[0])
+            first = self._game_in(lanes[0]).first_state(levels[0])
             self.states = np.zeros((self.num_lanes, *first.shape), self._domain.state_dtype)
         seen = np.empty((len(lanes), self.seen.shape[1]), self.seen.dtype)
         arguments = np.array(lanes, np.int64), np.array(levels), self._episodes, self._at, seen
         try:
             are_finite = self._run(self._rules.loops().reset, arguments)
         except Exception as error:  # a user's code may raise anything
-            level = levels[self._at[0]]
-            raise self._failure(error, "reset", partial(self._domain.first_state, level)) from None
+            game = self._game_in(lanes[self._at[0]])
+            again = partial(game.first_state, levels[self._at[0]])
+            raise self._failure(error, "reset", game, again) from None
         seen = seen.reshape(len(lanes), *self._space.shape)
         if self._is_listed or not are_finite:
             self._check(seen, ...)
@@ -324,20 +369,21 @@ class GameEnv(VectorEnv):
             return self._run(self._rules.loops().step, arguments)
         except Exception as error:  # a user's code may raise anything
             state = self._before.reshape(self.states.shape[1:])
-            again = partial(domain.stepped, state, actions[self._at[0]])
-            raise self._failure(error, "step", again) from None
+            game = self._game_in(self._at[0])
+            again = partial(game.stepped, state, actions[self._at[0]])
+            raise self._failure(error, "step", game, again) from None
 
     @property
-    def _episodes(self) -> tuple[np.ndarray, ...]:
-        return self.states, self.steps, self.seeds, self.verdicts, self.seen
+    def _episodes(self) -> tuple[Any, ...]:
+        return self.states, self.steps, self.seeds, self.verdicts, self.seen, self.columns
 
     def snapshot(self, lanes: np.ndarray) -> Snapshots:
-        return packed([getattr(self, name) for name in self.saved], lanes)
+        return packed(self._saved_arrays(), lanes)
 
     def restore(
         self, lanes: np.ndarray, snapshots: Snapshots, rng: np.random.Generator | None = None
     ) -> Observations:
-        unpack(snapshots, [getattr(self, name) for name in self.saved], lanes)
+        unpack(snapshots, self._saved_arrays(), lanes)
         if rng is not None:
             self.seeds[lanes] = rng.integers(2**31, size=len(lanes))
         return {BARE: self.seen.take(lanes, axis=0).reshape(len(lanes), *self._space.shape)}
@@ -346,11 +392,18 @@ class GameEnv(VectorEnv):
         return self.verdicts.copy()
 
     def render(self, lane: int) -> np.ndarray | None:
-        return self._domain.drawn(self.states[lane]) if self._domain.has("picture") else None
+        return self._game_in(lane).drawn(self.states[lane]) if self._domain.has("picture") else None
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         self.seen = self.seen.astype(self._space.dtype)  # an earlier release chose narrower types
+
+    def _game_in(self, lane: int) -> Any:
+        """The domain whose plain functions play as this lane does."""
+        return self._domain
+
+    def _saved_arrays(self) -> list[np.ndarray]:
+        return [getattr(self, name) for name in self._saved_names()]
 
     def _run(self, loop: Any, arguments: tuple[Any, ...]) -> bool:
         if loop.overloads:  # it has been compiled
@@ -358,13 +411,15 @@ class GameEnv(VectorEnv):
         with warnings.catch_warnings(action="ignore", category=NumbaWarning):
             return loop(*arguments)
 
-    def _failure(self, error: Exception, role: str, again: Callable[[], Any]) -> Exception:
+    def _failure(
+        self, error: Exception, role: str, game: Any, again: Callable[[], Any]
+    ) -> Exception:
         """Compiled code does not say where it failed, so the step is taken again in Python."""
         if not getattr(self._rules.loops(), role).signatures:
             self._domain.require_compilable()
         try:
             with np.errstate(divide="raise" if isinstance(error, ZeroDivisionError) else "ignore"):
-                self._domain.observed(again())
+                game.observed(again())
         except UserError as found:
             return SimulatorFailed(str(found))
         cause = f"{type(error).__name__}: {str(error).strip()[:200]}"
@@ -386,7 +441,7 @@ def as_played(space: spaces.Space, conversion: Conversion, actions: np.ndarray) 
     parts = conversion.parts_of(actions)
     if not conversion.is_nested:
         return np.array(parts[0], order="C")
-    names = space.keys() if isinstance(space, spaces.Dict) else map("f{}".format, range(len(space)))
+    names = space.keys() if isinstance(space, spaces.Dict) else map("f{}".format, range(len(parts)))
     fields = dict(zip(names, parts, strict=True))
     records = np.empty(len(actions), [(n, one.dtype, one.shape[1:]) for n, one in fields.items()])
     for name, part in fields.items():

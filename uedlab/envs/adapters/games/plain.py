@@ -40,12 +40,16 @@ class PlainGame(PlainPlayer):
 
     def reset(self, level: np.ndarray, shake: Shake) -> Moment | None:
         levels, seeds = self._domain.unpacked(level[None])
-        self._seed = int(np.ravel(seeds)[0])
+        return self.start(levels[0], int(np.ravel(seeds)[0]), shake)
+
+    def start(self, level: np.ndarray, seed: int, shake: Shake) -> Moment | None:
+        """`reset`, for a level as the game's functions know it."""
+        self._seed = seed
         self._shake = shake
         self._steps = 0
         self._has_parted = False
         with self._luck():
-            self._state = self._domain.call("reset", shake(levels[0]).copy())
+            self._state = self._domain.call("reset", shake(level).copy())
             observation = self._domain.call("observe", self._state)
         return None if self._has_parted else Moment({BARE: observation})
 

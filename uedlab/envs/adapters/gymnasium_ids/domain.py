@@ -11,12 +11,13 @@ import gymnasium
 import numpy as np
 
 from uedlab.envs.adapters.gymnasium_ids.adapter import Adapter, Parameters
+from uedlab.envs.adapters.gymnasium_ids.arguments import DictArguments, with_dicts
 from uedlab.envs.adapters.gymnasium_ids.copies import share_a_container
-from uedlab.envs.adapters.gymnasium_ids.levels import RangeDomain
+from uedlab.envs.adapters.gymnasium_ids.levels import GymnasiumLevels
 from uedlab.envs.adapters.gymnasium_ids.long_episodes import gives_verdict, shows_limit
 from uedlab.envs.adapters.gymnasium_ids.plain import PlainSingleEnv
 from uedlab.envs.adapters.gymnasium_ids.preflight import normaliser_problem, try_out
-from uedlab.envs.adapters.gymnasium_ids.registration import result_of
+from uedlab.envs.adapters.gymnasium_ids.registration import registered_id, result_of
 from uedlab.envs.adapters.gymnasium_ids.step_limit import SAFETY_NET, USUAL_LIMIT, layers_of
 from uedlab.envs.conversion import Conversion
 from uedlab.envs.domain import checked_picture
@@ -83,7 +84,7 @@ class _Lanes(SimulatorEnv):
         return partial(self._domain.make_simulator, self._domain.fallback_limit)
 
 
-class GymnasiumDomain(RangeDomain):
+class GymnasiumDomain(GymnasiumLevels):
     """One simulator for each lane."""
 
     adapter: type[Adapter] = Adapter
@@ -102,17 +103,25 @@ class GymnasiumDomain(RangeDomain):
         draw: Callable[..., Any] | None = None,
     ) -> None:
         super().__init__(env_id, settings)
-        options, fixed, self._draw = self.options, self.options.keywords, draw
+        options = self.options
+        fixed = options.keywords
+        self._draw = draw
         limit = options.max_episode_steps
         is_made_by_id = make is None
         make = make or partial(
             gymnasium.make, env_id, max_episode_steps=limit, disable_env_checker=True
         )
-        make = partial(make, **fixed)
         middle = self.parameters_of(self.example_level(0))
-        self.make_simulator = partial(self.adapter, make, apply, self.parameters_of, middle, limit)
-        self._plain_functions = make, apply
         try:
+            spec = gymnasium.registry.get(registered_id(env_id)) if is_made_by_id else None
+            dotted = [name for name in [*fixed, *([] if apply else self.names)] if "." in name]
+            self.arguments = DictArguments(make, fixed if apply else fixed | middle, dotted, spec)
+            make = partial(self.arguments.around(make), **fixed)
+            apply = apply and with_dicts(apply, self.names)
+            self.make_simulator = partial(
+                self.adapter, make, apply, self.parameters_of, middle, limit
+            )
+            self._plain_functions = make, apply
             with closing(self.make_simulator()) as example:
                 threshold = getattr(example.spec, "reward_threshold", None)
                 self.conversion = example.conversion
@@ -134,7 +143,7 @@ class GymnasiumDomain(RangeDomain):
                 problem = f"{problem.rstrip('.')}. {_USE_APPLY}"
             raise UserError(problem) from error
         if options.solved_return is None:
-            self._threshold = threshold
+            self.threshold = threshold
 
     def make_env(self, num_lanes: int) -> SimulatorEnv:
         return _Lanes(num_lanes, self)
@@ -216,8 +225,7 @@ class GymnasiumDomain(RangeDomain):
     @property
     def success_is_a_high_score(self) -> bool:  # type: ignore[override]
         """Gymnasium's threshold marks a well trained policy, not a solvable level."""
-        is_the_test = self._threshold is not None and not self._return_decides
-        return is_the_test and self.dense_rewards and not self._reports_success
+        return self.has_own_threshold and self.dense_rewards and not self._reports_success
 
     def for_testing(self) -> "GymnasiumDomain":
         self._refuse_normalisers(rewards_too=False)
@@ -225,7 +233,7 @@ class GymnasiumDomain(RangeDomain):
 
     def has(self, part: str) -> bool:
         if part == "solved":
-            return self._threshold is not None or self._reports_success
+            return self.threshold is not None or self._reports_success
         if part == "picture":
             return self._draw is not None or self._can_draw
         return super().has(part)

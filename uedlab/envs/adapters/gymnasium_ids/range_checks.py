@@ -183,7 +183,8 @@ def _require_effect(domain: Any, what: str, levels: Levels, are_alike: AreAlike)
     """Random play may never reach a value's effect, so it is enough that the env may read it."""
     if domain.options.allow_idle_ranges or not are_alike(1, _FIRST_LOOK_STEPS):
         return
-    why_idle = _why_idle(domain, levels)
+    misspelling = domain.arguments.misspelling(what.removeprefix("--level_ranges: "))
+    why_idle = misspelling or _why_idle(domain, levels)
     if not are_alike(_SEEDS, _CONTRAST_STEPS if why_idle else _FIRST_LOOK_STEPS):
         return
     if why_idle is None:
@@ -192,10 +193,13 @@ def _require_effect(domain: Any, what: str, levels: Levels, are_alike: AreAlike)
             "uedlab cannot tell whether a better policy would meet an effect."
         )
         return
+    advice = (
+        "Set it on `env.unwrapped`, with all that is derived from it or switches it on, and do not "
+        "overwrite it in `reset`."
+    )
     raise UserError(
         f"{what} has no effect on {domain.env_id}: it changed no observation or reward in "
-        f"{_SEEDS} episodes. {why_idle} Set it on `env.unwrapped`, with all that is derived from "
-        "it or switches it on, and do not overwrite it in `reset`. If its effect is real, give "
+        f"{_SEEDS} episodes. {misspelling or f'{why_idle} {advice}'} If its effect is real, give "
         "--allow_idle_ranges."
     )
 

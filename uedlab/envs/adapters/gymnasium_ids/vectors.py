@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,12 +11,13 @@ from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode
 from gymnasium.vector.utils import concatenate, create_empty_array
 
+from uedlab.envs.adapters.gymnasium_ids.arguments import DictArguments, with_dicts
 from uedlab.envs.adapters.gymnasium_ids.lane_infos import (
     batched_info,
     final_observations,
     lane_verdicts,
 )
-from uedlab.envs.adapters.gymnasium_ids.levels import RangeDomain
+from uedlab.envs.adapters.gymnasium_ids.levels import GymnasiumLevels
 from uedlab.envs.adapters.gymnasium_ids.long_episodes import gives_verdict, shows_limit
 from uedlab.envs.adapters.gymnasium_ids.plain import PlainVectorEnv
 from uedlab.envs.adapters.gymnasium_ids.preflight import normaliser_problem, try_out
@@ -62,7 +63,7 @@ class _Facts(NamedTuple):
     is_piped: bool
 
 
-class VectorDomain(RangeDomain):
+class VectorDomain(GymnasiumLevels):
     """What `register_vector_env` registers, and what an id with only a vector form gets."""
 
     is_slow = False
@@ -83,7 +84,12 @@ class VectorDomain(RangeDomain):
         apply: Callable[..., None] | None = None,
     ) -> None:
         super().__init__(env_id, settings)
-        self._make, self.apply, self.suspects = make, apply, "`apply`" if apply else env_id
+        fixed = self.options.keywords
+        dotted = [name for name in fixed if "." in name]
+        self.arguments = DictArguments(partial(make, 2), fixed, dotted)
+        self._make = self.arguments.around(make)
+        self.apply = apply and with_dicts(apply, self.names)
+        self.suspects = "`apply`" if apply else env_id
         if self.names and not apply:
             raise UserError(
                 f"--level_ranges needs to know how to set one lane of {env_id}. Give "
@@ -95,8 +101,8 @@ class VectorDomain(RangeDomain):
         self.conversion = Conversion(self.own_observations, self.own_actions)
         self.mode = self._facts.mode
         self._normalisers = self._facts.normalisers
-        if self._threshold is None:
-            self._threshold = self._facts.threshold
+        if self.threshold is None:
+            self.threshold = self._facts.threshold
         if any(isinstance(part, Utf8) for part in self.conversion.observation_space.values()):
             raise UserError(f"{env_id} observes text, which only `register_env` can take.")
 
@@ -244,7 +250,7 @@ class VectorDomain(RangeDomain):
 
     def has(self, part: str) -> bool:
         if part == "solved":
-            return self._threshold is not None or self._is_judged
+            return self.threshold is not None or self._is_judged
         return super().has(part)
 
     @cached_property
@@ -254,7 +260,7 @@ class VectorDomain(RangeDomain):
 
     @property
     def success_is_a_high_score(self) -> bool:  # type: ignore[override]
-        return self._threshold is not None and not (self._return_decides or self._is_judged)
+        return self.has_own_threshold and not self._is_judged
 
     def plain_player(self) -> PlainVectorEnv:
         """The hook of `require_same_play`, if the env `takes_seeds`."""

@@ -12,7 +12,6 @@ from gymnasium import spaces
 from mujoco.batch import Batch
 
 from uedlab.arguments import ComputeSettings
-from uedlab.envs.adapters.gymnasium_ids.levels import RangeDomain
 from uedlab.envs.adapters.gymnasium_ids.range_checks import play_alike
 from uedlab.envs.adapters.mujoco.env import MujocoEnv
 from uedlab.envs.adapters.mujoco.manifest import MujocoSettings
@@ -23,6 +22,7 @@ from uedlab.envs.adapters.mujoco.plain import PlainMujoco
 from uedlab.envs.adapters.mujoco.targets import write_into_copy
 from uedlab.envs.adapters.mujoco.tasks import TASKS, Task
 from uedlab.envs.conversion import Conversion
+from uedlab.envs.ranges.domain import RangeDomain
 from uedlab.envs.start_checks import Adapted, check_play
 from uedlab.sampling.ranges import Range
 from uedlab.util.cores import own_cores
@@ -44,24 +44,24 @@ class MujocoDomain(RangeDomain):
         observation_type: float32, unless a first observation is too large to be exact in that.
     """
 
+    is_slow = True
     conversion: Conversion
 
     def __init__(self, env_id: str, settings: Settings, task: Task) -> None:
         self.task = task
-        # A run's parameters are its training id's; other ids are played plain.
-        is_trained_on = settings.get("env_name", env_id) == env_id
-        options = settings.of(MujocoSettings) if is_trained_on else MujocoSettings()
+        self.allows_hidden_state = settings.of(MujocoSettings).allow_hidden_state
+        options = MujocoSettings.for_id(env_id, settings)
         # A user can do nothing about MuJoCo's remarks on Gymnasium's files.
         with mujoco_warnings(None if env_id in TASKS else env_id):
             self.model, self.quantities = load_model(task.path, options)
             self.has_hidden_state = _has_hidden_state(self.model)
-        super().__init__(env_id, settings)
-        self.max_steps = self.options.max_episode_steps or task.max_steps
+        super().__init__(env_id, settings, options)
+        self.max_steps = options.max_episode_steps or task.max_steps
         self.frames_per_second = 1 / (self.model.opt.timestep * task.frame_skip)
-        if self._threshold is None:
-            self._threshold = task.threshold
+        if self.threshold is None:
+            self.threshold = task.threshold
         # Training takes any verdict as a sign that the task has a success test.
-        self.reports_blow_ups = self._threshold is not None
+        self.reports_blow_ups = self.threshold is not None
         self.observation_type: Any = np.float64
         # Two lanes, so that a function written for one gives itself away.
         with closing(MujocoEnv(2, self, threads=1)) as env:
@@ -102,12 +102,12 @@ class MujocoDomain(RangeDomain):
 
     def has(self, part: str) -> bool:
         if part == "solved":
-            return self._threshold is not None
+            return self.threshold is not None
         return _can_render() if part == "picture" else super().has(part)
 
     @property
     def success_is_a_high_score(self) -> bool:  # type: ignore[override]
-        return self._threshold is not None and not self._return_decides
+        return self.has_own_threshold
 
     def picture(self, level: np.ndarray) -> np.ndarray:
         with closing(self.make_env(1)) as env:

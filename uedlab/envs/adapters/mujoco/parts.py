@@ -187,7 +187,7 @@ def require_possible(name: str, value: Any) -> None:
 
 def lowest_possible(name: str, given: Range) -> float:
     """A range's lowest value. It raises `UserError` if no part could have one of them."""
-    values = given.values if isinstance(given, Choices) else given
+    values = given.values if isinstance(given, Choices) else (given.low, given.high)
     for value in values:
         require_possible(name, value)
     return min(values)
@@ -197,8 +197,7 @@ def completed(given: Range, quantity: Quantity) -> Range:
     """The range in real numbers, with the model's own value as nominal if the user gave none."""
     if isinstance(given, Choices):
         return given
-    low, high = map(float, given)  # [1, 3] means any mass between those
-    bounds = Bounds((low, high))
-    bounds.is_log = given.is_log
-    bounds.nominal = min(max(quantity.value, low), high) if given.nominal is None else given.nominal
-    return bounds
+    low = float(given.low)  # [1, 3] means any mass between those
+    high = float(given.high)
+    nominal = min(max(quantity.value, low), high) if given.nominal is None else given.nominal
+    return Bounds(low, high, nominal, given.is_log)

@@ -2,10 +2,11 @@
 
 from typing import ClassVar
 
-from uedlab.util.sections import Section, setting
+from uedlab.envs.ranges.settings import RangeSettings
+from uedlab.util.sections import setting
 
 
-class JaxSettings(Section):
+class JaxSettings(RangeSettings):
     """JAX envs"""
 
     shapes_student: ClassVar[tuple[str, ...]] = ("sees_all_parts",)
