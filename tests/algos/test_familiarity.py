@@ -42,4 +42,4 @@ def test_the_loss_asks_about_the_next_observation_within_an_episode_only(starts,
     extras = {"familiarity": torch.tensor([[0], [1]])}
     batch = Batch({}, None, torch.tensor(starts)[:, None], torch.zeros(2, 1), *[None] * 4, extras)
     outputs = uedlab.Outputs(None, None, torch.ones(2, 1, network.rnn.output_size))
-    close(loss.loss(batch, outputs).item(), terms * math.log(2))
+    close(loss.loss(loss._prepared(batch), outputs).item(), terms * math.log(2))

@@ -7,9 +7,9 @@ from support import cases, close, trained, weights
 from torch import nn
 
 from uedlab.algos.batch import Batch
-from uedlab.algos.learner import PopArt
 from uedlab.algos.optimizers import Optimizer
 from uedlab.algos.policy_gradient import A2C, PPO
+from uedlab.algos.popart import PopArt
 from uedlab.algos.rollout import value_targets
 from uedlab.arguments import LearnerSettings
 from uedlab.models.distributions import Categorical

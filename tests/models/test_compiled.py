@@ -40,6 +40,16 @@ FUNCTIONS = {
     "cross-entropy": lambda x, y: (
         functional.binary_cross_entropy_with_logits(9 * x, y / 255, reduction="none") @ ROW
     ),
+    "curves": lambda x, _: ((x * x + 1e-6).log(), (x.abs() + 1).sqrt(), (9 * x).exp().log(), x**2),
+    "extremes": lambda x, _: (torch.min(x, x.clamp(-0.5, 0.5)), torch.max(x, x * ROW)),
+    "errors": lambda x, y: (
+        functional.huber_loss(x, x * ROW, reduction="none"),
+        (x != x.clamp(min=0)).float(),
+    ),
+    "choices": lambda x, y: (
+        x.log_softmax(-1).sum(-1),
+        x[:, :3].log_softmax(-1).gather(-1, (y[:, :1].float() != 7).long()),
+    ),
     "reshaped": lambda x, _: LAYER(x.unsqueeze(1).flatten(1)).view(-1, 7, 10),
 }
 
@@ -90,7 +100,7 @@ def test_adding_rows_gives_the_product_to_the_last_bit(monkeypatch, count, outpu
         added = results(by_rows)
     assert_alike(added, results(lambda function, *arguments: function(*arguments)))
     monkeypatch.setattr(sparse, "LEAST_INPUTS", 142)
-    monkeypatch.setattr(rowwise, "_compiled", rowwise._Compiled)  # without the cache
+    monkeypatch.setattr(rowwise, "compiled_graph", rowwise._Compiled)  # without the cache
     assert all(map(torch.equal, added, results(by_rows)))
 
 
@@ -155,6 +165,9 @@ def test_a_gradient_has_a_gradient():
         lambda x: x[:, ::2],
         lambda x: x.add(x, alpha=2),
         lambda x: x.double(),
+        lambda x: x.sum(0),
+        lambda x: x * x.mean(),
+        lambda x: x.long(),
         lambda x: x * x[:, :1],
         lambda x: torch.cat([x, x]),
         lambda x: ((y := x + 1)[:, :2].relu_(), y),
@@ -188,6 +201,12 @@ def test_equal_rows_are_stepped_once_with_the_same_results():
         with FlopCounterMode(display=False):  # a recording would miss native code
             assert backend().step_distinct(network, seen, state) is None
     assert all(map(torch.equal, once, each))
+
+
+def test_exp_and_log_at_their_limits():
+    x = torch.tensor([[0, -1, torch.inf, -torch.inf, torch.nan, 1, 87, 1e-30, 1e30]])
+    for function in (torch.exp, torch.log):
+        torch.testing.assert_close(by_rows(function, x), function(x), equal_nan=True)
 
 
 def test_a_nan_is_not_hidden():

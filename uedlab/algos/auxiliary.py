@@ -74,6 +74,10 @@ class AuxiliaryLoss(nn.Module, ABC):
         """
         return None
 
+    def _prepared(self, batch: Batch) -> Batch:
+        """The batch, with more `extras` for whatever `loss` needs from neighbouring steps."""
+        return batch
+
     @abstractmethod
     def loss(self, batch: Batch, outputs: Outputs) -> Tensor | None:
         """Work out the term for one minibatch.

@@ -1,8 +1,8 @@
 """A rollout as tensors, and its minibatches."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
-from functools import partial
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,6 +11,8 @@ from torch import Tensor
 from uedlab.algos.rollout import Rollout
 from uedlab.models.network import Network, with_actions
 from uedlab.util.ranks import ALONE, Ranks
+
+PER_STEP = ("starts", "actions", "old_log_probs", "old_values", "targets", "advantages")
 
 
 @dataclass
@@ -58,13 +60,21 @@ class Batch:
             narrow = array.astype(np.float32) if array.dtype == np.float64 else array
             return torch.as_tensor(narrow, device=network.device)
 
-        arrays = rollout.starts, rollout.actions, rollout.logits, rollout.values, rollout.targets
-        starts, actions, logits, values, targets = (as_tensor(array[:, own]) for array in arrays)
-        log_probs, _ = network.distribution.evaluate(logits, actions)
-        per_step = starts, actions, log_probs, values, targets, targets - values
-        extras = {name: as_tensor(array) for name, array in rollout.extras.items()}
-        inputs = with_actions(network, rollout.inputs, actions)
-        return cls(inputs, rollout.first_hidden_state, *per_step, extras)
+        actions = as_tensor(rollout.actions[:, own])
+        values = as_tensor(rollout.values[:, own])
+        targets = as_tensor(rollout.targets[:, own])
+        log_probs, _ = network.distribution.evaluate(as_tensor(rollout.logits[:, own]), actions)
+        return cls(
+            inputs=with_actions(network, rollout.inputs, actions),
+            hidden_state=rollout.first_hidden_state,
+            starts=as_tensor(rollout.starts[:, own]),
+            actions=actions,
+            old_log_probs=log_probs,
+            old_values=values,
+            targets=targets,
+            advantages=targets - values,
+            extras={name: as_tensor(array) for name, array in rollout.extras.items()},
+        )
 
     def split(self, parts: int, rng: np.random.Generator) -> Iterator["Batch"]:
         """Shuffle it and cut it up: by whole lanes if there is a hidden state, or else by steps.
@@ -79,19 +89,46 @@ class Batch:
         if parts == 1:
             yield self
             return
-        batch, state = self, self.hidden_state
-        if state.shape[1] == 0:
-            batch = self._mapped(lambda tensor: tensor.flatten(0, 1)[None])
-            state = state.new_zeros(self.starts.numel(), 0)
-        order = torch.as_tensor(rng.permutation(len(state)), device=state.device)
-        for lanes in order.split(max(len(order) // parts, 1)):
-            part = batch._mapped(partial(torch.index_select, dim=1, index=lanes))
-            yield replace(part, hidden_state=state[lanes])
+        has_state = self.hidden_state.shape[1] > 0
+        order = rng.permutation(len(self.hidden_state) if has_state else self.starts.numel())
+        size = max(len(order) // parts, 1)
+        for first in range(0, len(order), size):
+            yield _Part.of_picks(self, order[first : first + size])
 
-    def _mapped(self, change: Callable[[Tensor], Tensor]) -> "Batch":
-        inputs, extras = (
-            {k: change(v) for k, v in one.items()} for one in (self.inputs, self.extras)
+    def _picked(self, picks: np.ndarray) -> "Batch":
+        """These lanes or, without a hidden state, these steps."""
+        state = self.hidden_state
+        index = torch.as_tensor(picks, device=state.device)
+        has_state = state.shape[1] > 0
+
+        def pick(tensor: Tensor) -> Tensor:
+            lanes = tensor if has_state else tensor.flatten(0, 1)[None]
+            return lanes.index_select(1, index)
+
+        return Batch(
+            inputs={name: pick(tensor) for name, tensor in self.inputs.items()},
+            hidden_state=state[index] if has_state else state.new_zeros(len(picks), 0),
+            extras={name: pick(tensor) for name, tensor in self.extras.items()},
+            **{name: pick(getattr(self, name)) for name in PER_STEP},
         )
-        names = ("starts", "actions", "old_log_probs", "old_values", "targets", "advantages")
-        per_step = {name: change(getattr(self, name)) for name in names}
-        return Batch(inputs, self.hidden_state, **per_step, extras=extras)
+
+
+class _Part(Batch):
+    """A minibatch that is copied out when it is first used. Native code gathers it for itself."""
+
+    @classmethod
+    def of_picks(cls, whole: Batch, picks: np.ndarray) -> Batch:
+        part = cls.__new__(cls)
+        vars(part)["_origin"] = whole, picks
+        return part
+
+    def __getattr__(self, name: str) -> Any:
+        if "_origin" in vars(self):
+            whole, picks = vars(self).pop("_origin")
+            vars(self).update(vars(whole._picked(picks)) | vars(self))
+        return object.__getattribute__(self, name)
+
+
+def origin_of(batch: Batch) -> tuple[Batch, np.ndarray | None]:
+    """For an untouched minibatch, its whole batch and its picks. Otherwise itself and None."""
+    return vars(batch)["_origin"] if vars(batch).keys() == {"_origin"} else (batch, None)

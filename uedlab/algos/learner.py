@@ -4,15 +4,16 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from uedlab.algos.auxiliary import AuxiliaryLoss, Outputs
 from uedlab.algos.batch import Batch
+from uedlab.algos.fused_step import FusedStep, can_fuse
 from uedlab.algos.optimizers import Optimizer
+from uedlab.algos.popart import PopArt
 from uedlab.algos.rollout import Rollout
 from uedlab.arguments import LearnerSettings
 from uedlab.envs.vector import VectorEnv
@@ -20,45 +21,6 @@ from uedlab.models.network import Network
 from uedlab.util.errors import Diverged, UserError
 from uedlab.util.ranks import ALONE, Ranks
 from uedlab.util.state import Stateful
-
-Values = TypeVar("Values", Tensor, np.ndarray)
-_SMALLEST_DEBIAS, _SMALLEST_VARIANCE = 1e-5, 0.01
-
-
-class PopArt(Stateful):
-    """Running moments of the targets. `layer` is the critic's last, rescaled as they move."""
-
-    saved = ("first", "second", "debias")
-
-    def __init__(self, layer: nn.Linear, beta: float = 0.99999, ranks: Ranks = ALONE) -> None:
-        self._layer, self._beta, self._ranks = layer, beta, ranks
-        self.first = self.second = self.debias = 0.0
-
-    @property
-    def mean(self) -> float:
-        return self.first / max(self.debias, _SMALLEST_DEBIAS)
-
-    @property
-    def std(self) -> float:
-        variance = self.second / max(self.debias, _SMALLEST_DEBIAS) - self.mean**2
-        return max(variance, _SMALLEST_VARIANCE) ** 0.5
-
-    @torch.no_grad()
-    def update(self, targets: Tensor) -> None:
-        """Denormalised predictions are the same after this as before."""
-        old_mean, old_std, share = self.mean, self.std, 1 - self._beta
-        self._ranks.average([first := targets.mean(), second := targets.square().mean()])
-        self.first += share * (first.item() - self.first)
-        self.second += share * (second.item() - self.second)
-        self.debias += share * (1 - self.debias)
-        self._layer.weight.mul_(old_std / self.std)
-        self._layer.bias.mul_(old_std).add_(old_mean - self.mean).div_(self.std)
-
-    def normalize(self, values: Values) -> Values:
-        return (values - self.mean) / self.std
-
-    def denormalize(self, values: Values) -> Values:
-        return values * self.std + self.mean
 
 
 class Learner(Stateful, ABC):
@@ -73,7 +35,9 @@ class Learner(Stateful, ABC):
     saved = ("popart", "auxiliary_optimizers")
 
     def __init__(self, network: Network, settings: LearnerSettings, ranks: Ranks = ALONE) -> None:
-        self.network, self.settings, self.ranks = network, settings, ranks
+        self.network = network
+        self.settings = settings
+        self.ranks = ranks
         self.optimizer = Optimizer(network.parameters(), settings)
         self.popart = PopArt(network.value_layer, ranks=ranks) if settings.use_popart else None
         self.auxiliary: dict[str, AuxiliaryLoss] = {}
@@ -110,7 +74,14 @@ class Learner(Stateful, ABC):
     def lr(self) -> float:
         """The learning rate now."""
         decay = self.settings.lr_decay_fraction
-        return self.settings.lr * (min(1, (1 - self.progress) / decay) if decay else 1)
+        if not decay:
+            return self.settings.lr
+        return self.settings.lr * min(1, (1 - self.progress) / decay)
+
+    @property
+    def _optimizers(self) -> list[Optimizer]:
+        """The network's, and then those of the auxiliary losses' own layers."""
+        return [self.optimizer, *self.auxiliary_optimizers.values()]
 
     def add_loss(self, loss: AuxiliaryLoss) -> None:
         """Add a term to every minibatch's loss from now on.
@@ -122,8 +93,9 @@ class Learner(Stateful, ABC):
             raise UserError(f"the agent already has a loss named {loss.name!r}.")
         self.auxiliary[loss.name] = loss.to(self.network.device)
         shared = set(self.network.parameters())
-        if own := [one for one in loss.parameters() if one not in shared]:
-            self.auxiliary_optimizers[loss.name] = Optimizer(own, self.settings)
+        weights = [weight for weight in loss.parameters() if weight not in shared]
+        if weights:
+            self.auxiliary_optimizers[loss.name] = Optimizer(weights, self.settings)
 
     def auxiliary_targets(
         self, env: VectorEnv, wrapped: Mapping[str, VectorEnv] | None = None
@@ -138,8 +110,12 @@ class Learner(Stateful, ABC):
             By the loss's name, (N, ...) targets.
         """
         envs = wrapped or {}
-        each = ((name, loss.targets(envs.get(name, env))) for name, loss in self.auxiliary.items())
-        return {name: np.array(targets) for name, targets in each if targets is not None}
+        gathered = {}
+        for name, loss in self.auxiliary.items():
+            targets = loss.targets(envs.get(name, env))
+            if targets is not None:
+                gathered[name] = np.array(targets)
+        return gathered
 
     def true_values(self, outputs: np.ndarray) -> np.ndarray:
         """Undo PopArt's scaling, if it is on.
@@ -162,12 +138,17 @@ class Learner(Stateful, ABC):
         Returns:
             Losses and statistics by name, averaged over the minibatches.
         """
-        each: dict[str, list[float]] = {}
-        for part in self.minibatches(Batch.of(rollout, self.network, self.ranks), rng):
-            for name, value in self.step(part).items():
-                each.setdefault(name, []).append(value)
-        stats = {name: sum(values) / len(values) for name, values in each.items()}
-        if (variance := float(rollout.targets.var())) > 0:
+        batch = Batch.of(rollout, self.network, self.ranks)
+        # Both do the same. The first traces `_objective`, and runs it as native code.
+        step = FusedStep(self) if can_fuse(self) else self.step
+        logged: dict[str, list[float]] = {}
+        for minibatch in self.minibatches(batch, rng):
+            for name, value in step(minibatch).items():
+                logged.setdefault(name, []).append(value)
+
+        stats = {name: sum(values) / len(values) for name, values in logged.items()}
+        variance = float(rollout.targets.var())
+        if variance > 0:
             unexplained = float((rollout.targets - rollout.values).var())
             stats["explained_variance"] = 1 - unexplained / variance
         return {**stats, "lr": self.lr}
@@ -181,19 +162,26 @@ class Learner(Stateful, ABC):
         Returns:
             Its losses and statistics by name.
         """
-        if self.popart:
-            self.popart.update(batch.targets)
-            targets, old_values = map(self.popart.normalize, (batch.targets, batch.old_values))
-            batch = replace(batch, targets=targets, old_values=old_values)
+        batch = self._prepared(self._rescaled(batch))
         outputs = Outputs.of(self.network, batch)
         loss, terms = self._objective(batch, outputs)
-        for name, auxiliary in self.auxiliary.items():
-            if (term := auxiliary.loss(batch, outputs)) is not None:
-                terms[f"{name}_loss"], loss = term, loss + auxiliary.coef * term
         return self.descend(loss, terms)
 
+    def _rescaled(self, batch: Batch) -> Batch:
+        """With PopArt, move its moments, and put the batch's values in the critic's units."""
+        if not self.popart:
+            return batch
+        self.popart.update(batch.targets)
+        targets = self.popart.normalize(batch.targets)
+        return replace(batch, targets=targets, old_values=self.popart.normalize(batch.old_values))
+
+    def _prepared(self, batch: Batch) -> Batch:
+        for auxiliary in self.auxiliary.values():
+            batch = auxiliary._prepared(batch)
+        return batch
+
     def _objective(self, batch: Batch, outputs: Outputs) -> tuple[Tensor, dict[str, Tensor]]:
-        """The loss without auxiliary terms, and what to log of it."""
+        """The whole loss, and its terms to log."""
         settings = self.settings
         log_probs, entropies = self.network.distribution.evaluate(outputs.logits, batch.actions)
         terms = {**self.losses(batch, log_probs, outputs.values), "dist_entropy": entropies.mean()}
@@ -202,6 +190,11 @@ class Learner(Stateful, ABC):
             + settings.value_loss_coef * terms["value_loss"]
             - settings.entropy_coef * terms["dist_entropy"]
         )
+        for name, auxiliary in self.auxiliary.items():
+            term = auxiliary.loss(batch, outputs)
+            if term is not None:
+                terms[f"{name}_loss"] = term
+                loss = loss + auxiliary.coef * term
         return loss, terms
 
     def descend(self, loss: Tensor, terms: dict[str, Tensor]) -> dict[str, float]:
@@ -214,17 +207,20 @@ class Learner(Stateful, ABC):
         Returns:
             The terms' values, and `grad_norm`.
         """
-        optimizers = [self.optimizer, *self.auxiliary_optimizers.values()]
+        optimizers = self._optimizers
         for optimizer in optimizers:
             optimizer.zero_grad()
         loss.backward()
-        loss, terms = loss.detach(), {name: term.detach() for name, term in terms.items()}
+
+        loss = loss.detach()
+        terms = {name: term.detach() for name, term in terms.items()}
         gradients = [gradient for optimizer in optimizers for gradient in optimizer.gradients()]
         self.ranks.average([*gradients, loss, *terms.values()])
         terms["grad_norm"] = self.optimizer.clip(self.settings.max_grad_norm)
         stats = {name: term.item() for name, term in terms.items()}
         if not math.isfinite(loss.item() + stats["grad_norm"]):
             raise Diverged("the loss or its gradient is not finite")
+
         for optimizer in optimizers:
             optimizer.step(self.lr)
         return stats

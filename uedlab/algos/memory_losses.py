@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -23,6 +24,7 @@ from uedlab.util.errors import warn
 from uedlab.util.registry import load
 
 Watchers = Mapping[str, Callable[[VectorEnv], VectorEnv]]
+_NEXT_REPEATS, _GOES_ON = "familiarity:next", "familiarity:goes_on"
 
 
 class Recall(AuxiliaryLoss):
@@ -46,8 +48,9 @@ class Recall(AuxiliaryLoss):
 
     def loss(self, batch: Batch, outputs: Outputs) -> Tensor:
         assert outputs.features is not None
-        arguments = outputs.features, batch.extras[self.name]
-        return backend().by_rows(self._errors, *(one.flatten(0, 1) for one in arguments)).mean()
+        features = outputs.features.flatten(0, -2)
+        answers = batch.extras[self.name].flatten(0, -2)
+        return backend().by_rows(self._errors, features, answers).mean()
 
     def _errors(self, features: Tensor, answers: Tensor) -> Tensor:
         pair = self.head(features), answers.float()
@@ -72,17 +75,23 @@ class Familiarity(AuxiliaryLoss):
         """`env` is the wrapper from `watchers`."""
         return env.flags
 
+    def _prepared(self, batch: Batch) -> Batch:
+        if self.name not in batch.extras:
+            return batch
+        goes_on = ~batch.starts.roll(-1, 0)
+        goes_on[-1] = False
+        ahead = {_NEXT_REPEATS: batch.extras[self.name].roll(-1, 0), _GOES_ON: goes_on}
+        return replace(batch, extras=batch.extras | ahead)
+
     def loss(self, batch: Batch, outputs: Outputs) -> Tensor | None:
         if self.name not in batch.extras:  # a dataset's steps
             return None
-        logits, repeats = self.head(outputs.features), batch.extras[self.name].float()
-        of_next = logits[:-1]
-        if self._by_action:
-            of_next = of_next.gather(2, batch.actions[:-1, :, None].long())
-        errors = functional.binary_cross_entropy_with_logits
-        goes_on = (~batch.starts[1:]).float()
-        ahead = errors(of_next[..., 0], repeats[1:], goes_on, reduction="sum") / repeats.numel()
-        return errors(logits[..., -1], repeats) + ahead
+        logits = self.head(outputs.features)
+        of_next = logits.gather(-1, batch.actions[..., None].long()) if self._by_action else logits
+        errors = partial(functional.binary_cross_entropy_with_logits, reduction="none")
+        now = errors(logits[..., -1], batch.extras[self.name].float())
+        ahead = errors(of_next[..., 0], batch.extras[_NEXT_REPEATS].float())
+        return (now + ahead * batch.extras[_GOES_ON].float()).mean()
 
 
 def memory_losses(

@@ -17,14 +17,15 @@ class PPO(Learner):
 
     def minibatches(self, batch: Batch, rng: np.random.Generator) -> Iterator[Batch]:
         per_minibatch = self.settings.normalize_advantages == "minibatch"
-        batch = batch if per_minibatch else self._standardized(batch)
+        if not per_minibatch:
+            batch = self._standardized(batch)
         for _ in range(self.settings.ppo_epoch):
-            parts = batch.split(self.settings.num_mini_batch, rng)
-            yield from map(self._standardized, parts) if per_minibatch else parts
+            for minibatch in batch.split(self.settings.num_mini_batch, rng):
+                yield self._standardized(minibatch) if per_minibatch else minibatch
 
     def _standardized(self, batch: Batch) -> Batch:
-        mean, deviation = self.ranks.mean_and_std(batch.advantages)
-        return replace(batch, advantages=(batch.advantages - mean) / (deviation + 1e-5))
+        mean, std = self.ranks.mean_and_std(batch.advantages)
+        return replace(batch, advantages=(batch.advantages - mean) / (std + 1e-5))
 
     def losses(self, batch: Batch, log_probs: Tensor, values: Tensor) -> dict[str, Tensor]:
         clip = self.settings.clip_param

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 from itertools import pairwise
+from operator import add
 from typing import Protocol
 
 import numpy as np
@@ -67,9 +69,9 @@ class Categorical:
         return parameters.argmax(dim=1, keepdim=True)
 
     def evaluate(self, parameters: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
-        # With actions on the first axis, torch vectorises over the batch, not over a few logits.
-        log_probs = parameters.movedim(-1, 0).contiguous().log_softmax(0).clamp(min=LEAST_LOG_PROB)
-        return log_probs.gather(0, actions[None].long())[0], -(log_probs.exp() * log_probs).sum(0)
+        log_probs = backend().log_softmax(parameters).clamp(min=LEAST_LOG_PROB)
+        chosen = log_probs.gather(-1, actions[..., None].long())[..., 0]
+        return chosen, -(log_probs.exp() * log_probs).sum(-1)
 
     def kl(self, parameters: Tensor, others: Tensor) -> Tensor:
         own, theirs = (x.log_softmax(-1).clamp(min=LEAST_LOG_PROB) for x in (parameters, others))
@@ -100,15 +102,14 @@ class MultiCategorical:
         return torch.cat(picks, dim=1) + torch.tensor(self._start.ravel())
 
     def evaluate(self, parameters: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
-        picks = (actions.long() - torch.as_tensor(self._start, device=actions.device)).reshape(
-            *parameters.shape[:-1], -1
-        )
+        start = torch.as_tensor(self._start.ravel(), device=actions.device)
+        picks = actions.long().reshape(*parameters.shape[:-1], -1) - start
         each = [
-            torch.stack(one.evaluate(parameters[..., span], picks[..., index]))
-            for index, (one, span) in enumerate(self._parts)
+            part.evaluate(parameters[..., span], picks[..., index])
+            for index, (part, span) in enumerate(self._parts)
         ]
-        log_probs, entropies = torch.stack(each).sum(0)
-        return log_probs, entropies
+        log_probs, entropies = zip(*each, strict=True)
+        return reduce(add, log_probs), reduce(add, entropies)
 
     def kl(self, parameters: Tensor, others: Tensor) -> Tensor:
         each = [one.kl(parameters[..., span], others[..., span]) for one, span in self._parts]

@@ -14,12 +14,14 @@ from typing import Any, TypeVar
 
 import torch
 
-from uedlab.native.plain import ArrayStep, Backend, has_hooks, step_by_formula
+from uedlab.native.plain import ArrayStep, Backend, Rule, Steps, has_hooks, is_ours, step_by_formula
 from uedlab.util.registry import load
 
 __all__ = [
     "ArrayStep",
     "Backend",
+    "Rule",
+    "Steps",
     "at_most",
     "backend",
     "choose",
@@ -28,6 +30,7 @@ __all__ = [
     "frozen_weights",
     "has_hooks",
     "helpers",
+    "is_ours",
     "is_recording",
     "resolved",
     "step_by_formula",

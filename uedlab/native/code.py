@@ -4,7 +4,7 @@ Numba takes seconds over a kernel, and leaves vectorising to chance. Code that i
 its widths as constants and its vectors spelled out, and compiles in hundredths of a second.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -66,6 +66,7 @@ class Code:
         function = ir.Function(self._module, kind, "main")
         self.builder = ir.IRBuilder(function.append_basic_block())
         self.parameters = [Int(self, one) for one in function.args]
+        self._routines: dict[Hashable, Any] = {}
 
     def pointer(self, address: Number, kind: Any = WORD) -> Any:
         return self.builder.inttoptr(word(address), kind.as_pointer())
@@ -90,16 +91,47 @@ class Code:
         kind = ir.FunctionType(ir.VoidType(), [WORD] * len(arguments))
         self.builder.call(self.pointer(address, kind), [word(one) for one in arguments])
 
+    def call_routine(self, key: Hashable, write: Callable[..., None], *arguments: Number) -> None:
+        """Call a function that `write(*arguments)` fills. Calls with an equal `key` share one.
+
+        LLVM's time grows with the square of the loops in one function, so long code calls these.
+        """
+        if key not in self._routines:
+            kind = ir.FunctionType(ir.VoidType(), [WORD] * len(arguments))
+            routine = ir.Function(self._module, kind, f"routine{len(self._routines)}")
+            routine.linkage = "internal"
+            self._routines[key] = routine
+            caller = self.builder
+            self.builder = ir.IRBuilder(routine.append_basic_block())
+            write(*(Int(self, one) for one in routine.args))
+            self.builder.ret_void()
+            self.builder = caller
+        self.builder.call(self._routines[key], [word(one) for one in arguments])
+
     @contextmanager
     def loop(self, start: Number, stop: Number, step: Number = 1) -> Iterator[Int]:
         """As `for index in range(start, stop, step)`."""
-        before = self.builder.block
-        with self.repeat() as leave_if:
-            index = Int(self, self.builder.phi(WORD))
-            index.value.add_incoming(word(start), before)
-            leave_if(self.holds(index, ">=", stop))
+        with self.loop_with(start, stop, [], step) as (index, _):
             yield index
-            index.value.add_incoming(word(index + step), self.builder.block)
+
+    @contextmanager
+    def loop_with(
+        self, start: Number, stop: Number, initial: Sequence[Any], step: Number = 1
+    ) -> Iterator[tuple[Int, list[Any]]]:
+        """A `loop` with a list of variables. Its body sets their next values in that list."""
+        builder = self.builder
+        before = builder.block
+        with self.repeat() as leave_if:
+            index = Int(self, builder.phi(WORD))
+            variables = [builder.phi(value.type) for value in initial]
+            leave_if(self.holds(index, ">=", stop))
+            values = list(variables)
+            yield index, values
+            turns = [word(start), *initial], [word(index + step), *values]
+            for variable, first, following in zip([index.value, *variables], *turns, strict=True):
+                variable.add_incoming(first, before)
+                variable.add_incoming(following, builder.block)
+        values[:] = variables
 
     @contextmanager
     def repeat(self) -> Iterator[Callable[[Any], None]]:

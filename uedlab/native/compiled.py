@@ -12,47 +12,33 @@ from torch.nn import functional
 
 from uedlab.native import derived, is_frozen, muon
 from uedlab.native.array_step import NativeStep
-from uedlab.native.plain import ArrayStep, Backend, has_hooks, step_by_formula
+from uedlab.native.descent import Descent
+from uedlab.native.distinct import distinct_rows
+from uedlab.native.gradient import Gradient
+from uedlab.native.plain import (
+    ArrayStep,
+    Backend,
+    Objective,
+    Rule,
+    Steps,
+    has_hooks,
+    is_ours,
+    step_by_formula,
+)
 from uedlab.native.rowwise import Replay, by_rows, replayed
 from uedlab.native.scan import FusedScan, Recurrence
 from uedlab.native.tracing import Symbol
-from uedlab.native.vetting import PARTS, Verdict, compilable_parts, vet
+from uedlab.native.vetting import (
+    PARTS,
+    Verdict,
+    compilable_parts,
+    is_formula,
+    is_our_core,
+    layout_of,
+    traces_truly,
+    vet,
+)
 from uedlab.util.jit import jit
-
-
-def distinct_rows(tensors: Iterable[Tensor]) -> tuple[Tensor, Tensor]:
-    """The first row of each kind, and each row's kind. Rows are compared across all tensors."""
-    parts = [one.reshape(len(one), -1).contiguous().numpy().view(np.uint8) for one in tensors]
-    padding = np.zeros((len(parts[0]), -sum(part.shape[1] for part in parts) % 8), np.uint8)
-    rows = np.concatenate([*parts, padding], axis=1).view(np.uint64)
-    firsts, kinds = np.empty((2, len(rows)), np.int64)
-    count = _group(rows, np.full(2 * len(rows), -1), firsts, kinds)
-    return torch.from_numpy(firsts[:count]), torch.from_numpy(kinds)
-
-
-@jit
-def _group(rows: np.ndarray, table: np.ndarray, firsts: np.ndarray, kinds: np.ndarray) -> int:
-    """A hash table with linear probing: sorting the rows would cost more than it saves."""
-    count, words = 0, rows.shape[1]
-    for index in range(len(rows)):
-        mixed = np.uint64(0)
-        for k in range(words):
-            # No word waits for the one before it, so the loop is vectorised.
-            word = rows[index, k] + np.uint64(k) * np.uint64(0x9E3779B97F4A7C15)
-            word = (word ^ word >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-            mixed += word ^ word >> np.uint64(27)
-        place = np.int64(mixed >> np.uint64(1)) % len(table)
-        while table[place] >= 0:
-            differences = np.uint64(0)
-            for k in range(words):
-                differences |= rows[firsts[table[place]], k] ^ rows[index, k]
-            if not differences:
-                break
-            place = (place + 1) % len(table)
-        if table[place] < 0:
-            table[place], firsts[count], count = count, index, count + 1
-        kinds[index] = table[place]
-    return count
 
 
 @jit
@@ -85,8 +71,6 @@ def _standardized(rows: np.ndarray, mean: np.ndarray, factor: np.ndarray) -> tup
 
 class FusedCore(Backend):
     """`--fuse core`: the recurrent core is native code."""
-
-    has_native_gradients = False
 
     def for_tests(self) -> Backend:
         return FusedCore()
@@ -124,7 +108,7 @@ class FusedCore(Backend):
 
 
 class Compiled(FusedCore):
-    """`--fuse network`: so are Muon, and those parts of these networks that pass a trial."""
+    """`--fuse network`: so are those parts of these networks that pass a trial, and updates."""
 
     has_native_gradients = True
 
@@ -132,6 +116,10 @@ class Compiled(FusedCore):
         self._passed = {network: compilable_parts(network) for network in networks}
         self._verdicts: dict[Any, Verdict] = {}
         self._traces: dict[Any, dict[Any, Any]] = {}
+        # These two outlast a cycle: the layout of each part that was found to be all ours, and
+        # whether each objective's graph passed its trial.
+        self._layouts: dict[Any, list[Any]] = {}
+        self._trials: dict[Any, bool] = {}
         self.is_whole = not any(map(self.left_in_torch, self._passed))
 
     def refreshed(self) -> Backend:
@@ -202,13 +190,42 @@ class Compiled(FusedCore):
         return _Projected(core, True).unroll(projected, state, starts, rows)
 
     def by_rows(self, part: Callable[..., Any], *arguments: Any) -> Any:
-        if (verdict := self._verdict(part)) == "unknown":
+        if isinstance(arguments[0], Symbol) or (verdict := self._verdict(part)) == "unknown":
             return part(*arguments)
         return by_rows(part, *arguments, known=self._known(verdict, part))
 
     def _known(self, verdict: Verdict, *key: Any) -> dict[Any, Any] | None:
         """Only our own code is traced once for a whole cycle."""
         return self._traces.setdefault(key, {}) if verdict == "ours" else None
+
+    def log_softmax(self, logits: Tensor) -> Tensor:
+        is_traced = isinstance(logits, Symbol)
+        return logits.log_softmax(-1) if is_traced else super().log_softmax(logits)
+
+    def is_formula(self, owner: Any, method: str, fields: Iterable[str]) -> bool:
+        return is_formula(owner, method, fields)
+
+    def fused_gradient(
+        self, network: Any, losses: Sequence[Any], objective: Objective, steps: Steps, rows: int
+    ) -> Gradient | None:
+        parts = [network.encode, network.heads, *(one.loss for one in losses)]
+        unrolling = network.unroll, network.unroll_core, network.unroll_heads
+        if "unknown" in map(self._verdict, parts) or not all(map(is_ours, unrolling)):
+            return None
+        if not is_our_core(network.rnn):
+            return None
+        try:
+            gradient = Gradient(network, objective, steps, rows)
+        except Exception:  # a true error shows when torch then runs the code
+            return None
+        if any(one._backward_hooks or one._post_accumulate_grad_hooks for one in gradient.grads):
+            return None
+        if gradient.graph not in self._trials:
+            self._trials[gradient.graph] = traces_truly(network, losses, objective, steps.columns)
+        return gradient if self._trials[gradient.graph] else None
+
+    def fused_descent(self, weights: Any, states: Any, by_muon: Any, rule: Rule) -> Descent:
+        return Descent(weights, states, by_muon, rule)
 
     def muon_steps(self, matrices: Sequence[Tensor], momenta: Sequence[Tensor], lr: float) -> None:
         native = []
@@ -225,7 +242,11 @@ class Compiled(FusedCore):
         if not isinstance(owner, torch.nn.Module) or _is_traced() or has_hooks(owner):
             return "unknown"
         if part not in self._verdicts:
-            verdict = vet(owner, name)
+            layout = layout_of(owner)
+            is_unchanged = layout == self._layouts.get(part)
+            verdict = "ours" if is_unchanged else vet(owner, name)
+            if verdict == "ours":
+                self._layouts[part] = layout
             # A loss of ours needs no trial. A network that was not given needs one.
             has_passed = name in self._passed.get(owner, ()) or (
                 name not in PARTS and verdict == "ours"

@@ -210,10 +210,10 @@ def parameter_gradients(cell: Cell) -> Program:
         count, now = kernel.least(BLOCK_ROWS, stop - row), tape.from_row(row)
         hidden_in = Matrix(now.hidden_in.address, now.hidden_in.row_step, cell.size, is_padded=True)
         add_outer_products(kernel, count, weight, now.gates, hidden_in)
-        kernel.add_to(count, bias, now.gates)
+        kernel.add_rows(count, bias, now.gates)
         if not cell.is_lstm:
             kernel.copy(count, now.gates.split(3)[2], now.extra)
-            kernel.add_to(count, input_bias.split(3)[2], now.extra)
+            kernel.add_rows(count, input_bias.split(3)[2], now.extra)
     shared = (4 if cell.is_lstm else 2) * cell.size
     kernel.copy(1, input_bias.columns(0, shared), bias.columns(0, shared))
     return kernel.program()

@@ -1,13 +1,27 @@
 """What a function does to each row of a batch, as a graph of operations, and the same in torch."""
 
 from collections.abc import Callable, Sequence
+from operator import add
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from uedlab.native.vectors import exp, fma, relu, sigmoid, softplus, tanh
+from uedlab.native.vectors import (
+    absolute,
+    clamp,
+    exp,
+    exp_minus_one,
+    fma,
+    log,
+    maximum,
+    relu,
+    sigmoid,
+    softplus,
+    sqrt,
+    tanh,
+)
 
 
 class Operation(NamedTuple):
@@ -23,6 +37,25 @@ class Operation(NamedTuple):
 def _silu_backward(grad: Any, x: Any) -> Any:
     gate = sigmoid(x)
     return grad * gate * fma(x, 1 - gate, 1)
+
+
+def _extreme(in_torch: Callable[..., Any], wins: str) -> Operation:
+    """As in torch, a NaN on either side stays, and equal operands share the gradient."""
+
+    def to_first(grad: Any, x: Any, y: Any) -> Any:
+        return x.where(wins, y, grad, x.where("==", y, grad * 0.5, 0))
+
+    return Operation(
+        in_torch,
+        lambda x, y: x.where(wins, y, x, y.where(wins + "=", x, y, x + y)),
+        (to_first, lambda grad, x, y: to_first(grad, y, x)),
+        "operands",
+    )
+
+
+def _huber(x: Any, y: Any) -> Any:
+    error = absolute(x - y)
+    return error.where("<", 1, error * error * 0.5, error - 0.5)
 
 
 OPERATIONS = {
@@ -48,7 +81,7 @@ OPERATIONS = {
     "silu": Operation(functional.silu, lambda x: x * sigmoid(x), (_silu_backward,), "operands"),
     "elu": Operation(
         functional.elu,
-        lambda x: x.where(">", 0, x, exp(x) - 1),
+        lambda x: x.where(">", 0, x, exp_minus_one(x)),
         (lambda grad, y: y.where(">", 0, grad, grad * (y + 1)),),
         "result",
     ),
@@ -58,14 +91,55 @@ OPERATIONS = {
         (lambda grad, x, y: grad * (sigmoid(x) - y), lambda grad, x, _: -grad * x),
         "operands",
     ),
+    "exp": Operation(torch.exp, exp, (lambda grad, y: grad * y,), "result"),
+    "log": Operation(torch.log, log, (lambda grad, x: grad / x,), "operands"),
+    "sqrt": Operation(torch.sqrt, sqrt, (lambda grad, y: grad / (2 * y),), "result"),
+    "abs": Operation(
+        torch.abs,
+        absolute,
+        (lambda grad, x: x.where(">", 0, grad, x.where("<", 0, -grad, 0)),),
+        "operands",
+    ),
+    "minimum": _extreme(torch.minimum, "<"),
+    "maximum": _extreme(torch.maximum, ">"),
+    "huber_loss": Operation(
+        lambda x, y: functional.huber_loss(x, y, reduction="none"),
+        _huber,
+        (
+            lambda grad, x, y: grad * clamp(x - y, -1, 1),
+            lambda grad, x, y: grad * clamp(y - x, -1, 1),
+        ),
+        "operands",
+    ),
+    # In these three, only `x` can have a gradient, and in the last nothing can.
+    "clamp": Operation(
+        torch.clamp,
+        clamp,
+        (lambda grad, x, low, high: x.where("==", clamp(x, low, high), grad, 0), None, None),
+        "operands",
+    ),
+    "where_equal": Operation(
+        lambda x, one, other: torch.where(one == other, x, 0),
+        lambda x, one, other: one.where("==", other, x, 0),
+        (lambda grad, _, one, other: one.where("==", other, grad, 0), None, None),
+        "operands",
+    ),
+    "ne": Operation(
+        lambda x, y: (x != y).float(), lambda x, y: x.where("==", y, 0, 1), (None, None)
+    ),
 }
+# Each makes one number of a row: in torch, and natively from two numbers at a time. The largest
+# has no gradient.
+SUM, LARGEST = "sum", "largest"
+REDUCTIONS: dict[str, tuple[Any, Any]] = {SUM: (torch.sum, add), LARGEST: (torch.amax, maximum)}
 
 
 # Leaves stand for tensors: a row of floats or of bytes for each row of the batch, one row for all
 # of them, and a linear layer's weight.
 FLOATS, BYTES, ROW, WEIGHT = LEAVES = "floats", "bytes", "row", "weight"
-# Besides `OPERATIONS`. The sources of a linear node are its input, its weight and any bias.
-LINEAR, JOIN, COLUMNS = "linear", "join", "columns"
+# Besides those above. The sources of a linear node are its input, its weight and any bias. A spread
+# node repeats its source's one column.
+LINEAR, JOIN, COLUMNS, SPREAD = "linear", "join", "columns", "spread"
 
 
 class Node(NamedTuple):
@@ -74,7 +148,7 @@ class Node(NamedTuple):
     needs_grad: bool
     # Earlier nodes, by number.
     sources: tuple[int, ...] = ()
-    # The first of the `COLUMNS`, or how many inputs a `WEIGHT` takes.
+    # The first of the `COLUMNS`, how many inputs a `WEIGHT` takes, or 1 for a `ROW` of one number.
     detail: int = 0
 
 
@@ -101,6 +175,10 @@ class Graph(NamedTuple):
                 value = torch.cat([one.expand(rows, -1) for one in sources], dim=1)
             elif node.kind == COLUMNS:
                 value = sources[0][:, node.detail : node.detail + node.width]
+            elif node.kind == SPREAD:
+                value = sources[0].expand(rows, node.width)
+            elif node.kind in REDUCTIONS:
+                value = REDUCTIONS[node.kind][0](sources[0], dim=1, keepdim=True)
             else:
                 value = OPERATIONS[node.kind].in_torch(*(one.expand(rows, -1) for one in sources))
             values.append(value if node.needs_grad else value.detach())

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from operator import add
 from typing import Any
 
 import torch
@@ -15,6 +16,8 @@ from uedlab.native.vectors import FLOAT, WIDTH, Floats, constant, spread, widene
 
 FLOAT_SIZE = 4
 _BYTE = ir.IntType(8)
+# So many floats can be summed at once in half of the registers.
+_MOST_SUMS = 8 * WIDTH
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,13 @@ class Matrix:
     is_padded: bool = False
     # The address of an int64 for each row, which says what row of the memory it is.
     picks: Number | None = None
+    # Whether its rows follow each other with no gap, and may be used on to the end of a vector.
+    is_flat: bool = False
+
+    @property
+    def is_uniform(self) -> bool:
+        """Whether it is one number, for every row and column."""
+        return self.row_step == 0 and (self.column_step == 0 or self.width == 1)
 
     def from_row(self, row: Number) -> "Matrix":
         if self.picks is not None:
@@ -43,9 +53,10 @@ class Matrix:
 
     def columns(self, first: Number, width: int) -> "Matrix":
         shift = first * self.column_step
+        part = replace(self, width=width, is_padded=False, is_flat=False)
         if isinstance(shift, int):
-            return replace(self, offset=self.offset + shift, width=width, is_padded=False)
-        return replace(self, address=self.address + shift, width=width, is_padded=False)
+            return replace(part, offset=self.offset + shift)
+        return replace(part, address=self.address + shift)
 
     def split(self, parts: int) -> list["Matrix"]:
         width = self.width // parts
@@ -63,7 +74,8 @@ def row_length(width: int) -> int:
 
 
 def padded(address: Number, width: int) -> Matrix:
-    return Matrix(address, row_length(width) * FLOAT_SIZE, width, is_padded=True)
+    length = row_length(width)
+    return Matrix(address, length * FLOAT_SIZE, width, is_padded=True, is_flat=length == width)
 
 
 def places(*tensors: Tensor) -> list[int]:
@@ -98,6 +110,10 @@ class Kernel(Code):
         self._arguments_read += 1
         return self.load(self._arguments + 8 * (self._arguments_read - 1))
 
+    def rest(self) -> Int:
+        """The address of the arguments that have not been read, for a table of any length."""
+        return self._arguments + 8 * self._arguments_read
+
     def matrix(self, width: int, of_bytes: bool = False) -> Matrix:
         """The next two arguments, as `places` gives them."""
         column_step = 1 if of_bytes else FLOAT_SIZE
@@ -113,6 +129,11 @@ class Kernel(Code):
         self._scratch_size += rows * row_length(width) * FLOAT_SIZE
         return matrix
 
+    def flat_scratch(self, rows: int, width: int) -> Matrix:
+        """The same with no padding, so that one vector holds several narrow rows."""
+        address = self.scratch(1, rows * width).address
+        return Matrix(address, width * FLOAT_SIZE, width, is_flat=True)
+
     @contextmanager
     def in_chunk(self, number: int) -> Iterator[None]:
         with self.builder.if_then(self.holds(self.chunk, "==", number)):
@@ -125,7 +146,15 @@ class Kernel(Code):
         function: Callable[..., Any],
         *sources: Matrix,
     ) -> None:
-        """Elementwise `targets = function(*sources)`, row by row. A target may be a source."""
+        """Elementwise `targets = function(*sources)`, row by row. A target may be a source.
+
+        `function` must read no value of this code but its arguments.
+        """
+        if all(one.is_flat for one in targets) and all(
+            one.is_flat or one.is_uniform for one in sources
+        ):
+            self._each_flat(rows, targets, function, sources)
+            return
         width = targets[0].width
         whole = width - width % WIDTH
         with self.loop(0, rows) as row:
@@ -141,10 +170,7 @@ class Kernel(Code):
                     start = starts[one.address, one.row_step, one.picks]
                     return start + column * one.column_step + one.offset
 
-                results = function(*(self._read(one, at(one), count) for one in sources))
-                results = results if isinstance(results, tuple) else (results,)
-                for target, result in zip(targets, results, strict=True):
-                    write_floats(self, at(target), result, count)
+                self._apply(targets, function, sources, at, count)
 
             if whole:
                 with self.loop(0, whole, WIDTH) as column:
@@ -152,12 +178,77 @@ class Kernel(Code):
             if width > whole:
                 apply(whole, width - whole)
 
+    def _each_flat(
+        self,
+        rows: Number,
+        targets: Sequence[Matrix],
+        function: Callable[..., Any],
+        sources: Sequence[Matrix],
+    ) -> None:
+        """All rows as one long one."""
+        given = *targets, *sources
+        steps = tuple([(FLOAT_SIZE if one.is_flat else 0, one.of_bytes) for one in given])
+
+        def write(size: Int, *addresses: Int) -> None:
+            matrices = [
+                Matrix(address, 0, 1, step, of_bytes=of_bytes)
+                for address, (step, of_bytes) in zip(addresses, steps, strict=True)
+            ]
+            written, read = matrices[: len(targets)], matrices[len(targets) :]
+            with self.loop(0, size, WIDTH) as place:
+
+                def at(one: Matrix) -> Int:
+                    return place * one.column_step + one.address
+
+                self._apply(written, function, read, at, WIDTH)
+
+        addresses = [one.address + one.offset for one in given]
+        self.call_routine((function, steps), write, rows * targets[0].width, *addresses)
+
+    def _apply(
+        self,
+        targets: Sequence[Matrix],
+        function: Callable[..., Any],
+        sources: Sequence[Matrix],
+        at: Callable[[Matrix], Int],
+        count: int,
+    ) -> None:
+        results = function(*(self._read(one, at(one), count) for one in sources))
+        results = results if isinstance(results, tuple) else (results,)
+        for target, result in zip(targets, results, strict=True):
+            write_floats(self, at(target), result, count)
+
     def copy(self, rows: Number, target: Matrix, source: Matrix) -> Matrix:
-        self.each(rows, [target], lambda value: value, source)
+        self.each(rows, [target], _same, source)
         return target
 
     def add_to(self, rows: Number, totals: Matrix, added: Matrix) -> None:
-        self.each(rows, [totals], lambda total, value: total + value, totals, added)
+        self.each(rows, [totals], add, totals, added)
+
+    def add_rows(self, rows: Number, total: Matrix, added: Matrix) -> None:
+        """As `add_to` with one row of totals, whose sums stay in registers meanwhile."""
+        rest = total.width % _MOST_SUMS
+        whole = total.width - rest
+        if whole:
+            with self.loop(0, whole, _MOST_SUMS) as first:
+                self._add_rows(rows, *(one.columns(first, _MOST_SUMS) for one in (total, added)))
+        if rest:
+            self._add_rows(rows, total.columns(whole, rest), added.columns(whole, rest))
+
+    def _add_rows(self, rows: Number, total: Matrix, added: Matrix) -> None:
+        spans = [(first, min(WIDTH, total.width - first)) for first in range(0, total.width, WIDTH)]
+
+        def at(matrix: Matrix, first: int) -> Any:
+            return matrix.address + (matrix.offset + first * matrix.column_step)
+
+        initial = [self._read(total, at(total, first), count) for first, count in spans]
+        with self.loop_with(0, rows, [one.value for one in initial]) as (row, sums):
+            line = added.from_row(row)
+            for index, (first, count) in enumerate(spans):
+                term = self._read(line, at(line, first), count)
+                sums[index] = (Floats(self, sums[index]) + term).value
+        for value, (first, count) in zip(sums, spans, strict=True):
+            write_floats(self, at(total, first), Floats(self, value), count)
 
     def clear(self, rows: Number, target: Matrix) -> Matrix:
         self.each(rows, [target], lambda: constant(self, 0))
@@ -181,6 +272,10 @@ class Kernel(Code):
 
     def program(self) -> Program:
         return Program(self.compile(), self._scratch_size)
+
+
+def _same(value: Floats) -> Floats:
+    return value
 
 
 def read_floats(code: Code, address: Int, count: int = WIDTH) -> Floats:

@@ -4,9 +4,13 @@ A block of rows goes through the whole graph while it is in a core's cache. Only
 pass reads is kept, on a tape.
 """
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property, reduce
 from itertools import accumulate
+from operator import add
+from typing import Any
 
 from uedlab.native import sparse
 from uedlab.native.code import Int
@@ -17,7 +21,10 @@ from uedlab.native.graph import (
     JOIN,
     LINEAR,
     OPERATIONS,
+    REDUCTIONS,
     ROW,
+    SPREAD,
+    SUM,
     WEIGHT,
     Graph,
     Node,
@@ -31,6 +38,10 @@ from uedlab.native.tiles import (
     laid_out,
     multiply,
 )
+from uedlab.native.vectors import WIDTH
+
+# A block of `Passes.both` keeps every value and gradient, so it has fewer rows.
+_BLOCK_ROWS_OF_BOTH = 48
 
 
 class Passes:
@@ -42,6 +53,12 @@ class Passes:
     gradients, of the gradients of `inputs_with_grads`, and of a row for each chunk, where it leaves
     its share of the gradients of `parameters_with_grads`, one after another. Those of
     `sparse_weights` are transposed.
+
+    `both` is for a graph whose outputs are one number a row, and whose first output is a loss. It
+    takes each block forward and straight back, and so needs no tape. It takes the same arguments
+    without the outputs' places: the common ones, `sparse_weights`, the packed `backward_weights`,
+    the address of each row's weight in the loss, and the places of the gradients. A chunk's row
+    ends with the sum of each output.
 
     Attributes:
         sparse_weights: For the weight of each layer whose inputs may be mostly zero, the leaves
@@ -101,11 +118,15 @@ class Passes:
 
     @cached_property
     def forward(self) -> Program:
-        return _Forward(self).program()
+        return _Forward(self).write()
 
     @cached_property
     def backward(self) -> Program:
-        return _Backward(self).program()
+        return _Backward(self).write()
+
+    @cached_property
+    def both(self) -> Program:
+        return _Both(self).write()
 
 
 def _sparse_inputs(graph: Graph, linear: Node) -> list[int]:
@@ -127,25 +148,51 @@ def _leaves_of(graph: Graph, number: int) -> list[int]:
 
 
 class _Pass(Kernel):
+    block_rows = BLOCK_ROWS
+
     def __init__(self, passes: Passes) -> None:
         super().__init__()
         self.passes, self.graph, self.nodes = passes, passes.graph, passes.graph.nodes
-        rows, share, tape, self.packed = (self.number() for _ in range(4))
-        self.first = self.chunk * share
-        self.stop = self.least(self.first + share, rows)
+        self._rows, share, self._tape, self.packed = (self.number() for _ in range(4))
+        self._first = self.chunk * share
+        self._stop = self.least(self._first + share, self._rows)
         # By node, the matrices that outlive a block.
         self.stored = {
             one: self.matrix(self.nodes[one].width, self.nodes[one].kind == BYTES)
             for one in self.graph.of_kind(FLOATS, BYTES)
         }
-        self.stored |= {one: self.row(self.nodes[one].width) for one in self.graph.of_kind(ROW)}
-        for number in passes.kept:
+        for number in self.graph.of_kind(ROW):
+            row = self.row(self.nodes[number].width)
+            self.stored[number] = replace(row, column_step=0) if self.nodes[number].detail else row
+
+    def read_tape_and_outputs(self) -> list[Matrix]:
+        tape = self._tape
+        for number in self.passes.kept:
             self.stored[number] = padded(tape, self.nodes[number].width)
-            tape = tape + rows * self.stored[number].row_step
-        self.outputs = [self.matrix(self.nodes[one].width) for one in self.graph.outputs]
+            tape = tape + self._rows * self.stored[number].row_step
+        return [self.matrix(self.nodes[one].width) for one in self.graph.outputs]
+
+    @contextmanager
+    def blocks(self) -> Iterator[tuple[Int, Int, dict[int, Matrix]]]:
+        """A loop that gives each block's first row, its count of rows, and its stored values."""
+        with self.loop(self._first, self._stop, self.block_rows) as row:
+            count = self.least(self.block_rows, self._stop - row)
+            yield row, count, {number: one.from_row(row) for number, one in self.stored.items()}
 
     def room(self, width: int) -> Matrix:
-        return self.scratch(BLOCK_ROWS, width)
+        is_narrow = width < WIDTH
+        return (self.flat_scratch if is_narrow else self.scratch)(self.block_rows, width)
+
+    def across(
+        self, count: Int, target: Matrix, join: Callable[..., Any], source: Matrix
+    ) -> Matrix:
+        """Each row's numbers joined into one, from the left."""
+        self.each(count, [target], lambda *row: reduce(join, row), *source.split(source.width))
+        return target
+
+    def spread(self, count: Int, target: Matrix, column: Matrix) -> Matrix:
+        repeated = replace(column.columns(0, target.width), column_step=0)
+        return self.copy(count, target, repeated)
 
     def joined(self, count: Int, pieces: Sequence[Matrix]) -> Matrix:
         """The pieces side by side, as floats."""
@@ -158,22 +205,29 @@ class _Pass(Kernel):
 
 
 class _Forward(_Pass):
-    def __init__(self, passes: Passes) -> None:
-        super().__init__(passes)
-        weights = passes.dense_weights
+    def write(self) -> Program:
+        outputs = self.read_tape_and_outputs()
+        self.read_forward_weights()
+        with self.blocks() as (row, count, values):
+            homes = [one.from_row(row) for one in outputs]
+            values = dict(zip(self.graph.outputs, homes, strict=True)) | values
+            self.forward(count, values)
+            for number, home in zip(self.graph.outputs, homes, strict=True):
+                if values[number] is not home:
+                    self.copy(count, home, values[number])
+        return self.program()
+
+    def read_forward_weights(self) -> None:
+        weights = self.passes.dense_weights
         shapes = [(self.nodes[one].detail, self.nodes[one].width) for one in weights]
         self._weights = dict(zip(weights, laid_out(self.packed, shapes), strict=True))
         self._rows_by_input = {
             weight: padded(self.number(), self.nodes[weight].width)
-            for weight in passes.sparse_weights
+            for weight in self.passes.sparse_weights
         }
-        with self.loop(self.first, self.stop, BLOCK_ROWS) as row:
-            self._block(row, self.least(BLOCK_ROWS, self.stop - row))
 
-    def _block(self, row: Int, count: Int) -> None:
-        outputs = [one.from_row(row) for one in self.outputs]
-        values = dict(zip(self.graph.outputs, outputs, strict=True))
-        values |= {number: one.from_row(row) for number, one in self.stored.items()}
+    def forward(self, count: Int, values: dict[int, Matrix]) -> None:
+        """Work out each node: in its matrix among `values`, or in a new one that is added there."""
         for number, node in enumerate(self.nodes):
             if not node.sources or number not in self.passes.needed:
                 continue
@@ -192,11 +246,12 @@ class _Forward(_Pass):
             elif node.kind == JOIN:
                 for part, source in zip(_parts(target, sources), sources, strict=True):
                     self.copy(count, part, source)
+            elif node.kind == SPREAD:
+                self.spread(count, target, sources[0])
+            elif node.kind in REDUCTIONS:
+                self.across(count, target, REDUCTIONS[node.kind][1], sources[0])
             else:
                 self.each(count, [target], OPERATIONS[node.kind].forward, *sources)
-        for number, output in zip(self.graph.outputs, outputs, strict=True):
-            if values[number] is not output:
-                self.copy(count, output, values[number])
 
     def _sparse_layer(
         self, count: Int, target: Matrix, node: Node, values: dict[int, Matrix]
@@ -213,13 +268,22 @@ class _Forward(_Pass):
 
 
 class _Backward(_Pass):
-    def __init__(self, passes: Passes) -> None:
-        super().__init__(passes)
-        nodes, weights = self.nodes, passes.backward_weights
+    def write(self) -> Program:
+        grads = self.read_tape_and_outputs()
+        self.read_gradient_places(self.packed)
+        with self.blocks() as (row, count, values):
+            given = zip(self.graph.outputs, [one.from_row(row) for one in grads], strict=True)
+            self.backward(row, count, values, list(given))
+        return self.program()
+
+    def read_gradient_places(self, packed: Int, sums: int = 0) -> Matrix:
+        """Clears this chunk's row, and gives the room for so many `sums` at its end."""
+        passes, nodes = self.passes, self.nodes
+        weights = passes.backward_weights
         shapes = [(nodes[one].width, nodes[one].detail) for one in weights]
-        self._weights = dict(zip(weights, laid_out(self.packed, shapes), strict=True))
-        input_grads = {one: self.matrix(nodes[one].width) for one in passes.inputs_with_grads}
-        share = self.matrix(sum(passes.gradient_sizes)).from_row(self.chunk)
+        self._back_weights = dict(zip(weights, laid_out(packed, shapes), strict=True))
+        self._input_grads = {one: self.matrix(nodes[one].width) for one in passes.inputs_with_grads}
+        share = self.matrix(sum(passes.gradient_sizes) + sums).from_row(self.chunk)
         self.clear(1, share)
         self._totals: dict[int, Matrix] = {}
         address = share.address
@@ -230,17 +294,17 @@ class _Backward(_Pass):
             else:
                 self._totals[number] = Matrix(address, depth * FLOAT_SIZE, depth or width)
             address = address + size * FLOAT_SIZE
+        return Matrix(address, 0, sums)
 
-        with self.loop(self.first, self.stop, BLOCK_ROWS) as row:
-            self._count = self.least(BLOCK_ROWS, self.stop - row)
-            self._values = {number: one.from_row(row) for number, one in self.stored.items()}
-            self._grads: dict[int, Matrix] = {}
-            self._homes = {number: one.from_row(row) for number, one in input_grads.items()}
-            self._block(row)
-
-    def _block(self, row: Int) -> None:
-        for number, grad in zip(self.graph.outputs, self.outputs, strict=True):
-            self._give(number, grad.from_row(row))
+    def backward(
+        self, row: Int, count: Int, values: dict[int, Matrix], given: list[tuple[int, Matrix]]
+    ) -> None:
+        """Pass the `given` gradients of some nodes back to the leaves."""
+        self._count, self._values = count, values
+        self._grads: dict[int, Matrix] = {}
+        self._homes = {number: one.from_row(row) for number, one in self._input_grads.items()}
+        for number, grad in given:
+            self._give(number, grad)
         for number in reversed(range(len(self.nodes))):
             if number in self._grads and self.nodes[number].sources:
                 self._pass_back(number, self._grads[number])
@@ -262,6 +326,11 @@ class _Backward(_Pass):
             whole = self.clear(count, self.room(self.nodes[node.sources[0]].width))
             self.copy(count, whole.columns(node.detail, node.width), grad)
             self._give(node.sources[0], whole)
+        elif node.kind == SPREAD:
+            self._give(node.sources[0], self.across(count, self.room(1), add, grad))
+        elif node.kind == SUM:
+            room = self.room(self.nodes[node.sources[0]].width)
+            self._give(node.sources[0], self.spread(count, room, grad))
         else:
             operation = OPERATIONS[node.kind]
             read = {"result": (number,), "operands": node.sources, "": ()}[operation.reads]
@@ -279,14 +348,15 @@ class _Backward(_Pass):
         elif weight in self._totals:
             inputs = self._value(source)
             if not is_right_factor(inputs):
-                inputs = self.copy(count, self.room(inputs.width), inputs)
+                inputs = self.copy(count, self.scratch(self.block_rows, inputs.width), inputs)
             add_outer_products(self, count, self._totals[weight], grad, inputs)
         for number in bias:
             self._give(number, grad)
-        if weight in self._weights:
+        if weight in self._back_weights:
             target = self._homes.get(source) or self.room(self.nodes[source].width)
             so_far = self._grads.get(source)
-            self._grads[source] = multiply(self, count, target, grad, self._weights[weight], so_far)
+            right = self._back_weights[weight]
+            self._grads[source] = multiply(self, count, target, grad, right, so_far)
 
     def _to_sparse_weight(self, grad: Matrix, weight: int) -> None:
         count = self._count
@@ -303,10 +373,10 @@ class _Backward(_Pass):
     def _give(self, number: int, grad: Matrix) -> None:
         """Add to a node's gradient. Nodes may share a matrix, so none is changed in place."""
         if number in self._totals:
-            self.add_to(self._count, self._totals[number], grad)
+            self.add_rows(self._count, self._totals[number], grad)
         elif number in self._grads:
             total = self.room(grad.width)
-            self.each(self._count, [total], lambda a, b: a + b, self._grads[number], grad)
+            self.each(self._count, [total], add, self._grads[number], grad)
             self._grads[number] = total
         elif self.nodes[number].needs_grad:
             self._grads[number] = grad
@@ -316,6 +386,22 @@ class _Backward(_Pass):
         if node.kind == COLUMNS:
             return self._value(node.sources[0]).columns(node.detail, node.width)
         return self._values[number]
+
+
+class _Both(_Forward, _Backward):
+    block_rows = _BLOCK_ROWS_OF_BOTH
+
+    def write(self) -> Program:
+        outputs = self.graph.outputs
+        self.read_forward_weights()
+        packed, weight_of_a_row = self.number(), self.row(1)
+        sums = self.read_gradient_places(packed, len(outputs)).split(len(outputs))
+        with self.blocks() as (row, count, values):
+            self.forward(count, values)
+            for number, total in zip(outputs, sums, strict=True):
+                self.add_rows(count, total, values[number])
+            self.backward(row, count, values, [(outputs[0], weight_of_a_row)])
+        return self.program()
 
 
 def _parts(whole: Matrix, like: Sequence[Matrix | Node]) -> list[Matrix]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import pairwise
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -22,6 +22,30 @@ ArrayStep = Callable[
 ]
 
 
+class Steps(NamedTuple):
+    """T steps of N lanes, as `Network.unroll` takes them. `columns` are also (T, N, ...)."""
+
+    inputs: Mapping[str, Tensor]
+    state: Tensor
+    starts: Tensor
+    columns: Mapping[str, Tensor]
+
+
+class Rule(NamedTuple):
+    """Adam, or else RMSprop with `beta2` as its smoothing."""
+
+    is_adam: bool
+    beta1: float
+    beta2: float
+    eps: float
+    weight_decay: float
+
+
+# From the columns, the policy's parameters, the values and the features, it gives a loss and then
+# more numbers to report. Each is a mean over the steps.
+Objective = Callable[[Any, Any, Any, Any], tuple[Any, ...]]
+
+
 class Backend:
     """`--fuse none`. The native backend gives the same results up to rounding, or calls these.
 
@@ -29,9 +53,11 @@ class Backend:
 
     Attributes:
         is_whole: Whether every network is all native code, whose threads then replace torch's.
+        has_native_gradients: Whether it works out weights' gradients itself.
     """
 
     is_whole = False
+    has_native_gradients = False
 
     def refreshed(self) -> "Backend":
         """The backend for the next cycle. A callback may have changed a network since the last."""
@@ -105,6 +131,28 @@ class Backend:
         """The first row of each kind, and each row's kind; None to treat every row as distinct."""
         return None
 
+    def log_softmax(self, logits: Tensor) -> Tensor:
+        """Over the last axis."""
+        # With choices on the first axis, torch vectorises over the batch, not over a few logits.
+        return logits.movedim(-1, 0).contiguous().log_softmax(0).movedim(0, -1)
+
+    def is_formula(self, owner: Any, method: str, fields: Iterable[str]) -> bool:
+        """Whether a method is known to do nothing but arithmetic on its arguments' `fields`."""
+        return False
+
+    def fused_gradient(
+        self, network: Any, losses: Sequence[Any], objective: Objective, steps: Steps, rows: int
+    ) -> Any:
+        """A `gradient.Gradient`, or None where autograd must work it out.
+
+        `losses` are the modules whose `loss` the objective calls.
+        """
+        return None
+
+    def fused_descent(self, weights: Any, states: Any, by_muon: Any, rule: Rule) -> Any:
+        """A `descent.Descent`, for weights that have their gradients from `fused_gradient`."""
+        raise NotImplementedError
+
     def muon_steps(self, matrices: Sequence[Tensor], momenta: Sequence[Tensor], lr: float) -> None:
         """Muon (Jordan et al., 2024): step each matrix and its momentum in place.
 
@@ -147,6 +195,14 @@ def step_by_formula(
     candidate = (given[:, 2 * size :] + reset * recurrent[:, 2 * size :]).tanh()
     hidden = candidate + update * (state - candidate)
     return hidden, hidden
+
+
+def is_ours(function: Any) -> bool:
+    """Whether a function or method was written in this package.
+
+    It goes by the globals, since a decorator's wrapper takes the `__module__` of what it wraps.
+    """
+    return getattr(function, "__globals__", {}).get("__name__", "").startswith("uedlab.")
 
 
 def has_hooks(network: nn.Module) -> bool:

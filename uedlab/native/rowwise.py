@@ -38,7 +38,9 @@ def by_rows(function: Callable[..., Any], *arguments: Argument, known: Any = Non
         if (traced := try_trace(function, *arguments)) is None:
             return function(*arguments)
         others = traced.leaves[traced.arguments :]
-        kept = _Kept(_compiled(traced.graph), traced.shapes, others, _learning(*tensors, *others))
+        kept = _Kept(
+            compiled_graph(traced.graph), traced.shapes, others, _learning(*tensors, *others)
+        )
         if known is not None and traced.is_lasting:
             known[_kind_of(arguments, tensors)] = kept
     if known and not kept.compiled.multiplies:  # torch is as quick
@@ -73,7 +75,7 @@ class Replay:
     """
 
     def __init__(self, traced: Trace) -> None:
-        self._compiled, self._shapes = _compiled(traced.graph), traced.shapes
+        self._compiled, self._shapes = compiled_graph(traced.graph), traced.shapes
         # Held, so that their addresses stay good.
         self._leaves, self._packed = traced.leaves, self._compiled.packed(traced.leaves)
         self._sparse = self._compiled.sparse_rows(traced.leaves)
@@ -172,7 +174,7 @@ class _Compiled(Passes):
         return outputs
 
 
-_compiled = lru_cache(256)(_Compiled)
+compiled_graph = lru_cache(256)(_Compiled)
 
 
 class _Rowwise(torch.autograd.Function):

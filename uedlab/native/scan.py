@@ -85,16 +85,14 @@ class Recurrence:
         inputs, state = as_matrix(inputs), as_matrix(state)
         self._check(inputs, rows, state, starts)
         outputs = floats(count, cell.size)
-        tape = [
-            floats(count, row_length(width))[:, :width] if pads else floats(count, width)
-            for width in (cell.width, *[cell.size] * (2 + cell.is_lstm))
-        ]
-        tape += tape[-1:] * (not cell.is_lstm)
+        tape = new_tape(cell, count, pads)
         arguments = [one.data_ptr() for one in (self._packed, *self._biases)]
         arguments += [*places(inputs), 0 if rows is None else rows.data_ptr()]
         program = kernels.forward(cell, self._input_size, rows is not None)
         depth = cell.size + self._input_size
-        _over_lanes(program, starts, arguments + places(state, outputs, *tape), cell.width * depth)
+        arguments += places(state, outputs, *tape)
+        steps, lanes = starts.shape
+        over_lanes(program, steps, lanes, starts.data_ptr(), arguments, cell.width * depth)
         return outputs, tape
 
     def step(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
@@ -117,10 +115,21 @@ class Recurrence:
             raise IndexError("`rows` must index the inputs.")
 
 
-def _over_lanes(program: Program, starts: Tensor, arguments: list[int], each: int) -> None:
-    steps, lanes = starts.shape
+def new_tape(cell: Cell, rows: int, is_padded: bool) -> list[Tensor]:
+    """Room for what the backward pass needs. A GRU has no cell state, and repeats a matrix."""
+    tape = [
+        floats(rows, row_length(width))[:, :width] if is_padded else floats(rows, width)
+        for width in (cell.width, *[cell.size] * (2 + cell.is_lstm))
+    ]
+    return tape if cell.is_lstm else [*tape, tape[-1]]
+
+
+def over_lanes(
+    program: Program, steps: int, lanes: int, starts: int, arguments: list[int], each: int
+) -> None:
+    """Run a time loop that costs `each` for a lane's step. `starts` is an address."""
     share = share_of(lanes, MOST_LANES, multiplies := steps * lanes * each)
-    arguments = [steps, lanes, share, starts.data_ptr(), *arguments]
+    arguments = [steps, lanes, share, starts, *arguments]
     team().run(program, -(-lanes // share), arguments, multiplies)
 
 
@@ -164,7 +173,8 @@ class FusedScan(torch.autograd.Function):
         inputs, w_ih, w_hh, *_ = ctx.saved_tensors
         weight, incoming = pack(w_hh), as_matrix(output_grads.flatten(0, 1))
         arguments = [weight.data_ptr(), *places(incoming, *tape)]
-        _over_lanes(kernels.backward(cell), starts, arguments, w_hh.numel())
+        steps, lanes = starts.shape
+        over_lanes(kernels.backward(cell), steps, lanes, starts.data_ptr(), arguments, w_hh.numel())
 
         w_hh_grad, b_ih_grad, b_hh_grad = (_native_grads if is_native else _torch_grads)(cell, tape)
         gate_grads = tape[0] if rows is None else _summed(cell, tape[0], rows, len(inputs))

@@ -23,7 +23,7 @@ from uedlab.native.matrices import (
     row_length,
     write_floats,
 )
-from uedlab.native.team import Program, team
+from uedlab.native.team import Job, Program
 from uedlab.native.tiles import BLOCK_ROWS, is_right_factor
 from uedlab.native.vectors import FLOAT, WIDTH, Floats, constant, fma, spread
 
@@ -67,10 +67,16 @@ def rows_by_input(weight: Tensor) -> Tensor:
 
 def transposed(matrix: Tensor, length: int) -> Tensor:
     """The columns of a float32 matrix, as rows that zeros fill up to `length`. Torch is slower."""
+    job, result = transposing(matrix, length)
+    job.run()
+    return result
+
+
+def transposing(matrix: Tensor, length: int) -> tuple[Job, Tensor]:
+    """The job that `transposed` runs, and the memory that it fills."""
     result = floats(matrix.shape[1], length)
     program = _transposer(*matrix.shape, *matrix.stride(), length)
-    team().run(program, 1, [result.data_ptr(), matrix.data_ptr()], 0)
-    return result
+    return Job(program, 1, [result.data_ptr(), matrix.data_ptr()]), result
 
 
 @cache

@@ -12,7 +12,7 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -41,6 +41,18 @@ class Program:
         self.function, self.address = function, function.address
         self.scratch_size = scratch_size + -scratch_size % _CACHE_LINE
         self.call = ctypes.CFUNCTYPE(None, _BYTES, _WORD, _WORD)(self.address)
+
+
+class Job(NamedTuple):
+    """A program with the arguments of `Team.run`, to run more than once."""
+
+    program: Program
+    chunks: int
+    arguments: Sequence[int]
+    multiplies: int = 0
+
+    def run(self) -> None:
+        team().run(*self)
 
 
 class Team:

@@ -6,7 +6,7 @@ keeps its own rows. Every sum runs in order, so no result depends on how rows ar
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from torch import Tensor
@@ -20,14 +20,14 @@ from uedlab.native.matrices import (
     read_floats,
     write_floats,
 )
-from uedlab.native.team import Program, team
-from uedlab.native.vectors import FLOAT, WIDTH, Floats, constant, fma, spread
+from uedlab.native.team import Job, Program, team
+from uedlab.native.vectors import FLOAT, WIDTH, Floats, constant, fma, spread, transposed_square
 
 # A tile's sums fill three quarters of the vector registers.
 ROWS, _COLUMNS = WIDTH // 2, 3 * WIDTH
 # So many rows of a layer's inputs and outputs stay in a core's cache.
 BLOCK_ROWS = 128
-_MOST_GRADIENT_SHARES = 8
+MOST_GRADIENT_SHARES = 8
 
 
 @dataclass(frozen=True)
@@ -58,13 +58,19 @@ def laid_out(address: Number, shapes: Sequence[Sequence[int]]) -> list[Panels]:
 
 def pack(*matrices: Tensor, transposed: bool = False) -> Tensor:
     """Float32 matrices, or their transposes, as right factors for `multiply`."""
+    job, packed = packing(*matrices, transposed=transposed)
+    job.run()
+    return packed
+
+
+def packing(*matrices: Tensor, transposed: bool = False) -> tuple[Job, Tensor]:
+    """The job that `pack` runs, and the memory that it fills."""
     order = -1 if transposed else 1
     layouts = tuple([(*one.shape[::order], *one.stride()[::order]) for one in matrices])
     program, size = _packer(layouts)
     packed = floats(size)
     addresses = [one.data_ptr() for one in (packed, *matrices)]
-    team().run(program, len(matrices), addresses, 32 * size)
-    return packed
+    return Job(program, len(matrices), addresses, 32 * size), packed
 
 
 @cache
@@ -116,6 +122,29 @@ def add_outer_products(
     multiply(code, left.width, totals, left.transposed(0), right, totals, depth=rows)
 
 
+def multiply_symmetric(code: Code, target: Matrix, factor: Matrix, rows: int) -> None:
+    """`target = factor.T @ factor`, over `rows` rows. What lies below the diagonal is mirrored."""
+    for first, width in _panels(code, target.width):
+        panel = target.columns(first, width)
+        right = replace(factor.columns(first, width), is_padded=factor.is_padded)
+        multiply(code, first + width, panel, factor.transposed(0), right, depth=rows)
+    code.call(_mirror().address, target.address + target.offset, target.row_step, target.width)
+
+
+@cache
+def _mirror() -> Function:
+    """Copies a padded square's upper half onto its lower, in squares of a vector's width."""
+    code = Code(3)
+    address, step, side = code.parameters
+    with code.loop(WIDTH, side, WIDTH) as top, code.loop(0, top, WIDTH) as left:
+        source = address + left * step + top * FLOAT_SIZE
+        lines = [read_floats(code, source + step * line) for line in range(WIDTH)]
+        for line, column in enumerate(transposed_square(lines)):
+            with code.builder.if_then(code.holds(top + line, "<", side)):
+                write_floats(code, address + (top + line) * step + left * FLOAT_SIZE, column, WIDTH)
+    return code.compile()
+
+
 def is_right_factor(matrix: Matrix) -> bool:
     """Whether `multiply` can read it in whole vectors as it lies."""
     is_whole = matrix.is_padded or matrix.width % WIDTH == 0
@@ -129,7 +158,9 @@ def share_of(rows: int, most: int, multiplies: int) -> int:
 
 def gradient_shares(rows: int) -> tuple[int, int]:
     """Rows to a chunk, and chunks, for a sum over rows. Threads have no say, so it repeats."""
-    share = max(-(-rows // (_MOST_GRADIENT_SHARES * BLOCK_ROWS)), 4) * BLOCK_ROWS
+    blocks = -(-rows // BLOCK_ROWS)
+    # Each chunk's sums cost as much as a few rows, so it is worth having only two short chunks.
+    share = max(-(-blocks // MOST_GRADIENT_SHARES), min(-(-blocks // 2), 4), 1) * BLOCK_ROWS
     return share, -(-rows // share)
 
 
@@ -155,9 +186,11 @@ def _panel_product(width: int, adds: bool) -> Function:
     code = Code(11 if adds else 9)
     rows, depth, across, left, left_step, right, right_step, *results = code.parameters
     spans = [(first * FLOAT_SIZE, min(WIDTH, width - first)) for first in range(0, width, WIDTH)]
-    with code.loop(0, rows, ROWS) as top:
+    # Fewer than 8 sums would wait for each other.
+    height = max(ROWS, 8 // len(spans))
+    with code.loop(0, rows, height) as top:
         # Rows past the end repeat the last one.
-        lines = [code.least(top + line, rows - 1) for line in range(ROWS)]
+        lines = [code.least(top + line, rows - 1) for line in range(height)]
         starts = [left + line * left_step for line in lines]
         sums = _tile(code, depth, starts, across, right, right_step, len(spans))
         places = [(line, offset, count) for line in lines for offset, count in spans]
@@ -180,7 +213,7 @@ def _tile(
     builder.branch(body := builder.append_basic_block())
     builder.position_at_end(body)
     shift, line = Int(code, builder.phi(WORD)), Int(code, builder.phi(WORD))
-    sums = [Floats(code, builder.phi(zero.type)) for _ in range(ROWS * vectors)]
+    sums = [Floats(code, builder.phi(zero.type)) for _ in range(len(starts) * vectors)]
     columns = [read_floats(code, line + index * WIDTH * FLOAT_SIZE) for index in range(vectors)]
     updated: list[Floats] = []
     for start in starts:

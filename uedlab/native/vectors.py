@@ -15,7 +15,10 @@ FLOAT, _INT32 = ir.FloatType(), ir.IntType(32)
 WIDTH = 16 if CPU_FEATURES.get("avx512f") else 8
 _VECTOR = ir.VectorType(FLOAT, WIDTH)
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low mantissa bits
-_LARGEST_EXPONENT = 60
+# Products of two powers of e stay within float32 up to the first, and one alone up to the second.
+_LARGEST_EXPONENT, _LARGEST_FINITE_EXPONENT = 60, 88
+# A float's bits: how many follow its exponent, and what the exponent of 1 is stored as.
+_BITS, _MANTISSA, _BIAS = ir.VectorType(_INT32, WIDTH), 23, 127
 
 
 class Floats:
@@ -94,6 +97,21 @@ def _resized(code: Code, vector: Any, places: list[int]) -> Any:
     return code.builder.shuffle_vector(vector, vector.type(ir.Undefined), picks)
 
 
+def transposed_square(rows: list[Floats]) -> list[Floats]:
+    """The columns of `WIDTH` rows. Each round swaps a bit of the row's and column's numbers."""
+    code, rows = rows[0].code, list(rows)
+    for bit in (2**power for power in range(WIDTH.bit_length() - 1)):
+        low = [WIDTH + place - bit if place & bit else place for place in range(WIDTH)]
+        high = [place + bit for place in low]
+        for first in (row for row in range(WIDTH) if not row & bit):
+            pair = rows[first].value, rows[first + bit].value
+            rows[first], rows[first + bit] = (
+                Floats(code, code.builder.shuffle_vector(*pair, _BITS(picks)))
+                for picks in (low, high)
+            )
+    return rows
+
+
 def _intrinsic(name: str, first: Floats, *others: Operand) -> Floats:
     builder, name = first.code.builder, f"llvm.{name}.v{WIDTH}f32"
     values = [first.value, *(first.like(other).value for other in others)]
@@ -112,34 +130,42 @@ def sqrt(x: Floats) -> Floats:
     return _intrinsic("sqrt", x)
 
 
-def _exp_parts(x: Floats) -> tuple[Floats, Floats]:
+def _exp_parts(x: Floats, largest: float | None = _LARGEST_EXPONENT) -> tuple[Floats, Floats]:
     """Two factors of exp(x): exp(r) for a small r, and a power of two."""
-    x = clamp(x, -_LARGEST_EXPONENT, _LARGEST_EXPONENT)
+    x = clamp(x, -_LARGEST_EXPONENT, largest) if largest else maximum(x, -_LARGEST_EXPONENT)
     rounded = fma(x, 1 / math.log(2), _ROUNDER)
     rest = fma(-(rounded - _ROUNDER), math.log(2), x)
     series = x.like(1 / math.factorial(6))
     for power in reversed(range(6)):
         series = fma(rest, series, 1 / math.factorial(power))
-    builder, whole = x.code.builder, ir.VectorType(_INT32, WIDTH)
-    biased = builder.add(builder.bitcast(rounded.value, whole), whole([127] * WIDTH))
-    power_of_two = builder.bitcast(builder.shl(biased, whole([23] * WIDTH)), _VECTOR)
+    builder = x.code.builder
+    biased = builder.add(builder.bitcast(rounded.value, _BITS), _BITS([_BIAS] * WIDTH))
+    power_of_two = builder.bitcast(builder.shl(biased, _BITS([_MANTISSA] * WIDTH)), _VECTOR)
     return series, Floats(x.code, power_of_two)
 
 
 def exp(x: Floats) -> Floats:
-    """It is 0 below -60, and infinite above 60."""
-    series, power_of_two = _exp_parts(x)
-    result = x.where(">", _LARGEST_EXPONENT, math.inf, series * power_of_two)
+    """It is 0 below -60, and infinite above 88."""
+    series, power_of_two = _exp_parts(x, _LARGEST_FINITE_EXPONENT)
+    result = x.where(">", _LARGEST_FINITE_EXPONENT, math.inf, series * power_of_two)
     return x.where("<", -_LARGEST_EXPONENT, 0, result)
 
 
+def exp_minus_one(x: Floats) -> Floats:
+    """For x up to 0."""
+    return fma(*_exp_parts(x, None), -1)
+
+
 def log(x: Floats) -> Floats:
-    """For x from 1 to 256, which is first halved until it is below 2."""
-    halvings = x.like(0)
-    for power in (4, 2, 1):
-        halvings += x.where(">=", 2**power, power, 0)
-        x = x.where(">=", 2**power, x * 2**-power, x)
-    return fma(halvings, math.log(2), _log_of_one_plus(x - 1))
+    """Of the exponent's power of two and of the mantissa, added. Denormals count as about 1e-38."""
+    builder = x.code.builder
+    bits = builder.bitcast(x.value, _BITS)
+    biased = builder.sitofp(builder.lshr(bits, _BITS([_MANTISSA] * WIDTH)), _VECTOR)
+    fraction = builder.and_(bits, _BITS([2**_MANTISSA - 1] * WIDTH))
+    mantissa = builder.bitcast(builder.or_(fraction, _BITS([_BIAS << _MANTISSA] * WIDTH)), _VECTOR)
+    of_mantissa = _log_of_one_plus(Floats(x.code, mantissa) - 1)
+    result = fma(Floats(x.code, biased) - _BIAS, math.log(2), of_mantissa)
+    return x.where(">", 0, x.where("<", math.inf, result, x), x.where("==", 0, -math.inf, math.nan))
 
 
 def _log_of_one_plus(x: Floats) -> Floats:
@@ -151,13 +177,18 @@ def _log_of_one_plus(x: Floats) -> Floats:
     return ratio * series
 
 
+def absolute(x: Floats) -> Floats:
+    return _intrinsic("fabs", x)
+
+
 def maximum(x: Floats, y: Operand) -> Floats:
     """A NaN in `x` stays."""
     return x.where("<", y, y, x)
 
 
 def clamp(x: Floats, low: Operand, high: Operand) -> Floats:
-    return x.where(">", high, high, maximum(x, low))
+    raised = maximum(x, low)
+    return raised.where(">", high, high, raised)
 
 
 def sigmoid(x: Floats) -> Floats:

@@ -10,7 +10,7 @@ import copy
 import dis
 import inspect
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from types import CodeType, FunctionType
 from typing import Any, Literal
@@ -21,7 +21,8 @@ from gymnasium import Space
 from torch import Tensor, nn
 from torch.nn import functional
 
-from uedlab.native.plain import has_hooks
+from uedlab.native import using
+from uedlab.native.plain import Backend, Objective, has_hooks, is_ours
 from uedlab.native.tracing import Argument, Trace, tensors_in, trace
 from uedlab.util.torch_rng import own_torch_stream, torch_turn
 
@@ -54,8 +55,12 @@ _KNOWN_VALUES = {
 _CONSTANTS = int, float, bool, str, type(None), Tensor, nn.Parameter
 _EFFECTS = (
     *("STORE_ATTR", "STORE_GLOBAL", "STORE_SUBSCR", "STORE_SLICE", "IMPORT_NAME"),
-    *("DELETE_ATTR", "DELETE_GLOBAL", "DELETE_SUBSCR", "PUSH_EXC_INFO", "MATCH_CLASS"),
+    *("DELETE_ATTR", "DELETE_GLOBAL", "DELETE_SUBSCR", "MATCH_CLASS"),
+    *("PUSH_EXC_INFO", "CHECK_EXC_MATCH"),
 )
+# What a user's loss may name beside those. It leaves out all that tells a batch's shape.
+_OF_LOSSES = """neg add sub mul div relu tanh sigmoid exp log sqrt abs square pow clamp clip min max
+    minimum maximum mean huber_loss mse_loss no_grad float detach nn functional items pop"""
 PARTS = ("encode", "heads")
 # Two sizes, so that code which depends on the size gives itself away.
 _BATCH_SIZES = (3, 5)
@@ -70,6 +75,52 @@ def vet(network: nn.Module, method: str) -> Verdict:
     if not all(map(reader.accepts, _attributes(network, method))):
         return "unknown"
     return "ours" if reader.is_ours else "plain"
+
+
+def layout_of(network: nn.Module) -> list[Any]:
+    """All that a verdict of "ours" rests on: the layers, their classes and any added methods."""
+    layout: list[Any] = []
+    for module in network.modules():
+        layout += [module, type(module), *filter(callable, vars(module).values())]
+    return layout
+
+
+def is_formula(owner: Any, method: str, fields: Iterable[str]) -> bool:
+    """Whether a method, and each that it overrides, only does arithmetic.
+
+    A user's may read its arguments' `fields`, and the numbers of the owner and its `settings`.
+    """
+    if method in vars(owner):
+        return False
+    versions = [vars(kind)[method] for kind in type(owner).__mro__ if method in vars(kind)]
+    if not (theirs := [one for one in versions if not is_ours(one)]):
+        return True
+    operations = _OF_LOSSES.split()
+    held = {**vars(owner.settings), **vars(owner)}
+    numbers = [name for name, value in held.items() if isinstance(value, int | float | str)]
+    known_names = {*operations, *fields, *numbers, "settings", method}
+    # Under such a name the owner may have code of its own.
+    known_names -= {name for name in dir(type(owner)) if name != method}
+    known = [torch, nn, functional, math, super, dict, min, max, abs, *type(owner).__mro__]
+    known += [getattr(one, name, None) for one in (torch, functional, math) for name in operations]
+
+    def accepts(function: Any) -> bool:
+        if type(function) is not FunctionType:
+            return False
+        names, attributes, effects = _contents(function.__code__)
+        values = [function.__globals__.get(name, getattr(builtins, name, ...)) for name in names]
+        values += [cell.cell_contents for cell in function.__closure__ or ()]
+        values += [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+        are_known = all(
+            isinstance(value, int | float | str) or any(value is one for one in known)
+            for value in values
+        )
+        # It may store into the dict of losses, as it can reach no other, and use `torch.no_grad`.
+        harmless = {"STORE_SUBSCR"} if "extras" not in attributes else set()
+        harmless |= {"PUSH_EXC_INFO"} if "CHECK_EXC_MATCH" not in effects else set()
+        return are_known and attributes <= known_names and effects <= harmless
+
+    return all(map(accepts, theirs))
 
 
 class _Reader:
@@ -107,18 +158,16 @@ class _Reader:
         return is_usual and not has_operators and all(map(self.accepts, forwards))
 
     def _accepts_function(self, function: FunctionType) -> bool:
-        # By its globals, since a decorator's wrapper takes the `__module__` of what it wraps.
-        module = function.__globals__.get("__name__", "")
-        names, attributes, has_effects = _contents(function.__code__)
+        names, attributes, effects = _contents(function.__code__)
         found = {
             name: [value for one in self._modules for value in _attributes(one, name)]
             for name in attributes
         }
         values = [value for own in found.values() for value in own]
-        if module.startswith("uedlab."):  # only what a subclass may have replaced needs a look
+        if is_ours(function):  # only what a subclass may have replaced needs a look
             return all(self.accepts(one) for one in values if _may_be_called(one))
         self.is_ours = False
-        if has_effects or any(not found[name] for name in attributes - _KNOWN_NAMES):
+        if effects or any(not found[name] for name in attributes - _KNOWN_NAMES):
             return False
         values += [function.__globals__.get(name, getattr(builtins, name, ...)) for name in names]
         values += [cell.cell_contents for cell in function.__closure__ or ()]
@@ -145,26 +194,23 @@ def _attributes(module: nn.Module, name: str) -> Iterator[Any]:
 
 
 @cache
-def _contents(code: CodeType) -> tuple[set[str], set[str], bool]:
-    """The globals and the attributes that code reads, and whether it may have other effects."""
+def _contents(code: CodeType) -> tuple[set[str], set[str], set[str]]:
+    """The globals and the attributes that code reads, and its steps that may have other effects."""
     names: set[str] = set()
     attributes: set[str] = set()
-    has_effects = False
+    effects: set[str] = set()
     for step in dis.get_instructions(code):
         if step.opname == "LOAD_GLOBAL":
             names.add(step.argval)
         elif step.opname in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"):
             attributes.add(step.argval)
-        has_effects |= step.opname in _EFFECTS
-        has_effects |= step.opname == "STORE_DEREF" and step.argval in code.co_freevars
+        changes_outer = step.opname == "STORE_DEREF" and step.argval in code.co_freevars
+        if changes_outer or step.opname in _EFFECTS:
+            effects.add(step.opname)
     for inner in filter(inspect.iscode, code.co_consts):
-        more = _contents(inner)
-        names, attributes, has_effects = (
-            names | more[0],
-            attributes | more[1],
-            has_effects | more[2],
-        )
-    return names, attributes, has_effects
+        for found, more in zip((names, attributes, effects), _contents(inner), strict=True):
+            found |= more
+    return names, attributes, effects
 
 
 def compilable_parts(network: Any) -> list[str]:
@@ -195,6 +241,42 @@ def _passes(original: Any, part: str) -> bool:
         return repeats and _state_of(network) == before
     except Exception:  # a user's code, on stand-ins
         return False
+
+
+def traces_truly(
+    network: Any, losses: Sequence[Any], objective: Objective, columns: Mapping[str, Tensor]
+) -> bool:
+    """Whether an objective's graph gives what torch does for a (T, N) batch, gradients included.
+
+    The floats are made up, so that the result is the same wherever in a run it is asked.
+    """
+    shape, generator = _BATCH_SIZES, torch.Generator().manual_seed(0)
+    count = math.prod(shape)
+
+    def drawn(*row_shape: int) -> Tensor:
+        return torch.randn(count, *row_shape, generator=generator, dtype=torch.float32) / 4
+
+    def like(column: Tensor) -> Tensor:
+        rows = column.flatten(0, 1)
+        if column.is_floating_point():
+            return drawn(*rows.shape[1:])
+        return rows[torch.arange(count) % len(rows)]
+
+    given = {name: like(column) for name, column in columns.items()}
+    outputs = [drawn(network.policy_size), drawn(), drawn(network.rnn.output_size)]
+    leaves = [one.requires_grad_() for one in outputs]
+    leaves += [one for loss in losses for one in loss.parameters() if one.requires_grad]
+    try:
+        traced = trace(objective, given, *outputs, means=True)
+        results = [one.mean() for one in traced.graph.in_torch(traced.leaves, count)]
+        by_step = {name: one.unflatten(0, shape) for name, one in given.items()}
+        with using(Backend()):
+            expected = objective(by_step, *(one.unflatten(0, shape) for one in outputs))
+        ours, torchs = (_with_gradients(one, leaves) for one in (results, expected))
+        torch.testing.assert_close(ours, torchs, rtol=1e-3, atol=1e-4, equal_nan=True)
+    except Exception:  # a user's code, on stand-ins
+        return False
+    return True
 
 
 def _arguments(network: Any, part: str, size: int) -> tuple[Argument, ...]:
