@@ -38,8 +38,9 @@ lint: install-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# A file stays in one process, so its fixtures are made and its kernels compiled once.
 test: install-dev
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadgroup
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
 
 test-slow: install-dev
 	$(BIN)/pytest -m slow
@@ -49,4 +50,4 @@ test-lowest: install-dev
 	$(BIN)/pip install uv
 	$(BIN)/uv venv --clear --python $(BIN)/python .venv-lowest
 	$(BIN)/uv pip install --python .venv-lowest --resolution lowest-direct -e . -r pyproject.toml --extra dev
-	$(BIN:.venv/%=.venv-lowest/%)/pytest -n auto --maxprocesses 4 --dist loadgroup
+	$(BIN:.venv/%=.venv-lowest/%)/pytest -n auto --maxprocesses 4 --dist loadfile

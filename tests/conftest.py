@@ -1,3 +1,5 @@
+import gc
+import os
 import random
 from importlib.util import find_spec
 
@@ -13,6 +15,24 @@ from uedlab.envs.registry import domains
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
 torch.set_num_threads(1)
+
+
+def pytest_runtest_logstart():
+    """Free what the last test left, and keep the collector off the rest.
+
+    A pass over all that the libraries have made takes most of a second, and garbage that waits for
+    such a pass makes the process large, and so slow to fork.
+    """
+    gc.collect()
+    gc.freeze()
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _no_waiting_for_the_disk():
+    """Only a power cut could tell the difference. A closed file is still an error."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", os.fstat)
+        yield
 
 
 @pytest.fixture(autouse=True)

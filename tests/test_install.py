@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from support import QUICK, ROOT, tiny, with_own_mounts, words
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("install")]
+pytestmark = pytest.mark.slow
 # Pip needs the real home, for its settings and cache.
 AT_HOME = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
 

@@ -40,4 +40,4 @@ jobs:
           python-version: "3.11"
           cache: pip
       - run: python -m pip install -r requirements.txt -e ".[dev]"
-      - run: python -m pytest -n auto --maxprocesses 4 --dist loadgroup --continue-on-collection-errors
+      - run: python -m pytest -n auto --maxprocesses 4 --dist loadfile --continue-on-collection-errors

@@ -15,8 +15,6 @@ from uedlab.envs.domains.bipedalwalker.ids import TASKS, Task
 from uedlab.envs.domains.bipedalwalker.simulator import WalkerSimulator
 from uedlab.util.errors import Diverged
 
-# One process compiles the physics for all of them.
-pytestmark = pytest.mark.xdist_group("batched_walker")
 FULL_ID, LANE, FEET = "BipedalWalker-Adversarial-v0", np.arange(1), [8, 13]
 DOMAIN = uedlab.make_domain(FULL_ID, {"physics": "batched"})
 SHORT = {"preset": "walker_fast", "physics": "batched", "num_envs": 4, "num_steps": 16}

@@ -73,7 +73,6 @@ def resumed(tmp_path_factory):
     return folder
 
 
-@pytest.mark.xdist_group("resumed")
 @pytest.mark.parametrize(
     "flags", COMBINATIONS, ids=lambda flags: "-".join(map(str, flags.values()))
 )
