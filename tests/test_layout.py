@@ -3,11 +3,15 @@
 import ast
 import graphlib
 import re
+import subprocess
+import sys
 
 import grimp
+import pytest
 from support import ROOT
 
 import uedlab
+from uedlab.methods.registry import methods
 
 PACKAGE = ROOT / "uedlab"
 
@@ -16,6 +20,23 @@ def test_no_file_imports_another_in_a_circle():
     graph = grimp.build_graph("uedlab", cache_dir=None)
     imports = {name: graph.find_modules_directly_imported_by(name) for name in graph.modules}
     assert len(list(graphlib.TopologicalSorter(imports).static_order())) == len(graph.modules)
+
+
+def test_importing_loads_no_method_and_no_heavy_library():
+    program = "import sys, uedlab; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    on_use = ("torch", "numba", "scipy", "matplotlib", "jax", "mujoco", "rich")
+    on_use += tuple(f"uedlab.{name}" for name in ("methods", "samplers", "algos", "demos"))
+    assert not set(loaded) & set(on_use)
+
+
+@pytest.mark.parametrize("first", ["uedlab.methods.accel", "uedlab.demos.imitation"])
+def test_the_methods_are_built_in_whichever_is_imported_first(first):
+    program = f"import {first}; from uedlab.methods.registry import methods; "
+    program += "print(*(name for name in methods if not methods.source(name)))"
+    names = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert names == [name for name in methods if not methods.source(name)]
+    assert {"dr", "auto", "dagger"} <= set(names)
 
 
 def test_dcds_switches_are_named_in_compat_alone():

@@ -39,7 +39,7 @@ def test_entry_points_are_found_and_a_broken_one_is_skipped():
         "[uedlab.methods]\nwarm_up = warm_up_method\n"
         "[uedlab.networks]\nechoing = stubs:Echo\n"
     )
-    folders = [Path("site").absolute(), HURDLES.parent, EXAMPLES, ROOT / "tests"]
+    folders = [Path("site").absolute(), HURDLES.parent, EXAMPLES, ROOT / "tests", ROOT]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, folders))}
     result = command("list", env=environment)
     for part in ("hurdles (from the package some)", "letdown", "warm_up", "echoing"):

@@ -2,9 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from uedlab.demos.imitation import register_imitation
 from uedlab.envs.registry import domains, register_built_in
-from uedlab.methods.registry import register_built_in_methods
 from uedlab.util.registry import load
 
 if TYPE_CHECKING:
@@ -141,7 +139,6 @@ def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
 
 
+# Gymnasium needs the domains' ids now. Methods, scores and learners register on first use.
 register_built_in()
-register_built_in_methods()
-register_imitation()
 domains.discover()

@@ -102,6 +102,13 @@ def test_a_score_sees_what_the_env_gave_and_took(carry):
             assert np.array_equal(recorded, np.concatenate([step[name] for step in again]))
 
 
+def test_the_score_example_ranks_the_buffer():
+    runpy.run_path(ROOT / "examples/letdown_score.py")
+    flags = REPLAY | {"num_steps": 60}
+    by_letdown = learned("accel", **flags, level_replay_strategy="letdown")
+    assert by_letdown != learned("accel", **flags, level_replay_strategy="positive_value_loss")
+
+
 def test_the_accel_variant_example():
     runpy.run_path(ROOT / "examples/accel_variant.py")
     flags = REPLAY | {"level_replay_strategy": "value_l1", "num_steps": 60}

@@ -152,3 +152,4 @@ def register_built_in_methods() -> None:
     for name in _BUILT_IN:
         importlib.import_module(f"{__package__}.{name}")
     methods.mark_built_in()
+    importlib.import_module("uedlab.demos.imitation")  # two more, from a package above this one

@@ -15,27 +15,25 @@ _DEFAULTS = {
     "log_interval": 1,
 }
 
-
-def register_imitation() -> None:
-    methods.register(
-        "bc",
-        MethodEntry(
-            f"{__name__}.methods:BehaviouralCloning",
-            "imitates a dataset of demonstrations",
-            [ImitationSettings],
-            can_carry=True,
-            unused=_UNUSED,
-            defaults=_DEFAULTS | {"num_processes": 4, "num_steps": 256, "carry_episodes": True},
-        ),
-    )
-    methods.register(
-        "dagger",
-        MethodEntry(
-            f"{__name__}.methods:DAgger",
-            "imitates an expert in the states that the student reaches",
-            [ImitationSettings, DaggerSettings],
-            unused=_UNUSED,
-            defaults=_DEFAULTS | {"num_processes": 8, "carry_episodes": False},
-        ),
-    )
-    methods.mark_built_in()
+methods.register(
+    "bc",
+    MethodEntry(
+        f"{__name__}.methods:BehaviouralCloning",
+        "imitates a dataset of demonstrations",
+        [ImitationSettings],
+        can_carry=True,
+        unused=_UNUSED,
+        defaults=_DEFAULTS | {"num_processes": 4, "num_steps": 256, "carry_episodes": True},
+    ),
+)
+methods.register(
+    "dagger",
+    MethodEntry(
+        f"{__name__}.methods:DAgger",
+        "imitates an expert in the states that the student reaches",
+        [ImitationSettings, DaggerSettings],
+        unused=_UNUSED,
+        defaults=_DEFAULTS | {"num_processes": 8, "carry_episodes": False},
+    ),
+)
+methods.mark_built_in()
