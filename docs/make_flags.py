@@ -4,21 +4,24 @@ import inspect
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from uedlab import arguments
 from uedlab.config.flags import describe
 from uedlab.demos import settings as demos
+from uedlab.evaluation.settings import EvalSettings
 from uedlab.probing import ProbeSettings
+from uedlab.reports.settings import ReportSettings
+from uedlab.runs.export_settings import ExportSettings, PolicyExportSettings
 from uedlab.runs.identity import train_sections
+from uedlab.sweeps.settings import CompareSettings, SweepSettings
 from uedlab.util.sections import Section, flag
 
 OTHER_COMMANDS: dict[str, type[Section]] = {
-    "eval": arguments.EvalSettings,
+    "eval": EvalSettings,
     "probe": ProbeSettings,
-    "compare": arguments.CompareSettings,
-    "sweep": arguments.SweepSettings,
-    "report": arguments.ReportSettings,
-    "levels": arguments.ExportSettings,
-    "export": arguments.PolicyExportSettings,
+    "compare": CompareSettings,
+    "sweep": SweepSettings,
+    "report": ReportSettings,
+    "levels": ExportSettings,
+    "export": PolicyExportSettings,
     "collect": demos.CollectSettings,
     "dataset info": demos.InfoSettings,
     "dataset convert": demos.ConvertSettings,

@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image
 
 import uedlab
-from uedlab.arguments import EvalSettings
+from uedlab.evaluation.settings import EvalSettings
 from uedlab.evaluation.trials import id_trials
 from uedlab.evaluation.watching import episode_frames
 from uedlab.runs.folder import RunFolder

@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 import uedlab
-from uedlab.arguments import EvalSettings
+from uedlab.evaluation.settings import EvalSettings
 from uedlab.evaluation.trials import Trial, id_trials
 from uedlab.evaluation.watching import episode_frames
 from uedlab.runs.folder import RunFolder

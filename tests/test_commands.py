@@ -10,9 +10,9 @@ import pytest
 from support import ROOT, tiny, words
 
 import uedlab
-from uedlab.arguments import SweepSettings
 from uedlab.cli import main
 from uedlab.runs.identity import train_sections
+from uedlab.sweeps.settings import SweepSettings
 
 
 @pytest.fixture

@@ -9,24 +9,19 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from uedlab.arguments import (
-    CompareSettings,
-    EvalSettings,
-    ExportSettings,
-    PluginSettings,
-    PolicyExportSettings,
-    ReportSettings,
-    SweepSettings,
-    comma_list,
-)
+from uedlab.arguments import PluginSettings, comma_list
 from uedlab.config.flags import parse_flags, plugins_named
 from uedlab.demos import commands as demos
 from uedlab.demos.experts.catalog import experts
 from uedlab.envs.registry import domains
+from uedlab.evaluation.settings import EvalSettings
 from uedlab.probing import ProbeSettings
 from uedlab.probing.clock import Clock
+from uedlab.reports.settings import ReportSettings
+from uedlab.runs.export_settings import ExportSettings, PolicyExportSettings
 from uedlab.runs.folder import PRETRAINED, RunFolder
 from uedlab.runs.identity import train_sections
+from uedlab.sweeps.settings import CompareSettings, SweepSettings
 from uedlab.training.listing import listing
 from uedlab.training.resolve import resolve
 from uedlab.util.cores import launched_as

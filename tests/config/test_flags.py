@@ -5,9 +5,9 @@ from functools import cache
 import pytest
 from support import plain, reference, tiny, trained, words
 
-from uedlab.arguments import EvalSettings
 from uedlab.compat.switches import UnusedSettings
 from uedlab.envs.domains.carracing.manifest import CarSettings
+from uedlab.evaluation.settings import EvalSettings
 from uedlab.runs.identity import train_sections
 
 _SCORED = {"level_replay_strategy": "value_l1", "level_replay_prob": 0.6, "num_steps": 60}

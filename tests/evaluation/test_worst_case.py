@@ -9,9 +9,9 @@ from support import MINI, close, tiny
 
 import uedlab
 from uedlab.algos.play_levels import Played
-from uedlab.arguments import EvalSettings
 from uedlab.envs.domains.multigrid.domain import MazeDomain
 from uedlab.envs.grid.world import WALL
+from uedlab.evaluation.settings import EvalSettings
 from uedlab.evaluation.worst_case import WorstCase, WorstCaseStudy, levels_selected
 
 FEW = ["--cvar", "--cvar_num_levels=20", "--cvar_num_episodes=2"]

@@ -8,10 +8,10 @@ import pytest
 from support import MINI, ROOT, tiny
 
 import uedlab
-from uedlab.arguments import ReportSettings
 from uedlab.reports.command import arranged
 from uedlab.reports.reading import smoothed
 from uedlab.reports.seeds import Group
+from uedlab.reports.settings import ReportSettings
 from uedlab.runs.folder import RunFolder
 from uedlab.runs.top_levels import read_snapshots
 

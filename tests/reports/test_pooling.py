@@ -10,8 +10,8 @@ from support import MINI, ROOT, tiny
 from test_reports import tables, write_table
 
 import uedlab
-from uedlab.arguments import EvalSettings
 from uedlab.evaluation.records import load_record, protocol_of
+from uedlab.evaluation.settings import EvalSettings
 from uedlab.evaluation.students import weights_digest
 from uedlab.runs.folder import RunFolder
 

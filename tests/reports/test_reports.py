@@ -11,12 +11,12 @@ from hypothesis.extra.numpy import arrays
 from support import MINI, ROOT, close, reference, tiny
 
 import uedlab
-from uedlab.arguments import ReportSettings
 from uedlab.compat.ids import copy_id
 from uedlab.envs.registry import domains, suite
 from uedlab.reports import statistics as stats
 from uedlab.reports.comparison import Comparison
 from uedlab.reports.reading import aligned, read_log
+from uedlab.reports.settings import ReportSettings
 from uedlab.reports.sources import gather
 from uedlab.reports.tables import Table, tables_of
 from uedlab.runs.folder import RunFolder

@@ -10,8 +10,8 @@ import yaml
 from support import ROOT
 
 import uedlab
-from uedlab.arguments import ReportSettings
 from uedlab.evaluation.user_code import noted_digest, require_unedited, user_code
+from uedlab.reports.settings import ReportSettings
 from uedlab.reports.sources import gather
 from uedlab.runs.folder import RunFolder
 from uedlab.training.resolve import resolve

@@ -5,10 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from uedlab.arguments import CommandSettings, EvalSettings
+from uedlab.arguments import CommandSettings
 from uedlab.envs.registry import manifest_for
 from uedlab.evaluation.records import Rows, result_folder, worst_case_folder
 from uedlab.evaluation.runner import Evaluation, Results
+from uedlab.evaluation.settings import EvalSettings
 from uedlab.evaluation.students import chosen_students
 from uedlab.runs.policy import Policy
 

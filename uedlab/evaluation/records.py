@@ -9,9 +9,9 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from uedlab.arguments import EvalSettings
 from uedlab.compat.migrations import settings_of_version_1
 from uedlab.evaluation.conditions import Conditions
+from uedlab.evaluation.settings import EvalSettings
 from uedlab.evaluation.students import Student
 from uedlab.evaluation.trials import level_files
 from uedlab.runs.folder import PRETRAINED, RunFolder, require_known_version

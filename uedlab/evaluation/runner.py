@@ -11,9 +11,9 @@ from rich.console import Console
 from rich.progress import track
 
 from uedlab.algos.policies import RandomPolicy
-from uedlab.arguments import EvalSettings
 from uedlab.evaluation.conditions import conditions_of, unlike_tests
 from uedlab.evaluation.records import Rows, result_folder, worst_case_folder, write_results
+from uedlab.evaluation.settings import EvalSettings
 from uedlab.evaluation.students import Student, students_of_call
 from uedlab.evaluation.trials import Result, chosen_trials
 from uedlab.evaluation.watching import FRAMES_PER_SECOND, watch

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from uedlab.arguments import EvalSettings, comma_list
+from uedlab.arguments import comma_list
 from uedlab.evaluation.conditions import differences, listed
+from uedlab.evaluation.settings import EvalSettings
 from uedlab.runs.checkpoint import load_checkpoint, load_from_run
 from uedlab.runs.folder import RunFolder
 from uedlab.runs.identity import experiment_of

@@ -13,13 +13,14 @@ from gymnasium import spaces
 from uedlab.algos.play_levels import play_levels
 from uedlab.algos.policies import LanePolicy
 from uedlab.algos.repeatable import OwnStreams
-from uedlab.arguments import CommandSettings, EvalSettings, comma_list
+from uedlab.arguments import CommandSettings, comma_list
 from uedlab.compat.ids import dcds_id
 from uedlab.envs.domain import Domain, solve_rate
 from uedlab.envs.ranges.domain import RangeDomain
 from uedlab.envs.ranges.settings import RangeSettings
 from uedlab.envs.registry import make_domain, manifest_for, suite, tested_id
 from uedlab.envs.vector import Levels
+from uedlab.evaluation.settings import EvalSettings
 from uedlab.models.network import Network
 from uedlab.runs.policy import Policy
 from uedlab.util.credentials import restored

@@ -8,9 +8,9 @@ from contextlib import closing
 import numpy as np
 
 from uedlab.algos.play_levels import play_levels
-from uedlab.arguments import EvalSettings
 from uedlab.envs.wrappers import Watch
 from uedlab.evaluation.records import names_for
+from uedlab.evaluation.settings import EvalSettings
 from uedlab.evaluation.students import Student
 from uedlab.evaluation.trials import Trial
 from uedlab.models.network import Network

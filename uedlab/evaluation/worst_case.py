@@ -20,12 +20,13 @@ from rich.progress import track
 
 from uedlab.algos.play_levels import play_levels
 from uedlab.algos.repeatable import OwnStreams
-from uedlab.arguments import EvalSettings, comma_list
+from uedlab.arguments import comma_list
 from uedlab.envs.domain import Domain, solve_rate
 from uedlab.envs.manifest import Metric, WorstCaseSet
 from uedlab.envs.registry import make_domain, manifest_for
 from uedlab.evaluation.conditions import LEVELS, MEASURE, Conditions, followed_settings
 from uedlab.evaluation.records import result_folder, worst_case_folder, write_results
+from uedlab.evaluation.settings import EvalSettings
 from uedlab.evaluation.students import refuse, students_of_call
 from uedlab.evaluation.trials import digest, id_trials, settings_for
 from uedlab.models.compute import tuned_torch

@@ -11,10 +11,11 @@ from gymnasium import spaces
 
 from uedlab.algos.play_levels import play_levels
 from uedlab.algos.policies import FunctionPolicy, LanePolicy, Sb3Policy
-from uedlab.arguments import EvalSettings, LevelSettings
+from uedlab.arguments import LevelSettings
 from uedlab.envs.conversion import Conversion
 from uedlab.envs.ranges.domain import RangeDomain
 from uedlab.envs.vector import Levels, Observations
+from uedlab.evaluation.settings import EvalSettings
 from uedlab.evaluation.trials import file_trials, id_trials, settings_for
 from uedlab.models.network import Network
 from uedlab.probing import ProbeSettings

@@ -12,13 +12,14 @@ import yaml
 from matplotlib import colormaps
 from matplotlib.colors import is_color_like
 
-from uedlab.arguments import ReportSettings, comma_list
+from uedlab.arguments import comma_list
 from uedlab.reports import scout_paths
 from uedlab.reports.comparison import Comparison
 from uedlab.reports.figures import CURVE_HEADER, STYLE, Plot, Plotter
 from uedlab.reports.headline import Headline
 from uedlab.reports.output import PAGE, OutputFolder
 from uedlab.reports.seeds import Group
+from uedlab.reports.settings import ReportSettings
 from uedlab.reports.sources import gather
 from uedlab.reports.tables import Table, tables_of
 from uedlab.runs.logs import as_text_cell, csv_text

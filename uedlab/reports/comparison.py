@@ -5,7 +5,7 @@ from os.path import normpath
 
 import numpy as np
 
-from uedlab.arguments import ReportSettings, comma_list
+from uedlab.arguments import comma_list
 from uedlab.envs.manifest import Manifest, Reference
 from uedlab.envs.registry import domains, manifest_for, suite, tested_id
 from uedlab.evaluation.conditions import (
@@ -18,6 +18,7 @@ from uedlab.evaluation.conditions import (
 )
 from uedlab.reports import statistics
 from uedlab.reports.seeds import Group, Seed
+from uedlab.reports.settings import ReportSettings
 from uedlab.reports.statistics import Estimate
 from uedlab.reports.wording import MEASURES
 from uedlab.util.errors import UserError

@@ -12,10 +12,10 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
-from uedlab.arguments import ReportSettings
 from uedlab.reports.comparison import Comparison
 from uedlab.reports.reading import Log, aligned, return_column, series, smoothed
 from uedlab.reports.seeds import Group
+from uedlab.reports.settings import ReportSettings
 from uedlab.reports.statistics import standard_error
 from uedlab.runs.top_levels import COUNT, TopLevel, play_record, read_snapshots
 from uedlab.util.errors import UserError

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from uedlab.arguments import ReportSettings
 from uedlab.compat.ids import with_copy_id
 from uedlab.evaluation.conditions import listed
 from uedlab.evaluation.records import load_record
 from uedlab.evaluation.students import with_prefix
 from uedlab.reports.reading import ROW_KINDS, has_means, read_eval_table
 from uedlab.reports.seeds import Group, Play, Seed, by_setting, distinctly_labelled
+from uedlab.reports.settings import ReportSettings
 from uedlab.runs.folder import RunFolder
 from uedlab.util.errors import UserError
 from uedlab.util.files import expand

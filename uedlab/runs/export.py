@@ -15,13 +15,14 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from uedlab.arguments import PolicyExportSettings, comma_list
+from uedlab.arguments import comma_list
 from uedlab.envs.conversion import Conversion
 from uedlab.envs.registry import make_domain
 from uedlab.envs.vector import Observations
 from uedlab.models.distributions import Categorical, Gaussian, MultiCategorical
 from uedlab.models.network import Network
 from uedlab.native import at_most
+from uedlab.runs.export_settings import PolicyExportSettings
 from uedlab.runs.folder import RunFolder
 from uedlab.runs.policy import Policy, load_policy
 from uedlab.util.errors import UserError, needs_extra

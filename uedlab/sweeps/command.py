@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from uedlab.arguments import CommandSettings, PluginSettings, SweepSettings, comma_list
+from uedlab.arguments import CommandSettings, PluginSettings, comma_list
 from uedlab.reports.wording import counted
 from uedlab.runs.identity import train_sections
 from uedlab.sweeps.grid import read_grid
@@ -11,6 +11,7 @@ from uedlab.sweeps.jobs import Relay
 from uedlab.sweeps.plan import planned_runs
 from uedlab.sweeps.running import carry_out, check, jobs_of, rehearse
 from uedlab.sweeps.search import Tuner
+from uedlab.sweeps.settings import SweepSettings
 from uedlab.training.final_outputs import command_line
 from uedlab.util.credentials import stowed
 from uedlab.util.errors import UserError, warn

@@ -9,25 +9,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from uedlab.arguments import (
-    CompareSettings,
-    PluginSettings,
-    ReportSettings,
-    SweepSettings,
-    comma_list,
-)
+from uedlab.arguments import PluginSettings, comma_list
 from uedlab.envs.manifest import Metric
 from uedlab.envs.registry import make_domain, manifest_for
 from uedlab.evaluation.worst_case import worst_case_metric
 from uedlab.reports import statistics
 from uedlab.reports.command import FILES, report_folder, write_report
 from uedlab.reports.headline import Headline
+from uedlab.reports.settings import ReportSettings
 from uedlab.reports.wording import MEASURES, number
 from uedlab.runs.identity import train_sections
 from uedlab.sweeps.grid import NO_LIMIT, Flags, Grid, with_config
 from uedlab.sweeps.jobs import Job, Relay
 from uedlab.sweeps.running import carry_out, jobs_of, rehearse
 from uedlab.sweeps.scores import Score
+from uedlab.sweeps.settings import CompareSettings, SweepSettings
 from uedlab.training.resolve import resolve
 from uedlab.util.errors import UserError
 from uedlab.util.plugins import load_plugins

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from uedlab.arguments import EvalSettings
 from uedlab.compat.dcd_commands import MAKER_DEFAULTS
 from uedlab.compat.sweep_ranges import with_earlier_spelling
 from uedlab.config.layers import read_settings
+from uedlab.evaluation.settings import EvalSettings
 from uedlab.runs.identity import train_sections
 from uedlab.sampling.ranges import Bounds, Choices, Range
 from uedlab.util.errors import UserError, unknown

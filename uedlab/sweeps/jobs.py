@@ -13,13 +13,14 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from uedlab.arguments import EvalSettings, SweepSettings
 from uedlab.evaluation.command import run_eval
 from uedlab.evaluation.records import load_record, protocol_of
+from uedlab.evaluation.settings import EvalSettings
 from uedlab.evaluation.students import weights_digest
 from uedlab.evaluation.user_code import UserCode, note_digest, require_unedited
 from uedlab.runs.checkpoint import load_from_run
 from uedlab.runs.folder import RunFolder
+from uedlab.sweeps.settings import SweepSettings
 from uedlab.training.callbacks import LogRow
 from uedlab.training.final_outputs import is_finished
 from uedlab.training.loop import train

@@ -4,8 +4,8 @@ import logging
 import os
 from collections.abc import Iterator, Sequence
 
-from uedlab.arguments import SweepSettings
 from uedlab.sweeps.jobs import FAILED, OK, Job, Relay
+from uedlab.sweeps.settings import SweepSettings
 from uedlab.util.errors import UserError, needs_extra, warn
 
 

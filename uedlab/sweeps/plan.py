@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from uedlab.arguments import SweepSettings, comma_list
+from uedlab.arguments import comma_list
 from uedlab.compat import dcd_commands
 from uedlab.envs.ranges.settings import RangeSettings
 from uedlab.envs.registry import make_domain, manifest_for, suite, tested_id
@@ -22,6 +22,7 @@ from uedlab.runs.folder import RunFolder
 from uedlab.runs.identity import active_sections, experiment_of, train_sections
 from uedlab.sweeps.grid import Flags, Grid
 from uedlab.sweeps.jobs import Relay
+from uedlab.sweeps.settings import SweepSettings
 from uedlab.training.checks import idle_flags
 from uedlab.training.resolve import resolve
 from uedlab.util.errors import UserError, notice, warn

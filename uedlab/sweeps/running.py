@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from uedlab.arguments import BudgetSettings, EvalSettings, SweepSettings
+from uedlab.arguments import BudgetSettings
+from uedlab.evaluation.settings import EvalSettings
 from uedlab.evaluation.trials import trials_for
 from uedlab.evaluation.user_code import note_digest
 from uedlab.reports.wording import counted
@@ -10,6 +11,7 @@ from uedlab.sweeps.grid import NO_LIMIT, Flags, Grid
 from uedlab.sweeps.jobs import OK, Job, Relay, run_locally
 from uedlab.sweeps.on_ray import run_on_ray
 from uedlab.sweeps.plan import PlannedRun, evaluation_for, planned_runs
+from uedlab.sweeps.settings import SweepSettings
 from uedlab.training.final_outputs import FINAL_SETTINGS
 from uedlab.training.loop import train
 from uedlab.util.errors import Unfinished, UserError, notice

@@ -12,8 +12,8 @@ from contextlib import redirect_stderr
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from uedlab.arguments import EvalSettings, SweepSettings
 from uedlab.envs.registry import manifest_for
+from uedlab.evaluation.settings import EvalSettings
 from uedlab.reports.wording import counted
 from uedlab.sampling.ranges import Bounds, Choices, Range, WholeBounds
 from uedlab.sweeps.grid import NO_LIMIT, Flags, Grid, with_config
@@ -21,6 +21,7 @@ from uedlab.sweeps.jobs import Job, Relay
 from uedlab.sweeps.plan import in_effect
 from uedlab.sweeps.running import carry_out, jobs_of
 from uedlab.sweeps.scores import Score
+from uedlab.sweeps.settings import SweepSettings
 from uedlab.sweeps.validation import require_apart, require_one_task
 from uedlab.training.resolve import resolve
 from uedlab.util.credentials import masked

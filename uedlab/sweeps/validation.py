@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from uedlab.arguments import EvalSettings
 from uedlab.envs.adapters.gymnasium_ids.registration import registered_id
 from uedlab.envs.ranges.domain import RangeDomain
 from uedlab.envs.registry import manifest_for
 from uedlab.envs.vector import Levels
 from uedlab.evaluation.conditions import conditions_of, differences, followed_settings
+from uedlab.evaluation.settings import EvalSettings
 from uedlab.evaluation.trials import Trial, id_trials, settings_for, trials_for
 from uedlab.util.dotted import spread
 from uedlab.util.errors import UserError

@@ -11,7 +11,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from uedlab.arguments import EvalSettings, RunSettings, TestSettings, comma_list
+from uedlab.arguments import RunSettings, TestSettings, comma_list
+from uedlab.evaluation.settings import EvalSettings
 from uedlab.evaluation.trials import Trial, id_trials
 from uedlab.evaluation.watching import episode_frames
 from uedlab.models.network import Network

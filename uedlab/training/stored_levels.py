@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from uedlab.arguments import ExportSettings
 from uedlab.envs.domain import Domain
 from uedlab.runs.checkpoint import load_from_run, must_fit
+from uedlab.runs.export_settings import ExportSettings
 from uedlab.runs.folder import NEEDED_TO_TRAIN, RunFolder
 from uedlab.runs.logs import csv_text
 from uedlab.runs.top_levels import play_record, save_levels

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from uedlab.arguments import EvalSettings
 from uedlab.demos.collect import collect
 from uedlab.demos.feedback import feedback_file
 from uedlab.demos.formats import open_dataset
@@ -19,6 +18,7 @@ from uedlab.demos.settings import (
     load_named_plugins,
 )
 from uedlab.evaluation.command import run_eval
+from uedlab.evaluation.settings import EvalSettings
 from uedlab.runs.folder import RunFolder
 from uedlab.runs.identity import train_sections
 from uedlab.training.loop import train
