@@ -1,8 +1,13 @@
+import re
+import shutil
+from pathlib import Path
+
 import pytest
 from support import ROOT, reference, words
 
 import uedlab
 from uedlab.envs.domains.multigrid.manifest import MANIFEST
+from uedlab.envs.registry import presets
 from uedlab.training.resolve import resolve
 
 _DATASET = ROOT / "tests/fixtures/format_1/dataset"  # for the preset that imitates
@@ -102,3 +107,25 @@ def test_no_preset_trains_on_a_test_maze():
     for preset in MANIFEST.all_presets:
         env_name = resolve({"preset": preset, "dataset": _DATASET}).settings["env_name"]
         assert uedlab.make_domain(env_name).task.family == "design"
+
+
+def test_the_manual_names_every_preset_with_values_of_its_own():
+    manual = " ".join(page.read_text() for page in (ROOT / "docs").rglob("*.md"))
+    files = [file for file in presets().values() if isinstance(file, Path)]
+    ours = {file.stem for file in files if file.parent.name == "presets"}
+    assert "maze_best" in ours
+    assert ours <= set(re.findall(r"\w+", manual))
+
+
+@pytest.mark.parametrize("flags", [{}, {"preset": "gym_episodic"}], ids=str)
+def test_a_run_whose_preset_has_gone_trains_on(flags):
+    shutil.copytree(ROOT / "tests/fixtures/format_3/cartpole", "logs/old")
+    before = uedlab.load_policy("logs/old")
+    steps = 2 * before.settings["num_env_steps"]
+    run = uedlab.train(xpid="old", log_dir="logs", checkpoint=True, num_env_steps=steps, **flags)
+    assert run.settings["preset"] == "gym_episodic"
+    assert run.counters.cycles == 2 * before.counters.cycles
+    with pytest.raises(uedlab.UserError, match="preset 'gym_episodic'"):
+        resolve({"preset": "gym_episodic"})
+    with pytest.raises(uedlab.UserError, match="preset 'key_episodic'"):
+        resolve({"xpid": "old", "log_dir": "logs", "checkpoint": True, "preset": "key_episodic"})

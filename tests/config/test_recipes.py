@@ -135,10 +135,21 @@ def test_a_mistake_in_a_recipe_is_named(text, cause, own):
         settings()
 
 
-def test_a_domain_may_recommend_whole_presets(own):
-    Path("whole.yaml").write_text("method: dr\nlr: 0.02\nnum_steps: 7\ncarry_episodes: true\n")
-    settings = own(presets={"whole": Path("whole.yaml").resolve()}, recommended={"dr": "whole"})
-    for method in ("dr", "online_plr", "plr"):
-        theirs = settings(method=method)
-        assert (theirs["lr"], theirs["num_steps"], theirs["optimizer"]) == (0.02, 7, None)
-    assert (settings(method="paired")["lr"], settings(method="paired")["num_steps"]) == (0.02, 256)
+def test_a_methods_defaults_lie_over_the_student_and_under_its_part_of_the_recipe(own):
+    Path("dial.yaml").write_text(
+        "student: {level_replay_rho: 0.7}\nmethods:\n  online_plr: {level_replay_prob: 0.1}\n"
+    )
+    settings = own(recipes=[Path("dial.yaml").resolve()])()
+    assert (settings["level_replay_rho"], settings["level_replay_prob"]) == (0.02, 0.1)
+
+
+def test_a_papers_preset_gets_the_defaults_of_a_method_that_dcd_lacks():
+    assert resolve({"preset": "mg_25b_dr", "method": "learnability"}).settings["num_edits"] == 3
+    assert resolve({"preset": "mg_25b_plr"}).settings["level_replay_schedule"] == "proportionate"
+    assert resolve({"preset": "mg_sfl"}).settings["sfl_num_candidates"] == 25_000
+
+
+def test_a_recipe_that_is_named_is_fitted_to_its_own_id():
+    assert resolve({"recipe": "key"}).settings == {**resolve({"preset": "key_fast"}).settings} | {
+        "recipe": "key"
+    }

@@ -112,10 +112,16 @@ def test_a_blow_up_ends_its_episode_is_counted_and_reaches_no_weight():
 
 
 @pytest.mark.parametrize(
-    ("preset", "method"), [("rrls_hopper", "adr"), ("rrls_hopper", "doraemon"), ("rrls_ant", "dr")]
+    "task",
+    [
+        {"method": "adr"},
+        {"method": "doraemon"},
+        {"method": "dr", "env_name": "MuJoCo-Ant-v5", "level_ranges": "{torso.mass: [0.1, 3.0]}"},
+    ],
+    ids=str,
 )
-def test_resume_is_exact_on_any_number_of_threads(preset, method):
-    flags = SMALL | {"preset": preset, "method": method, "lr_decay_fraction": 0, "log_interval": 1}
+def test_resume_is_exact_on_any_number_of_threads(task):
+    flags = SMALL | task | {"preset": "rrls_hopper", "lr_decay_fraction": 0, "log_interval": 1}
     flags |= {"critic_sees_level": True, "solved_return": 5, "max_episode_steps": 40}
     whole = uedlab.train(**flags, num_env_steps=384, num_workers=2, xpid="whole")
     uedlab.train(**flags, num_env_steps=192, num_workers=1, xpid="parts")

@@ -170,17 +170,24 @@ def test_a_friction_range_on_hopper_starts_from_the_foots():
     assert domain.example_level(0)[0] == pytest.approx(2)
 
 
+CHEETAH = {
+    "env_name": "MuJoCo-HalfCheetah-v5",
+    "level_ranges": "{'*.friction': [0.1, 4.0], torso.mass: [0.1, 7.0]}",
+}
+
+
 @pytest.mark.parametrize(
     ("source", "frictions"),
     [
-        ("rrls_hopper", [0.1, 0.9, 0.9, 0.9, 2]),
+        ({"preset": "rrls_hopper"}, [0.1, 0.9, 0.9, 0.9, 2]),
         ("pretrained:hopper", [0.1, 0.9, 0.9, 0.9, 2]),
-        ("rrls_cheetah", [0.1] * 9),
+        (CHEETAH, [0.1] * 9),
     ],
 )
 def test_rrls_keeps_its_own_friction(source, frictions):
-    is_preset = source.startswith("rrls")
-    settings = (resolve({"preset": source}) if is_preset else uedlab.load_policy(source)).settings
+    settings = (
+        resolve(source) if isinstance(source, dict) else uedlab.load_policy(source)
+    ).settings
     env = uedlab.make_domain(settings["env_name"], settings).make_env(1)
     env.reset(np.arange(1), np.array([[0.1, 1, 0]]))
     model = env.data.get_model(0)

@@ -81,7 +81,7 @@ def assert_matches(run, path):
                 {"env_name": "Blackjack-v1", "network": "mlp"},
                 {"env_name": "MiniGrid-Fetch-5x5-N2-v0"},
                 {"env_name": "ALE/Pong-v5", "max_episode_steps": 50},
-                {"preset": "walker_episodic"},
+                {"preset": "walker_dr", "carry_episodes": False},
                 {"preset": "walker_dr"},
                 {"preset": "car_fast"},
                 {"preset": "cr_dr"},

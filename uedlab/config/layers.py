@@ -1,6 +1,7 @@
 """The order of precedence: named layers of values, of which later ones win."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +18,53 @@ class Layer(NamedTuple):
     @staticmethod
     def merged(layers: Sequence["Layer"]) -> Values:
         return {name: value for layer in layers for name, value in layer.values.items()}
+
+    def without(self, name: str) -> "Layer":
+        return Layer(self.name, {key: value for key, value in self.values.items() if key != name})
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user has asked for.
+
+    Attributes:
+        preset: The layers of the preset, or for a resumed run its stored settings.
+        config: The config file.
+        flags: The command's flags.
+        recipe: The name of the recipe that the preset stands on, if it has one.
+        implied: What follows from a flag, such as the shape of a student that is fine-tuned. It
+            outranks the preset alone.
+        is_trained: Whether the student has been trained before.
+    """
+
+    preset: Sequence[Layer]
+    config: Layer
+    flags: Layer
+    recipe: str | None = None
+    implied: Sequence[Layer] = ()
+    is_trained: bool = False
+
+    @property
+    def layers(self) -> list[Layer]:
+        """All of it, weakest first."""
+        return [*self.preset, *self.implied, self.config, self.flags]
+
+    @property
+    def given(self) -> Values:
+        """The values of all those layers."""
+        return Layer.merged(self.layers)
+
+    @property
+    def asked(self) -> Values:
+        """The values that the user wrote, in the config file or as flags."""
+        return Layer.merged([self.config, self.flags])
+
+
+def defaults_of(sections: Sections) -> Values:
+    """Every setting's default."""
+    return {
+        name: field.default for section in sections for name, field in section.model_fields.items()
+    }
 
 
 def read_settings(path: Path, sections: Sections, as_text: Collection[str] = ()) -> Values:

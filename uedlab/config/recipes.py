@@ -38,15 +38,20 @@ class Recipe:
         return self.path.stem
 
     @property
+    def is_general(self) -> bool:
+        return self.path == GENERAL
+
+    @property
+    def first_method(self) -> str:
+        return next(iter(self.methods), "dr")
+
+    @property
     def presets(self) -> dict[str, Values]:
-        """Those that it implies, by name, as a preset's file would give them."""
-        found: dict[str, Values] = {}
+        """For each of its methods, a preset that is just this recipe with that method."""
+        presets: dict[str, Values] = {}
         for method in self.methods:
-            found.setdefault(self.preset_of(method), {"recipe": self.name, "method": method})
-        for method in [*self.methods][:1]:  # the recommended one goes by both names
-            found.setdefault(f"{self.name}_{method}", {"recipe": self.name, "method": method})
-        episodic = {"recipe": self.name, "method": "dr", "carry_episodes": False}
-        return found | {f"{self.name}_episodic": episodic}
+            presets.setdefault(self.preset_of(method), {"recipe": self.name, "method": method})
+        return presets
 
     def preset_of(self, method: str) -> str:
         """The name of the preset that is this recipe with one of its methods."""
@@ -82,6 +87,11 @@ def typed(values: Mapping[str, Any], sections: Sections) -> Values:
 def read_recipe(path: Path) -> Recipe:
     """A recipe's file. A key under `methods` may list several, and later blocks add to earlier."""
     return _read_recipe(path, path.stat().st_mtime_ns if path.exists() else 0)
+
+
+def general_recipe() -> Recipe:
+    """The recipe that every other one changes."""
+    return read_recipe(GENERAL)
 
 
 @cache

@@ -65,11 +65,8 @@ class Manifest:
         eval_env_ids: What `eval` plays by default, in place of the training id.
         test_env_ids: What tests during training play.
         presets: The YAML file of each preset, by its name.
-        recommended: In place of a recipe, the preset that each method starts from. The first is
-            the recommended method.
         references: Known scores, which `eval` prints beside a run's own.
         is_default: Whether its first id is what `train` uses when no id is given.
-        fallback_preset: The preset that other methods start from, with their own values added.
         commands: For each `uedlab` subcommand that it adds, a `"module:function"` that takes the
             words after it, and a line of help.
         other_ids: Gives more ids that it takes, if no other domain has them.
@@ -85,8 +82,6 @@ class Manifest:
         pretrained: By name, a run folder that ships with the domain as `pretrained:<name>`.
         choose_network: Names a new student's network, if the first of `networks` does not suit
             every id.
-        choose_presets: Gives another `recommended` and `fallback_preset` for an id that they do not
-            suit, or None.
         choose_values: Gives values for settings that a new run has left at None, so that it stores
             them.
         recipes: YAML files that change the general recipe for this domain. The first applies.
@@ -103,10 +98,8 @@ class Manifest:
     eval_env_ids: Sequence[str] = ()
     test_env_ids: Sequence[str] = ()
     presets: Mapping[str, Path] = field(default_factory=dict)
-    recommended: Mapping[str, str] = field(default_factory=dict)
     references: Sequence[Reference] = ()
     is_default: bool = False
-    fallback_preset: str | None = None
     commands: Mapping[str, tuple[str, str]] = field(default_factory=dict)
     other_ids: Callable[[], Sequence[str]] = list
     tests_on_own_id: bool = False
@@ -117,7 +110,6 @@ class Manifest:
     best_return: float | None = None
     pretrained: Mapping[str, Path] = field(default_factory=dict)
     choose_network: Callable[[Any], str] | None = None
-    choose_presets: Callable[[Any], tuple[Mapping[str, str], str] | None] | None = None
     choose_values: Callable[[Any], Mapping[str, Any]] | None = None
     recipes: Sequence[Path] = ()
     choose_recipe: Callable[[Any], str] | None = None
@@ -125,7 +117,7 @@ class Manifest:
     @property
     def all_presets(self) -> dict[str, Path | Values]:
         """Those that its recipes imply, and those in files, which outrank them."""
-        recipes = map(read_recipe, map(Path, self.recipes))
-        return {name: one for recipe in recipes for name, one in recipe.presets.items()} | {
-            **self.presets
-        }
+        presets: dict[str, Path | Values] = {}
+        for file in self.recipes:
+            presets |= read_recipe(Path(file)).presets
+        return {**presets, **self.presets}

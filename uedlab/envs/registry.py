@@ -9,7 +9,7 @@ import gymnasium
 
 from uedlab.compat.ids import COPIES, copy_id, dcds_id
 from uedlab.compat.switches import upgraded
-from uedlab.config.recipes import GENERAL
+from uedlab.config.recipes import GENERAL, Recipe, read_recipe
 from uedlab.envs.adapters.gymnasium_ids.registration import registered_id
 from uedlab.envs.domain import Domain
 from uedlab.envs.manifest import Manifest
@@ -127,9 +127,14 @@ def presets() -> dict[str, Path | Values]:
     return {key: one for manifest in domains.values() for key, one in manifest.all_presets.items()}
 
 
-def recipe_files() -> dict[str, Path]:
-    files = [GENERAL, *(Path(one) for manifest in domains.values() for one in manifest.recipes)]
-    return {path.stem: path for path in files}
+def recipe_named(name: str) -> Recipe:
+    """The general recipe or any domain's, by its file's stem."""
+    files = {GENERAL.stem: GENERAL}
+    for manifest in domains.values():
+        files |= {Path(file).stem: Path(file) for file in manifest.recipes}
+    if name not in files:
+        raise unknown("recipe", name, files)
+    return read_recipe(files[name])
 
 
 def pretrained_runs() -> dict[str, Path]:

@@ -55,8 +55,7 @@ register_method(
     settings=[OnlineSettings, AutoSettings],
     can_carry=True,
     can_split=True,
-    starts_from="dr",
-    base_values={
+    defaults={
         **ONLINE,
         "level_replay_strategy": "effort",
         "staleness_coef": default_rule.STALENESS_COEF,

@@ -241,8 +241,7 @@ register_method(
     settings=[OnlineSettings],
     can_carry=True,
     can_split=True,
-    starts_from="dr",
-    base_values={**ONLINE, "level_replay_prob": 0.5},
+    defaults={**ONLINE, "level_replay_prob": 0.5},
     unused=["mutate", "make_design_env"],
 )
 register_method(
@@ -253,7 +252,6 @@ register_method(
     needs=["mutate"],
     can_carry=True,
     can_split=True,
-    starts_from="dr",
-    base_values={**ONLINE, "level_replay_prob": 0.4, "num_edits": 10},
+    defaults={**ONLINE, "level_replay_prob": 0.4, "num_edits": 10},
     unused=["make_design_env"],
 )

@@ -25,14 +25,13 @@ class MethodEntry:
         settings: The sections whose fields are its flags.
         needs: The optional parts of a domain that it cannot do without.
         can_carry: Whether it works with `--carry_episodes`.
-        defaults: Its own values, on top of the recipe's student.
+        defaults: Its values for any flags. They outrank a recipe's student and levels, but not
+            what the recipe gives to this method, nor a preset.
         can_split: Whether it plays only through `play` and learns from whole rollouts, as
             torchrun needs.
         like: The method from which it inherits all of the above, and its values in recipes.
         unused: Which of "generate", "mutate", "reload", "make_design_env" and "score" it never
             asks for. A flag that serves only those gets a warning.
-        starts_from: The method whose values it takes on a domain that has none for it.
-        base_values: Its values for the flags that nothing else sets, even in a paper's preset.
     """
 
     method: Any
@@ -44,22 +43,20 @@ class MethodEntry:
     can_split: bool | None = None
     like: str | None = None
     unused: Sequence[str] = ()
-    starts_from: str | None = None
-    base_values: Mapping[str, Any] = field(default_factory=dict)
 
 
 class _Methods(Registry[MethodEntry]):
     """A look-up gives an entry with all that it inherits."""
 
     def register(self, name: str, value: MethodEntry) -> None:
-        for relation, other in (("be like", value.like), ("start from", value.starts_from)):
-            if other and other not in self._values and other not in self:
-                raise unknown(f"method to {relation}", other, self)
+        if value.like and value.like not in self._values and value.like not in self:
+            raise unknown("method to be like", value.like, self)
         super().register(name, value)
 
     def __getitem__(self, name: str) -> MethodEntry:
         own = super().__getitem__(name)
-        if (like := own.like or self._subclassed_by(name, own.method)) is None:
+        like = own.like or self._subclassed_by(name, own.method)
+        if like is None:
             return own
         base = self[like]
         return replace(
@@ -71,8 +68,6 @@ class _Methods(Registry[MethodEntry]):
             can_carry=base.can_carry if own.can_carry is None else own.can_carry,
             can_split=base.can_split if own.can_split is None else own.can_split,
             unused=[part for part in base.unused if part not in own.needs],
-            starts_from=own.starts_from or base.starts_from,
-            base_values={**base.base_values, **own.base_values},
         )
 
     def values(self) -> list[MethodEntry]:
@@ -80,15 +75,20 @@ class _Methods(Registry[MethodEntry]):
 
     def lineage(self, name: str) -> list[str]:
         """The method, the one that it is like, and so on."""
-        return [name, *(self.lineage(like) if (like := self[name].like) else [])]
+        like = self[name].like
+        return [name, *self.lineage(like)] if like else [name]
 
     def _subclassed_by(self, name: str, method: Any) -> str | None:
         """A plugin's subclass of a registered method is like it, unless it says otherwise."""
         if not (self.source(name) and isinstance(method, type)):
             return None
-        earlier = list(self._values)[: list(self._values).index(name)]
-        found = (n for base in method.__mro__ for n in earlier if self._values[n].method is base)
-        return next(found, None)
+        names = list(self._values)
+        earlier = names[: names.index(name)]
+        for base in method.__mro__:
+            for other in earlier:
+                if self._values[other].method is base:
+                    return other
+        return None
 
 
 methods = _Methods("method", "uedlab.methods")
@@ -106,8 +106,6 @@ def register_method(
     like: str | None = None,
     defaults: Mapping[str, Any] | None = None,
     unused: Sequence[str] = (),
-    starts_from: str | None = None,
-    base_values: Mapping[str, Any] | None = None,
 ) -> None:
     """Add `--method name`.
 
@@ -124,11 +122,9 @@ def register_method(
             inherits. By default it is the registered method that `method` subclasses, if any.
         defaults: Flags' values for this method, on top of the recipe's student.
         unused: See `MethodEntry`.
-        starts_from: See `MethodEntry`.
-        base_values: See `MethodEntry`.
 
     Raises:
-        UserError: The name is taken, or `like` or `starts_from` names no method.
+        UserError: The name is taken, or `like` names no method.
 
     Examples:
         >>> import uedlab
@@ -142,9 +138,18 @@ def register_method(
     """
     if not (isinstance(method, str) or callable(method)):
         raise UserError(f"a method is a Method subclass or 'module:Class', not {method!r}.")
-    entry = MethodEntry(method, summary, settings, needs, can_carry, defaults or {}, can_split)
-    entry = replace(entry, starts_from=starts_from, base_values=base_values or {})
-    methods.register(name, replace(entry, like=like, unused=unused))
+    entry = MethodEntry(
+        method,
+        summary,
+        settings=settings,
+        needs=needs,
+        can_carry=can_carry,
+        defaults=defaults or {},
+        can_split=can_split,
+        like=like,
+        unused=unused,
+    )
+    methods.register(name, entry)
 
 
 def register_built_in_methods() -> None:

@@ -145,6 +145,5 @@ for _name, _section, _summary in (
         needs=["from_unit"],
         can_carry=True,
         can_split=True,
-        starts_from="dr",
         unused=["generate", "mutate", "reload", "make_design_env", "score"],
     )

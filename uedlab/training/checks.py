@@ -7,6 +7,7 @@ from typing import Any
 
 from uedlab.arguments import NetworkSettings, comma_list
 from uedlab.compat.switches import UnusedSettings
+from uedlab.config.layers import defaults_of
 from uedlab.envs.registry import make_domain, manifest_for, tested_id
 from uedlab.methods.accel import ACCEL
 from uedlab.methods.paired import TeacherSettings
@@ -108,7 +109,7 @@ def idle_flags(settings: Settings, active: Sections) -> dict[str, str]:
 def warn_of_unused(
     asked: Values, preset: Values, settings: Settings, active: Sections, sections: Sections
 ) -> None:
-    defaults = {name: f.default for one in sections for name, f in one.model_fields.items()}
+    defaults = defaults_of(sections)
     idle = idle_flags(settings, active)
     for name, value in asked.items():
         if name in idle and value not in (defaults[name], preset.get(name, defaults[name])):

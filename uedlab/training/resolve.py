@@ -1,51 +1,33 @@
-"""From flags, a config file, a preset and defaults to one checked set of settings.
+"""From a command to a plan: read the request, inspect the domain, resolve the settings, check them.
 
-Every rule is a named layer, and `--explain` shows which layer set each value. From weakest to
-strongest: the defaults, the general recipe, the domain's recipe, a preset, the config file and the
-flags.
+`config/resolution.py` decides the values. This file gathers what that needs, and tells the user.
 """
 
-import json
-import math
 from collections.abc import Mapping
-from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
-
-from gymnasium.spaces import Box
 
 from uedlab.arguments import (
     FinetuneSettings,
-    LearnerSettings,
     NetworkSettings,
     PluginSettings,
-    RolloutSettings,
     RunSettings,
     comma_list,
 )
 from uedlab.compat import dcd_commands
 from uedlab.compat.ids import copy_id
-from uedlab.config.layers import Layer, explained, read_settings
-from uedlab.config.recipes import preset_layers, typed
-from uedlab.envs.domain import Domain
+from uedlab.config.layers import Layer, Request, defaults_of, explained, read_settings
+from uedlab.config.recipes import Recipe, preset_layers, typed
+from uedlab.config.resolution import LANE_COUNT, resolved_layers, values_of
 from uedlab.envs.findings import Findings, sharing
-from uedlab.envs.random_play import random_play
-from uedlab.envs.registry import (
-    default_env_id,
-    make_domain,
-    manifest_for,
-    presets,
-    student_network_name,
-)
-from uedlab.methods.registry import methods
-from uedlab.models.inputs import find_codes
+from uedlab.envs.registry import presets, recipe_named
 from uedlab.runs.folder import NEEDED_TO_TRAIN, RunFolder
 from uedlab.runs.identity import active_sections, train_sections
 from uedlab.training.checks import check_together, unused_parts, warn_of_unused
+from uedlab.training.inspection import inspect_domain, inspect_method, recipe_for
 from uedlab.training.resuming import refuse_changes, run_to_resume
-from uedlab.training.starting_point import starting_point, without_recipe
 from uedlab.util.credentials import keep_out_of_messages, refuse_in_levels
-from uedlab.util.errors import notice
+from uedlab.util.errors import UserError, notice, unknown
 from uedlab.util.files import expand
 from uedlab.util.plugins import load_plugins
 from uedlab.util.sections import Sections, Settings, Values, build, respelled
@@ -53,12 +35,18 @@ from uedlab.util.sections import Sections, Settings, Values, build, respelled
 
 @dataclass(frozen=True)
 class Plan:
+    """A run that has been checked, and has not begun.
+
+    Attributes:
+        settings: Every flag's value.
+        headline: Which defaults, method and network: the first line that a run prints.
+        resumes: The run that this carries on, if there is one.
+        findings: What trials have shown of the task so far.
+    """
+
     settings: Settings
-    # Which defaults, method and network: the first line that a run prints.
     headline: str
-    # The run that this carries on, if there is one.
     resumes: RunFolder | None
-    # What trials have shown of the task so far.
     findings: Findings
 
 
@@ -72,126 +60,150 @@ def resolve(given: Mapping[str, Any]) -> Plan:
 def _plan_for(given: Mapping[str, Any], findings: Findings) -> Plan:
     load_plugins(comma_list(build(PluginSettings, respelled(given, [])).plugin))
     sections = train_sections()
-    flags = typed(given, sections)
-    file = read_settings(expand(flags["config"]), sections) if flags.get("config") else {}
-    for values in (file, flags):
-        _settle_env_name(values, is_dcds=dcd_commands.asks_for_dcds_defaults(file | flags))
-    asked = file | flags
-    keep_out_of_messages(asked)
-    own = [Layer(f"the config file {flags.get('config')}", file), Layer("the flags", flags)]
-    preset = preset_layers(asked["preset"], presets(), sections) if asked.get("preset") else []
-    of_preset = Layer.merged(preset)
-
-    if resumes := run_to_resume(build(RunSettings, of_preset | asked)):
-        origin, start = f"the settings stored in {resumes.path}", _stored(resumes, preset)
-    else:
-        refuse_in_levels((of_preset | asked).get("level_ranges"))
-        origin, start = starting_point(preset, own, sections)
-        start += _following_from(asked, of_preset, sections)
-    env_id = Layer.merged(start + own).get("env_name") or default_env_id()
-    layers = dcd_commands.translated(start + own, env_id)
-    method = Layer.merged(layers)["method"]
-    layers.insert(0, Layer(f"method {method}", typed(methods[method].base_values, sections)))
-    layers += _filled_in(Layer.merged(layers), env_id, resumes)
-    layers.append(fitted := _fitted_minibatches(Layer.merged(layers), asked))
-
-    values = Layer.merged(layers)
-    active = active_sections(values)
-    for section in [*active, *sections]:
-        values = build(section, values).model_dump() | values
-    settings = Settings(dict(sorted(values.items())), unused_parts(values, active))
-
-    headline = f"Using {origin}: method {values['method']}, network {_describe_network(settings)}."
-    notice(headline)
-    if fitted.values:
-        parts, lanes = values["num_mini_batch"], values["num_processes"]
-        notice(f"Using --num_mini_batch {parts}, which divides {lanes} lanes.")
-    if settings["explain"]:
-        defaults = {name: f.default for one in sections for name, f in one.model_fields.items()}
-        notice(explained(layers, settings, defaults | {"explain": True}))
-    dcd_commands.warn_if_mixed(asked, from_dcds_defaults=origin == dcd_commands.DCDS_DEFAULTS)
+    request = _read_request(given, sections)
+    resumes = run_to_resume(build(RunSettings, request.given))
     if resumes:
-        refuse_changes(dict(start[0].values), settings, active)
-    check_together(settings, active)
-    warn_of_unused(asked, Layer.merged(start) if preset else {}, settings, active, sections)
-    return Plan(settings, headline, resumes, findings)
+        request = _resuming(request, resumes)
+        recipe = None
+    else:
+        request = _starting(request, sections)
+        recipe = _recipe_of(request)
 
-
-def _settle_env_name(values: Values, is_dcds: bool) -> None:
-    if not values.get("env_name"):  # an empty one is as good as none
-        values.pop("env_name", None)
-    elif is_dcds:
-        values["env_name"] = copy_id(values["env_name"])
-
-
-def _stored(run: RunFolder, preset: list[Layer]) -> list[Layer]:
-    of_this_start = {"config": None, "plugin": None, "explain": False}
-    stored = {**run.settings(NEEDED_TO_TRAIN), **of_this_start}
-    # The stored settings hold their preset already, with any flags that overrode it.
-    is_same = Layer.merged(preset).get("preset") == stored.get("preset")
-    return [Layer("the stored run", stored), *([] if is_same else without_recipe(preset))]
-
-
-def _following_from(asked: Values, preset: Values, sections: Sections) -> list[Layer]:
-    """What the user's choices change in the starting point."""
-    layers = []
-    if "level_replay_strategy" in asked:  # a preset's choice was made for its own score
-        layers.append(Layer("the choice of a score", {"level_replay_redraw": None}))
-    if xpid := build(FinetuneSettings, preset | asked).xpid_finetune:
-        log_dir = build(RunSettings, preset | asked).log_dir
-        theirs = RunFolder.under(log_dir, xpid).settings(["network"])
-        student = {k: getattr(theirs.of(one), k) for one in sections for k in one.shapes_student}
-        layers.append(Layer(f"the student that is fine-tuned, {xpid}", student))
-    return layers
-
-
-def _filled_in(values: Values, env_id: str, resumes: RunFolder | None) -> list[Layer]:
-    """What nothing else has decided."""
-    manifest = manifest_for(env_id)
-    network = student_network_name(env_id, values | {"env_name": env_id})
-    tests = ",".join(manifest.test_env_ids) or (env_id if manifest.tests_on_own_id else "")
-    usual: Values = {"env_name": env_id, "network": network, "test_env_names": tests}
-    known = values | {"env_name": env_id, "network": network}
-    if manifest.choose_values:
-        usual |= manifest.choose_values(make_domain(env_id, known))
-    # A student that has been trained goes on reading what it learned to.
-    if resumes or values.get("xpid_finetune"):
-        usual.pop("coded_observations", None)
-    if network == "general":
-        usual["normalize_observations"] = True
-        if values.get("coded_observations") is None:
-            # What the domain knows of its codes outranks what random play finds.
-            codes = json.loads(_codes_of(make_domain(env_id, known)))
-            codes |= json.loads(usual.get("coded_observations", "{}"))
-            usual["coded_observations"] = json.dumps(codes)
-    missing = {name: value for name, value in usual.items() if values.get(name) is None}
-    layers = [Layer(f"the domain {manifest.name}", missing)]
+    layers = _layers_of(request, recipe, sections)
     if resumes:
         place = {"xpid": resumes.path.name, "log_dir": str(resumes.path.parent)}
         layers.append(Layer("where the run lies now", place))
-    return layers
+    active = active_sections(Layer.merged(layers))
+    values = values_of(layers, [*active, *sections])
+    settings = Settings(values, unused_parts(values, active))
+
+    origin = _origin(request, recipe, resumes, values["preset"])
+    headline = f"Using {origin}: method {values['method']}, network {_describe_network(settings)}."
+    notice(headline)
+    _tell_of_choices(layers, settings, sections)
+    dcd_commands.warn_if_mixed(request.asked, origin == dcd_commands.DCDS_DEFAULTS)
+    if resumes:
+        refuse_changes(dict(request.preset[0].values), settings, active)
+    check_together(settings, active)
+    warn_of_unused(request.asked, _of_preset(request, layers), settings, active, sections)
+    return Plan(settings, headline, resumes, findings)
 
 
-def _codes_of(domain: Domain) -> str:
-    with closing(domain.make_env(1)) as env:
-        space = env.observation_space
-    # Only arrays of whole numbers can hold codes, so no other env is played for them.
-    if not any(isinstance(part, Box) and part.dtype.kind != "f" for part in space.values()):
-        return "{}"
-    return find_codes(space, random_play(domain).observations)
+def _read_request(given: Mapping[str, Any], sections: Sections) -> Request:
+    flags = typed(given, sections)
+    file = read_settings(expand(flags["config"]), sections) if flags.get("config") else {}
+    is_dcds = dcd_commands.asks_for_dcds_defaults(file | flags)
+    for values in (file, flags):
+        if not values.get("env_name"):  # an empty one is as good as none
+            values.pop("env_name", None)
+        elif is_dcds:
+            values["env_name"] = copy_id(values["env_name"])
+    keep_out_of_messages(file | flags)
+
+    # An unknown name is refused later, since a stored run may name a preset that has gone.
+    name = (file | flags).get("preset")
+    preset = preset_layers(name, presets(), sections) if name and name in presets() else []
+    return Request(
+        [layer.without("recipe") for layer in preset],
+        Layer(f"the config file {flags.get('config')}", file),
+        Layer("the flags", flags),
+        recipe=Layer.merged(preset).get("recipe"),
+    )
 
 
-def _fitted_minibatches(values: Values, asked: Values) -> Layer:
-    """A preset's minibatch count gives way to the user's lane count."""
-    lanes, learning = build(RolloutSettings, values).num_processes, build(LearnerSettings, values)
-    gives_way = "num_processes" in asked and "num_mini_batch" not in asked
-    fits = learning.algo == "a2c" or lanes % learning.num_mini_batch == 0
-    parts = {"num_mini_batch": math.gcd(lanes, learning.num_mini_batch)}
-    return Layer("the choice of a lane count", parts if gives_way and not fits else {})
+def _require_preset(request: Request) -> None:
+    name = request.asked.get("preset")
+    if name and not request.preset:
+        raise unknown("preset", name, presets())
+
+
+def _resuming(request: Request, run: RunFolder) -> Request:
+    """The stored settings go beneath the request. They already hold the preset that they name."""
+    of_this_start = {"config": None, "plugin": None, "explain": False}
+    stored = {**run.settings(NEEDED_TO_TRAIN), **of_this_start}
+    layers = [Layer("the stored run", stored)]
+    if request.asked.get("preset") != stored.get("preset"):
+        _require_preset(request)
+        layers += request.preset
+    return replace(request, preset=layers, is_trained=True)
+
+
+def _starting(request: Request, sections: Sections) -> Request:
+    """The request for a new run, with the settings that follow from its flags."""
+    _require_preset(request)
+    refuse_in_levels(request.given.get("level_ranges"))
+    implied = []
+    if "level_replay_strategy" in request.asked:  # a preset's choice was made for its own score
+        implied.append(Layer("the choice of a score", {"level_replay_redraw": None}))
+    xpid = build(FinetuneSettings, request.given).xpid_finetune
+    if xpid:
+        log_dir = build(RunSettings, request.given).log_dir
+        stored = RunFolder.under(log_dir, xpid).settings(["network"])
+        student = {
+            name: getattr(stored.of(section), name)
+            for section in sections
+            for name in section.shapes_student
+        }
+        implied.append(Layer(f"the student that is fine-tuned, {xpid}", student))
+    return replace(request, implied=implied, is_trained=bool(xpid))
+
+
+def _recipe_of(request: Request) -> Recipe | None:
+    """A command of dcd's has none, and nor has a preset that names none, such as a paper's."""
+    asked = request.asked
+    if request.preset:
+        if asked.get("recipe"):
+            raise UserError("give either --preset or --recipe. A preset names its own recipe.")
+        return recipe_named(request.recipe) if request.recipe else None
+    if dcd_commands.asks_for_dcds_defaults(asked):
+        return None
+    return recipe_named(asked["recipe"]) if asked.get("recipe") else recipe_for(asked)
+
+
+def _layers_of(request: Request, recipe: Recipe | None, sections: Sections) -> list[Layer]:
+    domain = inspect_domain(request, recipe, sections)
+    env_id = domain.defaults["env_name"]
+    # dcd's switches can name the method too, or change the one that is recommended.
+    recommended = next(iter(domain.runnable_methods), "dr") if recipe else None
+    beneath = Layer("the recipe", {"method": recommended})
+    name = Layer.merged(dcd_commands.translated([beneath, *request.layers], env_id))["method"]
+    layers = resolved_layers(request, domain, inspect_method(name), recipe, sections)
+    return dcd_commands.translated([beneath, *layers], env_id)
+
+
+def _of_preset(request: Request, layers: list[Layer]) -> Values:
+    """The values that a named preset gives, with those of its recipe."""
+    return (
+        Layer.merged(layers[: layers.index(request.config)]) if request.asked.get("preset") else {}
+    )
+
+
+def _origin(
+    request: Request, recipe: Recipe | None, resumes: RunFolder | None, preset: str | None
+) -> str:
+    if resumes:
+        return f"the settings stored in {resumes.path}"
+    if request.preset:
+        return f"preset {preset}"
+    if recipe is None:
+        return dcd_commands.DCDS_DEFAULTS
+    return f"the recommended settings (preset {preset})" if preset else f"the {recipe.name} recipe"
 
 
 def _describe_network(settings: Settings) -> str:
     shape = settings.of(NetworkSettings)
-    core = f"history {shape.history}" if shape.has_state else "no memory"
-    core = f"{shape.core} {shape.recurrent_hidden_size}" if shape.core else core
-    return f"{shape.network} ({core})"
+    if shape.core:
+        return f"{shape.network} ({shape.core} {shape.recurrent_hidden_size})"
+    if shape.has_state:
+        return f"{shape.network} (history {shape.history})"
+    return f"{shape.network} (no memory)"
+
+
+def _tell_of_choices(layers: list[Layer], settings: Settings, sections: Sections) -> None:
+    if any(layer.name == LANE_COUNT for layer in layers):
+        minibatches = settings["num_mini_batch"]
+        lanes = settings["num_processes"]
+        notice(f"Using --num_mini_batch {minibatches}, which divides {lanes} lanes.")
+    if settings["explain"]:
+        defaults: Values = defaults_of(sections) | {"explain": True}
+        notice(explained(layers, settings, defaults))

@@ -1,4 +1,4 @@
-# Rutherford et al. (2024), arXiv 2408.15099: SFL on 60-wall mazes. The sfl_* defaults are theirs.
+# Rutherford et al. (2024), arXiv 2408.15099: SFL on 60-wall mazes.
 method: sfl
 env_name: MultiGrid-GoalLastAdversarialEnv60-v0
 num_env_steps: 300e6
@@ -13,3 +13,6 @@ bootstrap_rollout_end: true
 normalize_advantages: minibatch
 log_interval: 25
 log_plr_buffer_stats: true
+sfl_num_candidates: 25000
+sfl_keep: 1000
+sfl_interval: 100

@@ -1,6 +1,5 @@
-# What every domain starts from. It names a network only for a domain that brings none.
+# What every domain starts from. One that brings no network of its own gets the general network.
 student:
-  network: general
   recurrent_arch: gru
   recurrent_hidden_size: 64
   optimizer: muon

@@ -51,7 +51,7 @@ methods:
     level_replay_temperature: 1
     staleness_coef: 0.1
   dr, online_plr: {}
-  learnability, accel, parallel_accel:
+  auto, learnability, accel, parallel_accel:
     num_edits: 10
   plr, robust_plr, accel, parallel_plr, parallel_accel, repaired:
     level_replay_strategy: maxmc

@@ -1,7 +1,0 @@
-# The ranges of RRLS (Zouitine et al., 2024).
-recipe: mujoco
-parts: worst_case, legs
-env_name: MuJoCo-Hopper-v5
-level_ranges: {floor.friction: [0.1, 3.0], torso.mass: [0.1, 3.0], thigh.mass: [0.1, 4.0]}
-# RRLS sets the floor's own friction, and MuJoCo takes the feet's where that is larger.
-contact_friction: false
