@@ -14,8 +14,8 @@ from gymnasium.vector import SyncVectorEnv
 from support import ROOT, assert_same, rows
 
 import uedlab
-from uedlab.arguments import EvalSettings
 from uedlab.envs.checker import check_domain
+from uedlab.evaluation.settings import EvalSettings
 from uedlab.evaluation.trials import settings_for
 from uedlab.runs.folder import RunFolder
 from uedlab.sampling.level_space import LevelSpace
