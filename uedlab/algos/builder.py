@@ -41,22 +41,34 @@ Closable = TypeVar("Closable", bound=VectorEnv | Window)
 
 
 def require_room(network: Network, steps: int, minibatches: int) -> None:
-    """The estimate is a lower bound, so nothing that would fit is refused."""
+    """Raise `UserError` if a rollout of so many steps cannot fit in memory.
+
+    The estimate is a lower bound, so nothing that would fit is refused.
+    """
     parts = network.observation_space.items()
     blank = {name: np.zeros((1, *(part.shape or ())), part.dtype) for name, part in parts}
     input_bytes = sum(rows.nbytes for rows in network.prepare(blank).values())
-    learning = _BYTES_PER_STATE_FLOAT * network.state_size / minibatches
-    needed = steps * (input_bytes + _OTHER_BYTES_PER_STEP + learning)
+    learning_bytes = _BYTES_PER_STATE_FLOAT * network.state_size / minibatches
+    needed = steps * (input_bytes + _OTHER_BYTES_PER_STEP + learning_bytes)
     if network.device.type == "cpu":
         require_memory(needed, f"a rollout of {steps:,} steps", "Lower --num_envs or --num_steps.")
 
 
 class Builder:
-    """What it opens stays open until `close`."""
+    """Makes agents and collectors. What it opens stays open until `close`.
+
+    Args:
+        domain: The training id's domain, which has the run's settings.
+        device: Where networks go.
+        ranks: The processes that share the lanes.
+    """
 
     def __init__(self, domain: Domain, device: torch.device, ranks: Ranks = ALONE) -> None:
-        self.domain, self.device, self.ranks = domain, device, ranks
-        self._settings, self._open = domain.settings, ExitStack()
+        self.domain = domain
+        self.device = device
+        self.ranks = ranks
+        self._settings = domain.settings
+        self._open = ExitStack()
         renders = self._settings.of(LogSettings).render and ranks.rank == 0
         self._window = self.closing(Window()) if renders else None
 
@@ -65,17 +77,18 @@ class Builder:
         rng = stream(settings.of(CommandSettings).seed, role)
         torch.manual_seed(int(rng.integers(2**63)))
         network = kind(env.observation_space, env.action_space, settings).to(self.device)
-        learner, section = learners[settings.of(LearnerSettings).algo]
-        return Agent(load(learner)(network, settings.of(section), self.ranks), rng)
+        learner_class, section = learners[settings.of(LearnerSettings).algo]
+        learner = load(learner_class)(network, settings.of(section), self.ranks)
+        return Agent(learner, rng)
 
     def student(self, role: str) -> Agent:
         """An agent with the student's network and settings, its built-in losses included."""
-        domain, learning = self.domain, self._settings.of(LearnerSettings)
-        with closing(domain.make_env(1)) as env:
-            agent = self.agent(role, student_network_class(domain), env, self._settings)
+        learning = self._settings.of(LearnerSettings)
+        with closing(self.domain.make_env(1)) as env:  # only for its spaces
+            agent = self.agent(role, student_network_class(self.domain), env, self._settings)
         steps = self._settings.of(RolloutSettings).steps_per_rollout // self.ranks.size
-        require_room(network := agent.network, steps, learning.num_mini_batch)
-        for loss in memory_losses(network, domain, learning):
+        require_room(agent.network, steps, learning.num_mini_batch)
+        for loss in memory_losses(agent.network, self.domain, learning):
             agent.add_loss(loss)
         return agent
 
@@ -85,13 +98,14 @@ class Builder:
         if self._settings.of(NetworkSettings).critic_sees_level:
             env = LevelShown(env, self.domain)
         collector = self.collector_in(env, self._settings.of(RolloutSettings), self.domain)
-        # Of the scores, only a plugin's may read observations.
-        strategy = self._settings.get("level_replay_strategy", "")
-        collector.keeps_observations = (
-            like.keeps_observations if like else bool(scores.source(strategy))
-        )
-        if like and like.normalizer and collector.normalizer:
-            collector.normalizer.moments = like.normalizer.moments
+        if like:
+            collector.keeps_observations = like.keeps_observations
+            if like.normalizer and collector.normalizer:
+                collector.normalizer.moments = like.normalizer.moments
+        else:
+            # Of the scores, only a plugin's may read observations.
+            strategy = self._settings.get("level_replay_strategy", "")
+            collector.keeps_observations = bool(scores.source(strategy))
         return collector
 
     def collector_in(
@@ -100,12 +114,13 @@ class Builder:
         """`env` has this rank's lanes. Without a `domain` it is a teacher's, and is not shown."""
 
         def wrap(env: VectorEnv) -> VectorEnv:
-            env = Watch(env, self._window.show) if self._window and domain else env
+            if self._window and domain:
+                env = Watch(env, self._window.show)
             return AllLanes(env, self.ranks) if self.ranks.size > 1 else env
 
         make_actor = partial(AllLanesActor, self.ranks) if self.ranks.size > 1 else quickest_actor
-        own = self.ranks.own(env.num_lanes * self.ranks.size)
-        watching = watchers(self._settings.of(LearnerSettings), own) if domain else {}
+        own_lanes = self.ranks.own(env.num_lanes * self.ranks.size)
+        watching = watchers(self._settings.of(LearnerSettings), own_lanes) if domain else {}
         collector = Collector(env, settings, domain, wrap, make_actor, watching, self.ranks)
         self._open.callback(lambda: collector.env.close())  # with any wrapper that is added later
         return collector
@@ -116,4 +131,5 @@ class Builder:
         return resource
 
     def close(self) -> None:
+        """Close all that it has opened, the latest first."""
         self._open.close()

@@ -18,6 +18,8 @@ class Repeats(Wrapper):
 
     Attributes:
         flags: (own lanes,) whether the episode had had its latest observation before.
+        tables: (own lanes, slots) the hashes of each episode's observations.
+        counts: (own lanes,) how many slots are in use.
     """
 
     saved = ("tables", "counts", "flags")
@@ -27,11 +29,14 @@ class Repeats(Wrapper):
         self._first, stop, _ = own.indices(env.num_lanes)
         self._rows = np.arange(stop - self._first)
         self.tables = np.zeros((len(self._rows), _SLOTS), np.uint32)
-        self.counts, self.flags = np.zeros_like(self._rows), np.zeros(len(self._rows), np.uint8)
+        self.counts = np.zeros_like(self._rows)
+        self.flags = np.zeros(len(self._rows), np.uint8)
 
     def reset(self, lanes: np.ndarray, levels: Levels) -> Observations:
-        observations, rows = self.env.reset(lanes, levels), np.asarray(lanes) - self._first
-        if len(rows := rows[(rows >= 0) & (rows < len(self._rows))]):
+        observations = self.env.reset(lanes, levels)
+        rows = np.asarray(lanes) - self._first
+        rows = rows[(rows >= 0) & (rows < len(self._rows))]  # the others are another rank's
+        if len(rows):
             self.tables[rows] = self.counts[rows] = 0
             self._note(observations, rows)
         return observations
@@ -61,11 +66,15 @@ def _mix(data: np.ndarray, hashes: np.ndarray) -> None:
 def _look_up(
     hashes: np.ndarray, rows: np.ndarray, tables: np.ndarray, counts: np.ndarray, flags: np.ndarray
 ) -> None:
+    """Flag the hashes that these rows' tables hold, and add the others, by linear probing."""
     for index, row in enumerate(rows):
         if counts[row] == _SLOTS * 3 // 4:
-            tables[row], counts[row] = 0, 0
+            tables[row] = 0
+            counts[row] = 0
         spread = (hashes[index] ^ hashes[index] >> np.uint64(32)) * np.uint64(0x9E3779B97F4A7C15)
-        slot, tag = np.int64(spread >> np.uint64(54)), np.uint32(spread >> np.uint64(22))
+        # The top 10 bits pick the slot, and the next 32 are kept there.
+        slot = np.int64(spread >> np.uint64(54))
+        tag = np.uint32(spread >> np.uint64(22))
         tag |= np.uint32(1)  # 0 marks a free slot
         while tables[row, slot] != 0 and tables[row, slot] != tag:
             slot = (slot + 1) % _SLOTS

@@ -1,6 +1,7 @@
 """T steps of N lanes, and what is derived from them."""
 
 import copy
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -14,6 +15,7 @@ from uedlab.samplers.episodes import Endings, Episode, Episodes, Steps, Trace, e
 
 # How an episode ends at a step.
 RUNNING, TERMINATED, TIME_LIMIT, CUT_OFF = range(4)
+# Among the columns of `Steps`, this stands before an observation's name.
 _OBSERVATION = "observation:"
 
 
@@ -30,9 +32,13 @@ def value_targets(
     Every lane ends at the last step. Where an episode ends by time limit or cut-off,
     `final_values` stands for what would have followed: zero turns bootstrapping off.
     """
-    goes_on, values = ends == RUNNING, values.astype(float)
-    following = np.where(goes_on, np.roll(values, -1, axis=0), final_values * (ends != TERMINATED))
-    advantages, decays = rewards + gamma * following - values, gamma * gae_lambda * goes_on
+    values = values.astype(float)
+    goes_on = ends == RUNNING
+    last_values = final_values * (ends != TERMINATED)
+    next_values = np.where(goes_on, np.roll(values, -1, axis=0), last_values)
+    # These start as the one-step errors, and then each takes in the advantage of the next step.
+    advantages = rewards + gamma * next_values - values
+    decays = gamma * gae_lambda * goes_on
     for t in reversed(range(len(rewards) - 1)):
         advantages[t] += decays[t] * advantages[t + 1]
     return (advantages + values).astype(np.float32)
@@ -111,8 +117,14 @@ class Rollout:
     @cached_property
     def targets(self) -> np.ndarray:
         """(T, N) value targets."""
-        steps = self.rewards, self.values, self.ends
-        targets = value_targets(*steps, self._bootstraps, *self._decays)
+        targets = value_targets(
+            self.rewards,
+            self.values,
+            self.ends,
+            self._bootstraps,
+            self.settings.gamma,
+            self._lambda,
+        )
         if self.is_led is None:
             return targets
         # An action that the student did not choose can only be encouraged (Oh et al., 2018).
@@ -138,13 +150,17 @@ class Rollout:
             The endings in the order of `episodes`, and their steps end to end. The steps also have
             `targets`, worked out as if no rollout had ended within an episode.
         """
-        ended = self.endings.at(self._order)
-        lengths, columns = steps = self._gathered(ended.lanes, ended.steps, ended.lengths, names)
-        finals = self._bootstraps[ended.steps, ended.lanes]
-        columns["targets"] = episode_targets(
-            columns["rewards"], columns["values"], lengths.cumsum(), finals, *self._decays
+        endings = self.endings.at(self._order)
+        steps = self._gathered(endings.lanes, endings.steps, endings.lengths, names)
+        steps.columns["targets"] = episode_targets(
+            rewards=steps.columns["rewards"],
+            values=steps.columns["values"],
+            stops=steps.lengths.cumsum(),
+            final_values=self._bootstraps[endings.steps, endings.lanes],
+            gamma=self.settings.gamma,
+            gae_lambda=self._lambda,
         )
-        return ended, steps
+        return endings, steps
 
     def unfinished(self, lengths: np.ndarray) -> Steps:
         """Gather the episodes that go on, for the next rollout's `earlier`.
@@ -160,81 +176,95 @@ class Rollout:
 
     @cached_property
     def _order(self) -> np.ndarray:
+        """The rows of `endings`, by lane and then by step."""
         return np.lexsort((self.endings.steps, self.endings.lanes))
 
     @property
-    def _decays(self) -> tuple[float, float]:
-        return self.settings.gamma, self.settings.gae_lambda if self.settings.use_gae else 1.0
+    def _lambda(self) -> float:
+        """Without GAE, targets are plain discounted returns."""
+        return self.settings.gae_lambda if self.settings.use_gae else 1.0
 
     @cached_property
     def _bootstraps(self) -> np.ndarray:
-        """The final values that count in the targets."""
-        settings = self.settings
-        if settings.bootstrap_timelimits:
-            return self.final_values * (self.ends >= TIME_LIMIT)
-        continues = settings.bootstrap_rollout_end or settings.carry_episodes
-        return self.final_values * (continues & (self.ends == CUT_OFF))
+        """(T, N) the final values that count in the targets, and 0 elsewhere."""
+        is_cut_off = self.ends == CUT_OFF
+        if self.settings.bootstrap_timelimits:
+            return self.final_values * (is_cut_off | (self.ends == TIME_LIMIT))
+        counts_cut_offs = self.settings.bootstrap_rollout_end or self.settings.carry_episodes
+        return self.final_values * (is_cut_off & counts_cut_offs)
 
     @cached_property
     def _per_step(self) -> dict[str, np.ndarray]:
-        own = {name: getattr(self, name) for name in ("rewards", "values", "logits", "actions")}
-        return own | {_OBSERVATION + name: array for name, array in self.observations.items()}
+        """By name, the (T, N, ...) arrays that a trace is cut from."""
+        arrays = {name: getattr(self, name) for name in ("rewards", "values", "logits", "actions")}
+        return arrays | {_OBSERVATION + name: rows for name, rows in self.observations.items()}
 
     def _gathered(
         self, lanes: np.ndarray, last_steps: np.ndarray, lengths: np.ndarray, names: Iterable[str]
     ) -> Steps:
         """The steps of the episodes of these lengths that run up to these places."""
-        height, width = self.starts.shape
-        carried, earlier = self.earlier or Steps(np.zeros(width, np.int64), {})
-        lengths = np.minimum(lengths, last_steps + 1 + carried[lanes])
-        # Times before 0 lie in `earlier`, whose rows follow this rollout's.
+        num_steps, num_lanes = self.starts.shape
+        earlier = self.earlier or Steps.empty(num_lanes)
+        # Steps that were not kept from an earlier rollout are left out.
+        lengths = np.minimum(lengths, last_steps + 1 + earlier.lengths[lanes])
+
+        # The time and the lane of each step that is wanted. Times before 0 lie in `earlier`.
         times = np.arange(lengths.sum()) + (last_steps + 1 - lengths.cumsum()).repeat(lengths)
         lanes = lanes.repeat(lengths)
-        before = height * width + carried.cumsum()[lanes] + times
-        rows, columns = np.where(times >= 0, times * width + lanes, before), {}
+        # Its row in a table of this rollout's steps, which those of `earlier` follow.
+        rows_now = times * num_lanes + lanes
+        rows_earlier = num_steps * num_lanes + earlier.lengths.cumsum()[lanes] + times
+        rows = np.where(times >= 0, rows_now, rows_earlier)
+
+        columns = {}
         for name in names:
-            flat = self._per_step[name].reshape(height * width, *self._per_step[name].shape[2:])
-            columns[name] = (np.concatenate([flat, earlier[name]]) if earlier else flat).take(
-                rows, 0
-            )
+            array = self._per_step[name]
+            table = array.reshape(num_steps * num_lanes, *array.shape[2:])
+            if earlier.columns:
+                table = np.concatenate([table, earlier.columns[name]])
+            columns[name] = table.take(rows, axis=0)
         return Steps(lengths, columns)
 
     def _episode_objects(self) -> list[Episode]:
-        ended = self.endings.at(self._order)
-        columns = (ended.returns, ended.lengths, ended.solved, ended.finished)
-        rows = zip(
-            ended.levels,
-            self._traces(),
-            *(one.tolist() for one in (*columns, ended.lanes, ended.steps, ended.ids)),
-            (~np.isnan(ended.outcomes)).tolist(),
-            strict=True,
-        )
+        endings = self.endings.at(self._order)
         return [
-            Episode(level, total, length, won, done, trace, lane, step, known or None, judged)
-            for level, trace, total, length, won, done, lane, step, known, judged in rows
+            Episode(
+                level=endings.levels[row],
+                total_reward=endings.returns.item(row),
+                length=endings.lengths.item(row),
+                solved=endings.solved.item(row),
+                finished=endings.finished.item(row),
+                trace=trace,
+                lane=endings.lanes.item(row),
+                last_step=endings.steps.item(row),
+                level_id=endings.ids.item(row) or None,
+                judged=not math.isnan(endings.outcomes.item(row)),
+            )
+            for row, trace in enumerate(self._traces())
         ]
 
     def _traces(self) -> list[Trace | None]:
+        """One for each of `episodes`."""
         if self.earlier is None:
             return [None] * len(self._order)
-        ended, (lengths, columns) = self.by_episode(self._per_step)
-        places = ended.steps, ended.lanes
-        finals = self._bootstraps[places].tolist()
-        cut_offs = (self.final_values[places] * (self.ends[places] == CUT_OFF)).tolist()
+        endings, steps = self.by_episode(self._per_step)
+        places = endings.steps, endings.lanes
+        final_values = self._bootstraps[places].tolist()
+        cut_off_values = (self.final_values[places] * (self.ends[places] == CUT_OFF)).tolist()
+
         traces: list[Trace | None] = []
-        for index, stop in enumerate(lengths.cumsum().tolist()):
-            own = {name: column[stop - lengths[index] : stop] for name, column in columns.items()}
-            observations = {
-                name: np.concatenate(
-                    [own.pop(_OBSERVATION + name), lasts[self._order[index], None]]
-                )
-                for name, lasts in self.last_observations.items()
-            }
+        for index, first in enumerate(steps.firsts.tolist()):
+            span = slice(first, first + steps.lengths.item(index))
+            columns = {name: column[span] for name, column in steps.columns.items()}
+            observations = {}
+            for name, last_rows in self.last_observations.items():
+                last = last_rows[self._order[index], None]
+                observations[name] = np.concatenate([columns.pop(_OBSERVATION + name), last])
             trace = Trace(
-                **own,
+                **columns,
                 gamma=self.settings.gamma,
-                final_value=finals[index],
-                cut_off_value=cut_offs[index],
+                final_value=final_values[index],
+                cut_off_value=cut_off_values[index],
                 gae_lambda=self.settings.gae_lambda,
                 observations=observations or None,
             )

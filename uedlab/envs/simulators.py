@@ -109,8 +109,10 @@ class ActionLog:
 
     def __init__(self, lanes: int, space: spaces.Space) -> None:
         self._levels: dict[int, np.ndarray] = {}
-        self._lengths, self._lanes = np.zeros(lanes, np.int64), np.arange(lanes)
+        self._lanes = np.arange(lanes)
+        self._lengths = np.zeros(lanes, np.int64)
         self._actions = np.zeros((lanes, 0, *(space.shape or ())), space.dtype)
+        # So many more steps are sure to fit, which spares a look at the lengths at each.
         self._room = 0
 
     def start(self, lanes: np.ndarray, levels: Levels) -> None:
@@ -121,16 +123,18 @@ class ActionLog:
     def add(self, actions: np.ndarray, stepping: np.ndarray) -> None:
         """Note (lanes, ...) actions, for the lanes that a mask picks."""
         if not self._room:
-            longest, size = int(self._lengths.max()), self._actions.shape[1]
-            if 2 * longest >= size:
-                more = np.zeros_like(
-                    self._actions, shape=(len(actions), size + 64, *self._actions.shape[2:])
-                )
-                self._actions = np.concatenate([self._actions, more], axis=1)
-            self._room = self._actions.shape[1] - longest
+            self._make_room()
         self._actions[self._lanes, self._lengths] = actions
         self._lengths += stepping
         self._room -= 1
+
+    def _make_room(self) -> None:
+        longest = int(self._lengths.max())
+        lanes, size, *shape = self._actions.shape
+        if 2 * longest >= size:
+            more = np.zeros((lanes, size + 64, *shape), self._actions.dtype)
+            self._actions = np.concatenate([self._actions, more], axis=1)
+        self._room = self._actions.shape[1] - longest
 
     def episode(self, lane: int) -> tuple[np.ndarray, np.ndarray]:
         """The level and the actions of a lane's latest episode."""
@@ -152,6 +156,7 @@ class _SharedArrays:
         }
 
     def views(self) -> dict[str, np.ndarray]:
+        """By name, (lanes, ...) arrays over that memory."""
         return {
             name: np.frombuffer(self._memory[name], dtype).reshape(-1, *shape)
             for name, (shape, dtype) in self._layout.items()
@@ -159,30 +164,37 @@ class _SharedArrays:
 
 
 class _Group:
-    """The simulators of one worker's lanes."""
+    """The simulators of one worker's lanes.
+
+    Args:
+        make: Makes a simulator.
+        observations: Where it writes them, by name.
+        exchange: Where it reads `actions` and `stepping`, and writes `outcomes` and `verdicts`.
+    """
 
     def __init__(
-        self, make: Callable[[], Simulator], seen: _SharedArrays, rest: _SharedArrays
+        self, make: Callable[[], Simulator], observations: _SharedArrays, exchange: _SharedArrays
     ) -> None:
-        self._make, self._seen, self._rest = make, seen.views(), rest.views()
+        self._make = make
+        self._exchange = exchange.views()
         self._layout = [
-            (name, rows, rows.shape[1:], rows.dtype) for name, rows in self._seen.items()
+            (name, rows, rows.shape[1:], rows.dtype) for name, rows in observations.views().items()
         ]
         self._simulators: dict[int, Simulator] = {}
-        self._all_lanes = [*range(len(self._rest["stepping"]))]
+        self._all_lanes = [*range(len(self._exchange["stepping"]))]
 
     def reset(self, lanes: Sequence[int], levels: Levels) -> None:
         for lane, level in zip(lanes, levels, strict=True):
-            if lane not in self._simulators:
-                self._simulators[lane] = self._make()
-            self._write(lane, self._simulators[lane].reset(level))
+            self._write(lane, self._simulator(lane).reset(level))
 
     def step(self) -> None:
-        stepping = self._rest["stepping"].tolist()
-        lanes = [lane for lane in self._simulators if stepping[lane]]
+        is_stepping = self._exchange["stepping"].tolist()
+        lanes = [lane for lane in self._simulators if is_stepping[lane]]
+        rows = slice(None) if lanes == self._all_lanes else np.array(lanes, np.int64)
+        # One flat list, since writing an array lane by lane is slow.
         outcomes: list[Any] = []
-        own = slice(None) if lanes == self._all_lanes else np.array(lanes, np.int64)
-        for lane, action in zip(lanes, self._rest["actions"][own].copy(), strict=True):
+        # A copy, since a simulator may keep its action.
+        for lane, action in zip(lanes, self._exchange["actions"][rows].copy(), strict=True):
             simulator = self._simulators[lane]
             observation, reward, terminated, truncated = simulator.step(action)
             if type(reward) is not float:
@@ -192,16 +204,15 @@ class _Group:
             outcomes += reward, bool(terminated), bool(truncated), simulator.verdict()
             self._write(lane, observation)
         table = np.fromiter(outcomes, float, len(outcomes)).reshape(-1, 4)
-        self._rest["outcomes"][own], self._rest["verdicts"][own] = table[:, :3], table[:, 3]
+        self._exchange["outcomes"][rows] = table[:, :3]
+        self._exchange["verdicts"][rows] = table[:, 3]
 
     def save(self, lanes: Sequence[int]) -> list[bytes]:
         return [self._simulators[lane].save() for lane in lanes]
 
     def load(self, episodes: Sequence[tuple[int, np.ndarray, bytes, int | None]]) -> None:
         for lane, level, saved, seed in episodes:
-            if lane not in self._simulators:
-                self._simulators[lane] = self._make()
-            self._simulators[lane].load(level, saved, seed)
+            self._simulator(lane).load(level, saved, seed)
 
     def render(self, lane: int) -> np.ndarray | None:
         return self._simulators[lane].render() if lane in self._simulators else None
@@ -213,20 +224,14 @@ class _Group:
         for simulator in self._simulators.values():
             simulator.close()
 
+    def _simulator(self, lane: int) -> Simulator:
+        if lane not in self._simulators:
+            self._simulators[lane] = self._make()
+        return self._simulators[lane]
+
     def _write(self, lane: int, observation: Mapping[str, Any]) -> None:
         for name, rows, shape, dtype in self._layout:
             rows[lane] = observed(observation, name, shape, dtype)
-
-
-def _checked(observations: Observations, choices: Mapping[str, Any], played: Any) -> Observations:
-    """Checked here, for all lanes at once, because that is much cheaper than lane by lane."""
-    try:
-        require_finite(observations)
-        for name, space in choices.items():
-            require_listed(name, observations[name][played], space)
-    except UserError as error:
-        raise SimulatorFailed(f"a simulator failed: {error}") from None
-    return observations
 
 
 class SimulatorEnv(VectorEnv):
@@ -259,7 +264,8 @@ class SimulatorEnv(VectorEnv):
     ) -> None:
         super().__init__(num_lanes)
         example = make()
-        self.observation_space, self.action_space = example.observation_space, example.action_space
+        self.observation_space = example.observation_space
+        self.action_space = example.action_space
         example.close()
         self._choices = {
             name: part
@@ -268,14 +274,20 @@ class SimulatorEnv(VectorEnv):
         }
         self._judges = type(example).verdict is not Simulator.verdict
         self.saves_episodes = replayable
-        action = (self.action_space.shape, self.action_space.dtype)
-        seen = {name: (space.shape, space.dtype) for name, space in self.observation_space.items()}
-        rest = {"actions": action, "stepping": ((), bool), "outcomes": ((3,), float)}
-        rest["verdicts"] = (), float
-        shared = _SharedArrays(num_lanes, seen), _SharedArrays(num_lanes, rest)
-        self._seen, self._rest = (arrays.views() for arrays in shared)
-        self._rest["verdicts"][:] = np.nan
-        self._make, self._shared = make, shared
+        self._make = make
+
+        parts = {name: (part.shape, part.dtype) for name, part in self.observation_space.items()}
+        exchanged = {
+            "actions": (self.action_space.shape, self.action_space.dtype),
+            "stepping": ((), bool),
+            "outcomes": ((3,), float),  # the reward, terminated and truncated
+            "verdicts": ((), float),
+        }
+        self._shared = _SharedArrays(num_lanes, parts), _SharedArrays(num_lanes, exchanged)
+        self._observations = self._shared[0].views()
+        self._exchange = self._shared[1].views()
+        self._exchange["verdicts"][:] = np.nan
+
         self._num_workers = min(settings.of(ComputeSettings).num_workers or own_cores(), num_lanes)
         self._workers: list[Worker | InProcess] = []
         self._running = np.zeros(num_lanes, bool)
@@ -293,16 +305,18 @@ class SimulatorEnv(VectorEnv):
             kind = Worker if self._num_workers > 1 else InProcess
             group = partial(_Group, self._maker_for_play())
             self._workers = [kind(group, *self._shared) for _ in range(self._num_workers)]
-        owners = lanes % self._num_workers
-        shares = [(self._workers[owner], owners == owner) for owner in sorted(set(owners.tolist()))]
-        call_all((worker, "reset", (lanes[own].tolist(), levels[own])) for worker, own in shares)
-        self._running[lanes], self._rest["verdicts"][lanes] = True, np.nan
+        call_all(
+            (worker, "reset", (lanes[rows].tolist(), levels[rows]))
+            for worker, rows in self._shares(lanes)
+        )
+        self._running[lanes] = True
         self._is_copied[lanes] = False
+        self._exchange["verdicts"][lanes] = np.nan
         if self.saves_episodes:
             self._log.start(lanes, levels)
-        return _checked(
-            {name: rows[lanes] for name, rows in self._seen.items()}, self._choices, ...
-        )
+        observations = self._observations_of(lanes)
+        self._check(observations, ...)
+        return observations
 
     def _maker_for_play(self) -> Callable[[], Simulator]:
         return self._make
@@ -311,35 +325,54 @@ class SimulatorEnv(VectorEnv):
         return self._step(actions, self._running)
 
     def _step(self, actions: np.ndarray, stepping: np.ndarray) -> Step:
-        rest = self._rest
-        rest["actions"][:], rest["stepping"][:], rest["outcomes"][:] = actions, stepping, 0
+        exchange = self._exchange
+        exchange["actions"][:] = actions
+        exchange["stepping"][:] = stepping
+        exchange["outcomes"].fill(0)
         if self.saves_episodes:
-            self._log.add(rest["actions"], stepping & ~self._is_copied)
-        call_all((worker, "step", ()) for worker in self._workers)
-        rewards, terminated, truncated = rest["outcomes"].T.copy()
-        observations = {name: rows.copy() for name, rows in self._seen.items()}
-        # Nothing is decided from the observation that a task ends on.
-        _checked(observations, self._choices, stepping & (terminated == 0))
+            self._log.add(exchange["actions"], stepping & ~self._is_copied)
+        call_all([(worker, "step", ()) for worker in self._workers])
+
+        rewards, terminated, truncated = exchange["outcomes"].T.copy()
+        observations = {name: rows.copy() for name, rows in self._observations.items()}
         step = Step(observations, rewards, terminated > 0, truncated > terminated)
-        self._running &= ~step.done
+        # Nothing is decided from the observation that a task ends on.
+        self._check(observations, stepping & ~step.terminated)
+        self._running[step.done] = False
         return step
+
+    def _check(self, observations: Observations, played: Any) -> None:
+        """For all lanes at once, which is much cheaper than lane by lane."""
+        try:
+            require_finite(observations)
+            for name, space in self._choices.items():
+                require_listed(name, observations[name][played], space)
+        except UserError as error:
+            raise SimulatorFailed(f"a simulator failed: {error}") from None
+
+    def _observations_of(self, lanes: np.ndarray) -> Observations:
+        return {name: rows[lanes] for name, rows in self._observations.items()}
 
     def snapshot(self, lanes: np.ndarray) -> Snapshots:
         episodes = [self._log.episode(lane) for lane in lanes.tolist()]
+        levels = [level for level, _ in episodes]
         # Pickling adds a little to the bytes of each array.
-        size = episodes[0][0].nbytes + 512
+        size = levels[0].nbytes + 512
         if not self.copy_bytes:
-            return padded(episodes, size + _LONGEST_SAVED_EPISODE * self._rest["actions"][0].nbytes)
+            action_bytes = self._exchange["actions"][0].nbytes
+            return padded(episodes, size + _LONGEST_SAVED_EPISODE * action_bytes)
 
-        calls = [(worker, "save", (own.tolist(),)) for worker, own in self._shares(lanes)]
+        shares = [(worker, lanes[rows].tolist()) for worker, rows in self._shares(lanes)]
+        answers = call_all((worker, "save", (own_lanes,)) for worker, own_lanes in shares)
         copies: dict[int, bytes] = {}
-        for (_, _, (own,)), saved in zip(calls, call_all(calls), strict=True):
-            copies.update(zip(own, saved, strict=True))
+        for (_, own_lanes), saved in zip(shares, answers, strict=True):
+            copies.update(zip(own_lanes, saved, strict=True))
+        parts = self._observations.values()
         records = [
-            (level, copies[lane], [rows[lane].tobytes() for rows in self._seen.values()])
-            for lane, (level, _) in zip(lanes.tolist(), episodes, strict=True)
+            (level, copies[lane], [rows[lane].tobytes() for rows in parts])
+            for lane, level in zip(lanes.tolist(), levels, strict=True)
         ]
-        size += sum(rows[0].nbytes + 16 for rows in self._seen.values())
+        size += sum(rows[0].nbytes + 16 for rows in parts)
         return padded(records, size + self.copy_bytes)
 
     def restore(
@@ -352,7 +385,7 @@ class SimulatorEnv(VectorEnv):
             levels, taken = zip(*records, strict=True)
             self._replay(lanes.tolist(), levels, taken)
             self.replayed_steps += sum(map(len, taken))
-        return {name: rows[lanes] for name, rows in self._seen.items()}
+        return self._observations_of(lanes)
 
     def _load_copies(
         self, lanes: np.ndarray, records: list[Any], rng: np.random.Generator | None
@@ -361,23 +394,25 @@ class SimulatorEnv(VectorEnv):
         for lane, (level, copy, observation) in zip(lanes.tolist(), records, strict=True):
             seed = None if rng is None else int(rng.integers(2**32))
             episodes[lane] = lane, level, copy, seed
-            for rows, data in zip(self._seen.values(), observation, strict=True):
+            for rows, data in zip(self._observations.values(), observation, strict=True):
                 rows[lane] = np.frombuffer(data, rows.dtype).reshape(rows.shape[1:])
         call_all(
-            (worker, "load", ([episodes[lane] for lane in own.tolist()],))
-            for worker, own in self._shares(lanes)
+            (worker, "load", ([episodes[lane] for lane in lanes[rows].tolist()],))
+            for worker, rows in self._shares(lanes)
         )
         self._log.start(lanes, np.stack([level for level, _, _ in records]))
         self._running[lanes] = self._is_copied[lanes] = True
-        self._rest["verdicts"][lanes] = np.nan
+        self._exchange["verdicts"][lanes] = np.nan
 
-    def _shares(self, lanes: np.ndarray) -> list[tuple[Worker | InProcess, np.ndarray]]:
-        """Each worker that owns any of these lanes, with those that it owns."""
+    def _shares(self, lanes: np.ndarray) -> list[tuple[Worker | InProcess, Any]]:
+        """Each worker that owns any of these lanes, with an index of those that it owns."""
+        if self._num_workers == 1:
+            return [(self._workers[0], slice(None))]
         owners = lanes % self._num_workers
-        return [(self._workers[owner], lanes[owners == owner]) for owner in np.unique(owners)]
+        return [(self._workers[owner], owners == owner) for owner in sorted(set(owners.tolist()))]
 
     def reported_successes(self) -> np.ndarray | None:
-        return self._rest["verdicts"].copy() if self._judges else None
+        return self._exchange["verdicts"].copy() if self._judges else None
 
     def render(self, lane: int) -> np.ndarray | None:
         return call_all([(self._workers[lane % self._num_workers], "render", (lane,))])[0]
@@ -409,17 +444,19 @@ class SimulatorEnv(VectorEnv):
     def _checksum(self) -> int:
         """Of which lanes are running, and of what they have last seen."""
         running = self._running & ~self._is_copied
-        arrays = running, *(rows[running] for rows in self._seen.values())
-        return zlib.crc32(b"".join(one.tobytes() for one in arrays))
+        arrays = running, *(rows[running] for rows in self._observations.values())
+        return zlib.crc32(b"".join(array.tobytes() for array in arrays))
 
     def _replay(
         self, lanes: Sequence[int], levels: Sequence[np.ndarray], taken: Sequence[np.ndarray]
     ) -> None:
+        """Play these lanes' episodes again, while all other lanes stand still."""
         self.reset(np.array(lanes), np.stack(levels))
-        actions = np.zeros_like(self._rest["actions"])
+        actions = np.zeros_like(self._exchange["actions"])
         for t in range(max(map(len, taken))):
             stepping = np.zeros(self.num_lanes, bool)
-            for lane, own in zip(lanes, taken, strict=True):
-                if t < len(own):
-                    actions[lane], stepping[lane] = own[t], True
+            for lane, lane_actions in zip(lanes, taken, strict=True):
+                if t < len(lane_actions):
+                    actions[lane] = lane_actions[t]
+                    stepping[lane] = True
             self._step(actions, stepping & self._running)

@@ -192,8 +192,10 @@ class Wrapper(VectorEnv):
     def __init__(self, env: VectorEnv) -> None:
         super().__init__(env.num_lanes)
         self.env = env
-        self.observation_space, self.action_space = env.observation_space, env.action_space
-        self.saves_episodes, self.can_crash = env.saves_episodes, env.can_crash
+        self.observation_space = env.observation_space
+        self.action_space = env.action_space
+        self.saves_episodes = env.saves_episodes
+        self.can_crash = env.can_crash
         self.resets_together = env.resets_together
 
     def reset(self, lanes: np.ndarray, levels: Levels) -> Observations:

@@ -20,7 +20,9 @@ if TYPE_CHECKING:
     from uedlab.algos.rollout import Rollout
 
 # The roles, by dcd's names for them.
-STUDENT, ANTAGONIST, TEACHER = "agent", "adversary_agent", "adversary_env"
+STUDENT = "agent"
+ANTAGONIST = "adversary_agent"
+TEACHER = "adversary_env"
 S = TypeVar("S", bound=Section)
 
 
@@ -43,13 +45,17 @@ class Arena(Stateful):
     saved = ("agents", "collectors", "maker")
 
     def __init__(self, build: "Builder", lane_groups: int = 1) -> None:
-        self.build, self.domain, self.settings = build, build.domain, build.domain.settings
-        self.device, self.ranks = build.device, build.ranks
+        self.build = build
+        self.domain = build.domain
+        self.settings = build.domain.settings
+        self.device = build.device
+        self.ranks = build.ranks
         self.num_lanes = self.settings.of(RolloutSettings).num_processes
         self.maker = LevelMaker(self.domain, self.rng("levels"), self.settings.of(LevelSettings))
         self.student = build.student(STUDENT)
         self.collector = build.collector(lane_groups * self.num_lanes, self.student)
-        self.agents, self.collectors = {STUDENT: self.student}, {"main": self.collector}
+        self.agents = {STUDENT: self.student}
+        self.collectors = {"main": self.collector}
 
     @property
     def students(self) -> list["Agent"]:
@@ -65,8 +71,9 @@ class Arena(Stateful):
         Returns:
             The run's values, as the subclass of `kind` that the method registered, if it has one.
         """
-        own = (one for one in methods[self.settings["method"]].settings if issubclass(one, kind))
-        return self.settings.of([kind, *own][-1])
+        registered = methods[self.settings["method"]].settings
+        subclasses = [section for section in registered if issubclass(section, kind)]
+        return self.settings.of(subclasses[-1] if subclasses else kind)
 
     def rng(self, purpose: str) -> np.random.Generator:
         """Start a random stream. Whoever keeps it must name it in `saved`.
@@ -128,12 +135,15 @@ class Cycle:
         Returns:
             The cycle.
         """
-        return cls(rollouts[0], antagonist_rollout=rollouts[1] if rollouts[1:] else None, **rest)
+        antagonist_rollout = rollouts[1] if len(rollouts) > 1 else None
+        return cls(rollouts[0], antagonist_rollout=antagonist_rollout, **rest)
 
     @property
     def student_rollouts(self) -> list["Rollout"]:
         """The student's rollout, then any antagonist's."""
-        return [self.rollout, *filter(None, [self.antagonist_rollout])]
+        if self.antagonist_rollout is None:
+            return [self.rollout]
+        return [self.rollout, self.antagonist_rollout]
 
 
 class Method(Stateful, ABC):
@@ -160,7 +170,9 @@ class Method(Stateful, ABC):
     hooks: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, arena: Arena) -> None:
-        self.arena, self.student, self.play = arena, arena.student, arena.play
+        self.arena = arena
+        self.student = arena.student
+        self.play = arena.play
         arena.collector.keeps_traces = self.reads_traces
         arena.collector.keeps_observations |= self.reads_observations
 

@@ -19,6 +19,7 @@ class DomainRandomization(Method):
 
     def cycle(self) -> Cycle:
         """One rollout on fresh levels, and one update."""
+        # Each lane draws a level to begin with, unless it carries one on, and one at each ending.
         opening_draws = 0 if self.arena.collector.under_way else self.arena.num_lanes
         rollout = self.play(self.student, self.fresh)
         self.student.learn(rollout)

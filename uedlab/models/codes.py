@@ -103,6 +103,7 @@ class _Channel:
 
     def __init__(self, listed: Sequence[int]) -> None:
         self._listed = list(listed)
+        self._is_flag = self._listed == [0, 1]
         self.width = max(len(listed) - 1, 1)
         self._floats = self.read_tensor(torch.from_numpy(_SMALL_CODES)).numpy()
         is_listed = np.isin(_SMALL_CODES, listed)
@@ -110,6 +111,10 @@ class _Channel:
         self.wrapping_table = _wrapping_table(listed, self.width)
 
     def read(self, codes: np.ndarray) -> np.ndarray:
+        """For (...) codes, (..., width) inputs: bytes if all are listed, and else floats."""
+        is_bytes = codes.dtype.kind in "biu" and codes.itemsize == 1
+        if self._is_flag and is_bytes and codes.view(np.uint8).max() <= 1:
+            return codes.view(np.uint8)[..., None]  # flags are their own inputs
         if codes.dtype.kind == "f":  # `Policy.act` passes on what its caller gave
             codes = codes.astype(np.int64)
         if codes.itemsize > 1 and not -_SMALL <= codes.min() <= codes.max() < _SMALL:
@@ -121,6 +126,7 @@ class _Channel:
         return self._floats.take(codes, axis=0) if rows.max() == _UNLISTED else rows
 
     def read_tensor(self, codes: Tensor) -> Tensor:
+        """The rule itself, from which the tables are made."""
         codes = codes[..., None]
         matches = (codes == torch.tensor(self._listed)).float()
         is_listed = matches.sum(dim=-1, keepdim=True) > 0

@@ -12,7 +12,8 @@ from uedlab.util.errors import UserError
 
 SMALLEST_IMAGE = 16
 # The observation that `--critic_sees_level` adds in training, and the room in it.
-LEVEL, LEVEL_SIZE = "critic:level", 32
+LEVEL = "critic:level"
+LEVEL_SIZE = 32
 # The input under which a network that remembers its actions gets them, to learn.
 TAKEN = "actions:taken"
 # A spread this small is what float64 arithmetic leaves where 0 was meant.
@@ -22,7 +23,11 @@ _HUGE = 1e9
 # Up to this many modest numbers are learned well with no convolution.
 _MOST_FLAT = 1024
 # Whole numbers are codes if they are this few and small, and give no more features than this.
-_MOST_CODES, _LARGEST_CODE, _MOST_CODED_FEATURES, _MOST_CHANNELS = 16, 32, 4096, 8
+_MOST_CODES = 16
+_LARGEST_CODE = 32
+_MOST_CODED_FEATURES = 4096
+# A grid's last axis is one of channels, each with codes of its own, if it is no longer than this.
+_MOST_CHANNELS = 8
 
 
 class Utf8(spaces.Box):
@@ -33,7 +38,8 @@ class Utf8(spaces.Box):
 
     def encode(self, text: str) -> np.ndarray:
         """A longer text is refused."""
-        data, length = text.encode(), self.shape[0]
+        data = text.encode()
+        length = self.shape[0]
         if len(data) > length:
             raise UserError(
                 f"the text {text!r:.40} has {len(data):,} bytes, and there is room for {length:,}. "
@@ -43,10 +49,12 @@ class Utf8(spaces.Box):
 
 
 def text_of(row: np.ndarray) -> str:
+    """Undo `Utf8.encode`."""
     return row.tobytes().rstrip(b"\0").decode(errors="ignore")
 
 
 def words_of(text: str) -> list[str]:
+    """Its words in lower case, with each mark of punctuation as one more."""
     return re.findall(r"\w+|[^\w\s]", text.lower())
 
 
@@ -68,7 +76,8 @@ def bounds_of(space: spaces.Space) -> tuple[np.ndarray, np.ndarray]:
     if isinstance(space, spaces.MultiDiscrete):
         return space.start.astype(float), space.start + (space.nvec - 1.0)
     assert isinstance(space, spaces.Box)
-    low, high = space.low.astype(float), space.high.astype(float)
+    low = space.low.astype(float)
+    high = space.high.astype(float)
     return np.where(low < -_HUGE, -np.inf, low), np.where(high > _HUGE, np.inf, high)
 
 
@@ -82,8 +91,11 @@ def centre_and_scale(space: spaces.Space) -> tuple[np.ndarray, np.ndarray]:
         Two finite float64 arrays of its shape. The scale is positive.
     """
     low, high = bounds_of(space)
-    has_low, has_high = np.isfinite(low), np.isfinite(high)
-    low, high = np.where(has_low, low, 0), np.where(has_high, high, 0)
+    has_low = np.isfinite(low)
+    has_high = np.isfinite(high)
+    low = np.where(has_low, low, 0)
+    high = np.where(has_high, high, 0)
+    # With one bound, only that bound's size says how far the values may range.
     width = np.where(has_low & has_high, high - low, np.maximum(2, abs(low + high) / 5))
     centre = np.select([has_low, has_high], [low + width / 2, high - width / 2], 0)
     return centre, np.where(width > 0, width / 2, 1)
@@ -117,7 +129,8 @@ def holds_bytes(space: spaces.Space) -> bool:
 
 def is_unusual_image(space: spaces.Space) -> bool:
     """Whether a part of an observation is an image that `towers` cannot read."""
-    if (axis := height_axis(space)) is None:
+    axis = height_axis(space)
+    if axis is None:
         return False
     if is_image(space):
         return axis != 0 or bounds_of(space)[1].max() < 128
@@ -148,23 +161,36 @@ def find_codes(space: spaces.Dict, seen: Mapping[str, np.ndarray]) -> str:
     for name, part in space.items():
         if not isinstance(part, spaces.Box) or isinstance(part, Utf8) or part.dtype.kind == "f":
             continue
-        has_channels = len(part.shape) == 3 and part.shape[-1] <= min(_MOST_CHANNELS, *part.shape)
-        channels = []
-        for values in seen[name].reshape(-1, part.shape[-1] if has_channels else 1).T:
-            codes, counts = np.unique(values.astype(np.int64), return_counts=True)
-            channels.append(codes[np.argsort(-counts, kind="stable")].tolist())
-        if all(set(codes) <= {0, 1} for codes in channels):
-            channels = [[0, 1]]
-        if part.high.max() < _MOST_CODES and part.low.min() >= 0 and len(channels) == 1:
-            channels[0] += sorted(set(range(int(part.high.max()) + 1)) - set(channels[0]))
-        features = math.prod(part.shape) * np.mean([len(codes) - 1 for codes in channels])
-        are_few = all(len(c) <= _MOST_CODES and max(map(abs, c)) <= _LARGEST_CODE for c in channels)
-        # A blank picture, or a count that random play never raises, says nothing yet.
-        varies = seen[name].min() < seen[name].max()
-        is_grid = len(part.shape) > 1 or part.high.max() <= _LARGEST_CODE or channels == [[0, 1]]
-        if are_few and varies and is_grid and features <= _MOST_CODED_FEATURES:
+        channels = _values_by_channel(part, seen[name])
+        if _are_codes(part, seen[name], channels):
             found[name] = channels
     return json.dumps(found)
+
+
+def _values_by_channel(part: spaces.Box, samples: np.ndarray) -> list[list[int]]:
+    """The values that each channel takes, with the commonest first."""
+    has_channels = len(part.shape) == 3 and part.shape[-1] <= min(_MOST_CHANNELS, *part.shape)
+    channels = []
+    for values in samples.reshape(-1, part.shape[-1] if has_channels else 1).T:
+        codes, counts = np.unique(values.astype(np.int64), return_counts=True)
+        channels.append(codes[np.argsort(-counts, kind="stable")].tolist())
+    if all(set(codes) <= {0, 1} for codes in channels):  # flags all read alike
+        channels = [[0, 1]]
+    # Narrow bounds also list the values that the samples happen to lack.
+    if part.high.max() < _MOST_CODES and part.low.min() >= 0 and len(channels) == 1:
+        channels[0] += sorted(set(range(int(part.high.max()) + 1)) - set(channels[0]))
+    return channels
+
+
+def _are_codes(part: spaces.Box, samples: np.ndarray, channels: list[list[int]]) -> bool:
+    are_few = all(len(codes) <= _MOST_CODES for codes in channels)
+    are_small = all(abs(code) <= _LARGEST_CODE for codes in channels for code in codes)
+    # A blank picture, or a count that random play never raises, says nothing yet.
+    varies = samples.min() < samples.max()
+    # A plain vector with wide bounds more likely holds counts.
+    is_grid = len(part.shape) > 1 or part.high.max() <= _LARGEST_CODE or channels == [[0, 1]]
+    features = math.prod(part.shape) * np.mean([len(codes) - 1 for codes in channels])
+    return bool(are_few and are_small and varies and is_grid and features <= _MOST_CODED_FEATURES)
 
 
 def read_codes(text: str | None, space: spaces.Dict) -> dict[str, list[list[int]]]:

@@ -28,7 +28,9 @@ class _ImagePart(nn.Module):
         channels, *sides = np.roll(space.shape, self.channels_last).tolist()
         self.sides = [min(side, _LARGEST_SIDE) for side in sides]
         # Bytes are pixels, but a picture as small as an agent's view of a grid holds cell codes.
-        self.scale = 1 if space.dtype != np.uint8 else 10 if max(sides) < _LARGEST_SIDE else 255
+        self.scale = 1
+        if space.dtype == np.uint8:
+            self.scale = 10 if max(sides) < _LARGEST_SIDE else 255
         cells = 64 * math.prod(self.sides)
         self.encode = nn.Sequential(
             *(nn.Conv2d(channels, 32, 3, padding=1), nn.ReLU()),
@@ -53,14 +55,22 @@ class _ImagePart(nn.Module):
 class _VectorPart(nn.Module):
     def __init__(self, space: spaces.Space) -> None:
         super().__init__()
-        self.space, self.size = space, flat_size({"": space})
-        self.encode, self.decode = nn.Identity(), nn.Linear(_WIDTH, self.size)
+        self.space = space
+        self.size = flat_size({"": space})
+        self.encode = nn.Identity()
+        self.decode = nn.Linear(_WIDTH, self.size)
 
     def read(self, rows: np.ndarray) -> Tensor:
         return torch.from_numpy(flat_features({"": self.space}, {"": rows}))
 
     def errors(self, features: Tensor, wanted: Tensor) -> Tensor:
         return (self.decode(features) - wanted).square()
+
+
+def _part_for(space: spaces.Space) -> nn.Module:
+    if isinstance(space, spaces.Box) and len(space.shape) == 3:
+        return _ImagePart(space)
+    return _VectorPart(space)
 
 
 class TransitionModel(nn.Module):
@@ -82,12 +92,7 @@ class TransitionModel(nn.Module):
         super().__init__()
         self._ranks = ranks
         self._names = list(observation_space)
-        self._parts: list[Any] = [
-            _ImagePart(one)
-            if isinstance(one, spaces.Box) and len(one.shape) == 3
-            else _VectorPart(one)
-            for one in observation_space.values()
-        ]
+        self._parts: list[Any] = [_part_for(space) for space in observation_space.values()]
         self.parts = nn.ModuleList(self._parts)
         inputs = sum(part.size for part in self._parts) + math.prod(action_space.shape or ())
         self.lstm = nn.LSTM(inputs, _WIDTH)
@@ -107,15 +112,20 @@ class TransitionModel(nn.Module):
         errors = np.zeros(len(traces))
         lengths = np.array([len(trace.actions) for trace in traces], np.int64)
         self.optimizer.zero_grad()
-        ranks, chunks = self._ranks, list(_chunks(lengths))
+        ranks = self._ranks
+        chunks = list(_chunks(lengths))
         for chunk in chunks[ranks.rank :: ranks.size]:
-            each = self._errors([traces[index] for index in chunk])
-            (each.sum() * ranks.size / (lengths >= 2).sum()).backward()
-            errors[chunk] = each.tolist()
+            chunk_errors = self._errors([traces[index] for index in chunk])
+            # Times the ranks, since their gradients are averaged and not summed.
+            (chunk_errors.sum() * ranks.size / (lengths >= 2).sum()).backward()
+            errors[chunk] = chunk_errors.tolist()
         if chunks and ranks.size > 1:
+            gradients = []
             for weight in self.parameters():
-                weight.grad = torch.zeros_like(weight) if weight.grad is None else weight.grad
-            ranks.average([one.grad for one in self.parameters() if one.grad is not None])
+                if weight.grad is None:  # this rank had no chunk
+                    weight.grad = torch.zeros_like(weight)
+                gradients.append(weight.grad)
+            ranks.average(gradients)
             errors = ranks.joined(errors[None]).sum(axis=0)
         if not np.isfinite(errors).all():
             raise Diverged("the transition model's error is not finite")
@@ -130,24 +140,28 @@ class TransitionModel(nn.Module):
         self.optimizer.load_state_dict(state)
 
     def _errors(self, traces: Sequence[Any]) -> Tensor:
-        device, lengths = next(self.parameters()).device, [len(one.actions) for one in traces]
-        present = torch.as_tensor(
-            np.delete(np.arange(sum(lengths) + len(lengths)), np.cumsum(np.add(lengths, 1)) - 1)
-        )
-        seen = [
-            part.read(np.concatenate([one.observations[name] for one in traces])).to(device)
-            for name, part in zip(self._names, self._parts, strict=True)
-        ]
-        actions = np.concatenate([one.actions for one in traces]).reshape(len(present), -1)
-        columns = [part.encode(rows[present]) for part, rows in zip(self._parts, seen, strict=True)]
-        inputs = torch.cat([*columns, torch.tensor(actions, dtype=torch.float32, device=device)], 1)
-        outputs, _ = self.lstm(rnn.pad_sequence(list(inputs.split(lengths))))
+        """(episodes,) each one's mean error."""
+        device = next(self.parameters()).device
+        lengths = [len(trace.actions) for trace in traces]
+        observations = []
+        for name, part in zip(self._names, self._parts, strict=True):
+            rows = np.concatenate([trace.observations[name] for trace in traces])
+            observations.append(part.read(rows).to(device))
+        # Each episode has one more observation than steps. These rows are all but those last ones.
+        last_rows = np.cumsum(np.add(lengths, 1)) - 1
+        present = torch.as_tensor(np.delete(np.arange(last_rows[-1] + 1), last_rows))
+
+        parts = list(zip(self._parts, observations, strict=True))
+        actions = np.concatenate([trace.actions for trace in traces]).reshape(len(present), -1)
+        columns = [part.encode(rows[present]) for part, rows in parts]
+        columns.append(torch.tensor(actions, dtype=torch.float32, device=device))
+        episodes = torch.cat(columns, dim=1).split(lengths)
+        outputs, _ = self.lstm(rnn.pad_sequence(list(episodes)))
         features = torch.cat([outputs[:length, index] for index, length in enumerate(lengths)])
-        errors = [
-            part.errors(features, rows[present + 1])
-            for part, rows in zip(self._parts, seen, strict=True)
-        ]
-        return torch.stack([one.mean() for one in torch.cat(errors, 1).mean(1).split(lengths)])
+
+        errors = [part.errors(features, rows[present + 1]) for part, rows in parts]
+        step_errors = torch.cat(errors, dim=1).mean(dim=1)
+        return torch.stack([episode.mean() for episode in step_errors.split(lengths)])
 
 
 def _chunks(lengths: np.ndarray) -> Iterator[np.ndarray]:

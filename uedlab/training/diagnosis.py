@@ -24,9 +24,14 @@ from uedlab.util.state import Stateful
 # Distinct levels are counted exactly up to this many, and beyond it within about 2%.
 _HASHES_KEPT = 4096
 # Collapse is judged over windows of at least this many draws and training cycles.
-_WINDOW_DRAWS, _WINDOW_CYCLES, _MOST_DRAWS_PER_LEVEL = 2000, 8, 12
+_WINDOW_DRAWS = 2000
+_WINDOW_CYCLES = 8
+# Replay has collapsed if a window has more draws than this for each level.
+_MOST_DRAWS_PER_LEVEL = 12
 # The other warnings wait for this many cycles, or in a shorter run for its middle or its end.
-_PATIENT_CYCLES, _FEWEST_CYCLES = 200, 5
+_PATIENT_CYCLES = 200
+# A run of fewer cycles gets none of them.
+_FEWEST_CYCLES = 5
 
 
 class DistinctCount(Stateful):
@@ -42,10 +47,14 @@ class DistinctCount(Stateful):
         if len(self.smallest) == _HASHES_KEPT:
             hashes = hashes[hashes < self.smallest[-1]]
         if len(hashes):
-            self.smallest = np.union1d(self.smallest, hashes)[:_HASHES_KEPT]
+            # As `np.union1d`, which takes ten times as long.
+            merged = np.sort(np.concatenate([self.smallest, hashes]))
+            is_first = np.diff(merged, prepend=-1) != 0
+            self.smallest = merged[is_first][:_HASHES_KEPT]
 
     @property
     def count(self) -> int:
+        """How many distinct hashes there have been. The more, the smaller the largest one kept."""
         if len(self.smallest) < _HASHES_KEPT:
             return len(self.smallest)
         return max(round((_HASHES_KEPT - 1) * 2**63 / self.smallest.item(-1)), _HASHES_KEPT)
@@ -57,12 +66,17 @@ class Diagnosis(Stateful):
     saved = ("distinct", "counts_all", "totals_before", "window", "window_cycles", "warned")
 
     def __init__(self, method: Method) -> None:
-        self._method, self._arena = method, method.arena
-        self.distinct, self.totals_before = DistinctCount(), dict[str, np.ndarray]()
+        self._method = method
+        self._arena = method.arena
+        self.distinct = DistinctCount()
+        # By role, the ledger's totals at the last row.
+        self.totals_before: dict[str, np.ndarray] = {}
         # False in a run that went on from a checkpoint without these counts.
         self.counts_all = False
         # The hash of each level that a lane trained on, by cycle.
-        self.window, self.window_cycles = np.empty(0, np.int64), 0
+        self.window = np.empty(0, np.int64)
+        self.window_cycles = 0
+        # The kinds of warning that have been given, each of which comes once.
         self.warned: list[str] = []
 
     @property
@@ -71,14 +85,19 @@ class Diagnosis(Stateful):
         found = {role: buffer_of(sampler) for role, sampler in self._method.samplers().items()}
         return {role: pool for role, pool in found.items() if pool}
 
+    @property
+    def first_pool(self) -> BufferSampler | None:
+        """The pool that the warnings are about, if there is any."""
+        return next(iter(self.pools.values()), None)
+
     def note(self, cycle: Cycle, cycles: int, progress: float) -> list[str]:
         """Take in the latest of `cycles` cycles. Returns any warnings that are new."""
         self.counts_all |= cycles == 1
         if self._arena.student.stats:
             self._count_levels(cycle)
-        pool = next(iter(self.pools.values()), None)
+        pool = self.first_pool
         if not pool or self._method.guards_itself:
-            self.window, self.window_cycles = self.window[:0], 0
+            self._empty_window()
             return []
         found = {"collapse": self._collapse(pool)}
         if cycles >= _FEWEST_CYCLES:
@@ -96,14 +115,15 @@ class Diagnosis(Stateful):
         """Rates are over the cycles since the last row."""
         row: Row = {"curriculum:distinct_levels": self.distinct.count if self.counts_all else None}
         for index, (role, pool) in enumerate(self.pools.items()):
-            own = _pool_columns(pool, self.totals_before.get(role, 0))
+            columns = _pool_columns(pool, self.totals_before.get(role, 0))
             suffix = f"_of_{role}" if index and role != STUDENT else ""
-            row |= {name + suffix: value for name, value in own.items()}
+            row |= {name + suffix: value for name, value in columns.items()}
         return row
 
     def start_row(self) -> None:
+        """Have the next row's rates count from now."""
         self.totals_before = {
-            role: np.array(one.buffer.ledger.totals) for role, one in self.pools.items()
+            role: np.array(pool.buffer.ledger.totals) for role, pool in self.pools.items()
         }
 
     def _count_levels(self, cycle: Cycle) -> None:
@@ -111,19 +131,27 @@ class Diagnosis(Stateful):
         endings = cycle.rollout.endings
         keys = map(self._arena.domain.key, endings.levels)
         draws = dict.fromkeys(zip(endings.lanes.tolist(), keys, strict=True))
-        digests = b"".join(hashlib.blake2b(key, digest_size=8).digest() for _, key in draws)
-        hashes = np.frombuffer(digests, "<i8") & 2**63 - 1
+        digests = [hashlib.blake2b(key, digest_size=8).digest() for _, key in draws]
+        hashes = np.frombuffer(b"".join(digests), "<i8") & (2**63 - 1)
         self.distinct.add(hashes)
-        self.window, self.window_cycles = np.append(self.window, hashes), self.window_cycles + 1
+        self.window = np.append(self.window, hashes)
+        self.window_cycles += 1
+
+    def _empty_window(self) -> None:
+        self.window = self.window[:0]
+        self.window_cycles = 0
 
     def _collapse(self, pool: BufferSampler) -> str | None:
         if len(self.window) < _WINDOW_DRAWS or self.window_cycles < _WINDOW_CYCLES:
             return None
         counts = np.array(list(Counter(self.window.tolist()).values()))
-        self.window, self.window_cycles = self.window[:0], 0
-        draws, settings = int(counts.sum()), self._arena.settings
+        self._empty_window()
+        draws = int(counts.sum())
+        # So many equally likely levels would repeat as often as these did.
         effective = draws**2 / (counts @ counts)
-        is_meant = isinstance(pool.buffer, FixedLevelBuffer) or settings["singleton_env"]
+        is_meant = (
+            isinstance(pool.buffer, FixedLevelBuffer) or self._arena.settings["singleton_env"]
+        )
         if is_meant or draws / effective <= _MOST_DRAWS_PER_LEVEL:
             return None
         return (
@@ -136,10 +164,8 @@ class Diagnosis(Stateful):
         if pool.buffer.ledger.has_replayed:
             return None
         advice = pool.advice.idle
-        if (
-            not any(pool.buffer.ledger.totals[EPISODES])
-            and not self._arena.settings["carry_episodes"]
-        ):
+        has_episodes = any(pool.buffer.ledger.totals[EPISODES])
+        if not has_episodes and not self._arena.settings["carry_episodes"]:
             advice = "No episode has finished within a rollout to be scored. Raise --num_steps."
         held = f"{len(pool.buffer):,} of {pool.buffer.capacity:,}"
         return (
@@ -148,42 +174,53 @@ class Diagnosis(Stateful):
         )
 
     def _never_solved(self, pool: BufferSampler) -> str | None:
-        if (share := _never_solved_share(pool) or 0) <= 0.5:
+        share = _never_solved_share(pool) or 0
+        if share <= 0.5:
             return None
-        can_vet = self._arena.domain.has("solvable") and not self._arena.settings["solvable_only"]
-        can_vet &= self._arena.settings.uses("generate")
-        vetting = " --solvable_only true keeps impossible ones out." if can_vet else ""
+        settings = self._arena.settings
+        can_filter = self._arena.domain.has("solvable") and settings.uses("generate")
+        hint = ""
+        if can_filter and not settings["solvable_only"]:
+            hint = " --solvable_only true keeps impossible ones out."
         return (
             f"{share:.0%} of the buffer's levels have never been solved, so they may be "
-            f"impossible or too hard yet. {pool.advice.unsolved}{vetting}"
+            f"impossible or too hard yet. {pool.advice.unsolved}{hint}"
         )
 
 
 def _never_solved_share(pool: BufferSampler) -> float | None:
     ledger = pool.buffer.ledger
-    unsolved = [not one.wins for one in ledger.stored.values() if one.entered is not None]
+    # A level from an old checkpoint has no time of entry, and its wins were not counted.
+    unsolved = [not level.wins for level in ledger.stored.values() if level.entered is not None]
     return sum(unsolved) / len(unsolved) if unsolved and ledger.has_success_test else None
 
 
+def _mean_age(pool: BufferSampler, chances: np.ndarray) -> float | None:
+    """How many cycles ago the level of a typical replay entered the pool."""
+    entered = np.array([history.entered for history in pool.histories], float)
+    counts = ~np.isnan(entered) & (chances > 0)
+    if not counts.any():
+        return None
+    return float(np.average(pool.buffer.ledger.now - entered[counts], weights=chances[counts]))
+
+
 def _pool_columns(pool: BufferSampler, totals_before: Any) -> Row:
-    ledger, chances = pool.buffer.ledger, pool.buffer.distribution()
+    ledger = pool.buffer.ledger
+    chances = pool.buffer.distribution()
     since = np.array(ledger.totals) - totals_before
-    entered = np.array([one.entered for one in pool.histories], float)
-    known = ~np.isnan(entered) & (chances > 0)
-    age = np.average(ledger.now - entered[known], weights=chances[known]) if known.any() else None
 
     def share(part: int, whole: int, origin: int) -> float | None:
-        return since.item(part, origin) / total if (total := since.item(whole, origin)) else None
+        total = since.item(whole, origin)
+        return since.item(part, origin) / total if total else None
 
-    origins = {"fresh": FRESH, "replayed": REPLAYED, "edited": EDITED}
-    return {
+    row: Row = {
         "curriculum:effective_size": 1 / float(chances @ chances) if len(chances) else None,
-        "curriculum:level_age": age and float(age),
+        "curriculum:level_age": _mean_age(pool, chances),
         "curriculum:never_solved": _never_solved_share(pool),
         "admitted:fresh": share(ADMISSIONS, OFFERS, FRESH),
         "admitted:edited": share(ADMISSIONS, OFFERS, EDITED),
-        **{
-            f"success:{name}": share(SUCCESSES, EPISODES, one) if ledger.has_success_test else None
-            for name, one in origins.items()
-        },
     }
+    for name, origin in {"fresh": FRESH, "replayed": REPLAYED, "edited": EDITED}.items():
+        rate = share(SUCCESSES, EPISODES, origin)
+        row[f"success:{name}"] = rate if ledger.has_success_test else None
+    return row

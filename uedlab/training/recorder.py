@@ -4,7 +4,7 @@ import time
 from collections import deque
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 from uedlab.arguments import CommandSettings, LogSettings, TestSettings, comma_list
 from uedlab.evaluation.trials import Trial, file_trials, id_trials
@@ -28,31 +28,64 @@ from uedlab.util.state import Stateful
 _CYCLES_FOR_SPEED = 100
 
 
+class _Sample(NamedTuple):
+    seconds: float
+    steps: int
+    progress: float
+
+
 class ProgressDisplay(ProgressLine):
+    """The line that shows a run's progress, speed, time left and recent return."""
+
     def __init__(self, trainer: Trainer) -> None:
         super().__init__()
         self._trainer = trainer
         self._samples = deque([self._sample()], _CYCLES_FOR_SPEED)
 
     def update(self) -> None:
-        self._samples.append(newest := self._sample())
-        seconds, steps, share = (a - b for a, b in zip(newest, self._samples[0], strict=True))
-        progress = newest[2]
-        left = timedelta(seconds=round((1 - progress) * seconds / share)) if share else "?"
-        recent = self._trainer.arena.student.recent
-        text = f"{progress:4.0%}  {steps / seconds:,.0f} steps/s  {left} left"
-        text += f"  return {sum(recent) / len(recent):.2f}" if recent else ""
-        self.show(progress, text)
+        """Call this after each cycle."""
+        now = self._sample()
+        self._samples.append(now)
+        then = self._samples[0]
+        seconds = now.seconds - then.seconds
+        gained = now.progress - then.progress
+        speed = (now.steps - then.steps) / seconds
+        left = timedelta(seconds=round((1 - now.progress) * seconds / gained)) if gained else "?"
+        text = f"{now.progress:4.0%}  {speed:,.0f} steps/s  {left} left"
+        returns = self._trainer.arena.student.recent
+        if returns:
+            text += f"  return {sum(returns) / len(returns):.2f}"
+        self.show(now.progress, text)
 
-    def _sample(self) -> tuple[float, int, float]:
-        return time.perf_counter(), self._trainer.counters.total_env_steps, self._trainer.progress
+    def _sample(self) -> _Sample:
+        trainer = self._trainer
+        return _Sample(time.perf_counter(), trainer.counters.total_env_steps, trainer.progress)
 
 
 def is_due(count: int, interval: int) -> bool:
+    """Whether `count` is a multiple of the interval. An interval of 0 means never."""
     return interval > 0 and count % interval == 0
 
 
+def _trials_of(trainer: Trainer) -> list[Trial]:
+    """The tests to run during training, each checked against the student."""
+    arena = trainer.arena
+    testing = arena.settings.of(TestSettings)
+    if not testing.test_interval:
+        return []
+    trials = _with_data(id_trials(comma_list(testing.test_env_names), arena.settings))
+    if testing.test_levels:
+        path = expand(testing.test_levels)
+        trials += file_trials(path, arena.domain.for_testing(), "--test_levels")
+    if len({trial.name for trial in trials}) < len(trials):
+        raise UserError("--test_levels: a file has the name of a test id; rename it.")
+    for trial in trials:
+        trial.check(arena.student.network)
+    return trials
+
+
 def _with_data(trials: list[Trial]) -> list[Trial]:
+    """Those whose data is on this machine. The others are skipped, with a warning."""
     skipped: dict[str | None, list[Trial]] = {}
     for trial in trials:
         skipped.setdefault(trial.domain.missing_data(), []).append(trial)
@@ -63,26 +96,24 @@ def _with_data(trials: list[Trial]) -> list[Trial]:
 
 
 class Recorder(Stateful):
-    """The last cycle always logs and tests. If the budget is raised later, the logs go back to
-    what an unbroken run would have written: that closing row is dropped, or loses its tests."""
+    """Writes what is due after each cycle: a log row, tests, pictures, and warnings.
+
+    The last cycle always logs and tests. If the budget is raised later, the logs go back to what
+    an unbroken run would have written: that closing row is dropped, or loses its tests.
+    """
 
     saved = ("builder", "diagnosis", "rows", "untimely_tests")
     logs: Logs
 
     def __init__(self, trainer: Trainer, callbacks: Sequence[Callback] = ()) -> None:
-        self._trainer, settings = trainer, trainer.arena.settings
-        self._logging, self._testing = settings.of(LogSettings), settings.of(TestSettings)
+        settings = trainer.arena.settings
+        self._trainer = trainer
+        self._logging = settings.of(LogSettings)
+        self._testing = settings.of(TestSettings)
         self._seed = settings.of(CommandSettings).seed
-        test_ids = comma_list(self._testing.test_env_names) if self._testing.test_interval else []
-        self._trials = _with_data(id_trials(test_ids, settings))
-        if self._testing.test_levels and self._testing.test_interval:
-            path, domain = expand(self._testing.test_levels), trainer.arena.domain.for_testing()
-            self._trials += file_trials(path, domain, "--test_levels")
-        if len(names := [trial.name for trial in self._trials]) > len(set(names)):
-            raise UserError("--test_levels: a file has the name of a test id; rename it.")
-        for trial in self._trials:
-            trial.check(trainer.arena.student.network)
-        self.builder, self.diagnosis = RowBuilder(trainer.method), Diagnosis(trainer.method)
+        self._trials = _trials_of(trainer)
+        self.builder = RowBuilder(trainer.method)
+        self.diagnosis = Diagnosis(trainer.method)
         self._callbacks = callbacks
         # What a callback raised. The loop raises it once the run is saved.
         self.failure: Exception | None = None
@@ -93,57 +124,78 @@ class Recorder(Stateful):
         self.last_row: Mapping[str, Any] = {}
 
     def open(self, folder: RunFolder, mirror: WandbMirror | None = None) -> Logs:
-        trainer, steps = self._trainer, self._trainer.arena.student.played_steps
-        self.logs = Logs(folder, self.rows, steps, trainer.cycles, mirror)
+        """Open the run's logs, and cut them back to the rows that stay."""
+        self.logs = Logs(folder, self.rows, self._steps, self._trainer.cycles, mirror)
         self.logs.table.clear_in_last_row(self.untimely_tests)
-        self.untimely_tests, self.last_row = [], self.logs.table.last_kept
+        self.untimely_tests = []
+        self.last_row = self.logs.table.last_kept
         self._restart_clock()
         return self.logs
 
     def record(self, cycle: Cycle) -> None:
-        index, is_last = self._trainer.cycles - 1, self._trainer.finished
-        steps, domain = self._trainer.arena.student.played_steps, self._trainer.arena.domain
+        """Call this after every cycle."""
+        index = self._trainer.cycles - 1
         self.builder.note(cycle)
-        progress = 1 if is_last else self._trainer.progress
+        progress = 1 if self._trainer.finished else self._trainer.progress
         for warning in self.diagnosis.note(cycle, index + 1, progress):
             self.logs.message(f"warning: {warning}")
+        if is_due(index, self._logging.log_interval) or self._trainer.finished:
+            self._log(cycle, index)
+        if self._logging.screenshot_interval:
+            self._show_levels(cycle, index)
 
-        logs_anyway = is_due(index, self._logging.log_interval)
-        tests_anyway = logs_anyway and is_due(index, self._testing.test_interval)
-        if logs_anyway or is_last:
-            row = self._row(cycle)
-            tests = self._test(index) if tests_anyway or is_last else {}
-            if self._call_back(whole := row | tests) and not is_last:
-                self._trainer.stop()
-                self.logs.message(f"A callback ended the run at cycle {index + 1}.")
-                is_last, tests = True, tests or self._test(index)
-            self._write(whole | tests, steps)
-            if logs_anyway:
-                self.rows, self.last_row = self.rows + 1, row
-                self.diagnosis.start_row()
-            self.untimely_tests = list(tests) if logs_anyway and not tests_anyway else []
-            self._restart_clock()
+    @property
+    def _steps(self) -> int:
+        return self._trainer.arena.student.played_steps
 
-        interval = self._logging.screenshot_interval
-        if interval and (is_last or is_due(index, interval)):
+    def _log(self, cycle: Cycle, index: int) -> None:
+        """Write a row, with any tests, and show it to the callbacks."""
+        row_is_due = is_due(index, self._logging.log_interval)
+        tests_are_due = row_is_due and is_due(index, self._testing.test_interval)
+        row = self._row(cycle)
+        tests = self._test(index) if tests_are_due or self._trainer.finished else {}
+        # Callbacks may add columns to this.
+        whole_row = row | tests
+        if self._call_back(whole_row) and not self._trainer.finished:
+            self._trainer.stop()
+            self.logs.message(f"A callback ended the run at cycle {index + 1}.")
+            tests = tests or self._test(index)
+        self._write(whole_row | tests)
+
+        if row_is_due:  # otherwise it only closes the run, and does not stay
+            self.rows += 1
+            self.last_row = row
+            self.diagnosis.start_row()
+        self.untimely_tests = list(tests) if row_is_due and not tests_are_due else []
+        self._restart_clock()
+
+    def _show_levels(self, cycle: Cycle, index: int) -> None:
+        """Save any pictures that are due: of the levels just played, and of the buffer's best."""
+        domain = self._trainer.arena.domain
+        is_last = self._trainer.finished
+        if is_last or is_due(index, self._logging.screenshot_interval):
             levels = cycle.rollout.first_levels[: self._logging.screenshot_batch_size]
             if domain.has("picture"):
-                self.logs.pictures([*map(domain.picture, levels)], index, cycle.label, steps)
-            if domain.screenshots_as_csv and (columns := domain.metrics(levels)):
+                self.logs.pictures([*map(domain.picture, levels)], index, cycle.label, self._steps)
+            columns = domain.metrics(levels) if domain.screenshots_as_csv else {}
+            if columns:
                 self.logs.level_table(columns, index, cycle.label)
-        if interval and (is_last or is_snapshot_due(index + 1)):
-            pool = next(iter(self.diagnosis.pools.values()), None)
-            if top := pool.top(COUNT) if pool else []:
-                save_snapshot(self.logs.folder, domain, top, index + 1)
+        if is_last or is_snapshot_due(index + 1):
+            pool = self.diagnosis.first_pool
+            best_levels = pool.top(COUNT) if pool else []
+            if best_levels:
+                save_snapshot(self.logs.folder, domain, best_levels, index + 1)
 
     def _call_back(self, row: Row) -> bool:
         """Whether a callback asks to stop."""
         if not self._callbacks:
             return False
-        trainer, arena = self._trainer, self._trainer.arena
-        known = arena.settings, trainer.counters, self._seed, arena.domain.conversion
+        trainer = self._trainer
+        arena = trainer.arena
+        network = arena.student.network
+        conversion = arena.domain.conversion
         try:
-            policy = Policy(arena.student.network, *known)
+            policy = Policy(network, arena.settings, trainer.counters, self._seed, conversion)
             policy.judged_id = trainer.judged_id
             with eval_mode(policy.network), generators_kept(arena.device):
                 return call(self._callbacks, row, policy, self.logs.folder.path, trainer.progress)
@@ -154,9 +206,8 @@ class Recorder(Stateful):
     def _row(self, cycle: Cycle) -> Row:
         counters = self._trainer.counters
         before, after = self.builder.columns(cycle)
-        tests = (
-            f"{kind}:{t.name}" for t in self._trials for kind in ("solved_rate", "test_returns")
-        )
+        kinds = "solved_rate", "test_returns"
+        tests = [f"{kind}:{trial.name}" for trial in self._trials for kind in kinds]
         seconds = time.perf_counter() - self._clock_started
         return {
             "_tick": self.rows,
@@ -173,9 +224,11 @@ class Recorder(Stateful):
 
     def _test(self, index: int) -> Row:
         """Tests have their own random streams and environments, so they never alter training."""
-        network, row = self._trainer.arena.student.network, Row()
+        network = self._trainer.arena.student.network
         seed = int(stream(self._seed, "test", index).integers(2**63))
-        episodes, lanes = self._testing.test_num_episodes, self._testing.test_num_processes
+        episodes = self._testing.test_num_episodes
+        lanes = self._testing.test_num_processes
+        row = Row()
         for trial in self._trials:
             with generators_kept(network.device):
                 trial = trial.knowing(self._trainer.judged_id)
@@ -186,13 +239,13 @@ class Recorder(Stateful):
             self.logs.message(f"Cycle {index} tests: {_as_text(row)}", show=False)
         return row
 
-    def _write(self, row: Row, steps: int) -> None:
+    def _write(self, row: Row) -> None:
         scores = {
             f"scores/{role}": pool.buffer.scores[: len(pool.buffer)]
             for role, pool in self.diagnosis.pools.items()
             if len(pool.buffer)
         }
-        self.logs.row(row, steps, {"_tick", "_time", *self.builder.placeholders}, scores)
+        self.logs.row(row, self._steps, {"_tick", "_time", *self.builder.placeholders}, scores)
         if self._logging.verbose:
             print(_as_text(row), flush=True)
 

@@ -1,11 +1,15 @@
 """The columns of a log row: dcd's, in its order, then ours."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
 
 from uedlab.algos.agent import Agent
 from uedlab.algos.rollout import Rollout
 from uedlab.arguments import LogSettings
 from uedlab.envs.domain import Domain, solve_rate
+from uedlab.envs.vector import Levels
 from uedlab.methods.base import ANTAGONIST, STUDENT, TEACHER, Cycle, Method
 from uedlab.runs.logs import Row
 from uedlab.util.state import Stateful
@@ -22,40 +26,105 @@ BUFFER_STATS = ("plr_passable_mass", "plr_max_score", "plr_weighted_num_edits")
 _DIAGNOSTICS = ("approx_kl", "clip_fraction", "explained_variance", "lr")
 
 
+class _Played(NamedTuple):
+    """What `level_stats` reads of a rollout. Keeping all of one would keep its observations."""
+
+    levels: Levels
+    solved: np.ndarray
+    first_levels: Levels
+
+    @classmethod
+    def of(cls, cycle: Cycle) -> list["_Played"]:
+        return [
+            cls(rollout.endings.levels, rollout.endings.solved, rollout.first_levels)
+            for rollout in cycle.student_rollouts
+        ]
+
+
 class RowBuilder(Stateful):
+    """Call `note` for every cycle, and `columns` for those that are logged.
+
+    Attributes:
+        total_seeds: How many new levels have been played.
+        last_teacher: The teacher's columns in the last cycle on new levels.
+    """
+
     saved = ("total_seeds", "last_new_levels", "last_teacher")
 
     def __init__(self, method: Method) -> None:
-        self._method, self._arena = method, method.arena
+        self._method = method
+        self._arena = method.arena
         self._settings = self._arena.settings.of(LogSettings)
         self.total_seeds = 0
-        # From the last cycle on new levels; a replay row may repeat them.
-        self.last_new_levels: Row = {}
         self.last_teacher: Row = {}
+        self._last_new_levels: Row = {}
+        # Measuring levels is slow and most cycles are not logged, so these wait to be asked for.
+        self._unmeasured: list[_Played] = []
+
+    @property
+    def last_new_levels(self) -> Row:
+        """The level columns of the last cycle on new levels. A replay's row may repeat them."""
+        if self._unmeasured:
+            self.last_new_levels = level_stats(self._arena.domain, self._unmeasured)
+        return self._last_new_levels
+
+    @last_new_levels.setter
+    def last_new_levels(self, columns: Row) -> None:
+        self._last_new_levels = columns
+        self._unmeasured = []
 
     @property
     def placeholders(self) -> set[str]:
         """Columns of roles that this method lacks: 0 in the CSV, and not worth a plot."""
-        absent = [names for role, names in ROLE_COLUMNS.items() if role not in self._arena.agents]
         kinds = (*STUDENT_LOSSES, "grad_norm", "action_complexity")
-        return {c for mean, prefix in absent for c in (mean, *(f"{prefix}_{k}" for k in kinds))}
+        columns = set()
+        for role, (mean_return, prefix) in ROLE_COLUMNS.items():
+            if role not in self._arena.agents:
+                columns |= {mean_return, *(f"{prefix}_{kind}" for kind in kinds)}
+        return columns
 
     def note(self, cycle: Cycle) -> None:
-        """Call for every cycle, logged or not."""
+        """Take in a cycle, logged or not."""
         self.total_seeds += cycle.new_levels
         if not cycle.replayed:
-            self.last_new_levels = level_stats(self._arena.domain, cycle.student_rollouts)
+            self._unmeasured = _Played.of(cycle)
             self.last_teacher = self._role(TEACHER, TEACHER_LOSSES)
 
     def columns(self, cycle: Cycle) -> tuple[Row, Row]:
-        """The columns that stand before the tests and `sps`, and those after."""
-        settings, agents, student = self._settings, self._arena.agents, self._arena.student
-        row, extra = self._level_columns(cycle), Row()
-        if settings.log_plr_buffer_stats:
+        """The columns that stand before the tests and `sps`, which are dcd's, and those after."""
+        before = self._level_columns(cycle)
+        after = Row()
+        if self._settings.log_plr_buffer_stats:
             for role, sampler in self._method.samplers().items():
                 for name, value in sampler.stats().items():
-                    (row if name in BUFFER_STATS else extra)[f"{role}_{name}"] = value
-        row |= {
+                    row = before if name in BUFFER_STATS else after
+                    row[f"{role}_{name}"] = value
+        before |= self._agent_columns(cycle)
+        after |= self._episode_columns(cycle.rollout)
+        for role, agent in self._arena.agents.items():
+            others = sorted(agent.stats.keys() - {*STUDENT_LOSSES, *_DIAGNOSTICS, "grad_norm"})
+            after |= _learning_stats(role, agent, (*_DIAGNOSTICS, *others))
+        return before, after | self._arena.collector.env.stats() | cycle.stats
+
+    def _level_columns(self, cycle: Cycle) -> Row:
+        """Each measure of levels has one column for new ones, and one for replays."""
+        if cycle.replayed and self._settings.log_replay_complexity:
+            new = Row()
+            replayed = level_stats(self._arena.domain, _Played.of(cycle))
+            teacher = self._role(TEACHER, TEACHER_LOSSES)
+        else:
+            new = self.last_new_levels
+            replayed = Row()
+            teacher = self.last_teacher
+        row = Row()
+        for name in new or replayed:
+            row[f"plr_{name}"] = replayed.get(name)
+            row[name] = new.get(name)
+        return row | teacher
+
+    def _agent_columns(self, cycle: Cycle) -> Row:
+        student = self._arena.student
+        row: Row = {
             "steps": student.played_steps,
             "total_episodes": sum(agent.episodes for agent in self._arena.students),
             "total_seeds": self.total_seeds,
@@ -63,45 +132,39 @@ class RowBuilder(Stateful):
             **self._role(STUDENT, STUDENT_LOSSES),
             **self._role(ANTAGONIST, STUDENT_LOSSES),
         }
-        if settings.log_grad_norm:
+        if self._settings.log_grad_norm:
             for role in ROLE_COLUMNS:
-                row |= _learning_stats(role, agents.get(role), ("grad_norm",))
-        if settings.log_action_complexity:
-            complexities = [*map(action_complexity, cycle.student_rollouts), 0]
-            row["agent_action_complexity"], row["adversary_action_complexity"] = complexities[:2]
+                row |= _learning_stats(role, self._arena.agents.get(role), ("grad_norm",))
+        if self._settings.log_action_complexity:
+            rival = cycle.antagonist_rollout
+            row["agent_action_complexity"] = action_complexity(cycle.rollout)
+            row["adversary_action_complexity"] = action_complexity(rival) if rival else 0
+        return row
 
-        endings = cycle.rollout.endings
-        extra["train_return"] = _mean(endings.returns[endings.finished])
-        extra["train_solved_rate"] = solve_rate(endings.outcomes[endings.finished])
-        extra["train_episode_length"] = _mean(endings.lengths[endings.finished])
+    def _episode_columns(self, rollout: Rollout) -> Row:
+        student = self._arena.student
+        endings = rollout.endings
+        row: Row = {
+            "train_return": _mean(endings.returns[endings.finished]),
+            "train_solved_rate": solve_rate(endings.outcomes[endings.finished]),
+            "train_episode_length": _mean(endings.lengths[endings.finished]),
+        }
         for count in (10, 100):
-            last = np.array(student.recent[-count:])
-            extra[f"return_mean_{count}"] = _mean(last)
-            extra[f"return_std_{count}"] = float(last.std()) if len(last) else None
-        if (actions := cycle.rollout.actions).dtype.kind == "i":
-            greedy = student.network.distribution.mode(
-                cycle.rollout.logits.reshape(-1, student.network.policy_size)
-            )
-            extra["non_greedy_share"] = float((greedy.reshape(actions.shape) != actions).mean())
-        for role, agent in agents.items():
-            own = sorted(agent.stats.keys() - {*STUDENT_LOSSES, *_DIAGNOSTICS, "grad_norm"})
-            extra |= _learning_stats(role, agent, (*_DIAGNOSTICS, *own))
-        return row, extra | self._arena.collector.env.stats() | cycle.stats
-
-    def _level_columns(self, cycle: Cycle) -> Row:
-        new, replayed, teacher = self.last_new_levels, {}, self.last_teacher
-        if cycle.replayed and self._settings.log_replay_complexity:
-            new, replayed = {}, level_stats(self._arena.domain, cycle.student_rollouts)
-            teacher = self._role(TEACHER, TEACHER_LOSSES)
-        row: Row = {}
-        for name in new or replayed:
-            row[f"plr_{name}"], row[name] = replayed.get(name), new.get(name)
-        return row | teacher
+            returns = np.array(student.recent[-count:])
+            row[f"return_mean_{count}"] = _mean(returns)
+            row[f"return_std_{count}"] = float(returns.std()) if len(returns) else None
+        if rollout.actions.dtype.kind == "i":
+            logits = rollout.logits.reshape(-1, student.network.policy_size)
+            greedy = student.network.distribution.mode(logits).reshape(rollout.actions.shape)
+            row["non_greedy_share"] = float((greedy != rollout.actions).mean())
+        return row
 
     def _role(self, role: str, losses: tuple[str, ...]) -> Row:
+        """An agent's mean return and losses, which are 0 if the method has no such role."""
         agent = self._arena.agents.get(role)
-        recent = np.array(agent.recent if agent else [0])
-        mean_return = _mean(recent if role == TEACHER else recent[-10:]) if agent else 0
+        mean_return: float | None = 0
+        if agent:
+            mean_return = _mean(np.array(agent.recent if role == TEACHER else agent.recent[-10:]))
         return {ROLE_COLUMNS[role][0]: mean_return, **_learning_stats(role, agent, losses)}
 
 
@@ -115,13 +178,15 @@ def _mean(values: np.ndarray) -> float | None:
     return float(values.mean()) if len(values) else None
 
 
-def level_stats(domain: Domain, rollouts: list[Rollout]) -> Row:
+def level_stats(domain: Domain, rollouts: Sequence[_Played]) -> Row:
     """Means over the distinct levels played, and over those that any student solved."""
-    levels, solved_keys = {}, set()
+    levels = {}
+    solved_keys = set()
     for rollout in rollouts:
-        for level, solved in zip(rollout.endings.levels, rollout.endings.solved, strict=True):
-            levels[key := domain.key(level)] = level
-            if solved:
+        for level, is_solved in zip(rollout.levels, rollout.solved.tolist(), strict=True):
+            key = domain.key(level)
+            levels[key] = level
+            if is_solved:
                 solved_keys.add(key)
     # A short rollout that carries its episodes may finish none.
     played = np.array(list(levels.values())) if levels else rollouts[0].first_levels
@@ -145,7 +210,8 @@ def action_complexity(rollout: Rollout) -> float | None:
 
 def lempel_ziv(text: str) -> int:
     """How many phrases `text` splits into, each the shortest one not seen before."""
-    phrases, phrase = set(), ""
+    phrases = set()
+    phrase = ""
     for character in text:
         phrase += character
         if phrase not in phrases:

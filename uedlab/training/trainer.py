@@ -25,6 +25,22 @@ from uedlab.util.torch_rng import torch_turn
 
 
 class Trainer(Stateful):
+    """Builds a run's arena and method, and runs cycles until a budget is spent.
+
+    Args:
+        settings: Every flag's value.
+        ranks: The processes that share the lanes.
+
+    Attributes:
+        arena: The agents, the collectors and the domain.
+        method: The curriculum.
+        backend: What runs the networks: native code or torch.
+        cycles: How many have been run.
+        core_seconds: Their processor time. It is counted only under a time budget, so that other
+            runs' checkpoints repeat exactly.
+        stopped_under: The budget under which a callback ended the run. Under another it goes on.
+    """
+
     saved = ("cycles", "core_seconds", "stopped_under", "arena", "method")
 
     def __init__(self, settings: Settings, ranks: Ranks = ALONE) -> None:
@@ -32,21 +48,21 @@ class Trainer(Stateful):
         # So that a compiled run starts from the same weights on any number of threads.
         threads = one_torch_thread() if fuse_for(settings) == "network" else nullcontext()
         with torch_turn(), threads:
-            kind = load(methods[settings["method"]].method)
+            method_class = load(methods[settings["method"]].method)
             builder = Builder(make_domain(settings["env_name"], settings), device, ranks)
-            self.arena = Arena(builder, getattr(kind, "lane_groups", 1))
-            self.method: Method = kind(self.arena)
-        self.backend = backend_for(
-            settings, [agent.network for agent in self.arena.agents.values()]
-        )
+            self.arena = Arena(builder, getattr(method_class, "lane_groups", 1))
+            self.method: Method = method_class(self.arena)
+        networks = [agent.network for agent in self.arena.agents.values()]
+        self.backend = backend_for(settings, networks)
+
         budget = settings.of(BudgetSettings)
         self._max_cycles = budget.num_env_steps // settings.of(RolloutSettings).steps_per_rollout
         self._max_updates = budget.max_student_updates
         self._max_seconds = 60 * (budget.max_core_minutes or 0)
-        # Time is counted only under a time budget, so that other checkpoints repeat exactly.
-        self.cycles, self.core_seconds = 0, 0.0
-        # The budget under which a callback ended the run. Under another one it goes on.
-        self._budget, self.stopped_under = budget.model_dump_json(), ""
+        self._budget = budget.model_dump_json()
+        self.cycles = 0
+        self.core_seconds = 0.0
+        self.stopped_under = ""
 
     @property
     def progress(self) -> float:
@@ -57,6 +73,7 @@ class Trainer(Stateful):
 
     @property
     def finished(self) -> bool:
+        """Whether the budget is spent, or a callback has ended the run."""
         return self.progress >= 1 or self.stopped_under == self._budget
 
     def stop(self) -> None:
@@ -65,8 +82,10 @@ class Trainer(Stateful):
 
     @property
     def counters(self) -> Counters:
-        student, played = self.arena.student, sum(a.played_steps for a in self.arena.students)
-        return Counters(self.cycles, student.updates, student.trained_steps, played)
+        """How far the run has got."""
+        student = self.arena.student
+        played_steps = sum(agent.played_steps for agent in self.arena.students)
+        return Counters(self.cycles, student.updates, student.trained_steps, played_steps)
 
     @property
     def judged_id(self) -> str | None:
@@ -78,18 +97,23 @@ class Trainer(Stateful):
 
         Our own networks and methods draw only when they are made, so their runs never wait.
         """
-        learners = [agent.learner for agent in self.arena.agents.values()]
-        parts: list[object] = [self.method, *learners]
-        parts += [part for one in learners for part in (one.network, *one.auxiliary.values())]
+        parts: list[object] = [self.method]
+        for agent in self.arena.agents.values():
+            parts += [agent.learner, agent.network, *agent.learner.auxiliary.values()]
         is_ours = all(type(part).__module__.startswith("uedlab.") for part in parts)
         return nullcontext() if is_ours else torch_turn()
 
     def cycle(self) -> Cycle:
+        """Run one cycle of the method. Returns what it did."""
         for agent in self.arena.agents.values():
-            agent.stats, agent.learner.progress = {}, self.progress
-        for pool in filter(None, map(buffer_of, self.method.samplers().values())):
-            pool.buffer.start_cycle(self.cycles)
+            agent.stats = {}
+            agent.learner.progress = self.progress
+        for sampler in self.method.samplers().values():
+            pool = buffer_of(sampler)
+            if pool:
+                pool.buffer.start_cycle(self.cycles)
         self.stopped_under = ""
+        # Where native code does all the work, torch's idle threads would only spin beside it.
         threads = one_torch_thread() if self.backend.is_whole else nullcontext()
         with self.turn(), using(self.backend), threads:
             start = time.process_time()
@@ -111,8 +135,10 @@ class Trainer(Stateful):
         """Weights and optimisers stand where dcd's checkpoints have them."""
         agents = self.arena.agents.items()
         return {
-            "agent_state_dict": {role: a.network.state_dict() for role, a in agents},
-            "optimizer_state_dict": {role: a.learner.optimizer.state_dict() for role, a in agents},
+            "agent_state_dict": {role: agent.network.state_dict() for role, agent in agents},
+            "optimizer_state_dict": {
+                role: agent.learner.optimizer.state_dict() for role, agent in agents
+            },
             "counters": vars(self.counters),
             "judged_id": self.judged_id,
             **self.generator_states(),
