@@ -12,8 +12,9 @@ from gymnasium import spaces
 from uedlab.envs.adapters.compiled import CompiledDomain, require_known
 from uedlab.envs.adapters.games import Game, box_like, checked_limit
 from uedlab.envs.adapters.games.compiling import explained, place_of
-from uedlab.envs.adapters.games.lanes import GameEnv, Rules, Start, as_played
+from uedlab.envs.adapters.games.lanes import GameEnv, as_played
 from uedlab.envs.adapters.games.plain import PlainGame
+from uedlab.envs.adapters.games.rules import Rules, Start
 from uedlab.envs.conversion import Conversion
 from uedlab.envs.domain import checked_picture
 from uedlab.envs.nesting import BARE

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from uedlab.envs.adapters.games.lanes import (
-    as_played,
+from uedlab.envs.adapters.games.lanes import as_played
+from uedlab.envs.adapters.games.rules import (
     keeping_generators,
     seed_compiled,
     step_seed,
