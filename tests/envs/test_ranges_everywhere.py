@@ -230,6 +230,49 @@ def test_every_adapter_takes_every_range_with_every_method(adapter):
     assert len({episode[spelling.format("scale")] for episode in episodes}) == 10
 
 
+@pytest.mark.parametrize(
+    ("rule", "own_settings"),
+    [
+        ("auto", {}),
+        ("adr", {"adr_queue_size": 1, "adr_step": 0.2}),
+        ("doraemon", {"doraemon_episodes": 100, "doraemon_kl_bound": 100}),
+    ],
+)
+def test_another_trainer_takes_every_range_with_every_rule(rule, own_settings):
+    def curriculum_at(solved_return):
+        settings = own_settings | {"solved_return": solved_return}
+        ranges = {"config": RANGES}
+        return uedlab.Curriculum(ranges=ranges, rule=rule, rule_settings=settings, seed=0)
+
+    def draw(curriculum):
+        ids = curriculum.sample(200)
+        return ids, np.array([[*level["config"].values()] for level in curriculum.levels(ids)])
+
+    curriculum = curriculum_at(0.5)
+    for _ in range(3):
+        ids, values = draw(curriculum)
+        curriculum.update(ids, values[:, 0])
+    resumed = curriculum_at(0.5)
+    resumed.load_state_dict(json.loads(json.dumps(curriculum.state_dict())))
+    values = draw(curriculum)[1]
+    require_ranges_followed(values)
+    assert np.array_equal(draw(resumed)[1], values)
+    with pytest.raises(uedlab.UserError, match="the state has"):
+        uedlab.Curriculum(ranges=RANGES, rule=rule).load_state_dict(curriculum.state_dict())
+
+
+def test_the_default_rule_over_ranges_gathers_where_the_agent_sometimes_succeeds():
+    settings = {"solved_return": 100}
+    curriculum = uedlab.Curriculum(ranges=RANGES, rule="auto", rule_settings=settings, seed=0)
+    rng = np.random.default_rng(0)
+    for _ in range(60):
+        ids = curriculum.sample(64)
+        speeds = np.array([level["speed"] for level in curriculum.levels(ids)])
+        spreads = np.where(speeds > 2.6, 30, 1)  # only there does a return reach 100
+        curriculum.update(ids, rng.normal(90, spreads[:, None], (64, 8)))
+    assert (speeds > 2.6).mean() > 0.5
+
+
 @pytest.mark.parametrize("adapter", ["constructor", "vector", "game", "jax", "gymnax"])
 def test_a_range_with_no_effect_is_refused(adapter):
     register, spelling = ADAPTERS[adapter]

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from uedlab.sampling import default_rule, exchange
 from uedlab.sampling.ledger import History
 from uedlab.sampling.level_buffer import LevelBuffer
-from uedlab.sampling.range_source import RangeSource
+from uedlab.sampling.range_source import DEFAULT_RULE, DefaultRangeSource, RangeSource
 from uedlab.sampling.sources import (
     DefaultSource,
     Generate,
@@ -93,7 +93,8 @@ class Curriculum:
         ranges: By name, `[low, high]`, or a dict of `low`, `high` and perhaps `nominal` and `log`.
             Two ints make a parameter a whole number. A list of names, or `{"choices": [...]}`,
             is drawn from uniformly. Of the other arguments only `seed` applies.
-        rule: How they widen: `"adr"`, which is the default, `"doraemon"` or `"mixed_dr"`.
+        rule: How they widen: `"adr"`, which is the default, `"doraemon"` or `"mixed_dr"`. Or
+            `"auto"`, for the default rule over the whole ranges, with no `generate` or `mutate`.
         rule_settings: That method's flags by name, such as `adr_step`. With `solved_return`,
             outcomes are returns. `doraemon_episodes` make one update, by default 1,000.
 
@@ -143,7 +144,10 @@ class Curriculum:
                 decay=None if decay == _DEFAULT_DECAY else True,
                 temperature=temperature,
             )
-            self._source = RangeSource(ranges, rule, rule_settings, rng)
+            if rule == DEFAULT_RULE:
+                self._source = DefaultRangeSource(ranges, rule_settings, decay, rng)
+            else:
+                self._source = RangeSource(ranges, rule, rule_settings, rng)
             return
 
         if rule is not None or rule_settings is not None:

@@ -1,4 +1,4 @@
-"""`Curriculum(ranges=...)`: ADR and DORAEMON for any trainer."""
+"""`Curriculum(ranges=...)`: ADR, DORAEMON and the default rule for any trainer."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,31 +6,24 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
-from uedlab.sampling import exchange
+from uedlab.sampling import default_rule, exchange
 from uedlab.sampling.buffer import Buffer
 from uedlab.sampling.doraemon import FEWEST_EPISODES
-from uedlab.sampling.level_space import LevelSpace
+from uedlab.sampling.range_levels import RangeLevels
 from uedlab.sampling.range_settings import AdrSettings, DoraemonSettings, RuleSettings
-from uedlab.sampling.range_text import ranges_in
-from uedlab.sampling.ranges import Choices, Range
-from uedlab.sampling.sources import Contrasts, Source, draw_first_seed
+from uedlab.sampling.ranges import Choices
+from uedlab.sampling.sources import Contrasts, DefaultSource, Replay, Source, draw_first_seed
 from uedlab.sampling.widening import Tickets
-from uedlab.util.dotted import head_of, nested
 from uedlab.util.errors import UserError, unknown
-from uedlab.util.json_values import plain
 from uedlab.util.sections import Settings, from_keywords
 
 # Version 2 added choices, and a memory that grows with the batches.
 FORMAT_VERSION = 2
+DEFAULT_RULE = "auto"
 # How many draws are remembered, for late feedback.
 _MEMORY = 2**17
 # One call draws at most this many values, over all of its levels.
 _MOST_VALUES = 10**8
-# Levels to try an env on lie near the ends of the ranges. The ends themselves may be degenerate.
-_TRIAL_POINTS = (0.02, 0.98)
-# How many random levels are varied too, and how many of a parameter's choices are tried.
-_FEWEST_TRIAL_SETS = 4
-_MOST_TRIAL_CHOICES = 16
 
 
 class CountedDoraemonSettings(DoraemonSettings):
@@ -65,12 +58,10 @@ class RangeSource(Source):
         self.rng = rng
         draw_first_seed(rng)  # unused here, but without it every seed would give other levels
         self.episodes = 0
-        self._space = LevelSpace(ranges_in(ranges))
-        self._ranges = self._space.ranges
-        self._cube = self._space.cube
-        # Ranges that were given as nested dicts give levels that are nested alike.
-        self._heads: dict[str, Any] = {head_of(name): {} for name in self._ranges.keys() - ranges}
-        is_ruled = self._space.is_ordered
+        self._levels = RangeLevels(ranges)
+        self._ranges = self._levels.space.ranges
+        self._cube = self._levels.space.cube
+        is_ruled = self._levels.space.is_ordered
         if not is_ruled.any():
             raise UserError(
                 "ranges needs a range of numbers whose bounds differ, for the rule to widen. To "
@@ -79,11 +70,8 @@ class RangeSource(Source):
 
         self._rule_name = "adr" if rule is None else rule
         if self._rule_name not in list(_RULES):
-            raise unknown("rule", str(rule), _RULES)
-        keywords = dict(rule_settings or {})
-        self._solved_return = keywords.pop("solved_return", None)
-        if self._solved_return is not None:
-            self._solved_return = exchange.finite_array("solved_return", self._solved_return).item()
+            raise unknown("rule", str(rule), [*_RULES, DEFAULT_RULE])
+        self._solved_return, keywords = _split(rule_settings)
         settings = from_keywords(_RULES[self._rule_name], keywords)
         settings.check(Settings())
         self.tickets = Tickets(settings.rule(self._cube.nominal[is_ruled]), is_ruled, _MEMORY)
@@ -108,7 +96,7 @@ class RangeSource(Source):
         kept = self.tickets.are_kept(known)
         if not kept.all():
             raise UserError(f"level {known[~kept][0]} was drawn long ago, and is no longer kept.")
-        return self._levels_at(self.tickets.points(known))
+        return self._levels.at(self.tickets.points(known))
 
     def update(self, ids: list[int], kind: str, groups: np.ndarray) -> None:
         if self._solved_return is not None:
@@ -144,9 +132,7 @@ class RangeSource(Source):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         with exchange.damage_explained(state):
-            for name, ours in self._form.items():
-                if state[name] != ours:
-                    raise UserError(f"the state has {name} {state[name]}, and this one {ours}.")
+            _require_form(state, self._form)
             exchange.check_version(state, FORMAT_VERSION)
             tickets = _shaped(state["tickets"], self.tickets.state_dict())
             episodes = int(state["episodes"])
@@ -155,57 +141,81 @@ class RangeSource(Source):
         self.episodes = episodes
 
     def contrasts(self) -> Contrasts:
-        """For each parameter, sets of levels that differ in it alone.
-
-        One parameter may matter only beside certain values of another. So after the nominal
-        level, the sets vary random ones, which between them have every choice.
-        """
-        rng = np.random.default_rng(0)
-        places = [_trial_places(values) for values in self._ranges.values()]
-        count = max(_FEWEST_TRIAL_SETS, *map(len, places))
-        spread = np.tile(_middles(count)[:, None], len(places))
-        bases = [self._cube.nominal, *rng.permuted(spread, axis=0)]
-
-        contrasts = {}
-        for index, name in enumerate(self._ranges):
-            if not self._cube.varies[index] or len(places[index]) == 1:
-                continue
-            sets = []
-            for base in bases:
-                points = np.tile(base, (len(places[index]), 1))
-                points[:, index] = places[index]
-                sets.append(self._levels_at(points))
-            contrasts[f"the range {name}"] = sets
-        return contrasts
-
-    def _levels_at(self, points: np.ndarray) -> list[dict[str, Any]]:
-        """From (n, P) points of the unit cube."""
-        levels = map(self._space.values_of, self._cube.values(points))
-        return [nested(level, self._heads) if self._heads else level for level in levels]
+        return self._levels.contrasts()
 
     @property
     def _form(self) -> dict[str, Any]:
-        """What a state must agree with."""
-        ranges = [_described(name, values) for name, values in self._ranges.items()]
-        return {"ranges": ranges, "rule": self._rule_name}
+        return {"ranges": self._levels.described(), "rule": self._rule_name}
 
 
-def _trial_places(values: Range) -> np.ndarray:
-    """Where, from 0 to 1, to try a parameter."""
-    if isinstance(values, Choices):
-        return _middles(min(len(values.values), _MOST_TRIAL_CHOICES))
-    return np.array(_TRIAL_POINTS)
+class DefaultRangeSource(DefaultSource):
+    """The default rule, whose levels are draws from the ranges and edits of those."""
+
+    def __init__(
+        self,
+        ranges: Mapping[str, Any],
+        rule_settings: Mapping[str, Any] | None,
+        decay: float,
+        rng: np.random.Generator,
+    ) -> None:
+        self._levels = RangeLevels(ranges)
+        if not self._levels.space.names:
+            raise UserError("ranges needs at least one range.")
+        self._solved_return, keywords = _split(rule_settings)
+        for name in keywords:
+            raise unknown(f"setting of the rule {DEFAULT_RULE}", str(name), ["solved_return"])
+        replay = Replay(
+            capacity=default_rule.CAPACITY,
+            replay_prob=default_rule.REPLAY_PROB,
+            child_prob=default_rule.CHILD_PROB,
+            staleness_coef=default_rule.STALENESS_COEF,
+            decay=decay,
+            temperature=default_rule.TEMPERATURE,
+        )
+        levels = self._levels
+        super().__init__(levels.generate, levels.mutate, default_rule.MOST_EDITS, replay, rng)
+
+    def update(self, ids: list[int], kind: str, groups: np.ndarray) -> None:
+        super().update(ids, kind, self._judged(groups) if kind == "outcomes" else groups)
+
+    def update_with_both(self, ids: list[int], outcomes: np.ndarray, scores: np.ndarray) -> None:
+        super().update_with_both(ids, self._judged(outcomes), scores)
+
+    def contrasts(self) -> Contrasts:
+        return self._levels.contrasts()
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | self._form
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        with exchange.damage_explained(state):
+            _require_form({"level_ranges": None} | state, self._form)
+        super().load_state_dict(state)
+
+    @property
+    def _form(self) -> dict[str, Any]:
+        return {"level_ranges": self._levels.described()}
+
+    def _judged(self, outcomes: np.ndarray) -> np.ndarray:
+        if self._solved_return is None:
+            return outcomes
+        return (outcomes >= self._solved_return).astype(float)
 
 
-def _middles(count: int) -> np.ndarray:
-    """Those of `count` equal parts of [0, 1]."""
-    return (np.arange(count) + 0.5) / count
+def _split(rule_settings: Mapping[str, Any] | None) -> tuple[float | None, dict[str, Any]]:
+    """`solved_return`, which every rule takes, and the others."""
+    keywords = dict(rule_settings or {})
+    solved_return = keywords.pop("solved_return", None)
+    if solved_return is not None:
+        solved_return = exchange.finite_array("solved_return", solved_return).item()
+    return solved_return, keywords
 
 
-def _described(name: str, values: Range) -> list[Any]:
-    if isinstance(values, Choices):
-        return [name, {"choices": plain(values.values)}]
-    return [name, values.low, values.high, values.nominal, values.is_log]
+def _require_form(state: Mapping[str, Any], form: Mapping[str, Any]) -> None:
+    """A state must be that of the same ranges and the same rule."""
+    for name, ours in form.items():
+        if state[name] != ours:
+            raise UserError(f"the state has {name} {state[name]}, and this one {ours}.")
 
 
 def _shaped(state: Any, ours: Any) -> Any:

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from uedlab.util.errors import UserError, unknown
+from uedlab.util.json_values import plain
 
 PARTS_OF_BOUNDS = ("low", "high", "nominal", "log")
 # So many edits in one direction cross a range.
@@ -199,7 +200,7 @@ class Choices(_Parameter):
     def place_of(self, value: Any) -> int | None:
         """Its index among the values, or None if it is not one of them. True is not 1."""
         for place, choice in enumerate(self.values):
-            if choice == value and _is_number(choice) == _is_number(value):
+            if plain(choice) == plain(value) and _is_number(choice) == _is_number(value):
                 return place
         return None
 
