@@ -14,7 +14,8 @@ from uedlab.demos.feedback import read_presses
 from uedlab.envs.domains.carracing.track import line_from_text
 from uedlab.envs.domains.multigrid.cells import from_text, to_text
 from uedlab.reports.reading import read_eval_table
-from uedlab.util.readers import as_utf8_lines, csv_rows, read_nested_yaml
+from uedlab.util.readers import as_utf8_lines, read_nested_yaml
+from uedlab.util.tables import csv_rows
 
 LINE = (circle(points=12) * [3, 2]).round(2)
 MAZE = "#######\n#>..#G#\n#.#.#.#\n#.#...#\n#######"
@@ -54,7 +55,8 @@ def rates(text):
         track('"","x","y"\n', '"{k}",{x},{y}'),
         track("#;x;y\n", "#{k};{x};{y}"),
         track("Lap;3\npos_y;pos_x\nm;m\n", "{y};{x}"),
-        track("", "{x} {y}").replace(".", ","),
+        track("", "{x};{y}").replace(".", ","),
+        track("My track, by me\n\nx\ty\n", "{x}\t{y}").replace(".", ","),
         track("x,y\n", '"{x}","{y}"').replace(".", ","),
         track("x,y,note\n", "{x},{y},slow; then fast"),
     ],
@@ -67,6 +69,8 @@ def test_tracks_read_alike(text):
     ("text", "cause"),
     [
         (track("", "{k},{x},{y}"), "only rises"),
+        (track("", "{x} {y}").replace(".", ","), "parted in more than one way"),
+        (track("x,y\n", "{x},{y}").encode("utf-16-le").decode(), "not UTF-8"),
         (track("x,y\n#DIV/0!,0\n", "{x},{y}"), "line 2: expected x and y"),
         (track("", "{x},{y}").replace(".", ","), "decimal marks"),
         (track("x,y\n", "{x},{y}").replace(".", ","), "line 2 has 4 cells"),
@@ -177,5 +181,5 @@ def test_json_escapes_are_read_and_a_tab_in_yaml_is_named():
 
 
 def test_a_typeset_minus_is_a_sign_only_in_a_number():
-    ((_, cells),) = csv_rows("Maze\u22121,\u22121e\u22122,\u2212.5")
+    ((_, cells),) = csv_rows("Maze\u22121,\u22121e\u22122,\u2212.5", ",")
     assert cells == ["Maze\u22121", "-1e-2", "-.5"]

@@ -13,7 +13,8 @@ from uedlab.demos.fingerprints import digest
 from uedlab.runs.logs import csv_text
 from uedlab.util.errors import UserError
 from uedlab.util.files import atomic_write, write_text
-from uedlab.util.readers import canonical, csv_table, in_file, read_text
+from uedlab.util.readers import canonical, in_file, read_text
+from uedlab.util.tables import csv_table
 
 FILE_NAME = "feedback-v1.csv"
 _NEEDED = ("episode", "step", "value")

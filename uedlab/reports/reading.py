@@ -8,7 +8,8 @@ import numpy as np
 from uedlab.runs.folder import RunFolder
 from uedlab.runs.logs import whole_rows
 from uedlab.util.errors import UserError
-from uedlab.util.readers import csv_table, in_file, read_text
+from uedlab.util.readers import in_file, read_text
+from uedlab.util.tables import csv_table
 
 Log = dict[str, np.ndarray]
 _LONGEST_USUAL_GAP = 20  # in median gaps between rows

@@ -17,7 +17,8 @@ from uedlab.runs.wandb_mirror import WandbMirror
 from uedlab.runs.written import ANY_REDO, remove_from_run, write_in_run
 from uedlab.util.files import append, log_message, write_text
 from uedlab.util.images import image_grid
-from uedlab.util.readers import csv_rows, in_file, read_text
+from uedlab.util.readers import in_file, read_text
+from uedlab.util.tables import csv_rows
 
 _HEADER_MARK = "# "
 _MAX_BYTES = 2**30
@@ -39,8 +40,10 @@ def as_text_cell(text: str) -> str:
 def whole_rows(path: Path) -> list[list[str]]:
     """A log file's rows, but for a last one that is being written or that a crash cut short."""
     text = read_text(path, _MAX_BYTES) if path.is_file() else ""
+    # A spreadsheet may have saved it with another delimiter, which then follows the first name.
+    delimiter = next((mark for mark in text if mark in ",;\t"), ",")
     with in_file(path):
-        return [cells for _, cells in csv_rows(text[: text.rfind("\n") + 1])]
+        return [cells for _, cells in csv_rows(text[: text.rfind("\n") + 1], delimiter)]
 
 
 def read_table(folder: Path) -> list[dict[str, str]]:

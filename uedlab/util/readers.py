@@ -1,10 +1,9 @@
-"""The one place where users' text files are decoded and parsed, as CSV or as YAML."""
+"""The one place where users' text files are decoded, and where their YAML is parsed."""
 
-import csv
 import io
 import re
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -15,16 +14,9 @@ import yaml
 from uedlab.util.errors import UserError
 
 MAX_TEXT_BYTES = 4 * 2**20
-_MAX_DEPTH, _MAX_NODES = 16, 100_000
+_MAX_DEPTH = 16
+_MAX_NODES = 100_000
 _PLAIN_SPACES = str.maketrans("\t\xa0", "  ")
-_DELIMITERS, _SAMPLE_LENGTH = ";\t,| ", 2**14
-_NUMBER = re.compile(r"[-+]?(\d+(\.\d*|,\d+)?|[.,]\d+)(e[-+]?\d+| ?%)?", re.IGNORECASE)
-# As the sign of a number or of its exponent. Within a name it stays.
-_TYPESET_MINUS = re.compile(r"\u2212(?=[.,]?\d)(?:(?<!\w.)|(?<=\d[eE].))")
-_MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
-
-# Each row's line number and cells.
-Rows = list[tuple[int, list[str]]]
 
 
 def canonical(name: str) -> str:
@@ -76,125 +68,6 @@ def in_file(path: Path) -> Iterator[None]:
     except UserError as error:
         joint = "," if str(error).startswith("line ") else ":"
         raise UserError(f"{path}{joint} {error}") from None
-
-
-def csv_rows(text: str) -> Rows:
-    """Split CSV text into rows.
-
-    Cells are parted by whichever of semicolons, tabs, commas, bars and blanks makes the largest
-    share of them numbers.
-
-    Args:
-        text: The whole file, with `\\n` line ends.
-
-    Returns:
-        The rows that are not empty, without their trailing empty cells. Cells are stripped, and
-        a number's decimal comma has become a point.
-    """
-    text = _TYPESET_MINUS.sub("-", text)
-    delimiter = max(_DELIMITERS, key=lambda mark: _fit(text[:_SAMPLE_LENGTH], mark))
-    rows = list(_split(text, delimiter))
-    if any("," in cell and _NUMBER.fullmatch(cell) for _, cells in rows for cell in cells):
-        _to_decimal_points(rows, only_quoted=delimiter == ",")
-    return rows
-
-
-def csv_table(text: str, is_header: Callable[[list[str]], bool]) -> tuple[list[str], Rows]:
-    """Split CSV text into a header and the rows under it.
-
-    Args:
-        text: The whole file, with `\\n` line ends.
-        is_header: Whether a row's cells, in lower case, name the columns.
-
-    Returns:
-        The columns' names in lower case, or none if no row is a header. Then the rows below
-        them, without `#` comments and without the row names that R adds.
-    """
-    header: list[str] = []
-    rows: Rows = []
-    for line, cells in csv_rows(text):
-        if not (header and rows):
-            # numpy.savetxt writes its header as a comment, and as it was given.
-            names = [cell.lower() for cell in (cells[0].lstrip("# "), *cells[1:])]
-            names = re.split(r"[,;\s]+", names[0]) if len(names) == 1 else names
-            if is_header(names):
-                header, rows = names, []
-                continue
-        if not _is_comment(cells):
-            rows.append((line, cells))
-    lines = text.split("\n")
-    if header and all(
-        len(cells) == len(header) + 1 and re.match(r'"\d+".[^"]', lines[line - 1])
-        for line, cells in rows
-    ):
-        return header, [(line, cells[1:]) for line, cells in rows]
-    for line, cells in rows:
-        if header and len(cells) > len(header):
-            raise UserError(
-                f"line {line} has {len(cells)} cells, but the header names {len(header)}. "
-                "Name every column, and quote any cell that holds the delimiter."
-            )
-    return header, rows
-
-
-def _is_comment(cells: list[str]) -> bool:
-    """A row of numbers may start with `#1`, or with a spreadsheet's `#DIV/0!`."""
-    marked = cells[0].startswith(("#", "```"))
-    return cells[0].startswith("# ") or (marked and not any(map(_NUMBER.fullmatch, cells)))
-
-
-def _split(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    # The added empty line makes a quote that is never closed run over a line end.
-    lines = [line.strip(" ") + "\n" for line in (*text.split("\n"), "")]
-    dialect: dict[str, Any] = {"delimiter": delimiter, "skipinitialspace": True}
-    reader, start = csv.reader(lines, **dialect), 0
-    try:
-        for record in reader:
-            if reader.line_num > start + 1:  # a stray quote would swallow the rows below it
-                list(csv.reader(lines[start : reader.line_num], strict=True, **dialect))
-            cells = [cell.strip() for cell in record]
-            if delimiter == " " and cells[:1] == ["#"]:
-                cells[:2] = [" ".join(cells[:2])]
-            while cells and not cells[-1]:
-                cells.pop()
-            if cells:
-                yield start + 1, cells
-            start = reader.line_num
-    except csv.Error as error:
-        raise UserError(f"line {start + 1}: a quote is not closed properly ({error}).") from None
-
-
-def _fit(sample: str, delimiter: str) -> tuple[float, int]:
-    """The share of cells that are numbers, and for ties the count of cells."""
-    numbers = count = 0
-    with suppress(csv.Error):
-        for record in csv.reader(sample.split("\n"), delimiter=delimiter, skipinitialspace=True):
-            cells = [*filter(None, map(str.strip, record))]
-            count += len(cells)
-            numbers += sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) * (len(cells) > 1)
-    return numbers / max(count, 1), count
-
-
-def _to_decimal_points(rows: Rows, only_quoted: bool) -> None:
-    """`1,234` is refused where a point is a decimal mark, and `1.234` where a comma is."""
-    numbers = [
-        (line, cells, index)
-        for line, cells in rows
-        for index, cell in enumerate(cells)
-        if _NUMBER.fullmatch(cell)
-    ]
-    written = [cells[index] for _, cells, index in numbers]
-    plain = "".join(cell for cell in written if not _MAYBE_THOUSANDS.fullmatch(cell))
-    has_points, has_commas = any("." in cell for cell in written), "," in plain
-    for line, cells, index in numbers:
-        if _MAYBE_THOUSANDS.fullmatch(cell := cells[index]) and (
-            has_points or (only_quoted and not has_commas) if "," in cell else has_commas
-        ):
-            raise UserError(
-                f"line {line}: {cell} may be a decimal or have a thousands mark. "
-                "Write numbers without thousands marks."
-            )
-        cells[index] = cell.replace(",", ".")
 
 
 def _parse_yaml(path: Path) -> tuple[str, list[tuple[yaml.Node, yaml.Node]]]:

@@ -12,7 +12,7 @@ import numpy as np
 from uedlab.envs.domains.carracing import curves
 from uedlab.envs.domains.carracing.curves import PLAYFIELD, START, UNSET, length_of
 from uedlab.util.errors import UserError, needs_extra
-from uedlab.util.readers import Rows, csv_table
+from uedlab.util.tables import Rows, csv_table
 
 MAX_POINTS, _MAX_EXTENT = 20_000, 20_000
 _MIN_POINTS, _MIN_LENGTH = 8, 50
