@@ -42,7 +42,13 @@ lint: install-dev
 test: install-dev
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
 
-test-slow: install-dev
+# gymnax asks for an older Gymnasium than it needs, so the pinned one is put back.
+.venv/installed-simulators: .venv/installed-dev
+	$(BIN)/pip install $(PIP_FLAGS) -e '.[simulators]'
+	$(BIN)/pip install $(PIP_FLAGS) -r requirements.txt
+	touch $@
+
+test-slow: .venv/installed-simulators
 	$(BIN)/pytest -m slow
 
 # The lowest versions that pyproject.toml allows, in an environment of their own.

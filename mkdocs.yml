@@ -43,6 +43,7 @@ nav:
       - how-to/environment.md
       - how-to/no-reward.md
       - how-to/robot.md
+      - how-to/simulators.md
       - how-to/method.md
       - how-to/trainer.md
       - how-to/paper.md

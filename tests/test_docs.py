@@ -36,8 +36,10 @@ TINY_BUDGETS = {
     "probe": "--num_episodes 20 --num_failures 1 --num_workers 1",
     "report": "--resamples 100",
 }
-# These reach the network, or take a cluster or minutes. Each has a test of its own.
-TESTED_ELSEWHERE = r"tracks fetch$|--ray_address|^pipeline|^compare|a_run_of_dcd"
+# These reach the network, or take a cluster, minutes or other simulators. Each has its own test.
+TESTED_ELSEWHERE = (
+    r"tracks fetch$|--ray_address|^pipeline|^compare|a_run_of_dcd|highway|point_maze|pendulum\.py"
+)
 
 
 def blocks(language, pages=PAGES):

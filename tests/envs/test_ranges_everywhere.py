@@ -226,6 +226,7 @@ def test_every_adapter_takes_every_range_with_every_method(adapter):
     )
     with found.page.with_name("episodes.csv").open() as file:
         episodes = [*csv.DictReader(file)]
+    assert "a failure is a return below 0.5" in found.page.read_text()
     assert all(4 <= float(episode[speed]) <= 6 for episode in episodes)
     assert len({episode[spelling.format("scale")] for episode in episodes}) == 10
 

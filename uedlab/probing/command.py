@@ -166,7 +166,8 @@ def _map(subject: Subject, found: Findings) -> None:
     if found.rate and not options.levels:
         found.box = maps.best_box(found.columns, found.failed, options.max_failure_rate)
     ordered = {name: found.columns[name] for name in found.importance}
-    found.picture = maps.picture(ordered, found.scores, found.measure, found.maps_failures)
+    on_logs = maps.log_scaled(subject.domain)
+    found.picture = maps.picture(ordered, found.scores, found.measure, found.maps_failures, on_logs)
 
 
 def _find_failures(subject: Subject, found: Findings) -> None:

@@ -2,18 +2,32 @@
 
 import io
 import itertools
-from collections.abc import Mapping
+import math
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import matplotlib
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import QuadMesh
 from matplotlib.figure import Figure
 from scipy import stats
 
+from uedlab.envs.domain import Domain
+from uedlab.envs.ranges.domain import RangeDomain
 from uedlab.reports.figures import STYLE
 from uedlab.reports.statistics import binomial_interval, mean
 
-_MOST_BINS, _LEVELS_A_CELL, _MOST_PAIRED, _MOST_CURVES, _MOST_CUTS = 12, 12, 16, 8, 20
+_MOST_BINS = 12
+_LEVELS_A_CELL = 12
+# Only so many measures are tried in pairs, and so many get a curve.
+_MOST_PAIRED = 16
+_MOST_CURVES = 8
+_MOST_CUTS = 20
+_CURVES_A_ROW = 4
+# In inches.
+_MAP_HEIGHT = 3.1
+_CURVE_HEIGHT = 2.2
 # Where the user gives no rate, a box is cut until it fails at the first of these or at this share
 # of the overall rate. It is safe if other levels in it then fail at no more than the last.
 _FITTED_RATE = 0.01
@@ -136,41 +150,81 @@ def _interval(scores: np.ndarray, are_failures: bool) -> np.ndarray:
     return np.array(ends, float)
 
 
-def picture(columns: Columns, scores: np.ndarray, label: str, is_high_bad: bool) -> bytes:
-    """Heat maps over pairs of the first three measures, and a curve for each, as a PNG."""
+def log_scaled(domain: Domain) -> set[str]:
+    """The names of a domain's ranges that are on a log scale."""
+    ranges = domain.space.ranges if isinstance(domain, RangeDomain) else {}
+    return {name for name, given in ranges.items() if given.drawn_from.is_log}
+
+
+def picture(
+    columns: Columns,
+    scores: np.ndarray,
+    label: str,
+    is_high_bad: bool,
+    log_names: Collection[str] = (),
+) -> bytes:
+    """Draw heat maps over pairs of the first three measures, and a curve for each measure.
+
+    Args:
+        columns: By name, (episodes,) measures of the levels. The first are drawn.
+        scores: (episodes,) failures or returns.
+        label: What those are called.
+        is_high_bad: Whether they are failures.
+        log_names: The measures that get a logarithmic axis.
+
+    Returns:
+        A PNG.
+    """
     names = [*columns][:_MOST_CURVES]
-    pairs, rows = [*itertools.combinations(names[:3], 2)], -(-len(names) // 4)
+    pairs = [*itertools.combinations(names[:3], 2)]
+    rows = math.ceil(len(names) / _CURVES_A_ROW)
+    scales = {
+        name: "log" if name in log_names and _edges(columns[name])[0] > 0 else "linear"
+        for name in names
+    }
+    heights = [_MAP_HEIGHT, _CURVE_HEIGHT * rows] if pairs else [_CURVE_HEIGHT * rows]
     with matplotlib.rc_context(STYLE):
-        figure = Figure((10, 3.1 * bool(pairs) + 2.2 * rows), layout="constrained")
-        heights = [3.1, 2.2 * rows] if pairs else [1]
-        *top, bottom = figure.subfigures(len(heights), height_ratios=heights, squeeze=False).flat
-        for axes, (x, y) in zip(
-            top[0].subplots(1, 3) if top else (), pairs + [("", "")] * 2, strict=False
-        ):
-            if not x:
+        figure = Figure((10, sum(heights)), layout="constrained")
+        parts = figure.subfigures(len(heights), height_ratios=heights, squeeze=False).ravel()
+        map_panels = parts[0].subplots(1, 3) if pairs else ()
+        for axes, pair in itertools.zip_longest(map_panels, pairs):
+            if pair is None:
                 axes.remove()
                 continue
-            edges = _edges(columns[x]), _edges(columns[y])
-            means = stats.binned_statistic_2d(columns[x], columns[y], scores, bins=edges).statistic
-            mesh = axes.pcolormesh(*edges, means.T, cmap="OrRd" if is_high_bad else "OrRd_r")
-            axes.set(xlabel=x, ylabel=y, facecolor="#c8ccd2")
-            axes.grid(False)
-            top[0].colorbar(mesh, ax=axes, label=label)
-        panels = bottom.subplots(rows, 4, sharey=True, squeeze=False)
-        for axes, name in itertools.zip_longest(panels.flat, names):
+            x, y = pair
+            mesh = _draw_heat_map(axes, columns[x], columns[y], scores, is_high_bad)
+            axes.set(xlabel=x, ylabel=y, xscale=scales[x], yscale=scales[y])
+            parts[0].colorbar(mesh, ax=axes, label=label)
+
+        curve_panels = parts[-1].subplots(rows, _CURVES_A_ROW, sharey=True, squeeze=False)
+        for axes, name in itertools.zip_longest(curve_panels.flat, names):
             if name is None:
                 axes.remove()
                 continue
-            bins = _bins(columns[name])
-            groups = [bins == one for one in np.unique(bins)]
-            places, means = (
-                np.array([one[g].mean() for g in groups]) for one in (columns[name], scores)
-            )
-            lows, highs = np.transpose([_interval(scores[g], is_high_bad) for g in groups])
-            axes.plot(places, means, "o-", color="#b3261e", markersize=3)
-            axes.fill_between(places, lows, highs, color="#b3261e", alpha=0.15, linewidth=0)
-            axes.set_xlabel(name)
-        for axes in panels[:, 0]:
+            _draw_curve(axes, columns[name], scores, is_high_bad)
+            axes.set(xlabel=name, xscale=scales[name])
+        for axes in curve_panels[:, 0]:
             axes.set_ylabel(label)
-        figure.savefig(data := io.BytesIO(), format="png", dpi=110)
+        data = io.BytesIO()
+        figure.savefig(data, format="png", dpi=110)
     return data.getvalue()
+
+
+def _draw_heat_map(
+    axes: Axes, x: np.ndarray, y: np.ndarray, scores: np.ndarray, is_high_bad: bool
+) -> QuadMesh:
+    edges = _edges(x), _edges(y)
+    means = stats.binned_statistic_2d(x, y, scores, bins=edges).statistic
+    axes.set_facecolor("#c8ccd2")  # it shows in cells with no episode
+    axes.grid(False)
+    return axes.pcolormesh(*edges, means.T, cmap="OrRd" if is_high_bad else "OrRd_r")
+
+
+def _draw_curve(axes: Axes, values: np.ndarray, scores: np.ndarray, are_failures: bool) -> None:
+    bins = _bins(values)
+    groups = [bins == index for index in np.unique(bins)]
+    places = [values[group].mean() for group in groups]
+    means = [scores[group].mean() for group in groups]
+    lows, highs = np.transpose([_interval(scores[group], are_failures) for group in groups])
+    axes.plot(places, means, "o-", color="#b3261e", markersize=3)
+    axes.fill_between(places, lows, highs, color="#b3261e", alpha=0.15, linewidth=0)

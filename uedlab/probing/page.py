@@ -12,6 +12,7 @@ import numpy as np
 
 from uedlab.algos.play_levels import play_levels
 from uedlab.envs.boxes import BoxDomain
+from uedlab.envs.ranges.settings import RangeSettings
 from uedlab.envs.wrappers import Watch
 from uedlab.evaluation.trials import level_files
 from uedlab.evaluation.watching import MAX_STEPS
@@ -93,14 +94,23 @@ def headline(subject: Subject, found: Findings) -> str:
         )
     else:
         rule = "an episode that does not pass the environment's success test"
-        if subject.options.fail_below is not None:
-            rule = f"a return below {number(subject.options.fail_below, 15)}"
+        threshold = _threshold(subject)
+        if threshold is not None:
+            rule = f"a return below {number(threshold, 15)}"
         sentence = f"It fails on {_percent(found.rate)} of {played}, where a failure is {rule}."
     if count < found.planned:
         signal = subject.clock.stop.signal
         cause = f"{signal.name} stopped the probe" if signal else "The time ran out"
         sentence += f" {cause} short of {counted(found.planned, 'episode')}."
     return sentence
+
+
+def _threshold(subject: Subject) -> float | None:
+    """The return that decides, if the user named one: `--fail_below`, or `--solved_return`."""
+    if subject.options.fail_below is not None:
+        return subject.options.fail_below
+    options = getattr(subject.domain, "options", None)
+    return options.solved_return if isinstance(options, RangeSettings) else None
 
 
 def _percent(rate: tuple[float, float, float]) -> str:

@@ -92,7 +92,8 @@ def without_display() -> Iterator[None]:
     """Let pygame draw to memory in here. SDL would complain of each screen and speaker it lacks."""
     has_screen = sys.platform != "linux" or os.environ.keys() & {"DISPLAY", "WAYLAND_DISPLAY"}
     quiet = {"SDL_AUDIODRIVER": "dummy", "PYGAME_HIDE_SUPPORT_PROMPT": "1"}
-    quiet |= {} if has_screen else {"SDL_VIDEODRIVER": "dummy"}
+    if not has_screen:  # under the driver "dummy", highway-env draws nothing
+        quiet["SDL_VIDEODRIVER"] = "offscreen"
     added = {name: value for name, value in quiet.items() if name not in os.environ}
     os.environ.update(added)
     try:

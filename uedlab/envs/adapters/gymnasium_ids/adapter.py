@@ -272,7 +272,9 @@ class Adapter(Simulator):
             except Exception as error:
                 self._can_draw = False
                 if problem or self._twin:
-                    warn_once(f"the environment could not draw itself: {problem or error!r}")
+                    # A twin has a render mode, so its failure is the one that says why.
+                    cause = error if self._twin else problem
+                    warn_once(f"the environment could not draw itself: {cause!r}")
         return None
 
     def _caught_up_twin(self) -> "Adapter":
