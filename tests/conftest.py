@@ -1,4 +1,5 @@
 import gc
+import json
 import os
 import random
 from importlib.util import find_spec
@@ -11,6 +12,8 @@ from hypothesis import settings
 
 from uedlab.cli import main
 from uedlab.envs.registry import domains
+from uedlab.sweeps import running
+from uedlab.sweeps.jobs import Job
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
@@ -28,10 +31,12 @@ def pytest_runtest_logstart():
 
 
 @pytest.fixture(autouse=True, scope="session")
-def _no_waiting_for_the_disk():
-    """Only a power cut could tell the difference. A closed file is still an error."""
+def _no_idling():
     with pytest.MonkeyPatch.context() as patch:
+        # Only a power cut could tell the difference. A closed file is still an error.
         patch.setattr(os, "fsync", os.fstat)
+        # A simulator that stays awake between steps takes its core from another test.
+        patch.setattr("uedlab.util.workers._SECONDS_AWAKE", 0)
         yield
 
 
@@ -75,6 +80,31 @@ def cli(capsys):
         return status, output, notices
 
     return run
+
+
+@pytest.fixture
+def started(monkeypatch):
+    """Jobs run in this process. It lists them, and a kill comes once the list is `most` long."""
+
+    class Started(list):
+        most = None
+
+    def run(to_do, options, relay):
+        for job in to_do:
+            if len(jobs) == jobs.most:
+                raise KeyboardInterrupt
+            jobs.append(job)
+            yield job, Job(**json.loads(job.command()[-1])).carry_out()
+
+    jobs = Started()
+    monkeypatch.setattr(running, "run_locally", run)
+    return jobs
+
+
+@pytest.fixture
+def blank_figures(monkeypatch):
+    """Reports make their figures, but do not render them, which takes seconds."""
+    monkeypatch.setattr("uedlab.reports.command._rendered", lambda plot, kind: b"")
 
 
 def _needs_box2d(error):

@@ -14,6 +14,8 @@ from support import MINI, ROOT, circle, tiny
 import uedlab
 from uedlab.envs.domains.carracing.track import line_to_text
 from uedlab.envs.registry import presets
+from uedlab.envs.wrappers import Monitor, TimeLimit
+from uedlab.training.trainer import Trainer
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
 # What the API reference documents, such as `uedlab.train`.
@@ -36,6 +38,9 @@ TINY_BUDGETS = {
     "probe": "--num_episodes 20 --num_failures 1 --num_workers 1",
     "report": "--resamples 100",
 }
+EXAMPLE_CYCLES = 3
+# The runs that pages take for granted, by the words that refer to them.
+EARLIER_RUNS = {"--prefix accel": "accel_1", "RUN": "RUN", "NAME": "NAME"}
 # These reach the network, or take a cluster, minutes or other simulators. Each has its own test.
 TESTED_ELSEWHERE = (
     r"tracks fetch$|--ray_address|^pipeline|^compare|a_run_of_dcd|highway|point_maze|pendulum\.py"
@@ -53,14 +58,46 @@ def commands(page):
     return [line for line in lines if not re.search(TESTED_ELSEWHERE, line)]
 
 
-@pytest.mark.parametrize("code", blocks("python"), ids=range(len(blocks("python"))))
-def test_python_examples_run(code, capsys):
-    exec(code.replace('log_dir="logs"', 'log_dir="logs", num_threads=1'), {})
+each_example = pytest.mark.parametrize("code", blocks("python"), ids=range(len(blocks("python"))))
+
+
+@pytest.fixture
+def one_core(monkeypatch):
+    """The defaults then start no workers and no threads, on any machine."""
+    monkeypatch.setattr("joblib.cpu_count", lambda: 1)
+
+
+@pytest.fixture
+def short_tests(monkeypatch):
+    """An untrained student would use all of an episode's steps, which may be thousands."""
+    monkeypatch.setattr("uedlab.algos.play_levels.Monitor", lambda env: Monitor(TimeLimit(env, 20)))
+
+
+@each_example
+def test_python_examples_run(code, capsys, monkeypatch, one_core, short_tests):
+    """Each training ends after a few cycles, as if a callback had stopped it."""
+    whole_cycle = Trainer.cycle
+
+    def cycle(trainer):
+        played = whole_cycle(trainer)
+        if trainer.cycles == EXAMPLE_CYCLES:
+            trainer.stop()
+        return played
+
+    monkeypatch.setattr(Trainer, "cycle", cycle)
+    exec(code, {})
+    assert capsys.readouterr().out
+
+
+@pytest.mark.slow
+@each_example
+def test_python_examples_run_to_their_end(code, capsys):
+    exec(code, {})
     assert capsys.readouterr().out
 
 
 @pytest.mark.parametrize("page", [*filter(commands, PAGES)], ids=lambda page: page.name)
-def test_commands_run_on_tiny_budgets(cli, page, monkeypatch):
+def test_commands_run_on_tiny_budgets(cli, page, monkeypatch, one_core, short_tests, started):
     monkeypatch.setattr("uedlab.evaluation.watching.MAX_STEPS", 3)  # GIFs are slow to write
     Path("examples").mkdir()
     for name in ("examples/hurdles", "examples/accel_variant.py"):
@@ -74,9 +111,10 @@ def test_commands_run_on_tiny_budgets(cli, page, monkeypatch):
     ):
         Path(name).parent.mkdir()
         Path(name).write_text(text)
-    for name in ("accel_1", "RUN", "NAME"):
-        run = uedlab.train(**tiny("learnability", xpid=name))
-        shutil.copy(run.path / "model.tar", run.path / "model_5000.tar")
+    for mention, name in EARLIER_RUNS.items():
+        if any(mention in line for line in commands(page)):
+            run = uedlab.train(**tiny("learnability", xpid=name))
+            shutil.copy(run.path / "model.tar", run.path / "model_5000.tar")
     for line in commands(page):
         words = shlex.split(line)
         budget = TINY_BUDGETS.get(words[words[0] == "dataset"], "")

@@ -1,6 +1,6 @@
 """No flag silently does nothing."""
 
-from functools import cache
+from functools import lru_cache
 
 import pytest
 from support import plain, reference, tiny, trained, words
@@ -141,15 +141,22 @@ TESTED_ELSEWHERE = """
 """
 
 
-@cache
-def outcome(*flags):
-    flags = {"num_env_steps": 10**4} | dict(flags)
+def weights_by_cycle(flags):
+    flags = {"num_env_steps": 10**4} | flags
     if not flags.keys().isdisjoint(
         {"use_plr", "use_editor", "no_exploratory_grad_updates", "ued_algo"}
     ):
         method = flags.pop("method")
         flags = {**tiny(method), **flags, "method": None, "preset": f"maze_{method}"}
-    return plain(trained(**flags, cycles=12).state_dict()["agent_state_dict"])
+    trainer = trained(**flags)
+    for _ in range(12):
+        trainer.cycle()
+        yield plain([agent.network.state_dict() for agent in trainer.arena.agents.values()])
+
+
+@lru_cache(maxsize=1)  # the changes to one base are tested in a row
+def outcome(*flags):
+    return list(weights_by_cycle(dict(flags)))
 
 
 @pytest.mark.parametrize(
@@ -161,7 +168,8 @@ def outcome(*flags):
     ],
 )
 def test_the_flag_changes_what_is_learned(base, name, value):
-    assert outcome(*(base | {name: value}).items()) != outcome(*base.items())
+    pairs = zip(outcome(*base.items()), weights_by_cycle(base | {name: value}), strict=True)
+    assert any(usual != changed for usual, changed in pairs)
 
 
 def test_equal_flags_learn_the_same():

@@ -56,7 +56,15 @@ def test_jax_functions_that_cannot_be_traced_are_named():
         uedlab.make_domain(name)
 
 
-def test_the_xland_example_plays_as_xminigrid_does_and_resumes_exactly():
+@pytest.fixture
+def quick_compiler():
+    """For large programs that take only a few steps."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+
+
+def test_the_xland_example_plays_as_xminigrid_does_and_resumes_exactly(quick_compiler):
     pytest.importorskip("xminigrid")
 
     [example] = load_plugins([str(ROOT / "examples" / "xland_rulesets.py")])

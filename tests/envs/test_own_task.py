@@ -153,7 +153,7 @@ def test_a_bare_minigrid_id_is_minigrids_own_but_in_dcds_commands(capsys):
     assert "warning" not in capsys.readouterr().err
 
 
-def test_what_was_stored_under_a_copys_old_id_keeps_its_meaning():
+def test_what_was_stored_under_a_copys_old_id_keeps_its_meaning(blank_figures):
     stored, copy = ROOT / "tests/fixtures/format_2", "MultiGrid-FourRooms-v0"
     assert uedlab.load_policy(stored / "four_rooms").settings["env_name"] == copy
     assert uedlab.open_dataset(stored / "four_rooms/dataset").environment["env_name"] == copy

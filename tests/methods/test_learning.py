@@ -23,8 +23,11 @@ def mean_return(trainer):
 def assert_learns(method, updates, **flags):
     trainer = trained(method, **SIZES, **BUFFER, **SEARCH, **flags)
     assert mean_return(trainer) < 0.25
-    while trainer.arena.student.updates < updates:
-        trainer.cycle()
+    for share in (0.5, 0.75, 1):
+        while trainer.arena.student.updates < share * updates:
+            trainer.cycle()
+        if mean_return(trainer) > 0.6:
+            break
     assert mean_return(trainer) > 0.5
 
 

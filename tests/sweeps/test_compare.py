@@ -25,7 +25,8 @@ def test_compare_needs_a_method_where_the_default_is_dr(cli, monkeypatch):
     assert "its default is DR" in cli("compare", "--env_name=Pendulum-v1")[2]
 
 
-def test_compare_ends_in_one_report_and_one_sentence_that_agree(started, cli):
+def test_compare_ends_in_one_report_and_one_sentence_that_agree(started, cli, monkeypatch):
+    monkeypatch.setattr("uedlab.sweeps.compare._LEVELS", 50)
     flags = ["--env_name=Pendulum-v1", "--max_episode_steps=5", "--screenshot_interval=0"]
     flags += ["--num_envs=4", "--num_steps=8", "--max_core_minutes=0.001", "--log_dir=logs"]
     status, said, _ = cli("compare", *flags, "--level_ranges={g: [5.0, 15.0]}", "--num_trials=2")

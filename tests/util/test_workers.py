@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import gymnasium
@@ -17,6 +18,7 @@ from support import command, plain, rows, tiny, trained, words
 
 import uedlab
 from uedlab.envs.checker import check_domain
+from uedlab.envs.domains.bipedalwalker.ids import TASKS
 from uedlab.envs.simulators import Simulator, SimulatorEnv
 from uedlab.util.errors import SimulatorFailed
 from uedlab.util.sections import Settings
@@ -183,7 +185,9 @@ def test_results_do_not_depend_on_the_number_of_workers(env_id):
 
 
 @pytest.mark.parametrize("env_id", [*BOX2D_IDS, "CartPole-v1"])
-def test_each_domain_keeps_the_contract(env_id):
+def test_each_domain_keeps_the_contract(env_id, monkeypatch):
+    # A random walker that has not fallen by then is stuck, and would lie for 2,000 steps.
+    monkeypatch.setitem(TASKS, BOX2D_IDS[0], replace(TASKS[BOX2D_IDS[0]], max_steps=200))
     settings = {"num_action_repeat": 8, "reward_shaping": True, "frame_stack": 2, "num_workers": 2}
     findings = check_domain(uedlab.make_domain(env_id, settings))
     assert [finding for finding in findings if finding.outcome == "FAILED"] == []

@@ -206,6 +206,8 @@ def _rendered(plot: Plot, kind: str) -> bytes:
     plot.figure.savefig(
         data, format=kind, dpi=150, metadata={"CreationDate": None} if kind == "pdf" else None
     )
+    # Finding the layout costs as much as drawing, so the next format keeps this one.
+    plot.figure.set_layout_engine("none")
     return data.getvalue()
 
 
