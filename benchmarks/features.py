@@ -1,10 +1,12 @@
 """Every feature on a small and a large input, as two tables. Run it when nothing else does.
 
-Ratios are medians over alternating turns. It needs the `dev` extra, and takes about ten minutes.
-`--only` picks rows by a word of their names.
+Ratios are medians over alternating turns. It needs the `dev` extra, and takes about twenty minutes.
+`--only` picks rows by a word of their names. Rows on rejax need what `against_rejax.py` does, and
+those on an earlier version need `--before`, a folder that holds its source.
 """
 
 import argparse
+import importlib.util
 import io
 import statistics
 import subprocess
@@ -21,7 +23,7 @@ import against_sb3
 import gymnasium
 import numpy as np
 from cycle import RSS_UNITS_PER_GB, seconds
-from speed import ROOT, Contender, avx2_over_floor, turn
+from speed import CONTENDER, ROOT, Contender, avx2_over_floor, turn
 
 import uedlab
 from uedlab.models.compute import older_objects_spared, tuned_torch
@@ -51,6 +53,44 @@ def against(one: Any, other: Any, threads: int = 1, warm_up: int = 40, cycles: i
         turn(warm_up, own, theirs)
         ratios = [turn(cycles, own) / turn(cycles, theirs) for _ in range(ROUNDS)]
     return statistics.median(ratios) * first / second
+
+
+def over_earlier(flags: Any, folder: Path) -> float:
+    """Steps a second over those of the version in that folder, by the processor's time."""
+    now = CONTENDER.replace("perf_counter", "process_time")
+    earlier = f"import os; os.chdir({str(folder)!r})\n{now}"
+    with Contender(flags, code=now) as own, Contender(flags, code=earlier) as theirs:
+        turn(20, own, theirs)
+        return statistics.median([turn(3, own) / turn(3, theirs) for _ in range(ROUNDS)])
+
+
+def over_rejax(kind: str, lanes: int) -> float:
+    """In a process of its own, which holds JAX to one core."""
+    script = str(ROOT / "benchmarks/against_rejax.py")
+    line = [sys.executable, script, f"--envs={kind}", f"--lanes={lanes}", f"--rounds={ROUNDS}"]
+    return float(subprocess.check_output(line, stderr=subprocess.DEVNULL).split(b"x")[0])
+
+
+def seconds_to_solve(threads: int, solved_rate: float = 0.95) -> float:
+    """The seconds that `make demo` trains until it reaches that rate, tests aside."""
+    tests: list[float] = []
+    rates: list[float] = []
+
+    def is_solved(row: uedlab.LogRow) -> bool:
+        start = time.perf_counter()
+        rates.append(uedlab.evaluate(row.policy, benchmark="maze12").solved_rate or 0)
+        tests.append(time.perf_counter() - start)
+        return rates[-1] >= solved_rate
+
+    flags: Any = {"preset": "maze_fast", "log_dir": "logs", "test_env_names": ""}
+    flags |= {"log_interval": 50, "num_threads": threads}
+    whole = seconds(lambda: uedlab.train(**flags, callbacks=[is_solved]))
+    return whole - sum(tests) if rates[-1] >= solved_rate else np.nan
+
+
+def demo_on_two_cores() -> float:
+    seconds_to_solve(2, solved_rate=0)  # it compiles
+    return seconds_to_solve(1) / seconds_to_solve(2)
 
 
 def over_dr(method: str, env_id: str) -> float:
@@ -103,13 +143,24 @@ def jax_env(lanes: int) -> float:
     return through_adapter("XLandRulesets-v0", lanes, direct)
 
 
-def over_sb3(env_id: str) -> float:
+def over_sb3(env_id: str, **flags: Any) -> float:
     with tuned_torch(1), older_objects_spared():
-        return against_sb3.steps_ratio(env_id, ROUNDS, method="dr")[1]
+        return against_sb3.steps_ratio(env_id, ROUNDS, method="dr", **flags)[1]
 
 
-def ratios() -> Iterator[Row]:
+def ratios(before: Path | None) -> Iterator[Row]:
     wide = {"num_envs": 1024}
+    if importlib.util.find_spec("rejax"):
+        for kind, words in (("game", "as a game"), ("jax", "through register_jax_env")):
+            name = f"CartPole {words}, over rejax: 16 lanes, 256"
+            yield name, partial(over_rejax, kind, 16), partial(over_rejax, kind, 256)
+    if before:
+        lava = {"plugin": "benchmarks/games.py", "env_name": "Lava-v0", "method": "dr"}
+        yield (
+            "The default student over an earlier version: Sokoban, Lava",
+            partial(over_earlier, SOKOBAN, before),
+            partial(over_earlier, lava, before),
+        )
     for name, small, large in [
         (
             "Gymnasium steps a second over SB3's: CartPole, LunarLander",
@@ -119,6 +170,12 @@ def ratios() -> Iterator[Row]:
         ("The same for Pendulum, and for MuJoCo's Hopper", "Pendulum-v1", "MuJoCo-Hopper-v5"),
     ]:
         yield name, partial(over_sb3, small), partial(over_sb3, large)
+    yield "The same for CartPole at 256 lanes", partial(over_sb3, "CartPole-v1", num_envs=256), None
+    yield (
+        "A game with a budget of 600,000 steps, over maze_dr",
+        partial(against, SOKOBAN | {"num_env_steps": 600_000}, MAZE),
+        None,
+    )
     yield (
         "A game over maze_dr: Sokoban of side 9, and of 21",
         partial(against, SOKOBAN, MAZE),
@@ -141,6 +198,7 @@ def ratios() -> Iterator[Row]:
         partial(against, MAZE, MAZE, 2),
         partial(against, MAZE | wide, MAZE | wide, 2, 10, 2),
     )
+    yield "The time of `make demo` to 0.95, on one core over two", demo_on_two_cores, None
     yield "Hopper on two cores over one", partial(against, HOPPER, HOPPER, 2, 10, 2), None
     yield "The small student's time on AVX2 over its floor", partial(avx2_over_floor, ROUNDS), None
     yield (
@@ -193,7 +251,9 @@ def times(ratio: Callable[[], float] | None) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="")
-    words = parser.parse_args().only.split(",")
+    parser.add_argument("--before", type=lambda folder: Path(folder).resolve(strict=True))
+    options = parser.parse_args()
+    words = options.only.split(",")
     with tempfile.TemporaryDirectory() as folder, chdir(Path(folder)):
         print(
             "| Feature | Small, command | Python | Large, command | Python |\n|---|---|---|---|---|"
@@ -202,7 +262,7 @@ def main() -> None:
             if any(word in name for word in words):
                 show(name, *(partial(both_ways, command, arguments, flags) for flags in sizes))
         print("\n| Ratio | Small | Large |\n|---|---|---|")
-        for name, *pair in ratios():
+        for name, *pair in ratios(options.before):
             if any(word in name for word in words):
                 show(name, *(partial(times, one) for one in pair))
 

@@ -40,7 +40,6 @@ class Program:
     def __init__(self, function: Any, scratch_size: int = 0) -> None:
         self.function, self.address = function, function.address
         self.scratch_size = scratch_size + -scratch_size % _CACHE_LINE
-        self.call = ctypes.CFUNCTYPE(None, _BYTES, _WORD, _WORD)(self.address)
 
 
 class Job(NamedTuple):
@@ -69,10 +68,10 @@ class Team:
         packed = struct.pack(f"{len(arguments)}q", *arguments)
         if self._scratch.size < self.size * program.scratch_size:
             self._scratch = _Memory(self.size * program.scratch_size)
-        scratch, members = self._scratch.address, min(self.sharers(multiplies), chunks)
+        scratch = self._scratch.address
+        members = min(self.sharers(multiplies), chunks) if self.size > 1 else 1
         if members <= 1:
-            for chunk in range(chunks):
-                program.call(packed, chunk, scratch)
+            _alone()[1](program.address, packed, chunks, scratch)
             return
         for member in range(1, members):
             if member not in self._helpers or self._helpers[member].done():
@@ -107,6 +106,16 @@ def team() -> Team:
         current_helpers.set(own := Helpers())
     own.team = own.team or Team(own.size, own.prepare)
     return own.team
+
+
+@cache
+def _alone() -> tuple[Function, Any]:
+    code = Code(4)
+    function, arguments, chunks, scratch = code.parameters
+    with code.loop(0, chunks) as chunk:
+        code.call(function, arguments, chunk, scratch)
+    compiled = code.compile()
+    return compiled, ctypes.CFUNCTYPE(None, _WORD, _BYTES, _WORD, _WORD)(compiled.address)
 
 
 @cache
