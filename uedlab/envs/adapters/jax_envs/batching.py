@@ -1,5 +1,6 @@
 """A user's JAX functions, checked by tracing and compiled over batches."""
 
+import os
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -35,6 +36,7 @@ class Compiled:
     """
 
     def __init__(self, game: Game, sees_all_parts: bool) -> None:
+        _dispatch_in_this_thread()
         self._functions = game.functions
         self._sees_all_parts = sees_all_parts
         key = jax.random.key(0)
@@ -151,6 +153,15 @@ class Compiled:
                 (own > 0 if like.dtype == bool else own.view(like.dtype)).reshape(like.shape)
             )
         return jax.tree.unflatten(tree, leaves)
+
+
+def _dispatch_in_this_thread() -> None:
+    """Every result is read at once, so handing a step to another thread only doubles its cost.
+
+    JAX reads this when it first computes on the CPU, and it changes no result.
+    """
+    if "JAX_CPU_ENABLE_ASYNC_DISPATCH" not in os.environ:
+        jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 
 def step_key(seed: Any, steps: Any) -> Any:

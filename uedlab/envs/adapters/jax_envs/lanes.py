@@ -12,6 +12,7 @@ from uedlab.envs.snapshots import packed, unpack
 from uedlab.envs.vector import Levels, Observations, Snapshots, Step, VectorEnv
 from uedlab.util.env_values import require_finite
 from uedlab.util.errors import SimulatorFailed, UserError
+from uedlab.util.jit import jit
 
 # JAX compiles anew for each size of batch, so a few lanes are started in blocks of this many.
 _RESET_AT_ONCE = 16
@@ -30,7 +31,7 @@ class JaxEnv(VectorEnv):
         self._compiled = domain.compiled
         self.observation_space = domain.conversion.observation_space
         self.action_space = domain.conversion.action_space
-        self._types = {name: part.dtype for name, part in self.observation_space.items()}
+        self._action_type = jax.dtypes.canonicalize_dtype(self.action_space.dtype)
         self.steps = np.full(num_lanes, -1)  # -1 in an idle lane
         self.verdicts = np.full(num_lanes, np.nan)
         # Only `reset` and `step` give observations, so a snapshot must hold its own.
@@ -45,44 +46,43 @@ class JaxEnv(VectorEnv):
         )
 
     def reset(self, lanes: np.ndarray, levels: Levels) -> Observations:
-        count = len(lanes)
-        blocks = []
-        size = (
-            self.num_lanes if count > max(self.num_lanes // 4, _RESET_AT_ONCE) else _RESET_AT_ONCE
-        )
-        for rows in np.minimum(np.arange(count + -count % size), count - 1).reshape(-1, size):
-            seen, self._held = self._compiled.reset(self._held, lanes[rows], levels[rows])
-            blocks.append(seen)
+        is_most = len(lanes) > max(self.num_lanes // 4, _RESET_AT_ONCE)
+        size = self.num_lanes if is_most else _RESET_AT_ONCE
+        for first in range(0, len(lanes), size):
+            self._reset_block(lanes[first : first + size], levels[first : first + size], size)
         self.steps[lanes] = 0
         self.verdicts[lanes] = np.nan
-        observations = {
-            name: np.concatenate([np.asarray(block[name]) for block in blocks], dtype=dtype)[:count]
-            for name, dtype in self._types.items()
-        }
-        _require_finite(observations, np.ones(count, bool))
-        for name, rows in observations.items():
-            self._observations[name][lanes] = rows
+        observations = {name: rows.take(lanes, axis=0) for name, rows in self._observations.items()}
+        _require_finite(observations, ...)
         return observations
 
+    def _reset_block(self, lanes: np.ndarray, levels: Levels, size: int) -> None:
+        # The last lane fills up the block. JAX would take longer to narrow the indices itself.
+        rows = np.arange(size)
+        all_lanes = lanes.astype(np.int32).take(rows, mode="clip")
+        all_levels = levels.take(rows, axis=0, mode="clip")
+        seen, self._held = self._compiled.reset(self._held, all_lanes, all_levels)
+        for name, observations in self._observations.items():
+            observations[lanes] = np.asarray(seen[name])[: len(lanes)]
+
     def step(self, actions: np.ndarray) -> Step:
-        played = self._domain.conversion.parts_of(actions)[0]
+        [played] = self._domain.conversion.parts_of(actions)
+        played = played.astype(self._action_type, copy=False)
         self._held, seen, table = self._compiled.step(self._held, played)
-        rewards, done, cut, verdicts = np.asarray(table).T
-        running = self.steps >= 0
-        self.steps += running
-        terminated = running & (done > cut)
-        ended = (running & (done + cut > 0)) | (self.steps == self._domain.game.max_steps)
-        self.steps[ended] = -1
-        if self._compiled.success_key:
-            np.copyto(self.verdicts, verdicts > 0, where=running)
-        observations = {name: np.array(seen[name], dtype) for name, dtype in self._types.items()}
-        rewards = np.where(running, rewards, 0.0)
-        if not np.isfinite(rewards).all():
+        rewards = np.zeros(self.num_lanes)
+        terminated = np.zeros(self.num_lanes, bool)
+        truncated = np.zeros(self.num_lanes, bool)
+        results = rewards, terminated, truncated
+        max_steps = self._domain.game.max_steps
+        if not _settle(np.asarray(table), max_steps, self.steps, self.verdicts, results):
             raise SimulatorFailed("`step` gave a reward that is not finite.")
-        _require_finite(observations, running & ~terminated)
-        for name, rows in observations.items():
-            self._observations[name][:] = rows
-        return Step(observations, rewards, terminated, ended ^ terminated)
+
+        observations = {}
+        for name, rows in self._observations.items():
+            rows[:] = np.asarray(seen[name])
+            observations[name] = rows.copy()
+        _require_finite(observations, (self.steps >= 0) | truncated)
+        return Step(observations, rewards, terminated, truncated)
 
     def snapshot(self, lanes: np.ndarray) -> Snapshots:
         leaves = [np.ascontiguousarray(_as_data(leaf)) for leaf in jax.tree.leaves(self._held)]
@@ -123,7 +123,7 @@ class JaxEnv(VectorEnv):
         """Undo `_copied_leaves`."""
         examples, tree = jax.tree.flatten(self._held)
         leaves = [
-            jnp.array(array, example.dtype)
+            jax.device_put(np.array(array, example.dtype))
             if is_plain(example)
             else jax.random.wrap_key_data(jnp.array(array))
             for example, array in zip(examples, arrays, strict=True)
@@ -136,10 +136,40 @@ def _as_data(leaf: Any) -> Any:
     return jax.random.key_data(leaf) if is_key else leaf
 
 
-def _require_finite(observations: Observations, acting: np.ndarray) -> None:
+@jit
+def _settle(
+    table: np.ndarray, max_steps: int, steps: np.ndarray, verdicts: np.ndarray, results: Any
+) -> bool:
+    """Count a step in the running lanes, and fill in their rewards and how their episodes end.
+
+    `table` has each lane's reward, `done`, `truncated` and verdict. Returns whether all rewards
+    are finite.
+    """
+    rewards, terminated, truncated = results
+    are_finite = True
+    for lane in range(len(steps)):
+        if steps[lane] < 0:
+            continue
+        steps[lane] += 1
+        rewards[lane] = table[lane, 0]
+        are_finite &= np.isfinite(rewards[lane])
+        is_done = table[lane, 1] > 0
+        is_cut = table[lane, 2] > 0
+        if not np.isnan(table[lane, 3]):
+            verdicts[lane] = table[lane, 3]
+        if is_done or is_cut or steps[lane] == max_steps:
+            terminated[lane] = is_done and not is_cut
+            truncated[lane] = not terminated[lane]
+            steps[lane] = -1
+    return are_finite
+
+
+def _require_finite(observations: Observations, acting: Any) -> None:
     """Only in the lanes that a student acts on, since idle ones may play on into nonsense."""
-    floats = {name: rows[acting] for name, rows in observations.items() if rows.dtype.kind == "f"}
-    try:
-        require_finite(floats)
-    except UserError as error:
-        raise SimulatorFailed(str(error)) from None
+    for name, rows in observations.items():
+        # Picking those lanes out is slow, so it waits until there is something to find.
+        if rows.dtype.kind == "f" and np.count_nonzero(np.isfinite(rows)) < rows.size:
+            try:
+                require_finite({name: rows[acting]})
+            except UserError as error:
+                raise SimulatorFailed(str(error)) from None
