@@ -2,9 +2,9 @@
 
 It runs on Linux, after `pip install rejax "gymnax<1"`.
 
-Both sides have one core, two towers of two ELU layers of 64, Adam, running normalisers, and the same
-lanes, rollouts, epochs and minibatches. They take turns, and are timed by the processor. Compiling
-and tests are left out, and so are the first updates, whose episodes are short.
+Both sides have one core, two towers of two ELU layers of 64, Adam, running normalisers, and the
+same lanes, rollouts, epochs and minibatches. They take turns, and are timed by the processor.
+Compiling and tests are left out, and so are the first updates, whose episodes are short.
 """
 
 import argparse

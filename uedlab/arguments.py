@@ -49,8 +49,8 @@ class BudgetSettings(Section):
     )
     max_core_minutes: float | None = setting(
         None,
-        "Stop sooner, once cycles have taken this much processor time, over all threads but "
-        "without simulator workers. Such a run does not repeat exactly.",
+        "Stop sooner, after this much processor time, over all threads and simulator workers. "
+        "Such a run does not repeat exactly.",
         gt=0,
     )
 
@@ -402,9 +402,16 @@ class ComputeSettings(Section):
     )
     num_workers: int | None = setting(
         None,
-        "Processes for simulators; by default the usable cores. Mazes need none.",
+        "Processes for simulators; by default the usable cores, or 1 under --max_core_minutes. "
+        "Mazes need none.",
         ge=1,
         le=1024,
+    )
+    step_seconds: float | None = setting(
+        None,
+        "What one lane's step costs. A recipe's lanes and rollouts shrink to fit it. By default it "
+        "is measured and rounded, to 0 if it is under a millisecond.",
+        ge=0,
     )
 
     def check(self, settings: Settings) -> None:

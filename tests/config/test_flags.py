@@ -137,7 +137,7 @@ TESTED_ELSEWHERE = """
     expert_checkpoint greedy trust_pickle dagger_decay dagger_epochs dagger_capacity
     max_core_minutes explain env_kwargs layout_edits test_levels wandb_project physics
     allow_hidden_state max_stall_steps critic_sees_level allow_idle_ranges history action_std
-    contact_friction scout scale_rewards
+    contact_friction scout scale_rewards step_seconds
 """
 
 

@@ -37,7 +37,9 @@ def sweep(search, **flags):
     return uedlab.sweep("sweep.yaml", log_dir="logs", **flags)
 
 
-def test_a_search_is_fair_resumes_and_keeps_the_tests_for_the_winners(started, capsys, blank_figures):
+def test_a_search_is_fair_resumes_and_keeps_the_tests_for_the_winners(
+    started, capsys, blank_figures
+):
     started.most = 9
     with pytest.raises(KeyboardInterrupt):
         sweep(SEARCH, num_trials=2)

@@ -11,7 +11,8 @@ class DomainFacts:
 
     Attributes:
         name: The name in its manifest.
-        defaults: Its values for the settings that nothing else sets, such as the network.
+        defaults: Its values for the settings that nothing else sets, such as the network and
+            the measured `step_seconds`.
         has_own_networks: Whether it brings networks of its own.
         is_dense: Whether rewards come before an episode's end.
         is_slow: Whether a step costs more than learning from it.

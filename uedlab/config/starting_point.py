@@ -3,7 +3,7 @@
 from uedlab.config.facts import DomainFacts, MethodFacts
 from uedlab.config.layers import Layer, Request, defaults_of
 from uedlab.config.recipes import Recipe, general_recipe, typed
-from uedlab.config.rollout_size import for_few_steps
+from uedlab.config.rollout_size import for_costly_steps, for_few_steps
 from uedlab.util.sections import Sections, Values
 
 # dcd has these methods. Its commands and the papers' presets count on its defaults for them.
@@ -34,8 +34,13 @@ def starting_point(
         rollouts = [source.layer("episodic", sections) for source in _sources(recipe)]
     elif recipe.is_general:
         rollouts = [for_few_steps(values)]
+    layers = [*student, *rollouts, levels, *curriculum, _names(domain, method, recipe)]
 
-    return [*student, *rollouts, levels, *curriculum, _names(domain, method, recipe)]
+    step_seconds = values["step_seconds"] or domain.defaults.get("step_seconds")
+    if step_seconds:
+        values |= Layer.merged([*layers, *request.layers]) | {"step_seconds": step_seconds}
+        layers.append(for_costly_steps(values, request.given))
+    return layers
 
 
 def _student(

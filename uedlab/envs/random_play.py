@@ -3,7 +3,7 @@
 A run records one short stretch of play on its task. Its defaults are chosen from that record, and
 `start_checks` holds the same record against a replay and against the user's own code.
 
-Trials are counted in steps and never in seconds, so that every machine finds the same faults.
+Trials are counted in steps and never in seconds, so that equal settings find the same faults.
 """
 
 import copy
@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from gymnasium import spaces
 
-from uedlab.arguments import NetworkSettings
+from uedlab.arguments import BudgetSettings, ComputeSettings, NetworkSettings
 from uedlab.envs.domain import Domain
 from uedlab.envs.fidelity import Episode, Moment
 from uedlab.envs.findings import once_per_run
@@ -41,6 +41,20 @@ _MOST_EPISODES = 12
 _EARLY_STEPS = 64
 # With only two lanes, one of them changes its level this often, so that many levels are seen.
 _SHORT_STEPS = 32
+# All trials together take about this many steps, and no more than this share of a time budget.
+_ALL_STEPS = 1200
+_SHARE_OF_BUDGET = 0.1
+_FEWEST_STEPS = 4
+
+
+def trial_length(domain: Domain, steps: int) -> int:
+    """A trial's usual steps, or fewer if they are costly and the run has little time."""
+    minutes = domain.settings.of(BudgetSettings).max_core_minutes
+    step_seconds = domain.settings.of(ComputeSettings).step_seconds
+    if not (minutes and step_seconds):
+        return steps
+    share = _SHARE_OF_BUDGET * 60 * minutes / (_ALL_STEPS * step_seconds)
+    return min(max(round(share * steps), _FEWEST_STEPS), steps)
 
 
 def random_actions(space: Any, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -179,7 +193,7 @@ def failure_on(domain: Domain, levels: Levels, steps: int) -> SimulatorFailed | 
         player = Player(env, np.random.default_rng(0), _own_network(domain, env))
         try:
             player.reset(np.arange(len(levels)), levels)
-            for _ in range(steps):
+            for _ in range(trial_length(domain, steps)):
                 player.step(player.choose())
                 if not player.running.any():
                     break
@@ -232,6 +246,16 @@ def random_play(domain: Domain, *, asks_why: bool = True) -> Record:
     return record
 
 
+def is_dense(domain: Domain) -> bool:
+    """Whether random play is rewarded before an episode's end."""
+    if not domain.dense_rewards:
+        return False
+    try:
+        return random_play(domain, asks_why=False).is_dense
+    except UserError:  # the env may refuse actions that its student's mask rules out
+        return True
+
+
 def record_of(domain: Domain, seed: int = 0) -> Record:
     """Record random play on a task, or give the record that this run has made of it already.
 
@@ -269,6 +293,7 @@ class _Recorder:
         self._first_levels = domain.generate(env.num_lanes, rng)
         self._next_levels = list(domain.generate(_MOST_EPISODES - _RECORDED_LANES, rng.spawn(1)[0]))
         self._record = Record(domain)
+        self._most_steps = trial_length(domain, RECORDED_STEPS)
         self._episode_in: dict[int, Episode] = {}
         self._is_wide = env.num_lanes > _RECORDED_LANES
         # The lanes whose observations and rewards go into the record.
@@ -282,7 +307,7 @@ class _Recorder:
         record = self._record
         try:
             self._start(np.arange(self._env.num_lanes), self._first_levels)
-            while record.steps < RECORDED_STEPS and self._player.running.any():
+            while record.steps < self._most_steps and self._player.running.any():
                 self._step()
                 self._restart()
         except SimulatorFailed as error:
@@ -329,7 +354,7 @@ class _Recorder:
         if self._env.resets_together and (self._is_wide or len(lanes) > len(self._next_levels)):
             return
         lanes = lanes[: len(self._next_levels)]
-        if len(lanes) and steps < RECORDED_STEPS:
+        if len(lanes) and steps < self._most_steps:
             self._is_sampled[lanes] = not self._is_wide
             self._start(lanes, np.stack([self._next_levels.pop() for _ in lanes]))
 

@@ -10,7 +10,7 @@ from uedlab.envs.random_play import random_actions
 from uedlab.envs.vector import Levels, Snapshots, Step, VectorEnv
 from uedlab.util.errors import SimulatorFailed
 
-_CHECKED_STEPS = 24
+CHECKED_STEPS = 24
 
 
 def padded(records: Sequence[Any], size: int) -> Snapshots:
@@ -29,12 +29,13 @@ def unpadded(snapshots: Snapshots) -> list[Any]:
     return [pickle.loads(row) for row in np.ascontiguousarray(snapshots)]
 
 
-def plays_on_alike(env: VectorEnv, levels: Levels) -> bool:
+def plays_on_alike(env: VectorEnv, levels: Levels, length: int = CHECKED_STEPS) -> bool:
     """Check an env's snapshots, after random play has changed all that they could share.
 
     Args:
         env: An env of two lanes.
         levels: (2, ...) different levels.
+        length: How many steps to compare.
 
     Returns:
         Whether a saved episode goes on as the original did, in its own lane and in another.
@@ -43,8 +44,8 @@ def plays_on_alike(env: VectorEnv, levels: Levels) -> bool:
     steps = 0
     try:
         # An episode that ends at once shows nothing, so short ones are many.
-        while steps < _CHECKED_STEPS:
-            actions = random_actions(env.action_space, _CHECKED_STEPS, rng)[:, None].repeat(2, 1)
+        while steps < length:
+            actions = random_actions(env.action_space, length, rng)[:, None].repeat(2, 1)
             env.reset(np.arange(2), levels)
             original = _steps_of_first_lane(env, actions)
             steps += len(original)

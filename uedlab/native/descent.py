@@ -176,7 +176,9 @@ def _along(
     whole = vectors * WIDTH
     for first, rows, width in ((0, vectors, WIDTH), (whole, size - whole, 1)):
         matrices = [
-            Matrix(one + first * FLOAT_SIZE, width * FLOAT_SIZE, width) if type(one) is Int else one
+            one
+            if isinstance(one, Matrix)
+            else Matrix(one + first * FLOAT_SIZE, width * FLOAT_SIZE, width)
             for one in (*targets, *sources)
         ]
         kernel.each(rows, matrices[: len(targets)], function, *matrices[len(targets) :])

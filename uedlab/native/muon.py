@@ -59,12 +59,13 @@ def _kernel(shapes: tuple[tuple[int, ...], ...]) -> tuple[Program, int]:
     ]
     for chunk, (shape, own) in enumerate(zip(shapes, addresses, strict=True)):
         with kernel.in_chunk(chunk):
-            kernel.call_routine(shape, partial(_write_step, kernel, *shape), lr, *own, *rooms)
+            kernel.call_routine(shape, partial(_write_step, kernel, shape), lr, *own, *rooms)
     return kernel.program(), sum(_cost(*shape) for shape in shapes)
 
 
-def _write_step(k: Kernel, rows: int, columns: int, address_of_lr: Int, *addresses: Int) -> None:
+def _write_step(k: Kernel, shape: tuple[int, ...], address_of_lr: Int, *addresses: Int) -> None:
     """It works on the matrix stood upright, whose products need nothing transposed."""
+    rows, columns = shape
     is_tall = rows >= columns
     height, width = max(rows, columns), min(rows, columns)
     matrix, momentum, grad = (Matrix(one, columns * FLOAT_SIZE, columns) for one in addresses[:3])

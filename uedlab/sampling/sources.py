@@ -364,7 +364,7 @@ class DefaultSource(GeneratedSource):
             return
         self._note(ids, outcomes)
         is_solved = []
-        for level_id, is_rewarded in zip(ids, outcomes.any(axis=1).tolist(), strict=True):
+        for level_id, is_rewarded in zip(ids, np.count_nonzero(outcomes, axis=1) > 0, strict=True):
             history = self._buffer.ledger.get(level_id)
             if history and is_rewarded:
                 history.solved = True

@@ -4,13 +4,15 @@ It joins the search of Go-Explore (Ecoffet et al., 2019) to the starts of Backpl
 2018).
 """
 
-import time
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from uedlab.arguments import BudgetSettings
 from uedlab.envs.domain import Domain
+from uedlab.envs.random_play import is_dense
 from uedlab.envs.vector import Levels, VectorEnv
 from uedlab.samplers.episodes import Endings
 from uedlab.samplers.starts import Starts
@@ -22,6 +24,7 @@ from uedlab.scouting.search import Search
 from uedlab.util.errors import SimulatorFailed, notice
 from uedlab.util.ranks import Ranks
 from uedlab.util.state import Stateful
+from uedlab.util.workers import core_seconds
 
 # At full need, this share of the lanes starts from paths.
 _START_SHARE = 0.7
@@ -36,6 +39,8 @@ _STEPS_A_SECOND = 50_000
 # Searches run in batches of up to this many levels, which cost about as much as so many rollouts.
 _BATCH_LEVELS = 16
 _BATCH_ROLLOUTS = 12
+# Restoring a simulator may cost far more than its steps, so a batch is also cut off by the clock.
+_BATCH_SHARE_OF_BUDGET = 0.1
 # A search may take this many times the mean steps of those that found a path, within these bounds.
 _ALLOWANCE = 2.5
 _LEAST_ALLOWANCE = 32_000
@@ -76,12 +81,15 @@ class Scout(Stateful):
         self.search = Search(domain, env, rng)
         self.paths = Paths(self.search)
         is_judged = domain.has("solved") or not domain.dense_rewards
-        self.need = Need(is_judged and not domain.success_is_a_high_score, domain.dense_rewards)
+        has_success_test = is_judged and not domain.success_is_a_high_score
+        self.need = Need(has_success_test, is_dense(domain))
         self.num_lanes = 0
         self._all_lanes = num_lanes
         self._rollout_steps = num_lanes * num_steps
         self._price = _SLOW_PRICE if domain.is_slow else _QUICK_PRICE
         self._batch_steps = round(_BATCH_ROLLOUTS * self._rollout_steps / self._price)
+        minutes = domain.settings.of(BudgetSettings).max_core_minutes or math.inf
+        self._batch_seconds = _BATCH_SHARE_OF_BUDGET * 60 * minutes
         self._timed_with = timed_with
         self._last_time: float | None = None
         # The latest fresh levels that the student lost.
@@ -158,7 +166,7 @@ class Scout(Stateful):
 
     def _search(self, levels: Levels) -> None:
         try:
-            findings = self.search.run(levels, self.allowance, self.need.bar)
+            findings = self.search.run(levels, self.allowance, self.need.bar, self._batch_seconds)
             wins = [row for row, finding in enumerate(findings) if len(finding.actions)]
             if wins:
                 self.paths.add(levels[wins], [findings[row] for row in wins], self.need.bar)
@@ -186,7 +194,7 @@ class Scout(Stateful):
         """What has been spent since the last call: these steps, or else the time that it took."""
         if self._timed_with is None:
             return steps
-        now = time.process_time()
+        now = core_seconds()
         seconds = now - (self._last_time or now)
         self._last_time = now
         return _STEPS_A_SECOND * max(self._timed_with.each(seconds))

@@ -15,6 +15,7 @@ from uedlab.models.inputs import Utf8
 from uedlab.scouting.archive import FINE_BITS, Archive
 from uedlab.util.errors import SimulatorFailed
 from uedlab.util.state import Stateful
+from uedlab.util.workers import core_seconds
 
 # The snapshots of all searches that run at once take no more than this.
 MOST_BYTES = 2**27
@@ -112,18 +113,22 @@ class Search(Stateful):
         self._type = float if has_floats else np.int32
         self.spread = Spread(sum(math.prod(part.shape or ()) for part in parts.values()))
 
-    def run(self, levels: Levels, most_steps: int, bar: float = math.inf) -> list[Finding]:
+    def run(
+        self, levels: Levels, most_steps: int, bar: float = math.inf, most_seconds: float = math.inf
+    ) -> list[Finding]:
         """Search each level until it is won, or nothing new comes, or its steps are spent.
 
         Args:
             levels: (n, ...) levels, no more than the env has lanes.
             most_steps: The most steps on each.
             bar: An episode with a higher return also counts as won.
+            most_seconds: The most processor time for them all.
 
         Returns:
             What was found on each level.
         """
         env = self._env
+        deadline = core_seconds() + most_seconds
         starts = self._starts(levels)
         if not self.spread.count:
             self._measure_spread()
@@ -138,7 +143,7 @@ class Search(Stateful):
         # By round, the actions of all lanes.
         played = [random_actions(env.action_space, env.num_lanes, self.rng)]
 
-        while archive.searches["is_open"].any():
+        while archive.searches["is_open"].any() and core_seconds() < deadline:
             lanes, cells = archive.assign(self._shortest_burst, int(self.rng.integers(2**63)))
             if len(lanes):
                 self._restore(lanes, snapshots.take(cells, axis=0))

@@ -34,7 +34,9 @@ _MINUTES = 2
 _WORST_SHARE = 10
 _LEVELS = 2000
 _SLOW_LEVELS = 100
+_FEWEST_LEVELS = 20
 _EPISODES = 4
+_ASSUMED_EPISODE_STEPS = 100
 
 # Each run's means by the rows of its eval CSV: first the curriculum's runs, and then DR's.
 Sides = Sequence[Sequence[Mapping[str, float]]]
@@ -100,6 +102,8 @@ def compare(**flags: Any) -> Verdict:
         settings = resolve(shared).settings
     method = _curriculum(settings, is_named=bool(asked.get("method")))
     shared.pop("method", None)
+    if settings["step_seconds"]:  # one measurement, so that every run gets the same rollouts
+        shared["step_seconds"] = settings["step_seconds"]
     grid = Grid("compare", [{"method": method}, {"method": "dr"}], _tests(asked, settings))
     sweep = SweepSettings(
         num_trials=options.num_trials, num_parallel=options.num_parallel, short_names=True
@@ -152,12 +156,22 @@ def _tests(asked: Flags, settings: Settings) -> Flags:
         return {"env_names": settings["test_env_names"]}
     if manifest_for(settings["env_name"]).suites:
         return {}
-    is_slow = make_domain(settings["env_name"], settings).is_slow_to_test
-    sizes = {
-        "cvar_num_levels": _SLOW_LEVELS if is_slow else _LEVELS,
-        "cvar_num_episodes": _EPISODES,
-    }
+    sizes = _sizes_of_worst_case(settings)
     return {"env_names": settings["env_name"], "cvar": True, "cvar_alphas": "10,50,100", **sizes}
+
+
+def _sizes_of_worst_case(settings: Settings) -> Flags:
+    """Fewer episodes where they are costly, so that a test takes about as long as its run."""
+    levels = _LEVELS
+    episodes = _EPISODES
+    if make_domain(settings["env_name"], settings).is_slow_to_test:
+        levels = _SLOW_LEVELS
+    if settings["step_seconds"]:
+        seconds = 60 * (settings["max_core_minutes"] or _MINUTES)
+        affordable = int(seconds / (settings["step_seconds"] * _ASSUMED_EPISODE_STEPS))
+        episodes = min(max(affordable // _SLOW_LEVELS, 1), _EPISODES)
+        levels = min(max(affordable, _FEWEST_LEVELS), _SLOW_LEVELS)
+    return {"cvar_num_levels": levels, "cvar_num_episodes": episodes}
 
 
 def _conclude(method: str, jobs: list[Job], worst_metric: Metric, look: ReportSettings) -> Verdict:

@@ -11,7 +11,7 @@ from uedlab.config.facts import DomainFacts, MethodFacts
 from uedlab.config.layers import Layer, Request
 from uedlab.config.recipes import Recipe, general_recipe, read_recipe
 from uedlab.envs.domain import Domain
-from uedlab.envs.random_play import random_play
+from uedlab.envs.random_play import is_dense, random_play
 from uedlab.envs.registry import (
     default_env_id,
     make_domain,
@@ -22,7 +22,7 @@ from uedlab.envs.registry import (
 from uedlab.methods.registry import methods
 from uedlab.models.inputs import find_codes
 from uedlab.samplers.scores import scores
-from uedlab.util.errors import UserError
+from uedlab.training.step_cost import step_seconds
 from uedlab.util.sections import Sections, Values
 
 # These recipes know nothing of the rewards beforehand.
@@ -64,6 +64,10 @@ def inspect_domain(request: Request, recipe: Recipe | None, sections: Sections) 
     """
     task = _task_of(request, recipe, sections)
     domain = make_domain(task["env_name"], task)
+    if task.get("step_seconds") is None and _may_be_costly(domain, task, recipe):
+        task["step_seconds"] = step_seconds(domain)
+        if task["step_seconds"]:  # its trials may then be shorter
+            domain = make_domain(task["env_name"], task)
     manifest = manifest_for(domain.env_id)
     facts = DomainFacts(manifest.name, _defaults_of(domain, task, request.is_trained))
     if recipe is None:
@@ -76,7 +80,7 @@ def inspect_domain(request: Request, recipe: Recipe | None, sections: Sections) 
     return replace(
         facts,
         has_own_networks=bool(manifest.networks),
-        is_dense=_is_dense(domain) if recipe.name in _FOR_ANY_TASK else domain.dense_rewards,
+        is_dense=is_dense(domain) if recipe.name in _FOR_ANY_TASK else domain.dense_rewards,
         is_slow=domain.is_slow,
         has_only_seeds=has_only_seeds,
         runnable_methods=() if named else tuple(runnable),
@@ -92,6 +96,8 @@ def _task_of(request: Request, recipe: Recipe | None, sections: Sections) -> Val
         parts = [recipe.layer("student", sections), recipe.layer("levels", sections)]
         task |= Layer.merged([*parts, recipe.method_layer(task["method"], sections)])
     task |= request.given
+    if task.get("max_core_minutes") and not task.get("num_workers"):
+        task["num_workers"] = 1  # waiting workers would spend the budget, and spoil the timing
     task["env_name"] = task.get("env_name") or default_env_id()
     takes_general = task.get("recipe") == "general" or not manifest_for(task["env_name"]).networks
     if recipe and takes_general and not task.get("network"):
@@ -100,20 +106,17 @@ def _task_of(request: Request, recipe: Recipe | None, sections: Sections) -> Val
     return task
 
 
+def _may_be_costly(domain: Domain, task: Values, recipe: Recipe | None) -> bool:
+    """Whether to time the steps. Other recipes know their domain, and a resumed run has chosen."""
+    if recipe is None:
+        return False
+    return bool(task.get("max_core_minutes")) or (domain.is_slow and recipe.name in _FOR_ANY_TASK)
+
+
 def _can_run(method: str, domain: Domain, has_only_seeds: bool) -> bool:
     if method == "auto" and not (domain.suits_curricula or has_only_seeds):
         return False
     return all(domain.has(part) for part in methods[method].needs)
-
-
-def _is_dense(domain: Domain) -> bool:
-    """Whether random play is rewarded before an episode's end."""
-    if not domain.dense_rewards:
-        return False
-    try:
-        return random_play(domain, asks_why=False).is_dense
-    except UserError:  # the env may refuse actions that its student's mask rules out
-        return True
 
 
 def _defaults_of(domain: Domain, task: Values, is_trained: bool) -> Values:
@@ -124,6 +127,7 @@ def _defaults_of(domain: Domain, task: Values, is_trained: bool) -> Values:
         "network": task["network"],
         "test_env_names": ",".join(tests),
     }
+    defaults |= {name: task[name] for name in ("num_workers", "step_seconds") if name in task}
     if manifest.choose_values:
         defaults |= manifest.choose_values(domain)
     if is_trained:  # such a student goes on reading what it learned to

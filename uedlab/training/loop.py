@@ -148,6 +148,7 @@ class _Session:
                 logs = self.recorder.open(folder, mirror)
                 start = f"Resuming at cycle {trainer.cycles}" if trainer.cycles else "Training"
                 logs.message(f"{start} in {folder.path}")
+                trainer.charge_start_up(plan.started_at)
                 self._loop(stop)
                 keep_scout_path(trainer, folder)
                 if stop.signal and not trainer.finished:

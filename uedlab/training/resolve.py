@@ -8,9 +8,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from uedlab.arguments import (
+    ComputeSettings,
     FinetuneSettings,
+    LearnerSettings,
     NetworkSettings,
     PluginSettings,
+    RolloutSettings,
     RunSettings,
     comma_list,
 )
@@ -19,6 +22,7 @@ from uedlab.compat.ids import copy_id
 from uedlab.config.layers import Layer, Request, defaults_of, explained, read_settings
 from uedlab.config.recipes import Recipe, preset_layers, typed
 from uedlab.config.resolution import LANE_COUNT, resolved_layers, values_of
+from uedlab.config.rollout_size import COSTLY_STEPS
 from uedlab.envs.findings import Findings, sharing
 from uedlab.envs.registry import presets, recipe_named
 from uedlab.runs.folder import NEEDED_TO_TRAIN, RunFolder
@@ -31,6 +35,7 @@ from uedlab.util.errors import UserError, notice, unknown
 from uedlab.util.files import expand
 from uedlab.util.plugins import load_plugins
 from uedlab.util.sections import Sections, Settings, Values, build, respelled
+from uedlab.util.workers import core_seconds
 
 
 @dataclass(frozen=True)
@@ -42,12 +47,14 @@ class Plan:
         headline: Which defaults, method and network: the first line that a run prints.
         resumes: The run that this carries on, if there is one.
         findings: What trials have shown of the task so far.
+        started_at: `core_seconds()` from before those trials.
     """
 
     settings: Settings
     headline: str
     resumes: RunFolder | None
     findings: Findings
+    started_at: float
 
 
 def resolve(given: Mapping[str, Any]) -> Plan:
@@ -58,6 +65,7 @@ def resolve(given: Mapping[str, Any]) -> Plan:
 
 
 def _plan_for(given: Mapping[str, Any], findings: Findings) -> Plan:
+    started_at = core_seconds()
     load_plugins(comma_list(build(PluginSettings, respelled(given, [])).plugin))
     sections = train_sections()
     request = _read_request(given, sections)
@@ -86,7 +94,7 @@ def _plan_for(given: Mapping[str, Any], findings: Findings) -> Plan:
         refuse_changes(dict(request.preset[0].values), settings, active)
     check_together(settings, active)
     warn_of_unused(request.asked, _of_preset(request, layers), settings, active, sections)
-    return Plan(settings, headline, resumes, findings)
+    return Plan(settings, headline, resumes, findings, started_at)
 
 
 def _read_request(given: Mapping[str, Any], sections: Sections) -> Request:
@@ -200,9 +208,17 @@ def _describe_network(settings: Settings) -> str:
 
 
 def _tell_of_choices(layers: list[Layer], settings: Settings, sections: Sections) -> None:
-    if any(layer.name == LANE_COUNT for layer in layers):
-        minibatches = settings["num_mini_batch"]
-        lanes = settings["num_processes"]
+    used = {layer.name for layer in layers if layer.values}
+    rollout = settings.of(RolloutSettings)
+    lanes = rollout.num_processes
+    if COSTLY_STEPS in used:
+        seconds = settings.of(ComputeSettings).step_seconds
+        notice(
+            f"Steps are costly, so a cycle has {lanes} lanes of {rollout.num_steps} steps. "
+            f"--step_seconds {seconds:g} gives the same sizes on any machine."
+        )
+    if LANE_COUNT in used:
+        minibatches = settings.of(LearnerSettings).num_mini_batch
         notice(f"Using --num_mini_batch {minibatches}, which divides {lanes} lanes.")
     if settings["explain"]:
         defaults: Values = defaults_of(sections) | {"explain": True}

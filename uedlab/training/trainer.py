@@ -1,13 +1,13 @@
 """A run's whole changing state, advanced one cycle at a time. It writes no file."""
 
-import time
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 
 from uedlab.algos.builder import Builder
-from uedlab.arguments import BudgetSettings, RolloutSettings
+from uedlab.arguments import BudgetSettings, ComputeSettings, RolloutSettings
+from uedlab.config.rollout_size import MOST_SHARE_OF_START_UP, TIMED_CYCLES
 from uedlab.envs.registry import make_domain
 from uedlab.methods.base import Arena, Cycle, Method
 from uedlab.methods.registry import methods
@@ -16,12 +16,13 @@ from uedlab.native import using
 from uedlab.runs.policy import Counters
 from uedlab.samplers.buffer_sampler import buffer_of
 from uedlab.training.hardware import backend_for, device_for, fuse_for
-from uedlab.util.errors import UserError
+from uedlab.util.errors import UserError, warn
 from uedlab.util.ranks import ALONE, Ranks
 from uedlab.util.registry import load
 from uedlab.util.sections import Settings
 from uedlab.util.state import Stateful
 from uedlab.util.torch_rng import torch_turn
+from uedlab.util.workers import core_seconds
 
 
 class Trainer(Stateful):
@@ -36,8 +37,8 @@ class Trainer(Stateful):
         method: The curriculum.
         backend: What runs the networks: native code or torch.
         cycles: How many have been run.
-        core_seconds: Their processor time. It is counted only under a time budget, so that other
-            runs' checkpoints repeat exactly.
+        core_seconds: Their processor time, and with costly steps all the time around them too. It
+            is counted only under a time budget, so that other runs' checkpoints repeat exactly.
         stopped_under: The budget under which a callback ended the run. Under another it goes on.
     """
 
@@ -63,6 +64,31 @@ class Trainer(Stateful):
         self.cycles = 0
         self.core_seconds = 0.0
         self.stopped_under = ""
+        self._has_costly_steps = bool(settings.of(ComputeSettings).step_seconds)
+        self._charged_until = core_seconds()
+
+    def charge_start_up(self, started_at: float) -> None:
+        """With costly steps, have a budget of time pay for all that a new run has done so far.
+
+        With cheap steps it pays only for cycles. The rest is then mostly compiling, which a cache
+        changes, and which would make equal budgets unequal.
+
+        Args:
+            started_at: `core_seconds()` from before the domain was first inspected.
+        """
+        now = core_seconds()
+        self._charged_until = now
+        if self.cycles or not (self._has_costly_steps and self._max_seconds):
+            return
+        # The last cycle may begin just before the end, so it is paid for in advance.
+        seconds = now - started_at + self._max_seconds / TIMED_CYCLES
+        most = MOST_SHARE_OF_START_UP * self._max_seconds
+        self._charged_until -= min(seconds, most)
+        if seconds > most:
+            warn(
+                f"starting took {now - started_at:.1f} seconds, so the run will overrun its budget "
+                f"of {self._max_seconds:g}. Raise --max_core_minutes."
+            )
 
     @property
     def progress(self) -> float:
@@ -116,10 +142,11 @@ class Trainer(Stateful):
         # Where native code does all the work, torch's idle threads would only spin beside it.
         threads = one_torch_thread() if self.backend.is_whole else nullcontext()
         with self.turn(), using(self.backend), threads:
-            start = time.process_time()
+            start = self._charged_until if self._has_costly_steps else core_seconds()
             cycle = self.method.cycle()
         if self._max_seconds:  # all ranks must agree on the learning rate
-            self.core_seconds += sum(self.arena.ranks.each(time.process_time() - start))
+            self._charged_until = core_seconds()
+            self.core_seconds += sum(self.arena.ranks.each(self._charged_until - start))
         self.cycles += 1
         return cycle
 

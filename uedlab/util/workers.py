@@ -34,6 +34,13 @@ _HANG_IF_FORKED = {"jax", "jaxlib", "tensorflow"}
 _SECONDS_TO_CLOSE, _SECONDS_AWAKE = 5, 0.005
 # A forked worker closes its copies of these, so that every worker sees its parent's death.
 _parent_ends: "weakref.WeakSet[Connection]" = weakref.WeakSet()
+# The processor time that this process's workers have reported.
+_worker_seconds = 0.0
+
+
+def core_seconds() -> float:
+    """The processor time of this process, and of its workers up to their latest answers."""
+    return time.process_time() + _worker_seconds
 
 
 def end_with_parent() -> None:
@@ -96,6 +103,7 @@ class Worker:
             daemon=True,
         )
         self._process.start()
+        self._seconds = 0.0
         far_end.close()
         # At exit this runs before multiprocessing waits for the worker, which ignores SIGTERM.
         self.close = util.Finalize(self, _stop, (self._pipe, self._process), exitpriority=0)
@@ -105,13 +113,16 @@ class Worker:
             self._pipe.send((method, arguments))
 
     def receive(self) -> Any:
+        global _worker_seconds
         try:
-            failure, result = self._pipe.recv()
+            failure, result, seconds = self._pipe.recv()
         except (EOFError, ConnectionError):
             self._process.join(_SECONDS_TO_CLOSE)
             code = self._process.exitcode
             cause = f"signal {-code}" if code and code < 0 else f"exit status {code}"
             raise SimulatorFailed(f"a worker process died ({cause})") from None
+        _worker_seconds += seconds - self._seconds
+        self._seconds = seconds
         return _result_of(failure, result)
 
 
@@ -146,6 +157,8 @@ def _serve(
     specs: dict[str, bytes],
     by_kernel: bool,
 ) -> None:
+    global _worker_seconds
+    _worker_seconds = 0.0  # a fork inherits its parent's
     end_with_parent()
     for end in _parent_ends:
         end.close()
@@ -166,7 +179,7 @@ def _serve(
             kill_with_parent(by_kernel)
             outcome = _attempt(served, *call)
             kill_with_parent(False)
-            pipe.send(outcome)
+            pipe.send((*outcome, core_seconds()))
     served.close()
 
 

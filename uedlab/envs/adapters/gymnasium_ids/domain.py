@@ -22,7 +22,8 @@ from uedlab.envs.adapters.gymnasium_ids.step_limit import SAFETY_NET, USUAL_LIMI
 from uedlab.envs.conversion import Conversion
 from uedlab.envs.domain import checked_picture
 from uedlab.envs.findings import once_per_run
-from uedlab.envs.saved_simulators import plays_on_alike
+from uedlab.envs.random_play import trial_length
+from uedlab.envs.saved_simulators import CHECKED_STEPS, plays_on_alike
 from uedlab.envs.simulators import Simulator, SimulatorEnv
 from uedlab.envs.vector import Observations, VectorEnv
 from uedlab.models.inputs import holds_bytes, is_far_from_unit, is_image, is_unusual_image
@@ -160,7 +161,7 @@ class GymnasiumDomain(GymnasiumLevels):
         for room in dict.fromkeys([self._room_for_a_copy(levels[0]), 0]):
             with closing(SimulatorEnv(2, make, self.simulator_settings())) as env:
                 env.copy_bytes = room
-                if plays_on_alike(env, levels):
+                if plays_on_alike(env, levels, trial_length(self, CHECKED_STEPS)):
                     return room
         return None
 

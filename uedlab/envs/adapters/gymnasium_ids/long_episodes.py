@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from uedlab.envs.adapters.gymnasium_ids.step_limit import USUAL_LIMIT
-from uedlab.envs.random_play import TERMINATED, TRUNCATED, record_of, trial_steps
+from uedlab.envs.random_play import TERMINATED, TRUNCATED, record_of, trial_length, trial_steps
 from uedlab.envs.vector import Observations, VectorEnv
 from uedlab.util.errors import SimulatorFailed, notice
 
@@ -46,6 +46,8 @@ def gives_verdict(domain: Any) -> bool:
     last_moments = [episode.moments[-1] for episode in record.episodes]
     if record.is_judged or any(last.terminated or last.truncated for last in last_moments):
         return record.is_judged
+    if trial_length(domain, _MOST_PROBED_STEPS) < _MOST_PROBED_STEPS:
+        return False  # there is no time to look further, and training notes any verdict that comes
     level = domain.example_level(0)[None]
     with closing(domain.make_env(domain.trial_lanes)) as env, suppress(SimulatorFailed):
         for _ in trial_steps(domain, env, np.arange(1), level, _MOST_PROBED_STEPS):

@@ -8,7 +8,7 @@ import numpy as np
 
 from uedlab.envs.adapters.gymnasium_ids.range_checks import require_effects, require_own_levels
 from uedlab.envs.adapters.gymnasium_ids.step_limit import layers_of
-from uedlab.envs.random_play import failure_on
+from uedlab.envs.random_play import failure_on, trial_length
 from uedlab.envs.start_checks import Adapted, check_play, require_playable
 from uedlab.util.errors import UserError, notice, warn
 
@@ -54,11 +54,11 @@ def try_out(domain: Any) -> None:
     start = time.monotonic()
     require_playable(domain, levels, _STEPS)
     if time.monotonic() - start > _SECONDS_OF_A_SLOW_START:
-        notice(f"Checking {domain.env_id} with about a thousand steps of random play.")
+        notice(f"Checking {domain.env_id} with up to a thousand steps of random play.")
     _try_ends(domain)
     adapted = Adapted(
         plain_player=domain.plain_player if domain.plays_env_as_it_is else None,
-        plain_steps=_PLAIN_STEPS,
+        plain_steps=trial_length(domain, _PLAIN_STEPS),
         suspects=domain.suspects,
         way_out="To go on all the same, give --allow_hidden_state.",
         allows_hidden_state=domain.allows_hidden_state,
