@@ -4,20 +4,21 @@
     python benchmarks/rrls.py doraemon --methods dr,mixed_dr,adr,doraemon,auto --minutes 15
 
 An `rrls_*` preset is scored on RRLS's grid of ten values a parameter (Zouitine et al., 2024), by
-the worst and the average of the cells' mean returns. `doraemon` is the Hopper box of Tiboni et al.
-(2024), scored by the share of returns that reach 1,600. Actions are the likeliest ones.
-`--validation` plays other levels, in our own env. Any other flag of `train` holds for every run.
+the worst and the average of the cells' mean returns. So is `hopper`, which gives only an id and
+those ranges. `doraemon` is the Hopper box of Tiboni et al. (2024), scored by the share of returns
+that reach 1,600. Actions are the likeliest ones. `--validation` plays other levels, in our own env.
+Any other flag of `train` holds for every run. A run that is already noted is not repeated.
 """
 
 import argparse
 import itertools
-import json
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import gymnasium
 import numpy as np
+from records import ON_ONE_CORE, Records, parsed
 
 import uedlab
 from uedlab.algos.play_levels import play_levels
@@ -40,6 +41,11 @@ BOX = {
 DORAEMON: Any = {"env_name": "MuJoCo-Hopper-v5", "level_ranges": BOX, "max_episode_steps": 500}
 # With these, a student passes 1,600 at the box's centre within two minutes.
 DORAEMON |= {"critic_sees_level": True, "history": 4, "action_std": 0.25, "gamma": 0.99}
+RRLS_RANGES = {"floor.friction": [0.1, 3.0], "torso.mass": [0.1, 3.0]}
+TASKS: dict[str, dict[str, Any]] = {
+    "doraemon": DORAEMON | {"solved_return": SOLVED},
+    "hopper": {"env_name": "MuJoCo-Hopper-v5", "level_ranges": RRLS_RANGES},
+}
 
 
 class Gymnasiums(VectorEnv):
@@ -96,23 +102,23 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("task")
     parser.add_argument("--methods", default="dr")
-    parser.add_argument("--seeds", default="1,2,3")
     parser.add_argument("--minutes", type=float, default=5)
-    parser.add_argument("--validation", action="store_true")
-    options, rest = parser.parse_known_args()
-    flags = {name.lstrip("-"): value for name, value in zip(rest[::2], rest[1::2], strict=True)}
-    is_a_grid = options.task != "doraemon"
-    task: Any = {"preset": options.task} if is_a_grid else DORAEMON | {"solved_return": SOLVED}
-    task |= {"max_core_minutes": options.minutes, "num_env_steps": 10**10, "screenshot_interval": 0}
-    task |= {"num_threads": 1, "num_workers": 1, "log_dir": FOLDER} | flags
-    for seed, method in itertools.product(options.seeds.split(","), options.methods.split(",")):
-        run = uedlab.train(**task, method=method, seed=seed)
-        row = {"task": options.task, "method": method, "seed": seed, "minutes": options.minutes}
-        row |= score(run.path, is_a_grid, options.validation)
-        row |= {"steps": run.counters.total_env_steps, "flags": flags, "run": run.path.name}
-        with (FOLDER / f"{'validation' if options.validation else 'test'}.jsonl").open("a") as file:
-            print(json.dumps(row), file=file)
-        print(row)
+    options, flags = parsed(parser)
+    records = Records("rrls", options.validation)
+    if options.table:
+        print(*records.rows(), sep="\n")
+        return
+    setup = TASKS.get(options.task, {"preset": options.task}) | ON_ONE_CORE | {"log_dir": FOLDER}
+    seeds = map(int, options.seeds.split(","))
+    for seed, method in itertools.product(seeds, options.methods.split(",")):
+        asked = {"task": options.task, "method": method, "seed": seed, "minutes": options.minutes}
+        asked["flags"] = flags
+        if records.has(asked):
+            continue
+        budget = {"max_core_minutes": options.minutes}
+        run = uedlab.train(**setup | budget | flags, method=method, seed=seed)
+        scores = score(run.path, options.task != "doraemon", options.validation)
+        records.note(asked | scores | {"steps": run.counters.total_env_steps, "run": run.path.name})
 
 
 if __name__ == "__main__":

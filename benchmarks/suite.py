@@ -9,7 +9,6 @@ Any other flag of `train` holds for every run. A run that is already noted is no
 
 import argparse
 import itertools
-import json
 import tempfile
 from collections.abc import Callable
 from contextlib import closing
@@ -23,6 +22,7 @@ import held_out_games
 import key_validation
 import numpy as np
 import validation
+from records import ON_ONE_CORE, Records, Row, parsed
 
 import uedlab
 from uedlab.algos.play_levels import play_levels
@@ -152,32 +152,29 @@ TASKS = {
 }
 
 
-def run(name: str, arm: str, seed: int, minutes: float, is_tuning: bool, flags: Any) -> Any:
+def scores_of(asked: Row, is_tuning: bool) -> Row:
     """Train one student on one core, and score it."""
-    task = TASKS[name]
-    settings = task.setup | ARMS[arm] | (task.varied or {} if arm == "varied_dr" else {})
-    settings |= {"recipe": "general", "seed": seed, "num_threads": 1, "num_workers": 1}
-    settings |= {"max_core_minutes": minutes * task.time, "num_env_steps": 10**10}
-    settings |= {"test_env_names": "", "screenshot_interval": 0, "checkpoint_interval": 0}
+    task = TASKS[asked["task"]]
+    settings = task.setup | ARMS[asked["arm"]] | ON_ONE_CORE
+    if asked["arm"] == "varied_dr":
+        settings |= task.varied or {}
+    settings |= {"recipe": "general", "seed": asked["seed"]}
+    settings |= {"max_core_minutes": asked["minutes"] * task.time}
     with tempfile.TemporaryDirectory() as folder:
-        trained = uedlab.train(**settings | {"log_dir": folder} | flags)
+        run = uedlab.train(**settings | {"log_dir": folder} | asked["flags"])
         with tuned_torch(1):
-            score = task.score(uedlab.load_policy(trained.path), is_tuning)
-        last_row = trained.history[-1]
-    found = {"task": name, "arm": arm, "seed": seed, "minutes": minutes, "score": round(score, 4)}
-    found["steps"] = trained.counters.total_env_steps
-    found["scout_steps"] = int(last_row.get("scout_steps", 0))
-    return found | {"flags": flags}
+            score = task.score(uedlab.load_policy(run), is_tuning)
+        return {
+            "score": round(score, 4),
+            "steps": run.counters.total_env_steps,
+            "scout_steps": int(run.history[-1].get("scout_steps", 0)),
+        }
 
 
-def rows_in(path: Path) -> list[dict[str, Any]]:
-    return [*map(json.loads, path.read_text().splitlines())] if path.exists() else []
-
-
-def scores_in(path: Path) -> dict[str, dict[str, list[float]]]:
+def scores_in(rows: list[Row]) -> dict[str, dict[str, list[float]]]:
     """By task and arm, each seed's score."""
     found: dict[str, dict[str, list[float]]] = {}
-    for row in sorted(rows_in(path), key=lambda row: ([*TASKS].index(row["task"]), row["seed"])):
+    for row in sorted(rows, key=lambda row: ([*TASKS].index(row["task"]), row["seed"])):
         found.setdefault(row["task"], {}).setdefault(row["arm"], []).append(row["score"])
     return found
 
@@ -231,19 +228,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--tasks", default=",".join(TASKS))
     parser.add_argument("--arms", default="auto,dr")
-    parser.add_argument("--seeds", default="1,2,3")
     parser.add_argument("--minutes", type=float, default=2)
-    parser.add_argument("--validation", action="store_true")
-    parser.add_argument("--table", action="store_true")
     parser.add_argument("--figure", type=Path)
-    options, rest = parser.parse_known_args()
-    flags = {name.lstrip("-"): value for name, value in zip(rest[::2], rest[1::2], strict=True)}
+    options, flags = parsed(parser)
     FOLDER.mkdir(parents=True, exist_ok=True)
-    results = FOLDER / ("validation.jsonl" if options.validation else "test.jsonl")
+    records = Records("suite", options.validation)
     if options.table or options.figure:
-        table(scores_in(results))
+        table(scores_in(records.rows()))
         if options.figure:
-            figure(scores_in(results), options.figure)
+            figure(scores_in(records.rows()), options.figure)
         return
     names = options.tasks.split(",")
     if options.validation and any(TASKS[name].is_set_aside for name in names):
@@ -251,12 +244,9 @@ def main() -> None:
     seeds = map(int, options.seeds.split(","))
     for seed, name, arm in itertools.product(seeds, names, options.arms.split(",")):
         asked = {"task": name, "arm": arm, "seed": seed, "minutes": options.minutes, "flags": flags}
-        is_noted = any(asked.items() <= row.items() for row in rows_in(results))
-        if is_noted or (arm == "varied_dr" and not TASKS[name].varied):
-            continue
-        row = run(name, arm, seed, options.minutes, options.validation, flags)
-        with results.open("a") as file:
-            print(json.dumps(row), file=file)
+        exists = arm != "varied_dr" or TASKS[name].varied
+        if exists and not records.has(asked):
+            records.note(asked | scores_of(asked, options.validation))
 
 
 if __name__ == "__main__":
