@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from contextlib import closing, nullcontext
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -172,7 +173,7 @@ class Evaluation:
 
 
 def evaluate(
-    policy: Policy | str | Path | None = None,
+    policy: Policy | str | PathLike[str] | None = None,
     env_names: str | Sequence[str] | None = None,
     **flags: Any,
 ) -> Results:

@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
@@ -103,7 +104,7 @@ def _warn_unless_seeds_of_one_setting(students: Sequence[Student], options: Eval
 
 
 def students_of_call(
-    policy: Policy | str | Path | None, flags: Mapping[str, Any]
+    policy: Policy | str | PathLike[str] | None, flags: Mapping[str, Any]
 ) -> tuple[list[Student], EvalSettings]:
     """What a Python call asks for. `policy`, if there is one, takes the place of `xpid`."""
     options = from_keywords(EvalSettings, flags)
@@ -114,7 +115,8 @@ def students_of_call(
     if isinstance(policy, Policy):
         refuse(flags, _NEED_A_RUN, "to a policy that is already loaded; give its run instead")
         return [Student(policy, None, {})], options
-    run = RunFolder.existing(expand(options.base_path) / policy if "base_path" in flags else policy)
+    name = fspath(policy)
+    run = RunFolder.existing(expand(options.base_path) / name if "base_path" in flags else name)
     return [Student.of(run, options)], options.model_copy(update={"xpid": run.path.name})
 
 

@@ -4,6 +4,7 @@ import base64
 import io
 from collections.abc import Collection, Sequence
 from html import escape
+from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
@@ -115,7 +116,7 @@ def _split(pair: str, known: Collection[str]) -> tuple[str, str]:
     return next((cut for cut in reversed(cuts) if cut[0] in known), cuts[-1] if cuts else ("", ""))
 
 
-def report(*runs: str | Path, **flags: object) -> Path:
+def report(*runs: str | PathLike[str], **flags: object) -> Path:
     """Write a report, as `uedlab report` does.
 
     Args:
@@ -127,7 +128,7 @@ def report(*runs: str | Path, **flags: object) -> Path:
     """
     options = from_keywords(ReportSettings, flags)
     load_plugins(comma_list(options.plugin))
-    return write_report(runs, options)
+    return write_report([fspath(run) for run in runs], options)
 
 
 def report_folder(options: ReportSettings) -> OutputFolder:

@@ -83,7 +83,7 @@ def _inside(box: Any, actions: Tensor) -> Tensor:
     return clipped if box.dtype.kind == "f" else clipped.round()
 
 
-def export(run: str | Path, out: str | Path | None = None, **flags: Any) -> Path:
+def export(run: str | os.PathLike[str], out: str | Path | None = None, **flags: Any) -> Path:
     """Write a run's policy as `uedlab export` does, and print the file's inputs and outputs.
 
     The file takes (N, ...) observations and an (N, S) hidden state, which is zero at an episode's

@@ -1,8 +1,8 @@
 """A trained student, ready to act."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -109,7 +109,7 @@ class Policy:
 
 
 def load_policy(
-    run: str | Path, checkpoint: str = "model", role: str = "agent", seed: int = 0
+    run: str | os.PathLike[str], checkpoint: str = "model", role: str = "agent", seed: int = 0
 ) -> Policy:
     """Load a trained student, on the CPU.
 
@@ -131,7 +131,7 @@ def load_policy(
         >>> env.action_space.contains(policy.act(observation))
         True
     """
-    folder = RunFolder.existing(run)
+    folder = RunFolder.existing(os.fspath(run))
     settings, path = folder.settings(), folder.checkpoint(checkpoint)
     state = load_from_run(folder, checkpoint)
     domain = make_domain(str(settings.of(CommandSettings).env_name), settings)
