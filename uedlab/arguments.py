@@ -398,7 +398,7 @@ class ComputeSettings(Section):
     fuse: Literal["auto", "network", "core", "none"] = setting(
         "auto",
         "What runs as fused native code on the CPU: the whole network, its recurrent core, or "
-        "nothing. auto is network for rollouts of 4,096 steps or more on x86 with AVX2, else core.",
+        "nothing. auto is network for rollouts of 2,048 steps or more on x86 with AVX2, else core.",
     )
     num_workers: int | None = setting(
         None,

@@ -234,6 +234,7 @@ def meter(own_domains):
 
 def test_a_rollout_keeps_a_code_that_comes_late(meter):
     flags = SMALL | {"env_name": meter, "method": "dr", "num_steps": 72}
+    flags["coded_observations"] = {"tiles": [[0, 2]]}
     trainer = Trainer(resolve(flags).settings)
     network = trainer.arena.student.network
     stored = trainer.cycle().rollout.inputs["codes:"]

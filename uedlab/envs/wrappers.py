@@ -8,7 +8,6 @@ from gymnasium import spaces
 
 from uedlab.envs.vector import Levels, Observations, Step, VectorEnv, Wrapper
 from uedlab.util.errors import UserError
-from uedlab.util.registry import load
 from uedlab.util.summaries import RunningMoments
 
 
@@ -155,9 +154,6 @@ class NormalizeReturns(Wrapper):
         self.clip = clip
         self.moments = RunningMoments()
         self.discounted = np.zeros(env.num_lanes)
-        # Only now, so that importing the wrappers does not import the compiler.
-        self._add_rewards = load("uedlab.envs.discounting:add_rewards")
-        self._scaled = load("uedlab.envs.discounting:scaled")
 
     def reset(self, lanes: np.ndarray, levels: Levels) -> Observations:
         self.discounted[lanes] = 0
@@ -165,12 +161,14 @@ class NormalizeReturns(Wrapper):
 
     def step(self, actions: np.ndarray) -> Step:
         step = self.env.step(actions)
-        rewards = np.ascontiguousarray(step.rewards, float)
-        if rewards.shape != self.discounted.shape:  # compiled code would read past their end
-            raise ValueError(f"expected {self.num_lanes} rewards, not the shape {rewards.shape}")
-        mean, variance = self._add_rewards(self.discounted, rewards, self.gamma)
+        self.discounted *= self.gamma
+        self.discounted += step.rewards
+        # `mean`, `var` and `clip` would each cost more than a compiled env's step.
+        mean = float(np.add.reduce(self.discounted)) / self.num_lanes
+        deviations = self.discounted - mean
+        variance = float(deviations.dot(deviations)) / self.num_lanes
         self.moments.add(self.num_lanes, mean, variance)
-        scaled = self._scaled(rewards, self.moments.scale, self.clip)
+        scaled = np.minimum(np.maximum(step.rewards / self.moments.scale, -self.clip), self.clip)
         return Step(step.observations, scaled, step.terminated, step.truncated)
 
 

@@ -46,7 +46,7 @@ def differences(each: Iterable[Mapping[str, Any]]) -> list[str]:
     for own in each:
         for name, value in own.items():
             values.setdefault(name, set()).add(repr(value))
-    return [name for name, seen in values.items() if len(seen) > 1]
+    return sorted(name for name, seen in values.items() if len(seen) > 1)
 
 
 def unlike_tests(by_name: Mapping[str, Iterable[Conditions]]) -> list[str]:
