@@ -2,10 +2,9 @@
 
     python benchmarks/minigrid_hard.py --methods auto,dr     # each task for its own minutes
     python benchmarks/minigrid_hard.py --tasks all --minutes 1 --seeds 1     # every stock id
-    python benchmarks/minigrid_hard.py --table
 
-`--validation` scores on other levels. Any other flag of `train` holds for every run. A run that is
-already noted is not repeated.
+`--table` prints those runs' scores and trains nothing. `--validation` scores on other levels. Any
+other flag of `train` holds for every run. A run that is already noted is not repeated.
 """
 
 import argparse
@@ -21,6 +20,7 @@ from records import ON_ONE_CORE, Records, Row, parsed
 import uedlab
 from uedlab.evaluation.trials import Trial
 from uedlab.models.compute import tuned_torch
+from uedlab.util.errors import UserError
 
 LEVELS = 100
 TWELVE_ROOMS = "MultiRoom-N12-S10"
@@ -53,7 +53,10 @@ def scores_of(asked: Row, is_tuning: bool) -> Row:
     """Train one student on one core, and score it. Its run stays in `logs/minigrid`."""
     settings = setup_of(asked["task"]) | ON_ONE_CORE | {"log_dir": "logs/minigrid"}
     settings |= {"method": asked["method"], "seed": asked["seed"]}
-    run = uedlab.train(**settings | asked["flags"], max_core_minutes=asked["minutes"])
+    try:
+        run = uedlab.train(**settings | asked["flags"], max_core_minutes=asked["minutes"])
+    except UserError as error:
+        return {"refusal": str(error)}
     policy = uedlab.load_policy(run)
     domain: Any = uedlab.make_domain(settings["env_name"], policy.settings).for_testing()
     with tuned_torch(1):
@@ -67,19 +70,27 @@ def scores_of(asked: Row, is_tuning: bool) -> Row:
     }
 
 
-def table(rows: list[Row]) -> None:
-    """Each seed's solve rate, and the means of the rest."""
+def table(rows: list[Row], budgets: dict[str, float]) -> None:
+    """For each task at its budget, each seed's solve rate and the means of the rest."""
     groups = defaultdict(list)
-    for row in sorted(rows, key=lambda row: row["seed"]):
-        groups[row["minutes"], row["task"], row["method"]].append(row)
-    print("| Task | Method | Core minutes | Solved | Return | Student's steps | Scout's steps |")
+    for row in sorted(rows, key=lambda row: (row["method"], row["seed"])):
+        if budgets.get(row["task"]) == row["minutes"]:
+            groups[row["task"]].append(row)
+    print("| Task | Core minutes | Method | Solved | Return | Student's steps | Scout's steps |")
     print("|---" * 7 + "|")
-    for (minutes, task, method), seeds in sorted(groups.items()):
-        cells = [task, method, f"{minutes:g}", ", ".join(f"{row['solved']:.2f}" for row in seeds)]
-        cells.append(f"{np.mean([row['return'] for row in seeds]):.2f}")
-        for name in ("steps", "scout_steps"):
-            cells.append(f"{np.mean([row[name] for row in seeds]) / 1e6:.1f}M")
-        print(f"| {' | '.join(cells)} |")
+    for task, minutes in budgets.items():
+        for method, runs in itertools.groupby(groups[task], key=lambda row: row["method"]):
+            print(f"| {task} | {minutes:g} | `{method}` | {' | '.join(cells_of([*runs]))} |")
+
+
+def cells_of(seeds: list[Row]) -> list[str]:
+    if any("refusal" in row for row in seeds):
+        return ["cannot be made", "", "", ""]
+    cells = [", ".join(f"{row['solved']:.2f}" for row in seeds)]
+    cells.append(f"{np.mean([row['return'] for row in seeds]):.2f}")
+    for name in ("steps", "scout_steps"):
+        cells.append(f"{np.mean([row[name] for row in seeds]) / 1e6:.2f}M")
+    return cells
 
 
 def main() -> None:
@@ -89,13 +100,15 @@ def main() -> None:
     parser.add_argument("--minutes", type=float)
     options, flags = parsed(parser)
     records = Records("minigrid", options.validation)
-    if options.table:
-        table(records.rows())
-        return
     tasks = stock_tasks() if options.tasks == "all" else options.tasks.split(",")
-    seeds = map(int, options.seeds.split(","))
-    for seed, task, method in itertools.product(seeds, tasks, options.methods.split(",")):
-        minutes = options.minutes or MINUTES[task]
+    budgets = {task: options.minutes or MINUTES[task] for task in tasks}
+    seeds = [int(seed) for seed in options.seeds.split(",")]
+    methods = options.methods.split(",")
+    if options.table:
+        rows = [row for row in records.rows() if row["seed"] in seeds and row["method"] in methods]
+        table(rows, budgets)
+        return
+    for seed, (task, minutes), method in itertools.product(seeds, budgets.items(), methods):
         asked = {"task": task, "method": method, "seed": seed, "minutes": minutes, "flags": flags}
         if not records.has(asked):
             records.note(asked | scores_of(asked, options.validation))
