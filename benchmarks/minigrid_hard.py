@@ -20,7 +20,6 @@ from records import ON_ONE_CORE, Records, Row, parsed
 import uedlab
 from uedlab.evaluation.trials import Trial
 from uedlab.models.compute import tuned_torch
-from uedlab.util.errors import UserError
 
 LEVELS = 100
 TWELVE_ROOMS = "MultiRoom-N12-S10"
@@ -55,7 +54,7 @@ def scores_of(asked: Row, is_tuning: bool) -> Row:
     settings |= {"method": asked["method"], "seed": asked["seed"]}
     try:
         run = uedlab.train(**settings | asked["flags"], max_core_minutes=asked["minutes"])
-    except UserError as error:
+    except FileNotFoundError as error:  # MiniGrid's wheel lacks the pictures of its WFC ids
         return {"refusal": str(error)}
     policy = uedlab.load_policy(run)
     domain: Any = uedlab.make_domain(settings["env_name"], policy.settings).for_testing()
