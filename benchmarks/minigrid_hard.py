@@ -25,14 +25,14 @@ LEVELS = 100
 TWELVE_ROOMS = "MultiRoom-N12-S10"
 # By task, its core minutes.
 MINUTES = {
-    "MultiRoom-N6-v0": 2,
-    "DoorKey-16x16-v0": 2,
-    "BlockedUnlockPickup-v0": 2,
-    "KeyCorridorS4R3-v0": 2,
-    "KeyCorridorS6R3-v0": 3,
-    "ObstructedMaze-2Dlhb-v1": 3,
-    TWELVE_ROOMS: 4,
-    "ObstructedMaze-Full-v1": 40,
+    "MultiRoom-N6-v0": 0.5,
+    "DoorKey-16x16-v0": 0.5,
+    "BlockedUnlockPickup-v0": 0.5,
+    "KeyCorridorS4R3-v0": 0.5,
+    "KeyCorridorS6R3-v0": 1,
+    "ObstructedMaze-2Dlhb-v1": 1,
+    TWELVE_ROOMS: 1,
+    "ObstructedMaze-Full-v1": 10,
 }
 
 
@@ -54,8 +54,8 @@ def scores_of(asked: Row, is_tuning: bool) -> Row:
     settings |= {"method": asked["method"], "seed": asked["seed"]}
     try:
         run = uedlab.train(**settings | asked["flags"], max_core_minutes=asked["minutes"])
-    except FileNotFoundError as error:  # MiniGrid's wheel lacks the pictures of its WFC ids
-        return {"refusal": str(error)}
+    except uedlab.UserError as error:  # MiniGrid's wheel lacks the pictures of its WFC ids
+        return {"refusal": str(error).splitlines()[-1].partition(":")[0]}
     policy = uedlab.load_policy(run)
     domain: Any = uedlab.make_domain(settings["env_name"], policy.settings).for_testing()
     with tuned_torch(1):

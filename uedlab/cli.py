@@ -13,6 +13,7 @@ from uedlab.arguments import PluginSettings, comma_list
 from uedlab.config.flags import parse_flags, plugins_named
 from uedlab.demos import commands as demos
 from uedlab.demos.experts.catalog import experts
+from uedlab.envs.ranges.settings import RangeSettings
 from uedlab.envs.registry import domains
 from uedlab.evaluation.settings import EvalSettings
 from uedlab.probing import ProbeSettings
@@ -83,10 +84,11 @@ def _list(words: Sequence[str]) -> None:
 
 def _check(words: Sequence[str]) -> None:
     """Test an environment id against the domain contract."""
-    flags = parse_flags("uedlab check", _check.__doc__, [PluginSettings], words, argument="id")
+    sections: list[type[Section]] = [PluginSettings, RangeSettings]
+    flags = parse_flags("uedlab check", _check.__doc__, sections, words, argument="id")
     from uedlab.envs.checker import report
 
-    report(flags["id"])
+    report(flags["id"], {name: flags[name] for name in RangeSettings.model_fields if name in flags})
 
 
 def _sweep(words: Sequence[str]) -> None:

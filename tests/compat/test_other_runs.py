@@ -23,9 +23,12 @@ from support import (
 )
 
 import uedlab
+from uedlab.methods.registry import methods
 from uedlab.runs.checkpoint import _unpack, load_checkpoint, load_from_run
 from uedlab.runs.folder import RunFolder
+from uedlab.runs.written import remove_from_run
 from uedlab.training.trainer import Trainer
+from uedlab.util.sections import Settings
 
 # One step that moves no weight by more than 1e-7.
 STANDSTILL = {
@@ -192,10 +195,10 @@ def resumed_fixture(name, cycles):
     return trainer.method, run.history
 
 
-def test_a_default_run_from_before_the_scout_keeps_its_trust_and_gains_a_scout():
+def test_a_default_run_from_before_the_scout_keeps_its_trust_and_gets_no_scout():
     method, history = resumed_fixture("format_4/auto", 16)
-    assert (method.rule.trust, len(method.scout.paths)) == (1, 0)
-    assert "scout_steps" not in history[0] and history[-1]["scout:paths"] > 0
+    assert (method.rule.trust, method.scout) == (1, None)
+    assert "scout_steps" not in history[-1]
     assert history[-1]["total_student_grad_updates"] == 16
 
 
@@ -283,3 +286,23 @@ def assert_holds(now, stored):
             assert plain(now[key][: len(value)]) == plain(value)
         elif value is not None or key in now:
             assert_holds(now[key] if key in now else MOVED[key](now), value)
+
+
+def test_a_variant_that_was_like_the_default_goes_on_with_full_shares(monkeypatch):
+    monkeypatch.setattr(methods, "_values", dict(methods._values))
+    uedlab.register_method("variant", type("Variant", (uedlab.OnlineACCEL,), {}), like="auto")
+    folder = RunFolder(shutil.copytree(FIXTURES / "format_4/online_maze", Path("logs/run")))
+    trainer = Trainer(Settings({**folder.settings(), "method": "variant"}))
+    trainer.load_state_dict(load_from_run(folder, "model"))
+    assert (trainer.method.rule.trust, trainer.method.scout) == (1, None)
+
+
+def test_the_pictures_of_a_run_with_no_ledger_are_all_known_as_its_own():
+    run = RunFolder(Path("run").absolute())
+    run.top_levels.mkdir(parents=True)
+    files = [run.top_levels / name for name in ("last.json", "last-1.png", "last-2.png")]
+    for path in files:
+        path.write_text('{"format_version": 1}')
+    for path in files:  # the record goes before its pictures
+        remove_from_run(run.path, path)
+    assert not [*run.top_levels.iterdir()]

@@ -47,3 +47,11 @@ def test_each_fault_is_found_and_explained(monkeypatch, right, wrong, check, exp
     findings = {one.name: one for one in check_domain(module["Hurdles"]("Hurdles-v0", Settings()))}
     assert findings[check].outcome == "FAILED"
     assert explanation in findings[check].explanation
+
+
+def test_the_levels_of_given_ranges_are_checked(cli):
+    ranges = "--level_ranges={g: [5.0, 15.0]}"
+    status, output, _ = cli("check", "Pendulum-v1", ranges)
+    assert (status, "ok     mutate" in output) == (0, True)
+    status, _, notices = cli("check", MINI, ranges)
+    assert (status, "takes no --level_ranges" in notices) == (2, True)

@@ -167,3 +167,79 @@ def test_the_example_takes_a_users_class_to_online_accel(monkeypatch, capsys):
     before, after = EXAMPLE.read_text().split('"""')[2].split("class Clutter")
     lines = [*before.splitlines(), *after.partition("\n\n\n")[2].splitlines()]
     assert len([line for line in lines if line and "minigrid" not in line]) <= 10
+
+
+def test_an_episode_that_is_played_in_python_is_restored_without_its_adapter():
+    domain = domain_of("MiniGrid-DoorKey-5x5-v0").in_python()
+    [plain] = domain.generate(1, np.random.default_rng(0))
+    drawn = domain.from_text("#####\n#>G.#\n#...#\n#...#\n#####")
+    with closing(domain.make_simulator()) as simulator:
+        simulator.reset(plain)
+        first = saved = simulator.save()
+        for _ in range(20):
+            simulator.load(plain, saved, None)
+            saved = simulator.save()
+        assert len(saved) < 1.1 * len(first)
+        simulator.reset(drawn)
+        assert simulator.step(2)[2]
+
+
+def test_a_cell_among_the_arguments_is_a_tuple():
+    domain = domain_of("MiniGrid-Empty-5x5-v0", env_kwargs={"agent_start_pos": (2, 3)})
+    [level] = domain.generate(1, np.random.default_rng(0))
+    assert play(domain, level, [2]) == pytest.approx(1 - 0.9 / 100)
+
+
+@pytest.mark.parametrize("is_compiled", [True, False])
+def test_a_wrappers_limit_grows_with_a_larger_layout(is_compiled):
+    uedlab.register_env("Short-v0", lambda: gymnasium.make("MiniGrid-Empty-5x5-v0", 10))
+    domain = domain_of("Short-v0")
+    domain = domain if is_compiled else domain.in_python()
+    level = domain.from_text("# a wide room\n######\n#>...#\n#....#\n#...G#\n######")
+    with closing(domain.make_env(1)) as env:
+        env.reset(LANE, level[None])
+        endings = [env.step(np.array([0])).truncated[0] for _ in range(12)]
+    assert endings == [False] * 11 + [True]
+
+
+def test_a_student_that_sees_the_whole_grid_takes_no_layout_of_another_size():
+    uedlab.register_env(
+        "Whole-v0", lambda: wrappers.FullyObsWrapper(gymnasium.make("MiniGrid-Empty-5x5-v0"))
+    )
+    with pytest.raises(uedlab.UserError, match="size of the training levels"):
+        domain_of("Whole-v0").from_text("######\n#>..G#\n######")
+
+
+def test_a_grid_with_no_outer_wall_is_left_to_minigrid():
+    from minigrid.envs import EmptyEnv
+
+    class Open(EmptyEnv):
+        def _gen_grid(self, width, height):
+            super()._gen_grid(width, height)
+            self.grid.set(0, 2, None)
+
+    uedlab.register_env("Open-v0", Open)
+    assert not domain_of("Open-v0").is_compiled
+
+
+def test_a_run_says_when_its_task_is_not_minigrids_or_cannot_be_judged(capsys):
+    from minigrid.envs import EmptyEnv
+
+    class Own(EmptyEnv):
+        def step(self, action):
+            return super().step(action)
+
+    uedlab.register_env("Own-v0", Own)
+    uedlab.train(env_name="Own-v0", max_episode_steps=300, dry_run=True, **SHORT)
+    notices = capsys.readouterr().err
+    assert "raises the `max_steps`" in notices and "give --solved_return" in notices
+
+
+def test_a_row_of_the_log_covers_every_episode_since_the_last():
+    flags = SHORT | {"env_name": "MiniGrid-Empty-5x5-v0", "method": "dr", "max_episode_steps": 20}
+    each = uedlab.train(**flags, log_interval=1).history
+    last = uedlab.train(**flags, log_interval=9).history[-1]
+    counts = np.diff([row["total_episodes"] for row in each])
+    for name in ("train_return", "train_solved_rate", "train_episode_length"):
+        means = [row.get(name, 0) for row in each[1:]]
+        assert last[name] == pytest.approx(np.average(means, weights=counts))

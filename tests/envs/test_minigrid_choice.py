@@ -155,7 +155,7 @@ def test_a_class_that_only_lays_out_its_grid_is_compiled(make):
         (RareLocalClass, "Heavy sets can_pickup itself"),
         (RareJammedDoor, "seldom sets toggle itself"),
         (TwinDoors, "stands in several places"),
-        (Counting, "its episodes changes from one episode to the next"),
+        (Counting, "`episodes` changes from one episode to the next"),
         (lambda: NoDeath(Room(), ("lava",)), "wrapped in NoDeath"),
         (lambda: gymnasium.make("MiniGrid-Dynamic-Obstacles-5x5-v0"), "step has rules of its own"),
     ],

@@ -21,8 +21,13 @@ class Agent(Stateful):
     saved = ("learner", "rng", "updates", "trained_steps", "played_steps", "episodes", "recent")
 
     def __init__(self, learner: Learner, rng: np.random.Generator) -> None:
-        self.network, self.learner, self.rng = learner.network, learner, rng
-        self.updates = self.trained_steps = self.played_steps = self.episodes = 0
+        self.network = learner.network
+        self.learner = learner
+        self.rng = rng
+        self.updates = 0
+        self.trained_steps = 0
+        self.played_steps = 0
+        self.episodes = 0
         # The returns of the last few finished episodes.
         self.recent: list[float] = []
         # This cycle's learning statistics; empty until the agent learns.
@@ -39,6 +44,7 @@ class Agent(Stateful):
         self.trained_steps += rollout.rewards.size
 
     def count(self, rollout: Rollout) -> None:
+        """Add a rollout that it has played to its counters, whether or not it learns from it."""
         returns = rollout.endings.returns[rollout.endings.finished]
         self.played_steps += rollout.rewards.size
         self.episodes += len(returns)

@@ -26,7 +26,7 @@ from uedlab.util.ranks import ALONE, Ranks
 from uedlab.util.state import Stateful
 
 # A path's continuous action leads if its log-probability is within this much of a typical one's.
-_LONGEST_TAIL = 30.0
+_MOST_LOG_PROB_GAP = 30.0
 
 
 class Collector(Stateful):
@@ -133,7 +133,9 @@ class Collector(Stateful):
         actor = self._begin(agent.network, source)
         first_levels = self.levels.copy()
         first_hidden_state = actor.hidden_state
+        # The tape records each step, and becomes the rollout's arrays at the end.
         tape = Tape(self.settings.num_steps, len(self._lanes))
+        # The feed passes observations to the normaliser in batches, which is quicker.
         normalizer = agent.network.normalizer if self.updates_normalizer else None
         feed = NormalizerFeed(normalizer, len(self._lanes), self._ranks) if normalizer else None
 
@@ -145,12 +147,13 @@ class Collector(Stateful):
                 feed.offer(actor.observations)
 
             decision = actor.act(agent.rng)
-            if self._leads:
+            if self._leads:  # some restored episodes begin with their path's own action
                 tape.is_led[t, self._lead(decision, agent.network)] = True
             step = self.env.step(decision.actions)
             tape.add_step(t, self.starting, decision, step)
             actor.observations = step.observations
             self.starting = step.done
+            # Some vector envs cannot reset a lane at once, and spend its next step on that.
             is_late = self.env.late_starts() if self.env.resets_together else None
 
             is_last = t == self.settings.num_steps - 1
@@ -158,7 +161,7 @@ class Collector(Stateful):
                 self._bootstrap(tape, t, is_last, step, actor)
                 self._end_episodes(tape, t, is_last, source, actor)
             if is_late is not None and is_late.any():
-                # These lanes spent the step on their reset, so their episodes start only now.
+                # These lanes' episodes start only now.
                 tape.is_late[t] = is_late
                 self.starting = self.starting | is_late
                 actor.restart(np.flatnonzero(is_late), {})
@@ -271,7 +274,7 @@ class Collector(Stateful):
             # Far out in a bell curve's tail, one action would swamp the whole gradient.
             logits = torch.from_numpy(decision.logits[lanes])
             log_probs, entropies = network.distribution.evaluate(logits, torch.from_numpy(actions))
-            is_near = (log_probs + entropies).numpy() > -_LONGEST_TAIL
+            is_near = (log_probs + entropies).numpy() > -_MOST_LOG_PROB_GAP
             lanes = lanes[is_near]
             actions = actions[is_near]
         decision.actions[lanes] = actions

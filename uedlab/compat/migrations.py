@@ -63,6 +63,11 @@ def without_idle_ranges(settings: Mapping[str, Any], is_jax: bool) -> State:
     return {**settings, **idle}
 
 
+def without_scout(settings: Mapping[str, Any]) -> State:
+    """A run from before the scout goes on without it. Other migrations look for its flag first."""
+    return {"scout": False, **settings}
+
+
 def upgrade_checkpoint(content: State) -> None:
     """Change the content of a checkpoint file of any version, in place, to that of the latest."""
     steps = (_from_version_1, _from_version_2, _from_version_3, _from_version_4)
@@ -150,13 +155,15 @@ def _from_version_3(content: State) -> None:
 
 
 def _from_version_4(content: State) -> None:
-    """Stored students go on reading their inputs as they learned to, and `auto` has a scout."""
+    """Stored students go on reading their inputs as they learned to, and `auto` has a new rule."""
     for part in _parts(content["runner_state_dict"], "guard", "lengths"):
         del part["lengths"]  # its shares were of steps, and are now of episodes
         part["trust"] = part.pop("guard")["trust"]
-        part["progress"] = {"returns": np.empty(0), "cycles": 0, "longest": 0.0, "best": None}
-        part["scout"] = {}
     method = content["runner_state_dict"].get("method", {})
+    if "levels" in method:  # a plugin that is like `auto` had fixed shares, which are the full ones
+        method.setdefault("trust", 1.0)
+        no_progress = {"returns": np.empty(0), "cycles": 0, "longest": 0.0, "best": None}
+        method.setdefault("progress", no_progress)
     is_learnability = method.keys() == {"sampler"} and "queue" in method["sampler"]
     if is_learnability and "buffer" in method["sampler"]["sampler"]:
         method["levels"] = method.pop("sampler")

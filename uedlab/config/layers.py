@@ -50,12 +50,12 @@ class Request:
         return [*self.preset, *self.implied, self.config, self.flags]
 
     @property
-    def given(self) -> Values:
+    def all_values(self) -> Values:
         """The values of all those layers."""
         return Layer.merged(self.layers)
 
     @property
-    def asked(self) -> Values:
+    def users_values(self) -> Values:
         """The values that the user wrote, in the config file or as flags."""
         return Layer.merged([self.config, self.flags])
 

@@ -8,7 +8,8 @@ There are five layers, and each overrides those before it:
 4. the config file;
 5. the flags.
 
-For a run that is resumed, its stored settings take the place of the first three.
+For a run that is resumed, its stored settings take the place of the first three. A layer may come
+in several parts, such as a recipe's student and its levels, and `--explain` names the part.
 """
 
 import math
@@ -49,7 +50,7 @@ def resolved_layers(
     # The domain's defaults come last only so that they also replace an explicit None.
     unset = {name: value for name, value in domain.defaults.items() if values.get(name) is None}
     layers.append(Layer(f"the domain {domain.name}", unset))
-    return layers + _fitted_minibatches(request.asked, defaults_of(sections) | values)
+    return layers + _fitted_minibatches(request.users_values, defaults_of(sections) | values)
 
 
 def values_of(layers: Sequence[Layer], sections: Sections) -> Values:

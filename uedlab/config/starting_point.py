@@ -39,7 +39,7 @@ def starting_point(
     step_seconds = values["step_seconds"] or domain.defaults.get("step_seconds")
     if step_seconds:
         values |= Layer.merged([*layers, *request.layers]) | {"step_seconds": step_seconds}
-        layers.append(for_costly_steps(values, request.given))
+        layers.append(for_costly_steps(values, request.all_values))
     return layers
 
 
@@ -53,7 +53,7 @@ def _student(
     if domain.is_slow:
         parts.append("slow")
     layers = [source.layer(part, sections) for source in _sources(recipe) for part in parts]
-    if not _is_general_student(request.given, domain):
+    if not _is_general_student(request.all_values, domain):
         layers[0] = layers[0].without("familiarity_coef")
     return layers
 

@@ -3,10 +3,10 @@
 import copy
 import inspect
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
@@ -14,10 +14,10 @@ from gymnasium import spaces
 from uedlab.envs.domain import OPTIONAL_PARTS, Domain
 from uedlab.envs.findings import sharing
 from uedlab.envs.random_play import Player
-from uedlab.envs.registry import make_domain, make_network
+from uedlab.envs.registry import make_domain, make_network, manifest_for
 from uedlab.envs.vector import Levels, Observations, Step, VectorEnv
 from uedlab.util.errors import SimulatorFailed, UserError
-from uedlab.util.sections import Settings
+from uedlab.util.sections import Settings, flag
 
 _LANES = 4
 _ALL = np.arange(_LANES)
@@ -300,10 +300,23 @@ def _describe(error: Exception) -> str:
     return f"it raised {type(error).__name__}: {str(error).rstrip('.')} ({place})"
 
 
-def report(env_id: str) -> None:
-    """Print each finding. Raises `UserError` if the domain breaks the contract."""
+def report(env_id: str, flags: Mapping[str, Any]) -> None:
+    """Print each finding.
+
+    Args:
+        env_id: The id.
+        flags: Its `--level_ranges`, `--env_kwargs` and their kin.
+
+    Raises:
+        UserError: If the domain breaks the contract.
+    """
+    section = manifest_for(env_id).settings
+    for name in flags:
+        if section is None or name not in section.model_fields:
+            raise UserError(f"{env_id} takes no {flag(name)}.")
     failed = []
-    domain = make_domain(env_id, Settings({"method": "dr"}, unused=["reload"]))
+    settings = Settings({"method": "dr", "env_name": env_id, **flags}, unused=["reload"])
+    domain = make_domain(env_id, settings)
     for name, outcome, explanation in check_domain(domain):
         print(f"{outcome:7}{name}{explanation and ': '}{explanation}")
         failed += [name] * (outcome == "FAILED")

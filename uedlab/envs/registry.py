@@ -36,8 +36,10 @@ class _Domains(Registry[Manifest]):
         if not isinstance(value, Manifest):
             raise UserError(f"a domain is registered by its Manifest, not by {value!r}.")
         for env_id in value.env_ids:
-            if (owner := self.by_env_id.get(env_id, value)) is not value:
-                raise UserError(f"the env id {env_id!r} already belongs to {owner.name!r}.")
+            owner = self.by_env_id.get(env_id, value)
+            if owner is not value:
+                taken = "is registered" if owner.name == env_id else f"belongs to {owner.name!r}"
+                raise UserError(f"the env id {env_id!r} {taken} already. Give another id.")
         super().register(value.name, value)
         for env_id in value.env_ids:
             if env_id not in self.by_env_id:

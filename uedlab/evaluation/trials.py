@@ -110,7 +110,7 @@ class Trial:
         if not network.can_play(*map(_with_bounds_of, known, offered)):
             raise UserError(
                 f"the student cannot play {self.name}: its observations or actions differ "
-                "from those of the training environment."
+                f"from those of the training environment. {_first_difference(known, offered)}"
             )
         warn(f"{self.name} declares other bounds than the training environment.")
 
@@ -177,6 +177,24 @@ def level_files(path: Path) -> list[Path]:
         return [path]
     listed = (file for file in sorted(path.iterdir()) if not file.name.startswith("."))
     return [file for file in listed if file.is_file() and file.suffix.lower() not in _NOT_LEVELS]
+
+
+def _first_difference(known: tuple[Any, Any], offered: tuple[Any, Any]) -> str:
+    """Each has an observation space and an action space."""
+    trained, tested = (
+        {**observations, "actions": actions} for observations, actions in (known, offered)
+    )
+    for name in trained | tested:
+        was, now = (_in_brief(parts.get(name)) for parts in (trained, tested))
+        if was != now:
+            return f"It was trained with {name} {was}, and this has {now}."
+    return ""
+
+
+def _in_brief(space: spaces.Space | None) -> str:
+    if isinstance(space, spaces.Box):
+        return f"{space.dtype} {space.shape}"
+    return "none" if space is None else str(space)
 
 
 def file_trials(path: Path, domain: Domain, flag: str = "--levels") -> list[Trial]:

@@ -150,7 +150,8 @@ class Method(Stateful, ABC):
     """A curriculum. A subclass writes `cycle`.
 
     Name in `saved` every attribute that changes from cycle to cycle: arrays, plain values, NumPy
-    generators, samplers, torch modules and optimisers, or dicts of those.
+    generators, samplers, torch modules and optimisers, or dicts of those. The names of a base
+    class are kept too.
 
     Args:
         arena: The run's parts.
@@ -162,12 +163,14 @@ class Method(Stateful, ABC):
         reads_traces: Whether it reads the `trace` of episodes that are carried across rollouts.
         reads_observations: Whether traces must have `observations`.
         hooks: The methods that its `cycle` calls, for a variant to override.
+        guards_itself: Whether to leave out the warnings that advise other replay settings.
     """
 
     lane_groups: ClassVar[int] = 1
     reads_traces: ClassVar[bool] = True
     reads_observations: ClassVar[bool] = False
     hooks: ClassVar[tuple[str, ...]] = ()
+    guards_itself = False
 
     def __init__(self, arena: Arena) -> None:
         self.arena = arena
@@ -175,11 +178,6 @@ class Method(Stateful, ABC):
         self.play = arena.play
         arena.collector.keeps_traces = self.reads_traces
         arena.collector.keeps_observations |= self.reads_observations
-
-    @property
-    def guards_itself(self) -> bool:
-        """Whether to leave out the warnings that advise other replay settings."""
-        return False
 
     @abstractmethod
     def cycle(self) -> Cycle:

@@ -12,8 +12,8 @@ import numpy as np
 
 from uedlab.envs.vector import Levels
 from uedlab.methods.base import Arena, Cycle
-from uedlab.methods.plr import Replaying
 from uedlab.methods.registry import register_method
+from uedlab.methods.replaying import Replaying
 from uedlab.samplers.base import Prefetch
 from uedlab.samplers.buffer_sampler import BufferSampler
 from uedlab.samplers.replay import ReplaySampler
@@ -84,20 +84,20 @@ class Online(Replaying):
 
     def __init__(self, arena: Arena) -> None:
         super().__init__(arena)
-        self.editing = arena.section(Variant)
-        self.replay = self.editing.make_sampler(arena, self._own_score, self._edit)
+        # Each name of this method registers a subclass of `Variant`, such as `AutoSettings`. That
+        # decides which buffer it has, and whether it has the default rule and a scout.
+        variant = arena.section(Variant)
+        self.editing = variant
+        self.replay = variant.make_sampler(arena, self._own_score, self._edit)
         self.levels = Prefetch(self.replay, arena.num_lanes)
         self.rng = self.replay.rng
         self.rule = None
-        if self.editing.has_default_rule:
-            self.rule = DefaultRule(self.replay.buffer, self.editing.num_edits)
-        self.scout = self.editing.make_scout(arena)
+        if variant.has_default_rule:
+            self.rule = DefaultRule(self.replay.buffer, variant.num_edits)
+            self.guards_itself = True
+        self.scout = variant.make_scout(arena)
         arena.collector.starts = self.scout
-        arena.collector.keeps_traces = self.editing.reads_traces
-
-    @property
-    def guards_itself(self) -> bool:
-        return self.rule is not None
+        arena.collector.keeps_traces = variant.reads_traces
 
     def cycle(self) -> Cycle:
         """One rollout, which both scores its levels and trains the student."""
@@ -113,6 +113,7 @@ class Online(Replaying):
         self.learn(rollout)
 
         cycle = Cycle(rollout, new_levels=maker.generated - generated_before, stats=self._stats())
+        # Unless a variant chooses them, the buffer draws a parent for each child as it is needed.
         overrides_parents = type(self).parents is not Online.parents
         if overrides_parents and self.replay.buffer.is_warm:
             self.replay.buffer.choose_parents(self.parents(rollout))
@@ -189,13 +190,13 @@ class Online(Replaying):
 
 
 class OnlinePLR(Online):
-    """Subclass this for a variant of `online_plr`. It is `Online` with no scout and no children."""
+    """A subclass of this is like `online_plr`, with no children, unless it gives `like`."""
 
     hooks = Replaying.hooks
 
 
 class OnlineACCEL(Online):
-    """Subclass this for a variant of `online_accel`. It is `Online` with fixed shares, no scout."""
+    """A subclass of this is like `online_accel`, with fixed shares, unless it gives `like`."""
 
 
 class OnlineAccelSettings(Variant):

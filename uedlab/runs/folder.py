@@ -25,6 +25,7 @@ from uedlab.compat.migrations import (
     with_friction_rule,
     with_seen_parts,
     without_idle_ranges,
+    without_scout,
 )
 from uedlab.envs.adapters.gymnasium_ids.registration import registered_id
 from uedlab.envs.adapters.jax_envs.settings import JaxSettings
@@ -287,6 +288,7 @@ class RunFolder:
         section = getattr(domains.by_env_id.get(values.get("env_name")), "settings", None)
         if section in (RangeSettings, JaxSettings):
             values = without_idle_ranges(values, is_jax=section is JaxSettings)
+        values = without_scout(values)
         return Settings(restored(values) if needed else values)
 
     def record_start(self, settings: Settings) -> None:

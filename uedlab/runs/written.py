@@ -45,8 +45,7 @@ def place_for(path: Path, is_ours: Callable[[Path], bool]) -> Path:
 
 def write_in_run(run: Path, path: Path, content: bytes) -> None:
     """Write the file that belongs at `path`, somewhere in the folder `run`."""
-    if not (run / _LEDGER).exists():
-        write_text(run / _LEDGER, "\n".join(_lines(run)))
+    _start_ledger(run)
     path = place_for(path, partial(_is_ours, run))
     path.parent.mkdir(exist_ok=True)
     # The line goes first, so that a crash leaves no file of ours unlisted.
@@ -57,8 +56,16 @@ def write_in_run(run: Path, path: Path, content: bytes) -> None:
 
 def remove_from_run(run: Path, path: Path) -> None:
     """Delete a file somewhere in the folder `run`, unless it is the user's."""
+    _start_ledger(run)
     if _is_ours(run, path):
         path.unlink()
+
+
+def _start_ledger(run: Path) -> None:
+    """Before the first change, since a picture is known by the record that lies beside it."""
+    if not (run / _LEDGER).exists():
+        lines = [_line(run, path, path.read_bytes()) for path in _known_by_content(run)]
+        write_text(run / _LEDGER, "\n".join(lines))
 
 
 def _redone(path: Path) -> Path:
@@ -74,9 +81,7 @@ def _line(run: Path, path: Path, content: bytes) -> str:
 
 
 def _lines(run: Path) -> list[str]:
-    if (run / _LEDGER).exists():
-        return (run / _LEDGER).read_text("utf-8", errors="replace").splitlines()
-    return [_line(run, path, path.read_bytes()) for path in _known_by_content(run)]
+    return (run / _LEDGER).read_text("utf-8", errors="replace").splitlines()
 
 
 def _known_by_content(run: Path) -> list[Path]:

@@ -74,7 +74,8 @@ class ReplaySampler(BufferSampler):
         self._score = score or settings.score
         self._is_fixed_set = fixed_levels is not None
         self._makes_levels = make is not None
-        self._scores_cut_off = not domain.settings.of(RolloutSettings).handle_timelimits
+        # dcd's rule: under this flag, an episode that its rollout cuts off gives no score.
+        self._counts_unfinished = not domain.settings.of(RolloutSettings).handle_timelimits
         self._solvable_only = domain.settings.of(LevelSettings).solvable_only
         self._has_warned = False
 
@@ -213,7 +214,7 @@ class ReplaySampler(BufferSampler):
             endings,
             histories,
             domain=self.domain,
-            scores_cut_off=self._scores_cut_off,
+            counts_unfinished=self._counts_unfinished,
             zero_until_solved=self._zero_until_solved(bool(endings.solved.any())),
             samples=buffer.draws + buffer.ledger.proposals,
         )
@@ -236,15 +237,15 @@ class ReplaySampler(BufferSampler):
         """Whether a level scores 0 until it is solved once, which keeps impossible ones out."""
         if self.settings.zero_until_solved is not None:
             return self.settings.zero_until_solved
-        favours_failure = self.settings.level_replay_strategy in OF_FAILURE
-        if not favours_failure or self.domain.success_is_a_high_score or self._solvable_only:
-            return False
         ledger = self.buffer.ledger
-        has_succeeded = has_just_succeeded or any(ledger.totals[SUCCESSES])
+        favours_failure = self.settings.level_replay_strategy in OF_FAILURE
+        is_needed = favours_failure and not self._solvable_only
+        # A threshold that marks a well trained policy says nothing of whether a level is possible.
+        can_tell = ledger.has_success_test and not self.domain.success_is_a_high_score
         # Dense rewards can rank levels before the first success, when all would score 0.
-        if self.domain.dense_rewards and not has_succeeded:
-            return False
-        return ledger.has_success_test
+        has_succeeded = has_just_succeeded or any(ledger.totals[SUCCESSES])
+        is_too_early = self.domain.dense_rewards and not has_succeeded
+        return is_needed and can_tell and not is_too_early
 
     def _warn_if_never_proposed(self, endings: Endings, histories: Histories) -> None:
         # Only a full buffer evicts a level or turns one away for its score.

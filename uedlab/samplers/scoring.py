@@ -22,7 +22,7 @@ def level_scores(
     histories: Sequence[History | None],
     *,
     domain: Domain,
-    scores_cut_off: bool,
+    counts_unfinished: bool,
     zero_until_solved: bool,
     samples: int,
 ) -> Iterator[tuple[int, MeanAndPeak]]:
@@ -34,7 +34,7 @@ def level_scores(
         endings: The same, as arrays.
         histories: That of each episode's level, or None to leave the episode out.
         domain: The levels' domain.
-        scores_cut_off: Whether an episode that the rollout cut off is scored like any other.
+        counts_unfinished: Whether an episode that the rollout cut off is scored like any other.
         zero_until_solved: Whether a level scores 0 until it has been solved once.
         samples: How many levels have been sampled so far, which is the histories' clock.
 
@@ -51,8 +51,8 @@ def level_scores(
         ids = [history.id if history else None for history in histories]
         groups = first_copies(ids, endings.lanes)
     else:
-        is_recorded = (endings.finished | scores_cut_off).tolist()
-        groups = zip(row for row, history in enumerate(histories) if history and is_recorded[row])
+        is_recorded = (endings.finished | counts_unfinished).tolist()
+        groups = [[row] for row, history in enumerate(histories) if history and is_recorded[row]]
 
     steps = episodes.steps()
     totals = steps.sums(steps.columns["rewards"]).tolist()

@@ -267,8 +267,9 @@ class Curriculum:
         Returns:
             `size`, the ids in the buffer; `episodes`, the feedback so far; `new_draws` and
             `replay_draws`; `effective_size`, 1 over the sum of squared replay probabilities; and
-            `mean_score` and `max_score`, which are 0 while the buffer is empty. With `ranges` they
-            are `episodes`, `new_draws`, `range_entropy`, and for each range of numbers
+            `mean_score` and `max_score`, which are 0 while the buffer is empty. The default rule
+            adds its present `replay_prob` and `child_prob`. With ranges that widen they are
+            `episodes`, `new_draws`, `range_entropy`, and for each range of numbers
             `range_low:<name>` and `range_high:<name>`.
         """
         return self._source.stats()

@@ -58,7 +58,7 @@ class History:
 
 
 class Ledger(Stateful):
-    """The histories of a buffer's levels, by id. Anybody may read it; only its buffer writes.
+    """The histories of a buffer's levels, by id. Only its buffer adds and removes them.
 
     A new level is a candidate until its first feedback. It is then stored or turned away.
 

@@ -17,6 +17,9 @@ _FALL = 0.25
 _FALL_ERRORS = 4
 # If more returns than this are equal, the rewards tell the student nothing.
 _FLAT_SHARE = 0.9
+# An episode this many times as long as any before shows that the earlier windows were no fair
+# sample: they held only the episodes that end soon.
+_MUCH_LONGER = 1.5
 
 
 class Window(NamedTuple):
@@ -27,7 +30,8 @@ class Window(NamedTuple):
         spread: Their standard deviation.
         has_risen: Whether the mean is clearly higher.
         has_fallen: Whether it is clearly lower.
-        has_stopped: Whether the student has been seen to get no further.
+        has_stopped: Whether the student has been seen to get no further. Either the mean has not
+            risen, or there is no earlier window and nearly all returns are equal.
     """
 
     mean: float
@@ -44,7 +48,7 @@ class Progress(Stateful):
 
     def __init__(self) -> None:
         self.returns = np.empty(0)
-        # The cycles of this window. It is below 0 while they do not count yet.
+        # The cycles of this window. `wait` sets it below 0, and returns count once it is above.
         self.cycles = 0
         # The longest episode so far, in cycles.
         self.longest = 0.0
@@ -61,8 +65,7 @@ class Progress(Stateful):
         Returns:
             The window that this cycle ends, if it ends one.
         """
-        if longest > max(1.5 * self.longest, 1):
-            # The earlier windows held only the episodes that end soon, which are no fair sample.
+        if longest > max(_MUCH_LONGER * self.longest, 1):
             self.longest = longest
             self.best = None
         self.cycles += 1
@@ -90,8 +93,11 @@ class Progress(Stateful):
         spread = float(self.returns.std())
         if self.best is None:
             is_flat = np.mean(self.returns == np.median(self.returns)) > _FLAT_SHARE
-            return Window(mean, spread, False, False, bool(is_flat))
+            return Window(
+                mean, spread, has_risen=False, has_fallen=False, has_stopped=bool(is_flat)
+            )
         best_mean, best_spread = self.best
         has_risen = mean > best_mean + _RISE * spread
         margin = max(_FALL, _FALL_ERRORS / len(self.returns) ** 0.5) * max(spread, best_spread)
-        return Window(mean, spread, has_risen, mean < best_mean - margin, not has_risen)
+        has_fallen = mean < best_mean - margin
+        return Window(mean, spread, has_risen, has_fallen, has_stopped=not has_risen)

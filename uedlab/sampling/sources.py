@@ -371,6 +371,10 @@ class DefaultSource(GeneratedSource):
             is_solved.append(bool(history and history.solved))
         super().buffer_for("scores").update(ids, scores=scores * np.array(is_solved)[:, None])
 
+    def stats(self) -> dict[str, float]:
+        rules = self._buffer.rules
+        return super().stats() | {"replay_prob": rules.replay_prob, "child_prob": rules.child_prob}
+
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"rule": exchange.as_lists(self.rule.state_dict())}
 

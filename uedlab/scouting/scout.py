@@ -6,7 +6,6 @@ It joins the search of Go-Explore (Ecoffet et al., 2019) to the starts of Backpl
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -159,10 +158,6 @@ class Scout(Stateful):
             "scout:path_length": float(np.mean(lengths)) if lengths else None,
             "scout:solved_rate": self.need.scout_rate if self.batches else None,
         }
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        if state:  # a run from before the scout has none
-            super().load_state_dict(state)
 
     def _search(self, levels: Levels) -> None:
         try:

@@ -21,6 +21,7 @@ from uedlab.util.sections import Sections, Settings, Values, build, flag
 
 
 def check_together(settings: Settings, active: Sections) -> None:
+    """Raise `UserError` unless the settings, the method and the domain can all work together."""
     name = settings["method"]
     method = methods[name]
     if settings["carry_episodes"] and not method.can_carry:
@@ -34,8 +35,8 @@ def check_together(settings: Settings, active: Sections) -> None:
     _check_split(settings, launched_as().size)
     for env_id in comma_list(settings["test_env_names"]):
         manifest_for(tested_id(env_id, settings["env_name"]))
-    if project := settings["wandb_project"]:
-        require_wandb(project)
+    if settings["wandb_project"]:
+        require_wandb(settings["wandb_project"])
     domain = make_domain(settings["env_name"], settings)
     domain.try_out()
     for part in method.needs:
@@ -43,46 +44,61 @@ def check_together(settings: Settings, active: Sections) -> None:
     _check_overrides(load(method.method), settings)
 
 
-def _check_overrides(kind: Any, settings: Settings) -> None:
+def _check_overrides(method_class: Any, settings: Settings) -> None:
     """Refuse a hook that a variant of one of our methods overrides and nothing would call."""
-    own = [one for one in getattr(kind, "__mro__", ()) if not one.__module__.startswith("uedlab.")]
-    members = {name: member for one in reversed(own) for name, member in vars(one).items()}
-    if "cycle" in members or not hasattr(kind, "hooks"):
+    members = _users_members(method_class)
+    if "cycle" in members or not hasattr(method_class, "hooks"):
         return
-    for hook in filter(members.__contains__, ACCEL.hooks):
-        others = (inspect.unwrap(member) for name, member in members.items() if name != hook)
-        if any(_mentions(one.__code__, hook) for one in others if inspect.isfunction(one)):
+    for hook in ACCEL.hooks:
+        if hook not in members or _is_called_by_another(hook, members):
             continue
-        where = f"{kind.__name__}.{hook} would never be called"
-        if hook not in kind.hooks:
-            able = (
-                "ACCEL or OnlineACCEL" if hook not in PLR.hooks else "PLR, ACCEL or an online one"
-            )
-            raise UserError(f"{where}: its base class has no such hook. Subclass {able}.")
-        if hook not in PLR.hooks and not settings.uses("mutate"):
-            raise UserError(f"{where}: with these settings {settings['method']} edits no level.")
+        fault = f"{method_class.__name__}.{hook} would never be called"
+        is_about_edits = hook not in PLR.hooks
+        if hook not in method_class.hooks:
+            able = "Online, OnlineACCEL or ACCEL" if is_about_edits else "Online, PLR or ACCEL"
+            raise UserError(f"{fault}: its base class has no such hook. Subclass {able}.")
+        if is_about_edits and not settings.uses("mutate"):
+            raise UserError(f"{fault}: with these settings {settings['method']} edits no level.")
+
+
+def _users_members(method_class: Any) -> dict[str, Any]:
+    """By name, all that the user's own classes define."""
+    members: dict[str, Any] = {}
+    for base in reversed(getattr(method_class, "__mro__", ())):
+        if not base.__module__.startswith("uedlab."):
+            members |= vars(base)
+    return members
+
+
+def _is_called_by_another(hook: str, members: dict[str, Any]) -> bool:
+    """The user's own code may call it, as a helper that happens to have a hook's name."""
+    others = [inspect.unwrap(member) for name, member in members.items() if name != hook]
+    return any(_mentions(other.__code__, hook) for other in others if inspect.isfunction(other))
 
 
 def _mentions(code: CodeType, name: str) -> bool:
-    inner = (one for one in code.co_consts if isinstance(one, CodeType))
-    return name in code.co_names or any(_mentions(one, name) for one in inner)
+    nested = [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+    return name in code.co_names or any(_mentions(inner, name) for inner in nested)
 
 
 def _check_split(settings: Settings, ranks: int) -> None:
     if ranks == 1:
         return
-    if not methods[settings["method"]].can_split:
+    method = methods[settings["method"]]
+    if not method.can_split:
         raise UserError(
             f"--method {settings['method']} cannot be split over ranks; run it without torchrun."
         )
+    # A recurrent network's minibatches are whole lanes. A2C has no minibatches.
+    minibatches = []
+    if settings["algo"] != "a2c":
+        if settings.of(NetworkSettings).has_state:
+            minibatches.append(settings["num_mini_batch"])
+        if TeacherSettings in method.settings and settings["recurrent_adversary_env"]:
+            minibatches.append(settings["adv_num_mini_batch"])
     lanes = settings["num_processes"]
-    of_teacher = TeacherSettings in methods[settings["method"]].settings
-    parts = [settings["num_mini_batch"], *[settings["adv_num_mini_batch"]] * of_teacher]
-    by_lane = [settings.of(NetworkSettings).has_state, settings["recurrent_adversary_env"]]
-    needed = (
-        n for n, whole in zip(parts, by_lane, strict=False) if whole and settings["algo"] != "a2c"
-    )
-    if lanes % (unit := ranks * math.lcm(*needed)):
+    unit = ranks * math.lcm(*minibatches)
+    if lanes % unit:
         raise UserError(
             f"--num_envs {lanes} must be a multiple of {unit}: each of {ranks} ranks takes "
             "an equal share, which a recurrent network's minibatches split again."
@@ -109,6 +125,7 @@ def idle_flags(settings: Settings, active: Sections) -> dict[str, str]:
 def warn_of_unused(
     asked: Values, preset: Values, settings: Settings, active: Sections, sections: Sections
 ) -> None:
+    """Warn of each flag that the user changed and that has no effect on this run."""
     defaults = defaults_of(sections)
     idle = idle_flags(settings, active)
     for name, value in asked.items():

@@ -73,7 +73,7 @@ def inspect_domain(request: Request, recipe: Recipe | None, sections: Sections) 
     if recipe is None:
         return facts
 
-    named = request.given.get("method")
+    named = request.all_values.get("method")
     may_be_auto = "auto" in (methods.lineage(named) if named else recipe.methods)
     has_only_seeds = may_be_auto and not domain.suits_curricula and domain.restores
     runnable = (name for name in recipe.methods if _can_run(name, domain, has_only_seeds))
@@ -92,10 +92,10 @@ def _task_of(request: Request, recipe: Recipe | None, sections: Sections) -> Val
     """The id, its flags and the network. No fact bears on these, so they are known first."""
     task: Values = {"method": "dr"}
     if recipe:
-        task["method"] = request.given.get("method") or recipe.first_method
+        task["method"] = request.all_values.get("method") or recipe.first_method
         parts = [recipe.layer("student", sections), recipe.layer("levels", sections)]
         task |= Layer.merged([*parts, recipe.method_layer(task["method"], sections)])
-    task |= request.given
+    task |= request.all_values
     if task.get("max_core_minutes") and not task.get("num_workers"):
         task["num_workers"] = 1  # waiting workers would spend the budget, and spoil the timing
     task["env_name"] = task.get("env_name") or default_env_id()

@@ -85,6 +85,8 @@ def train(*, callbacks: Any = (), **settings: Any) -> Run:
 
 
 def carry_out(plan: Plan, callbacks: Sequence[Callback] = ()) -> Run:
+    """Train as a checked plan says. `train` describes the callbacks and the result."""
+    # What the checks have learned by playing the task is not played for again.
     with sharing(plan.findings):
         return _run(plan, callbacks)
 
@@ -99,7 +101,8 @@ def _run(plan: Plan, callbacks: Sequence[Callback]) -> Run:
                 take_over(session.trainer.arena.student.learner, session.settings)
             if settings["dry_run"]:
                 return Run(folder.path, plan.settings, session.trainer.counters)
-            if missing := session.trainer.arena.domain.missing_data():
+            missing = session.trainer.arena.domain.missing_data()
+            if missing:
                 raise UserError(f"cannot train on {settings['env_name']}: {missing}.")
             with claimed(folder.path), using(trainer.backend.for_tests()):
                 try:
@@ -120,13 +123,19 @@ def _with_name_and_threads(settings: Settings) -> dict[str, Any]:
 
 
 class _Session:
+    """One start of a run. The trainer learns, and this keeps its logs and its checkpoints."""
+
     def __init__(self, trainer: Trainer, folder: RunFolder, callbacks: Sequence[Callback]) -> None:
-        self.trainer, self.settings, self.folder = trainer, trainer.arena.settings, folder
+        self.trainer = trainer
+        self.settings = trainer.arena.settings
+        self.folder = folder
         self.saving = self.settings.of(RunSettings)
         self.recorder = Recorder(self.trainer, callbacks)
 
     def run(self, plan: Plan) -> None:
-        trainer, folder = self.trainer, self.folder
+        """Restore any checkpoint, train until the budget is spent, and make the final outputs."""
+        trainer = self.trainer
+        folder = self.folder
         if plan.resumes:
             self._restore()
         elif folder.is_used:  # another start took the name since the settings were checked
@@ -165,7 +174,8 @@ class _Session:
         if not self.settings.get("wandb_project"):
             yield None
             return
-        mirror, failed = WandbMirror(self.folder, self.settings), True
+        mirror = WandbMirror(self.folder, self.settings)
+        failed = True
         try:
             yield mirror
             failed = False
@@ -210,19 +220,20 @@ class _Session:
         return self.trainer.cycles if by_cycles else self.trainer.arena.student.updates
 
     def _save(self, count_rose: bool, ending: bool) -> None:
-        saving, count = self.saving, self._count
+        saving = self.saving
+        count = self._count
         archive = count_rose and is_due(count, saving.archive_interval)
         periodic = count_rose and is_due(count, saving.checkpoint_interval)
         if saving.disable_checkpoint or not (archive or periodic or ending):
             return
-        self._write(
-            self._state, place_for_archive(self.folder, self.settings, count) if archive else None
-        )
+        archive_path = place_for_archive(self.folder, self.settings, count) if archive else None
+        self._write(self._state, archive_path)
 
     def _write(self, state: dict[str, Any], archive: Path | None = None) -> None:
-        entries = (entry for one in state["agent_state_dict"].values() for entry in one.values())
-        if not all(entry.isfinite().all() for entry in entries if torch.is_tensor(entry)):
-            raise Diverged("a weight is not finite")
+        for weights in state["agent_state_dict"].values():
+            tensors = filter(torch.is_tensor, weights.values())
+            if not all(tensor.isfinite().all() for tensor in tensors):
+                raise Diverged("a weight is not finite")  # so the last good checkpoint stays
         self.recorder.logs.sync()
         state = state | {"origin": Origin.of(self.settings, self.recorder.last_row)}
         if archive:  # first, so that a crash between the two cannot skip it
@@ -254,6 +265,6 @@ class _Session:
     def how_to_resume(self) -> str:
         if launched_as().size > launched_as().local_size:
             return f"Resume on each node, adding --xpid={self.folder.path.name} --checkpoint true"
-        path, plugin = self.folder.path, self.settings["plugin"]
-        flags = {"plugin": plugin, "log_dir": path.parent, "xpid": path.name}
+        path = self.folder.path
+        flags = {"plugin": self.settings["plugin"], "log_dir": path.parent, "xpid": path.name}
         return f"Resume with: {command_line(['train'], flags, self.settings)} --checkpoint true"

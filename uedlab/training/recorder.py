@@ -165,6 +165,7 @@ class Recorder(Stateful):
         if row_is_due:  # otherwise it only closes the run, and does not stay
             self.rows += 1
             self.last_row = row
+            self.builder.start_row()
             self.diagnosis.start_row()
         self.untimely_tests = list(tests) if row_is_due and not tests_are_due else []
         self._restart_clock()

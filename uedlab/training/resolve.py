@@ -69,7 +69,7 @@ def _plan_for(given: Mapping[str, Any], findings: Findings) -> Plan:
     load_plugins(comma_list(build(PluginSettings, respelled(given, [])).plugin))
     sections = train_sections()
     request = _read_request(given, sections)
-    resumes = run_to_resume(build(RunSettings, request.given))
+    resumes = run_to_resume(build(RunSettings, request.all_values))
     if resumes:
         request = _resuming(request, resumes)
         recipe = None
@@ -89,11 +89,11 @@ def _plan_for(given: Mapping[str, Any], findings: Findings) -> Plan:
     headline = f"Using {origin}: method {values['method']}, network {_describe_network(settings)}."
     notice(headline)
     _tell_of_choices(layers, settings, sections)
-    dcd_commands.warn_if_mixed(request.asked, origin == dcd_commands.DCDS_DEFAULTS)
+    dcd_commands.warn_if_mixed(request.users_values, origin == dcd_commands.DCDS_DEFAULTS)
     if resumes:
         refuse_changes(dict(request.preset[0].values), settings, active)
     check_together(settings, active)
-    warn_of_unused(request.asked, _of_preset(request, layers), settings, active, sections)
+    warn_of_unused(request.users_values, _of_preset(request, layers), settings, active, sections)
     return Plan(settings, headline, resumes, findings, started_at)
 
 
@@ -120,7 +120,7 @@ def _read_request(given: Mapping[str, Any], sections: Sections) -> Request:
 
 
 def _require_preset(request: Request) -> None:
-    name = request.asked.get("preset")
+    name = request.users_values.get("preset")
     if name and not request.preset:
         raise unknown("preset", name, presets())
 
@@ -130,7 +130,7 @@ def _resuming(request: Request, run: RunFolder) -> Request:
     of_this_start = {"config": None, "plugin": None, "explain": False}
     stored = {**run.settings(NEEDED_TO_TRAIN), **of_this_start}
     layers = [Layer("the stored run", stored)]
-    if request.asked.get("preset") != stored.get("preset"):
+    if request.users_values.get("preset") != stored.get("preset"):
         _require_preset(request)
         layers += request.preset
     return replace(request, preset=layers, is_trained=True)
@@ -139,13 +139,15 @@ def _resuming(request: Request, run: RunFolder) -> Request:
 def _starting(request: Request, sections: Sections) -> Request:
     """The request for a new run, with the settings that follow from its flags."""
     _require_preset(request)
-    refuse_in_levels(request.given.get("level_ranges"))
+    refuse_in_levels(request.all_values.get("level_ranges"))
     implied = []
-    if "level_replay_strategy" in request.asked:  # a preset's choice was made for its own score
+    if (
+        "level_replay_strategy" in request.users_values
+    ):  # a preset's choice was made for its own score
         implied.append(Layer("the choice of a score", {"level_replay_redraw": None}))
-    xpid = build(FinetuneSettings, request.given).xpid_finetune
+    xpid = build(FinetuneSettings, request.all_values).xpid_finetune
     if xpid:
-        log_dir = build(RunSettings, request.given).log_dir
+        log_dir = build(RunSettings, request.all_values).log_dir
         stored = RunFolder.under(log_dir, xpid).settings(["network"])
         student = {
             name: getattr(stored.of(section), name)
@@ -158,7 +160,7 @@ def _starting(request: Request, sections: Sections) -> Request:
 
 def _recipe_of(request: Request) -> Recipe | None:
     """A command of dcd's has none, and nor has a preset that names none, such as a paper's."""
-    asked = request.asked
+    asked = request.users_values
     if request.preset:
         if asked.get("recipe"):
             raise UserError("give either --preset or --recipe. A preset names its own recipe.")
@@ -182,7 +184,9 @@ def _layers_of(request: Request, recipe: Recipe | None, sections: Sections) -> l
 def _of_preset(request: Request, layers: list[Layer]) -> Values:
     """The values that a named preset gives, with those of its recipe."""
     return (
-        Layer.merged(layers[: layers.index(request.config)]) if request.asked.get("preset") else {}
+        Layer.merged(layers[: layers.index(request.config)])
+        if request.users_values.get("preset")
+        else {}
     )
 
 

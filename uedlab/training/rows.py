@@ -1,14 +1,14 @@
 """The columns of a log row: dcd's, in its order, then ours."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from uedlab.algos.agent import Agent
 from uedlab.algos.rollout import Rollout
 from uedlab.arguments import LogSettings
-from uedlab.envs.domain import Domain, solve_rate
+from uedlab.envs.domain import Domain
 from uedlab.envs.vector import Levels
 from uedlab.methods.base import ANTAGONIST, STUDENT, TEACHER, Cycle, Method
 from uedlab.runs.logs import Row
@@ -24,6 +24,7 @@ STUDENT_LOSSES = ("value_loss", "pg_loss", "dist_entropy")
 TEACHER_LOSSES = ("pg_loss", "value_loss", "dist_entropy")
 BUFFER_STATS = ("plr_passable_mass", "plr_max_score", "plr_weighted_num_edits")
 _DIAGNOSTICS = ("approx_kl", "clip_fraction", "explained_variance", "lr")
+_NO_EPISODES = dict.fromkeys(("episodes", "returns", "lengths", "judged", "wins"), 0.0)
 
 
 class _Played(NamedTuple):
@@ -47,9 +48,11 @@ class RowBuilder(Stateful):
     Attributes:
         total_seeds: How many new levels have been played.
         last_teacher: The teacher's columns in the last cycle on new levels.
+        totals: Sums over the episodes that have finished since the last row. One cycle's would
+            mislead: lanes start together, so most cycles see the wins and none of the time-outs.
     """
 
-    saved = ("total_seeds", "last_new_levels", "last_teacher")
+    saved = ("total_seeds", "last_new_levels", "last_teacher", "totals")
 
     def __init__(self, method: Method) -> None:
         self._method = method
@@ -57,6 +60,7 @@ class RowBuilder(Stateful):
         self._settings = self._arena.settings.of(LogSettings)
         self.total_seeds = 0
         self.last_teacher: Row = {}
+        self.totals = dict(_NO_EPISODES)
         self._last_new_levels: Row = {}
         # Measuring levels is slow and most cycles are not logged, so these wait to be asked for.
         self._unmeasured: list[_Played] = []
@@ -86,9 +90,23 @@ class RowBuilder(Stateful):
     def note(self, cycle: Cycle) -> None:
         """Take in a cycle, logged or not."""
         self.total_seeds += cycle.new_levels
+        endings = cycle.rollout.endings
+        outcomes = endings.outcomes[endings.finished]
+        self.totals["episodes"] += len(outcomes)
+        self.totals["returns"] += float(endings.returns[endings.finished].sum())
+        self.totals["lengths"] += float(endings.lengths[endings.finished].sum())
+        self.totals["judged"] += int(np.count_nonzero(~np.isnan(outcomes)))
+        self.totals["wins"] += int(np.count_nonzero(outcomes == 1))
         if not cycle.replayed:
             self._unmeasured = _Played.of(cycle)
             self.last_teacher = self._role(TEACHER, TEACHER_LOSSES)
+
+    def start_row(self) -> None:
+        """Call it after a row that stays in the logs."""
+        self.totals = dict(_NO_EPISODES)
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict({"totals": dict(_NO_EPISODES), **state})
 
     def columns(self, cycle: Cycle) -> tuple[Row, Row]:
         """The columns that stand before the tests and `sps`, which are dcd's, and those after."""
@@ -143,11 +161,13 @@ class RowBuilder(Stateful):
 
     def _episode_columns(self, rollout: Rollout) -> Row:
         student = self._arena.student
-        endings = rollout.endings
+        totals = self.totals
+        episodes = totals["episodes"]
         row: Row = {
-            "train_return": _mean(endings.returns[endings.finished]),
-            "train_solved_rate": solve_rate(endings.outcomes[endings.finished]),
-            "train_episode_length": _mean(endings.lengths[endings.finished]),
+            "train_return": totals["returns"] / episodes if episodes else None,
+            # Some envs speak only when they succeed, so beside a verdict, no verdict is a failure.
+            "train_solved_rate": totals["wins"] / episodes if totals["judged"] else None,
+            "train_episode_length": totals["lengths"] / episodes if episodes else None,
         }
         for count in (10, 100):
             returns = np.array(student.recent[-count:])

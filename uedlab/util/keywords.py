@@ -72,7 +72,10 @@ def read_keywords(text: str) -> dict[str, Any]:
     keywords = load_typed(text)
     if not (isinstance(keywords, dict) and all(map(_NAME.fullmatch, map(str, keywords)))):
         # The text is not quoted, since a password in it could not be found and hidden.
-        raise UserError("--env_kwargs must look like {name: value}, with a blank after each colon.")
+        raise UserError(
+            "--env_kwargs must look like {name: value}, with a blank after each colon. A list or a "
+            "tuple is written as [1, 2]."
+        )
     return keywords
 
 

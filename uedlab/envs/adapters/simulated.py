@@ -3,8 +3,8 @@
 from abc import abstractmethod
 from functools import partial
 
-from uedlab.envs.adapters.gymnasium_ids.range_checks import play_alike, require_own_levels
 from uedlab.envs.random_play import failure_on, record_of
+from uedlab.envs.ranges.checks import play_alike, require_own_levels
 from uedlab.envs.ranges.domain import RangeDomain
 from uedlab.envs.ranges.settings import RangeSettings
 from uedlab.envs.simulators import Simulator, SimulatorEnv

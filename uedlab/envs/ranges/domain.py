@@ -93,6 +93,7 @@ class RangeDomain(BoxDomain):
         return not self.is_only_a_seed
 
     def parameters_of(self, level: np.ndarray) -> Parameters:
+        """One level's values, by the names of `--level_ranges`."""
         return self.space.values_of(level)
 
     def columns_of(self, levels: Levels) -> dict[str, np.ndarray]:
@@ -100,6 +101,7 @@ class RangeDomain(BoxDomain):
         return self.space.columns_of(levels)
 
     def reset_seed(self, level: np.ndarray) -> int:
+        """The seed from which an episode on this level must draw all its luck."""
         return int(level[-1])
 
     def example_level(self, seed: int) -> np.ndarray:

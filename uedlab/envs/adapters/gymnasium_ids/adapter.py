@@ -236,13 +236,13 @@ class Adapter(Simulator):
 
     def save(self) -> bytes:
         streams = self._globals.streams if self._globals.has_drawn else None
-        return copy_of(self._layers, (np.array(self._actions), self._verdict, streams))
+        return copy_of(self._layers, self, (np.array(self._actions), self._verdict, streams))
 
     def load(self, level: np.ndarray, saved: bytes, seed: int | None) -> None:
         # A level may decide more than attributes, such as how the env is built.
         if not np.array_equal(level, self._level):
             self.reset(level)
-        actions, self._verdict, streams = put_back(saved, self._layers, seed)
+        actions, self._verdict, streams = put_back(saved, self._layers, self, seed)
         self._actions = list(actions)
         self._twin_is_reset = False
         if streams:

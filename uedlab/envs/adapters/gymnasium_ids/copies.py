@@ -23,11 +23,12 @@ _FIXED_NAMES = {"metadata", "_metadata", "_saved_kwargs", "_ezpickle_args", "_ez
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
 
-def copy_of(layers: Sequence[Any], more: Any) -> bytes:
+def copy_of(layers: Sequence[Any], player: Any, more: Any) -> bytes:
     """Copy an episode.
 
     Args:
         layers: The wrappers and the env.
+        player: What plays them. An attribute may point to it, but it is no part of the episode.
         more: Anything else to keep with them.
 
     Returns:
@@ -36,7 +37,7 @@ def copy_of(layers: Sequence[Any], more: Any) -> bytes:
     file = io.BytesIO()
     pickler = pickle.Pickler(file, pickle.HIGHEST_PROTOCOL)
     # An object that points to its env must point to the env that it is put back into.
-    places = {id(layer): place for place, layer in enumerate(layers)}
+    places = {id(layer): place for place, layer in enumerate([*layers, player])}
     generators: dict[int, Any] = {}
 
     def place_of(value: Any) -> int | None:
@@ -51,19 +52,20 @@ def copy_of(layers: Sequence[Any], more: Any) -> bytes:
     return file.getvalue()
 
 
-def put_back(copy: bytes, layers: Sequence[Any], seed: int | None) -> Any:
+def put_back(copy: bytes, layers: Sequence[Any], player: Any, seed: int | None) -> Any:
     """Undo `copy_of`.
 
     Args:
         copy: What it gave.
         layers: The wrappers and the env, built as those that were copied.
+        player: What plays them.
         seed: If it is given, it seeds their generators anew.
 
     Returns:
         Whatever else was kept.
     """
     unpickler = pickle.Unpickler(io.BytesIO(copy))
-    unpickler.persistent_load = layers.__getitem__  # type: ignore[method-assign]
+    unpickler.persistent_load = [*layers, player].__getitem__  # type: ignore[method-assign]
     copied_layers, more = unpickler.load()
     for layer, attributes in zip(layers, copied_layers, strict=True):
         for name in _changing_attributes(layer).keys() - attributes.keys():

@@ -105,7 +105,7 @@ class GymnasiumDomain(GymnasiumLevels):
     ) -> None:
         super().__init__(env_id, settings)
         options = self.options
-        fixed = options.keywords
+        fixed = self._fixed_arguments()
         self._draw = draw
         limit = options.max_episode_steps
         is_made_by_id = make is None
@@ -145,6 +145,10 @@ class GymnasiumDomain(GymnasiumLevels):
             raise UserError(problem) from error
         if options.solved_return is None:
             self.threshold = threshold
+
+    def _fixed_arguments(self) -> Parameters:
+        """`--env_kwargs`, as the constructor gets them."""
+        return self.options.keywords
 
     def make_env(self, num_lanes: int) -> SimulatorEnv:
         return _Lanes(num_lanes, self)

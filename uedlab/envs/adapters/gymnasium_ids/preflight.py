@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from uedlab.envs.adapters.gymnasium_ids.range_checks import require_effects, require_own_levels
 from uedlab.envs.adapters.gymnasium_ids.step_limit import layers_of
 from uedlab.envs.random_play import failure_on, trial_length
+from uedlab.envs.ranges.checks import require_effects, require_own_levels
 from uedlab.envs.start_checks import Adapted, check_play, require_playable
 from uedlab.util.errors import UserError, notice, warn
 

@@ -16,7 +16,6 @@ from uedlab.envs.adapters.gymnasium_ids.levels import GymnasiumLevels
 from uedlab.envs.adapters.gymnasium_ids.long_episodes import gives_verdict, shows_limit
 from uedlab.envs.adapters.gymnasium_ids.plain import PlainVectorEnv
 from uedlab.envs.adapters.gymnasium_ids.preflight import normaliser_problem, try_out
-from uedlab.envs.adapters.gymnasium_ids.range_checks import check_unseeded_ranges
 from uedlab.envs.adapters.gymnasium_ids.step_limit import (
     SAFETY_NET,
     USUAL_LIMIT,
@@ -29,6 +28,7 @@ from uedlab.envs.adapters.old_gym import gymnasium_space
 from uedlab.envs.conversion import Conversion
 from uedlab.envs.findings import once_per_run
 from uedlab.envs.random_play import random_actions, random_play
+from uedlab.envs.ranges.checks import check_unseeded_ranges
 from uedlab.envs.vector import Observations, VectorEnv
 from uedlab.envs.wrappers import TimeLimit
 from uedlab.models.inputs import Utf8

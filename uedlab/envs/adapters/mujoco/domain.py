@@ -12,7 +12,6 @@ from gymnasium import spaces
 from mujoco.batch import Batch
 
 from uedlab.arguments import ComputeSettings
-from uedlab.envs.adapters.gymnasium_ids.range_checks import play_alike
 from uedlab.envs.adapters.mujoco.env import MujocoEnv
 from uedlab.envs.adapters.mujoco.manifest import MujocoSettings
 from uedlab.envs.adapters.mujoco.messages import mujoco_warnings
@@ -22,6 +21,7 @@ from uedlab.envs.adapters.mujoco.plain import PlainMujoco
 from uedlab.envs.adapters.mujoco.targets import write_into_copy
 from uedlab.envs.adapters.mujoco.tasks import TASKS, Task
 from uedlab.envs.conversion import Conversion
+from uedlab.envs.ranges.checks import play_alike
 from uedlab.envs.ranges.domain import RangeDomain
 from uedlab.envs.start_checks import Adapted, check_play
 from uedlab.sampling.ranges import Range

@@ -96,7 +96,7 @@ def _choose_by_playing(domain: Any, real: MiniGridAdapter, interface: Interface)
             if not is_stock:
                 _require_no_count(real, levels[0])
         except Exception as error:  # the env's own code may raise anything
-            cause = error.__cause__ if isinstance(error, SimulatorFailed) else error
+            cause = (error.__cause__ or error) if isinstance(error, SimulatorFailed) else error
             problem = str(cause) if isinstance(cause, Unsupported) else f"it raised {cause!r:.200}"
             continue
         row_bytes = _row_bytes(real, rows, drawn[0], ends)
@@ -114,6 +114,7 @@ def _compare(
         observation = real.reset(level)
         if row_of(real.inner, real.step_limit) != starts.rows_of(level[None]).tobytes():
             raise Unsupported("a seed does not fix its level")
+        vetting.require_enclosed(real.inner)
         require_same_observation(observation, env.reset(_LANE, level[None]))
         require_same_play(real, env, rng)
 
@@ -125,7 +126,7 @@ def _require_no_count(real: MiniGridAdapter, level: np.ndarray) -> None:
     real.reset(level)
     for name, value in _plain_attributes(real).items():
         if isinstance(value, Number) and repr(value) != repr(before.get(name)):
-            raise Unsupported(f"its {name} changes from one episode to the next")
+            raise Unsupported(f"its attribute `{name}` changes from one episode to the next")
 
 
 def _plain_attributes(adapter: MiniGridAdapter) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from uedlab.envs.domains.minigrid.layouts import (
     EMPTY,
     LAVA,
     LUCK,
+    SIZE,
     WALL,
     Edit,
     Layout,
@@ -41,6 +42,8 @@ _PASS_REWARDS_ON = """Wrapper ObservationWrapper ActionWrapper OrderEnforcing Ti
     PassiveEnvChecker RecordEpisodeStatistics FrameStackObservation"""
 _TERRAIN = (EMPTY, WALL, LAVA)
 _NAMED_LINE = re.compile(r"\s*\S+\s*:")
+# A row may start with a wall and a blank too, but it has no word of three letters or more.
+_COMMENT = re.compile(r"\s*# .*[^\W\d]{3}")
 # The kinds, colours and states that a view can show. Random play would miss a distant goal's.
 _CODES_OF_A_VIEW = [list(range(10)), list(range(6)), list(range(3))]
 
@@ -63,6 +66,13 @@ class MiniGridDomain(GymnasiumDomain):
         self._slots = _MOST_EDITS * (asked is not False and self._freedom != "none")
         # Stock tasks pay for success alone. A wrapper or a user's own rules may pay for more.
         self.dense_rewards = not _has_stock_rewards(self._example.env)
+
+    def _fixed_arguments(self) -> dict[str, Any]:
+        """YAML has no tuples, and MiniGrid tells a cell from an array by its being one."""
+        return {
+            name: tuple(value) if _is_a_cell(value) else value
+            for name, value in self.options.keywords.items()
+        }
 
     @property
     def is_compiled(self) -> bool:
@@ -187,9 +197,15 @@ class MiniGridDomain(GymnasiumDomain):
         level = self._level(level, edits, max(self._slots, len(edits)))
         self._example.is_strict = True
         try:
-            self._example.reset(level)
+            observation = self._example.reset(level)
         finally:
             self._example.is_strict = False
+        for name, space in self._example.observation_space.items():
+            if np.shape(observation[name]) != space.shape and np.ndim(observation[name]) > 1:
+                raise UserError(
+                    f"the student sees the whole grid as {space.shape}, so a layout must have the "
+                    "size of the training levels."
+                )
         return level
 
     def for_trials(self) -> "MiniGridDomain":
@@ -226,7 +242,17 @@ class MiniGridDomain(GymnasiumDomain):
             self._warn_of_unread_mission(self._rules)
         else:
             notice(f"Playing {self.env_id} in Python, which is slower, since {self._rules}.")
+        if self._example.has_longer_limit:
+            notice(
+                f"--max_episode_steps raises the `max_steps` of {self.env_id}, and so a win's "
+                "reward too. Its scores are then not those of MiniGrid's own task."
+            )
         super().try_out()
+        if not self.has("solved"):
+            notice(
+                f"{self.env_id} has rewards of its own, so uedlab cannot tell which episodes are "
+                "won. For a solve rate, and a scout that starts at once, give --solved_return."
+            )
         edits = self.settings.get("num_edits") and self.settings.uses("mutate")
         if edits and not self._slots:
             self._warn_of_fallback()
@@ -237,8 +263,8 @@ class MiniGridDomain(GymnasiumDomain):
         codes = read_codes(self.settings.get("coded_observations"), space)
         if rules.needs_mission and codes.get("mission") == []:
             warn(
-                f"the mission of {self.env_id} varies, and this student does not read it. Train "
-                "one that does with --coded_observations '{}'."
+                f"the mission of {self.env_id} varies, and this student does not read it. To get "
+                "one that does, give --coded_observations '{}' to the run that first trains it."
             )
 
     def _warn_of_fallback(self) -> None:
@@ -253,9 +279,11 @@ class MiniGridDomain(GymnasiumDomain):
             is_terrain = cell in _TERRAIN and tuple(base.cells[x, y]) in _TERRAIN
             if self._freedom == "none" or not (is_terrain or cell[0] == AGENT):
                 may = "only walls, lava and the agent" if self._freedom == "walls" else "nothing"
+                place = "in its size" if cell[0] == SIZE else f"at row {y + 1}, cell {x + 1}"
                 raise UserError(
-                    f"the layout is not the one that its seed gives, at row {y + 1}, cell {x + 1}. "
-                    f"{self._limited_by} has rules of its own, so {may} may differ."
+                    f"the layout is not the one that its seed gives, {place}. "
+                    f"{self._limited_by} has rules of its own, so {may} may differ. "
+                    "Start from a file that `uedlab levels` wrote, which has its seed."
                     + " A run with --layout_edits true allows walls."
                     * (self._freedom == "none")
                 )
@@ -293,8 +321,16 @@ def _split(text: str) -> tuple[str, dict[int, str]]:
     """A file's `name: value` lines, and the rows of its layout by their line numbers."""
     lines = dict(enumerate(text.splitlines(), 1))
     named = "\n".join(line.strip() if _NAMED_LINE.match(line) else "" for line in lines.values())
-    filled = {number: line for number, line in lines.items() if line.strip(" \t\xa0,;")}
-    return named, {number: line for number, line in filled.items() if not _NAMED_LINE.match(line)}
+    rows = {
+        number: line
+        for number, line in lines.items()
+        if line.strip(" \t\xa0,;") and not (_NAMED_LINE.match(line) or _COMMENT.match(line))
+    }
+    return named, rows
+
+
+def _is_a_cell(value: Any) -> bool:
+    return isinstance(value, list) and [*map(type, value)] == [int, int]
 
 
 def _has_stock_rewards(env: Any) -> bool:

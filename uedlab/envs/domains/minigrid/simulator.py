@@ -136,6 +136,8 @@ class MiniGridAdapter(Adapter):
         self._replaced: dict[str, tuple[Any, dict[str, Any]]] = {}
         self._replace("_gen_grid", self._generate_and_edit)
         self._undo: list[Callable[[], None]] = []
+        # Whether `--max_episode_steps` is above MiniGrid's own limit.
+        self.has_longer_limit = (self._asked_limit or 0) > inner.max_steps
         inner.max_steps = max(inner.max_steps, self._asked_limit or 0)
         if has_stock_view(inner) and not self._keeps_view:
             self._replace("gen_obs", partial(observation, inner))
@@ -164,7 +166,9 @@ class MiniGridAdapter(Adapter):
 
     def _generate_and_edit(self, width: int, height: int) -> None:
         self._generate(width, height)
+        limit = self.step_limit
         before = self.inner.max_steps
         self._undo += apply_edits(self.inner, self._edits, self.is_strict)
-        if self.inner.max_steps > before:
-            self._undo += extend_limit(self.env, self.inner.max_steps)
+        growth = self.inner.max_steps / before
+        if growth > 1:  # a larger layout, for which any wrapper's limit grows alike
+            self._undo += extend_limit(self.env, round(growth * limit))

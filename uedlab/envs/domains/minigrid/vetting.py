@@ -108,6 +108,24 @@ def require_stock_objects(env: Any) -> None:
             raise Unsupported(f"one {thing.type} of its stands in several places")
 
 
+def require_enclosed(env: Any) -> None:
+    """Refuse a level in which the agent could face the grid's edge, where MiniGrid fails.
+
+    Args:
+        env: A `MiniGridEnv` that has just been reset.
+    """
+    reached = [tuple(map(int, env.agent_pos))]
+    known = set(reached)
+    for x, y in reached:  # the list grows
+        if not (0 < x < env.grid.width - 1 and 0 < y < env.grid.height - 1):
+            raise Unsupported("its agent can reach the edge of its grid")
+        for cell in {(x - 1, y), (x + 1, y), (x, y - 1), (x, y + 1)} - known:
+            known.add(cell)
+            # An episode ends on a goal and in lava, so those enclose it too.
+            if getattr(env.grid.get(*cell), "type", None) not in ("wall", "goal", "lava"):
+                reached.append(cell)
+
+
 def require_no_own_objects(adapter: MiniGridAdapter) -> None:
     """Refuse a generator that refers to a class of object of its own, however seldom it uses it.
 
