@@ -15,6 +15,7 @@ from gymnasium import spaces, wrappers
 from minigrid.core.actions import Actions
 from minigrid.core.grid import Grid
 from minigrid.core.world_object import Box, WorldObj
+from minigrid.envs import GoToDoorEnv
 from minigrid.minigrid_env import MiniGridEnv
 from minigrid.wrappers import FullyObsWrapper, ImgObsWrapper
 
@@ -114,6 +115,8 @@ def require_enclosed(env: Any) -> None:
     Args:
         env: A `MiniGridEnv` that has just been reset.
     """
+    # An episode ends on a goal and in lava, and in one task at any attempt to open a door.
+    barriers = {"wall", "goal", "lava"} | ({"door"} if isinstance(env, GoToDoorEnv) else set())
     reached = [tuple(map(int, env.agent_pos))]
     known = set(reached)
     for x, y in reached:  # the list grows
@@ -121,8 +124,7 @@ def require_enclosed(env: Any) -> None:
             raise Unsupported("its agent can reach the edge of its grid")
         for cell in {(x - 1, y), (x + 1, y), (x, y - 1), (x, y + 1)} - known:
             known.add(cell)
-            # An episode ends on a goal and in lava, so those enclose it too.
-            if getattr(env.grid.get(*cell), "type", None) not in ("wall", "goal", "lava"):
+            if getattr(env.grid.get(*cell), "type", None) not in barriers:
                 reached.append(cell)
 
 
