@@ -53,6 +53,7 @@ nav:
       - methods.md
       - scout.md
       - training.md
+      - presets.md
       - evaluation.md
       - probe.md
       - sweeps.md

@@ -206,3 +206,19 @@ def test_the_walkers_gif_can_be_made(monkeypatch):
     monkeypatch.setattr("sys.argv", ["", "logs/walker", "--out=a.gif"])
     runpy.run_path(ROOT / "docs/make_walker_gif.py", run_name="__main__")
     assert Path("a.gif").read_bytes().startswith(b"GIF")
+
+
+def test_the_page_of_presets_has_every_one():
+    page = (ROOT / "docs/presets.md").read_text()
+    recipes = [path.stem for path in (ROOT / "uedlab/presets/recipes").glob("*.yaml")]
+    built_in = [
+        name
+        for name, source in presets().items()
+        if (
+            source.is_relative_to(ROOT / "uedlab")
+            if isinstance(source, Path)
+            else source["recipe"] in recipes
+        )
+    ]
+    assert len(built_in) > 50
+    assert [name for name in built_in if f"`{name}`" not in page] == []
