@@ -3,7 +3,7 @@
     python benchmarks/suite.py --arms auto,dr --seeds 1,2,3     # trains, tests and notes each run
     python benchmarks/suite.py --table --figure docs/figures/suite.png
 
-`--validation` scores on levels that are meant for tuning, and refuses the tasks that are set aside.
+`--validation` scores on levels that are meant for tuning, and refuses the tasks that are held out.
 Any other flag of `train` holds for every run. A run that is already noted is not repeated.
 """
 
@@ -49,9 +49,7 @@ class Task:
     setup: dict[str, Any]
     score: Scorer
     varied: dict[str, Any] | None = field(default_factory=lambda: VARIED)
-    # In units of `--minutes`.
-    time: int = 1
-    is_set_aside: bool = False
+    is_held_out: bool = False
     is_too_hard: bool = False
 
 
@@ -77,7 +75,7 @@ def on_levels_of(make: Callable[[np.random.Generator], np.ndarray]) -> Scorer:
     return score
 
 
-def too_hard(env_id: str, score: Scorer | None = None, is_set_aside: bool = False) -> Task:
+def too_hard(env_id: str, score: Scorer | None = None, is_held_out: bool = False) -> Task:
     """A game that is trained on its target alone, and by default scored on new levels of it."""
 
     def on_new_levels(policy: uedlab.Policy, is_tuning: bool) -> float:
@@ -85,7 +83,7 @@ def too_hard(env_id: str, score: Scorer | None = None, is_set_aside: bool = Fals
         return played(policy, uedlab.make_domain(env_id).generate(LEVELS, rng))
 
     setup = {"env_name": env_id}
-    return Task(setup, score or on_new_levels, is_set_aside=is_set_aside, is_too_hard=True)
+    return Task(setup, score or on_new_levels, is_held_out=is_held_out, is_too_hard=True)
 
 
 def key_score(policy: uedlab.Policy, is_tuning: bool) -> float:
@@ -127,18 +125,17 @@ TASKS = {
         maze_score,
         {"env_name": "MultiGrid-GoalLastVariableBlocksAdversarialEnv-v0"},
     ),
-    "key": Task({"env_name": "KeyMaze-13-v0"}, key_score, None, time=5),
+    "key": Task({"env_name": "KeyMaze-13-v0"}, key_score, None),
     "runner": Task({"env_name": "Runner-v0"}, on_levels_of(games.runner_test)),
-    "rooms": Task({"env_name": "MiniGrid-MultiRoom-N4-S5-v1"}, rooms_score, None, 1, True),
+    "rooms": Task({"env_name": "MiniGrid-MultiRoom-N4-S5-v1"}, rooms_score, None, is_held_out=True),
     "walker": Task(
         {"env_name": "BipedalWalker-Adversarial-v0", "physics": "batched"},
         walker_score,
         None,
-        5,
-        True,
+        is_held_out=True,
     ),
     **{
-        name: Task({"env_name": env_id}, on_levels_of(test), is_set_aside=True)
+        name: Task({"env_name": env_id}, on_levels_of(test), is_held_out=True)
         for name, (env_id, test) in held_out_games.TOO_EASY.items()
     },
     "gate": too_hard("Gate-v0"),
@@ -146,8 +143,7 @@ TASKS = {
     "vault": too_hard("Vault-v0"),
     "road": too_hard("Road-v0"),
     **{
-        name: too_hard(env_id, is_set_aside=True)
-        for name, env_id in held_out_games.TOO_HARD.items()
+        name: too_hard(env_id, is_held_out=True) for name, env_id in held_out_games.TOO_HARD.items()
     },
 }
 
@@ -159,7 +155,7 @@ def scores_of(asked: Row, is_tuning: bool) -> Row:
     if asked["arm"] == "varied_dr":
         settings |= task.varied or {}
     settings |= {"recipe": "general", "seed": asked["seed"]}
-    settings |= {"max_core_minutes": asked["minutes"] * task.time}
+    settings |= {"max_core_minutes": asked["minutes"]}
     with tempfile.TemporaryDirectory() as folder:
         run = uedlab.train(**settings | {"log_dir": folder} | asked["flags"])
         with tuned_torch(1):
@@ -216,7 +212,7 @@ def figure(scores: dict[str, dict[str, list[float]]], path: Path) -> None:
         axes.bar(places, means, 0.38, color=colour, label=label)
         for place, own in zip(places, scores.values(), strict=True):
             axes.plot([place] * len(own[arm]), own[arm], "k.", markersize=4)
-    names = [name + ("\nset aside" if TASKS[name].is_set_aside else "") for name in scores]
+    names = [name + ("\nheld out" if TASKS[name].is_held_out else "") for name in scores]
     axes.set_xticks(range(len(scores)), names)
     axes.set(ylabel="Score on test levels", ylim=(0, 1.02))
     axes.spines[["top", "right"]].set_visible(False)
@@ -234,13 +230,15 @@ def main() -> None:
     FOLDER.mkdir(parents=True, exist_ok=True)
     records = Records("suite", options.validation)
     if options.table or options.figure:
-        table(scores_in(records.rows()))
+        alike = {"minutes": options.minutes, "flags": flags}
+        scores = scores_in([row for row in records.rows() if alike.items() <= row.items()])
+        table(scores)
         if options.figure:
-            figure(scores_in(records.rows()), options.figure)
+            figure(scores, options.figure)
         return
     names = options.tasks.split(",")
-    if options.validation and any(TASKS[name].is_set_aside for name in names):
-        parser.error("name --tasks that are not set aside")
+    if options.validation and any(TASKS[name].is_held_out for name in names):
+        parser.error("name --tasks that are not held out")
     seeds = map(int, options.seeds.split(","))
     for seed, name, arm in itertools.product(seeds, names, options.arms.split(",")):
         asked = {"task": name, "arm": arm, "seed": seed, "minutes": options.minutes, "flags": flags}
