@@ -170,18 +170,12 @@ def test_a_friction_range_on_hopper_starts_from_the_foots():
     assert domain.example_level(0)[0] == pytest.approx(2)
 
 
-CHEETAH = {
-    "env_name": "MuJoCo-HalfCheetah-v5",
-    "level_ranges": "{'*.friction': [0.1, 4.0], torso.mass: [0.1, 7.0]}",
-}
-
-
 @pytest.mark.parametrize(
     ("source", "frictions"),
     [
         ({"preset": "rrls_hopper"}, [0.1, 0.9, 0.9, 0.9, 2]),
         ("pretrained:hopper", [0.1, 0.9, 0.9, 0.9, 2]),
-        (CHEETAH, [0.1] * 9),
+        ({"preset": "rrls_cheetah"}, [0.1] * 9),
     ],
 )
 def test_rrls_keeps_its_own_friction(source, frictions):
