@@ -173,7 +173,9 @@ _COMMANDS: dict[str, Callable[[Sequence[str]], None]] = {
 
 
 def _dispatch(words: Sequence[str]) -> None:
-    of_domains = {name: entry for one in domains.values() for name, entry in one.commands.items()}
+    of_domains = {
+        name: entry for manifest in domains.values() for name, entry in manifest.commands.items()
+    }
     if not words or words[0] in ("-h", "--help"):
         print("usage: uedlab COMMAND [--help | --name value ...]\n")
         for name, command in _COMMANDS.items():

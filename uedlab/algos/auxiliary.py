@@ -45,6 +45,7 @@ class Outputs(NamedTuple):
 
 
 def has_features(network: Network) -> TypeGuard[ActorCritic]:
+    """Whether the network gives its core's outputs, which auxiliary losses read."""
     return type(network).unroll is ActorCritic.unroll
 
 
@@ -61,7 +62,8 @@ class AuxiliaryLoss(nn.Module, ABC):
 
     def __init__(self, name: str, coef: float = 1.0) -> None:
         super().__init__()
-        self.name, self.coef = name, coef
+        self.name = name
+        self.coef = coef
 
     def targets(self, env: VectorEnv) -> np.ndarray | None:
         """Anything to record before each step of a rollout.
@@ -99,7 +101,8 @@ class Cloning(AuxiliaryLoss):
         self._model = model
 
     def loss(self, batch: Batch, outputs: Outputs) -> Tensor | None:
-        if (model := self._model()) is None:
+        model = self._model()
+        if model is None:
             return None
         with torch.no_grad():
             wanted, _ = model.unroll(

@@ -31,12 +31,12 @@ def can_fuse(learner: Any) -> bool:
     methods = [getattr(learner, name) for name in _OF_THE_LEARNER]
     methods += [type(learner).lr.fget, network.distribution.evaluate]
     methods += [
-        method for one in learner.auxiliary.values() for method in (one.loss, one._prepared)
+        method for loss in learner.auxiliary.values() for method in (loss.loss, loss._prepared)
     ]
-    are_usual = all(type(one) is Optimizer for one in learner._optimizers)
+    are_usual = all(type(optimizer) is Optimizer for optimizer in learner._optimizers)
     if not (torch.is_grad_enabled() and are_usual and all(map(is_ours, methods))):
         return False
-    names = [one.name for one in fields(Batch)]
+    names = [field.name for field in fields(Batch)]
     return backend().is_formula(learner, "losses", names)
 
 
@@ -81,11 +81,11 @@ class FusedStep:
             rows = len(picks) * (len(whole.starts) if learner.network.state_size else 1)
         losses = list(learner.auxiliary.values())
         gradient = backend().fused_gradient(learner.network, losses, self._objective, steps, rows)
-        weights = {weight for one in learner._optimizers for weight in one.parameters}
+        weights = {weight for optimizer in learner._optimizers for weight in optimizer.parameters}
         if gradient and weights.issuperset(gradient.grads):
             for weight in weights:
                 weight.grad = gradient.grads.get(weight)
-            self._descents = [one.fused() for one in learner._optimizers]
+            self._descents = [optimizer.fused() for optimizer in learner._optimizers]
             self._gradient = gradient
 
     def _steps_of(self, whole: Batch) -> Steps:

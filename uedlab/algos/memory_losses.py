@@ -24,7 +24,8 @@ from uedlab.util.errors import warn
 from uedlab.util.registry import load
 
 Watchers = Mapping[str, Callable[[VectorEnv], VectorEnv]]
-_NEXT_REPEATS, _GOES_ON = "familiarity:next", "familiarity:goes_on"
+_NEXT_REPEATS = "familiarity:next"
+_GOES_ON = "familiarity:goes_on"
 
 
 class Recall(AuxiliaryLoss):

@@ -15,7 +15,8 @@ from torch.optim.rmsprop import rmsprop
 from uedlab.arguments import LearnerSettings
 from uedlab.native import Rule, backend
 
-_BETA1, _BETA2 = 0.9, 0.999
+_BETA1 = 0.9
+_BETA2 = 0.999
 # Narrower matrices are heads, which Muon leaves to Adam.
 _NARROWEST_HIDDEN_LAYER = 16
 
@@ -41,30 +42,36 @@ class Optimizer:
             parameter.grad = None
 
     def gradients(self) -> list[Tensor]:
-        return [one.grad for one in self.parameters if one.grad is not None]
+        return [parameter.grad for parameter in self.parameters if parameter.grad is not None]
 
     def clip(self, limit: float) -> Tensor:
         """As torch's `clip_grad_norm_`, at a third of its cost. A `limit` of 0 is none."""
         gradients = self.gradients() or [torch.zeros(())]
         norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
-        if isinstance(factor := clipping_factor(norm, limit), Tensor):
+        factor = clipping_factor(norm, limit)
+        if isinstance(factor, Tensor):
             torch._foreach_mul_(gradients, factor)
         return norm
 
     @torch.no_grad()
     def step(self, lr: float) -> None:
-        learning = [one for one in self.parameters if one.grad is not None]
+        """Decay the weights. Then Muon steps those that it takes, and Adam or RMSprop the rest."""
+        learning = self._learning()
         decay = self._settings.weight_decay
-        if decay and (weights := [one for one in learning if one.ndim > 1]):
+        weights = [parameter for parameter in learning if parameter.ndim > 1]  # not biases
+        if decay and weights:
             torch._foreach_mul_(weights, 1 - lr * decay)
-        if matrices := [one for one in learning if id(one) in self._for_muon]:
-            states = [self.state.get(one) or self._start(one) for one in matrices]
+
+        matrices = [parameter for parameter in learning if id(parameter) in self._for_muon]
+        if matrices:
+            states = self._states_of(matrices)
             torch._foreach_add_([state["step"] for state in states], 1)
             backend().muon_steps(matrices, [state["exp_avg"] for state in states], lr)
-        learning = [one for one in learning if id(one) not in self._for_muon]
-        states = [self.state.get(one) or self._start(one) for one in learning]
+
+        others = [parameter for parameter in learning if id(parameter) not in self._for_muon]
+        states = self._states_of(others)
         moments = [[state[name] for state in states] for name in self._moments]
-        tensors: list[Any] = [learning, [one.grad for one in learning], *moments]
+        tensors: list[Any] = [others, [parameter.grad for parameter in others], *moments]
         steps = [state["step"] for state in states]
         options: dict[str, Any] = {
             "lr": lr,
@@ -84,12 +91,18 @@ class Optimizer:
     def fused(self) -> Any:
         """`clip` and `step` as native code, while each parameter's `grad` stays the same tensor."""
         settings = self._settings
-        learning = [one for one in self.parameters if one.grad is not None]
-        states = [self.state.get(one) or self._start(one) for one in learning]
-        by_muon = [id(one) in self._for_muon for one in learning]
+        learning = self._learning()
+        states = self._states_of(learning)
+        by_muon = [id(parameter) in self._for_muon for parameter in learning]
         beta2 = _BETA2 if settings.uses_adam else settings.alpha
         rule = Rule(settings.uses_adam, _BETA1, beta2, settings.eps, settings.weight_decay)
         return backend().fused_descent(learning, states, by_muon, rule)
+
+    def _learning(self) -> list[Tensor]:
+        return [parameter for parameter in self.parameters if parameter.grad is not None]
+
+    def _states_of(self, parameters: list[Tensor]) -> list[dict[str, Tensor]]:
+        return [self.state.get(parameter) or self._start(parameter) for parameter in parameters]
 
     def _takes_muon(self, parameter: Tensor) -> bool:
         is_hidden = parameter.ndim == 2 and min(parameter.shape) >= _NARROWEST_HIDDEN_LAYER
@@ -97,8 +110,9 @@ class Optimizer:
 
     def is_like(self, saved: dict[str, Any]) -> bool:
         """Whether a saved state, ours or torch's, is of the same kind of optimiser."""
-        ours, theirs = (one["param_groups"][0] for one in (self.state_dict(), saved))
-        return all((mark in ours) == (mark in theirs) for mark in ("betas", "muon"))
+        options = self.state_dict()["param_groups"][0]
+        saved_options = saved["param_groups"][0]
+        return all((mark in options) == (mark in saved_options) for mark in ("betas", "muon"))
 
     def _start(self, parameter: Tensor) -> dict[str, Tensor]:
         step = torch.zeros(
@@ -110,21 +124,23 @@ class Optimizer:
         return self.state[parameter]
 
     def state_dict(self) -> dict[str, Any]:
-        settings, numbered = self._settings, dict(enumerate(self.parameters))
-        own: dict[str, Any] = (
-            {"betas": (_BETA1, _BETA2)} if settings.uses_adam else {"alpha": settings.alpha}
-        )
-        own |= {"muon": True} if settings.optimizer == "muon" else {}
-        return {
-            "state": {i: dict(self.state[one]) for i, one in numbered.items() if one in self.state},
-            "param_groups": [
-                {"lr": settings.lr, "eps": settings.eps, **own, "params": [*numbered]}
-            ],
+        """In the layout of torch's own optimisers, which dcd's checkpoints have."""
+        settings = self._settings
+        options: dict[str, Any] = {"lr": settings.lr, "eps": settings.eps}
+        options |= {"betas": (_BETA1, _BETA2)} if settings.uses_adam else {"alpha": settings.alpha}
+        if settings.optimizer == "muon":
+            options["muon"] = True
+        options["params"] = list(range(len(self.parameters)))
+        states = {
+            index: dict(self.state[parameter])
+            for index, parameter in enumerate(self.parameters)
+            if parameter in self.state
         }
+        return {"state": states, "param_groups": [options]}
 
     def load_state_dict(self, saved: dict[str, Any]) -> None:
         """Takes the moments only. Options, device and memory layout stay those of this run."""
         self.state = {}
-        for index, theirs in saved["state"].items():
+        for index, state in saved["state"].items():
             for name, tensor in self._start(self.parameters[index]).items():
-                tensor.copy_(torch.as_tensor(theirs[name]).reshape(tensor.shape))
+                tensor.copy_(torch.as_tensor(state[name]).reshape(tensor.shape))

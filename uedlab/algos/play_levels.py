@@ -18,6 +18,8 @@ Randomness = np.random.Generator | OwnStreams | None
 
 
 class Played(NamedTuple):
+    """The episodes that were played on a list of levels."""
+
     # Indexed [level][episode]; NaN for an episode that the step budget did not reach the end of.
     returns: np.ndarray
     steps: int

@@ -10,7 +10,8 @@ from uedlab.util.ranks import ALONE, Ranks
 from uedlab.util.state import Stateful
 
 Values = TypeVar("Values", Tensor, np.ndarray)
-_SMALLEST_DEBIAS, _SMALLEST_VARIANCE = 1e-5, 0.01
+_SMALLEST_DEBIAS = 1e-5
+_SMALLEST_VARIANCE = 0.01
 
 
 class PopArt(Stateful):
@@ -19,7 +20,9 @@ class PopArt(Stateful):
     saved = ("first", "second", "debias")
 
     def __init__(self, layer: nn.Linear, beta: float = 0.99999, ranks: Ranks = ALONE) -> None:
-        self._layer, self._beta, self._ranks = layer, beta, ranks
+        self._layer = layer
+        self._beta = beta
+        self._ranks = ranks
         self.first = self.second = self.debias = 0.0
 
     @property
@@ -34,8 +37,12 @@ class PopArt(Stateful):
     @torch.no_grad()
     def update(self, targets: Tensor) -> None:
         """Denormalised predictions are the same after this as before."""
-        old_mean, old_std, share = self.mean, self.std, 1 - self._beta
-        self._ranks.average([first := targets.mean(), second := targets.square().mean()])
+        old_mean = self.mean
+        old_std = self.std
+        share = 1 - self._beta
+        first = targets.mean()
+        second = targets.square().mean()
+        self._ranks.average([first, second])
         self.first += share * (first.item() - self.first)
         self.second += share * (second.item() - self.second)
         self.debias += share * (1 - self.debias)

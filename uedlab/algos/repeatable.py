@@ -125,7 +125,8 @@ class _RowNoise:
         """By Box and Muller's transform."""
         offsets = np.arange(1, 2 * shape[1] + 1, dtype=np.uint64) * _GOLDEN
         shares = ((_mixed(self._keys[:, None] + offsets) >> np.uint64(12)) + 0.5) / 2**52
-        radii, angles = np.sqrt(-2 * np.log(shares[:, ::2])), 2 * np.pi * shares[:, 1::2]
+        radii = np.sqrt(-2 * np.log(shares[:, ::2]))
+        angles = 2 * np.pi * shares[:, 1::2]
         return (radii * np.cos(angles)).astype(dtype)
 
 

@@ -51,7 +51,8 @@ class _WeightsOnly(pickle.Unpickler):
         if name is None:
             raise ValueError("it holds no data.pkl")
         super().__init__(io.BytesIO(archive.read(name)))
-        self._archive, self._root = archive, name.removesuffix("data.pkl")
+        self._archive = archive
+        self._root = name.removesuffix("data.pkl")
         self._storages: dict[str, torch.Tensor] = {}
 
     def find_class(self, module: str, name: str) -> Any:

@@ -59,15 +59,19 @@ def translated(layers: Sequence[Layer], env_id: str) -> list[Layer]:
 
     The last layer records the switches that stand for the outcome.
     """
-    method, switches, latest = None, Values(), None
+    method = None
+    switches = Values()
+    latest = None
     for index, layer in enumerate(layers):
-        if given := _switches_in(layer.values):
+        given = _switches_in(layer.values)
+        if given:
             latest = index
         if layer.values.get("method"):
             switches = _agreeing(method := layer.values["method"], given)
         elif given:
             method = method_named_by(switches := switches | given)
-    method, layers = method or method_named_by(switches), list(layers)
+    method = method or method_named_by(switches)
+    layers = list(layers)
     if latest is not None:  # below the switches' own layer, where an ordinary setting outranks them
         origin = f"dcd's switches in {layers[latest].name}"
         layers.insert(latest, Layer(origin, ordinary_settings(switches, env_id)))
@@ -89,7 +93,8 @@ def _switches_of(method: str) -> Values:
 
 
 def _recorded(method: str, values: Values) -> Values:
-    switches, lineage = _switches_of(method), methods.lineage(method)
+    switches = _switches_of(method)
+    lineage = methods.lineage(method)
     if "accel" in lineage or "repaired" in lineage:
         switches["no_exploratory_grad_updates"] = not values.get("learn_from_new_levels")
     if "repaired" in lineage:
@@ -119,7 +124,8 @@ def spelling(value: Any, written: Any = None) -> str:
 def dcd_name(settings: Settings, written: Mapping[str, Any], prefix: str) -> str:
     """Without the trial's number. A method that dcd lacks stands in place of `ued_algo`."""
     spelled = {name: spelling(value, written.get(name)) for name, value in settings.items()}
-    section, switches = manifest_for(settings["env_name"]).settings, settings.of(MethodSwitches)
+    section = manifest_for(settings["env_name"]).settings
+    switches = settings.of(MethodSwitches)
     own = settings.of(section).name_parts(spelled, settings) if section else {}
     method = (
         switches.ued_algo if method_named_by(settings) == settings["method"] else settings["method"]

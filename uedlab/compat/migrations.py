@@ -19,7 +19,8 @@ State = dict[str, Any]
 def settings_of_version_1(settings: Mapping[str, Any]) -> State:
     """Those of dcd, of a run or eval record of version 1, or of a checkpoint before version 3."""
     changed = dict(settings)
-    if isinstance(env_id := settings.get("env_name"), str):
+    env_id = settings.get("env_name")
+    if isinstance(env_id, str):
         changed["env_name"] = copy_id(env_id)
     if settings.get("solved_above") == 0:  # the default, by which a car that never steered won
         changed["solved_above"] = None
@@ -97,7 +98,8 @@ def _from_version_1(content: State) -> None:
         pool = _pool([history[0] for history in part["histories"]], old["scores"])
         part |= {"buffer": pool | old, "candidates": {}}
     for part in _parts(state, "store", "attempts", "successes"):
-        size, wins = len(part["store"]["levels"]), part.pop("successes")
+        size = len(part["store"]["levels"])
+        wins = part.pop("successes")
         part["buffer"] = _pool(range(1, size + 1), part.pop("weights"))
         record = {"counts": part.pop("attempts"), "sums": wins, "squares": wins}
         part |= {"outcomes": record | {"low": 0.0, "span": 1.0}, "admitted": size}
@@ -126,7 +128,8 @@ def _from_version_2(content: State) -> None:
         part["outcomes"] = with_origins(part["outcomes"], 0.0)
     if "collectors_by_rank" in state:
         state.setdefault("generators_by_rank", [{}] * len(state["collectors_by_rank"]))
-    if origin := content.get("origin"):
+    origin = content.get("origin")
+    if origin:
         origin["settings"] = settings_of_version_1(origin["settings"])
         for weights in state["agent_state_dict"].values():
             # These students learned with high codes merged and missions cut short, and go on so.
@@ -139,10 +142,8 @@ def _from_version_3(content: State) -> None:
     in_play: dict[int, np.ndarray] = {}
     for part in _parts(state, "level_ids", "unfinished"):
         in_play |= dict(zip(part["level_ids"].tolist(), part["levels"], strict=True))
-        by_lane, lengths = (
-            dict(sorted(part["unfinished"].items())),
-            np.zeros(len(part["starting"]), np.int64),
-        )
+        by_lane = dict(sorted(part["unfinished"].items()))
+        lengths = np.zeros(len(part["starting"]), np.int64)
         for lane, steps in by_lane.items():
             lengths[lane] = len(steps["rewards"])
         names = next(iter(by_lane.values()), ())
@@ -182,8 +183,10 @@ def _from_version_4(content: State) -> None:
 
 def _curriculum(sampler: State, in_play: dict[int, np.ndarray]) -> State:
     """From a sampler that kept a pool, its levels, their histories and a tally side by side."""
-    pool, tally = sampler["buffer"], sampler.get("tally", {})
-    size, unknown = pool["size"], np.full(pool["size"], -1)
+    pool = sampler["buffer"]
+    tally = sampler.get("tally", {})
+    size = pool["size"]
+    unknown = np.full(pool["size"], -1)
     depths = sampler.get("depths", np.zeros(size, np.int64))
     rows = sampler.get("histories") or [
         (pool["ids"].item(slot), [0] * depths[slot], -np.inf, [], False) for slot in range(size)

@@ -23,6 +23,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def describe(field: FieldInfo) -> str:
+    """A setting's help text, with its choices and its default."""
     options = f" One of: {', '.join(choices(field))}." if choices(field) else ""
     default = str(field.default).lower() if isinstance(field.default, bool) else field.default
     suffix = "" if default is None else f" Default: {default}."
@@ -54,7 +55,8 @@ def parse_flags(
             ],
         )
     )
-    sections, shows_all = list(sections), any(a in _HELP and b == "all" for a, b in pairwise(words))
+    sections = list(sections)
+    shows_all = any(a in _HELP and b == "all" for a, b in pairwise(words))
     common = {name for section in sections for name in section.common}
     is_short = bool(common) and not shows_all
     rest = (
@@ -94,6 +96,7 @@ def _known_spelling(word: str, flags: Sequence[str]) -> str:
     if not word.startswith("--"):
         return word
     name, equals, value = word.partition("=")
-    if (known := f"--{canonical(name)}") not in flags:
+    known = f"--{canonical(name)}"
+    if known not in flags:
         raise unknown("flag", name, flags)
     return known + equals + value

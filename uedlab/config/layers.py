@@ -11,6 +11,8 @@ from uedlab.util.sections import Sections, Values, flag, parse_value, stored_nam
 
 
 class Layer(NamedTuple):
+    """Some settings' values, from one source."""
+
     # Where its values come from, in words that follow "from".
     name: str
     values: Mapping[str, Any]

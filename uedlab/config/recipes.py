@@ -64,7 +64,7 @@ class Recipe:
     def method_layer(self, method: str, sections: Sections) -> Layer:
         """Likewise, one method's values."""
         values = {
-            name: one for name, one in self.methods.get(method, {}).items() if name != "preset"
+            name: value for name, value in self.methods.get(method, {}).items() if name != "preset"
         }
         return self._typed(f"method {method}", values, sections)
 

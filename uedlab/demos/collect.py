@@ -43,7 +43,8 @@ def store_for(path: Path, game: Game, threshold: float | None) -> Store:
     recipe["buffer"] = game.options.buffer and expand(game.options.buffer).name
     recipe["fingerprints"] = game.fingerprints
     if (path / HEADER).is_file() and len(store := Store(path)):
-        if change := _recorded_changes(store, game, recipe) or _played_change(store, game):
+        change = _recorded_changes(store, game, recipe) or _played_change(store, game)
+        if change:
             raise UserError(f"{path} was collected otherwise: {change}. Give another --out.")
         if store.recipe == recipe:
             return store
@@ -54,7 +55,8 @@ def _recorded_changes(store: Store, game: Game, recipe: dict[str, Any]) -> str:
     before = store.recipe | masked(store.description.environment)
     now = recipe | masked(game.environment)
     # Older datasets have none.
-    theirs, ours = before.pop("fingerprints", {}), now.pop("fingerprints")
+    theirs = before.pop("fingerprints", {})
+    ours = now.pop("fingerprints")
     others = [name for name in ours if differ(theirs.get(name), ours[name])]
     renamed = [name for name in before | now if before.get(name) != now.get(name)]
     changes = [
@@ -171,15 +173,18 @@ def _play(
     store: Store, game: Game, options: CollectSettings, threshold: float | None
 ) -> str | None:
     """Episodes are stored in the order of their attempts. Returns what fell short, if anything."""
-    wanted, played = options.episodes, store.attempts
+    wanted = options.episodes
+    played = store.attempts
     if len(store) >= wanted:
         return None
     limit = options.max_attempts or _ATTEMPTS_PER_EPISODE * wanted
-    best, guessed = max(store.returns, default=-float("inf")), 0
+    best = max(store.returns, default=-float("inf"))
+    guessed = 0
     try:
         with closing(game.attempts(range(played, limit))) as attempts, ProgressLine() as line:
             for number, episode, messages, guesses in attempts:
-                played, best = number + 1, max(best, episode.total_reward)
+                played = number + 1
+                best = max(best, episode.total_reward)
                 if messages:
                     log_message(store.path, f"Attempt {number}: {messages.rstrip()}", show=False)
                 if threshold is None or episode.total_reward >= threshold:

@@ -56,7 +56,8 @@ def _convert(words: Sequence[str]) -> None:
         "uedlab dataset convert", _convert.__doc__, [ConvertSettings], words, "path", "+"
     )
     options = build(ConvertSettings, flags)
-    if len(paths := [*flags["path"], *filter(None, [options.out])]) != 2:
+    paths = [*flags["path"], *filter(None, [options.out])]
+    if len(paths) != 2:
         raise UserError("give the dataset to read, and one --out.")
     from uedlab.demos.formats import convert
 

@@ -35,10 +35,12 @@ def environment_for(
     env_name: str | None, given: Mapping[str, Any], inherited: Mapping[str, Any]
 ) -> dict[str, Any]:
     """`inherited` are an expert's or a dataset's settings. They hold within their own domain."""
-    if not (env_name := env_name or inherited.get("env_name")):
+    env_name = env_name or inherited.get("env_name")
+    if not env_name:
         raise UserError("give --env_name: nothing else says which environment it is.")
     keep_out_of_messages([given, inherited])
-    manifest, theirs = manifest_for(env_name), inherited.get("env_name") or env_name
+    manifest = manifest_for(env_name)
+    theirs = inherited.get("env_name") or env_name
     # `module:id` is the id itself, once the module has registered it.
     carries = theirs.rpartition(":")[2] == env_name.rpartition(":")[2]
     with suppress(UserError):  # their id may be unknown here
@@ -48,7 +50,8 @@ def environment_for(
         name: parse_value(name, value, environment_sections()) for name, value in given.items()
     }
     # A dataset's bare id would mean our copy of the task.
-    environment, unused = {"env_name": "minigrid:" * (env_name in COPIES) + env_name}, set(given)
+    environment = {"env_name": "minigrid:" * (env_name in COPIES) + env_name}
+    unused = set(given)
     sections: list[type[Section] | None] = [LevelSettings, manifest.settings]
     for section in filter(None, sections):
         values = build(section, {**(inherited if carries else {}), **given})
@@ -86,9 +89,11 @@ def domain_in_process(environment: Mapping[str, Any]) -> Domain:
 
 def settings_of(metadata: Mapping[str, Any], dataset: str) -> dict[str, Any]:
     """The settings that give the env in Minari's `metadata`, but for what it is `lacking`."""
-    if not (spec := json.loads(metadata.get("env_spec") or "{}")):
+    spec = json.loads(metadata.get("env_spec") or "{}")
+    if not spec:
         return {}
-    env_id, keywords = spec["id"].rpartition(":")[2], dict(spec.get("kwargs") or {})
+    env_id = spec["id"].rpartition(":")[2]
+    keywords = dict(spec.get("kwargs") or {})
     keywords.pop("render_mode", None)
     if "env_id" in keywords and env_id in map(
         gymnasium_id, (keywords["env_id"], dcds_id(keywords["env_id"]))
@@ -102,7 +107,8 @@ def settings_of(metadata: Mapping[str, Any], dataset: str) -> dict[str, Any]:
         settings = {"env_name": prefix + env_id}
         with suppress(UserError):  # a domain's module registers the ids that it plays
             load(manifest_for(prefix + env_id).domain)
-        limit, own = spec.get("max_episode_steps"), gymnasium.registry.get(env_id)
+        limit = spec.get("max_episode_steps")
+        own = gymnasium.registry.get(env_id)
         if own:
             usual = json.loads(json.dumps(own.kwargs, default=repr))
             keywords = {k: v for k, v in keywords.items() if k not in usual or usual[k] != v}
@@ -152,12 +158,14 @@ def spec_for(environment: Mapping[str, Any]) -> str | None:
     settings = dict(environment)
     with suppress(KeyError, TypeError, ValueError):
         manifest = manifest_for(env_name := settings.pop("env_name"))
-        if (env_id := registered_id(env_name)) not in manifest.other_ids():
+        env_id = registered_id(env_name)
+        if env_id not in manifest.other_ids():
             if settings.keys() - getattr(manifest.settings, "model_fields", ()):
                 return None
             view = gymnasium.registry[gymnasium_id(env_name)]
             return replace(view, kwargs=view.kwargs | settings).to_json()
-        spec, options = gymnasium.registry[env_id], build(GymnasiumSettings, settings)
+        spec = gymnasium.registry[env_id]
+        options = build(GymnasiumSettings, settings)
         code = spec.entry_point
         is_plain = not (options.ranges or any("." in name for name in options.keywords))
         if is_plain and (code := code if isinstance(code, str) else _import_path(code)):

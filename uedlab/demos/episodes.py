@@ -72,7 +72,8 @@ class Demonstration:
         Raises:
             ValueError: If their lengths do not fit.
         """
-        steps, seen = len(self), {len(rows) for rows in self.observations.values()}
+        steps = len(self)
+        seen = {len(rows) for rows in self.observations.values()}
         per_step = (self.rewards, self.terminations, self.truncations)
         if not steps or seen not in ({steps}, {steps + 1}) or {*map(len, per_step)} != {steps}:
             raise ValueError(

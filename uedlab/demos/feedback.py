@@ -33,7 +33,8 @@ class Press(NamedTuple):
 
 
 def feedback_file(source: Episodes) -> Path:
-    if (path := Path(source.name)).is_dir():
+    path = Path(source.name)
+    if path.is_dir():
         return path / FILE_NAME
     if not path.is_file():
         raise UserError(
@@ -44,19 +45,23 @@ def feedback_file(source: Episodes) -> Path:
 
 def read_presses(path: Path, source: Episodes) -> list[Press]:
     """Columns `episode`, `step` and `value`, and if wanted `first_step` and `time`."""
-    text, lengths = read_text(path, _MAX_BYTES), source.lengths
+    text = read_text(path, _MAX_BYTES)
+    lengths = source.lengths
     with in_file(path):
         header, rows = csv_table(text, lambda cells: set(_NEEDED) <= set(_names(cells)))
-        if not (names := _names(header)):
+        names = _names(header)
+        if not names:
             raise UserError(f"expected a header with {', '.join(_NEEDED)}.")
-        if twice := [name for name in Press._fields if names.count(name) > 1]:
+        twice = [name for name in Press._fields if names.count(name) > 1]
+        if twice:
             raise UserError(f"two columns are named {twice[0]}.")
         presses = []
         for line, cells in rows:
             if _names(cells) == names:  # files that were joined repeat their header
                 continue
             press = _press(line, {k: cell for k, cell in zip(names, cells, strict=False) if cell})
-            episode, step = press.episode, press.step
+            episode = press.episode
+            step = press.step
             if not (0 <= episode < len(lengths) and 0 <= step < lengths[episode]):
                 raise UserError(
                     f"line {line}: the dataset has no step {step} of episode {episode}."
@@ -75,7 +80,8 @@ def _press(line: int, row: dict[str, str]) -> Press:
     row = {"first_step": row.get("step", ""), "time": "0"} | row
     numbers = []
     for name in Press._fields:
-        cell, is_count = row.get(name, ""), name not in ("value", "time")
+        cell = row.get(name, "")
+        is_count = name not in ("value", "time")
         try:
             if not np.isfinite(number := float(cell)) or (is_count and number % 1):
                 raise ValueError
@@ -147,7 +153,8 @@ def check_labels(source: Episodes, labels: Path) -> None:
 def add_labels(source: Episodes, presses: Sequence[Press]) -> None:
     """Add to the dataset's own labels, which `check_labels` must have passed."""
     recorded = _recorded(labels := feedback_file(source))
-    if fresh := {press.episode for press in presses} - recorded.keys():
+    fresh = {press.episode for press in presses} - recorded.keys()
+    if fresh:
         recorded |= {index: _digest(source, index) for index in sorted(fresh)}
         write_text(_digests_beside(labels), json.dumps(recorded) + "\n")
     add_presses(source, presses)

@@ -79,14 +79,16 @@ def play_again(source: Episodes, episode: Demonstration) -> tuple[list[np.ndarra
     """The pictures, and how many steps in the first observation or reward differs, if one does."""
     domain = domain_in_process(environment_for(None, {}, source.environment))
     pictures = list[np.ndarray]()
-    if (level := episode.level) is None:
+    level = episode.level
+    if level is None:
         level = domain.generate(1, np.random.default_rng(episode.seed))[0]
         if domain.reset_seed(level) is not None:
             level = level.astype(object)  # neither float64 nor int64 holds every 64-bit seed
             level[-1] = episode.seed
     with closing(Watch(domain.make_env(1), pictures.append)) as env:
         episode = episode.fitted_to(env.observation_space, env.action_space)
-        seen, rewards = [env.reset(np.zeros(1, np.int64), level[None])], [0.0]
+        seen = [env.reset(np.zeros(1, np.int64), level[None])]
+        rewards = [0.0]
         for action in episode.actions:
             step = env.step(action[None])
             seen.append(step.observations)
@@ -138,7 +140,8 @@ def export_frames(source: Any = None, **flags: Any) -> Path:
 def _is_expert(source: Any) -> bool:
     if not isinstance(source, str | os.PathLike):
         return callable(source) or hasattr(source, "act")
-    if not (path := place_of(source)).exists():
+    path = place_of(source)
+    if not path.exists():
         return not str(source).startswith((minari.PREFIX, hugging_face.HUB))
     return path.suffix == ".zip" or (path / "meta.json").is_file()
 
@@ -146,7 +149,8 @@ def _is_expert(source: Any) -> bool:
 def _write(out: Path, env_name: str, films: Iterable[tuple[Demonstration, Any]]) -> Path:
     folder = out / (re.sub(r"[/\\:]", "-", env_name).strip(".") or "frames")
     total: Any = 0.0
-    count, rows = 0, list[Sequence[Any]]()
+    count = 0
+    rows = list[Sequence[Any]]()
     with staged(folder) as draft:
         for index, (episode, pictures) in enumerate(films):
             (own := draft / f"{index:05d}").mkdir(parents=True)
@@ -154,7 +158,8 @@ def _write(out: Path, env_name: str, films: Iterable[tuple[Demonstration, Any]])
                 if count and picture.shape != total.shape:
                     raise UserError("these frames differ in size, so they have no mean image.")
                 Image.fromarray(picture).save(own / f"{t:05d}.png", compress_level=3)
-                total, count = total + picture.astype(np.float64), count + 1
+                total = total + picture.astype(np.float64)
+                count = count + 1
             np.save(own / "actions.npy", episode.actions)
             rows.append((index, episode.total_reward, len(episode)))
             notice(f"Episode {index}: return {episode.total_reward:g}, length {len(episode)}")

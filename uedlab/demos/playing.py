@@ -56,7 +56,8 @@ def play_episode(
     Returns:
         The episode, with T + 1 observations for T actions.
     """
-    space, seen = env.action_space, [env.reset(_ONLY_LANE, level[None])]
+    space = env.action_space
+    seen = [env.reset(_ONLY_LANE, level[None])]
     actions: list[np.ndarray] = []
     outcomes: list[Any] = []
     while not (outcomes and outcomes[-1].done[0]):
@@ -94,8 +95,10 @@ class Game:
         frames: bool,
     ) -> None:
         """`objects` may hold a Python `expert` or `play_function`; `given` are a domain's flags."""
-        self.options, self.frames = options, frames
-        if (source := objects.get("expert") or options.expert) is None:
+        self.options = options
+        self.frames = frames
+        source = objects.get("expert") or options.expert
+        if source is None:
             raise UserError("give --expert: a run, a model file, a name, oracle, random or human.")
         if source == HUMAN:
             self.choice = Choice(HUMAN, HUMAN, partial(Person, options.keys, options.fps))
@@ -109,7 +112,8 @@ class Game:
         self.play = import_path(
             objects.get("play_function") or options.play_function or play_episode
         )
-        inherited, self.levels = self.choice.environment, None
+        inherited = self.choice.environment
+        self.levels = None
         if options.buffer:
             theirs, stored = stored_levels(RunFolder.found(options.buffer, options.log_dir))
             inherited = inherited if "env_name" in inherited else {**theirs.settings, **inherited}
@@ -118,7 +122,8 @@ class Game:
         self.domain = domain = domain_in_process(self.environment)
         if options.buffer and type(theirs) is not type(domain):
             raise UserError(f"--buffer holds levels of {theirs.env_id}, not of {domain.env_id}.")
-        if missing := domain.missing_data():
+        missing = domain.missing_data()
+        if missing:
             raise UserError(f"cannot play {domain.env_id}: {missing}.")
         with closing(_Seat(self)) as seat:
             self.description = Description(
@@ -146,7 +151,8 @@ class Game:
                 for seat in range(count)
             ]
             # A worker has its next attempt waiting; this process plays only what is asked for.
-            ahead, waiting = 2 * count if count > 1 else 1, deque[Worker | InProcess]()
+            ahead = 2 * count if count > 1 else 1
+            waiting = deque[Worker | InProcess]()
             for place, number in enumerate(numbers):
                 waiting.append(workers[place % count])
                 waiting[-1].send("attempt", (number,))
@@ -160,7 +166,8 @@ class _Seat:
     """One worker's env and its copy of the expert."""
 
     def __init__(self, game: Game, number: int | None = None) -> None:
-        self._game, self._domain = game, game.domain
+        self._game = game
+        self._domain = game.domain
         self._pictures: list[np.ndarray] = []
         self.env = self._domain.make_env(1)
         self._expert = game.choice.build(self._domain, self.env)
@@ -183,7 +190,8 @@ class _Seat:
                 raise UserError(f"{self._domain.env_id} cannot draw itself.")
 
     def _level(self, number: int) -> tuple[np.ndarray, int | None]:
-        if (stored := self._game.levels) is not None:
+        stored = self._game.levels
+        if stored is not None:
             return stored[number % len(stored)], None
         seed = int(stream(self._game.options.seed, "collect", number).integers(2**62))
         if self._game.environment.get("singleton_env"):
@@ -194,7 +202,8 @@ class _Seat:
 
     @frozen_weights()
     def attempt(self, number: int) -> Attempt:
-        (level, seed), printed = self._level(number), io.StringIO()
+        (level, seed) = self._level(number)
+        printed = io.StringIO()
         rng = stream(self._game.options.seed, "demonstrate", number)
         self._pictures.clear()
         guesses = self._expert.guesses

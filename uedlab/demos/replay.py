@@ -81,7 +81,9 @@ def _indices(text: str, source: Episodes) -> list[int]:
 
 def _show(window: Window, source: Episodes, index: int, options: ViewSettings) -> None:
     pictures = pictures_of(source, index, options.resimulate, must_match=options.feedback)
-    frame, paused, last = 0, False, len(pictures) - 1
+    frame = 0
+    paused = False
+    last = len(pictures) - 1
     while frame <= last and window.is_open:
         keys = window.show(pictures[frame], f"episode {index}, step {frame} of {last}")
         # A press judges the action that led to the picture; while paused, that one alone.
@@ -95,6 +97,8 @@ def _show(window: Window, source: Episodes, index: int, options: ViewSettings) -
         if "n" in keys:
             return
         paused ^= keys.count("space") % 2 == 1
-        if moves := keys.count("right") - keys.count("left"):
-            frame, paused = min(max(frame + moves, 0), last), True
+        moves = keys.count("right") - keys.count("left")
+        if moves:
+            frame = min(max(frame + moves, 0), last)
+            paused = True
         frame = 0 if "r" in keys else frame + (not paused)

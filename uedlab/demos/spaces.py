@@ -35,7 +35,8 @@ def _bound(values: np.ndarray) -> Any:
 
 
 def from_json(value: dict[str, Any]) -> Any:
-    if (kind := value["type"]) == "Dict":
+    kind = value["type"]
+    if kind == "Dict":
         return spaces.Dict([(name, from_json(part)) for name, part in value["parts"].items()])
     dtype: Any = np.dtype(value["dtype"])
     if np.prod(shape := tuple(value["shape"]), dtype=float) > _MOST_ELEMENTS:

@@ -17,7 +17,8 @@ from uedlab.util.files import atomic_write, write_text
 from uedlab.util.readers import read_text
 
 FORMAT_VERSION = 1
-HEADER, _INDEX = "dataset.json", "index.npy"
+HEADER = "dataset.json"
+_INDEX = "index.npy"
 _PER_STEP = ("actions", "rewards", "terminations", "truncations")
 _MAX_HEADER_BYTES = 64 * 2**20
 
@@ -26,7 +27,8 @@ class Store(Episodes):
     format = "uedlab"
 
     def __init__(self, path: Path) -> None:
-        self.path, self.name = path, str(path)
+        self.path = path
+        self.name = str(path)
         with damage_explained(str(path / HEADER)):
             header = json.loads(read_text(path / HEADER, _MAX_HEADER_BYTES))
             require_known_version(header["format_version"], FORMAT_VERSION, path / HEADER)
@@ -101,7 +103,8 @@ class Store(Episodes):
 
     @cached_property
     def _indexed(self) -> np.ndarray:
-        if not (path := self.path / _INDEX).exists():
+        path = self.path / _INDEX
+        if not path.exists():
             return np.empty((0, 2))
         with damage_explained(str(path)):
             return np.load(path, allow_pickle=False).reshape(-1, 2)

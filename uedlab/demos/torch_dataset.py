@@ -51,7 +51,8 @@ class DemonstrationDataset(Dataset[Any]):
         if not (self.indices and 0 <= cut <= len(every)):
             raise UserError(f"with num_train {cut}, {len(every)} episodes leave no {part} part.")
         self.mean_return = float(self.episodes.returns[self.indices].mean())
-        self._transform, self._whole = transform, whole_episodes
+        self._transform = transform
+        self._whole = whole_episodes
         self._cache: dict[int, Demonstration] = {}
         self._cached_bytes = 0
         first = self._episode(0)
@@ -70,7 +71,8 @@ class DemonstrationDataset(Dataset[Any]):
             before, after = (_rows(stacked, rows) for rows in (slice(-1), slice(1, None)))
             return before, torch.tensor(episode.actions[: len(seen) - 1]), after
         place = int(np.searchsorted(self._firsts, index, "right")) - 1
-        episode, t = self._episode(place), index - self._firsts[place]
+        episode = self._episode(place)
+        t = index - self._firsts[place]
         action = torch.tensor(episode.actions[t])
         return self._observation(episode, t), action, self._observation(episode, t + 1)
 
@@ -84,7 +86,8 @@ class DemonstrationDataset(Dataset[Any]):
             while self._cached_bytes > _CACHE_BYTES:
                 self._cached_bytes -= _size(self._cache.pop(next(iter(self._cache))))
             self._cache[place] = episode = self.episodes[self.indices[place]]
-            episode.frames, episode.extras = None, {}
+            episode.frames = None
+            episode.extras = {}
             self._cached_bytes += _size(episode)
         return self._cache[place]
 

@@ -92,7 +92,8 @@ def _episode(steps: list[Step], lane: int) -> list[bytes]:
 
 def generator(domain: Domain, env: VectorEnv) -> None:
     """`generate(count, rng)` gives one numeric array of `count` levels, from `rng` alone."""
-    levels, one = _levels(domain), domain.generate(1, _rng(1))
+    levels = _levels(domain)
+    one = domain.generate(1, _rng(1))
     _expect(isinstance(levels, np.ndarray), f"it gave a {type(levels).__name__}")
     _expect(levels.dtype.kind in "biuf", f"its dtype is {levels.dtype}")
     _expect(len(levels) == _LANES, f"it gave {len(levels)} levels for a count of {_LANES}")
@@ -147,7 +148,8 @@ def repeatable(domain: Domain, env: VectorEnv) -> None:
 def reported_successes(domain: Domain, env: VectorEnv) -> None:
     """`reported_successes` gives None, or 1, 0 or NaN for each lane once its episode has ended."""
     _play_out(env, _levels(domain))
-    if (verdicts := env.reported_successes()) is not None:
+    verdicts = env.reported_successes()
+    if verdicts is not None:
         _expect(np.shape(verdicts) == (_LANES,), "it is not one value per lane")
         _expect((np.isin(verdicts, (0, 1)) | np.isnan(verdicts)).all(), f"it gave {verdicts}")
 
@@ -155,7 +157,8 @@ def reported_successes(domain: Domain, env: VectorEnv) -> None:
 def owned_arrays(domain: Domain, env: VectorEnv) -> None:
     """Returned arrays belong to the caller: the env keeps no reference to them."""
     actions = _actions(env)
-    first, step = env.reset(_ALL, _levels(domain)), env.step(actions)
+    first = env.reset(_ALL, _levels(domain))
+    step = env.step(actions)
     last = env.step(actions)
     for earlier in (*first.values(), *_arrays(step)):
         shared = any(np.shares_memory(earlier, later) for later in _arrays(last))
@@ -180,7 +183,8 @@ def saved_episodes(domain: Domain, env: VectorEnv) -> None:
 def text_form(domain: Domain, env: VectorEnv) -> None:
     """`from_text(to_text(level))` is the level."""
     for level in _levels(domain):
-        again = domain.from_text(text := domain.to_text(level))
+        text = domain.to_text(level)
+        again = domain.from_text(text)
         is_alike = domain.text_is_rounded and domain.to_text(again) == text
         _expect(is_alike or np.array_equal(again, level), "it differs")
 
@@ -222,7 +226,8 @@ def make_design_env(domain: Domain, env: VectorEnv) -> None:
         _expect_in_space(first, editor.observation_space, _LANES)
         on_time = len(played) == editor.num_steps and played[-1].terminated.all()
         _expect(on_time, f"not every design terminated at step {editor.num_steps}")
-        designed, generated = editor.designed(), _levels(domain)
+        designed = editor.designed()
+        generated = _levels(domain)
     alike = (designed.shape, designed.dtype) == (generated.shape, generated.dtype)
     _expect(alike, "designed levels differ in shape or dtype from generated ones")
     env.reset(_ALL, designed)
@@ -233,7 +238,8 @@ def make_recall_env(domain: Domain, env: VectorEnv) -> None:
     with closing(domain.make_recall_env(_LANES)) as asking:
         usual = _play_out(env, _levels(domain)).steps
         asked = _play_out(asking, _levels(domain)).steps
-        answers, shape = asking.answers(), (_LANES, len(asking.question_weights))
+        answers = asking.answers()
+        shape = (_LANES, len(asking.question_weights))
     same = all(_episode(usual, lane) == _episode(asked, lane) for lane in range(_LANES))
     _expect(same, "its episodes differ")
     _expect(answers.shape == shape, f"its answers have shape {answers.shape}")
@@ -269,6 +275,8 @@ _CHECKS = (
 
 
 class Finding(NamedTuple):
+    """The result of one check."""
+
     name: str
     # "ok", "absent" for an optional part that the domain lacks, or "FAILED".
     outcome: str
@@ -276,6 +284,7 @@ class Finding(NamedTuple):
 
 
 def check_domain(domain: Domain) -> Iterator[Finding]:
+    """Run every check, each on a new env."""
     for check in _CHECKS:
         name = check.__name__
         if name in OPTIONAL_PARTS and not domain.has(name):

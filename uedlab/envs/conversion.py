@@ -11,14 +11,16 @@ from uedlab.envs.nesting import BARE, flattened
 from uedlab.models.inputs import Utf8
 from uedlab.util.errors import UserError
 
-_USUAL_TEXT_BYTES, _MOST_TEXT_BYTES = 256, 4096
+_USUAL_TEXT_BYTES = 256
+_MOST_TEXT_BYTES = 4096
 
 
 def _room_for_missions(space: Any) -> int:
     """MiniGrid's space of missions has no length, so it is tried with its longest words."""
     with suppress(AttributeError, TypeError):
         words = [max(options, key=len) for options in space.ordered_placeholders or ()]
-        if (longest := len(space.mission_func(*words).encode())) > _USUAL_TEXT_BYTES:
+        longest = len(space.mission_func(*words).encode())
+        if longest > _USUAL_TEXT_BYTES:
             return 2 * longest
     return _USUAL_TEXT_BYTES
 
@@ -105,7 +107,8 @@ class Conversion:
         """
         arrays = dict(parts)
         for name in self._recoded:
-            space, value = self.observation_space[name], parts.get(name)
+            space = self.observation_space[name]
+            value = parts.get(name)
             if isinstance(space, Utf8):
                 if isinstance(value, str):
                     arrays[name] = space.encode(value)
@@ -139,14 +142,16 @@ class Conversion:
         """
         if not self.is_nested:
             return [_members(self.action_space, actions)]
-        parts, by_scores = [], isinstance(self.action_space, spaces.Box)
+        parts = []
+        by_scores = isinstance(self.action_space, spaces.Box)
         for part in self.action_parts:
             size = spaces.flatdim(part) if by_scores else int(np.prod(part.shape or ()))
-            own, actions = actions[:, :size], actions[:, size:]
+            own = actions[:, :size]
+            actions = actions[:, size:]
             if by_scores and not isinstance(part, spaces.Box):
                 counts, starts = _choices(part)
                 scores = np.split(own, counts.cumsum()[:-1], axis=1)
-                own = starts + np.column_stack([one.argmax(axis=1) for one in scores])
+                own = starts + np.column_stack([part.argmax(axis=1) for part in scores])
             parts.append(_members(part, own.reshape(len(own), *(part.shape or ()))))
         return parts
 
@@ -201,13 +206,15 @@ def _branches(space: spaces.Space) -> list[spaces.Space] | None:
 
 
 def _action_leaves(space: spaces.Space) -> list[spaces.Space]:
-    if (branches := _branches(space)) is None:
+    branches = _branches(space)
+    if branches is None:
         return [space]
     return [leaf for branch in branches for leaf in _action_leaves(branch)]
 
 
 def _rebuilt(space: spaces.Space, leaves: Iterator[Any]) -> Any:
-    if (branches := _branches(space)) is None:
+    branches = _branches(space)
+    if branches is None:
         return next(leaves)
     values = tuple(_rebuilt(branch, leaves) for branch in branches)
     if isinstance(space, spaces.OneOf):

@@ -71,7 +71,8 @@ class Domain(ABC):
     text_is_rounded = False
 
     def __init__(self, env_id: str, settings: Settings) -> None:
-        self.env_id, self.settings = env_id, settings
+        self.env_id = env_id
+        self.settings = settings
 
     @property
     def is_slow_to_test(self) -> bool:

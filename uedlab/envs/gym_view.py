@@ -54,7 +54,9 @@ class GymView(gymnasium.Env):
             raise gymnasium.error.ResetNeeded("No episode is under way: call reset().")
         step = self._env.step(np.asarray(action)[None])
         self._running = not step.done[0]
-        reward, terminated, truncated = step.rewards[0], step.terminated[0], step.truncated[0]
+        reward = step.rewards[0]
+        terminated = step.terminated[0]
+        truncated = step.truncated[0]
         verdicts = None if self._running else self._env.reported_successes()
         info = (
             {} if verdicts is None or np.isnan(verdicts[0]) else {"is_success": bool(verdicts[0])}

@@ -10,7 +10,8 @@ from uedlab.envs.domain import Domain
 from uedlab.util.sections import Section, Settings, Values
 
 Metric = Literal["solved_rate", "return"]
-REPLAY_PAPER, ACCEL_PAPER = "Jiang et al., 2021", "Parker-Holder et al., 2022"
+REPLAY_PAPER = "Jiang et al., 2021"
+ACCEL_PAPER = "Parker-Holder et al., 2022"
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ def references(
     budget: str,
     metric: Metric = "solved_rate",
 ) -> list[Reference]:
+    """Published scores on a suite, by preset, as `Reference`s."""
     return [Reference(preset, suite, own, source, budget, metric) for preset, own in scores.items()]
 
 

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 
 def gymnasium_id(env_id: str) -> str:
+    """The id under which `gymnasium.make` finds one of our ids."""
     return "uedlab/" + env_id.replace("/", "-")
 
 
@@ -62,11 +63,12 @@ def register(manifest: Manifest) -> None:
 
 
 def manifest_for(env_id: str) -> Manifest:
+    """The manifest of the domain that plays this id."""
     domains.discover()
     if env_id in domains.by_env_id:
         return domains.by_env_id[env_id]
     plain = registered_id(env_id)
-    owners = {one: manifest for manifest in domains.values() for one in manifest.other_ids()}
+    owners = {other: manifest for manifest in domains.values() for other in manifest.other_ids()}
     if plain in owners:
         owners.setdefault(env_id, owners[plain])
     for manifest in domains.values():
@@ -115,10 +117,12 @@ def tested_id(env_id: str, trained_on: str | None) -> str:
 
 
 def default_env_id() -> str:
+    """The id of a run that names none."""
     return next(manifest.env_ids[0] for manifest in domains.values() if manifest.is_default)
 
 
 def suite(name: str) -> Sequence[str]:
+    """The ids of a benchmark."""
     suites = {key: ids for manifest in domains.values() for key, ids in manifest.suites.items()}
     if name not in suites:
         raise unknown("benchmark", name, suites)
@@ -126,7 +130,10 @@ def suite(name: str) -> Sequence[str]:
 
 
 def presets() -> dict[str, Path | Values]:
-    return {key: one for manifest in domains.values() for key, one in manifest.all_presets.items()}
+    """By name, each preset's file, or its values if it is only a recipe with a method."""
+    return {
+        key: source for manifest in domains.values() for key, source in manifest.all_presets.items()
+    }
 
 
 def recipe_named(name: str) -> Recipe:
@@ -140,6 +147,7 @@ def recipe_named(name: str) -> Recipe:
 
 
 def pretrained_runs() -> dict[str, Path]:
+    """By name, the folders of the shipped students."""
     return {key: path for manifest in domains.values() for key, path in manifest.pretrained.items()}
 
 
@@ -149,6 +157,7 @@ def networks_for(own: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def network_name(own: Mapping[str, Any], asked: str | None) -> str:
+    """The network that was asked for, or else the first of the domain's `own`."""
     known = networks_for(own)
     if asked is not None and asked not in known:
         raise unknown("network", asked, known)
@@ -165,7 +174,8 @@ def student_network_name(env_id: str, settings: Mapping[str, Any]) -> str:
     Returns:
         A name that `--network` takes.
     """
-    manifest, asked = manifest_for(env_id), settings.get("network")
+    manifest = manifest_for(env_id)
+    asked = settings.get("network")
     if asked is None and manifest.choose_network:
         asked = manifest.choose_network(make_domain(env_id, settings))
     return network_name(manifest.networks, asked)
@@ -176,11 +186,13 @@ def _network_class(own: Mapping[str, Any], asked: str | None) -> "type[Network]"
 
 
 def student_network_class(domain: Domain) -> "type[Network]":
+    """The class of the network that the domain's settings name."""
     asked = student_network_name(domain.env_id, domain.settings)
     return _network_class(manifest_for(domain.env_id).networks, asked)
 
 
 def teacher_network_class(env_id: str, asked: str | None) -> "type[Network]":
+    """The class of the teacher's network of this name, or of the domain's default."""
     return _network_class(manifest_for(env_id).teacher_networks, asked)
 
 

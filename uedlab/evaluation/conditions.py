@@ -14,12 +14,14 @@ Conditions = dict[str, Any]
 LEVELS = "their levels"
 # Of the worst case: `solved_rate` or `return`.
 MEASURE = "their measure"
-_SAMPLED_LEVELS, _MOST_LISTED = 8, 6
+_SAMPLED_LEVELS = 8
+_MOST_LISTED = 6
 
 
 def followed_settings(env_id: str, settings: Settings) -> Conditions:
     """A run's settings that a test on this id follows, but for those of the student itself."""
-    if (section := manifest_for(env_id).settings) is None:
+    section = manifest_for(env_id).settings
+    if section is None:
         return {}
     is_plain = issubclass(section, RangeSettings) and settings.get("env_name") != env_id
     options = section() if is_plain else settings.of(section)
@@ -53,7 +55,8 @@ def unlike_tests(by_name: Mapping[str, Iterable[Conditions]]) -> list[str]:
     """Warnings about the tests that were not the same for every run."""
     by_cause: dict[str, list[str]] = {}
     for name, each in by_name.items():
-        if causes := differences(each):
+        causes = differences(each)
+        if causes:
             by_cause.setdefault(listed(causes), []).append(name)
     return [
         f"The scores on {listed(names)} are not comparable: the runs' tests differ in {cause}."

@@ -79,7 +79,8 @@ def save_record(
 
 def load_record(table: Path) -> dict[str, Any] | None:
     """None for a CSV without one, such as dcd's."""
-    if not (path := table.with_suffix(".json")).is_file():
+    path = table.with_suffix(".json")
+    if not path.is_file():
         return None
     try:
         record = masked(json.loads(read_text(path, path.stat().st_size)))
@@ -154,7 +155,8 @@ def _claim(options: EvalSettings) -> Path:
     """Creating the record's file reserves the name, even against another process."""
     run_name = Path(options.prefix or options.xpid).name.replace(PRETRAINED, "pretrained-")
     end = f"-{Path(options.model_tar).name.removesuffix('.tar')}-{options.model_name}"
-    folder, names = result_folder(options), names_for(run_name, end, ".json")
+    folder = result_folder(options)
+    names = names_for(run_name, end, ".json")
     while True:
         record = folder / next(names)
         table = record.with_suffix(".csv")

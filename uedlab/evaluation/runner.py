@@ -54,7 +54,8 @@ class Evaluation:
     """Checks everything on creation. Then `play`, and if wanted `save` and `watch`."""
 
     def __init__(self, students: Sequence[Student], options: EvalSettings) -> None:
-        self._students, self._options = students, options
+        self._students = students
+        self._options = options
         self._trials = [chosen_trials(options, student.policy) for student in students]
         if len({tuple(trial.name for trial in own) for own in self._trials}) > 1:
             raise UserError("these runs have different default environments; give --env_names.")
@@ -102,7 +103,8 @@ class Evaluation:
         with tuned_torch(options.num_threads), at_most(options.fuse):
             for student, own in zip(self._students, self._trials, strict=True):
                 bar = track(own, "evaluating", console=Console(stderr=True))
-                network, shown = student.policy.network, bar if options.verbose else own
+                network = student.policy.network
+                shown = bar if options.verbose else own
                 self.by_run.append(Results((t.name, t.evaluate(network, options)) for t in shown))
         self._worst_cases = [study.measure() for study in self._studies]
         results = Results(
@@ -123,7 +125,8 @@ class Evaluation:
 
     def _normalized(self, means: Rows, expert_return: float) -> Rows:
         """0 is random play on the same levels under the same rules, and 1 the expert."""
-        sampled, rows = self._options.model_copy(update={"deterministic": False}), Rows()
+        sampled = self._options.model_copy(update={"deterministic": False})
+        rows = Rows()
         for place, name in enumerate(self._conditions[0]):
             keys = [json.dumps(own[name]) for own in self._conditions]
             floor_of = {}
@@ -132,7 +135,8 @@ class Evaluation:
                 trial = self._trials[keys.index(key)][place]
                 floor_of[key] = trial.evaluate(RandomPolicy(policy.network.action_space), sampled)
             floors = np.array([floor_of[key].mean_return for key in keys])
-            if expert_return <= (highest := floors.max()):
+            highest = floors.max()
+            if expert_return <= highest:
                 warn(f"--expert_return is no better than random play on {name}, {highest:.4g}.")
                 continue
             gains = np.array(means[f"test_returns:{name}"]) - floors
@@ -199,7 +203,8 @@ def evaluate(
     """
     students, options = students_of_call(policy, flags | {"env_names": env_names})
     evaluation = Evaluation(students, options)
-    if writes := "result_path" in flags or options.accumulator:
+    writes = "result_path" in flags or options.accumulator
+    if writes:
         result_folder(options)
     results = evaluation.play()
     if writes:

@@ -25,6 +25,8 @@ _NEED_A_RUN = ("base_path", "model_tar", "model_name", "strip", "result_path", "
 
 @dataclass(frozen=True)
 class Student:
+    """A policy to evaluate, and where it came from."""
+
     policy: Policy
     # None for a policy that came from Python.
     run: RunFolder | None
@@ -83,7 +85,8 @@ def chosen_students(options: EvalSettings) -> list[Student]:
     if options.xpid != EvalSettings().xpid:
         warn("--prefix overrides --xpid.")
     base = expand(options.base_path)
-    if not (numbered := with_prefix(base.glob("*_*/"), options.prefix)):
+    numbered = with_prefix(base.glob("*_*/"), options.prefix)
+    if not numbered:
         raise UserError(f"no run in {base} is named {options.prefix}*_<digits>.")
     students = [Student.of(RunFolder.existing(p), options) for p in numbered[: options.max_seeds]]
     _warn_unless_seeds_of_one_setting(students, options)
@@ -93,11 +96,13 @@ def chosen_students(options: EvalSettings) -> list[Student]:
 def _warn_unless_seeds_of_one_setting(students: Sequence[Student], options: EvalSettings) -> None:
     settings = [student.origin["settings"] for student in students]
     names = sorted({name for own in settings for name in own} - {"seed"})
-    if unlike := differences({f"--{name}": own.get(name) for name in names} for own in settings):
+    unlike = differences({f"--{name}": own.get(name) for name in names} for own in settings)
+    if unlike:
         warn(f"the means pool runs that differ in {listed(unlike)}.")
     first: dict[str, Student] = {}
     for student in students:
-        if (other := first.setdefault(student.origin["weights"], student)) is not student:
+        other = first.setdefault(student.origin["weights"], student)
+        if other is not student:
             warn(f"{student.name} has the weights of {other.name}, so the means count them twice.")
         if student.origin["finished"] is False and options.model_tar in ("model", "model.tar"):
             warn(f"{student.name} has not finished training.")
@@ -122,7 +127,8 @@ def students_of_call(
 
 def refuse(flags: Mapping[str, Any], names: Sequence[str], where: str) -> None:
     """Raise `UserError` if one of `names` is among a call's keywords, and not switched off."""
-    if given := [n for n in names if flags.get(n) is not None and flags[n] is not False]:
+    given = [n for n in names if flags.get(n) is not None and flags[n] is not False]
+    if given:
         raise UserError(f"{', '.join(given)} cannot apply {where}.")
 
 

@@ -78,6 +78,8 @@ class Result:
 
 @dataclass(frozen=True)
 class Trial:
+    """One row of an evaluation: an id's random levels, or one level file."""
+
     name: str
     domain: Domain
     # The one level to play; None draws a level from the domain for each episode.
@@ -143,7 +145,8 @@ class Trial:
 
     def evaluate(self, policy: Network | LanePolicy, options: EvalSettings) -> Result:
         """`play`, as the options ask."""
-        episodes, lanes = options.num_episodes, options.lanes
+        episodes = options.num_episodes
+        lanes = options.lanes
         return self.play(policy, episodes, lanes, options.seed, options.deterministic)
 
     def knowing(self, judged_id: str | None) -> "Trial":
@@ -201,7 +204,8 @@ def file_trials(path: Path, domain: Domain, flag: str = "--levels") -> list[Tria
     """One trial for each level file at `path`, which messages call `flag`."""
     if not path.exists():
         raise UserError(f"{flag}: there is no file or folder {path}.")
-    if not (files := level_files(path)):
+    files = level_files(path)
+    if not files:
         raise UserError(f"{flag}: {path} holds no level file.")
     trials: dict[str, Trial] = {}
     for file in files:
@@ -222,7 +226,8 @@ def file_trials(path: Path, domain: Domain, flag: str = "--levels") -> list[Tria
 
 def settings_for(env_id: str, settings: Settings, options: EvalSettings) -> Settings:
     """The run's, with any `--level_ranges` and `--env_kwargs` of the evaluation for this id."""
-    if not (given := [name for name in options.blocks if getattr(options, name)]):
+    given = [name for name in options.blocks if getattr(options, name)]
+    if not given:
         return settings
     section = manifest_for(tested_id(env_id, settings["env_name"])).settings
     if not (section and issubclass(section, RangeSettings)):

@@ -23,7 +23,8 @@ from uedlab.util.seeding import stream
 
 FRAMES_PER_SECOND = 20
 MAX_STEPS = 1000
-_MOST_PANELS, _MOST_STRIP_FRAMES = 6, 250
+_MOST_PANELS = 6
+_MOST_STRIP_FRAMES = 250
 
 
 def watch(
@@ -32,6 +33,7 @@ def watch(
     options: EvalSettings,
     window: Window | None,
 ) -> None:
+    """Show or film the student on each trial, if the options ask for that."""
     for trial in trials if window or options.record_video or options.strip else ():
         frames = episode_frames(trial, student.policy.network, options)
         if not frames:

@@ -44,7 +44,9 @@ FORMAT_VERSION = 1
 LEVEL_SEED = 2408_15099
 _ALPHAS = (0.01, 0.1, 1, 2, 5, 10, 20, 50, 100)
 _SAVED_LEVELS = 16
-_LEVELS_AT_ONCE, _SLOW_LEVELS, _BLOCK = 10_000, 200, 100
+_LEVELS_AT_ONCE = 10_000
+_SLOW_LEVELS = 200
+_BLOCK = 100
 _OF_OTHER_TESTS = (
     *("env_names", "benchmark", "levels", "num_episodes", "expert_return"),
     *("render", "record_video", "strip", "singleton_env"),
@@ -52,6 +54,7 @@ _OF_OTHER_TESTS = (
 
 
 def levels_selected(alpha: float, count: int) -> int:
+    """How many of `count` levels are the worst `alpha` per cent."""
     return math.floor(Fraction(str(alpha)) * count / 100)
 
 
@@ -101,12 +104,14 @@ class WorstCaseStudy:
 
     def __init__(self, policy: Policy, options: EvalSettings) -> None:
         manifest = manifest_for(policy.settings["env_name"])
-        self._network, self._options = policy.network, options
+        self._network = policy.network
+        self._options = options
         trained_on = policy.settings["env_name"]
         settings = Settings({**policy.settings, "num_workers": options.num_workers})
         env_id = manifest.worst_case.env_id if manifest.worst_case else trained_on
         [trial] = id_trials([env_id], settings_for(env_id, settings, options))
-        self.trial, domain = trial.knowing(policy.judged_id), trial.domain
+        self.trial = trial.knowing(policy.judged_id)
+        domain = trial.domain
         # Without a set of the domain's, the levels are those of the run's own generator.
         self.metric = worst_case_metric(domain)
         by_return = self.metric == "return"
@@ -182,7 +187,8 @@ class WorstCaseStudy:
         return np.where(blew_up, returns.min(), returns)
 
     def save(self, result: WorstCase, folder: Path) -> None:
-        levels, worst = self.levels, result.worst_first[:_SAVED_LEVELS]
+        levels = self.levels
+        worst = result.worst_first[:_SAVED_LEVELS]
         captions = [
             f"level {i}: {result.ranking[i]:.3g}, then {result.measured[i]:.3g}" for i in worst
         ]
@@ -250,7 +256,8 @@ def cvar(policy: Policy | str | Path | None = None, **flags: Any) -> WorstCase:
     if not options.cvar:
         raise UserError("cvar cannot be switched off in uedlab.cvar; call uedlab.evaluate.")
     study = WorstCaseStudy(student.policy, options)
-    if writes := "result_path" in flags or options.accumulator:
+    writes = "result_path" in flags or options.accumulator
+    if writes:
         result_folder(options)
     worst = study.measure()
     if writes:

@@ -29,10 +29,13 @@ class ProgressSampler(Sampler):
     def __init__(
         self, domain: Domain, rng: np.random.Generator, fit_interval: int, random_share: float
     ) -> None:
-        self.domain, self.rng = domain, rng
-        self.fit_interval, self.random_share = fit_interval, random_share
+        self.domain = domain
+        self.rng = rng
+        self.fit_interval = fit_interval
+        self.random_share = random_share
         self._size = domain.unit_size()
-        self.tasks, self.returns = np.empty((0, self._size)), np.empty(0)
+        self.tasks = np.empty((0, self._size))
+        self.returns = np.empty(0)
         # The progress of each task since the last fit.
         self.window: list[float] = []
         # The mixture over (task, progress).
@@ -44,7 +47,9 @@ class ProgressSampler(Sampler):
     def sample(self, count: int) -> Levels:
         tasks = np.array([self._draw() for _ in range(count)])
         levels = self.domain.from_unit(tasks / _BOX_SIDE, self.rng)
-        self.playing.update(zip((self.domain.key(one).hex() for one in levels), tasks, strict=True))
+        self.playing.update(
+            zip((self.domain.key(level).hex() for level in levels), tasks, strict=True)
+        )
         return levels
 
     def observe(self, episodes: Sequence[Episode]) -> None:
@@ -55,15 +60,18 @@ class ProgressSampler(Sampler):
 
     def record(self, task: np.ndarray, total: float) -> float:
         """Returns the task's progress."""
-        if bounds := self.domain.return_bounds:
+        bounds = self.domain.return_bounds
+        if bounds:
             total = float(np.interp(total, bounds, (0, 1)))
         known = len(self.tasks) >= _EPISODES_WITHOUT_PROGRESS
         progress = abs(total - self.returns.item(self._nearest(task))) if known else 0.0
-        self.tasks, self.returns = np.vstack([self.tasks, task]), np.append(self.returns, total)
+        self.tasks = np.vstack([self.tasks, task])
+        self.returns = np.append(self.returns, total)
         self.window.append(progress)
         if len(self.window) == self.fit_interval:
             self._fit()
-            self.window, self._tree = [], None
+            self.window = []
+            self._tree = None
         return progress
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -100,7 +108,8 @@ class ProgressSampler(Sampler):
                     continue
         if fits:
             best = min(fits, key=lambda mixture: mixture.aic(data))
-            self.means, self.covariances = best.means_, best.covariances_
+            self.means = best.means_
+            self.covariances = best.covariances_
 
     def _draw(self) -> np.ndarray:
         if not len(self.means) or self.rng.random() < self.random_share:
@@ -121,12 +130,15 @@ class ALPSettings(Section):
 
 
 class ALPGMM(Method):
+    """Draws each episode's level from where returns are changing most."""
+
     saved = ("sampler",)
     reads_traces = False
 
     def __init__(self, arena: Arena) -> None:
         super().__init__(arena)
-        asked, rng = arena.section(ALPSettings), arena.rng("alp_gmm")
+        asked = arena.section(ALPSettings)
+        rng = arena.rng("alp_gmm")
         self.sampler = ProgressSampler(
             arena.domain, rng, asked.alp_fit_interval, asked.alp_random_share
         )

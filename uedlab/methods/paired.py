@@ -49,7 +49,8 @@ class TeacherSettings(Section):
         return Settings({**settings, **own, "coded_observations": None})
 
     def check(self, settings: Settings) -> None:
-        lanes, parts = settings.of(RolloutSettings).num_processes, self.adv_num_mini_batch
+        lanes = settings.of(RolloutSettings).num_processes
+        parts = self.adv_num_mini_batch
         uses_minibatches = settings.of(LearnerSettings).algo != "a2c"
         if uses_minibatches and self.recurrent_adversary_env and lanes % parts:
             raise UserError(
@@ -68,13 +69,15 @@ class Teacher(Stateful):
         self.settings = arena.section(TeacherSettings)
         self._env = arena.domain.make_design_env(arena.num_lanes // arena.ranks.size)
         self._ranks = arena.ranks
-        if (steps := self._env.num_steps * arena.num_lanes) < 2:
+        steps = self._env.num_steps * arena.num_lanes
+        if steps < 2:
             raise UserError(f"the teacher's rollout has {steps} step; raise --num_envs.")
         own = self.settings.as_agent(arena.settings, self._env.num_steps)
         network = teacher_network_class(arena.domain.env_id, self.settings.teacher_network)
         self.agent = arena.agents[TEACHER] = arena.build.agent(TEACHER, network, self._env, own)
         self._collector = arena.build.collector_in(self._env, own.of(RolloutSettings))
-        self.rng, self.moments = arena.rng("designs"), RunningMoments()
+        self.rng = arena.rng("designs")
+        self.moments = RunningMoments()
 
     def design(self) -> Levels:
         """One level per lane."""
@@ -94,6 +97,7 @@ class Teacher(Stateful):
 def scaled_rewards(
     rewards: np.ndarray, settings: TeacherSettings, moments: RunningMoments
 ) -> np.ndarray:
+    """The teacher's (lanes,) rewards, normalised and clipped as its flags say."""
     if settings.adv_normalize_returns:
         moments.update(rewards)
         rewards = rewards / moments.scale
@@ -121,14 +125,17 @@ class LaneReturns(NamedTuple):
 
     @classmethod
     def of(cls, endings: "Endings", num_lanes: int) -> "LaneReturns":
-        lanes, returns = endings.lanes[endings.finished], endings.returns[endings.finished]
-        counts, best = np.bincount(lanes, minlength=num_lanes), np.full(num_lanes, -np.inf)
+        lanes = endings.lanes[endings.finished]
+        returns = endings.returns[endings.finished]
+        counts = np.bincount(lanes, minlength=num_lanes)
+        best = np.full(num_lanes, -np.inf)
         np.maximum.at(best, lanes, returns)
         mean = np.bincount(lanes, returns, num_lanes) / counts.clip(min=1)
         return cls(mean, np.where(counts > 0, best, 0))
 
 
 def teacher_rewards(kind: str, students: Sequence[LaneReturns]) -> np.ndarray:
+    """(lanes,) each design's reward: the students' regret, or under minimax their failure."""
     if kind == "minimax":
         return -students[0].best
     protagonist, antagonist = students
@@ -140,6 +147,8 @@ def teacher_rewards(kind: str, students: Sequence[LaneReturns]) -> np.ndarray:
 
 
 class PAIRED(Method):
+    """A teacher designs levels on which the antagonist does better than the student."""
+
     saved = ("teacher",)
     reward = "paired"
 
@@ -156,7 +165,8 @@ class PAIRED(Method):
         self.teacher = Teacher(arena)
 
     def cycle(self) -> Cycle:
-        levels, rollouts = self.teacher.design(), []
+        levels = self.teacher.design()
+        rollouts = []
         for student in self.arena.students:
             rollouts.append(self.play(student, levels))
             student.learn(rollouts[-1])
@@ -173,10 +183,14 @@ class PAIRED(Method):
 
 
 class FlexiblePAIRED(PAIRED):
+    """On each level, the better student counts as the antagonist."""
+
     reward = "flexible_paired"
 
 
 class Minimax(PAIRED):
+    """The teacher is rewarded for the student's failure, and there is no antagonist."""
+
     reward = "minimax"
 
 

@@ -18,11 +18,14 @@ class TracedSettings(uedlab.Section):
 
 
 class TRACED(uedlab.ACCEL):
+    """ACCEL whose priorities also count a model's prediction error and co-learnability."""
+
     saved = ("model", "first_scores", "previous")
 
     def __init__(self, arena: uedlab.Arena) -> None:
         super().__init__(arena)
-        self.weights, network = arena.section(TracedSettings), self.student.network
+        self.weights = arena.section(TracedSettings)
+        network = self.student.network
         spaces = network.observation_space, network.action_space
         self.model = uedlab.TransitionModel(*spaces, arena.ranks)
         self.model.to(arena.device)
@@ -49,15 +52,15 @@ class TRACED(uedlab.ACCEL):
         """Levels trained on last time are credited with how much easier the others have become."""
         super().learn(rollout)
         buffer = self.replay.buffer
-        scores = {one: (old, buffer.score_of(one)) for one, old in self.first_scores.items()}
-        falls = {
-            one: 0 if old is None else old - new
-            for one, (old, new) in scores.items()
-            if new is not None
-        }
+        falls = {}
+        for level_id, old in self.first_scores.items():
+            new = buffer.score_of(level_id)
+            if new is not None:
+                falls[level_id] = 0 if old is None else old - new
         if falls:
             buffer.add_bonus(self.previous, self.weights.traced_beta * np.mean([*falls.values()]))
-        self.previous, self.first_scores = list(falls), {}
+        self.previous = list(falls)
+        self.first_scores = {}
 
 
 uedlab.register_method(

@@ -17,6 +17,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 
 
 def choose_device(name: str) -> torch.device:
+    """The device that `--device` names. Under torchrun, each rank has a GPU of its own."""
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     if name == "cuda" and launched_as().size > 1:
@@ -58,7 +59,8 @@ def tuned_torch(threads: int) -> Iterator[None]:
 @contextmanager
 def one_torch_thread() -> Iterator[None]:
     """For work that the team shares out: torch's idle threads would spin on the same cores."""
-    if (previous := torch.get_num_threads()) == 1:
+    previous = torch.get_num_threads()
+    if previous == 1:
         yield
         return
     torch.set_num_threads(1)

@@ -14,6 +14,7 @@ _WEIGHTS = ["weight_ih_l0", "weight_hh_l0", "bias_ih_l0", "bias_hh_l0"]
 
 
 def orthogonal_linear(inputs: int, outputs: int, gain: float = 2**0.5) -> nn.Linear:
+    """A linear layer with orthogonal weights and biases of 0."""
     linear = nn.Linear(inputs, outputs)
     nn.init.orthogonal_(linear.weight, gain)
     nn.init.zeros_(linear.bias)
@@ -23,6 +24,7 @@ def orthogonal_linear(inputs: int, outputs: int, gain: float = 2**0.5) -> nn.Lin
 def xavier_conv(
     inputs: int, filters: int, size: int = 3, stride: int = 1, gain: float = 1, bias: float = 0
 ) -> nn.Conv2d:
+    """A convolution with Xavier's uniform weights and a constant bias."""
     conv = nn.Conv2d(inputs, filters, size, stride)
     nn.init.xavier_uniform_(conv.weight, gain)
     assert conv.bias is not None
@@ -129,7 +131,9 @@ class Core(nn.Module):
         lane, first = np.nonzero(begins)
         lengths = np.diff(lane * steps + first, append=lanes * steps)
         longest_first = np.argsort(-lengths, kind="stable")
-        lane, first, lengths = lane[longest_first], first[longest_first], lengths[longest_first]
+        lane = lane[longest_first]
+        first = first[longest_first]
+        lengths = lengths[longest_first]
         offsets = np.arange(lengths[0])[:, None]
         running = offsets < lengths
         order = torch.as_tensor(((first + offsets) * lanes + lane)[running], device=inputs.device)
@@ -178,7 +182,8 @@ class History(nn.Module):
     def __init__(self, steps: int, input_size: int, action_size: int) -> None:
         super().__init__()
         sizes = [input_size] * (steps + 1) + [action_size] * (steps if action_size else 0)
-        self._steps, self._spans = steps, [*pairwise(accumulate(sizes, initial=0))]
+        self._steps = steps
+        self._spans = [*pairwise(accumulate(sizes, initial=0))]
         self.output_size = self.state_size = sum(sizes)
 
     def is_stock(self) -> bool:
@@ -201,7 +206,8 @@ class History(nn.Module):
     def unroll(self, inputs: Tensor, state: Tensor, starts: Tensor, taken: Any = None) -> Tensor:
         """As `Core.unroll`, for all steps at once. `taken` has the (T, N, A) actions."""
         (last, has_last, *older), first_actions = self._parts(state)
-        goes_on, actions = ~starts[..., None], []
+        goes_on = ~starts[..., None]
+        actions = []
 
         def earlier(first: Tensor, values: Tensor) -> Tensor:
             return torch.cat([first[None], values[:-1]]) * goes_on
@@ -211,7 +217,8 @@ class History(nn.Module):
         for first in older:
             changes.append(earlier(first, changes[-1]))
         for first in first_actions:
-            actions.append(taken := earlier(first, taken))
+            taken = earlier(first, taken)
+            actions.append(taken)
         return torch.cat([inputs, *changes, *map(_bounded, actions)], dim=2)
 
     def _parts(self, state: Tensor) -> tuple[list[Tensor], list[Tensor]]:

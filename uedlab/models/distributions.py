@@ -29,6 +29,8 @@ _EDGE = 1e-6
 
 
 class Distribution(Protocol):
+    """How a network's outputs become actions."""
+
     # How many parameters it takes.
     size: int
 
@@ -82,7 +84,8 @@ class MultiCategorical:
     """Independent choices, each counted from its `start`. Parameters are their logits, joined."""
 
     def __init__(self, sizes: np.ndarray, start: np.ndarray) -> None:
-        self._start, self.size = start.astype(np.int64), int(sizes.sum())
+        self._start = start.astype(np.int64)
+        self.size = int(sizes.sum())
         ends = sizes.ravel().cumsum().tolist()
         self._parts = [
             (Categorical(end - first), slice(first, end)) for first, end in pairwise([0, *ends])
@@ -92,13 +95,13 @@ class MultiCategorical:
         return orthogonal_linear(inputs, self.size, gain=0.01)
 
     def sample(self, parameters: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        return self._joined([one.sample(parameters[:, span], rng) for one, span in self._parts])
+        return self._joined([part.sample(parameters[:, span], rng) for part, span in self._parts])
 
     def mode(self, parameters: np.ndarray) -> np.ndarray:
-        return self._joined([one.mode(parameters[:, span]) for one, span in self._parts])
+        return self._joined([part.mode(parameters[:, span]) for part, span in self._parts])
 
     def mode_tensor(self, parameters: Tensor) -> Tensor:
-        picks = [one.mode_tensor(parameters[:, span]) for one, span in self._parts]
+        picks = [part.mode_tensor(parameters[:, span]) for part, span in self._parts]
         return torch.cat(picks, dim=1) + torch.tensor(self._start.ravel())
 
     def evaluate(self, parameters: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
@@ -112,7 +115,7 @@ class MultiCategorical:
         return reduce(add, log_probs), reduce(add, entropies)
 
     def kl(self, parameters: Tensor, others: Tensor) -> Tensor:
-        each = [one.kl(parameters[..., span], others[..., span]) for one, span in self._parts]
+        each = [part.kl(parameters[..., span], others[..., span]) for part, span in self._parts]
         return torch.stack(each).sum(0)
 
     def _joined(self, picks: list[np.ndarray]) -> np.ndarray:
@@ -125,15 +128,18 @@ class Gaussian:
     first_log_std = 0.0
 
     def __init__(self, shape: tuple[int, ...]) -> None:
-        self._shape, self.size = shape, 2 * math.prod(shape)
+        self._shape = shape
+        self.size = 2 * math.prod(shape)
         # An action is `centre + scale * x`, where x is in the parameters' units.
-        self.centre, self.scale = np.zeros(shape), np.ones(shape)
+        self.centre = np.zeros(shape)
+        self.scale = np.ones(shape)
 
     def head(self, inputs: int) -> nn.Module:
         return _GaussianHead(inputs, self.size // 2, self.first_log_std)
 
     def sample(self, parameters: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        means, logs = parameters[:, : self.size // 2], parameters[:, self.size // 2 :]
+        means = parameters[:, : self.size // 2]
+        logs = parameters[:, self.size // 2 :]
         drawn = means + np.exp(logs) * rng.standard_normal(means.shape, np.float32)
         return drawn.reshape(-1, *self._shape)
 
@@ -152,7 +158,8 @@ class Gaussian:
 
     def evaluate(self, parameters: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         means, logs = parameters.chunk(2, dim=-1)
-        errors, count = (actions.reshape(means.shape) - means) / logs.exp(), means.shape[-1]
+        errors = (actions.reshape(means.shape) - means) / logs.exp()
+        count = means.shape[-1]
         spread = logs.sum(-1) + count * math.log(2 * math.pi) / 2
         return errors.square().sum(-1) * -0.5 - spread, spread + count / 2
 
@@ -210,10 +217,12 @@ class RoundedLogistic(Gaussian):
         constants = self._low, self._high, self.centre, self.scale, self._spread
         low, high, centre, scale, spread = torch.as_tensor(np.stack(constants)).to(parameters)
         means, logs = parameters.chunk(2, dim=-1)
-        actions, step = actions.reshape(means.shape).to(means), 1 / (spread * logs.exp())
+        actions = actions.reshape(means.shape).to(means)
+        step = 1 / (spread * logs.exp())
         middle = (actions - centre - scale * means) * step
         # The mass between half a step below and above, or all that lies beyond a bound.
-        has_above, has_below = actions < high, actions > low
+        has_above = actions < high
+        has_below = actions > low
         log_probs = (
             has_above * logsigmoid(middle + step / 2)
             + has_below * logsigmoid(step / 2 - middle)
@@ -244,6 +253,7 @@ class _GaussianHead(nn.Module):
 
 
 def distribution_for(space: spaces.Space) -> Distribution:
+    """The distribution that suits an action space."""
     if isinstance(space, spaces.Discrete):
         if space.start == 0:
             return Categorical(int(space.n))
@@ -254,7 +264,8 @@ def distribution_for(space: spaces.Space) -> Distribution:
         return Gaussian(space.shape)
     if isinstance(space, spaces.Box):
         low, high = bounds_of(space)
-        if (counts := high - low + 1).max() <= _MOST_CHOICES:
+        counts = high - low + 1
+        if counts.max() <= _MOST_CHOICES:
             return MultiCategorical(counts.astype(np.int64), low)
         return RoundedLogistic(space)
     raise UserError(f"the action space {space} is not Discrete, MultiDiscrete or a Box.")
@@ -267,7 +278,9 @@ class Beta:
     """
 
     def __init__(self, space: spaces.Box) -> None:
-        self._low, self._span, self.size = space.low, space.high - space.low, 2 * len(space.low)
+        self._low = space.low
+        self._span = space.high - space.low
+        self.size = 2 * len(space.low)
 
     def head(self, inputs: int) -> nn.Module:
         return orthogonal_linear(inputs, self.size)
@@ -287,7 +300,8 @@ class Beta:
 
     def evaluate(self, parameters: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         low, span = (torch.as_tensor(x).to(actions) for x in (self._low, self._span))
-        beta, shares = _beta(parameters), ((actions - low) / span).clamp(_EDGE, 1 - _EDGE)
+        beta = _beta(parameters)
+        shares = ((actions - low) / span).clamp(_EDGE, 1 - _EDGE)
         return beta.log_prob(shares).sum(-1), beta.entropy().mean(-1)
 
     def kl(self, parameters: Tensor, others: Tensor) -> Tensor:
@@ -311,9 +325,11 @@ class BetaAndChoices:
     """An action is `count` numbers in [0, 1], then one choice of each size."""
 
     def __init__(self, count: int, sizes: Sequence[int]) -> None:
-        self._count, self._beta = count, Beta(spaces.Box(0, 1, (count,)))
+        self._count = count
+        self._beta = Beta(spaces.Box(0, 1, (count,)))
         self._choices = MultiCategorical(np.array(sizes), np.zeros(len(sizes), np.int64))
-        self._first, self._rest = np.s_[..., : 2 * count], np.s_[..., 2 * count :]
+        self._first = np.s_[..., : 2 * count]
+        self._rest = np.s_[..., 2 * count :]
         self.size = self._beta.size + self._choices.size
 
     def head(self, inputs: int) -> nn.Module:

@@ -51,10 +51,12 @@ class MLP(ActorCritic):
 
 
 def flat_size(parts: Mapping[str, spaces.Space]) -> int:
+    """How many numbers `flat_features` gives for these parts."""
     return sum(map(spaces.flatdim, parts.values()))
 
 
 def flat_features(parts: Mapping[str, spaces.Space], batch: Mapping[str, np.ndarray]) -> np.ndarray:
+    """(N, size) inputs from (N, ...) observations by name. Choices become one-hot."""
     columns = []
     for name, space in parts.items():
         values = batch[name].reshape(len(batch[name]), -1)

@@ -54,7 +54,8 @@ class Network(nn.Module, ABC):
         self, observation_space: spaces.Dict, action_space: spaces.Space, settings: Settings
     ) -> None:
         super().__init__()
-        self.observation_space, self.action_space = observation_space, action_space
+        self.observation_space = observation_space
+        self.action_space = action_space
         self.distribution = distribution_for(action_space)
         self.policy_size = self.distribution.size
         asked = settings.get("normalize_observations")
@@ -216,7 +217,8 @@ class Network(nn.Module, ABC):
         Returns:
             The policy's parameters (T, N, policy_size) and the values (T, N).
         """
-        all_logits, values = [], []
+        all_logits = []
+        values = []
         for t, start in enumerate(starts):
             now = {name: tensor[t] for name, tensor in inputs.items()}
             logits, value, state = self.step(now, state * ~start[:, None])
@@ -296,8 +298,10 @@ class ActorCritic(Network):
         Returns:
             (T, N, H) the core's outputs.
         """
-        flat, rows = _flattened(inputs), None
-        if self.observations_repeat and (distinct := backend().distinct_rows(flat.values())):
+        flat = _flattened(inputs)
+        rows = None
+        distinct = backend().distinct_rows(flat.values()) if self.observations_repeat else None
+        if distinct:
             firsts, rows = distinct
             flat = {name: tensor.index_select(0, firsts) for name, tensor in flat.items()}
         if type(self.rnn) is Core:
@@ -347,7 +351,8 @@ def eval_mode(network: nn.Module) -> Iterator[None]:
 @contextmanager
 def generators_kept(device: torch.device) -> Iterator[None]:
     """Undo any draws from the global generators of torch, NumPy and Python."""
-    of_numpy, of_python = np.random.get_state(), random.getstate()
+    of_numpy = np.random.get_state()
+    of_python = random.getstate()
     of_cuda = torch.cuda.get_rng_state(device) if device.type == "cuda" else None
     try:
         with own_torch_stream():

@@ -30,7 +30,8 @@ from uedlab.models.network import ActorCritic, Inputs
 from uedlab.native import is_recording
 from uedlab.util.sections import Settings
 
-_IMAGE_FEATURES, _TEXT_FEATURES = 128, 32
+_IMAGE_FEATURES = 128
+_TEXT_FEATURES = 32
 _BUCKETS = 4096
 # The input that holds all vectors, side by side.
 FLAT = ""
@@ -42,7 +43,8 @@ class Towers(ActorCritic):
     On the walker's observations this is the papers' network, student and teacher alike.
     """
 
-    width, depth = 64, 2
+    width = 64
+    depth = 2
     activation: type[nn.Module] = nn.Tanh
 
     def __init__(
@@ -100,7 +102,8 @@ class Towers(ActorCritic):
         }
 
     def prepare_tensors(self, observations: Inputs) -> Inputs:
-        if texts := [n for n in self._encoded if isinstance(self.observation_space[n], Utf8)]:
+        texts = [n for n in self._encoded if isinstance(self.observation_space[n], Utf8)]
+        if texts:
             raise NotImplementedError(f"it splits the text {texts[0]!r} into words in Python")
         flat = {FLAT: flat_tensors(self._flat, observations)} if self._flat else {}
         return flat | {name: observations[name] for name in self._encoded}
@@ -185,17 +188,17 @@ class _ImageEncoder(nn.Module):
         super().__init__()
         for name, value in (("centre", centre), ("scale", scale)):
             self.register_buffer(name, torch.tensor(value, dtype=torch.float32), persistent=False)
-        self._sides, (height, width) = (axis + 1, axis + 2), shape[axis : axis + 2]
-        channels, filters = math.prod(shape) // (height * width), 8
+        self._sides = (axis + 1, axis + 2)
+        (height, width) = shape[axis : axis + 2]
+        channels = math.prod(shape) // (height * width)
+        filters = 8
         self.layers = nn.Sequential()
         while min(height, width) > 8:
             self.layers.extend([nn.Conv2d(channels, filters, 4, 2, 1), nn.ReLU()])
-            height, width, channels, filters = (
-                height // 2,
-                width // 2,
-                filters,
-                min(2 * filters, 64),
-            )
+            height = height // 2
+            width = width // 2
+            channels = filters
+            filters = min(2 * filters, 64)
         linear = orthogonal_linear(height * width * channels, _IMAGE_FEATURES)
         self.layers.extend([nn.Flatten(), linear, nn.ReLU()])
 

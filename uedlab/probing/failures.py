@@ -13,10 +13,13 @@ from uedlab.probing.subject import Subject
 
 # A failure is confirmed if at least half of so many fresh episodes fail.
 EPISODES = 10
-_CANDIDATES, _SLOW_CANDIDATES = 200, 24
+_CANDIDATES = 200
+_SLOW_CANDIDATES = 24
 _HALVINGS = 4
 # The search: lines of descent side by side, each one's children, and the edits of each child.
-_LINES, _CHILDREN, _EDITS = 64, 8, 3
+_LINES = 64
+_CHILDREN = 8
+_EDITS = 3
 
 
 @dataclass
@@ -67,7 +70,8 @@ def confirmed(subject: Subject, levels: Levels) -> list[Failure]:
     if not len(levels):
         return []
     played = subject.play(levels, EPISODES)
-    counts, means = played.failures.sum(axis=1), played.returns.mean(axis=1)
+    counts = played.failures.sum(axis=1)
+    means = played.returns.mean(axis=1)
     kept = 2 * counts >= EPISODES if subject.is_judged else means <= np.median(means)
     return [
         Failure(levels[row], int(counts[row]) if subject.is_judged else None, float(means[row]))
@@ -99,8 +103,11 @@ def _climb(
     found: list[Failure],
 ) -> None:
     """Adds to `found` as it goes, so that nothing is lost if the time runs out."""
-    count, first = min(_LINES, len(starts)), subject.episodes
-    parents, lines, started = starts[:count].copy(), np.arange(count), count
+    count = min(_LINES, len(starts))
+    first = subject.episodes
+    parents = starts[:count].copy()
+    lines = np.arange(count)
+    started = count
     # Over each parent's episodes: their returns, their failures and their number.
     totals = np.zeros((3, count))
     while (spent := subject.episodes - first) < episodes and len(found) < wanted:
@@ -118,12 +125,14 @@ def _climb(
             subject.domain.key(one.level): one for one in confirmed(subject, parents[due].copy())
         }
         for line in due.tolist():
-            if failure := sure.pop(subject.domain.key(parents[line]), None):
+            failure = sure.pop(subject.domain.key(parents[line]), None)
+            if failure:
                 failure.was_searched = True
                 found.append(failure)
                 if started == len(starts):
                     return
-                parents[line], started = starts[started], started + 1
+                parents[line] = starts[started]
+                started = started + 1
             totals[:, line] = 0
 
 
@@ -131,12 +140,14 @@ def unlike(subject: Subject, failures: list[Failure], count: int) -> list[Failur
     """The first, and then each time the one that is farthest from those chosen."""
     if not (failures and count):
         return []
-    domain, levels = subject.domain, np.array([one.level for one in failures])
+    domain = subject.domain
+    levels = np.array([one.level for one in failures])
     flat = levels.reshape(len(levels), -1).astype(float)
     if isinstance(domain, BoxDomain) and domain.names:
         flat = flat[:, :-1]  # without the seed
     flat /= np.where(spans := np.ptp(flat, axis=0), spans, 1)
-    chosen, gaps = [0], abs(flat - flat[0]).sum(axis=1)
+    chosen = [0]
+    gaps = abs(flat - flat[0]).sum(axis=1)
     while len(chosen) < count and gaps.any():
         chosen.append(int(gaps.argmax()))
         gaps = np.minimum(gaps, abs(flat - flat[chosen[-1]]).sum(axis=1))
@@ -150,7 +161,8 @@ def shrink(subject: Subject, failures: list[Failure]) -> None:
     if not (failures and subject.is_judged and isinstance(domain, BoxDomain) and domain.names):
         return
     levels = np.array([one.level for one in failures])
-    nominal, ordered = domain.cube.values(domain.cube.nominal), np.flatnonzero(domain.is_ordered)
+    nominal = domain.cube.values(domain.cube.nominal)
+    ordered = np.flatnonzero(domain.is_ordered)
 
     def fail(tried: Levels) -> np.ndarray:
         return subject.play(tried, EPISODES // 2).failures.mean(axis=1) > 0.5
@@ -163,7 +175,8 @@ def shrink(subject: Subject, failures: list[Failure]) -> None:
     safe[:, ordered] = nominal[ordered]
     for _ in range(_HALVINGS):
         still = fail(tried := (levels + safe) / 2)[:, None]
-        levels, safe = np.where(still, tried, levels), np.where(still, safe, tried)
+        levels = np.where(still, tried, levels)
+        safe = np.where(still, safe, tried)
     sure = {domain.key(one.level) for one in confirmed(subject, levels)}
     for one, level in zip(failures, levels, strict=True):
         if domain.key(level) in sure and not np.array_equal(level, one.level):

@@ -60,7 +60,8 @@ def rate_with_interval(failures: np.ndarray) -> tuple[float, float, float]:
 def _edges(values: np.ndarray) -> np.ndarray:
     """Of bins with about equal counts, or of one for each value if there are few."""
     count = int(np.clip((len(values) / _LEVELS_A_CELL) ** 0.5, 3, _MOST_BINS))
-    if len(distinct := np.unique(values)) <= _MOST_BINS:
+    distinct = np.unique(values)
+    if len(distinct) <= _MOST_BINS:
         middles = (distinct[1:] + distinct[:-1]) / 2
         return np.array([2 * distinct[0] - middles[0], *middles, 2 * distinct[-1] - middles[-1]])
     return np.unique(np.quantile(values, np.linspace(0, 1, count + 1)))
@@ -73,7 +74,8 @@ def _bins(values: np.ndarray) -> np.ndarray:
 def _explained(cells: np.ndarray, scores: np.ndarray) -> float:
     """The share of the scores' variance that lies between cells, less what chance would give."""
     counts = np.bincount(cells)
-    sums, filled = np.bincount(cells, scores - scores.mean()), counts > 0
+    sums = np.bincount(cells, scores - scores.mean())
+    filled = counts > 0
     between = (sums[filled] ** 2 / counts[filled]).sum() / (len(scores) * scores.var())
     return float(between - (filled.sum() - 1) * (1 - between) / max(len(scores) - filled.sum(), 1))
 
@@ -125,7 +127,8 @@ def _fitted_box(
     rows, so that the odd ones inside, whose mask it also gives, judge it fairly.
     """
     box = {name: (float(values.min()), float(values.max())) for name, values in columns.items()}
-    inside, fitted = np.ones(len(failures), bool), np.arange(len(failures)) % 2 == 0
+    inside = np.ones(len(failures), bool)
+    fitted = np.arange(len(failures)) % 2 == 0
     for _ in range(_MOST_CUTS):
         own = failures[inside & fitted]
         if not tolerance < own.mean() < 1:

@@ -74,7 +74,8 @@ def arranged(groups: list[Group], options: ReportSettings) -> tuple[list[Group],
     by_name = {group.label: group for group in groups}
     for name, label in _pairs("labels", options.labels, by_name).items():
         by_name[name].label = label
-    if len(labels := {group.label: group for group in groups}) < len(groups):
+    labels = {group.label: group for group in groups}
+    if len(labels) < len(groups):
         raise UserError("--labels gives two settings the same label.")
     by_name |= labels
     asked = [] if options.order is None else comma_list(options.order)
@@ -213,7 +214,8 @@ def _rendered(plot: Plot, kind: str) -> bytes:
 
 
 def _section(name: str, table: Table | None, plot: Plot | None, images: dict[str, bytes]) -> str:
-    if not (heading := table or plot):
+    heading = table or plot
+    if not heading:
         return ""
     parts = [
         f'<section id="{name}"><h2>{escape(heading.title)}</h2><p>{escape(heading.caption)}</p>'

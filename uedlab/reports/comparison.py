@@ -32,7 +32,9 @@ class Comparison:
     """`scores` holds each group's [run][environment] table, over the ids that all runs share."""
 
     def __init__(self, groups: list[Group], options: ReportSettings, notes: list[str]) -> None:
-        self.groups, self.notes, self._resamples = groups, notes, options.resamples
+        self.groups = groups
+        self.notes = notes
+        self._resamples = options.resamples
         seeds = [seed for group in groups for seed in group.seeds]
         self.from_logs = not any(seed.means for seed in seeds)
         if self.from_logs:
@@ -43,7 +45,8 @@ class Comparison:
             )
             for seed in seeds:
                 seed.means = _last_tests(seed)
-        if absent := [seed.name for seed in seeds if not seed.means]:
+        absent = [seed.name for seed in seeds if not seed.means]
+        if absent:
             notes.append(f"Without an evaluation, and so in the curves only: {', '.join(absent)}.")
         self._seeds = [seed for seed in seeds if seed.means]
         self.manifest = _domain_of(seeds)
@@ -98,7 +101,8 @@ class Comparison:
         each = [_named(seed, row) for seed in self._seeds]
         every = list(dict.fromkeys(name for own in each for name in own))
         shared = [name for name in every if all(name in own for own in each)]
-        if dropped := [row + name for name in every if name not in shared]:
+        dropped = [row + name for name in every if name not in shared]
+        if dropped:
             self.notes.append(f"Left out, because not every run has them: {listed(dropped)}.")
         return shared
 

@@ -20,7 +20,9 @@ from uedlab.reports.statistics import standard_error
 from uedlab.runs.top_levels import COUNT, TopLevel, play_record, read_snapshots
 from uedlab.util.errors import UserError
 
-_MOST_SETTINGS, _MOST_LINES, _MOST_CHARACTERS = 12, 9, 22
+_MOST_SETTINGS = 12
+_MOST_LINES = 9
+_MOST_CHARACTERS = 22
 _STAGES = {1: ["Late"], 2: ["Early", "Late"], 3: ["Early", "Middle", "Late"]}
 STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a `$` in a name stays a `$`
@@ -72,7 +74,8 @@ def gallery(groups: list[Group], width: float, notes: list[str]) -> Figure | Non
                 notes.append(f"The top levels of {seed.name} are left out: {error}")
     if len(found) > _MOST_SETTINGS:
         notes.append(f"Top levels are shown for the first {_MOST_SETTINGS} settings only.")
-    if not (shown := list(found.items())[:_MOST_SETTINGS]):
+    shown = list(found.items())[:_MOST_SETTINGS]
+    if not shown:
         return None
     figure = Figure((width, 3.7 * len(shown)), layout="constrained")
     rows = figure.subfigures(len(shown), 3, squeeze=False, wspace=0.06, hspace=0.04)
@@ -112,14 +115,18 @@ class Plot(NamedTuple):
 
 class Plotter:
     def __init__(self, study: Comparison, styles: dict[str, Any], options: ReportSettings) -> None:
-        self._study, self._styles, self._options = study, styles, options
+        self._study = study
+        self._styles = styles
+        self._options = options
         self._x = {None: "env_steps", "steps": "env_steps"}.get(options.x_axis, str(options.x_axis))
         self._logs = [seed.log for group in study.groups for seed in group.seeds if seed.log]
         self._points: list[Sequence[Any]] = []
 
     def plots(self) -> Iterator[Plot]:
-        study, band = self._study, "Lines are means over seeds, and bands one standard error."
-        if share := self._options.smoothing:
+        study = self._study
+        band = "Lines are means over seeds, and bands one standard error."
+        share = self._options.smoothing
+        if share:
             band += f" Each point is a mean over {share:.0%} of the run."
         if study.scores:
             yield Plot("summary", "", "", self._aggregates())
@@ -129,7 +136,8 @@ class Plotter:
         if self._logs:
             caption = f"{band} Steps include scoring, and minutes leave out tests and pauses."
             yield self._with_points("learning", "Learning curves", caption, self._learning())
-        if names := _level_metrics(self._logs):
+        names = _level_metrics(self._logs)
+        if names:
             caption = (
                 "The levels trained on. A method that replays whole rollouts shows its new levels "
                 f"instead, unless it ran with --log_replay_complexity. {band}"
@@ -151,24 +159,28 @@ class Plotter:
         }:
             title = "What the curriculum did"
             yield self._with_points("curriculum", title, band, self._grid(curves))
-        if ends := [name for log in self._logs for name in log if name.startswith("range_low:")]:
+        ends = [name for log in self._logs for name in log if name.startswith("range_low:")]
+        if ends:
             names = list(dict.fromkeys(name.removeprefix("range_low:") for name in ends))
             caption = f"Each range's lower and upper end. {band}"
             yield self._with_points(
                 "ranges", "How the ranges widened", caption, self._ranges(names)
             )
-        if figure := gallery(study.groups, self._options.figure_width, study.notes):
+        figure = gallery(study.groups, self._options.figure_width, study.notes)
+        if figure:
             caption = "The highest scores in the buffer of each setting's first run."
             yield Plot("top_levels", "Top levels", caption, figure)
 
     def _with_points(self, name: str, title: str, caption: str, figure: Figure) -> Plot:
-        points, self._points = self._points, []
+        points = self._points
+        self._points = []
         return Plot(name, title, caption, figure, points)
 
     def _panels(
         self, count: int, columns: int, height: float, legend: bool = True, **shared: Any
     ) -> tuple[Figure, list[Axes]]:
-        rows, labels = math.ceil(count / columns), [_wrapped(label, 45) for label in self._styles]
+        rows = math.ceil(count / columns)
+        labels = [_wrapped(label, 45) for label in self._styles]
         across = max(
             min(
                 len(labels),
@@ -191,7 +203,9 @@ class Plotter:
         self, axes: Axes, label: str, x: np.ndarray, runs: np.ndarray, marker: str = ""
     ) -> None:
         if len(x):
-            mean, error, style = runs.mean(axis=0), standard_error(runs), self._styles[label]
+            mean = runs.mean(axis=0)
+            error = standard_error(runs)
+            style = self._styles[label]
             axes.plot(x, mean, marker=marker if len(x) > 1 else "o", markersize=3, **style)
             axes.fill_between(
                 x, mean - error, mean + error, color=style["color"], alpha=0.2, linewidth=0
@@ -221,12 +235,11 @@ class Plotter:
     def _bars(self) -> Figure:
         study = self._study
         figure, [axes] = self._panels(1, 1, 3.6)
-        places, width = np.arange(len(study.env_ids)), 0.8 / len(study.scores)
+        places = np.arange(len(study.env_ids))
+        width = 0.8 / len(study.scores)
         for k, (label, own) in enumerate(study.scores.items()):
-            errors, colour = (
-                standard_error(own) if len(own) > 1 else None,
-                self._styles[label]["color"],
-            )
+            errors = standard_error(own) if len(own) > 1 else None
+            colour = self._styles[label]["color"]
             axes.bar(
                 places - 0.4 + (k + 0.5) * width,
                 own.mean(axis=0),

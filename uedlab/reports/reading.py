@@ -80,7 +80,8 @@ def aligned(
     runs = [run for run in runs if len(run[0])]
     if not runs:
         return np.empty(0), np.empty((0, 0))
-    first, last = max(x[0] for x, _ in runs), min(x[-1] for x, _ in runs)
+    first = max(x[0] for x, _ in runs)
+    last = min(x[-1] for x, _ in runs)
     count = min(points, max(len(x) for x, _ in runs)) if first < last else 1
     grid = np.linspace(first, last, count)
     values = []
@@ -128,7 +129,8 @@ def _rows_of(text: str) -> dict[str, np.ndarray]:
     columns = _value_columns(header, table, range(first, width))
     rows: dict[str, np.ndarray] = {}
     for (line, _, start), cells in zip(named, table, strict=True):
-        name, written = cells[start], [cells[index] for index in columns]
+        name = cells[start]
+        written = [cells[index] for index in columns]
         if name.startswith("solved_rate:") and not any(written):  # it has no success test
             continue
         values = np.array([*map(_value, written)])

@@ -81,7 +81,8 @@ class Seed:
         if row in self.plays and differences([self.plays[row].conditions, play.conditions]):
             caveat = f"{self.name} was evaluated on unlike tests of one name; the newest counts."
             play = play._replace(caveats=(*play.caveats, caveat))
-        self.means[row], self.plays[row] = mean, play
+        self.means[row] = mean
+        self.plays[row] = play
 
     def conditions(self, row: str) -> Conditions:
         """As recorded, or else as far as the run's settings tell."""
@@ -135,7 +136,8 @@ def by_setting(seeds: list[Seed], notes: list[str]) -> list[Group]:
             notes.append(
                 f"{group.label} has runs with the same seed, which its summary counts as one."
             )
-        if unfinished := _unfinished(group.seeds):
+        unfinished = _unfinished(group.seeds)
+        if unfinished:
             notes.append(f"{group.label} includes unfinished runs: {listed(unfinished)}.")
     return sorted(groups, key=lambda group: group.label)
 
@@ -155,9 +157,11 @@ def _without_copies(seeds: list[Seed], notes: list[str]) -> list[Seed]:
         number = seed.settings.get("seed")
         content = numbers[number] > 1 and (seed.weights or _log_times(seed))
         key = (number, seed.started, content) if content else seed
-        if (first := kept.setdefault(key, seed)) is not seed:
+        first = kept.setdefault(key, seed)
+        if first is not seed:
             notes.append(f"{seed.name} is a copy of {first.name}, so they count as one run.")
-            first.means, first.plays = seed.means | first.means, seed.plays | first.plays
+            first.means = seed.means | first.means
+            first.plays = seed.plays | first.plays
     return list(kept.values())
 
 
@@ -175,7 +179,8 @@ def _label(own: dict[str, Any], rivals: list[dict[str, Any]]) -> str:
     """The method, and enough settings to tell it from the others of that method."""
     defaults = {name: f.default for one in train_sections() for name, f in one.model_fields.items()}
     names = sorted({name for rival in rivals for name in rival}, key=lambda name: (len(name), name))
-    parts, alike = [own["method"]], rivals
+    parts = [own["method"]]
+    alike = rivals
     for name in names:
         fewer = [rival for rival in alike if rival.get(name) == own.get(name)]
         if len(fewer) < len(alike):

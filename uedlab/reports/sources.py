@@ -87,7 +87,8 @@ class _Reader:
         self.alone: list[Group] = []
         # Rows of an earlier student that had this one's folder.
         self.outdated: list[tuple[Seed, Path, set[str]]] = []
-        self._checkpoint, self._notes = checkpoint, notes
+        self._checkpoint = checkpoint
+        self._notes = notes
 
     def read(self, table: Path, is_given: bool) -> None:
         record = load_record(table)
@@ -110,12 +111,14 @@ class _Reader:
 
     def _owners(self, table: Path, record: Record) -> list[list[Seed]]:
         """For each of the record's runs: where it is now, with any copies."""
-        protocol, owners = record["protocol"], []
+        protocol = record["protocol"]
+        owners = []
         if (protocol["model_tar"], protocol["model_name"]) != (self._checkpoint, "agent"):
             return []
         for entry in record["runs"]:
             owners.append([seed for path, seed in self.seeds.items() if _is_of(entry, path, seed)])
-            if (there := self.seeds.get(entry["path"])) and there not in owners[-1]:
+            there = self.seeds.get(entry["path"])
+            if there and there not in owners[-1]:
                 self.outdated.append((there, table, set(entry["means"])))
         return owners
 
@@ -173,7 +176,8 @@ class _Reader:
         return [Group(label + f" {g.label}" * (len(groups) > 1), g.seeds) for g in groups]
 
     def _columns_of(self, table: Path, label: str) -> list[Seed]:
-        if not (rows := read_eval_table(table)):
+        rows = read_eval_table(table)
+        if not rows:
             kinds = ", ".join(ROW_KINDS)
             raise UserError(f"{table} is not an eval CSV: no row starts with {kinds}")
         if not has_means(rows):
@@ -233,12 +237,14 @@ def _give(seed: Seed, entry: Entry, record: Record, caveats: tuple[str, ...] = (
 
 def _seed_of(entry: Entry, record: Record) -> Seed:
     seed = Seed(entry["path"].name, entry["settings"], started=entry.get("date_start"))
-    seed.finished, seed.source = entry.get("finished"), entry.get("weights")
+    seed.finished = entry.get("finished")
+    seed.source = entry.get("weights")
     if not seed.settings:  # the first records leave that to the run's folder
         with suppress(UserError):
             meta = RunFolder(entry["path"]).read_meta()
             if meta.get("date_start") == seed.started:
-                seed.settings, seed.finished = meta["args"], meta.get("successful")
+                seed.settings = meta["args"]
+                seed.finished = meta.get("successful")
     if record["protocol"]["model_tar"] != "model":
         seed.finished = True
     _give(seed, entry, record)

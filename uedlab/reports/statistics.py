@@ -134,7 +134,8 @@ def improvement(scores: np.ndarray, others: np.ndarray) -> Estimate:
     The interval is Newcombe's (2006) score interval, which stays wide where a few runs all win.
     """
     value = float(np.sign(scores[:, None] - others[None]).mean() + 1) / 2
-    ours, theirs = len(scores), len(others)
+    ours = len(scores)
+    theirs = len(others)
     if min(ours, theirs) < 2:
         return Estimate(value)
 

@@ -95,7 +95,8 @@ class Table:
 
 
 def tables_of(study: Comparison) -> Iterator[Table]:
-    by_label, metric = {group.label: group for group in study.groups}, study.metric_name
+    by_label = {group.label: group for group in study.groups}
+    metric = study.metric_name
     if study.scores:
         yield Table(
             "summary",
@@ -190,7 +191,8 @@ def _runs(study: Comparison) -> Iterator[list[Cell]]:
         means = [] if scores is None else scores.mean(axis=1).tolist()
         mean_of = dict(zip(group.evaluated, means, strict=False))
         for seed in sorted(group.seeds, key=lambda seed: seed.settings.get("seed") or 0):
-            number, budget = str(seed.settings.get("seed", "")), _budget(Group("", [seed]))
+            number = str(seed.settings.get("seed", ""))
+            budget = _budget(Group("", [seed]))
             yield [group.label, seed.name, number, budget, mean_of.get(seed, "")]
 
 

@@ -108,6 +108,7 @@ def _require_file(path: Path) -> None:
 
 
 def load_checkpoint(path: Path) -> dict[str, Any]:
+    """A checkpoint's state, in the latest format. Nothing in the file is executed."""
     return load_with_origin(path)[0]
 
 

@@ -15,7 +15,8 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from uedlab.util.files import append
 
 # A record is its length, that number's checksum, the event, and the event's checksum.
-_HEAD, _CHECKSUM_BYTES = struct.Struct("<Q4x"), 4
+_HEAD = struct.Struct("<Q4x")
+_CHECKSUM_BYTES = 4
 _BINS = 30
 
 
@@ -33,7 +34,8 @@ class EventFile:
         self._summary([Summary.Value(tag=k, simple_value=v) for k, v in values.items()], step)
 
     def histogram(self, tag: str, values: np.ndarray, step: int) -> None:
-        low, high = float(values.min()), float(values.max())
+        low = float(values.min())
+        high = float(values.max())
         counts, edges = histogram_of(values)
         sums = {"num": len(values), "sum": values.sum(), "sum_squares": values @ values}
         bins = HistogramProto(min=low, max=high, bucket_limit=edges[1:], bucket=counts, **sums)
@@ -53,7 +55,8 @@ class EventFile:
 
 def histogram_of(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Counts and edges. NumPy alone refuses values that differ only by rounding."""
-    low, span = values.min(), np.ptp(values)
+    low = values.min()
+    span = np.ptp(values)
     counts, edges = np.histogram((values - low) / (span or 1), _BINS, (0, 1))
     return counts, low + edges * span
 
@@ -68,7 +71,8 @@ def trim_events(folder: Path, last_step: int) -> None:
     """Each file ends before its first later step, or before a record that a crash cut short."""
     for path in filter(_is_ours, folder.glob("events.out.tfevents.*")):
         with path.open("r+b") as file:
-            end, size = 0, path.stat().st_size
+            end = 0
+            size = path.stat().st_size
             while len(head := file.read(_HEAD.size)) == _HEAD.size:
                 [length] = _HEAD.unpack(head)
                 after = end + _HEAD.size + length + _CHECKSUM_BYTES

@@ -30,7 +30,9 @@ from uedlab.util.files import atomic_write, expand, require_new, staged
 from uedlab.util.plugins import load_plugins
 from uedlab.util.sections import from_keywords
 
-_LANES, _CHECKED_STEPS, _TOLERANCE = 3, 100, 1e-4
+_LANES = 3
+_CHECKED_STEPS = 100
+_TOLERANCE = 1e-4
 # One step of an exported file: observations and hidden state in, policy and new state out.
 Runner = Callable[[Observations, np.ndarray], Any]
 # The same step of the network: its observations, its state, and what it gave.
@@ -49,7 +51,8 @@ def in_own_units(network: Network, policy: Tensor) -> Tensor:
 
 def action_outputs(network: Network, conversion: Conversion) -> dict[str, spaces.Space]:
     """The file's outputs for actions, by name. It needs none where its policy shows them."""
-    if len(parts := conversion.action_parts) > 1:
+    parts = conversion.action_parts
+    if len(parts) > 1:
         return {f"action_{place}": part for place, part in enumerate(parts)}
     is_choice = isinstance(network.distribution, Categorical | MultiCategorical)
     counts_from_0 = not np.any(getattr(parts[0], "start", True))
@@ -61,12 +64,14 @@ def likeliest_actions(network: Network, conversion: Conversion, policy: Tensor) 
     """For each of `action_outputs`, (N, ...) what `Policy.act` gives with `deterministic`."""
     if not action_outputs(network, conversion):
         return []
-    joined, actions = network.distribution.mode_tensor(policy), []
+    joined = network.distribution.mode_tensor(policy)
+    actions = []
     by_scores = isinstance(network.action_space, spaces.Box)
     part: Any
     for part in conversion.action_parts:
         size = spaces.flatdim(part) if by_scores else math.prod(part.shape)
-        own, joined = joined[:, :size], joined[:, size:]
+        own = joined[:, :size]
+        joined = joined[:, size:]
         if isinstance(part, spaces.Box):
             own = _inside(part, own.float())
         elif by_scores:
@@ -104,7 +109,8 @@ def export(run: str | os.PathLike[str], out: str | Path | None = None, **flags: 
     options = from_keywords(PolicyExportSettings, flags | {"out": out})
     load_plugins(comma_list(options.plugin))
     path = expand(options.out or "")
-    if (kind := path.suffix.lower()) not in _WRITERS:
+    kind = path.suffix.lower()
+    if kind not in _WRITERS:
         raise UserError("give --out a file that ends in .onnx or .pt2.")
     require_new(path)
     if kind == ".onnx":
@@ -174,7 +180,9 @@ def _checked_file(policy: Policy, kind: str) -> bytes:
 def _samples(policy: Policy, exported: _Step) -> list[Sample]:
     """Steps of the policy's own play."""
     domain = make_domain(policy.settings["env_name"], {**policy.settings, "num_workers": 1})
-    network, rng, samples = policy.network, np.random.default_rng(0), []
+    network = policy.network
+    rng = np.random.default_rng(0)
+    samples = []
     with closing(domain.make_env(_LANES)) as env, at_most("none"):
         seen = env.reset(np.arange(_LANES), domain.generate(_LANES, rng))
         state = network.initial_state(_LANES)
@@ -190,9 +198,11 @@ def _samples(policy: Policy, exported: _Step) -> list[Sample]:
             samples.append(
                 (seen, state.numpy(), [one.numpy() for one in exported.outputs(logits, after)])
             )
-            step, state = env.step(network.choose(logits, rng)), after
+            step = env.step(network.choose(logits, rng))
+            state = after
             seen = step.observations
-            if len(lanes := np.flatnonzero(step.done)):
+            lanes = np.flatnonzero(step.done)
+            if len(lanes):
                 state = state * torch.from_numpy(~step.done)[:, None]
                 for name, rows in env.reset(lanes, domain.generate(len(lanes), rng)).items():
                     seen[name][lanes] = rows
@@ -216,11 +226,13 @@ def _traced(step: _Step, sample: Sample) -> torch.export.ExportedProgram:
 
 def _error(runner: Runner, sample: Sample) -> float:
     """The largest difference, on the whole batch and on one lane alone."""
-    errors, (seen, state, wanted) = [0.0], sample
+    errors = [0.0]
+    (seen, state, wanted) = sample
     for rows in (slice(None), slice(1)):
         given = runner({name: part[rows] for name, part in seen.items()}, state[rows])
         for own, theirs in zip(given, wanted, strict=True):
-            own, theirs = np.asarray(own, float), theirs[rows]
+            own = np.asarray(own, float)
+            theirs = theirs[rows]
             differs = own != theirs  # masked actions have equal logits of minus infinity
             gaps = abs(own[differs] - theirs[differs]) / abs(theirs[differs]).clip(1, 1e30)
             errors.append(gaps.max(initial=0))
@@ -273,7 +285,8 @@ def _signature(policy: Policy) -> str:
     def line(way: str, name: str, dtype: Any, *shape: int) -> str:
         return f"  {way:3} {name}: {dtype} ({', '.join(['N', *map(str, shape)])})"
 
-    network, (inputs, outputs) = policy.network, _names(policy)
+    network = policy.network
+    (inputs, outputs) = _names(policy)
     content = f"the parameters of a {type(network.distribution).__name__}"
     if isinstance(network.distribution, Gaussian):
         content = "the likeliest action, then the logs of its deviations"

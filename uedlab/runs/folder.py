@@ -52,12 +52,14 @@ NEEDED_TO_TRAIN = (_ID, *_REGISTRIES)
 T = TypeVar("T")
 FORMAT_VERSION = 2
 _TUNING_VERSION = 1
-LATEST, PRETRAINED = "latest", "pretrained:"
+LATEST = "latest"
+PRETRAINED = "pretrained:"
 # Where links are refused, `latest` is a file of these bytes and the run's name.
 _POINTER = b"uedlab run: "
 
 
 def plugins_used(settings: Mapping[str, Any]) -> list[dict[str, str]]:
+    """The kind, name and source of each plugin that these settings name."""
     names = (
         manifest_for(settings["env_name"]).name,
         *(settings[flag] for flag in ("network", "method", "level_replay_strategy", "algo")),
@@ -90,6 +92,7 @@ def _foreign_modules(settings: Mapping[str, Any]) -> list[str]:
 
 
 def require_plugins(meta: Mapping[str, Any], kinds: Collection[str], run: Path) -> None:
+    """Raise `UserError` if the run used a plugin of these kinds that is not registered."""
     known: dict[str, Any] = {_ID: gymnasium.registry, **_REGISTRIES}
     try:
         missing = [
@@ -109,6 +112,7 @@ def require_plugins(meta: Mapping[str, Any], kinds: Collection[str], run: Path) 
 
 
 def require_known_version(version: Any, newest: int, path: Path) -> None:
+    """Raise `UserError` for a file that a later release wrote."""
     if not isinstance(version, int) or version > newest:
         raise UserError(
             f"{path} has format version {version!r}; this uedlab reads up to {newest}. "
@@ -124,11 +128,14 @@ def evenly_spaced(items: Sequence[T], count: int) -> list[T]:
 
 
 def fresh_name(method: str) -> str:
+    """A name for a run that was given none."""
     return f"{method}-{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
 
 
 @dataclass(frozen=True)
 class RunFolder:
+    """A run's folder, and where each of its files lies."""
+
     path: Path
 
     @classmethod
@@ -149,7 +156,8 @@ class RunFolder:
             return cls(folder.path.resolve())
         if folder.path.is_dir():
             raise UserError(f"{folder.path} is not a run folder: it has no meta.json.")
-        if (name := folder.path.name).startswith(PRETRAINED):
+        name = folder.path.name
+        if name.startswith(PRETRAINED):
             shipped = {PRETRAINED + key: run for key, run in pretrained_runs().items()}
             if name not in shipped:
                 raise unknown("pretrained student", name, shipped)
@@ -343,6 +351,7 @@ def _git_state() -> dict[str, Any] | None:
         output = subprocess.run(command, capture_output=True, check=True, text=True, timeout=5)
         lines = output.stdout.splitlines()
         headers = dict(line[2:].split(" ", 1) for line in lines if line.startswith("# "))
-        commit, branch = headers["branch.oid"], headers["branch.head"]
+        commit = headers["branch.oid"]
+        branch = headers["branch.head"]
         return {"commit": commit, "branch": branch, "is_dirty": len(lines) > len(headers)}
     return None

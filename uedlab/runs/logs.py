@@ -27,6 +27,7 @@ Row = dict[str, float | None]
 
 
 def csv_text(rows: Iterable[Iterable[Any]]) -> str:
+    """Rows as CSV."""
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(rows)
     return text.getvalue()
@@ -57,14 +58,16 @@ class Table:
     """Appends rows. A new column rewrites the file, so the header always names every column."""
 
     def __init__(self, folder: Path, keep_rows: int) -> None:
-        self._folder, self._path = folder, folder / "logs.csv"
+        self._folder = folder
+        self._path = folder / "logs.csv"
         kept = [row for row in read_table(folder) if int(row["_tick"]) < keep_rows]
         self.last_kept = next((row for row in kept if int(row["_tick"]) == keep_rows - 1), {})
         self._columns: list[str] = []
         self._rewrite(kept, list(kept[0]) if kept else [])
 
     def append(self, row: Mapping[str, Any]) -> None:
-        if added := [name for name in row if name not in self._columns]:
+        added = [name for name in row if name not in self._columns]
+        if added:
             self._rewrite(read_table(self._folder), self._columns + added)
         append(self._path, csv_text([[row.get(name) for name in self._columns]]).encode())
 
@@ -96,7 +99,8 @@ class Logs:
         cycles: int,
         mirror: WandbMirror | None = None,
     ) -> None:
-        self.folder, self._mirror = folder, mirror
+        self.folder = folder
+        self._mirror = mirror
         drop_snapshots_after(folder, cycles)
         self.table = Table(folder.path, rows)
         trim_events(folder.tensorboard, steps if cycles else -1)

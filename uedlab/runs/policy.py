@@ -24,6 +24,8 @@ from uedlab.util.torch_rng import torch_turn
 
 @dataclass(frozen=True)
 class Counters:
+    """How far a run has got."""
+
     cycles: int
     # Cycles in which the student trained, not optimiser steps.
     student_grad_updates: int
@@ -64,7 +66,9 @@ class Policy:
         seed: int = 0,
         conversion: Conversion | None = None,
     ) -> None:
-        self.network, self.settings, self.counters = network, settings, counters
+        self.network = network
+        self.settings = settings
+        self.counters = counters
         self._rng = stream(seed, "policy")
         self._wraps = conversion is not None
         self.conversion = conversion or Conversion(network.observation_space, network.action_space)
@@ -72,7 +76,8 @@ class Policy:
 
     def reset(self) -> None:
         """Forget the episode so far."""
-        self._actor, self._steps = Actor(self.network, {}, self.network.initial_state(1)), 0
+        self._actor = Actor(self.network, {}, self.network.initial_state(1))
+        self._steps = 0
 
     @torch.no_grad()
     def act(self, observation: Any, deterministic: bool = False) -> Any:
@@ -88,7 +93,8 @@ class Policy:
         """
         batch = {name: array[None].copy() for name, array in self._arrays(observation).items()}
         require_finite(batch)
-        self._actor.observations, self._steps = batch, self._steps + 1
+        self._actor.observations = batch
+        self._steps = self._steps + 1
         [action] = self._actor.act(None if deterministic else self._rng).actions
         return self.conversion.action(action)
 
@@ -132,7 +138,8 @@ def load_policy(
         True
     """
     folder = RunFolder.existing(os.fspath(run))
-    settings, path = folder.settings(), folder.checkpoint(checkpoint)
+    settings = folder.settings()
+    path = folder.checkpoint(checkpoint)
     state = load_from_run(folder, checkpoint)
     domain = make_domain(str(settings.of(CommandSettings).env_name), settings)
     env = domain.make_env(1)

@@ -23,7 +23,8 @@ from uedlab.util.readers import read_text
 _MOST_PICTURED = 100
 FORMAT_VERSION = 1
 COUNT = 4
-_LAST, _MAX_SIDE = "last", 320
+_LAST = "last"
+_MAX_SIDE = 320
 
 
 def save_levels(folder: Path, domain: Domain, levels: Levels, captions: Sequence[str]) -> list[str]:
@@ -40,6 +41,8 @@ def save_levels(folder: Path, domain: Domain, levels: Levels, captions: Sequence
 
 
 class TopLevel(NamedTuple):
+    """One of a snapshot's levels."""
+
     text: str
     score: float
     plays: int | None
@@ -82,6 +85,7 @@ def _snapshot_files(run: RunFolder) -> Iterator[tuple[str, Path]]:
 
 
 def drop_snapshots_after(run: RunFolder, cycles: int) -> None:
+    """Remove those that a run which resumes at this cycle will write again."""
     for name, path in _snapshot_files(run):
         if name == _LAST or int(name) > cycles:
             remove_from_run(run.path, path)
@@ -101,7 +105,8 @@ def read_snapshots(
 def _record(path: Path) -> tuple[int, tuple[Path, list[TopLevel]]]:
     try:
         record = json.loads(read_text(newest(path)))
-        version, cycles = record["format_version"], int(record["cycles"])
+        version = record["format_version"]
+        cycles = int(record["cycles"])
         levels = [TopLevel._make([*level, None]) for level in record["levels"]]
     except (ValueError, KeyError, TypeError):
         raise UserError(f"{path} is damaged.") from None

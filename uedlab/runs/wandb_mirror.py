@@ -32,7 +32,8 @@ def require_wandb(project: str) -> Any:
 
 def _run_id(folder: RunFolder, home: Path) -> str:
     """A folder that was moved keeps its inode, and one restored in place keeps its path."""
-    id_file, place_file = home / "id", home / "place"
+    id_file = home / "id"
+    place_file = home / "place"
     place = [str(home.resolve()), str(home.stat().st_ino)]
     if place_file.exists():
         is_own = not set(place).isdisjoint(place_file.read_text("utf-8").splitlines())

@@ -18,6 +18,8 @@ _SOLVABLE_ATTEMPTS = 200
 
 
 class StoredLevel(NamedTuple):
+    """A level in a sampler's buffer, with what is known of it."""
+
     level: np.ndarray
     score: float
     # How many generations of edits lie behind it.

@@ -102,11 +102,13 @@ def grounded_signed_value_loss(seen: Evidence) -> np.ndarray:
 
 @_built_in
 def grounded_positive_value_loss(seen: Evidence) -> np.ndarray:
+    """How far the values fall below the level's best return so far."""
     return np.maximum(grounded_signed_value_loss(seen), 0)
 
 
 @_built_in
 def one_step_td_error(seen: Evidence) -> np.ndarray:
+    """The size of each step's temporal-difference error."""
     return np.abs(seen.trace.td_errors)
 
 
@@ -122,17 +124,20 @@ def _log_probabilities(trace: Trace) -> np.ndarray:
 
 @_built_in
 def least_confidence(seen: Evidence) -> np.ndarray:
+    """At each step, the chance of any action but the likeliest."""
     return 1 - np.exp(_log_probabilities(seen.trace).max(axis=-1))
 
 
 @_built_in
 def min_margin(seen: Evidence) -> np.ndarray:
+    """At each step, 1 less the gap between the two likeliest actions."""
     ordered = np.exp(np.sort(_log_probabilities(seen.trace), axis=-1))
     return 1 - (ordered[:, -1] - ordered[:, -2])
 
 
 @_built_in
 def policy_entropy(seen: Evidence) -> np.ndarray:
+    """At each step, the policy's entropy as a share of the highest possible."""
     logs = _log_probabilities(seen.trace)
     return -(np.exp(logs) * logs).sum(axis=-1) / np.log(logs.shape[-1])
 

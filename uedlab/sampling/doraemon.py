@@ -88,7 +88,9 @@ class Doraemon(Rule):
 
     def update(self) -> None:
         """Take one step, judged by the episodes since the last."""
-        points, tickets, successes = self.window[:, :-2], self.window[:, -2], self.window[:, -1]
+        points = self.window[:, :-2]
+        tickets = self.window[:, -2]
+        successes = self.window[:, -1]
         self.window = self.window[:0]
         # How far the estimated success rate lies above the one to keep.
         margins = successes - self._success_rate

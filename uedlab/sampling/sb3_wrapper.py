@@ -19,6 +19,7 @@ Score = Callable[[Any], ArrayLike]
 
 
 def positive_value_loss(buffer: Any) -> np.ndarray:
+    """(T, N) the positive advantages in one of Stable-Baselines3's rollout buffers."""
     return buffer.advantages.clip(min=0)
 
 
@@ -39,10 +40,14 @@ class _Delegating(vec_env.VecEnv):
     def unwrapped(self) -> vec_env.VecEnv:
         return self.venv.unwrapped
 
-    step_async, seed = vec_env.VecEnvWrapper.step_async, vec_env.VecEnvWrapper.seed
-    close, render = vec_env.VecEnvWrapper.close, vec_env.VecEnvWrapper.render
-    get_images, has_attr = vec_env.VecEnvWrapper.get_images, vec_env.VecEnvWrapper.has_attr
-    get_attr, set_attr = vec_env.VecEnvWrapper.get_attr, vec_env.VecEnvWrapper.set_attr
+    step_async = vec_env.VecEnvWrapper.step_async
+    seed = vec_env.VecEnvWrapper.seed
+    close = vec_env.VecEnvWrapper.close
+    render = vec_env.VecEnvWrapper.render
+    get_images = vec_env.VecEnvWrapper.get_images
+    has_attr = vec_env.VecEnvWrapper.has_attr
+    get_attr = vec_env.VecEnvWrapper.get_attr
+    set_attr = vec_env.VecEnvWrapper.set_attr
     env_method = vec_env.VecEnvWrapper.env_method
     env_is_wrapped = vec_env.VecEnvWrapper.env_is_wrapped
 

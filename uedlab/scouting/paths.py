@@ -67,7 +67,9 @@ class Paths:
         """Pick the states for `count` episodes."""
         indices = self._weights.searchsorted(rng.random(count) * self._weights[-1])
         shares_left = rng.random(count) ** _NEARNESS
-        levels, states, actions = [], [], []
+        levels = []
+        states = []
+        actions = []
         for index, share_left in zip(indices.tolist(), shares_left.tolist(), strict=True):
             path = self.paths[index]
             time = -1 - int(share_left * len(path.actions))
@@ -89,7 +91,8 @@ class Paths:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Restore what `state_dict` gave."""
-        levels, actions = state["levels"], state["actions"]
+        levels = state["levels"]
+        actions = state["actions"]
         states = self._search.states_along(np.array(levels), actions) if levels else []
         self._keep([*map(Path, levels, actions, states, state["reliabilities"])])
 

@@ -184,7 +184,8 @@ class Search(Stateful):
             SimulatorFailed: If one does not, which shows that a snapshot lacks part of the state.
         """
         if len(paths) > self.num_lanes:
-            first, rest = slice(self.num_lanes), slice(self.num_lanes, None)
+            first = slice(self.num_lanes)
+            rest = slice(self.num_lanes, None)
             return [
                 *self.states_along(levels[first], paths[first], bar),
                 *self.states_along(levels[rest], paths[rest], bar),

@@ -80,7 +80,8 @@ def sweep(grid: str | Path, **flags: Any) -> list[Path]:
             rehearse(jobs)
             return []
         carry_out(jobs, options, relay)
-    folders, for_report = [job.folder.path for job in jobs], {"plugin": ",".join(plugins)}
+    folders = [job.folder.path for job in jobs]
+    for_report = {"plugin": ",".join(plugins)}
     for_report |= {name: one for name, one in file.evaluation.items() if name == "model_tar"}
     print(f"Next: {command_line(['report', *_sources(folders)], for_report, {})} --out report")
     return folders

@@ -87,7 +87,8 @@ def _grid_of(content: dict[str, Any], is_json: bool) -> Grid:
         ]
         for name, values in _block(content.get("grid"), "grid").items()
     ]
-    if not 0 < (count := len(cases) * math.prod(map(len, axes))) <= MAX_SETTINGS:
+    count = len(cases) * math.prod(map(len, axes))
+    if not 0 < count <= MAX_SETTINGS:
         raise UserError(f"the grid has {count:,} settings; it must have 1 to {MAX_SETTINGS:,}.")
     ours = any(name in ("method", "preset", "config") for axis in axes for name in axis[0])
     if is_json and not ours and content.keys() <= {"grid", "xpid_prefix"}:
@@ -100,7 +101,8 @@ def _grid_of(content: dict[str, Any], is_json: bool) -> Grid:
     settings = [
         base | _flags(case, "cases", sections) | point for case in cases for point in points
     ]
-    if not isinstance(prefix := content.get("xpid_prefix", ""), str):
+    prefix = content.get("xpid_prefix", "")
+    if not isinstance(prefix, str):
         raise UserError("`xpid_prefix` must be text.")
     search = _search(content["search"], settings, sections) if "search" in content else None
     return Grid(prefix, settings, _flags(content.get("eval"), "eval", [EvalSettings]), search)

@@ -33,7 +33,9 @@ from uedlab.util.files import write_text
 from uedlab.util.plugins import load_plugins
 from uedlab.util.sections import build
 
-OK, FAILED, STOPPED = 0, 1, 130
+OK = 0
+FAILED = 1
+STOPPED = 130
 
 
 class _Paused(Exception):
@@ -105,7 +107,8 @@ class Job:
 
     def is_trained(self) -> bool:
         """Refuses a finished run whose checkpoint is another's."""
-        if (finished := is_finished(self.folder, self.flags)) and self.folder.checkpoint().exists():
+        finished = is_finished(self.folder, self.flags)
+        if finished and self.folder.checkpoint().exists():
             own_checkpoint(self.folder)
         return finished
 
@@ -141,7 +144,8 @@ class Job:
                 yield from ((table, entry) for entry in record["runs"])
 
     def _is_of_this_student(self, entry: dict[str, Any]) -> bool:
-        folder, options = self.folder, self.eval_options
+        folder = self.folder
+        options = self.eval_options
         weights = weights_digest(folder, options.model_tar, options.model_name)
         if weights and entry.get("weights"):
             return entry["weights"] == weights

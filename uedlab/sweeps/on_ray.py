@@ -12,7 +12,8 @@ from uedlab.util.errors import UserError, needs_extra, warn
 def _task(job: Job, marker: str) -> int:
     if not (job.log.parent / marker).exists():
         raise UserError(f"this node does not share the folder {job.folder.path.parent}.")
-    if (status := job.carry_out()) not in (OK, FAILED):
+    status = job.carry_out()
+    if status not in (OK, FAILED):
         os._exit(status)  # its node is shutting down; Ray retries a task whose process died
     return status
 

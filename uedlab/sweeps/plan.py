@@ -207,7 +207,8 @@ def _distinct_points(
             relay.show_warnings(said.getvalue())
         if settings["dry_run"]:
             raise UserError("a sweep takes --dry_run from its command, and not from a file.")
-        if (effect := settings_hash(in_effect(settings))) in points:
+        effect = settings_hash(in_effect(settings))
+        if effect in points:
             warn(f"setting {number} repeats an earlier one in effect, so it is left out.")
             continue
         digest = settings_hash(settings)
@@ -233,7 +234,8 @@ def _free_stem(choices: list[str], trials: list[int], settings: Settings) -> str
     """The first of the names under which none of these trials would meet another run."""
     for stem in choices:
         folders = (RunFolder.named(settings["log_dir"], f"{stem}_{trial}") for trial in trials)
-        if not (taken := next((folder for folder in folders if folder.is_used), None)):
+        taken = next((folder for folder in folders if folder.is_used), None)
+        if not taken:
             return stem
     raise UserError(
         f"{taken and taken.path} has the name of one of the sweep's runs, but other settings or "
@@ -271,7 +273,8 @@ def evaluation_for(asked: Flags, settings: Settings) -> Flags:
         suite(flags["benchmark"]) if flags.get("benchmark") else comma_list(flags.get("env_names"))
     )
     for env_id in chosen:
-        if missing := make_domain(tested_id(env_id, settings["env_name"])).missing_data():
+        missing = make_domain(tested_id(env_id, settings["env_name"])).missing_data()
+        if missing:
             raise UserError(f"the sweep cannot evaluate on {env_id}: {missing}.")
     if not (chosen or flags.get("levels")):
         for name, env_ids in manifest.suites.items():

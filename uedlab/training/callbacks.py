@@ -47,7 +47,8 @@ class StopAt:
     value: float
 
     def __call__(self, row: LogRow) -> bool:
-        if self.column not in (known := [*row.columns, *row]):
+        known = [*row.columns, *row]
+        if self.column not in known:
             raise unknown("log column", self.column, known)
         return self.column in row and row[self.column] >= self.value
 
@@ -65,10 +66,13 @@ def call(
     callbacks: Sequence[Callback], row: Row, policy: Policy, path: Path, progress: float
 ) -> bool:
     """Call each in turn, and add their numbers to `row`. Returns whether any asks to stop."""
-    own, stops = {name: value for name, value in row.items() if value is not None}, False
+    own = {name: value for name, value in row.items() if value is not None}
+    stops = False
     for callback in callbacks:
         seen = LogRow({name: value for name, value in row.items() if value is not None})
-        seen.policy, seen.path, seen.columns = policy, path, list(row)
+        seen.policy = policy
+        seen.path = path
+        seen.columns = list(row)
         seen.progress = progress
         policy.reset()
         answer = callback(seen)

@@ -58,7 +58,8 @@ def command_line(words: Iterable[str], flags: Mapping[str, Any], used: Mapping[s
 
 
 def _program() -> list[str]:
-    if (ranks := launched_as().size) > 1:
+    ranks = launched_as().size
+    if ranks > 1:
         torchrun = [sys.executable, "-m", "torch.distributed.run", f"--nproc_per_node={ranks}"]
         return [*torchrun, "-m", "uedlab"]
     found = shutil.which("uedlab")
@@ -88,7 +89,8 @@ def is_finished(folder: RunFolder, settings: Mapping[str, Any]) -> bool:
 def finish(folder: RunFolder, settings: Settings, network: Network, judged_id: str | None) -> None:
     """It can be cut short anywhere and done again, with the same result."""
     testing = settings.of(TestSettings)
-    if count := settings.of(RunSettings).keep_checkpoints:
+    count = settings.of(RunSettings).keep_checkpoints
+    if count:
         _thin_archives(folder, settings, count)
     if not (testing.final_episodes or testing.final_videos):
         return
@@ -101,7 +103,8 @@ def finish(folder: RunFolder, settings: Settings, network: Network, judged_id: s
         }
         options = EvalSettings(deterministic=True, seed=settings["seed"])
         for name, student in (students | {"model": network}).items():
-            if not (frames := episode_frames(trial, student, options)):
+            frames = episode_frames(trial, student, options)
+            if not frames:
                 return warn(f"{trial.name} cannot draw itself, so there is no video.")
             path = place_for(folder.path / "videos" / f"{name}.gif", is_our_gif)
             save_gif(path, frames, trial.domain.frames_per_second)

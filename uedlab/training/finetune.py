@@ -19,10 +19,8 @@ def take_over(learner: Learner, settings: Settings) -> None:
     if asked.xpid_finetune is None:
         return
     folder = RunFolder.under(settings["log_dir"], asked.xpid_finetune)
-    state, path = (
-        load_from_run(folder, asked.model_finetune),
-        folder.checkpoint(asked.model_finetune),
-    )
+    state = load_from_run(folder, asked.model_finetune)
+    path = folder.checkpoint(asked.model_finetune)
     with must_fit(path, "this run's network"):
         weights = state["agent_state_dict"][STUDENT]
         learner.network.load_state_dict(weights)

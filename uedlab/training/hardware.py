@@ -21,7 +21,8 @@ from uedlab.util.torch_rng import own_torch_stream, torch_turn
 
 # Below this, each of torch's operations is too short to pay for sharing it out.
 _LEAST_LARGE_WEIGHTS = 250_000
-_MOST_USEFUL_THREADS, _MOST_USEFUL_TEAM = 8, 4
+_MOST_USEFUL_THREADS = 8
+_MOST_USEFUL_TEAM = 4
 
 
 def threads_for(settings: Settings) -> int:
@@ -33,7 +34,8 @@ def threads_for(settings: Settings) -> int:
     budget.
     """
     cores = usable_cores()
-    if asked := settings.of(ComputeSettings).num_threads:
+    asked = settings.of(ComputeSettings).num_threads
+    if asked:
         if asked > cores:
             warn(f"--num_threads {asked} on {cores} usable cores will be very slow.")
         return asked
@@ -65,7 +67,8 @@ def backend_for(settings: Settings, networks: Sequence[Network]) -> native.Backe
     """What runs these networks. A user who asked for native code hears what stays in torch."""
     backend = native.choose(fuse_for(settings), networks)
     for network in networks if settings.of(ComputeSettings).fuse == "network" else ():
-        if left := " and ".join(backend.left_in_torch(network)):
+        left = " and ".join(backend.left_in_torch(network))
+        if left:
             notice(f"The {left} of {type(network).__name__} will run in torch.")
     return backend
 

@@ -52,6 +52,7 @@ def _benchmarks_and_students(manifest: Manifest) -> list[str]:
 
 
 def listing(experts: Iterable[str]) -> str:
+    """The text of `uedlab list`."""
     lines = ["Methods", *(f"  {name:16} {methods[name].summary}" for name in methods)]
     lines += ["", "Level replay", _names("scores", scores)]
     lines += ["", "Learning", _names("learners", learners)]

@@ -12,11 +12,13 @@ from uedlab.util.seeding import stream
 
 def own_checkpoint(folder: RunFolder) -> dict[str, Any]:
     """The state in `model.tar`. Refuses one that does not go with `meta.json` and `logs.csv`."""
-    path, settings = folder.checkpoint(), folder.settings(needed=())
+    path = folder.checkpoint()
+    settings = folder.settings(needed=())
     state, origin = load_with_origin(path)
     with must_fit(path):
         clash = origin.clash_with(settings) if origin else _seed_clash(state, settings["seed"])
-        kept, cycles = state["recorder"]["rows"], state["cycles"]
+        kept = state["recorder"]["rows"]
+        cycles = state["cycles"]
         student = state["arena"]["agents"][STUDENT]
     if clash:
         raise UserError(
@@ -35,14 +37,16 @@ def own_checkpoint(folder: RunFolder) -> dict[str, Any]:
             f"{log} and the checkpoint {path.name} come from different runs. Put the run's own "
             "file back, or move the log away."
         )
-    if lost := sum(tick not in by_tick for tick in range(kept)):
+    lost = sum(tick not in by_tick for tick in range(kept))
+    if lost:
         warn(f"{log} lacks {lost} of the {kept} rows that were logged before the checkpoint.")
     return state
 
 
 def _seed_clash(state: dict[str, Any], seed: int) -> str | None:
     """Without an origin, the seed still shows: drawing never changes a generator's increment."""
-    theirs, ours = state["arena"]["agents"][STUDENT]["rng"], stream(seed, STUDENT).bit_generator
+    theirs = state["arena"]["agents"][STUDENT]["rng"]
+    ours = stream(seed, STUDENT).bit_generator
     same = theirs["state"]["inc"] == ours.state["state"]["inc"]
     return None if same else f"it was not trained with --seed {seed}"
 
@@ -55,7 +59,8 @@ def _fits_log(
     rows: list[dict[str, str]],
 ) -> bool:
     counts = {"steps": student["played_steps"], "total_student_grad_updates": student["updates"]}
-    if recent := student["recent"][-10:]:
+    recent = student["recent"][-10:]
+    if recent:
         counts["mean_agent_return"] = sum(recent) / len(recent)
     at_checkpoint = (row for row in rows if row["cycles"] == str(cycles))
     return all(agrees(row, counts) for row in at_checkpoint) and agrees(

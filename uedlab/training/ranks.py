@@ -21,7 +21,8 @@ class Leader(Trainer):
     """Tells the followers of each thing that it is about to do."""
 
     def __init__(self, settings: Settings, ranks: Ranks) -> None:
-        self._ranks, self.in_cycle = ranks, False
+        self._ranks = ranks
+        self.in_cycle = False
         ranks.each(settings)
         super().__init__(settings, ranks)
 
@@ -47,6 +48,7 @@ class Leader(Trainer):
 
 @contextmanager
 def leading(settings: Settings) -> Iterator[Trainer]:
+    """The first rank's trainer, whose cycles and saves the other ranks follow."""
     with closing(Group()) as ranks:
         leader = Leader(settings, ranks)
         try:
@@ -81,5 +83,7 @@ def _obey(trainer: Trainer, ranks: Ranks) -> None:
 
 def _own_state(trainer: Trainer) -> tuple[dict[str, Any], dict[str, Any]]:
     """What differs from rank to rank: its collectors, and torch's generators."""
-    collectors = {name: one.state_dict() for name, one in trainer.arena.collectors.items()}
+    collectors = {
+        name: collector.state_dict() for name, collector in trainer.arena.collectors.items()
+    }
     return collectors, trainer.generator_states()

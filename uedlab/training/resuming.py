@@ -13,6 +13,7 @@ _OF_THIS_START = ("checkpoint", "config", "dry_run", "explain", "log_dir", "plug
 
 
 def run_to_resume(run: RunSettings) -> RunFolder | None:
+    """The run that these flags carry on, or None if they start a new one."""
     if run.xpid is None:
         return None
     folder = RunFolder.named(run.log_dir, run.xpid)
@@ -36,12 +37,14 @@ def run_to_resume(run: RunSettings) -> RunFolder | None:
 
 
 def already_exists(folder: RunFolder) -> UserError:
+    """The error for a new run whose name is taken."""
     return UserError(
         f"{folder.path} already exists. Resume it with --checkpoint true, or give another --xpid."
     )
 
 
 def refuse_changes(stored: Values, settings: Settings, active: Sections) -> None:
+    """Raise `UserError` if a resumed run would change a setting that must stay."""
     changes: list[str] = []
     refused: list[str] = []
     for section in active:

@@ -31,7 +31,8 @@ def stored_levels(
             f"{run.path} was written by dcd, whose buffers are pickled; we do not load them."
         )
     settings = Settings({**run.settings(NEEDED_TO_TRAIN), "device": "cpu", "render": False})
-    state, path = load_from_run(run, checkpoint), run.checkpoint(checkpoint)
+    state = load_from_run(run, checkpoint)
+    path = run.checkpoint(checkpoint)
     if "method" not in state:
         raise UserError(f"{path} holds a student alone, without its levels.")
     with torch_turn(), torch.random.fork_rng(devices=[]):
@@ -45,19 +46,21 @@ def stored_levels(
         if len(samplers) == 1 and role == "agent"
         else samplers.get(role)
     )
-    if not (stored := sampler.stored() if sampler else []):
+    stored = sampler.stored() if sampler else []
+    if not stored:
         raise UserError(f"{path} holds no levels for {role} (--method {settings['method']}).")
     return trainer.arena.domain, sorted(stored, key=lambda one: -one.score)
 
 
 def export_top_levels(name: str, options: ExportSettings) -> Path:
+    """Write a run's best levels as `uedlab levels` does. Returns the folder."""
     run = RunFolder.found(name, options.base_path)
     domain, stored = stored_levels(run, options.model_tar, options.model_name)
     folder = expand(options.out or f"levels/{run.path.name}-{options.model_tar}")
     if folder.is_dir() and any(folder.iterdir()):
         raise UserError(f"{folder} is not empty; give another --out.")
     top = stored[: options.top]
-    levels = np.stack([one.level for one in top])
+    levels = np.stack([entry.level for entry in top])
     files = save_levels(make_folder(folder, "--out"), domain, levels, [*map(_caption, top)])
     metrics = domain.metrics(levels)
     rows = [

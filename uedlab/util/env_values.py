@@ -108,7 +108,8 @@ def observed(observation: Any, name: str, shape: tuple[int, ...], dtype: np.dtyp
     if dtype.kind == "f":
         return array.astype(dtype).reshape(shape)
     require_finite({name: array})
-    if ((cast := array.astype(dtype)) != array).any():
+    cast = array.astype(dtype)
+    if (cast != array).any():
         raise UserError(
             f"the observation {name!r} has values that its space's type, {dtype}, cannot hold. "
             "Declare a space of floats, or round them yourself."

@@ -18,7 +18,8 @@ from filelock import FileLock, Timeout
 from uedlab.util.errors import UserError, concealed, notice
 
 # A holder rewrites its lease this often, and has lost it after this long.
-_BEAT_SECONDS, _LEASE_SECONDS = 1.0, 15.0
+_BEAT_SECONDS = 1.0
+_LEASE_SECONDS = 15.0
 _NO_LOCKS = errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP
 MAX_NAME_BYTES = 255
 
@@ -41,14 +42,18 @@ def leased(path: Path, seconds: float) -> Iterator[None]:
 
     Nodes' clocks may differ, so it is watched, and its age is never read.
     """
-    deadline, seen, since = time.monotonic() + seconds, None, time.monotonic()
+    deadline = time.monotonic() + seconds
+    seen = None
+    since = time.monotonic()
     while not _created(path):
-        if (now := _content(path)) != seen:
+        now = _content(path)
+        if now != seen:
             if seen is not None and now is not None and time.monotonic() > deadline:
                 raise Timeout(str(path))
             if seen is None:
                 notice(f"Waiting to see whether another process is writing {path.parent}.")
-            seen, since = now, time.monotonic()
+            seen = now
+            since = time.monotonic()
         elif time.monotonic() - since > _LEASE_SECONDS:
             path.unlink(missing_ok=True)
             continue
@@ -86,7 +91,8 @@ def _content(path: Path) -> bytes | None:
 
 def fitted(name: str, max_bytes: int) -> str:
     """`name`, or if it is too long, its start and a hash of the whole."""
-    if len(data := os.fsencode(name)) <= max_bytes:
+    data = os.fsencode(name)
+    if len(data) <= max_bytes:
         return name
     return f"{data[: max_bytes - 9].decode(errors='ignore')}-{hashlib.sha256(data).hexdigest()[:8]}"
 

@@ -14,7 +14,8 @@ from PIL import Image, ImageDraw, ImageFont
 from uedlab.util.errors import UserError, needs_extra
 from uedlab.util.files import atomic_write
 
-_GAP, _LINE_HEIGHT = 4, 16
+_GAP = 4
+_LINE_HEIGHT = 16
 _GIF_MARK = b"Made by uedlab"
 _MAX_FILM_SIDE = 800
 _SIDE = 512
@@ -27,7 +28,8 @@ class Film:
         self._frames: list[tuple[tuple[int, ...], bytes]] = []
 
     def append(self, picture: np.ndarray) -> None:
-        if (factor := math.ceil(max(picture.shape) / _MAX_FILM_SIDE)) > 1:
+        factor = math.ceil(max(picture.shape) / _MAX_FILM_SIDE)
+        if factor > 1:
             picture = np.asarray(Image.fromarray(picture).reduce(factor))
         self._frames.append((picture.shape, zlib.compress(picture.astype(np.uint8).tobytes(), 1)))
 
@@ -44,7 +46,8 @@ class Film:
 
 def captioned(picture: np.ndarray, text: str) -> np.ndarray:
     """The picture above its text, widened if the text needs it."""
-    font, lines = ImageFont.load_default(13), text.splitlines()
+    font = ImageFont.load_default(13)
+    lines = text.splitlines()
     width = max(picture.shape[1], *(math.ceil(font.getlength(line)) + _GAP for line in lines))
     image = Image.new("RGB", (width, len(picture) + _LINE_HEIGHT * len(lines) + _GAP), "white")
     image.paste(Image.fromarray(picture))
@@ -122,7 +125,9 @@ class Window:
         invisible = pygame.display.get_driver() in ("offscreen", "dummy")
         if invisible and "SDL_VIDEODRIVER" not in os.environ:
             raise UserError(f"{user} needs a display. Without one, use `{without}`.")
-        self._pygame, self._rate, self._clock = pygame, frames_per_second, pygame.time.Clock()
+        self._pygame = pygame
+        self._rate = frames_per_second
+        self._clock = pygame.time.Clock()
         self._screen = pygame.display.set_mode((_SIDE, _SIDE))
         pygame.display.set_caption("uedlab")
         # The keys that are down, the latest last.
@@ -152,13 +157,15 @@ class Window:
             return False
 
     def _presses(self) -> list[str]:
-        pygame, presses = self._pygame, []
+        pygame = self._pygame
+        presses = []
         for event in pygame.event.get() if self.is_open else ():
             if event.type == pygame.QUIT:
                 self.close()
                 break
             if event.type in (pygame.KEYDOWN, pygame.KEYUP):
-                name, is_down = pygame.key.name(event.key), event.type == pygame.KEYDOWN
+                name = pygame.key.name(event.key)
+                is_down = event.type == pygame.KEYDOWN
                 self.held = [key for key in self.held if key != name] + [name] * is_down
                 presses += [name] * is_down
         return presses

@@ -104,7 +104,8 @@ def like(examples: Sequence[Any], value: Any) -> Any:
 
 def _array_like(examples: Sequence[Any], items: list[Any]) -> np.ndarray:
     """Of the first example's type, unless that would change a number."""
-    first, found = examples[0], np.array(items)
+    first = examples[0]
+    found = np.array(items)
     if not found.size:
         return np.empty((0, *first.shape[1:]), first.dtype)
     if first.dtype.kind == "U" or found.dtype.kind not in "biuf":

@@ -118,12 +118,14 @@ def read_values(text: str, names: Collection[str]) -> tuple[dict[str, Any], int]
         The values in the order of `names`, and the reset seed, which is 0 if the file has none.
     """
     seed_name = _seed_name(names)
-    if not isinstance(given := load_typed(checked_yaml(text)[0]), dict):
+    given = load_typed(checked_yaml(text)[0])
+    if not isinstance(given, dict):
         raise UserError(f"expected `name: value` lines for {', '.join([*names, seed_name])}.")
     given = {str(name): value for name, value in given.items()}
     for name in given.keys() - {*names, seed_name}:
         raise unknown("value", name, [*names, seed_name])
-    if missing := [name for name in names if name not in given]:
+    missing = [name for name in names if name not in given]
+    if missing:
         raise UserError(f"the level does not give {', '.join(missing)}.")
     seed = given.get(seed_name, 0)
     if not (type(seed) in (int, float) and 0 <= seed < 2**32 and seed == int(seed)):

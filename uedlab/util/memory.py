@@ -7,7 +7,8 @@ from pathlib import Path, PurePosixPath
 
 from uedlab.util.errors import UserError
 
-_OWN_CGROUPS, _CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+_OWN_CGROUPS = Path("/proc/self/cgroup")
+_CGROUP_ROOT = Path("/sys/fs/cgroup")
 # By controller. Version 2 of cgroups names none.
 _LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}
 

@@ -41,13 +41,15 @@ def import_path(target: Any) -> Any:
         source, _, name = target.rpartition(".")
     if not source:
         raise UserError(f"{target!r} should look like module:name or file.py:name.")
-    if not hasattr(module := load_plugins([source])[0], name):
+    module = load_plugins([source])[0]
+    if not hasattr(module, name):
         raise UserError(f"{source} has no {name!r}.")
     return getattr(module, name)
 
 
 def _where(error: BaseException, name: str) -> str:
-    line, frame = "", error.__traceback__
+    line = ""
+    frame = error.__traceback__
     while frame:
         if Path(frame.tb_frame.f_code.co_filename).name == Path(name).name:
             line = f" (line {frame.tb_lineno})"
@@ -58,7 +60,8 @@ def _where(error: BaseException, name: str) -> str:
 def _import_module(name: str) -> ModuleType:
     """The working folder is searched last, so that `uedlab` finds what `python -m` would."""
     here = str(Path.cwd())
-    if added := here not in sys.path:
+    added = here not in sys.path
+    if added:
         sys.path.append(here)
     try:
         return importlib.import_module(name)

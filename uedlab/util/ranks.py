@@ -16,7 +16,8 @@ from uedlab.util.errors import SimulatorFailed
 class Ranks:
     """One process alone. With several, all must make the same calls in the same order."""
 
-    rank, size = 0, 1
+    rank = 0
+    size = 1
 
     def own(self, lanes: int) -> slice:
         return slice(lanes * self.rank // self.size, lanes * (self.rank + 1) // self.size)

@@ -155,7 +155,8 @@ def yaml_text(path: Path) -> str:
 def read_nested_yaml(path: Path, blocks: Collection[str] = ()) -> dict[str, Any]:
     """A YAML or JSON mapping, as dicts, lists and text. A mapping under one of the names in
     `blocks` stays YAML text, which keeps `1` apart from `"1"`."""
-    if not (entries := _parse_yaml(path)[1]):
+    entries = _parse_yaml(path)[1]
+    if not entries:
         raise UserError(f"{path}: expected `name: value` lines.")
     return {key.value: _plain(value, key.value, blocks) for key, value in entries}
 

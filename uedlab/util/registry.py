@@ -70,7 +70,8 @@ class Registry(Generic[T]):
     def discover(self) -> None:
         if self._unread is None:
             self._unread = sorted(entry_points(group=self._group), key=lambda entry: entry.name)
-        waiting, self._unread = self._unread, []
+        waiting = self._unread
+        self._unread = []
         for entry in waiting:
             if _still_importing(entry):
                 self._unread.append(entry)

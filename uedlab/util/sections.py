@@ -164,9 +164,11 @@ def build(section: type[S], values: Mapping[str, Any]) -> S:
     except ValidationError as error:
         problem = error.errors()[0]
         name = str(problem["loc"][0])
-        if isinstance(cause := problem.get("ctx", {}).get("error"), UserError):
+        cause = problem.get("ctx", {}).get("error")
+        if isinstance(cause, UserError):
             raise cause from None
-        if options := choices(section.model_fields[name]):
+        options = choices(section.model_fields[name])
+        if options:
             raise unknown(f"--{name} value", str(values[name]), options) from None
         reason = problem["msg"].replace("Input should", "it should")
         spelled = " or ".join(dict.fromkeys([flag(name), f"--{name}"]))
@@ -218,7 +220,8 @@ class Settings(Mapping[str, Any]):
     def __init__(
         self, values: Mapping[str, Any] | None = None, unused: Collection[str] = ()
     ) -> None:
-        self._values, self._unused = dict(values or {}), unused
+        self._values = dict(values or {})
+        self._unused = unused
 
     def over(self, values: Mapping[str, Any]) -> "Settings":
         """These settings, and `values` for those that they lack."""

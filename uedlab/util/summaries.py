@@ -34,7 +34,9 @@ class RunningMoments(Stateful):
     saved = ("mean", "var", "count")
 
     def __init__(self) -> None:
-        self.mean, self.var, self.count = 0.0, 1.0, 1e-4
+        self.mean = 0.0
+        self.var = 1.0
+        self.count = 1e-4
 
     def update(self, values: np.ndarray) -> None:
         """Take in (n,) values."""

@@ -35,8 +35,10 @@ def torch_turn() -> Iterator[None]:
     """Seed or draw from torch's generator in here, where it holds this thread's stream."""
     global _in_generator
     with _lock:
-        if (own := _own.get()) is not _in_generator:
-            _in_generator.parked, _in_generator = torch.get_rng_state(), own
+        own = _own.get()
+        if own is not _in_generator:
+            _in_generator.parked = torch.get_rng_state()
+            _in_generator = own
             torch.set_rng_state(own.parked)
         yield
 

@@ -31,7 +31,8 @@ _prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
 _START_METHOD = "fork" if sys.platform == "linux" else "spawn"
 # These hand their work to threads, which a forked process does not inherit.
 _HANG_IF_FORKED = {"jax", "jaxlib", "tensorflow"}
-_SECONDS_TO_CLOSE, _SECONDS_AWAKE = 5, 0.005
+_SECONDS_TO_CLOSE = 5
+_SECONDS_AWAKE = 0.005
 # A forked worker closes its copies of these, so that every worker sees its parent's death.
 _parent_ends: "weakref.WeakSet[Connection]" = weakref.WeakSet()
 # The processor time that this process's workers have reported.
@@ -49,7 +50,8 @@ def end_with_parent() -> None:
     A thread watches, so native code that hangs with Python's lock held also needs
     `kill_with_parent`.
     """
-    parent, first_parent_id = multiprocessing.parent_process(), os.getppid()
+    parent = multiprocessing.parent_process()
+    first_parent_id = os.getppid()
     assert parent is not None
 
     def watch() -> None:

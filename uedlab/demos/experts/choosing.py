@@ -41,14 +41,16 @@ def choose(
     source: Any, options: ExpertSettings, log_dir: str, algorithm: str | None = None
 ) -> Choice:
     if isinstance(source, Policy):
-        weights, build = source.network.state_dict(), partial(_student, source, options.greedy)
+        weights = source.network.state_dict()
+        build = partial(_student, source, options.greedy)
         return Choice("a policy", digest(weights), build, source.settings, follows=("greedy",))
     if callable(source):
         name = getattr(source, "__name__", "a function")
         return Choice(
             name, of_function(source), lambda _, env: FunctionPolicy(source, env.observation_space)
         )
-    if (name := os.fspath(source)) == "random":
+    name = os.fspath(source)
+    if name == "random":
         return Choice(name, name, lambda _, env: RandomPolicy(env.action_space))
     if name == "oracle":
         return Choice(name, name, _oracle)
@@ -77,7 +79,8 @@ def choose(
 def _of_sb3(
     name: str, model: zoo.SavedModel, options: ExpertSettings, algorithm: str | None
 ) -> Choice:
-    build, follows = partial(sb3.load, model, options, algorithm), ("greedy", "trust_pickle")
+    build = partial(sb3.load, model, options, algorithm)
+    follows = ("greedy", "trust_pickle")
     return Choice(name, sb3.fingerprint(model), build, model.environment, follows=follows)
 
 

@@ -58,9 +58,11 @@ class Person(LanePolicy):
     def act(
         self, observations: Observations, starts: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
-        if (picture := self._env.render(0)) is None:
+        picture = self._env.render(0)
+        if picture is None:
             raise UserError("this environment cannot draw itself, so a person cannot play it.")
-        window, runs_on = self._window, _NO_KEY in self._actions
+        window = self._window
+        runs_on = _NO_KEY in self._actions
         while True:
             pressed = window.show(picture)
             if "escape" in pressed or not window.is_open:

@@ -163,7 +163,8 @@ def _stacked_space(seen: spaces.Dict, count: int) -> spaces.Dict:
     for name, part in seen.items():
         if not (isinstance(part, spaces.Box) and part.shape):
             raise UserError(f"the expert's frame_stack needs Box observations, not {part}.")
-        low, high = np.tile(part.low, count), np.tile(part.high, count)
+        low = np.tile(part.low, count)
+        high = np.tile(part.high, count)
         parts[name] = spaces.Box(low, high, dtype=low.dtype.type)
     return spaces.Dict(parts)
 

@@ -14,7 +14,9 @@ from uedlab.util.errors import UserError, needs_extra
 from uedlab.util.readers import read_text
 
 _STATISTICS = ("vec_normalize.pkl", "vecnormalize.pkl")
-_CONFIG, _ARGUMENTS, _KEYWORDS = "config.yml", "args.yml", "env_kwargs.yml"
+_CONFIG = "config.yml"
+_ARGUMENTS = "args.yml"
+_KEYWORDS = "env_kwargs.yml"
 _ONLY_WATCH = re.compile(r"\b(Monitor|VecMonitor|RecordEpisodeStatistics|VecCheckNan)\b")
 _NAMES = (*_STATISTICS, _CONFIG, _ARGUMENTS, _KEYWORDS)
 
@@ -88,7 +90,8 @@ def _zoo_folder(path: Path) -> list[Path]:
     """`<env>/` serves `<env>.zip`, and the best model and the checkpoints beside that."""
     marks = (_STATISTICS[1], _CONFIG, _ARGUMENTS)
     found = sorted({file.parent for mark in marks for file in path.parent.glob(f"*/{mark}")})
-    if (own := path.with_suffix("")) in found:
+    own = path.with_suffix("")
+    if own in found:
         return [own]
     is_checkpoint = re.fullmatch(r"best_model|rl_model_\d+_steps", path.stem)
     found = [
@@ -143,7 +146,8 @@ def _read(path: Path, files: Mapping[str, Path]) -> SavedModel:
     listed = [config.get(key) or [] for key in ("env_wrapper", "vec_env_wrapper")]
     each = (entry for value in listed for entry in (value if isinstance(value, list) else [value]))
     wrappers = [str(entry) for entry in each if not _ONLY_WATCH.search(str(entry))]
-    if not isinstance(frame_stack := config.get("frame_stack") or 1, int) or frame_stack < 1:
+    frame_stack = config.get("frame_stack") or 1
+    if not isinstance(frame_stack, int) or frame_stack < 1:
         raise UserError(f"{files[_CONFIG]}: frame_stack must be a count, not {frame_stack!r}.")
     with damage_explained(f"the env_kwargs of {path}"):
         keywords = dict(keywords or arguments.get("env_kwargs") or config.get("env_kwargs") or {})

@@ -43,7 +43,8 @@ def open_dataset(source: Any, split: str = "train", *, plugin: Any = None) -> Ep
 def _found(source: Any, split: str) -> Episodes:
     with damage_explained(str(source)):
         if not isinstance(source, str | os.PathLike):
-            name, chosen = "the Hugging Face dataset", split if isinstance(source, dict) else None
+            name = "the Hugging Face dataset"
+            chosen = split if isinstance(source, dict) else None
             return hugging_face.HuggingFaceRows(source, name, Path.cwd(), chosen)
         if str(source).startswith(hugging_face.HUB):
             return hugging_face.from_hub(str(source), split)
@@ -51,14 +52,16 @@ def _found(source: Any, split: str) -> Episodes:
 
 
 def location(source: Any) -> Path:
-    if (name := os.fspath(source)).startswith(minari.PREFIX):
+    name = os.fspath(source)
+    if name.startswith(minari.PREFIX):
         return minari.root() / name.removeprefix(minari.PREFIX)
     return expand(name)
 
 
 def place_of(source: Any) -> Path:
     """Where a dataset is read from. A Minari id needs no prefix for that."""
-    if not (path := location(source)).exists() and (by_id := minari.root() / source).exists():
+    path = location(source)
+    if not path.exists() and (by_id := minari.root() / source).exists():
         return by_id
     return path
 
@@ -101,11 +104,13 @@ def convert(
     by_name = (
         "minari" if str(out).startswith(minari.PREFIX) else _BY_SUFFIX.get(path.suffix.lower())
     )
-    if (format := (format or by_name or "uedlab").lower()) not in _WRITERS:
+    format = (format or by_name or "uedlab").lower()
+    if format not in _WRITERS:
         raise unknown("format", format, _WRITERS)
     if format in ("npz", "jsonl") and by_name != format:
         raise UserError(f"the name {path.name} should end in .{format}.")
-    if not len(episodes := open_dataset(source, split, plugin=plugin)):
+    episodes = open_dataset(source, split, plugin=plugin)
+    if not len(episodes):
         raise UserError(f"{episodes.name} holds no episode.")
     with staged(path) as draft:
         _WRITERS[format](episodes, draft)

@@ -29,7 +29,8 @@ class HuggingFaceRows(StepRows):
                 raise unknown("split", str(split), table)
             table = table[split]
         self.split = split
-        if missing := [column for column in COLUMNS if column not in table.column_names]:
+        missing = [column for column in COLUMNS if column not in table.column_names]
+        if missing:
             raise UserError(f"{name} has no column {' or '.join(missing)}.")
         kept = [column for column in (*COLUMNS, SEED) if column in table.column_names]
         self._table = table.select_columns(kept).with_format(None)

@@ -27,11 +27,14 @@ class JsonLines(StepRows):
     format = "jsonl"
 
     def __init__(self, path: Path) -> None:
-        self.name, self._spare = str(path), TemporaryDirectory()
+        self.name = str(path)
+        self._spare = TemporaryDirectory()
         self._path = as_utf8_lines(path, Path(self._spare.name) / path.name)
         # For each episode: its first byte, and the lines before it.
         self._places: list[tuple[int, int]] = []
-        starts, rewards, shapes = array("b"), array("d"), None
+        starts = array("b")
+        rewards = array("d")
+        shapes = None
         with self._path.open("rb") as file:
             for row, place in self._rows(file, 0):
                 shapes = shapes or _shapes(row)
@@ -62,7 +65,8 @@ class JsonLines(StepRows):
                 raise self._error(
                     before + 1, f"it is over {_MAX_LINE_BYTES // 2**20} MB, the limit"
                 )
-            if text := line.removeprefix(codecs.BOM_UTF8).strip(b" \t\r\n\x1a,"):
+            text = line.removeprefix(codecs.BOM_UTF8).strip(b" \t\r\n\x1a,")
+            if text:
                 try:
                     yield _parsed(text), (offset, before)
                 except json.JSONDecodeError as error:
@@ -70,19 +74,23 @@ class JsonLines(StepRows):
                     raise self._error(before + 1, cause) from None
                 except (ValueError, RecursionError, OverflowError) as error:
                     raise self._error(before + 1, error) from None
-            offset, before = offset + len(line), before + 1
+            offset = offset + len(line)
+            before = before + 1
 
     def _error(self, line: int, cause: Any) -> UserError:
         return UserError(f"{self.name}, line {line}: {cause}.")
 
 
 def _parsed(text: bytes) -> dict[str, Any]:
-    if not isinstance(row := json.loads(text.decode()), dict):
+    row = json.loads(text.decode())
+    if not isinstance(row, dict):
         raise ValueError(_ONE_OBJECT)
     row = {canonical(name): value for name, value in row.items()}
-    if missing := [name for name in COLUMNS if row.get(name) is None]:
+    missing = [name for name in COLUMNS if row.get(name) is None]
+    if missing:
         raise ValueError(f"it has no {' or '.join(missing)}")
-    if (start := _FLAGS.get(str(row["episode_starts"]).lower())) is None:
+    start = _FLAGS.get(str(row["episode_starts"]).lower())
+    if start is None:
         raise ValueError("episode_starts must be true, false, 1 or 0")
     if not isinstance(row["rewards"], int | float | str) or not np.isfinite(float(row["rewards"])):
         raise ValueError("rewards must be one finite number")

@@ -21,7 +21,8 @@ from uedlab.util.credentials import stowed
 from uedlab.util.errors import UserError, needs_extra, warn
 from uedlab.util.files import expand, write_text
 
-PREFIX, HEADER = "minari:", "metadata.json"
+PREFIX = "minari:"
+HEADER = "metadata.json"
 # What a new dataset works out for itself.
 _DERIVED = ("total_episodes", "total_steps", "dataset_size", "dataset_id", "minari_version",
             "data_format", "jpeg_encoding", "uedlab")  # fmt: skip
@@ -44,16 +45,19 @@ class MinariEpisodes(Episodes):
     format = "minari"
 
     def __init__(self, data: Path) -> None:
-        self.name, kind = str(data), _minari().dataset.minari_storage.MinariStorage
+        self.name = str(data)
+        kind = _minari().dataset.minari_storage.MinariStorage
         metadata = kind.read_raw_metadata(data)
         if not {"observation_space", "action_space"} <= metadata.keys():
             raise UserError(
                 f"{data} lists no spaces, and Minari would run its env_spec to find them."
             )
-        self._storage, self._count = kind.read(data), int(metadata["total_episodes"])
+        self._storage = kind.read(data)
+        self._count = int(metadata["total_episodes"])
         leaves = flattened(self._storage.observation_space)
         seen = spaces.Dict([(name, as_array_space(part)) for name, part in leaves.items()])
-        spec, ours = json.loads(metadata.get("env_spec") or "{}"), metadata.get("uedlab", {})
+        spec = json.loads(metadata.get("env_spec") or "{}")
+        ours = metadata.get("uedlab", {})
         self.description = Description(
             from_json(ours["observation_space"]) if ours else seen,
             as_array_space(self._storage.action_space),
@@ -65,10 +69,8 @@ class MinariEpisodes(Episodes):
         return self._count
 
     def read(self, index: int) -> Demonstration:
-        [found], [about] = (
-            self._storage.get_episodes([index]),
-            self._storage.get_episode_metadata([index]),
-        )
+        [found] = self._storage.get_episodes([index])
+        [about] = self._storage.get_episode_metadata([index])
         leaves = flattened(found["observations"], self._storage.observation_space)
         observations = {
             name: np.stack([*map(part.encode, leaves[name])])
@@ -90,14 +92,16 @@ class MinariEpisodes(Episodes):
 
 def _plain(value: Any) -> np.ndarray:
     """Text comes as objects, which only pickle could store."""
-    if (array := np.asarray(value)).dtype.hasobject:
+    array = np.asarray(value)
+    if array.dtype.hasobject:
         texts = [one.decode() if isinstance(one, bytes) else str(one) for one in array.flat]
         return np.reshape(texts, array.shape)
     return array
 
 
 def write(source: Episodes, path: Path) -> None:
-    minari, described = _minari(), source.description
+    minari = _minari()
+    described = source.description
     metadata = dict(described.minari)
     characters = set(string.printable)
     texts = [name for name, part in described.observation_space.items() if isinstance(part, Utf8)]
@@ -127,7 +131,8 @@ def write(source: Episodes, path: Path) -> None:
         "observation_space": to_json(described.observation_space),
     }
     if described.environment and not metadata.get("env_spec"):
-        if spec := not texts and spec_for(described.environment):
+        spec = not texts and spec_for(described.environment)
+        if spec:
             metadata["env_spec"] = spec
         else:
             warn(

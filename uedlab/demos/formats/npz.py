@@ -25,12 +25,15 @@ class NpzEpisodes(StepRows):
 
     def __init__(self, path: Path) -> None:
         with zipfile.ZipFile(path) as archive:
-            if missing := [name for name in COLUMNS if f"{name}.npy" not in archive.namelist()]:
+            missing = [name for name in COLUMNS if f"{name}.npy" not in archive.namelist()]
+            if missing:
                 raise UserError(f"{path} has no array {' or '.join(missing)}.")
             arrays = {name: _mapped(path, archive, f"{name}.npy") for name in COLUMNS}
             has_seeds = f"{_SEEDS}.npy" in archive.namelist()
             self._seeds = _mapped(path, archive, f"{_SEEDS}.npy") if has_seeds else None
-        steps, actions, starts = len(arrays["obs"]), arrays["actions"], arrays["episode_starts"]
+        steps = len(arrays["obs"])
+        actions = arrays["actions"]
+        starts = arrays["episode_starts"]
         if not steps or len(actions) % steps or starts.size % steps:
             raise UserError(
                 f"{path}: {steps} obs do not fit {len(actions)} actions and {starts.size} starts."
@@ -78,10 +81,12 @@ def write(source: Episodes, path: Path) -> None:
     with TemporaryDirectory(dir=path.parent) as folder:
         files = {name: Path(folder) / f"{name}.npy" for name in (*COLUMNS, "episode_returns")}
         np.save(files["episode_returns"], source.returns.squeeze())
-        steps, seeds = int(source.lengths.sum()), []
+        steps = int(source.lengths.sum())
+        seeds = []
         for index, episode in enumerate(source):
             seeds.append(episode.seed)
-            count, actions = len(episode), episode.actions
+            count = len(episode)
+            actions = episode.actions
             parts = [rows[:count].reshape(count, -1) for rows in episode.observations.values()]
             columns = (
                 np.concatenate(parts, axis=1, dtype=np.float64),

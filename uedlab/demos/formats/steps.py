@@ -32,7 +32,9 @@ class StepRows(Episodes):
             raise UserError(f"{name}: the first row must have episode_starts set.")
         if len(starts) != len(rewards) or not np.isfinite(rewards).all():
             raise UserError(f"{name}: each row needs one finite reward.")
-        self.name, self._folder, self._texts = name, folder, set[str]()
+        self.name = name
+        self._folder = folder
+        self._texts = set[str]()
         firsts = np.flatnonzero(starts)
         self._bounds = np.append(firsts, len(starts)).tolist()
         returns = np.add.reduceat(rewards, firsts, dtype=np.float64)
@@ -57,10 +59,8 @@ class StepRows(Episodes):
         if isinstance(columns["obs"][0], Mapping):
             rows = [flattened(row) for row in columns["obs"]]
             seen = {name: [row[name] for row in rows] for name in rows[0]}
-        actions, rewards = (
-            _numbers(columns["actions"], "actions"),
-            np.array(columns["rewards"], float),
-        )
+        actions = _numbers(columns["actions"], "actions")
+        rewards = np.array(columns["rewards"], float)
         if actions.dtype.kind == "f" and actions.ndim == 1:
             actions = actions[:, None]
         observations = {name: self._array(name, values) for name, values in seen.items()}
@@ -85,7 +85,8 @@ class StepRows(Episodes):
 
 def _numbers(values: Any, column: str) -> np.ndarray:
     try:
-        if (array := np.array(values)).dtype.kind in "biuf":
+        array = np.array(values)
+        if array.dtype.kind in "biuf":
             return array
     except ValueError:
         pass
@@ -93,7 +94,8 @@ def _numbers(values: Any, column: str) -> np.ndarray:
 
 
 def rows_of(source: Episodes) -> Iterator[dict[str, Any]]:
-    space, seeded = source.description.observation_space, source[0].seed is not None
+    space = source.description.observation_space
+    seeded = source[0].seed is not None
     for episode in source:
         seed = {SEED: None if episode.seed is None else str(episode.seed)} if seeded else {}
         seen = {

@@ -36,7 +36,8 @@ def imitate(dataset: Any = None, **flags: Any) -> Run:
         The run, as `train` does.
     """
     load_named_plugins(flags)
-    if epochs := build(EpochSettings, flags).epochs:
+    epochs = build(EpochSettings, flags).epochs
+    if epochs:
         flags["max_student_updates"] = epochs
     flags.pop("epochs", None)
     if isinstance(dataset, Episodes):
@@ -65,7 +66,8 @@ def imitate(dataset: Any = None, **flags: Any) -> Run:
 
 def _with_whole_paths(asked: Mapping[str, Any]) -> dict[str, str]:
     """So that the run resumes from any folder. One that resumes keeps the spelling it has."""
-    options, expert = build(ImitationSettings, asked), build(ExpertSettings, asked).expert
+    options = build(ImitationSettings, asked)
+    expert = build(ExpertSettings, asked).expert
     named = {"dataset": options.dataset, "labels": options.labels}
     if expert not in ("random", "oracle", HUMAN, *experts):
         named["expert"] = expert

@@ -62,7 +62,8 @@ class Examples:
         firsts = np.flatnonzero(self.starts.numpy())
         lengths = np.diff(firsts, append=len(self))
         # Whole episodes are packed into lanes as long as the longest one.
-        lanes, used = [np.full(longest := lengths.max(), -1)], 0
+        lanes = [np.full(longest := lengths.max(), -1)]
+        used = 0
         for episode in rng.permutation(len(firsts)):
             if used + lengths[episode] > longest:
                 lanes.append(np.full(longest, -1))
@@ -79,14 +80,16 @@ def one_pass(
     agent: Agent, parts: Iterable[Examples], batch_size: int, learn: bool = True
 ) -> dict[str, float]:
     """Minimise the weighted negative log-likelihood of the actions. Returns means over steps."""
-    network, learner = agent.network, agent.learner
+    network = agent.network
+    learner = agent.learner
     sums: dict[str, float] = {}
     total = 0.0
     for part in parts:
         for steps in part.minibatches(batch_size, network.state_size > 0, agent.rng):
             batch = part.at(torch.as_tensor(steps), network.device)
             weights = batch.weights * torch.as_tensor(steps >= 0, device=network.device)
-            if not (mass := weights.sum().item()):
+            mass = weights.sum().item()
+            if not mass:
                 continue
             with torch.set_grad_enabled(learn):
                 state = network.initial_state(steps.shape[1])
@@ -112,12 +115,15 @@ def actions_tensor(actions: np.ndarray) -> Tensor:
 
 class CloningDataset:
     def __init__(self, options: ImitationSettings, network: Network) -> None:
-        self._source, self._network = open_dataset(options.dataset, options.split), network
+        self._source = open_dataset(options.dataset, options.split)
+        self._network = network
         every = range(len(self._source))
         if len(every) < (cut := options.num_train or max(len(every), 1)):
             raise UserError(f"{self._source.name} has {len(every)} episodes, and {cut} are needed.")
-        self.train, self.held_out = every[:cut], every[cut:]
-        self._weigh, self._labels = _WEIGHTS[options.use_feedback], {}
+        self.train = every[:cut]
+        self.held_out = every[cut:]
+        self._weigh = _WEIGHTS[options.use_feedback]
+        self._labels = {}
         if options.use_feedback != "no":
             labels = expand(options.labels) if options.labels else feedback_file(self._source)
             check_labels(self._source, labels)

@@ -115,7 +115,8 @@ class BehaviouralCloning(Method):
             yield from self.dataset.windows(self.dataset.train, self.student.rng)
 
     def imitate(self, passes: int) -> dict[str, float | None]:
-        student, size = self.student, self.options.batch_size
+        student = self.student
+        size = self.options.batch_size
         for _ in range(passes):
             student.stats = one_pass(student, self.examples(), size) | {"lr": student.learner.lr}
         student.updates += 1

@@ -80,7 +80,8 @@ def _with_plain_names(file: Any) -> dict[str, Any]:
 
     file = plain(file)
     file["environment"] = plain(file.get("environment") or {})
-    if isinstance(stages := file.get("stages"), dict):
+    stages = file.get("stages")
+    if isinstance(stages, dict):
         file["stages"] = {name: plain(stage or {}) for name, stage in stages.items()}
     return file
 
@@ -98,7 +99,8 @@ def _check(file: Any) -> None:
         if isinstance(stage, dict) and "function" not in stage and _is_final(stage.get("plugin")):
             load_named_plugins(stage)
     _check_flags(file["environment"], environment_sections(), ["env_name"])
-    if _is_final(env_name := file["environment"].get("env_name")) and env_name:
+    env_name = file["environment"].get("env_name")
+    if _is_final(env_name) and env_name:
         manifest_for(str(build(CommandSettings, {"env_name": env_name}).env_name))
     earlier: list[str] = []
     for name, stage in file["stages"].items():
@@ -114,11 +116,13 @@ def _check(file: Any) -> None:
 def _check_stage(name: str, stage: dict[str, Any]) -> None:
     flags = {key: value for key, value in stage.items() if key not in CONTROLS}
     controls = build(Controls, {key: value for key, value in stage.items() if _is_final(value)})
-    if (logger := stage.get("logger")) and _is_final(logger):
+    logger = stage.get("logger")
+    if logger and _is_final(logger):
         _known(logger if isinstance(logger, dict) else [logger], ["wandb"])
         with needs_extra("the wandb logger", "wandb"):
             import wandb  # noqa: F401
-    if function := stage.get("function"):
+    function = stage.get("function")
+    if function:
         try:
             if _is_final(function):
                 inspect.signature(import_path(function)).bind(None, **flags)

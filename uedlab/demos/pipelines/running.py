@@ -88,7 +88,8 @@ def _numbered(output: Path) -> Path:
 
 class _Runner:
     def __init__(self, config: DictConfig, folder: Path, stack: ExitStack) -> None:
-        self.config, self.folder = config, folder
+        self.config = config
+        self.folder = folder
         self.variables: dict[str, Any] = {}
         self.environment: dict[str, Any] = {}
         self.stages: dict[str, dict[str, Any]] = {}
@@ -100,7 +101,8 @@ class _Runner:
 
     def built(self, parent: DictConfig, key: str) -> Any:
         """The entry with references resolved and `_target_` blocks built, in the file's order."""
-        if not isinstance(node := parent.get(key), DictConfig):
+        node = parent.get(key)
+        if not isinstance(node, DictConfig):
             if node is None and key in ("variables", "environment"):
                 return {}
             return OmegaConf.to_container(node, resolve=True) if OmegaConf.is_list(node) else node
@@ -123,7 +125,8 @@ class _Runner:
         if controls.skip:
             return
         notice(f"Stage {name}")
-        record["start"], started = _now(), time.perf_counter()
+        record["start"] = _now()
+        started = time.perf_counter()
         self.record()
         try:
             variables = self.variables | self.built(stage, "variables")

@@ -41,7 +41,8 @@ class Context:
     latest: dict[str, Any] = field(default_factory=dict)
 
     def take(self, flags: dict[str, Any], name: str) -> Any:
-        if (found := flags.pop(name, None) or self.latest.get(name)) is None:
+        found = flags.pop(name, None) or self.latest.get(name)
+        if found is None:
             raise UserError(
                 f"the stage {self.folder.name} needs `{name}`, or an earlier stage that makes one."
             )

@@ -17,7 +17,8 @@ def gymnasium_space(space: Any) -> Any:
     kinds = {kind.__name__ for kind in type(space).__mro__}
     if isinstance(space, spaces.Space):
         return space
-    if isinstance(parts := getattr(space, "spaces", None), Mapping):
+    parts = getattr(space, "spaces", None)
+    if isinstance(parts, Mapping):
         return spaces.Dict([(key, gymnasium_space(part)) for key, part in parts.items()])
     if "Tuple" in kinds:
         return spaces.Tuple(map(gymnasium_space, space.spaces))
@@ -66,7 +67,8 @@ class FromOldGym(gymnasium.Env):
     render_mode = "rgb_array"
 
     def __init__(self, env: Any) -> None:
-        self.env, self._inner = env, getattr(env, "unwrapped", env)
+        self.env = env
+        self._inner = getattr(env, "unwrapped", env)
         self.observation_space = gymnasium_space(env.observation_space)
         self.action_space = gymnasium_space(env.action_space)
         self._takes_seed = _takes_seed(env, self._inner)
@@ -75,7 +77,8 @@ class FromOldGym(gymnasium.Env):
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         if seed is not None and not self._inner_names_seed:
-            if callable(old_seed := getattr(self.env, "seed", None)):
+            old_seed = getattr(self.env, "seed", None)
+            if callable(old_seed):
                 old_seed(seed)
         elif seed is not None and not self._takes_seed:  # a wrapper cannot hand it on
             self._inner.reset(seed=seed)
@@ -134,8 +137,10 @@ class ToOldGym:
     """
 
     def __init__(self, env: gymnasium.Env) -> None:
-        self.env, self.metadata = env, {"render.modes": ["rgb_array"]}
-        self.observation_space, self.action_space = env.observation_space, env.action_space
+        self.env = env
+        self.metadata = {"render.modes": ["rgb_array"]}
+        self.observation_space = env.observation_space
+        self.action_space = env.action_space
         self._next_seed: int | None = None
 
     def seed(self, seed: int | None = None) -> list[int | None]:
@@ -156,7 +161,8 @@ class ToOldGym:
         Returns:
             Its first observation.
         """
-        seed, self._next_seed = self._next_seed, None
+        seed = self._next_seed
+        self._next_seed = None
         return self.env.reset(seed=seed)[0]
 
     def step(self, action: Any) -> tuple[Any, float, bool, dict[str, Any]]:

@@ -188,7 +188,8 @@ def compile_error(error: Exception, role: str, function: Function, files: set[st
         for file, line in _PLACE.findall(text)
         if Path(file).name in {Path(one).name for one in files}
     ]
-    found, text = _CAUSE.search(text), re.sub(r"Failed in \w+ mode pipeline.*", "", text)
+    found = _CAUSE.search(text)
+    text = re.sub(r"Failed in \w+ mode pipeline.*", "", text)
     cause = " ".join((found[1] if found else text.strip().partition("\n")[0]).split())
     return UserError(
         f"{places[0] if places else place_of(function)}: numba cannot compile `{role}`: "

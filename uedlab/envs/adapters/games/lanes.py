@@ -42,7 +42,8 @@ class GameEnv(VectorEnv):
         self._space = space = self.observation_space[BARE]
         self.states = np.empty(0)
         self.steps = np.full(num_lanes, -1)  # -1 in an idle lane
-        self.seeds, self.verdicts = np.zeros(num_lanes, np.int64), np.full(num_lanes, np.nan)
+        self.seeds = np.zeros(num_lanes, np.int64)
+        self.verdicts = np.full(num_lanes, np.nan)
         self.seen = np.zeros((num_lanes, int(np.prod(space.shape))), space.dtype)
         self._is_listed = isinstance(space, spaces.MultiDiscrete)
         # Where compiled code leaves what is needed to take a failed step again in Python.

@@ -126,15 +126,20 @@ class Adapter(Simulator):
         max_steps: int | None,
         fallback: int = USUAL_LIMIT,
     ) -> None:
-        self._make, self._apply, self._parameters_of = make, apply, parameters_of
-        self._asked_limit, self._fallback, self._globals = max_steps, fallback, OwnGlobals()
+        self._make = make
+        self._apply = apply
+        self._parameters_of = parameters_of
+        self._asked_limit = max_steps
+        self._fallback = fallback
+        self._globals = OwnGlobals()
         self._build({} if apply else example)
         if apply:
             self._applied(example)
         self.conversion = Conversion(self._modern.observation_space, self._modern.action_space)
         self.observation_space = self.conversion.observation_space
         self.action_space = self.conversion.action_space
-        self._own_actions, self._acting = self._modern.action_space, self.conversion
+        self._own_actions = self._modern.action_space
+        self._acting = self.conversion
         self._seen_actions: Any = None
         drawing = partial(make, render_mode="rgb_array")
         self._make_twin = partial(
@@ -147,7 +152,8 @@ class Adapter(Simulator):
 
     def _build(self, parameters: Parameters) -> None:
         self.env = made_by(self._make, parameters)
-        self._modern, self._parameters = FromOldGym(self.env), parameters
+        self._modern = FromOldGym(self.env)
+        self._parameters = parameters
         if self._asked_limit:
             extend_limit(self.env, self._asked_limit)
         self._layers, self._limit = (
@@ -179,8 +185,11 @@ class Adapter(Simulator):
 
     def reset(self, level: np.ndarray) -> Mapping[str, Any]:
         parameters = self._parameters_of(level)
-        self._level, self._actions, self._verdict = level.copy(), list[Any](), math.nan
-        self._twin_is_reset, seed = False, int(level[-1])
+        self._level = level.copy()
+        self._actions = list[Any]()
+        self._verdict = math.nan
+        self._twin_is_reset = False
+        seed = int(level[-1])
         if self._globals.is_on:
             self._globals.seed(seed)
             return self._globals.call(self._reset, parameters, seed)
@@ -215,7 +224,8 @@ class Adapter(Simulator):
 
     def step(self, action: Any) -> tuple[Mapping[str, Any], float, bool, bool]:
         self._actions.append(action)
-        own, step = self._acting.action(action), self._modern.step
+        own = self._acting.action(action)
+        step = self._modern.step
         result = self._globals.call(step, own) if self._globals.is_on else step(own)
         seen, reward, terminated, truncated, info = result
         verdict = verdict_in(info) if info else math.nan
@@ -261,7 +271,8 @@ class Adapter(Simulator):
         problem = None
         if self._draws_itself:
             try:
-                if (picture := self._modern.render()) is not None:
+                picture = self._modern.render()
+                if picture is not None:
                     return picture
             except Exception as error:  # what it needs may be missing without a render mode
                 problem = error

@@ -126,7 +126,8 @@ class GymnasiumDomain(GymnasiumLevels):
             with closing(self.make_simulator()) as example:
                 threshold = getattr(example.spec, "reward_threshold", None)
                 self.conversion = example.conversion
-                self.is_minigrid, self._has_limit = _is_minigrid(example.env), example.has_limit
+                self.is_minigrid = _is_minigrid(example.env)
+                self._has_limit = example.has_limit
                 self._normalisers = [normaliser_problem(example.env, too) for too in (False, True)]
                 own = (type(one) for one in layers_of(example.env))
                 names = [one.__name__ for one in own if not one.__module__.startswith("gymnasium.")]
@@ -307,7 +308,8 @@ class GymnasiumDomain(GymnasiumLevels):
         for name, part in parts:
             if is_unusual_image(part):
                 return f"the image {name!r}, {part.dtype} of shape {part.shape}"
-        if names := [name for name, part in parts if holds_bytes(part) and not is_image(part)]:
+        names = [name for name, part in parts if holds_bytes(part) and not is_image(part)]
+        if names:
             with self._probe() as (_, first):
                 for name in names:
                     if first[name].max() > _LARGEST_CODE:

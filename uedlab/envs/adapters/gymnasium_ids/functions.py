@@ -19,7 +19,10 @@ from uedlab.util.keywords import read_values, values_text
 from uedlab.util.registry import load
 from uedlab.util.sections import Settings
 
-_EXAMPLES, _PATTERN_EDITS, _ROOM, _LEAST_BYTES = 16, 3, 4, 256
+_EXAMPLES = 16
+_PATTERN_EDITS = 3
+_ROOM = 4
+_LEAST_BYTES = 256
 # The name of a level that is not a dict.
 _WHOLE = "level"
 _NO_FUNCTIONS = LevelFunctions()
@@ -155,7 +158,8 @@ class FunctionDomain(GymnasiumDomain):
         return parameters if self._is_named else parameters[_WHOLE]
 
     def _named(self, level: Any, source: str) -> dict[str, Any]:
-        values, names = level if self._is_named else {_WHOLE: level}, self._examples[0].keys()
+        values = level if self._is_named else {_WHOLE: level}
+        names = self._examples[0].keys()
         if not (isinstance(values, Mapping) and values.keys() == names):
             raise UserError(f"`{source}` gave {level!r:.80}, but a level is a dict of {[*names]}.")
         return {name: values[name] for name in names}
@@ -167,7 +171,8 @@ class FunctionDomain(GymnasiumDomain):
         return text.encode()
 
     def _encoded(self, level: Any, seed: int, source: str) -> np.ndarray:
-        if len(text := self._as_json(level, source)) > (room := 4 * self._words):
+        text = self._as_json(level, source)
+        if len(text) > (room := 4 * self._words):
             raise UserError(
                 f"`{source}` gave a level of {len(text):,} bytes as JSON, and there is room for "
                 f"{room:,}. Give `register_env` a larger `level_bytes`."

@@ -33,7 +33,8 @@ class GymnasiumLevels(RangeDomain):
         try_out(self)
 
     def _refuse_normalisers(self, rewards_too: bool) -> None:
-        if (problem := self._normalisers[rewards_too]) and not self.allows_hidden_state:
+        problem = self._normalisers[rewards_too]
+        if problem and not self.allows_hidden_state:
             raise UserError(f"{self.env_id}: {problem}")
 
     def suitable_network(self) -> str:

@@ -26,7 +26,8 @@ _OF_REWARDS = ("return_rms", "ret_rms")
 def normaliser_problem(env: Any, rewards_too: bool = True) -> str | None:
     """Why a wrapper that keeps running statistics cannot be used, if `env` has one."""
     for layer in layers_of(env):
-        name, own = type(layer).__name__, getattr(layer, "__dict__", {})
+        name = type(layer).__name__
+        own = getattr(layer, "__dict__", {})
         if not getattr(layer, "update_running_mean", True):
             continue
         if any(one in own for one in _OF_OBSERVATIONS):
@@ -72,7 +73,8 @@ def try_out(domain: Any) -> None:
 
 def _try_ends(domain: Any) -> None:
     """Each end of each range, and each choice."""
-    uses, middle = domain.settings.uses, domain.example_level(1)
+    uses = domain.settings.uses
+    middle = domain.example_level(1)
     only_draws = uses("generate") and not (uses("mutate") or uses("make_design_env"))
     for name, levels in zip(domain.names, domain.contrasts().values(), strict=False):
         for level in levels:

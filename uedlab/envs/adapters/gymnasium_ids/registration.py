@@ -57,7 +57,8 @@ class LevelFunctions:
             raise UserError(f"`apply` must be a function, not {self.apply!r:.80}.")
         takes = {"generate": ["rng"], "mutate": ["level", "rng"], "draw": ["level"]}
         for name, arguments in takes.items():
-            if (function := getattr(self, name)) is not None:
+            function = getattr(self, name)
+            if function is not None:
                 require_arguments(function, f"`{name}`", *arguments)
         for name in ("mutate", "level_bytes"):
             if self.generate is None and getattr(self, name) is not None:

@@ -36,7 +36,8 @@ def lanes_of(vector_env: Any) -> list[Any]:
 
 def limit_to_apply(env: Any) -> int | None:
     """Its spec's, unless a wrapper sees to that. None if it declares no limit."""
-    if limits := [layer._max_episode_steps or 0 for layer in _time_limits(env)]:
+    limits = [layer._max_episode_steps or 0 for layer in _time_limits(env)]
+    if limits:
         return max(SAFETY_NET, *limits)
     return getattr(getattr(env, "spec", None), "max_episode_steps", None)
 

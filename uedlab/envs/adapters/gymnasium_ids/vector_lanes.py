@@ -52,7 +52,8 @@ class VectorLanes(VectorEnv):
         ]
         self.saves_episodes = domain.takes_seeds
         self.resets_together = not domain.takes_seeds and domain.mode is not AutoresetMode.DISABLED
-        self._log, self._has_restored = ActionLog(num_lanes, self.action_space), False
+        self._log = ActionLog(num_lanes, self.action_space)
+        self._has_restored = False
         self._running, self._ended, self._waiting, self._late = np.zeros((4, num_lanes), bool)
         self._verdicts: np.ndarray | None = None
         self._latest: Observations = {}
@@ -97,7 +98,8 @@ class VectorLanes(VectorEnv):
             self._ended[:] = self._waiting[:] = False
             if not self.saves_episodes:
                 return
-        mask, asked = np.zeros(self.num_lanes, bool), None
+        mask = np.zeros(self.num_lanes, bool)
+        asked = None
         mask[lanes] = True
         if self.saves_episodes:
             seeds = dict(zip(lanes.tolist(), map(int, levels[:, -1].tolist()), strict=True))
@@ -132,7 +134,8 @@ class VectorLanes(VectorEnv):
         except Exception as error:  # the environment's own code may raise anything
             raise self._failure(error) from error
         if self.resets_together:
-            self._late, self._waiting = self._waiting, np.zeros(self.num_lanes, bool)
+            self._late = self._waiting
+            self._waiting = np.zeros(self.num_lanes, bool)
         done = self._ended & running
         self._lengths += running > self._late
         if self._has_fallback and self._lengths.max() >= USUAL_LIMIT:
@@ -183,7 +186,8 @@ class VectorLanes(VectorEnv):
         return seen
 
     def _arrays(self, seen: Any) -> Observations:
-        parts, arrays = self._domain.conversion.observation(seen), {}
+        parts = self._domain.conversion.observation(seen)
+        arrays = {}
         for name, shape, dtype, space in self._layout:
             arrays[name] = observed(parts, name, shape, dtype)
             if not isinstance(space, spaces.Box):

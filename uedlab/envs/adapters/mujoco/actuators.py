@@ -17,7 +17,9 @@ _BIAS = "actuator_biasprm"
 # The columns of an affine gain or bias: a constant, and the factors of length and velocity.
 _CONSTANT, _LENGTH, _VELOCITY = _AFFINE = [0, 1, 2]
 # The columns of a DC motor's gain that hold its controller.
-_MOTOR_KP, _MOTOR_KI, _MOTOR_KV = 4, 5, 6
+_MOTOR_KP = 4
+_MOTOR_KI = 5
+_MOTOR_KV = 6
 # The columns of a muscle's gain and bias that hold its peak force, and a scale for it if unset.
 _MUSCLE_FORCE = [2, 3]
 
@@ -65,7 +67,8 @@ def gear_of(model: Any, actuator: int, is_signed: bool) -> Quantity:
     size = float(np.linalg.norm(main_axis))
     if not size:
         return Quantity(0.0, [target_at(model, "actuator_gear", (row, 0))])
-    if forces := _numbers_of_force(model, actuator):
+    forces = _numbers_of_force(model, actuator)
+    if forces:
         # A gear also scales the length that these act on, so their force is scaled in its place.
         if is_signed:
             raise UserError("the gear of a servo or a muscle must not be negative.")

@@ -75,7 +75,8 @@ class Frictions:
         for pair in range(model.npair):
             if pair in named_pairs:
                 continue
-            if name := self._decider(model.pair_geom1[pair], model.pair_geom2[pair]):
+            name = self._decider(model.pair_geom1[pair], model.pair_geom2[pair])
+            if name:
                 friction = pair_friction(model, pair)
                 is_factor = name.endswith(FACTOR)
                 pairs.setdefault(name, []).append(

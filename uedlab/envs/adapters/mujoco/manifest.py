@@ -122,7 +122,8 @@ def register_mujoco(
         require_arguments(ended, "`ended`", "data")
     if start is not None:
         require_arguments(start, "`start`", "qpos", "qvel", "rng")
-    if not (file := expand(path).absolute()).is_file():
+    file = expand(path).absolute()
+    if not file.is_file():
         raise UserError(f"there is no MJCF file {file}.")
     if type(frame_skip) is not int or frame_skip < 1:
         raise UserError(f"`frame_skip` must be a positive int, not {frame_skip!r}.")

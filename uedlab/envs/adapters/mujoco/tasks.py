@@ -78,7 +78,8 @@ def _hopper_fell(data: Any) -> np.ndarray:
 
 
 def _walker_fell(data: Any) -> np.ndarray:
-    height, angle = data.qpos[:, 1], data.qpos[:, 2]
+    height = data.qpos[:, 1]
+    angle = data.qpos[:, 2]
     return ~((height > 0.8) & (height < 2) & (abs(angle) < 1))
 
 

@@ -15,7 +15,8 @@ class NatureCNN(ActorCritic):
         self, observation_space: spaces.Dict, action_space: spaces.Space, settings: Settings
     ) -> None:
         super().__init__(observation_space, action_space, settings)
-        self.encoder, shape = nn.Sequential(), settings.of(NetworkSettings)
+        self.encoder = nn.Sequential()
+        shape = settings.of(NetworkSettings)
         for sizes in ((4, 32, 8, 4), (32, 64, 4, 2), (64, 64, 3, 1)):
             self.encoder.extend([xavier_conv(*sizes, gain=2**0.5), nn.ReLU()])
         self.encoder.extend([nn.Flatten(), orthogonal_linear(64 * 7 * 7, 512), nn.ReLU()])

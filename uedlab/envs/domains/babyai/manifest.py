@@ -7,7 +7,8 @@ from uedlab.envs.manifest import Manifest
 from uedlab.util.sections import Section, setting
 
 # An id may end in one of these, to test on held-out or on other levels' instructions.
-HELD_OUT, SHUFFLED = "+held_out", "+shuffled"
+HELD_OUT = "+held_out"
+SHUFFLED = "+shuffled"
 
 
 class InstructionSettings(Section):

@@ -19,14 +19,21 @@ from uedlab.native import backend, derived, is_recording
 from uedlab.util.errors import UserError
 from uedlab.util.sections import Settings
 
-PADDING, UNKNOWN = 0, 1
+PADDING = 0
+UNKNOWN = 1
 _GRAMMAR = """go to pick up put next open the a red green blue purple yellow grey ball box key door
     object in front of you behind on your left right and then after , first"""
-_MOST_WORDS, _MOST_KNOWN = 48, 126
+_MOST_WORDS = 48
+_MOST_KNOWN = 126
 # Where each of a cell's three codes starts in one table: its kind, its colour and its state.
-_CODE_OFFSETS, _NUM_CODES = np.array([0, 11, 17]), 20
-_CHANNELS, _KEPT_CHANNELS, _FEATURES = 64, 8, 128
-_WORD_SIZE, _INSTRUCTION_SIZE, _STEP_SIZE = 32, 256, 32
+_CODE_OFFSETS = np.array([0, 11, 17])
+_NUM_CODES = 20
+_CHANNELS = 64
+_KEPT_CHANNELS = 8
+_FEATURES = 128
+_WORD_SIZE = 32
+_INSTRUCTION_SIZE = 256
+_STEP_SIZE = 32
 
 
 @lru_cache(2**14)
@@ -50,7 +57,8 @@ class GatedAttention(ActorCritic):
         self, observation_space: spaces.Dict, action_space: spaces.Space, settings: Settings
     ) -> None:
         super().__init__(observation_space, action_space, settings)
-        self.vocabulary, shape = tuple(_GRAMMAR.split()), settings.of(NetworkSettings)
+        self.vocabulary = tuple(_GRAMMAR.split())
+        shape = settings.of(NetworkSettings)
         self.words = nn.Embedding(2 + _MOST_KNOWN, _WORD_SIZE, PADDING)
         self.reader = nn.GRU(_WORD_SIZE, _INSTRUCTION_SIZE, batch_first=True)
         self.gates = orthogonal_linear(_INSTRUCTION_SIZE, _CHANNELS, gain=4)
@@ -101,7 +109,8 @@ class GatedAttention(ActorCritic):
             distinct = backend().distinct_rows([on_cpu]) or [torch.arange(len(words))] * 2
             firsts, kinds = (index.to(words.device) for index in distinct)
             return self.read(words[firsts])[kinds]
-        known, keys = derived(self._no_gates_yet), [row.tobytes() for row in on_cpu.numpy()]
+        known = derived(self._no_gates_yet)
+        keys = [row.tobytes() for row in on_cpu.numpy()]
         if new := {key: row for row, key in enumerate(keys) if key not in known}:
             known.update(zip(new, self.read(words[list(new.values())]), strict=True))
         return torch.stack([known[key] for key in keys])

@@ -54,7 +54,8 @@ class Bot:
 
     def advise(self, last_action: Any) -> int | None:
         """The next action, or None if it sees no way."""
-        planner, self._planner = self._planner, None
+        planner = self._planner
+        self._planner = None
         if planner:
             try:
                 return self._ask(planner, last_action)
@@ -89,7 +90,8 @@ class Bot:
 
 def _limit_agent_places(env: Any) -> None:
     """In a crowded room, BabyAI can look for ever for a place where the agent faces no object."""
-    place, tries = env.place_obj, 0
+    place = env.place_obj
+    tries = 0
 
     def limited(obj: Any, *where: Any, **how: Any) -> Any:
         nonlocal tries
@@ -117,7 +119,8 @@ class BabyAISimulator(Simulator):
     def __init__(self, env_id: str, variant: str, held_out: Sequence[str]) -> None:
         self._env: Any = gymnasium.make(env_id, disable_env_checker=True).unwrapped
         _limit_agent_places(self._env)
-        self._variant, self._held_out = variant, held_out
+        self._variant = variant
+        self._held_out = held_out
 
     def reset(self, level: np.ndarray) -> Mapping[str, Any]:
         seed = int(level[-1])
@@ -126,7 +129,8 @@ class BabyAISimulator(Simulator):
         self.instruction = other or seen["mission"]
         fits = len(self.instruction) <= _MISSION.shape[0]
         self._encoded = _MISSION.encode(self.instruction if fits else shortened(self.instruction))
-        self._bot, self._last_action = Bot(self._env), None
+        self._bot = Bot(self._env)
+        self._last_action = None
         return self._observe(seen)
 
     def _draw(self, seed: int) -> dict[str, Any]:

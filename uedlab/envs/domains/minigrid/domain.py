@@ -179,7 +179,8 @@ class MiniGridDomain(GymnasiumDomain):
             return super().episodes_of(named, count, rng)
         if named.strip() and names_seed(named, self.names):
             return None
-        first, each = self.from_text(text), []
+        first = self.from_text(text)
+        each = []
         for seed in rng.integers(2**32, size=count).tolist():
             try:
                 level = self._with_rows(np.append(first[: len(self.names)], seed), rows)

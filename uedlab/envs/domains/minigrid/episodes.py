@@ -11,13 +11,15 @@ from uedlab.util.jit import jit
 
 # The kinds of thing. The first ten have MiniGrid's own numbers.
 UNSEEN, EMPTY, WALL, FLOOR, OPEN_DOOR, KEY, BALL, BOX, GOAL, LAVA = range(10)
-CLOSED_DOOR, LOCKED_DOOR = 10, 11
+CLOSED_DOOR = 10
+LOCKED_DOOR = 11
 NUM_COLOURS = 6
 _GREY = 5
 
 # A thing is one byte: three bits of colour, four of kind, and one that marks the task's target.
 # A cell is two: its thing, and above that whatever the thing contains, if it is a box.
-COLOUR_BITS, TARGET_BIT = 7, 128
+COLOUR_BITS = 7
+TARGET_BIT = 128
 NOTHING = EMPTY << 3
 GREY_WALL = WALL << 3 | _GREY
 

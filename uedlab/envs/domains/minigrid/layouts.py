@@ -13,9 +13,13 @@ from uedlab.util.jit import jit
 
 # A cell is MiniGrid's three codes: its kind, its colour and its state.
 Cell = tuple[int, int, int]
-EMPTY, WALL, GOAL, LAVA = (1, 0, 0), (2, 5, 0), (8, 1, 0), (9, 0, 0)
+EMPTY = (1, 0, 0)
+WALL = (2, 5, 0)
+GOAL = (8, 1, 0)
+LAVA = (9, 0, 0)
 # Two more kinds of edit. The agent's state is its heading, and a size's place is the new size.
-AGENT, SIZE = OBJECT_TO_IDX["agent"], 255
+AGENT = OBJECT_TO_IDX["agent"]
+SIZE = 255
 # And one that seeds whatever is drawn after the layout, by its place and its other two codes.
 LUCK = 254
 MAX_SIDE = 256

@@ -20,9 +20,11 @@ from uedlab.util.sections import Settings
 # How many kinds, colours and states have a plane each. A higher code is a pattern over all planes.
 _CODES = (12, 6, 4)
 # A mission is the set of its runs of 4 and of 8 bytes, which span words, hashed to this many bits.
-_MISSION_BITS, _RUNS = 251, (4, 8)
+_MISSION_BITS = 251
+_RUNS = (4, 8)
 # Beyond these first bytes the bits would fill up. All runs also leave a trace that has their place.
-_MISSION_BYTES, _TRACE = 64, 0.125
+_MISSION_BYTES = 64
+_TRACE = 0.125
 
 
 def is_cells(space: spaces.Space) -> bool:
@@ -92,7 +94,8 @@ def _table(has_patterns: bool) -> Tensor:
     signs = (
         np.random.RandomState(0).randint(2, size=(3, 256, sum(_CODES))) * 2 - 1
     )  # a fixed stream
-    table, first = signs / sum(_CODES) ** 0.5, 0
+    table = signs / sum(_CODES) ** 0.5
+    first = 0
     for rows, count in zip(table, _CODES, strict=True):
         codes = np.arange(count if has_patterns else 256)
         rows[codes] = np.eye(sum(_CODES))[first + codes.clip(max=count - 1)]
@@ -145,7 +148,8 @@ def _mission_bits(texts: Tensor, has_traces: bool) -> Tensor:
 
 def _hashed_runs(texts: Tensor, lengths: tuple[int, ...] = _RUNS) -> list[Tensor]:
     """For each length, the hash of the run that starts at each byte."""
-    text, found = functional.pad(texts.long(), (0, max(lengths))), []
+    text = functional.pad(texts.long(), (0, max(lengths)))
+    found = []
     hashes = torch.zeros_like(text[:, : texts.shape[1]])
     for offset in range(max(lengths)):
         hashes = hashes * 31 + text[:, offset : offset + texts.shape[1]]

@@ -36,7 +36,8 @@ def apply_edits(env: Any, edits: list[Edit], is_strict: bool = False) -> list[Ca
     """
     if not edits:
         return []
-    width, undo = env.grid.width, list[Callable[[], None]]()
+    width = env.grid.width
+    undo = list[Callable[[], None]]()
     generated = {(k % width, k // width): one for k, one in enumerate(env.grid.grid) if one}
     moves: dict[Place, Place] = {}
     for x, y, cell in edits:
@@ -49,7 +50,8 @@ def apply_edits(env: Any, edits: list[Edit], is_strict: bool = False) -> list[Ca
             env.np_random = np.random.default_rng([x, y, *cell])
         elif cell[0] == AGENT:
             start = _place(env.agent_pos)
-            env.agent_pos, env.agent_dir = (x, y), cell[2]
+            env.agent_pos = (x, y)
+            env.agent_dir = cell[2]
             undo += _follow(env, {start: (x, y)}, by_name_alone=True) if start else []
     cells = {(x, y): cell for x, y, cell in edits if cell[0] not in (AGENT, SIZE, LUCK)}
     is_resized = edits[0].cell[0] == SIZE
@@ -103,7 +105,8 @@ def _restyled(thing: Any, cell: Cell) -> Any:
     if thing.encode() != cell:
         thing.color = IDX_TO_COLOR[cell[1]]
         if thing.type == "door":
-            thing.is_open, thing.is_locked = cell[2] == 0, cell[2] == 2
+            thing.is_open = cell[2] == 0
+            thing.is_locked = cell[2] == 2
     return thing if thing.encode() == cell else WorldObj.decode(*cell)
 
 
@@ -122,7 +125,8 @@ def _follow(
 
     Those are the ones that are named like a place, or that `_gen_grid` mentions.
     """
-    own, changes = vars(env), {}
+    own = vars(env)
+    changes = {}
     mentioned = set() if by_name_alone else set(_names_in_gen_grid(type(env)))
     for name, value in own.items():
         if name == "agent_pos" or not (name in mentioned or _NAMES_A_PLACE.search(name)):

@@ -21,8 +21,10 @@ from uedlab.envs.grid.sight import WIDEST_VIEW, hide
 
 _STOCK = ("gen_obs", "gen_obs_grid", "get_view_exts")
 # A cell's three codes, and whether the agent sees behind it.
-_OUTSIDE, _NOTHING = bytes([*WALL, False]), bytes([*EMPTY, True])
-_PICTURE_SIDE, _LARGEST_TILE = 400, 24
+_OUTSIDE = bytes([*WALL, False])
+_NOTHING = bytes([*EMPTY, True])
+_PICTURE_SIDE = 400
+_LARGEST_TILE = 24
 
 
 def has_stock_view(env: Any) -> bool:
@@ -36,10 +38,15 @@ def has_stock_view(env: Any) -> bool:
 
 def observation(env: Any) -> dict[str, Any]:
     """What `MiniGridEnv.gen_obs` gives."""
-    grid, side, (x, y) = env.grid, env.agent_view_size, map(int, env.agent_pos)
+    grid = env.grid
+    side = env.agent_view_size
+    (x, y) = map(int, env.agent_pos)
     if type(grid) is not Grid:
         return MiniGridEnv.gen_obs(env)
-    things, width, height, parts = grid.grid, grid.width, grid.height, []
+    things = grid.grid
+    width = grid.width
+    height = grid.height
+    parts = []
     for dx, dy in _offsets(side, int(env.agent_dir)):
         if not (0 <= x + dx < width and 0 <= y + dy < height):
             parts.append(_OUTSIDE)

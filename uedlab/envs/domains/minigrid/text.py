@@ -64,8 +64,10 @@ def from_text(lines: dict[int, str], generated: Layout) -> Layout:
     first, width = next((number, len(row)) for number, row in rows.items())
     if not 3 <= min(width, len(rows)) <= max(width, len(rows)) <= MAX_SIDE:
         raise UserError(f"the layout is {width} x {len(rows)}; a side is from 3 to {MAX_SIDE}.")
-    cells, agents = np.full((width, len(rows), 3), EMPTY, np.uint8), list[Edit]()
-    is_alike, others = cells.shape == generated.cells.shape, list[tuple[int, int]]()
+    cells = np.full((width, len(rows), 3), EMPTY, np.uint8)
+    agents = list[Edit]()
+    is_alike = cells.shape == generated.cells.shape
+    others = list[tuple[int, int]]()
     unnamed = [*set(_unnamed_in(generated.cells.reshape(-1, 3)))]
     for y, (number, row) in enumerate(rows.items()):
         if len(row) != width:
