@@ -20,7 +20,7 @@ from uedlab.models.normalizer import NormalizerFeed
 from uedlab.native import frozen_weights
 from uedlab.samplers.base import LevelSource, next_levels
 from uedlab.samplers.episodes import Steps
-from uedlab.samplers.starts import RESTORED, Starts, StartSource
+from uedlab.samplers.starts import BRIEF, RESTORED, Starts, StartSource
 from uedlab.util.errors import Diverged, notice
 from uedlab.util.ranks import ALONE, Ranks
 from uedlab.util.state import Stateful
@@ -196,7 +196,11 @@ class Collector(Stateful):
         if self.under_way:
             actor = self._make_actor(network, self.observations, self.hidden_state)
             # An episode from a saved state lasts until its rollout's end at most.
-            lanes = np.flatnonzero(self.level_ids == RESTORED)
+            is_cut_off = self.level_ids == RESTORED
+            if self.starts:
+                is_overdue = self._monitor.lengths >= self.starts.patience
+                is_cut_off |= (self.level_ids == BRIEF) & is_overdue
+            lanes = np.flatnonzero(is_cut_off)
         else:
             draw = next_levels(source, self._lanes)
             self.levels = draw.levels.copy()
@@ -247,9 +251,19 @@ class Collector(Stateful):
             self._restore(lanes[:count], self.starts.draw(count), actor)
             lanes = lanes[count:]
         if len(lanes):
-            self.levels[lanes], self.level_ids[lanes] = next_levels(source, lanes)
+            self._choose_levels(lanes, source)
             observations = self.env.reset(lanes, self.levels.take(lanes, axis=0))
             actor.restart(lanes, observations)
+
+    def _choose_levels(self, lanes: np.ndarray, source: LevelSource) -> None:
+        if self.starts and self.starts.num_brief_lanes:
+            count = int(lanes.searchsorted(self.starts.num_lanes + self.starts.num_brief_lanes))
+            if count:
+                self.levels[lanes[:count]] = self.starts.fresh_levels(count)
+                self.level_ids[lanes[:count]] = BRIEF
+            lanes = lanes[count:]
+        if len(lanes):
+            self.levels[lanes], self.level_ids[lanes] = next_levels(source, lanes)
 
     def _restore(self, lanes: np.ndarray, starts: Starts, actor: Actor) -> None:
         """Start these lanes' episodes from the scout's saved states."""

@@ -15,7 +15,7 @@ from uedlab.algos.rollout import CUT_OFF, RUNNING, TERMINATED, TIME_LIMIT
 from uedlab.envs.vector import Levels, Observations, Step
 from uedlab.envs.wrappers import Monitor
 from uedlab.samplers.episodes import Endings
-from uedlab.samplers.starts import RESTORED
+from uedlab.samplers.starts import BRIEF, RESTORED
 
 
 class Tape:
@@ -110,8 +110,8 @@ class Tape:
             outcomes=self._verdicts[places],
         )
         last_observations = joined(self._last_observations, np.concatenate)
-        # An episode from a saved state is no sample of the user's task.
-        is_listed = endings.ids != RESTORED
+        # These episodes are no sample of the user's task.
+        is_listed = (endings.ids != RESTORED) & (endings.ids != BRIEF)
         listed_observations = {name: rows[is_listed] for name, rows in last_observations.items()}
         return endings.at(is_listed), listed_observations
 

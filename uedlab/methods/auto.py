@@ -45,7 +45,9 @@ class AutoSettings(OnlineAccelSettings):
         num_steps = arena.settings.of(RolloutSettings).num_steps
         timed_with = arena.ranks if arena.settings.of(BudgetSettings).max_core_minutes else None
         scout_class = load("uedlab.scouting.scout:Scout")  # only now, since it imports numba
-        return scout_class(domain, env, arena.rng("scout"), arena.num_lanes, num_steps, timed_with)
+        rng = arena.rng("scout")
+        make = arena.maker.sample
+        return scout_class(domain, env, make, rng, arena.num_lanes, num_steps, timed_with)
 
 
 register_method(

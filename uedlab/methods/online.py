@@ -19,7 +19,7 @@ from uedlab.samplers.buffer_sampler import BufferSampler
 from uedlab.samplers.replay import ReplaySampler
 from uedlab.samplers.scores import Score
 from uedlab.samplers.settings import MutationSettings, OnlineSettings
-from uedlab.samplers.starts import RESTORED
+from uedlab.samplers.starts import BRIEF, RESTORED
 from uedlab.sampling.default_rule import ALPHA, LEAST_FILL, TEMPERATURE, DefaultRule
 from uedlab.sampling.ledger import EDITED, FRESH, REPLAYED
 from uedlab.sampling.level_buffer import Edit
@@ -102,8 +102,9 @@ class Online(Replaying):
     def cycle(self) -> Cycle:
         """One rollout, which both scores its levels and trains the student."""
         maker = self.arena.maker
-        if self.scout:
-            self.scout.explore(maker.sample)
+        if self.rule and self.scout:
+            num_steps = self.arena.collector.settings.num_steps
+            self.scout.explore(longest=self.rule.progress.longest * num_steps)
         if self.rule:
             self.rule.set_shares(easing=self.scout.share if self.scout else 0.0)
 
@@ -178,10 +179,11 @@ class Online(Replaying):
             return {}
         ids = self.arena.collector.level_ids
         is_scouted = ids == RESTORED
-        origins = self.replay.buffer.ledger.origins(ids[~is_scouted].tolist())
+        is_brief = ids == BRIEF
+        origins = self.replay.buffer.ledger.origins(ids[~(is_scouted | is_brief)].tolist())
         stats: dict[str, float | None] = {
             "curriculum:trust": self.rule.trust,
-            "started:fresh": float(np.sum(origins == FRESH) / len(ids)),
+            "started:fresh": float((np.sum(origins == FRESH) + is_brief.sum()) / len(ids)),
             "started:replayed": float(np.sum(origins == REPLAYED) / len(ids)),
             "started:edited": float(np.sum(origins == EDITED) / len(ids)),
             "started:scouted": float(is_scouted.mean()),

@@ -1,4 +1,4 @@
-"""Episodes that start from saved states, as the collector and the scout speak of them."""
+"""Episodes that only train the student, as the collector and the scout speak of them."""
 
 from typing import NamedTuple, Protocol
 
@@ -6,8 +6,9 @@ import numpy as np
 
 from uedlab.envs.vector import Levels, Snapshots
 
-# In place of a level's id: the episode started from a saved state.
+# In place of a level's id: the episode started from a saved state, or it is a brief one.
 RESTORED = -1
+BRIEF = -2
 
 
 class Starts(NamedTuple):
@@ -29,16 +30,24 @@ class Starts(NamedTuple):
 
 
 class StartSource(Protocol):
-    """Has some lanes start their episodes from saved states.
+    """Has some lanes start their episodes from saved states, and some play brief episodes.
 
-    Those are no sample of the user's task, so they are left out of a rollout's `endings`. They last
-    until the rollout's end at most.
+    An episode from a saved state lasts until the rollout's end at most. A brief one starts as usual
+    on a fresh level, and is cut off early. Neither is a sample of the user's task, so both are left
+    out of a rollout's `endings`. A lane changes its kind only once its present episode has ended.
 
     Attributes:
-        num_lanes: This many of the first lanes do so, once their present episodes have ended.
+        num_lanes: This many of the first lanes start from saved states.
+        num_brief_lanes: This many of the next lanes play brief episodes.
+        patience: A brief episode is cut off when a rollout ends after this many of its steps.
     """
 
     num_lanes: int
+    num_brief_lanes: int
+    patience: float
+
+    def fresh_levels(self, count: int) -> Levels:
+        """Give the levels for `count` brief episodes."""
 
     def draw(self, count: int) -> Starts:
         """Pick the states for `count` episodes."""

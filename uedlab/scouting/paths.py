@@ -47,6 +47,7 @@ class Paths:
     def __init__(self, search: Search) -> None:
         self._search = search
         self.paths: list[Path] = []
+        self.mean_length = 0.0
         self._weights = np.empty(0)
 
     def __len__(self) -> int:
@@ -102,5 +103,6 @@ class Paths:
         while size > _MOST_BYTES and len(paths) > 1:
             size -= paths.pop(0).states.nbytes
         self.paths = paths
+        self.mean_length = float(np.mean([len(path.actions) for path in paths])) if paths else 0.0
         weights = [len(path.actions) * max(path.reliability, _LEAST_RELIABILITY) for path in paths]
         self._weights = np.cumsum(weights)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from uedlab.arguments import BudgetSettings
+from uedlab.arguments import BudgetSettings, RolloutSettings
 from uedlab.envs.domain import Domain
 from uedlab.envs.random_play import is_dense
 from uedlab.envs.vector import Levels, VectorEnv
@@ -27,6 +27,12 @@ from uedlab.util.workers import core_seconds
 
 # At full need, this share of the lanes starts from paths.
 _START_SHARE = 0.7
+# Under a long step limit, a student that loses spends nearly all its steps long after it has gone
+# astray. So this share of the other lanes then plays brief episodes, until the need is this low.
+_BRIEF_SHARE = 0.8
+_LOW_NEED = 0.1
+# A brief episode lasts this many times the discount's horizon, or the paths' mean length.
+_PATIENCE = 4
 # The search's time for each unit of the student's: at full need, and at the least.
 _MOST_EFFORT = 1 / 3
 _LEAST_EFFORT = 0.02
@@ -52,6 +58,7 @@ class Scout(Stateful):
     Args:
         domain: The training domain.
         env: An env of that domain that `restores`, for the scout alone.
+        make: Gives that many fresh levels.
         rng: The source of all draws.
         num_lanes: The student's lanes.
         num_steps: The steps of each in a rollout.
@@ -61,6 +68,8 @@ class Scout(Stateful):
         need: How much the student needs it.
         paths: What it has found.
         num_lanes: How many of the student's lanes start from paths in the next rollout.
+        num_brief_lanes: How many play brief episodes.
+        patience: The steps of a brief episode.
     """
 
     saved = (
@@ -72,6 +81,7 @@ class Scout(Stateful):
         self,
         domain: Domain,
         env: VectorEnv,
+        make: Callable[[int], Levels],
         rng: np.random.Generator,
         num_lanes: int,
         num_steps: int,
@@ -83,6 +93,11 @@ class Scout(Stateful):
         has_success_test = is_judged and not domain.success_is_a_high_score
         self.need = Need(has_success_test, is_dense(domain))
         self.num_lanes = 0
+        self.num_brief_lanes = 0
+        self.patience = math.inf
+        gamma = domain.settings.of(RolloutSettings).gamma
+        self._horizon = 1 / (1 - gamma) if gamma < 1 else math.inf
+        self._make = make
         self._all_lanes = num_lanes
         self._rollout_steps = num_lanes * num_steps
         self._price = _SLOW_PRICE if domain.is_slow else _QUICK_PRICE
@@ -110,11 +125,11 @@ class Scout(Stateful):
         """How far the student leans on it now, from 0 to 1."""
         return self.need.value if self.paths else 0.0
 
-    def explore(self, make: Callable[[int], Levels]) -> None:
-        """Search as much as the student's need has paid for.
+    def explore(self, longest: float) -> None:
+        """Search as much as the student's need has paid for, and share out the student's lanes.
 
         Args:
-            make: Gives fresh levels, to search until the student has finished any episode.
+            longest: The steps of the student's longest episode so far.
         """
         # A search that finds nothing is worth little, unless the student has nothing else.
         is_worth_it = self.has_just_found or not self.need.has_signal
@@ -124,14 +139,23 @@ class Scout(Stateful):
         while self.credit >= 0 and self.need.is_stuck and not self.has_failed:
             count = min(max(self._batch_steps // self.allowance, 1), _BATCH_LEVELS)
             count = min(count, self.search.num_lanes)
-            levels = np.array(self.lost[-count:]) if self.need.has_signal else make(count)
+            levels = np.array(self.lost[-count:]) if self.need.has_signal else self._make(count)
             self.lost = self.lost[:-count]
             if not len(levels):
                 break
             before = self.search.steps
             self._search(levels)
             self.credit -= self._cost(self._price * (self.search.steps - before))
+
         self.num_lanes = int(_START_SHARE * self.share * self._all_lanes)
+        self.patience = _PATIENCE * max(self._horizon, self.paths.mean_length)
+        brief_share = _BRIEF_SHARE * min(self.share / _LOW_NEED, 1)
+        saves_steps = longest > 2 * self.patience
+        self.num_brief_lanes = int(saves_steps * brief_share * (self._all_lanes - self.num_lanes))
+
+    def fresh_levels(self, count: int) -> Levels:
+        """Give the levels for `count` brief episodes."""
+        return self._make(count)
 
     def draw(self, count: int) -> Starts:
         """Pick the states from which `count` episodes start."""
@@ -150,12 +174,11 @@ class Scout(Stateful):
 
     def stats(self) -> dict[str, float | None]:
         """Its log columns."""
-        lengths = [len(path.actions) for path in self.paths.paths]
         return {
             "scout_steps": self.search.steps,
             "scout:need": self.need.value,
             "scout:paths": self.found,
-            "scout:path_length": float(np.mean(lengths)) if lengths else None,
+            "scout:path_length": self.paths.mean_length or None,
             "scout:solved_rate": self.need.scout_rate if self.batches else None,
         }
 
