@@ -12,10 +12,13 @@ from support import assert_same
 
 import uedlab
 from uedlab.samplers.episodes import Endings, Episode
+from uedlab.samplers.starts import BRIEF
 from uedlab.sampling.progress import Window
 from uedlab.scouting import paths, search
 from uedlab.scouting.need import Need
 from uedlab.scouting.search import Search
+from uedlab.training.resolve import resolve
+from uedlab.training.trainer import Trainer
 from uedlab.util.errors import SimulatorFailed
 
 pytestmark = pytest.mark.usefixtures("own_domains")
@@ -236,3 +239,42 @@ def test_with_dense_rewards_there_is_no_need_until_returns_stop_rising():
     need.note_window(Window(6.0, 2.0, has_risen=False, has_fallen=False, has_stopped=True))
     assert (need.value, need.bar) == pytest.approx((1, 10), rel=1e-5)
     assert need.note_episodes(endings([9.0, 11.0])).tolist() == [True, False]
+
+
+def stuck_step(state, action):
+    """A wrong action ends nothing, but jams the lock until the step limit."""
+    if state[-1] < 0 or action != state[state[-1]]:
+        state[-1] = -1
+        return 0.0, False, False
+    state[-1] += 1
+    return 1.0 * (state[-1] == CELLS), state[-1] == CELLS, state[-1] == CELLS
+
+
+def test_under_a_long_limit_most_episodes_are_brief_and_none_of_those_is_logged():
+    uedlab.register_game(
+        "Jam-v0",
+        generate=lambda rng: np.append(rng.integers(4, size=CELLS), 0),
+        reset=lambda level: level.copy(),
+        step=stuck_step,
+        observe=lambda state: state[-1:].astype(np.float32),
+        action_space=spaces.Discrete(4),
+        max_steps=200,
+    )
+    # The student cannot see the actions, so its need stays. Its patience is 4 x 10 steps.
+    flags = SMALL | {"env_name": "Jam-v0", "gamma": 0.9, "lr_decay_fraction": 0}
+    trainer = Trainer(resolve(flags).settings)
+    scout, collector = trainer.method.scout, trainer.arena.collector
+    lengths, longest_brief = [], 0
+    for _ in range(30):
+        lengths += trainer.cycle().rollout.endings.lengths.tolist()
+        brief_lengths = collector._monitor.lengths[collector.level_ids == BRIEF]
+        longest_brief = max(longest_brief, brief_lengths.max(initial=0))
+    assert (scout.num_lanes, scout.num_brief_lanes) == (44, 16)
+    assert np.count_nonzero(collector.level_ids == BRIEF) == 16
+    assert 40 <= longest_brief < 40 + 16
+    assert set(lengths) == {200}
+
+    resumed = Trainer(resolve(flags).settings)
+    resumed.load_state_dict(trainer.state_dict())
+    for _ in range(4):
+        assert np.array_equal(resumed.cycle().rollout.values, trainer.cycle().rollout.values)
