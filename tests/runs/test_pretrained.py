@@ -1,5 +1,7 @@
 from pathlib import Path
 
+import gymnasium
+import pytest
 from support import tiny, weights
 
 import uedlab
@@ -51,3 +53,17 @@ def test_the_walker_is_small_and_walks_on_box2d():
     assert sum(path.stat().st_size for path in pretrained_runs()["walker"].iterdir()) < 10**6
     flags = {"num_episodes": 3, "num_workers": 1}
     assert uedlab.evaluate("pretrained:walker", "BipedalWalker-v3", **flags).solved_rate == 1
+
+
+def test_the_minigrid_student_is_small_and_wins_in_minigrids_own_env():
+    pytest.importorskip("minigrid")
+    assert sum(path.stat().st_size for path in pretrained_runs()["minigrid"].iterdir()) < 10**6
+    policy = uedlab.load_policy("pretrained:minigrid")
+    env = gymnasium.make("MiniGrid-ObstructedMaze-Full-v1")
+    for seed in range(3):
+        observation, _ = env.reset(seed=seed)
+        policy.reset()
+        terminated = truncated = False
+        while not (terminated or truncated):
+            observation, reward, terminated, truncated, _ = env.step(policy.act(observation))
+        assert reward > 0.5

@@ -1,5 +1,7 @@
 """MiniGrid's benchmark. Its ids belong to the Gymnasium domain, whose other ids have none."""
 
+from pathlib import Path
+
 from uedlab.envs.adapters.gymnasium_ids.manifest import MANIFEST as GYMNASIUM
 from uedlab.envs.manifest import Manifest
 
@@ -18,4 +20,5 @@ MANIFEST = Manifest(
     env_ids=(),
     domain=GYMNASIUM.domain,
     suites={"minigrid_hard": [f"MiniGrid-{task}" for task in _HARD_TASKS]},
+    pretrained={"minigrid": Path(__file__).parent / "pretrained-minigrid"},
 )
