@@ -11,6 +11,7 @@ from support import assert_same, trained
 
 import uedlab
 from uedlab.envs.checker import check_domain
+from uedlab.envs.ranges.checks import check_unseeded_ranges
 from uedlab.util.errors import UserError
 
 pytestmark = pytest.mark.usefixtures("own_domains")
@@ -99,6 +100,16 @@ def test_each_lane_gets_its_own_parameters(kind):
     run = uedlab.train(env_name=name, num_env_steps=512, **SMALL | flags)
     [result] = uedlab.evaluate(run.path, num_episodes=30, num_processes=7).values()
     assert np.array_equal(result.lengths > 10, result.levels[:, 0] >= 1)
+
+
+@pytest.mark.filterwarnings("ignore:.*cannot be checked")
+def test_luck_that_no_seed_fixes_is_not_taken_for_a_fault_of_apply(monkeypatch):
+    luck = np.random.default_rng(0)
+    monkeypatch.setattr(Countdown, "np_random", luck)
+    name = vector(Unseeded, AutoresetMode.NEXT_STEP, set_extra)
+    domain = uedlab.make_domain(name, {"level_ranges": "{extra: {choices: [0, 10]}}"})
+    for _ in range(40):  # two episodes are equal one time in four
+        assert check_unseeded_ranges(domain) is None
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,8 @@ STEADY = {"lr_decay_fraction": 0, "log_dir": "logs"}
 @pytest.fixture(autouse=True)
 def _registered_for_this_test_only(monkeypatch):
     for registry in (methods, scores, learners):
-        monkeypatch.setattr(registry, "_values", dict(registry._values))
+        built_in = {name: registry[name] for name in registry if not registry.source(name)}
+        monkeypatch.setattr(registry, "_values", built_in)
         monkeypatch.setattr(registry, "_sources", dict(registry._sources))
 
 
@@ -265,7 +266,7 @@ def test_every_episode_returns_to_its_buffer_by_id(method, flags, monkeypatch):
 @pytest.mark.parametrize(
     ("base", "hook", "flags", "cause"),
     [
-        ("OnlinePLR", "children", {}, "Subclass ACCEL or OnlineACCEL"),
+        ("OnlinePLR", "children", {}, "Subclass Online, OnlineACCEL or ACCEL"),
         ("PLR", "parents", {}, "no such hook"),
         ("DomainRandomization", "score", {}, "no such hook"),
         ("OnlineACCEL", "children", {"online_child_prob": 0}, "edits no level"),

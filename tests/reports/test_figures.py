@@ -69,7 +69,7 @@ def test_a_curve_is_drawn_though_every_episode_ends_between_logged_cycles():
     flags = {"env_name": "MountainCar-v0", "max_episode_steps": 8, "carry_episodes": True}
     sizes = {"num_processes": 2, "num_steps": 4, "num_mini_batch": 1, "num_env_steps": 8 * 60}
     run = uedlab.train(**tiny("dr", **flags, **sizes, log_interval=2, num_workers=1))
-    assert [row.get("train_return") for row in run.history[-3:]] == [None, None, -8]
+    assert [row.get("train_return") for row in run.history[-3:]] == [-8, -8, -8]
     uedlab.report(run, x_axis="steps", resamples=100)
     points = list(csv.DictReader(Path("report/learning.csv").read_text().splitlines()))
     assert len({point["x"] for point in points}) > 25

@@ -19,6 +19,8 @@ _CONTRAST_STEPS = 500
 # How long it gets before the env's code is asked. Nearly every range shows within a few steps.
 _FIRST_LOOK_STEPS = 200
 _SHARING_STEPS = 8
+# Luck that no seed fixes can mimic a fault, but at most one time in four. So a fault must repeat.
+_REPEATS = 10
 # One setting may switch another on, so attributes are also watched over this many random levels.
 _RANDOM_LEVELS = 8
 # Where Gymnasium notes a constructor's arguments, whether the env uses them or not.
@@ -59,9 +61,10 @@ def require_own_levels(domain: Any) -> None:
         play = partial(_first_lane_beside, domain, env, level)
         alone = play(level)
         for other in others:
-            beside = play(other)
-            # Luck that no seed fixes would not strike the same way twice.
-            if not _are_equal(beside, alone) and _are_equal(beside, play(other)):
+            if all(
+                not _are_equal(alone, play(other)) and _are_equal(alone, play(level))
+                for _ in range(_REPEATS)
+            ):
                 raise _shared(domain)
 
 
@@ -81,15 +84,7 @@ def check_unseeded_ranges(domain: Any) -> None:
                 warn(f"{what} cannot be checked, since no seed fixes {domain.env_id}'s episodes.")
                 continue
             if not domain.allows_hidden_state:
-                if not _are_equal(usual, play(low, then=(_FIRST_LANE, low))):
-                    raise UserError(
-                        f"`apply` of {domain.env_id} builds on a lane's last level. Start from "
-                        "fixed values: write `mass = 2.0 * scale`, not `mass *= scale`."
-                    )
-                # The lanes share a generator, so a mere change in the first would prove nothing.
-                beside = play(low, then=(_SECOND_LANE, high))
-                if not _are_equal(beside, usual) and _are_equal(beside, play(high)):
-                    raise _shared(domain)
+                _require_fixed_lanes(domain, low, high, usual)
             _require_effect(domain, what, levels, partial(_new_envs_play_alike, domain, levels))
 
 
@@ -138,6 +133,32 @@ def _shared(domain: Any) -> UserError:
         f"the lanes of {domain.env_id} share their levels: setting one lane's level changed "
         f"another lane's episode. Look for it in {domain.suspects}. {domain.how_to_set_one_lane}"
     )
+
+
+def _require_fixed_lanes(
+    domain: Any, low: np.ndarray, high: np.ndarray, usual: list[Observations]
+) -> None:
+    """`usual` is the first lane's episode on `low`. Setting a level again must not change it."""
+    play = partial(_first_lane_of_new_env, domain)
+
+    def compounds() -> bool:
+        return not _are_equal(usual, play(low, then=(_FIRST_LANE, low)))
+
+    def is_shared() -> bool:
+        # The lanes share a generator, so a mere change in the first would prove nothing.
+        beside = play(low, then=(_SECOND_LANE, high))
+        return not _are_equal(beside, usual) and _are_equal(beside, play(high))
+
+    def is_certain(fault: Callable[[], bool]) -> bool:
+        return all(fault() and _are_equal(usual, play(low)) for _ in range(_REPEATS))
+
+    if is_certain(compounds):
+        raise UserError(
+            f"`apply` of {domain.env_id} builds on a lane's last level. Start from "
+            "fixed values: write `mass = 2.0 * scale`, not `mass *= scale`."
+        )
+    if is_certain(is_shared):
+        raise _shared(domain)
 
 
 def _first_lane_of_new_env(
