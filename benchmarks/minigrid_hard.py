@@ -1,7 +1,8 @@
 """MiniGrid's hardest tasks with the defaults, scored on 100 new levels in MiniGrid's own env.
 
-    python benchmarks/minigrid_hard.py --methods auto,dr     # each task for its own minutes
-    python benchmarks/minigrid_hard.py --tasks all --minutes 1 --seeds 1     # every stock id
+    python benchmarks/minigrid_hard.py                           # each task for its own minutes
+    python benchmarks/minigrid_hard.py --methods dr --factor 2   # DR, for twice as long
+    python benchmarks/minigrid_hard.py --tasks all --minutes 1 --seeds 1   # every stock id
 
 `--table` prints those runs' scores and trains nothing. `--validation` scores on other levels. Any
 other flag of `train` holds for every run. A run that is already noted is not repeated.
@@ -97,10 +98,11 @@ def main() -> None:
     parser.add_argument("--tasks", default=",".join(MINUTES))
     parser.add_argument("--methods", default="auto")
     parser.add_argument("--minutes", type=float)
+    parser.add_argument("--factor", type=float, default=1, help="multiplies the minutes")
     options, flags = parsed(parser)
     records = Records("minigrid", options.validation)
     tasks = stock_tasks() if options.tasks == "all" else options.tasks.split(",")
-    budgets = {task: options.minutes or MINUTES[task] for task in tasks}
+    budgets = {task: options.factor * (options.minutes or MINUTES[task]) for task in tasks}
     seeds = [int(seed) for seed in options.seeds.split(",")]
     methods = options.methods.split(",")
     if options.table:
