@@ -166,6 +166,44 @@ def test_a_users_learner_is_native_only_if_it_is_a_formula_of_each_step(monkeypa
     assert_as_in_torch(learner_for(network_for(), kind), monkeypatch, kind is Penalised)
 
 
+def _other_settings(learner):
+    learner.settings = learner.settings.model_copy(update={"entropy_coef": 3.0})
+
+
+def _other_memory(learner):
+    weight = learner.network.trunk.weight
+    weight.data = 2 * weight.data
+
+
+@pytest.mark.parametrize(
+    ("change", "traces"),
+    [
+        (lambda learner: None, 1),
+        (_other_settings, 2),
+        (_other_memory, 2),
+        (lambda learner: setattr(learner.auxiliary["familiarity"], "coef", 9.0), 2),
+        (lambda learner: learner.network.trunk.bias.requires_grad_(False), 2),
+    ],
+)
+def test_an_update_is_traced_again_only_after_a_change(change, traces):
+    def stats_under(fuse):
+        learner = learner_for(network_for(recurrent_agent=True))
+        learner.add_loss(Familiarity(learner.network, 0.5))
+        batch, rng = batch_for(learner.network), np.random.default_rng(0)
+        backend, stats, gradients = choose(fuse, [learner.network]), [], []
+        for _ in range(2):
+            with using(backend):
+                step = FusedStep(learner) if can_fuse(learner) else learner.step
+                stats += [step(part) for part in learner.minibatches(batch, rng)]
+            gradients.append(getattr(step, "_gradient", None))
+            change(learner)
+        return stats, gradients
+
+    stats, gradients = stats_under("network")
+    torch.testing.assert_close(stats, stats_under("none")[0], rtol=2e-3, atol=2e-5)
+    assert len(set(gradients)) == traces
+
+
 def test_a_hook_on_a_weight_is_called():
     trainer, seen = trained(cycles=1, fuse="network", network="planes"), []
     trainer.arena.student.network.trunk.weight.register_hook(seen.append)

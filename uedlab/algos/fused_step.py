@@ -1,6 +1,6 @@
 """`Learner.step` as native code: the same objective and optimisers, with no autograd.
 
-The objective is traced once for an update. That is sound only if no code can change it meanwhile,
+The objective is traced at most once for an update. That is sound only if no code can change it meanwhile,
 so every other learner takes its steps in torch.
 """
 
@@ -50,7 +50,6 @@ class FusedStep:
         # The batch that the latest minibatch came from, and its tensors as native code takes them.
         self._whole: Batch | None = None
         self._steps: Any = None
-        self._names: list[str] = []
 
     def __call__(self, batch: Batch) -> dict[str, float]:
         learner = self._learner
@@ -60,7 +59,7 @@ class FusedStep:
             return learner.step(batch)
 
         whole, picks = origin_of(learner._rescaled(batch))
-        loss, *terms = self._gradient(self._steps_of(whole), picks)
+        loss, terms = self._gradient(self._steps_of(whole), picks)
         of_network, *of_losses = self._descents
         norm = of_network.norm()
         if not math.isfinite(loss + norm):
@@ -69,7 +68,7 @@ class FusedStep:
         of_network.step(lr, clipping_factor(norm, learner.settings.max_grad_norm))
         for descent in of_losses:
             descent.step(lr)
-        return dict(zip(self._names, terms, strict=True), grad_norm=norm)
+        return terms | {"grad_norm": norm}
 
     def _start(self, batch: Batch) -> None:
         learner = self._learner
@@ -80,7 +79,11 @@ class FusedStep:
         if picks is not None:
             rows = len(picks) * (len(whole.starts) if learner.network.state_size else 1)
         losses = list(learner.auxiliary.values())
-        gradient = backend().fused_gradient(learner.network, losses, self._objective, steps, rows)
+        # Our losses read only the settings. A user's may read numbers that change, like `progress`.
+        constants = (type(learner), learner.settings) if is_ours(learner.losses) else None
+        gradient = backend().fused_gradient(
+            learner.network, losses, self._objective, steps, rows, constants
+        )
         weights = {weight for optimizer in learner._optimizers for weight in optimizer.parameters}
         if gradient and weights.issuperset(gradient.grads):
             for weight in weights:
@@ -97,12 +100,12 @@ class FusedStep:
             self._whole = whole
         return self._steps
 
-    def _objective(self, columns: Mapping[str, Any], *outputs: Any) -> tuple[Tensor, ...]:
-        """`Learner._objective`, with its inputs and results laid flat."""
+    def _objective(
+        self, columns: Mapping[str, Any], *outputs: Any
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        """`Learner._objective`, with its inputs laid flat."""
         per_step = {name: columns[name] for name in PER_STEP}
         extras = {k.removeprefix(_EXTRA): v for k, v in columns.items() if k not in PER_STEP}
         unread: Any = None  # a loss that reads these stays in torch
         batch = Batch(unread, unread, **per_step, extras=extras)
-        loss, terms = self._learner._objective(batch, Outputs(*outputs))
-        self._names = list(terms)
-        return loss, *terms.values()
+        return self._learner._objective(batch, Outputs(*outputs))

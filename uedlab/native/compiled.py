@@ -35,10 +35,14 @@ from uedlab.native.vetting import (
     is_formula,
     is_our_core,
     layout_of,
+    readings_of,
     traces_truly,
     vet,
 )
 from uedlab.util.jit import jit
+
+# Beside larger minibatches, tracing costs little, and a gradient's memory is worth giving back.
+_MOST_ROWS_KEPT = 4096
 
 
 @jit
@@ -116,10 +120,13 @@ class Compiled(FusedCore):
         self._passed = {network: compilable_parts(network) for network in networks}
         self._verdicts: dict[Any, Verdict] = {}
         self._traces: dict[Any, dict[Any, Any]] = {}
-        # These two outlast a cycle: the layout of each part that was found to be all ours, and
-        # whether each objective's graph passed its trial.
+        # These outlast a cycle: the layout of each part that was found to be all ours, and whether
+        # each objective's graph passed its trial.
         self._layouts: dict[Any, list[Any]] = {}
         self._trials: dict[Any, bool] = {}
+        # So do each network's latest step and gradient, each beside all that its trace has read.
+        self._step_replays: dict[Any, tuple[list[Any], dict[object, Replay | None]]] = {}
+        self._gradients: dict[Any, tuple[list[Any], Gradient]] = {}
         self.is_whole = not any(map(self.left_in_torch, self._passed))
 
     def refreshed(self) -> Backend:
@@ -166,10 +173,19 @@ class Compiled(FusedCore):
         return derived(self._replays, network)
 
     def _replays(self, network: Any) -> dict[object, Replay | None] | None:
-        """Only our own code is traced once for a whole rollout."""
+        """Only our own code is traced once, for as long as only its weights change."""
         parts = network.encode, network.heads
         is_ours = network.step.__module__.startswith("uedlab.") and network.rnn.is_stock()
-        return {} if is_ours and all(self._verdict(part) == "ours" for part in parts) else None
+        if not (is_ours and all(self._verdict(part) == "ours" for part in parts)):
+            return None
+        basis = readings_of(network)
+        earlier_basis, earlier = self._step_replays.get(network, (None, {}))
+        replays: dict[object, Replay | None] = {}
+        for kind, replay in earlier.items():
+            if basis == earlier_basis and replay and replay.traced.is_lasting:
+                replays[kind] = Replay(replay.traced)  # it lays out the weights as they are now
+        self._step_replays[network] = basis, replays
+        return replays
 
     def unroll_core(
         self, core: Any, encode: Callable[[Any], Tensor] | None, inputs: Any, *where: Any
@@ -206,18 +222,33 @@ class Compiled(FusedCore):
         return is_formula(owner, method, fields)
 
     def fused_gradient(
-        self, network: Any, losses: Sequence[Any], objective: Objective, steps: Steps, rows: int
+        self,
+        network: Any,
+        losses: Sequence[Any],
+        objective: Objective,
+        steps: Steps,
+        rows: int,
+        constants: Sequence[object] | None,
     ) -> Gradient | None:
         parts = [network.encode, network.heads, *(one.loss for one in losses)]
         unrolling = network.unroll, network.unroll_core, network.unroll_heads
-        if "unknown" in map(self._verdict, parts) or not all(map(is_ours, unrolling)):
+        verdicts = set(map(self._verdict, parts))
+        if "unknown" in verdicts or not all(map(is_ours, unrolling)):
             return None
         if not is_our_core(network.rnn):
             return None
-        try:
-            gradient = Gradient(network, objective, steps, rows)
-        except Exception:  # a true error shows when torch then runs the code
-            return None
+
+        basis = [constants, verdicts, rows, _kind_of(steps), network.distribution]
+        basis += readings_of(network, *losses)
+        earlier_basis, gradient = self._gradients.pop(network, (None, None))
+        if gradient is None or basis != earlier_basis:
+            try:
+                gradient = Gradient(network, objective, steps, rows)
+            except Exception:  # a true error shows when torch then runs the code
+                return None
+        if constants and verdicts == {"ours"} and gradient.is_lasting and rows <= _MOST_ROWS_KEPT:
+            self._gradients[network] = basis, gradient
+
         if any(one._backward_hooks or one._post_accumulate_grad_hooks for one in gradient.grads):
             return None
         if gradient.graph not in self._trials:
@@ -269,6 +300,11 @@ class _Projected:
         return FusedScan.apply(
             *kinds, projected.flatten(0, -2), rows, state, starts, None, *weights
         )
+
+
+def _kind_of(steps: Steps) -> list[Any]:
+    named = [*steps.inputs.items(), *steps.columns.items(), ("state", steps.state)]
+    return [(name, tensor.shape, tensor.dtype) for name, tensor in named]
 
 
 def _has_usual_step(network: Any) -> bool:

@@ -44,6 +44,7 @@ class Gradient:
 
     Attributes:
         graph: Of the objective and of all that is worked out together with it.
+        is_lasting: Whether it stays right as the weights learn.
         grads: By weight, the tensor in which each call leaves its gradient.
     """
 
@@ -59,13 +60,16 @@ class Gradient:
             memory = network.encode(inputs) if memory is None else memory
             logits, values = network.heads(memory, inputs)
             values.require_lasting()  # what is made from weights would go stale
-            return objective(columns, logits, values.reshape(len(values)), memory)
+            loss, terms = objective(columns, logits, values.reshape(len(values)), memory)
+            self._names = list(terms)
+            return loss, *terms.values()
 
         example_rows = len(next(iter(inputs.values())))
         memory = floats(example_rows, core.output_size).requires_grad_(self._is_recurrent)
         arguments = (inputs, columns, memory) if core.state_size else (inputs, columns)
         traced = trace(means, *arguments, means=True)
         self.graph: Graph = traced.graph
+        self.is_lasting = traced.is_lasting
         self._core = None
         if self._is_recurrent:
             self._core = _Core(network, inputs, taken[: len(inputs)], taken[-1], steps.state)
@@ -83,7 +87,7 @@ class Gradient:
                 apart = share.data_ptr() - total.data_ptr()
                 self._after.append(summing(total.data_ptr(), total.numel(), 2, apart))
 
-    def __call__(self, steps: Steps, picks: np.ndarray | None) -> list[float]:
+    def __call__(self, steps: Steps, picks: np.ndarray | None) -> tuple[float, dict[str, float]]:
         """Work out `grads` for a minibatch, and give the objective's values.
 
         `picks` are its lanes or, without a state, its steps counted row by row. None is all.
@@ -100,12 +104,12 @@ class Gradient:
             job.run()
         if self._core:
             self._core.forward(length, steps.state, picks)
-        means = self._loss.run(length * len(picks))
+        loss, *terms = self._loss.run(length * len(picks))
         if self._core:
             self._core.backward()
         for job in self._after:
             job.run()
-        return means
+        return loss, dict(zip(self._names, terms, strict=True))
 
     def _sources(self, steps: Steps) -> list[Tensor]:
         """The inputs, the columns, and what a core needs or gives."""

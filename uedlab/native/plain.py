@@ -41,9 +41,9 @@ class Rule(NamedTuple):
     weight_decay: float
 
 
-# From the columns, the policy's parameters, the values and the features, it gives a loss and then
-# more numbers to report. Each is a mean over the steps.
-Objective = Callable[[Any, Any, Any, Any], tuple[Any, ...]]
+# From the columns, the policy's parameters, the values and the features, it gives a loss, and by
+# name more numbers to report. Each is a mean over the steps.
+Objective = Callable[[Any, Any, Any, Any], tuple[Any, dict[str, Any]]]
 
 
 class Backend:
@@ -141,11 +141,18 @@ class Backend:
         return False
 
     def fused_gradient(
-        self, network: Any, losses: Sequence[Any], objective: Objective, steps: Steps, rows: int
+        self,
+        network: Any,
+        losses: Sequence[Any],
+        objective: Objective,
+        steps: Steps,
+        rows: int,
+        constants: Sequence[object] | None,
     ) -> Any:
         """A `gradient.Gradient`, or None where autograd must work it out.
 
-        `losses` are the modules whose `loss` the objective calls.
+        `losses` are the modules whose `loss` the objective calls. `constants` are all else that it
+        reads, if that is known. While none of these changes, it may give the last gradient again.
         """
         return None
 

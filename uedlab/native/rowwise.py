@@ -75,6 +75,7 @@ class Replay:
     """
 
     def __init__(self, traced: Trace) -> None:
+        self.traced = traced
         self._compiled, self._shapes = compiled_graph(traced.graph), traced.shapes
         # Held, so that their addresses stay good.
         self._leaves, self._packed = traced.leaves, self._compiled.packed(traced.leaves)

@@ -117,6 +117,12 @@ class _Recorder:
         self.nodes.append(Node(ROW, width, False, (), 1))
         return len(self.nodes) - 1
 
+    def column_numbers(self, width: int) -> "Symbol":
+        """0, 1, 2 and so on in each row."""
+        self.leaves.append(torch.arange(width, dtype=torch.float32, device="cpu"))
+        self.nodes.append(Node(ROW, width, False, (), 0))
+        return Symbol(self, len(self.nodes) - 1, (width,))
+
     def node(self, kind: str, shape: tuple[int, ...], *sources: int, detail: int = 0) -> "Symbol":
         nodes, width = self.nodes, math.prod(shape)
         require(0 < width <= _WIDEST)
@@ -349,7 +355,7 @@ class Symbol:
 
     def gather(self, dim: int, index: "Symbol") -> "Symbol":
         require(index.row_shape == (1,) and index.dtype == torch.int64)
-        columns = torch.arange(self.row_shape[0], dtype=torch.float32, device="cpu")
+        columns = self._recorder.column_numbers(self.row_shape[0])
         picked = self._apply("where_equal", self._spread(index), columns).sum(dim)
         return Symbol(self._recorder, picked._number, (1,))
 

@@ -33,6 +33,7 @@ _LAYERS = (
     *(nn.Linear, nn.ReLU, nn.LeakyReLU, nn.ELU, nn.SiLU, nn.Tanh, nn.Sigmoid),
     *(nn.Identity, nn.Flatten, nn.Conv2d, nn.ParameterList, nn.ParameterDict),
 )
+_NUMBERS = int, float, np.number
 _CONTAINERS = nn.Sequential, nn.ModuleList, nn.ModuleDict
 _OPERATIONS = """linear matmul neg add sub mul div relu leaky_relu elu silu tanh sigmoid cat concat
     exp sqrt"""
@@ -83,6 +84,18 @@ def layout_of(network: nn.Module) -> list[Any]:
     for module in network.modules():
         layout += [module, type(module), *filter(callable, vars(module).values())]
     return layout
+
+
+def readings_of(*owners: nn.Module) -> list[Any]:
+    """All that a lasting trace of our own code has read from these modules."""
+    readings: list[Any] = []
+    for owner in owners:
+        for module in owner.modules():
+            readings += module, type(module)
+            readings += [one for one in vars(module).values() if isinstance(one, _NUMBERS)]
+            weights = filter(torch.is_tensor, module._parameters.values())
+            readings += [(id(one), one.data_ptr(), one.requires_grad) for one in weights]
+    return readings
 
 
 def is_formula(owner: Any, method: str, fields: Iterable[str]) -> bool:
@@ -266,12 +279,17 @@ def traces_truly(
     outputs = [drawn(network.policy_size), drawn(), drawn(network.rnn.output_size)]
     leaves = [one.requires_grad_() for one in outputs]
     leaves += [one for loss in losses for one in loss.parameters() if one.requires_grad]
+
+    def flat(*arguments: Any) -> tuple[Any, ...]:
+        loss, terms = objective(*arguments)
+        return loss, *terms.values()
+
     try:
-        traced = trace(objective, given, *outputs, means=True)
+        traced = trace(flat, given, *outputs, means=True)
         results = [one.mean() for one in traced.graph.in_torch(traced.leaves, count)]
         by_step = {name: one.unflatten(0, shape) for name, one in given.items()}
         with using(Backend()):
-            expected = objective(by_step, *(one.unflatten(0, shape) for one in outputs))
+            expected = flat(by_step, *(one.unflatten(0, shape) for one in outputs))
         ours, torchs = (_with_gradients(one, leaves) for one in (results, expected))
         torch.testing.assert_close(ours, torchs, rtol=1e-3, atol=1e-4, equal_nan=True)
     except Exception:  # a user's code, on stand-ins
