@@ -183,7 +183,7 @@ def test_a_run_resumes_exactly_while_episodes_start_from_paths(env_name):
 
 
 def test_the_user_hears_once_that_nothing_was_found(capsys):
-    trained(10_000, env_kwargs={"last": 99})
+    trained(20_000, env_kwargs={"last": 99})
     assert capsys.readouterr().err.count("the scout has found no way to win") == 1
 
 
@@ -228,8 +228,49 @@ def test_the_need_is_the_lost_share_of_the_levels_that_can_be_won():
     need = Need(has_success_test=True, is_dense=False)
     assert need.value == 1
     need.note_episodes(endings([1.0] * 40 + [0.0] * 60))  # half of the way from 0 to 0.4
-    need.note_searches(count=8, found=2)
+    need.note_searches(count=7, found=1)  # with the imagined win, that is two in eight
     assert need.value == pytest.approx(0.8 * 0.25 / (0.8 * 0.25 + 0.2))
+
+
+def test_one_failed_search_and_one_lucky_win_do_not_end_the_need():
+    need = Need(has_success_test=True, is_dense=False)
+    need.note_searches(count=1, found=0)
+    need.note_episodes(endings([1.0] + [0.0] * 9))
+    assert need.value > 0.9
+    assert not need.may_learn_alone
+
+
+@pytest.mark.parametrize(
+    ("env_name", "flags", "starts_at_once"),
+    [
+        ("MountainCarContinuous-v0", {}, True),  # its threshold lies above all its costs
+        ("MountainCarContinuous-v0", {"solved_return": 50}, True),
+        ("Pendulum-v1", {"solved_return": -200}, False),  # low costs are the win
+        ("Pendulum-v1", {}, False),
+        ("CartPole-v1", {}, False),
+    ],
+)
+def test_it_does_not_wait_while_the_student_learns_only_to_avoid_costs(
+    env_name, flags, starts_at_once
+):
+    need = Need.of(uedlab.make_domain(env_name, flags))
+    need.note_window(Window(-1.0, 0.1, has_risen=True, has_fallen=False, has_stopped=False))
+    assert need.value == starts_at_once
+    assert need.has_signal != starts_at_once
+
+
+def test_a_prize_that_nobody_reaches_gives_way_to_the_usual_bar():
+    need = Need(has_success_test=False, is_dense=True, has_prize=True)
+    assert need.bar == 0
+    need.note_searches(count=2, found=0)
+    need.note_window(Window(-200.0, 5.0, has_risen=False, has_fallen=False, has_stopped=True))
+    assert need.bar == pytest.approx(-190, rel=1e-5)
+
+
+def test_a_task_with_a_cost_for_trying_is_learned():
+    flags = {"num_env_steps": 120_000, "num_threads": 1, "num_workers": 1, "test_env_names": ""}
+    run = uedlab.train(env_name="MountainCarContinuous-v0", log_dir="logs", **flags)
+    assert run.history[-1]["return_mean_100"] > 80
 
 
 def test_with_dense_rewards_there_is_no_need_until_returns_stop_rising():

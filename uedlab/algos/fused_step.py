@@ -1,7 +1,7 @@
 """`Learner.step` as native code: the same objective and optimisers, with no autograd.
 
-The objective is traced at most once for an update. That is sound only if no code can change it meanwhile,
-so every other learner takes its steps in torch.
+The objective is traced at most once for an update. That is sound only if no code can change it
+meanwhile, so every other learner takes its steps in torch.
 """
 
 import math

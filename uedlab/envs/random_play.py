@@ -211,6 +211,7 @@ class Record:
         episodes: Those of the first two lanes, in the order in which they began.
         observations: By name, (n, ...) a sample of what running episodes showed.
         is_dense: Whether a reward came before an episode's end, early in the play.
+        has_gains: Whether one of those was above 0.
         is_judged: Whether the env gave a verdict of its own.
         steps: How many steps the env took.
         failure: What ended the play, if the env failed.
@@ -220,6 +221,7 @@ class Record:
     episodes: list[Episode] = field(default_factory=list)
     observations: Observations = field(default_factory=dict)
     is_dense: bool = False
+    has_gains: bool = False
     is_judged: bool = False
     steps: int = 0
     failure: SimulatorFailed | None = None
@@ -253,6 +255,14 @@ def is_dense(domain: Domain) -> bool:
     try:
         return random_play(domain, asks_why=False).is_dense
     except UserError:  # the env may refuse actions that its student's mask rules out
+        return True
+
+
+def has_gains(domain: Domain) -> bool:
+    """Whether random play gets a reward above 0 before an episode's end, and not only costs."""
+    try:
+        return random_play(domain, asks_why=False).has_gains
+    except UserError:  # as in `is_dense`
         return True
 
 
@@ -342,6 +352,7 @@ class _Recorder:
         self._sample(step.observations, going_on)
         if record.steps <= self._steps_for_density:
             record.is_dense |= bool(step.rewards[going_on].any())
+            record.has_gains |= bool((step.rewards[going_on] > 0).any())
 
     def _restart(self) -> None:
         steps = self._record.steps

@@ -62,7 +62,8 @@ def table(examples: dict[str, ScoutPath]) -> Table:
     caption = (
         "One of the latest paths in each setting's first run, and one episode of the student with "
         "sampled actions, from the true start of the same level. A path need not be short, and may "
-        "owe its win to luck."
+        "owe its win to luck. Where no test but Gymnasium's threshold says what a win is, the "
+        "scout keeps any path with an unusually high return, which may still be below it."
     )
     return Table("scout_path", "A scout's path beside the student's", caption, header, rows)
 

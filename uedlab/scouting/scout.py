@@ -11,7 +11,6 @@ import numpy as np
 
 from uedlab.arguments import BudgetSettings, RolloutSettings
 from uedlab.envs.domain import Domain
-from uedlab.envs.random_play import is_dense
 from uedlab.envs.vector import Levels, VectorEnv
 from uedlab.samplers.episodes import Endings
 from uedlab.samplers.starts import Starts
@@ -49,7 +48,9 @@ _BATCH_SHARE_OF_BUDGET = 0.1
 # A search may take this many times the mean steps of those that found a path, within these bounds.
 _ALLOWANCE = 2.5
 _LEAST_ALLOWANCE = 32_000
-_BATCHES_BEFORE_ADVICE = 2
+# The user is warned after so many steps in vain, or so many batches if those are small.
+_STEPS_BEFORE_ADVICE = 600_000
+_BATCHES_BEFORE_ADVICE = 6
 
 
 class Scout(Stateful):
@@ -89,9 +90,7 @@ class Scout(Stateful):
     ) -> None:
         self.search = Search(domain, env, rng)
         self.paths = Paths(self.search)
-        is_judged = domain.has("solved") or not domain.dense_rewards
-        has_success_test = is_judged and not domain.success_is_a_high_score
-        self.need = Need(has_success_test, is_dense(domain))
+        self.need = Need.of(domain)
         self.num_lanes = 0
         self.num_brief_lanes = 0
         self.patience = math.inf
@@ -117,6 +116,7 @@ class Scout(Stateful):
         self.found = 0
         self.has_just_found = False
         self.has_failed = False
+        self._has_warned = False
         if self.need.is_stuck:  # it will search before the first rollout
             compile_kernels()
 
@@ -132,7 +132,7 @@ class Scout(Stateful):
             longest: The steps of the student's longest episode so far.
         """
         # A search that finds nothing is worth little, unless the student has nothing else.
-        is_worth_it = self.has_just_found or not self.need.has_signal
+        is_worth_it = self.has_just_found or not self.need.may_learn_alone
         effort = max(_MOST_EFFORT * self.need.value * is_worth_it, _LEAST_EFFORT)
         self.credit = min(self.credit, 0) + effort * self._cost(self._rollout_steps)
 
@@ -174,9 +174,11 @@ class Scout(Stateful):
 
     def stats(self) -> dict[str, float | None]:
         """Its log columns."""
+        # That the student falls short of a bar of ours means nothing until a path passes it.
+        need = self.need.value if self.need.has_success_test else self.share
         return {
             "scout_steps": self.search.steps,
-            "scout:need": self.need.value,
+            "scout:need": need,
             "scout:paths": self.found,
             "scout:path_length": self.paths.mean_length or None,
             "scout:solved_rate": self.need.scout_rate if self.batches else None,
@@ -205,8 +207,19 @@ class Scout(Stateful):
             self.mean_steps += weight * (mean - self.mean_steps)
         wanted = _ALLOWANCE * self.mean_steps if wins else 2 * self.allowance
         self.allowance = int(min(max(wanted, _LEAST_ALLOWANCE), self._batch_steps))
-        if self.batches == _BATCHES_BEFORE_ADVICE and not (self.found or self.need.has_signal):
-            notice(_advice(self.search.steps))
+        self._advise()
+
+    def _advise(self) -> None:
+        if self.found:
+            if self._has_warned:
+                notice("The scout has now found a way to win.")
+            self._has_warned = False
+            return
+        steps = self.search.steps
+        has_tried = steps >= _STEPS_BEFORE_ADVICE or self.batches >= _BATCHES_BEFORE_ADVICE
+        if has_tried and not (self._has_warned or self.need.has_signal):
+            notice(_advice(steps))
+            self._has_warned = True
 
     def _cost(self, steps: float) -> float:
         """What has been spent since the last call: these steps, or else the time that it took."""

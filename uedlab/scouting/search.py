@@ -121,7 +121,7 @@ class Search(Stateful):
         Args:
             levels: (n, ...) levels, no more than the env has lanes.
             most_steps: The most steps on each.
-            bar: An episode with a higher return also counts as won.
+            bar: If it is finite, a higher return is what counts as won.
             most_seconds: The most processor time for them all.
 
         Returns:
@@ -275,7 +275,10 @@ class Search(Stateful):
         if not ended.any():
             return ended
         reported = self._env.reported_successes()
-        won = (self._domain.judge_episodes(returns, reported) == 1) | (returns > bar)
+        if bar < math.inf:
+            won = returns > bar
+        else:
+            won = self._domain.judge_episodes(returns, reported) == 1
         if reported is not None:
             won &= ~self._domain.blew_up(reported)
         return ended & won
