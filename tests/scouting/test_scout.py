@@ -15,6 +15,7 @@ from uedlab.samplers.episodes import Endings, Episode
 from uedlab.samplers.starts import BRIEF
 from uedlab.sampling.progress import Window
 from uedlab.scouting import paths, search
+from uedlab.scouting.guard import Guard
 from uedlab.scouting.need import Need
 from uedlab.scouting.search import Search
 from uedlab.training.resolve import resolve
@@ -271,6 +272,43 @@ def test_a_task_with_a_cost_for_trying_is_learned():
     flags = {"num_env_steps": 120_000, "num_threads": 1, "num_workers": 1, "test_env_names": ""}
     run = uedlab.train(env_name="MountainCarContinuous-v0", log_dir="logs", **flags)
     assert run.history[-1]["return_mean_100"] > 80
+
+
+def resting_cycles(solve_rates):
+    guard = Guard()
+    return [
+        cycle for cycle, rate in enumerate(solve_rates, 1) if guard.note(rate) or guard.is_resting
+    ]
+
+
+def test_with_no_progress_the_scout_rests_for_every_other_doubling():
+    assert resting_cycles([0.5] * 300) == [*range(32, 64), *range(128, 256)]
+
+
+def test_it_never_rests_while_the_student_improves_or_seldom_wins():
+    assert resting_cycles(np.linspace(0.3, 0.9, 300)) == []
+    assert resting_cycles([0.2] * 300) == []
+
+
+def test_it_rests_on_while_the_student_improves_without_it():
+    rates = [0.5] * 32 + [*np.linspace(0.5, 0.9, 96)]
+    assert resting_cycles(rates) == [*range(32, 129)]
+
+
+def test_a_resting_scout_starts_no_episodes():
+    """Half of the levels are won by a guess at a cue that is never shown."""
+    uedlab.register_game(
+        "Guess-v0",
+        generate=lambda rng: rng.integers(2, size=1),
+        reset=lambda level: level.copy(),
+        step=lambda state, action: (1.0 * (action == state[0]), True, action == state[0]),
+        observe=lambda state: np.zeros(1, np.float32),
+        action_space=spaces.Discrete(2),
+        max_steps=1,
+    )
+    rows = trained(40 * 16 * 16, env_name="Guess-v0", num_envs=16).history
+    assert rows[30]["started:scouted"] > 0.1
+    assert (rows[-1]["started:scouted"], rows[-1]["scout:need"]) == (0, 0)
 
 
 def test_with_dense_rewards_there_is_no_need_until_returns_stop_rising():

@@ -8,6 +8,7 @@ from uedlab.envs.domain import Domain
 from uedlab.envs.random_play import has_gains, is_dense
 from uedlab.samplers.episodes import Endings
 from uedlab.sampling.progress import Window
+from uedlab.scouting.guard import Guard
 from uedlab.util.state import Stateful
 
 # The solve rate is over about this many episodes, and the scout's over about this many searches.
@@ -38,9 +39,10 @@ class Need(Stateful):
         bar: The return above which an episode counts as a win. It is infinite if there is a test.
         is_stuck: Whether the student has been seen to get no further by itself.
         has_signal: Whether it has ever won, or its returns have risen towards a win.
+        guard: While it rests the scout, there is no need.
     """
 
-    saved = ("solve_rate", "scout_rate", "searches", "bar", "is_stuck", "has_signal")
+    saved = ("solve_rate", "scout_rate", "searches", "bar", "is_stuck", "has_signal", "guard")
 
     def __init__(self, has_success_test: bool, is_dense: bool, has_prize: bool = False) -> None:
         self.has_success_test = has_success_test
@@ -52,6 +54,7 @@ class Need(Stateful):
         self.bar = 0.0 if has_prize and not has_success_test else math.inf
         self.is_stuck = self._awaits_a_win
         self.has_signal = False
+        self.guard = Guard()
 
     @classmethod
     def of(cls, domain: Domain) -> "Need":
@@ -68,7 +71,7 @@ class Need(Stateful):
     @property
     def value(self) -> float:
         """From 0 to 1."""
-        if not self.is_stuck:
+        if not self.is_stuck or self.guard.is_resting:
             return 0.0
         if not self.solve_rate:
             return 1.0
@@ -94,6 +97,8 @@ class Need(Stateful):
             weight = len(won) / (len(won) + _EPISODES_AVERAGED)
             self.solve_rate += weight * (float(won.mean()) - self.solve_rate)
             self.has_signal |= bool(won.any())
+        if self.has_success_test:
+            self.guard.note(self.solve_rate)
         return ~won
 
     def note_searches(self, count: int, found: int) -> None:
