@@ -142,6 +142,26 @@ def test_a_too_hard_game_is_learned_with_the_scout_alone():
     assert with_scout.history[-1]["steps"] == without.history[-1]["steps"]
 
 
+@pytest.mark.parametrize("count", [1, 3])
+def test_on_a_task_with_few_levels_it_steps_back_and_resumes_exactly(count):
+    levels = np.random.default_rng(0).integers(4, size=(count, CELLS))
+    uedlab.register_game(
+        "Few-v0",
+        generate=lambda rng: np.append(rng.choice(levels), 0),
+        reset=lambda level: level.copy(),
+        step=lock_step,
+        observe=lock_view,
+        action_space=spaces.Discrete(5),
+        max_steps=20,
+    )
+    train = partial(trained, env_name="Few-v0", lr_decay_fraction=0)
+    whole = train(1024 * 80, xpid="whole")
+    assert whole.history[-1]["train_solved_rate"] > 0.9
+    assert whole.history[-1]["scout:need"] < 0.1
+    train(1024 * 20, xpid="parts")
+    assert_same(whole, train(1024 * 80, xpid="parts", checkpoint=True))
+
+
 def test_a_lucky_short_cut_does_no_harm():
     assert solve_rate(trained(80_000, env_kwargs={"gamble": 0.1})) > 0.9
 
@@ -306,7 +326,7 @@ def test_a_resting_scout_starts_no_episodes():
         action_space=spaces.Discrete(2),
         max_steps=1,
     )
-    rows = trained(40 * 16 * 16, env_name="Guess-v0", num_envs=16).history
+    rows = trained(40 * 64 * 16, env_name="Guess-v0").history
     assert rows[30]["started:scouted"] > 0.1
     assert (rows[-1]["started:scouted"], rows[-1]["scout:need"]) == (0, 0)
 

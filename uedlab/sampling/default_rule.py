@@ -91,8 +91,8 @@ class DefaultRule(Stateful):
         return min(edits, self._most_edits)
 
     def are_fresh(self, ids: list[int]) -> np.ndarray:
-        """(n,) whether each level is fresh. Ask before its feedback, which may store it."""
-        return self._buffer.ledger.origins(ids) == FRESH
+        """(n,) whether each ended episode's level was fresh. Ask once, before its feedback."""
+        return self._buffer.ledger.origins(ids, have_ended=True) == FRESH
 
     def note(self, fresh_returns: np.ndarray, longest: float = 0.0) -> Window | None:
         """Take in one cycle of training.

@@ -1,6 +1,6 @@
 """What a buffer knows of its levels: the level behind each id, its history, and counts for logs."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from itertools import islice
@@ -72,6 +72,8 @@ class Ledger(Stateful):
         parents: If there are any, children are edited from these and not from drawn levels.
         departed: Without a `key`, the levels that left lately. Another trainer may have been given
             their ids, and not yet have asked for the levels.
+        repeats: By id, how often the generator has made a known level again, less the episodes on
+            it that have been counted as fresh. A task with few levels soon has no others.
         proposals: How many levels were proposed. Ids count them from 1.
         now: The current cycle.
         totals: `EPISODES`, `SUCCESSES`, `OFFERS` and `ADMISSIONS` so far, each by origin.
@@ -90,6 +92,7 @@ class Ledger(Stateful):
         self.candidates: dict[int, History] = {}
         self.parents: list[History] = []
         self.departed: deque[History] = deque(maxlen=most_candidates)
+        self.repeats: Counter[int] = Counter()
         self.proposals = 0
         self.now = 0
         self.totals = [[0 for _ in ORIGINS] for _ in _COUNTS]
@@ -111,16 +114,29 @@ class Ledger(Stateful):
             return REPLAYED
         return EDITED if candidate.ancestors else FRESH
 
-    def origins(self, level_ids: Iterable[int]) -> np.ndarray:
-        """(n,) the origin of each."""
-        return np.array([self.origin(level_id) for level_id in level_ids], int)
+    def origins(self, level_ids: Iterable[int], have_ended: bool = False) -> np.ndarray:
+        """(n,) the origins of n episodes. Those that `have_ended` use up their levels' repeats."""
+        repeats = self.repeats if have_ended else self.repeats.copy()
+        origins = []
+        for level_id in level_ids:
+            if level_id in repeats:
+                origins.append(FRESH)
+                repeats[level_id] -= 1
+                if not repeats[level_id]:
+                    del repeats[level_id]
+            else:
+                origins.append(self.origin(level_id))
+        return np.array(origins, int)
 
     def propose(self, level: Any, parent: History | None = None) -> History:
         """Make a level a candidate, unless it is known already."""
         self.proposals += 1
         key = self._key(level) if self._key else None
         if key in self._by_key:
-            return self._by_key[key]
+            known = self._by_key[key]
+            if parent is None:
+                self.repeats[known.id] += 1
+            return known
         ancestors = [*parent.ancestors, parent.id] if parent else []
         history = History(self.proposals, ancestors, level)
         self.candidates[history.id] = history
@@ -175,11 +191,14 @@ class Ledger(Stateful):
             history.wins += 1
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {
+        state = super().state_dict() | {
             "stored": _as_columns(list(self.stored.values())),
             "candidates": _as_columns(list(self.candidates.values())),
             "parents": _as_columns(self.parents),
         }
+        if self.repeats:  # most tasks have none
+            state["repeats"] = [[level_id, count] for level_id, count in self.repeats.items()]
+        return state
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         stored = _from_columns(state["stored"])
@@ -189,6 +208,7 @@ class Ledger(Stateful):
         self.stored = {history.id: history for history in stored}
         self.candidates = {history.id: history for history in candidates}
         self.parents = parents
+        self.repeats = Counter(dict(state.get("repeats", [])))
         self.departed.clear()
         if self._key:
             histories = candidates + stored
@@ -196,6 +216,7 @@ class Ledger(Stateful):
             self._by_key = {self._key_of[history.id]: history for history in histories}
 
     def _forget(self, history: History) -> None:
+        self.repeats.pop(history.id, None)
         if self._key:
             self._by_key.pop(self._key_of.pop(history.id), None)
         else:
