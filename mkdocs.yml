@@ -72,6 +72,7 @@ nav:
       - sokoban.md
       - box2d.md
       - minigrid.md
+      - minigrid-ids.md
       - gymnasium.md
   - Python API:
       - api.md
