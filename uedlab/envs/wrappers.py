@@ -8,7 +8,6 @@ from gymnasium import spaces
 
 from uedlab.envs.vector import Levels, Observations, Step, VectorEnv, Wrapper
 from uedlab.util.errors import UserError
-from uedlab.util.jit import jit
 from uedlab.util.summaries import RunningMoments
 
 
@@ -38,26 +37,13 @@ class Monitor(Wrapper):
 
     def step(self, actions: np.ndarray) -> Step:
         step = self.env.step(actions)
-        _count_step(self.returns, self.lengths, self.running, step.rewards, step.done)
+        self.returns += step.rewards
+        self.lengths += self.running
+        self.running &= ~step.done
         is_late = self.env.late_starts() if self.resets_together else None
         if is_late is not None:  # a step that was only a reset is no part of the episode
             self.lengths[is_late] = 0
         return step
-
-
-# NumPy's calls would together cost more than a compiled env's step, here and in `NormalizeReturns`.
-@jit(boundscheck=True)
-def _count_step(
-    returns: np.ndarray,
-    lengths: np.ndarray,
-    running: np.ndarray,
-    rewards: np.ndarray,
-    done: np.ndarray,
-) -> None:
-    for lane in range(len(returns)):
-        returns[lane] += rewards[lane]
-        lengths[lane] += running[lane]
-        running[lane] &= not done[lane]
 
 
 class Watch(Wrapper):
@@ -175,23 +161,15 @@ class NormalizeReturns(Wrapper):
 
     def step(self, actions: np.ndarray) -> Step:
         step = self.env.step(actions)
-        mean, variance = _discount(self.discounted, self.gamma, step.rewards)
+        self.discounted *= self.gamma
+        self.discounted += step.rewards
+        # `mean`, `var` and `clip` would each cost more than a compiled env's step.
+        mean = float(np.add.reduce(self.discounted)) / self.num_lanes
+        deviations = self.discounted - mean
+        variance = float(deviations.dot(deviations)) / self.num_lanes
         self.moments.add(self.num_lanes, mean, variance)
-        scaled = _divided(step.rewards, self.moments.scale, self.clip)
+        scaled = np.minimum(np.maximum(step.rewards / self.moments.scale, -self.clip), self.clip)
         return Step(step.observations, scaled, step.terminated, step.truncated)
-
-
-@jit(boundscheck=True)
-def _discount(sums: np.ndarray, gamma: float, rewards: np.ndarray) -> tuple[float, float]:
-    """Add a step's rewards to the discounted sums. Returns their mean and variance."""
-    for lane in range(len(sums)):
-        sums[lane] = gamma * sums[lane] + rewards[lane]
-    return sums.mean(), sums.var()
-
-
-@jit
-def _divided(rewards: np.ndarray, scale: float, clip: float) -> np.ndarray:
-    return np.minimum(np.maximum(rewards / scale, -clip), clip)
 
 
 class ScaleRewards(Wrapper):
