@@ -5,8 +5,7 @@ import numpy as np
 from gymnasium import spaces
 
 import uedlab
-from uedlab.envs.adapters.simulated import SimulatedDomain
-from uedlab.envs.ranges.settings import RangeSettings
+from uedlab.envs.adapters.simulated import SimulatedDomain, SimulatedSettings
 from uedlab.envs.simulators import Simulator
 
 
@@ -48,7 +47,7 @@ def register_functions(env_id, start, advance, state_space, action_space, max_st
         def make_simulator(self):
             return Lane(self)
 
-    uedlab.register(uedlab.Manifest(env_id, [env_id], Functions, RangeSettings))
+    uedlab.register(uedlab.Manifest(env_id, [env_id], Functions, SimulatedSettings))
 
 
 def start(rng):

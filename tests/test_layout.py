@@ -45,6 +45,15 @@ def test_dcds_switches_are_named_in_compat_alone():
     assert {file.parent.name for file in files if switch.search(file.read_text())} == {"compat"}
 
 
+def test_the_trainer_reads_flags_through_their_sections():
+    packages = ("training", "methods", "algos", "samplers", "scouting", "models")
+    by_string = re.compile(r"""^(?!\s*>>>).*settings(\[|\.get\()['"]""", re.MULTILINE)
+    files = [file for package in packages for file in (PACKAGE / package).glob("*.py")]
+    # These two read a run's stored flags, of which an older release had fewer.
+    readers = {"own_checkpoint.py", "final_outputs.py"}
+    assert {file.name for file in files if by_string.search(file.read_text())} == readers
+
+
 def test_traced_uses_public_names_only():
     nodes = list(ast.walk(ast.parse((PACKAGE / "methods/traced.py").read_text())))
     imported = {one.module for one in nodes if isinstance(one, ast.ImportFrom)}

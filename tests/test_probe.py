@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import gymnasium
 import numpy as np
 import pytest
+import torch
 from gymnasium import spaces
 from gymnasium.wrappers import TimeLimit
 from support import balance
@@ -42,6 +43,18 @@ def pocket(**flags):
     uedlab.register_env("Pocket-v0", Pocket, lambda env, **values: setattr(env, "values", values))
     flags = {"level_ranges": RANGES, "fail_below": 0.5, "num_workers": 1} | flags
     return uedlab.probe(lambda observation: 0, "Pocket-v0", **flags)
+
+
+def test_the_policy_gets_the_threads_that_are_asked_for():
+    threads = set()
+
+    def policy(observation):
+        threads.add(torch.get_num_threads())
+        return 0
+
+    flags = {"num_episodes": 10, "num_failures": 0, "num_workers": 1}
+    uedlab.probe(policy, "CartPole-v1", num_threads=2, **flags)
+    assert 2 in threads
 
 
 def test_it_finds_a_planted_pocket():

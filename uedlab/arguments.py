@@ -74,7 +74,7 @@ class LevelSettings(Section):
 
     def idle(self, settings: Settings) -> Mapping[str, str]:
         names = () if settings.uses("generate") else type(self).model_fields
-        return dict.fromkeys(names, f"with {settings['method']}, which makes its own levels")
+        return dict.fromkeys(names, f"with {settings.method}, which makes its own levels")
 
 
 class RolloutSettings(Section):
@@ -113,7 +113,7 @@ class RolloutSettings(Section):
         if self.bootstrap_timelimits:
             idle["bootstrap_rollout_end"] = "beside --bootstrap_timelimits, which includes it"
         if not settings.uses("score"):
-            idle["handle_timelimits"] = f"with {settings['method']}; see --bootstrap_timelimits"
+            idle["handle_timelimits"] = f"with {settings.method}; see --bootstrap_timelimits"
         if self.carry_episodes:
             names = ("bootstrap_rollout_end", "handle_timelimits")
             idle |= dict.fromkeys(names, "with --carry_episodes, which cuts no episode off")
@@ -349,9 +349,9 @@ class LogSettings(Section):
     def idle(self, settings: Settings) -> Mapping[str, str]:
         idle = {} if self.screenshot_interval else {"screenshot_batch_size": "without screenshots"}
         if not settings.uses("score"):
-            idle["log_replay_complexity"] = f"with {settings['method']}, which has no replay cycles"
+            idle["log_replay_complexity"] = f"with {settings.method}, which has no replay cycles"
         if not settings.uses("reload"):
-            idle["log_plr_buffer_stats"] = f"with {settings['method']}, which stores no levels"
+            idle["log_plr_buffer_stats"] = f"with {settings.method}, which stores no levels"
         return idle
 
 

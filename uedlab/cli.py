@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from uedlab.arguments import PluginSettings, comma_list
+from uedlab.arguments import CommandSettings, PluginSettings, comma_list
 from uedlab.config.flags import parse_flags, plugins_named
 from uedlab.demos import commands as demos
 from uedlab.demos.experts.catalog import experts
@@ -56,7 +56,7 @@ def _train(words: Sequence[str]) -> None:
     from uedlab.training.loop import carry_out
 
     run = carry_out(plan)
-    if run.settings["dry_run"]:
+    if run.settings.of(CommandSettings).dry_run:
         print(json.dumps(dict(run.settings), indent=2))
 
 

@@ -65,3 +65,32 @@ def test_its_faults_are_found_before_training(example, advance, cause):
     example["register_functions"]("Faulty-v0", *task)
     with pytest.raises(UserError, match=cause):
         uedlab.train(env_name="Faulty-v0", dry_run=True, **SMALL, **WINDY)
+
+
+def test_an_observation_that_its_space_cannot_hold_is_refused(example):
+    def start(rng):
+        return 1e8 + rng.uniform(-0.5, 0.5, 1)
+
+    def advance(place, action, rng, wind):
+        return place + 0.1 * action - wind, wind, False
+
+    task = start, advance, spaces.Box(0, 1e9, (1,), np.float32), spaces.Discrete(2), 10
+    example["register_functions"]("Far-v0", *task)
+    with pytest.raises(UserError, match="float32"):
+        uedlab.train(env_name="Far-v0", dry_run=True, **SMALL, **WINDY)
+
+
+def test_the_step_limit_cuts_episodes_off_and_survives_a_snapshot(example):
+    flags = WINDY | {"num_workers": 1, "max_episode_steps": 3}
+    domain = uedlab.make_domain("Drift-v0", flags)
+    domain.try_out()
+    env = domain.make_env(2)
+    lanes = np.arange(2)
+    left = np.zeros(2, int)
+    env.reset(lanes, domain.generate(2, np.random.default_rng(0)))
+    env.step(left)
+    snapshot = env.snapshot(lanes[:1])
+    env.step(left)
+    env.restore(lanes[1:], snapshot)
+    endings = [env.step(left).truncated.tolist() for _ in range(3)]
+    assert endings == [[True, False], [False, True], [False, False]]

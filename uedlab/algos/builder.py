@@ -27,6 +27,7 @@ from uedlab.envs.vector import VectorEnv
 from uedlab.envs.wrappers import Watch
 from uedlab.models.network import Network
 from uedlab.samplers.scores import scores
+from uedlab.samplers.settings import ReplaySettings
 from uedlab.util.images import Window
 from uedlab.util.memory import require_memory
 from uedlab.util.ranks import ALONE, Ranks
@@ -104,7 +105,7 @@ class Builder:
                 collector.normalizer.moments = like.normalizer.moments
         else:
             # Of the scores, only a plugin's may read observations.
-            strategy = self._settings.get("level_replay_strategy", "")
+            strategy = self._settings.of(ReplaySettings).level_replay_strategy
             collector.keeps_observations = bool(scores.source(strategy))
         return collector
 

@@ -250,20 +250,19 @@ def random_play(domain: Domain, *, asks_why: bool = True) -> Record:
 
 def is_dense(domain: Domain) -> bool:
     """Whether random play is rewarded before an episode's end."""
-    if not domain.dense_rewards:
-        return False
-    try:
-        return random_play(domain, asks_why=False).is_dense
-    except UserError:  # the env may refuse actions that its student's mask rules out
-        return True
+    return domain.dense_rewards and _record_or_assumption(domain).is_dense
 
 
 def has_gains(domain: Domain) -> bool:
     """Whether random play gets a reward above 0 before an episode's end, and not only costs."""
+    return _record_or_assumption(domain).has_gains
+
+
+def _record_or_assumption(domain: Domain) -> Record:
     try:
-        return random_play(domain, asks_why=False).has_gains
-    except UserError:  # as in `is_dense`
-        return True
+        return random_play(domain, asks_why=False)
+    except UserError:  # the env may refuse actions that its student's mask rules out
+        return Record(domain, is_dense=True, has_gains=True)
 
 
 def record_of(domain: Domain, seed: int = 0) -> Record:
@@ -391,7 +390,7 @@ def _row(observations: Observations, row: int) -> Observations:
 
 
 def _has_own_network(domain: Domain) -> bool:
-    return bool(networks.source(domain.settings.get("network") or ""))
+    return bool(networks.source(domain.settings.of(NetworkSettings).network or ""))
 
 
 def _own_network(domain: Domain, env: VectorEnv) -> "Network | None":

@@ -110,7 +110,7 @@ def _report_luck(domain: Domain, adapted: Adapted) -> None:
     problem = f"{domain.env_id} played two different episodes from the same seed and actions"
     advice = "Draw only from `self.np_random`, or from generators that `reset` seeds."
     if domain.settings.uses("reload") and adapted.is_only_a_seed:
-        problem += f", so --method {domain.settings['method']} has no level to replay."
+        problem += f", so --method {domain.settings.method} has no level to replay."
         raise UserError(f"{problem} {advice} Or use --method dr. {adapted.way_out}".strip())
     warn(f"{problem}, so runs and tests will not repeat exactly. {advice}")
 

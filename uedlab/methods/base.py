@@ -71,7 +71,7 @@ class Arena(Stateful):
         Returns:
             The run's values, as the subclass of `kind` that the method registered, if it has one.
         """
-        registered = methods[self.settings["method"]].settings
+        registered = methods[self.settings.method].settings
         subclasses = [section for section in registered if issubclass(section, kind)]
         return self.settings.of(subclasses[-1] if subclasses else kind)
 

@@ -218,7 +218,7 @@ class OnlineAccelSettings(Variant):
         return () if self.online_child_prob else ("mutate",)
 
     def check(self, settings: Settings) -> None:
-        replays = settings["level_replay_prob"]
+        replays = settings.of(OnlineSettings).level_replay_prob
         if replays + self.online_child_prob > 1 + 1e-9:
             raise UserError(
                 f"--level_replay_prob {replays} and --online_child_prob {self.online_child_prob} "

@@ -69,7 +69,7 @@ class Widening(Method):
     def __init__(self, arena: Arena) -> None:
         super().__init__(arena)
         domain = arena.domain
-        flag = f"--method {arena.settings['method']}"
+        flag = f"--method {arena.settings.method}"
         if not isinstance(domain, BoxDomain) or not domain.is_ordered.any():
             raise UserError(f"{flag} needs a range of numbers, which {domain.env_id} lacks.")
         self._domain = domain

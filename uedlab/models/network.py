@@ -12,6 +12,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from uedlab.arguments import NetworkSettings
 from uedlab.models.core import Core
 from uedlab.models.distributions import distribution_for
 from uedlab.models.inputs import TAKEN, height_axis
@@ -58,7 +59,7 @@ class Network(nn.Module, ABC):
         self.action_space = action_space
         self.distribution = distribution_for(action_space)
         self.policy_size = self.distribution.size
-        asked = settings.get("normalize_observations")
+        asked = settings.of(NetworkSettings).normalize_observations
         parts = self.measurements(settings) if asked else {}
         images = self._stretchable_images(settings) if asked else {}
         is_all = len(parts) == len(observation_space)

@@ -44,6 +44,7 @@ class ProbeSettings(PluginSettings):
     seed: int = setting(1, "Seeds the levels and the actions.", ge=0)
     base_path: str = setting("~/logs/dcd", "Where RUN is, unless it is a path.")
     model_tar: str = setting("model", "The checkpoint's name, without .tar.")
+    num_threads: int = setting(1, "Threads for the network.", ge=1, le=1024)
     num_workers: int | None = setting(
         None, "Processes or threads for simulators; by default the usable cores.", ge=1, le=1024
     )

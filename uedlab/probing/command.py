@@ -129,7 +129,7 @@ def _investigate(subject: Subject, folder: OutputFolder) -> Findings:
         device = policy.device
         backend = for_many_episodes("core", count if is_compiled else 0, policy)
     with (
-        tuned_torch(1),
+        tuned_torch(options.num_threads),
         generators_kept(device),
         backend,
         clock.stop,

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import ClassVar, Literal
 
+from uedlab.arguments import RolloutSettings
 from uedlab.samplers.scores import LevelScore, Score, scores
 from uedlab.sampling.buffer import Rules
 from uedlab.sampling.slots import (
@@ -167,7 +168,7 @@ class ReplaySettings(BufferSettings):
         if getattr(self.score, "needs_whole_lanes", False):
             for flag, is_on in [
                 ("level_replay_redraw", self.redraws),
-                ("carry_episodes", settings.get("carry_episodes")),
+                ("carry_episodes", settings.of(RolloutSettings).carry_episodes),
             ]:
                 if is_on:
                     raise UserError(f"--level_replay_strategy {strategy} needs --{flag} false.")
@@ -193,7 +194,7 @@ class RobustSettings(ReplaySettings):
         super().check(settings)
         if not (self.learns_from_new_levels or self.level_replay_prob):
             raise UserError(
-                f"{settings['method']} learns from replayed levels only, so with "
+                f"{settings.method} learns from replayed levels only, so with "
                 "--level_replay_prob 0 the student would never train. The papers use 0.5 or 0.8."
             )
 
@@ -216,14 +217,14 @@ class OnlineSettings(ReplaySettings):
 
     def idle(self, settings: Settings) -> Mapping[str, str]:
         names = ("level_replay_redraw", "log_replay_complexity")
-        why = f"with {settings['method']}, which draws a level for every episode"
+        why = f"with {settings.method}, which draws a level for every episode"
         return {**super().idle(settings), **dict.fromkeys(names, why)}
 
     def check(self, settings: Settings) -> None:
         if getattr(self.score, "needs_whole_lanes", False):
             raise UserError(
                 f"--level_replay_strategy {self.level_replay_strategy} needs one level in each "
-                f"lane, but {settings['method']} draws one for every episode. Try shortfall."
+                f"lane, but {settings.method} draws one for every episode. Try shortfall."
             )
         super().check(settings)
 

@@ -5,7 +5,14 @@ import math
 from types import CodeType
 from typing import Any
 
-from uedlab.arguments import NetworkSettings, comma_list
+from uedlab.arguments import (
+    LearnerSettings,
+    LogSettings,
+    NetworkSettings,
+    RolloutSettings,
+    TestSettings,
+    comma_list,
+)
 from uedlab.compat.switches import UnusedSettings
 from uedlab.config.layers import defaults_of
 from uedlab.envs.registry import make_domain, manifest_for, tested_id
@@ -22,9 +29,9 @@ from uedlab.util.sections import Sections, Settings, Values, build, flag
 
 def check_together(settings: Settings, active: Sections) -> None:
     """Raise `UserError` unless the settings, the method and the domain can all work together."""
-    name = settings["method"]
+    name = settings.method
     method = methods[name]
-    if settings["carry_episodes"] and not method.can_carry:
+    if settings.of(RolloutSettings).carry_episodes and not method.can_carry:
         able = ", ".join(other for other in methods if methods[other].can_carry)
         raise UserError(
             f"--method {name} needs whole episodes in each rollout, so it cannot run with "
@@ -33,11 +40,12 @@ def check_together(settings: Settings, active: Sections) -> None:
     for section in active:
         settings.of(section).check(settings)
     _check_split(settings, launched_as().size)
-    for env_id in comma_list(settings["test_env_names"]):
-        manifest_for(tested_id(env_id, settings["env_name"]))
-    if settings["wandb_project"]:
-        require_wandb(settings["wandb_project"])
-    domain = make_domain(settings["env_name"], settings)
+    for env_id in comma_list(settings.of(TestSettings).test_env_names):
+        manifest_for(tested_id(env_id, settings.env_name))
+    wandb_project = settings.of(LogSettings).wandb_project
+    if wandb_project:
+        require_wandb(wandb_project)
+    domain = make_domain(settings.env_name, settings)
     domain.try_out()
     for part in method.needs:
         domain.require(part, f"--method {name}")
@@ -58,7 +66,7 @@ def _check_overrides(method_class: Any, settings: Settings) -> None:
             able = "Online, OnlineACCEL or ACCEL" if is_about_edits else "Online, PLR or ACCEL"
             raise UserError(f"{fault}: its base class has no such hook. Subclass {able}.")
         if is_about_edits and not settings.uses("mutate"):
-            raise UserError(f"{fault}: with these settings {settings['method']} edits no level.")
+            raise UserError(f"{fault}: with these settings {settings.method} edits no level.")
 
 
 def _users_members(method_class: Any) -> dict[str, Any]:
@@ -84,19 +92,21 @@ def _mentions(code: CodeType, name: str) -> bool:
 def _check_split(settings: Settings, ranks: int) -> None:
     if ranks == 1:
         return
-    method = methods[settings["method"]]
+    method = methods[settings.method]
     if not method.can_split:
         raise UserError(
-            f"--method {settings['method']} cannot be split over ranks; run it without torchrun."
+            f"--method {settings.method} cannot be split over ranks; run it without torchrun."
         )
     # A recurrent network's minibatches are whole lanes. A2C has no minibatches.
     minibatches = []
-    if settings["algo"] != "a2c":
+    learner = settings.of(LearnerSettings)
+    if learner.algo != "a2c":
         if settings.of(NetworkSettings).has_state:
-            minibatches.append(settings["num_mini_batch"])
-        if TeacherSettings in method.settings and settings["recurrent_adversary_env"]:
-            minibatches.append(settings["adv_num_mini_batch"])
-    lanes = settings["num_processes"]
+            minibatches.append(learner.num_mini_batch)
+        teacher = settings.of(TeacherSettings)
+        if TeacherSettings in method.settings and teacher.recurrent_adversary_env:
+            minibatches.append(teacher.adv_num_mini_batch)
+    lanes = settings.of(RolloutSettings).num_processes
     unit = ranks * math.lcm(*minibatches)
     if lanes % unit:
         raise UserError(
@@ -114,7 +124,7 @@ def unused_parts(values: Values, active: Sections) -> set[str]:
 def idle_flags(settings: Settings, active: Sections) -> dict[str, str]:
     """The flags that have no effect on a run, each with the reason."""
     in_use = {name for section in active for name in section.model_fields}
-    here = f"with {settings['method']} on {settings['env_name']}"
+    here = f"with {settings.method} on {settings.env_name}"
     idle = {name: here for name in settings if name not in in_use}
     idle |= dict.fromkeys(UnusedSettings.model_fields, "here or in dcd")
     for section in active:

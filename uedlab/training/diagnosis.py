@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from uedlab.arguments import LevelSettings
 from uedlab.methods.base import STUDENT, Cycle, Method
 from uedlab.runs.logs import Row
 from uedlab.samplers.buffer_sampler import BufferSampler, buffer_of
@@ -150,7 +151,8 @@ class Diagnosis(Stateful):
         # So many equally likely levels would repeat as often as these did.
         effective = draws**2 / (counts @ counts)
         is_meant = (
-            isinstance(pool.buffer, FixedLevelBuffer) or self._arena.settings["singleton_env"]
+            isinstance(pool.buffer, FixedLevelBuffer)
+            or self._arena.settings.of(LevelSettings).singleton_env
         )
         if is_meant or draws / effective <= _MOST_DRAWS_PER_LEVEL:
             return None
@@ -165,7 +167,7 @@ class Diagnosis(Stateful):
             return None
         advice = pool.advice.idle
         has_episodes = any(pool.buffer.ledger.totals[EPISODES])
-        if not has_episodes and not self._arena.settings["carry_episodes"]:
+        if not has_episodes and not self._arena.collector.settings.carry_episodes:
             advice = "No episode has finished within a rollout to be scored. Raise --num_steps."
         held = f"{len(pool.buffer):,} of {pool.buffer.capacity:,}"
         return (
@@ -180,7 +182,7 @@ class Diagnosis(Stateful):
         settings = self._arena.settings
         can_filter = self._arena.domain.has("solvable") and settings.uses("generate")
         hint = ""
-        if can_filter and not settings["solvable_only"]:
+        if can_filter and not settings.of(LevelSettings).solvable_only:
             hint = " --solvable_only true keeps impossible ones out."
         return (
             f"{share:.0%} of the buffer's levels have never been solved, so they may be "

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from uedlab.arguments import RunSettings, TestSettings, comma_list
+from uedlab.arguments import CommandSettings, RunSettings, TestSettings, comma_list
 from uedlab.evaluation.settings import EvalSettings
 from uedlab.evaluation.trials import Trial, id_trials
 from uedlab.evaluation.watching import episode_frames
@@ -94,14 +94,15 @@ def finish(folder: RunFolder, settings: Settings, network: Network, judged_id: s
         _thin_archives(folder, settings, count)
     if not (testing.final_episodes or testing.final_videos):
         return
-    trial = id_trials([settings["env_name"]], settings)[0].knowing(judged_id)
+    seed = settings.of(CommandSettings).seed
+    trial = id_trials([settings.env_name], settings)[0].knowing(judged_id)
     if testing.final_episodes:
-        log_message(folder.path, _test_greedily(folder, trial, network, testing, settings["seed"]))
+        log_message(folder.path, _test_greedily(folder, trial, network, testing, seed))
     if testing.final_videos:
         students = {
             name: load_policy(folder.path, name).network for name in _own_archives(folder, settings)
         }
-        options = EvalSettings(deterministic=True, seed=settings["seed"])
+        options = EvalSettings(deterministic=True, seed=seed)
         for name, student in (students | {"model": network}).items():
             frames = episode_frames(trial, student, options)
             if not frames:

@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from uedlab.algos.learner import Learner
-from uedlab.arguments import FinetuneSettings
+from uedlab.arguments import FinetuneSettings, RunSettings
 from uedlab.methods.base import STUDENT
 from uedlab.runs.checkpoint import load_from_run, must_fit
 from uedlab.runs.folder import RunFolder
@@ -18,7 +18,7 @@ def take_over(learner: Learner, settings: Settings) -> None:
     asked = settings.of(FinetuneSettings)
     if asked.xpid_finetune is None:
         return
-    folder = RunFolder.under(settings["log_dir"], asked.xpid_finetune)
+    folder = RunFolder.under(settings.of(RunSettings).log_dir, asked.xpid_finetune)
     state = load_from_run(folder, asked.model_finetune)
     path = folder.checkpoint(asked.model_finetune)
     with must_fit(path, "this run's network"):

@@ -74,13 +74,13 @@ def backend_for(settings: Settings, networks: Sequence[Network]) -> native.Backe
 
 
 def _is_all_compiled(settings: Settings) -> bool:
-    has_teacher = "make_design_env" in methods[settings["method"]].needs
+    has_teacher = "make_design_env" in methods[settings.method].needs
     is_compiled = fuse_for(settings) == "network" and not has_teacher
     return is_compiled and native.choose("network", [_student(settings)]).is_whole
 
 
 def _student(settings: Settings) -> Network:
-    domain = make_domain(settings["env_name"], settings)
+    domain = make_domain(settings.env_name, settings)
     with closing(domain.make_env(1)) as env, own_torch_stream(), torch_turn():
         return make_network(domain, env)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from uedlab.arguments import RunSettings
+from uedlab.arguments import CommandSettings, LogSettings, PluginSettings, RunSettings
 from uedlab.envs.findings import sharing
 from uedlab.models.compute import older_objects_spared, tuned_torch
 from uedlab.native import using
@@ -92,18 +92,20 @@ def carry_out(plan: Plan, callbacks: Sequence[Callback] = ()) -> Run:
 
 
 def _run(plan: Plan, callbacks: Sequence[Callback]) -> Run:
-    settings = _with_name_and_threads(plan.settings)
-    folder = RunFolder.named(settings["log_dir"], settings["xpid"])
-    with tuned_torch(settings["num_threads"]), _trainer_for(Settings(settings)) as trainer:
+    name = plan.settings.of(RunSettings).xpid or fresh_name(plan.settings.method)
+    threads = threads_for(plan.settings)
+    settings = Settings({**plan.settings, "xpid": name, "num_threads": threads})
+    folder = RunFolder.named(plan.settings.of(RunSettings).log_dir, name)
+    with tuned_torch(threads), _trainer_for(settings) as trainer:
         session = _Session(trainer, folder, callbacks)  # may refuse, so before any writing
         with closing(session.trainer.arena):
             if not (plan.resumes and folder.checkpoint().exists()):
                 take_over(session.trainer.arena.student.learner, session.settings)
-            if settings["dry_run"]:
+            if settings.of(CommandSettings).dry_run:
                 return Run(folder.path, plan.settings, session.trainer.counters)
             missing = session.trainer.arena.domain.missing_data()
             if missing:
-                raise UserError(f"cannot train on {settings['env_name']}: {missing}.")
+                raise UserError(f"cannot train on {settings.env_name}: {missing}.")
             with claimed(folder.path), using(trainer.backend.for_tests()):
                 try:
                     session.run(plan)
@@ -115,11 +117,6 @@ def _run(plan: Plan, callbacks: Sequence[Callback]) -> Run:
 
 def _trainer_for(settings: Settings) -> AbstractContextManager[Trainer]:
     return leading(settings) if launched_as().size > 1 else nullcontext(Trainer(settings))
-
-
-def _with_name_and_threads(settings: Settings) -> dict[str, Any]:
-    xpid = settings.of(RunSettings).xpid or fresh_name(settings["method"])
-    return {**settings, "xpid": xpid, "num_threads": threads_for(settings)}
 
 
 class _Session:
@@ -171,7 +168,7 @@ class _Session:
 
     @contextmanager
     def _mirror(self) -> Iterator[WandbMirror | None]:
-        if not self.settings.get("wandb_project"):
+        if not self.settings.of(LogSettings).wandb_project:
             yield None
             return
         mirror = WandbMirror(self.folder, self.settings)
@@ -266,5 +263,6 @@ class _Session:
         if launched_as().size > launched_as().local_size:
             return f"Resume on each node, adding --xpid={self.folder.path.name} --checkpoint true"
         path = self.folder.path
-        flags = {"plugin": self.settings["plugin"], "log_dir": path.parent, "xpid": path.name}
+        plugin = self.settings.of(PluginSettings).plugin
+        flags = {"plugin": plugin, "log_dir": path.parent, "xpid": path.name}
         return f"Resume with: {command_line(['train'], flags, self.settings)} --checkpoint true"

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 
+from uedlab.arguments import ComputeSettings
 from uedlab.methods.base import Cycle
 from uedlab.models.compute import tuned_torch
 from uedlab.training.signals import StopRequest
@@ -63,7 +64,7 @@ def follow() -> None:
     """Signals are left to rank 0, which stops everyone between cycles."""
     with closing(Group()) as ranks, StopRequest():
         settings = ranks.each(None)[0]
-        with tuned_torch(settings["num_threads"]):
+        with tuned_torch(settings.of(ComputeSettings).num_threads):
             trainer = Trainer(settings, ranks)
             with closing(trainer.arena):
                 _obey(trainer, ranks)

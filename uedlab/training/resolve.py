@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from uedlab.arguments import (
+    CommandSettings,
     ComputeSettings,
     FinetuneSettings,
     LearnerSettings,
@@ -224,6 +225,6 @@ def _tell_of_choices(layers: list[Layer], settings: Settings, sections: Sections
     if LANE_COUNT in used:
         minibatches = settings.of(LearnerSettings).num_mini_batch
         notice(f"Using --num_mini_batch {minibatches}, which divides {lanes} lanes.")
-    if settings["explain"]:
+    if settings.of(CommandSettings).explain:
         defaults: Values = defaults_of(sections) | {"explain": True}
         notice(explained(layers, settings, defaults))

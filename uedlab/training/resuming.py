@@ -2,6 +2,7 @@
 
 from uedlab.arguments import (
     BudgetSettings,
+    LearnerSettings,
     RunSettings,
 )
 from uedlab.runs.folder import LATEST, RunFolder
@@ -61,5 +62,5 @@ def refuse_changes(stored: Values, settings: Settings, active: Sections) -> None
     if changes:
         notice(f"Changed since the run began: {', '.join(changes)}.")
     new_budget = settings.of(BudgetSettings) != build(BudgetSettings, stored)
-    if new_budget and settings["lr_decay_fraction"]:
+    if new_budget and settings.of(LearnerSettings).lr_decay_fraction:
         notice("The learning rate now follows the new budget; if it had begun to fall, it jumps.")

@@ -48,7 +48,7 @@ def stored_levels(
     )
     stored = sampler.stored() if sampler else []
     if not stored:
-        raise UserError(f"{path} holds no levels for {role} (--method {settings['method']}).")
+        raise UserError(f"{path} holds no levels for {role} (--method {settings.method}).")
     return trainer.arena.domain, sorted(stored, key=lambda one: -one.score)
 
 

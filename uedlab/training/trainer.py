@@ -49,8 +49,8 @@ class Trainer(Stateful):
         # So that a compiled run starts from the same weights on any number of threads.
         threads = one_torch_thread() if fuse_for(settings) == "network" else nullcontext()
         with torch_turn(), threads:
-            method_class = load(methods[settings["method"]].method)
-            builder = Builder(make_domain(settings["env_name"], settings), device, ranks)
+            method_class = load(methods[settings.method].method)
+            builder = Builder(make_domain(settings.env_name, settings), device, ranks)
             self.arena = Arena(builder, getattr(method_class, "lane_groups", 1))
             self.method: Method = method_class(self.arena)
         networks = [agent.network for agent in self.arena.agents.values()]

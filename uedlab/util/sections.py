@@ -215,13 +215,26 @@ def parse_value(name: str, value: Any, sections: Iterable[type[Section]]) -> Any
 
 
 class Settings(Mapping[str, Any]):
-    """All settings of a run by flag name. `of` gives the typed section that a component needs."""
+    """All settings of a run by flag name. `of` gives the typed section that a component needs.
+
+    Our own code reads a flag through its section, so that a type checker sees a misspelling.
+    """
 
     def __init__(
         self, values: Mapping[str, Any] | None = None, unused: Collection[str] = ()
     ) -> None:
         self._values = dict(values or {})
         self._unused = unused
+
+    @property
+    def env_name(self) -> str:
+        """The training id, which every run has."""
+        return self._values["env_name"]
+
+    @property
+    def method(self) -> str:
+        """The name of the method, which every run has."""
+        return self._values["method"]
 
     def over(self, values: Mapping[str, Any]) -> "Settings":
         """These settings, and `values` for those that they lack."""
@@ -232,6 +245,7 @@ class Settings(Mapping[str, Any]):
         return part not in self._unused
 
     def of(self, section: type[S]) -> S:
+        """The values of one section's flags, with its defaults for any that are missing."""
         return build(section, self._values)
 
     def __getitem__(self, name: str) -> Any:

@@ -19,7 +19,7 @@ _CONTRAST_STEPS = 500
 # How long it gets before the env's code is asked. Nearly every range shows within a few steps.
 _FIRST_LOOK_STEPS = 200
 _SHARING_STEPS = 8
-# Luck that no seed fixes can mimic a fault, but at most one time in four. So a fault must repeat.
+# Luck that no seed fixes can mimic a fault, but at most one time in four.
 _REPEATS = 10
 # One setting may switch another on, so attributes are also watched over this many random levels.
 _RANDOM_LEVELS = 8
@@ -60,11 +60,12 @@ def require_own_levels(domain: Any) -> None:
     with closing(domain.make_env_in_one_process()) as env, suppress(SimulatorFailed):
         play = partial(_first_lane_beside, domain, env, level)
         alone = play(level)
+
+        def differs_beside(other: np.ndarray) -> bool:
+            return not _are_equal(alone, play(other))
+
         for other in others:
-            if all(
-                not _are_equal(alone, play(other)) and _are_equal(alone, play(level))
-                for _ in range(_REPEATS)
-            ):
+            if _is_certain(partial(differs_beside, other), partial(play, level), alone):
                 raise _shared(domain)
 
 
@@ -149,16 +150,22 @@ def _require_fixed_lanes(
         beside = play(low, then=(_SECOND_LANE, high))
         return not _are_equal(beside, usual) and _are_equal(beside, play(high))
 
-    def is_certain(fault: Callable[[], bool]) -> bool:
-        return all(fault() and _are_equal(usual, play(low)) for _ in range(_REPEATS))
-
-    if is_certain(compounds):
+    if _is_certain(compounds, partial(play, low), usual):
         raise UserError(
             f"`apply` of {domain.env_id} builds on a lane's last level. Start from "
             "fixed values: write `mass = 2.0 * scale`, not `mass *= scale`."
         )
-    if is_certain(is_shared):
+    if _is_certain(is_shared, partial(play, low), usual):
         raise _shared(domain)
+
+
+def _is_certain(
+    shows_fault: Callable[[], bool],
+    control: Callable[[], list[Observations]],
+    usual: list[Observations],
+) -> bool:
+    """Whether a fault shows every time, while a control keeps playing the `usual` episode."""
+    return all(shows_fault() and _are_equal(usual, control()) for _ in range(_REPEATS))
 
 
 def _first_lane_of_new_env(

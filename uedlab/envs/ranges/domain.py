@@ -71,7 +71,7 @@ class RangeDomain(BoxDomain):
         """All that decides how trials turn out, for `once_per_run`."""
         task = self.options.model_dump_json(exclude=set(self.options.training_only))
         # A user's own network picks the trials' actions.
-        if networks.source(self.settings.get("network") or ""):
+        if networks.source(self.settings.of(NetworkSettings).network or ""):
             return self.env_id, task, self.settings.of(NetworkSettings).model_dump_json()
         return self.env_id, task
 

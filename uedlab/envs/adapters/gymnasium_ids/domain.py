@@ -10,6 +10,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from uedlab.arguments import NetworkSettings
 from uedlab.envs.adapters.gymnasium_ids.adapter import Adapter, Parameters
 from uedlab.envs.adapters.gymnasium_ids.arguments import DictArguments, with_dicts
 from uedlab.envs.adapters.gymnasium_ids.copies import share_a_container
@@ -279,9 +280,10 @@ class GymnasiumDomain(GymnasiumLevels):
             self.picture(self.example_level(0))
         if self.options.layout_edits and self.adapter is Adapter:
             warn(f"--layout_edits has no effect on {self.env_id}.")
-        if self.settings.get("network") in ("towers", "mlp") and self._unusual:
+        network = self.settings.of(NetworkSettings).network
+        if network in ("towers", "mlp") and self._unusual:
             warn(
-                f"--network {self.settings['network']} is not made for {self._unusual}, and may "
+                f"--network {network} is not made for {self._unusual}, and may "
                 "learn nothing. --network general is."
             )
 

@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 
+from uedlab.envs.action_log import ActionLog
 from uedlab.envs.adapters.gymnasium_ids.lane_infos import (
     batched_info,
     final_observations,
@@ -17,7 +18,6 @@ from uedlab.envs.adapters.gymnasium_ids.step_limit import (
     say_cut_short,
 )
 from uedlab.envs.random_play import random_actions
-from uedlab.envs.simulators import ActionLog
 from uedlab.envs.vector import Levels, Observations, Step, VectorEnv
 from uedlab.util.causes import cause_of
 from uedlab.util.env_values import observed, require_finite, require_listed

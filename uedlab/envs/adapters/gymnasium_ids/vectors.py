@@ -283,7 +283,7 @@ class VectorDomain(GymnasiumLevels):
                     "AsyncVectorEnv with shared_memory=False and next-step autoreset"
                 )
             raise UserError(
-                f"--method {self.settings['method']} replays levels, but {self.env_id} cannot be "
+                f"--method {self.settings.method} replays levels, but {self.env_id} cannot be "
                 f"reset to a chosen one: {why}. Use --method dr."
             )
         check_unseeded_ranges(self)

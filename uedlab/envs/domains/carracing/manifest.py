@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Literal
 
+from uedlab.arguments import LearnerSettings, LevelSettings
 from uedlab.config.recipes import built_in_presets, built_in_recipes
 from uedlab.envs.manifest import REPLAY_PAPER, Manifest, WorstCaseSet, references
 from uedlab.util.errors import UserError
@@ -72,9 +73,9 @@ class CarSettings(Section):
         if not settings.uses("make_design_env"):
             of_teachers = ("use_categorical_adv", "use_skip", "choose_start_pos")
             idle |= dict.fromkeys(of_teachers, "without a trained teacher")
-        if settings["env_name"] != TRAINING_ID or not settings.uses("generate"):
-            idle["track_generator"] = f"with {settings['method']} on {settings['env_name']}"
-        elif settings.get("use_reset_random_dr"):
+        if settings.env_name != TRAINING_ID or not settings.uses("generate"):
+            idle["track_generator"] = f"with {settings.method} on {settings.env_name}"
+        elif settings.of(LevelSettings).use_reset_random_dr:
             idle["track_generator"] = "with --use_reset_random_dr"
         return idle
 
@@ -82,13 +83,15 @@ class CarSettings(Section):
         unclipped = "-no_clipv-gamma-{gamma}-lambda{gae_lambda}-gclip{clip_param}"
         return {
             "env": f"_{self.num_control_points}pts{'_gray' * self.grayscale}",
-            "learner": "" if settings["clip_value_loss"] else unclipped.format(**spelled),
+            "learner": ""
+            if settings.of(LearnerSettings).clip_value_loss
+            else unclipped.format(**spelled),
         }
 
     def check(self, settings: Settings) -> None:
         if self.sparse_rewards and self.num_goal_bins < 2:
             raise UserError("--sparse_rewards needs --num_goal_bins 2 or more, such as 24.")
-        if self.sparse_rewards and settings["env_name"] not in (TRAINING_ID, BEZIER_ID):
+        if self.sparse_rewards and settings.env_name not in (TRAINING_ID, BEZIER_ID):
             raise UserError(f"--sparse_rewards needs a Bezier track, such as {TRAINING_ID}.")
 
 

@@ -37,7 +37,7 @@ class KeyMazeSettings(GridSettings):
 
     def idle(self, settings: Settings) -> Mapping[str, str]:
         if not settings.uses("mutate"):
-            why = f"with {settings['method']}, which edits no levels"
+            why = f"with {settings.method}, which edits no levels"
             return dict.fromkeys(self.training_only, why)
         return (
             {"piece_move_prob": "without --key_edits toggle"} if self.key_edits == "mixed" else {}

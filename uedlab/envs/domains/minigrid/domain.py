@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from uedlab.arguments import NetworkSettings
 from uedlab.envs.adapters.gymnasium_ids.domain import GymnasiumDomain
 from uedlab.envs.domains.minigrid import text as layout_text
 from uedlab.envs.domains.minigrid.choice import Compiled, choose_rules
@@ -224,7 +225,7 @@ class MiniGridDomain(GymnasiumDomain):
 
     def suitable_values(self) -> dict[str, Any]:
         values: dict[str, Any] = {"layout_edits": True} if self._slots else {}
-        network = self.settings.get("network")
+        network = self.settings.of(NetworkSettings).network
         if not isinstance(self._rules, Compiled) or network not in ("cells", "general"):
             return values
         interface = self._rules.interface
@@ -261,7 +262,7 @@ class MiniGridDomain(GymnasiumDomain):
     def _warn_of_unread_mission(self, rules: Compiled) -> None:
         """As when a student of another task is fine-tuned."""
         space = rules.interface.observation_space
-        codes = read_codes(self.settings.get("coded_observations"), space)
+        codes = read_codes(self.settings.of(NetworkSettings).coded_observations, space)
         if rules.needs_mission and codes.get("mission") == []:
             warn(
                 f"the mission of {self.env_id} varies, and this student does not read it. To get "

@@ -76,12 +76,12 @@ class MazeSettings(GridSettings):
     use_global_policy: bool = setting(False, "The student sees the whole grid, not its view.")
 
     def idle(self, settings: Settings) -> Mapping[str, str]:
-        idle, task = {}, TASKS[settings["env_name"]]
-        by_method = f"with {settings['method']}, which"
+        idle, task = {}, TASKS[settings.env_name]
+        by_method = f"with {settings.method}, which"
         if not settings.uses("generate"):
             idle["winding_share"] = f"{by_method} makes its own levels"
         elif task.family != "design" or task.fixed:
-            idle["winding_share"] = f"on {settings['env_name']}"
+            idle["winding_share"] = f"on {settings.env_name}"
         if not settings.uses("reload"):
             idle["redraw_start_direction"] = f"{by_method} stores no levels"
         if not settings.uses("mutate"):
@@ -92,7 +92,7 @@ class MazeSettings(GridSettings):
                 "maze_edits", "without --maze_edits toggle or lengthen"
             )
         if task.family != "design" or task.fixed:
-            idle["use_reset_random_dr"] = f"on {settings['env_name']}"
+            idle["use_reset_random_dr"] = f"on {settings.env_name}"
         return idle
 
     def name_parts(self, spelled: Mapping[str, str], settings: Settings) -> Mapping[str, str]:
