@@ -98,6 +98,12 @@ def over_dr(method: str, env_id: str) -> float:
     return against(task | {"method": method}, task | {"method": "dr"}, warm_up=100, cycles=10)
 
 
+def over_no_scout(env_id: str) -> float:
+    """Once the student wins by itself."""
+    task = {"plugin": GAMES, "env_name": env_id}
+    return against(task, task | {"scout": False}, warm_up=100, cycles=10)
+
+
 def through_adapter(env_id: str, lanes: int, direct: Callable[[np.ndarray], object]) -> float:
     """The time of steps and of the resets that they call for, over that of `direct`'s steps."""
     domain, rng = uedlab.make_domain(env_id), np.random.default_rng(0)
@@ -184,6 +190,11 @@ def ratios(before: Path | None) -> Iterator[Row]:
     for method in ("online_accel", "auto"):
         name = f"{method} over DR with short episodes: Ice, Runner"
         yield name, partial(over_dr, method, "Ice-v0"), partial(over_dr, method, "Runner-v0")
+    yield (
+        "The default over --scout false, where no scout is needed: Ice, Runner",
+        partial(over_no_scout, "Ice-v0"),
+        partial(over_no_scout, "Runner-v0"),
+    )
     for kind, mode in (("native vector env", "vector_entry_point"), ("SyncVectorEnv", "sync")):
         sizes = (256, 8192) if mode != "sync" else (16, 128)
         name = f"A {kind}'s time through the adapter: {sizes[0]} lanes, {sizes[1]:,}"

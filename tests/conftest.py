@@ -11,6 +11,7 @@ import torch
 from hypothesis import settings
 
 from uedlab.cli import main
+from uedlab.envs.adapters.gymnasium_ids.domain import GymnasiumDomain
 from uedlab.envs.registry import domains
 from uedlab.sweeps import running
 from uedlab.sweeps.jobs import Job
@@ -99,6 +100,12 @@ def started(monkeypatch):
     jobs = Started()
     monkeypatch.setattr(running, "run_locally", run)
     return jobs
+
+
+@pytest.fixture
+def no_trial_play(monkeypatch):
+    """For tests of something else. The checks reset Atari often, and each reset loads its ROM."""
+    monkeypatch.setattr(GymnasiumDomain, "try_out", lambda domain: None)
 
 
 @pytest.fixture

@@ -78,7 +78,7 @@ def test_mistakes_in_a_registration_are_named():
 
 
 @pytest.mark.parametrize("env_name", ["MultiGrid-Maze-v0", "ALE/Pong-v5"])
-def test_any_method_gets_the_recommended_student(env_name):
+def test_any_method_gets_the_recommended_student(env_name, no_trial_play):
     runpy.run_path(ROOT / "examples/warm_up_method.py")
     theirs, usual = (
         resolve({"method": m, "env_name": env_name}).settings for m in ("warm_up", "dr")

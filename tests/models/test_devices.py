@@ -35,7 +35,7 @@ def case(flags):
 
 
 @pytest.mark.parametrize("flags", [*map(case, CASES + NETWORKS)])
-def test_another_device_gives_the_cpus_values_and_gradient(flags):
+def test_another_device_gives_the_cpus_values_and_gradient(flags, no_trial_play):
     _, *expected = first_update("cpu", flags)
     with other_device():
         arena, *found = first_update(str(DEVICE), flags)
