@@ -5,7 +5,7 @@ meant the copies, and as tests of a student that can play only the copies.
 """
 
 _SIZES = ("S9N1", "S9N2", "S9N3", "S11N5")
-_TASKS = ("FourRooms", *(f"{kind}Crossing{one}" for kind in ("Simple", "Lava") for one in _SIZES))
+_TASKS = ("FourRooms", *(f"{kind}Crossing{size}" for kind in ("Simple", "Lava") for size in _SIZES))
 COPIES = {f"MiniGrid-{task}-v0": f"MultiGrid-{task}-v0" for task in _TASKS}
 _DCDS = {ours: theirs for theirs, ours in COPIES.items()}
 

@@ -147,7 +147,9 @@ def _from_version_3(content: State) -> None:
         for lane, steps in by_lane.items():
             lengths[lane] = len(steps["rewards"])
         names = next(iter(by_lane.values()), ())
-        columns = {name: np.concatenate([one[name] for one in by_lane.values()]) for name in names}
+        columns = {
+            name: np.concatenate([episode[name] for episode in by_lane.values()]) for name in names
+        }
         part["unfinished"] = {"lengths": lengths, "columns": columns}
     for part in _parts(state, "queue", "queued_ids"):
         in_play |= dict(zip(part["queued_ids"].tolist(), part["queue"], strict=True))
@@ -194,7 +196,7 @@ def _curriculum(sampler: State, in_play: dict[int, np.ndarray]) -> State:
     counts = [tally.get(name, unknown).tolist() for name in ("entered", "plays", "wins")]
     held = [*map(_history, rows, sampler["store"]["levels"], *counts)]
     scored = pool.get("scored", np.ones(size, bool))
-    waiting = [one for one, is_scored in zip(held, scored, strict=True) if not is_scored]
+    waiting = [history for history, is_scored in zip(held, scored, strict=True) if not is_scored]
     for row in sampler.get("candidates", {}).values():
         if row[0] in in_play:
             waiting.append(_history(row, in_play[row[0]], -1, 0, 0))
@@ -203,7 +205,9 @@ def _curriculum(sampler: State, in_play: dict[int, np.ndarray]) -> State:
         "totals": tally.get("totals", np.zeros((4, 3), np.int64)).tolist(),
         "has_success_test": bool(sampler.get("has_success_test") or tally.get("has_success_test")),
         "has_replayed": tally.get("has_replayed", False),
-        "stored": _columns([one for one, is_scored in zip(held, scored, strict=True) if is_scored]),
+        "stored": _columns(
+            [history for history, is_scored in zip(held, scored, strict=True) if is_scored]
+        ),
         "candidates": _columns(waiting),
         "parents": _columns([]),
     }
@@ -232,7 +236,7 @@ def _history(row: Any, level: np.ndarray, entered: int, plays: int, wins: int) -
 
 def _columns(histories: list[tuple[Any, ...]]) -> State:
     names = enumerate([*_HISTORY, *_HISTORY_TOO])
-    return {name: [one[place] for one in histories] for place, name in names}
+    return {name: [history[place] for history in histories] for place, name in names}
 
 
 def _pool(held: Any, scores: np.ndarray) -> State:

@@ -91,7 +91,9 @@ def ordinary_settings(values: Mapping[str, Any], env_id: str | None = None) -> V
 def upgraded(values: Mapping[str, Any], env_id: str | None = None) -> Values:
     """Settings that were stored without the ordinary ones, with those that their switches imply."""
     implied = ordinary_settings(values, env_id)
-    return {name: one for name, one in implied.items() if one != _ORDINARY[name]} | dict(values)
+    return {name: value for name, value in implied.items() if value != _ORDINARY[name]} | dict(
+        values
+    )
 
 
 def as_first_stored(experiment: Values, values: Mapping[str, Any]) -> Values:

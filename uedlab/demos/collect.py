@@ -73,7 +73,7 @@ def _recorded_changes(store: Store, game: Game, recipe: dict[str, Any]) -> str:
 def _spaces(described: Description) -> list[Any]:
     """As a dataset stores them."""
     return [
-        from_json(to_json(one)) for one in (described.observation_space, described.action_space)
+        from_json(to_json(space)) for space in (described.observation_space, described.action_space)
     ]
 
 
@@ -84,13 +84,15 @@ def _played_change(store: Store, game: Game) -> str:
     indices = evenly_spaced(range(len(store)), _EPISODES_PLAYED_AGAIN)
     with closing(game.attempts([*map(store.attempt_of, indices)])) as attempts:
         pairs = zip(indices, attempts, strict=True)
-        found = next(((i, one) for i, one in pairs if not _same(store[i], one.episode)), None)
+        found = next(
+            ((i, attempt) for i, attempt in pairs if not _same(store[i], attempt.episode)), None
+        )
     if not found:
         return ""
     index, first = found
     repeats = [first.number] * (1 + _STEPS_TO_REPEAT // len(first.episode))
     with closing(game.attempts(repeats)) as attempts:
-        if all(_same(first.episode, one.episode) for one in attempts):
+        if all(_same(first.episode, attempt.episode) for attempt in attempts):
             return f"the expert or the environment has changed, and plays episode {index} otherwise"
     warn(
         "the expert or the environment does not play the same twice, so it cannot be checked "

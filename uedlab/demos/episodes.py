@@ -221,7 +221,7 @@ class Episodes:
     @cached_property
     def totals(self) -> np.ndarray:
         """For each episode: its return and its length."""
-        return np.array([(one.total_reward, len(one)) for one in self]).reshape(-1, 2)
+        return np.array([(episode.total_reward, len(episode)) for episode in self]).reshape(-1, 2)
 
     @property
     def returns(self) -> np.ndarray:

@@ -138,7 +138,7 @@ def _recorded(labels: Path) -> dict[int, str]:
     if not (labels.exists() and (path := _digests_beside(labels)).exists()):
         return {}
     with damage_explained(str(path)):
-        return {int(index): one for index, one in json.loads(path.read_bytes()).items()}
+        return {int(index): labels for index, labels in json.loads(path.read_bytes()).items()}
 
 
 def check_labels(source: Episodes, labels: Path) -> None:

@@ -57,5 +57,5 @@ def differ(before: str | None, now: str) -> bool:
     """False if `before` was not recorded, or is of code that another Python compiled."""
     if before is None:
         return False
-    pythons = {one.partition(":")[0] for one in (before, now) if ":" in one}
+    pythons = {fingerprint.partition(":")[0] for fingerprint in (before, now) if ":" in fingerprint}
     return before != now and len(pythons) < 2

@@ -95,7 +95,7 @@ def play_again(source: Episodes, episode: Demonstration) -> tuple[list[np.ndarra
             rewards.append(step.rewards[0])
     differs = ~np.isclose(rewards, np.append(0, episode.rewards), atol=1e-6)
     for name, recorded in episode.observations.items():
-        now = np.concatenate([one[name] for one in seen])[: len(recorded)]
+        now = np.concatenate([observation[name] for observation in seen])[: len(recorded)]
         differs[: len(now)] |= ~np.isclose(now, recorded, atol=1e-6).reshape(len(now), -1).all(
             axis=1
         )
@@ -133,7 +133,7 @@ def export_frames(source: Any = None, **flags: Any) -> Path:
     with tuned_torch(1):
         game = Game(options, objects, of_domain, frames=True)
         with closing(game.attempts(range(options.episodes))) as attempts:
-            played = ((one.episode, one.episode.frames) for one in attempts)
+            played = ((attempt.episode, attempt.episode.frames) for attempt in attempts)
             return _write(out, game.environment["env_name"], played)
 
 

@@ -69,7 +69,8 @@ def play_episode(
         outcomes.append(env.step(actions[-1]))
         seen.append(outcomes[-1].observations)
     observations = {
-        name: np.concatenate([one[name] for one in seen]) for name in env.observation_space
+        name: np.concatenate([observation[name] for observation in seen])
+        for name in env.observation_space
     }
     rewards, terminated, truncated = map(np.concatenate, list(zip(*outcomes, strict=True))[1:])
     return Demonstration(observations, np.concatenate(actions), rewards, terminated, truncated)
@@ -117,7 +118,7 @@ class Game:
         if options.buffer:
             theirs, stored = stored_levels(RunFolder.found(options.buffer, options.log_dir))
             inherited = inherited if "env_name" in inherited else {**theirs.settings, **inherited}
-            self.levels = np.stack([one.level for one in stored])
+            self.levels = np.stack([entry.level for entry in stored])
         self.environment = environment_for(options.env_name, given, inherited)
         self.domain = domain = domain_in_process(self.environment)
         if options.buffer and type(theirs) is not type(domain):
@@ -202,7 +203,7 @@ class _Seat:
 
     @frozen_weights()
     def attempt(self, number: int) -> Attempt:
-        (level, seed) = self._level(number)
+        level, seed = self._level(number)
         printed = io.StringIO()
         rng = stream(self._game.options.seed, "demonstrate", number)
         self._pictures.clear()

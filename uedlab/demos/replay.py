@@ -51,7 +51,9 @@ def replay(dataset: Any, **flags: Any) -> None:
         notice(f"Added {len(presses):,} labels to {feedback_file(source)}.")
     if options.gif:
         pictures = (
-            one for index in indices for one in pictures_of(source, index, options.resimulate)
+            picture
+            for index in indices
+            for picture in pictures_of(source, index, options.resimulate)
         )
         save_gif(path := expand(options.gif), pictures, options.fps)
         notice(f"Wrote {path}")

@@ -163,10 +163,10 @@ class Evaluation:
         ]
         rows = self.rows(results)
         table = write_results(self._options, self._students, rows, results.means, conditions)
-        for one, study, worst in zip(
+        for student, study, worst in zip(
             self._students, self._studies, self._worst_cases, strict=False
         ):
-            study.save(worst, worst_case_folder(table) / one.name)
+            study.save(worst, worst_case_folder(table) / student.name)
         return table
 
     def watch(self) -> None:

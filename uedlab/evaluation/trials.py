@@ -57,7 +57,7 @@ class Result:
         """Several runs' episodes, one run after another. A solved rate needs one from each."""
         *columns, each = zip(*map(astuple, results), strict=True)
         returns, solved, lengths = map(np.concatenate, columns)
-        fit = len({None if one is None else one.shape[1:] for one in each}) == 1
+        fit = len({None if array is None else array.shape[1:] for array in each}) == 1
         levels = np.concatenate(each) if fit and each[0] is not None else None
         judged = all(result.solved_rate is not None for result in results)
         return cls(returns, solved if judged else np.full(len(solved), np.nan), lengths, levels)
@@ -257,7 +257,9 @@ def trials_for(options: EvalSettings, run_settings: Settings) -> list[Trial]:
         usual = manifest_for(trained_on).eval_env_ids or [trained_on]
         watches = options.render or options.record_video or options.strip
         env_ids = asked or (usual if watches or not options.cvar else [])
-        trials = [id_trials([one], settings_for(one, settings, options))[0] for one in env_ids]
+        trials = [
+            id_trials([env_id], settings_for(env_id, settings, options))[0] for env_id in env_ids
+        ]
     if options.cvar:
         settings_for(trained_on, settings, options)
     return trials

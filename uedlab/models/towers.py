@@ -189,7 +189,7 @@ class _ImageEncoder(nn.Module):
         for name, value in (("centre", centre), ("scale", scale)):
             self.register_buffer(name, torch.tensor(value, dtype=torch.float32), persistent=False)
         self._sides = (axis + 1, axis + 2)
-        (height, width) = shape[axis : axis + 2]
+        height, width = shape[axis : axis + 2]
         channels = math.prod(shape) // (height * width)
         filters = 8
         self.layers = nn.Sequential()

@@ -133,7 +133,8 @@ def derived(function: Callable[..., T], *arguments: Any) -> T:
     known = None if is_recording() else _derived.get()
     if known is None:
         return function(*arguments)
-    if (value := known.get(key := (function, arguments), ...)) is ...:
+    value = known.get(key := (function, arguments), ...)
+    if value is ...:
         value = known[key] = function(*arguments)
     return value
 

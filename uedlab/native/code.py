@@ -19,7 +19,8 @@ class Int:
     """A 64-bit integer or an address, known only when the code runs."""
 
     def __init__(self, code: "Code", value: Any) -> None:
-        self._code, self.value = code, value
+        self._code = code
+        self.value = value
 
     def _with(self, operation: str, other: "Number") -> "Int":
         return Int(self._code, getattr(self._code.builder, operation)(self.value, word(other)))
@@ -39,7 +40,8 @@ class Int:
     def __and__(self, other: "Number") -> "Int":
         return self._with("and_", other)
 
-    __radd__, __rmul__ = __add__, __mul__
+    __radd__ = __add__
+    __rmul__ = __mul__
 
 
 Number = Int | int
@@ -65,7 +67,7 @@ class Code:
         kind = ir.FunctionType(ir.VoidType(), [WORD] * parameters)
         function = ir.Function(self._module, kind, "main")
         self.builder = ir.IRBuilder(function.append_basic_block())
-        self.parameters = [Int(self, one) for one in function.args]
+        self.parameters = [Int(self, argument) for argument in function.args]
         self._routines: dict[Hashable, Any] = {}
 
     def pointer(self, address: Number, kind: Any = WORD) -> Any:
@@ -89,7 +91,7 @@ class Code:
 
     def call(self, address: Number, *arguments: Number) -> None:
         kind = ir.FunctionType(ir.VoidType(), [WORD] * len(arguments))
-        self.builder.call(self.pointer(address, kind), [word(one) for one in arguments])
+        self.builder.call(self.pointer(address, kind), [word(argument) for argument in arguments])
 
     def call_routine(self, key: Hashable, write: Callable[..., None], *arguments: Number) -> None:
         """Call a function that `write(*arguments)` fills. Calls with an equal `key` share one.
@@ -103,10 +105,10 @@ class Code:
             self._routines[key] = routine
             caller = self.builder
             self.builder = ir.IRBuilder(routine.append_basic_block())
-            write(*(Int(self, one) for one in routine.args))
+            write(*(Int(self, argument) for argument in routine.args))
             self.builder.ret_void()
             self.builder = caller
-        self.builder.call(self._routines[key], [word(one) for one in arguments])
+        self.builder.call(self._routines[key], [word(argument) for argument in arguments])
 
     @contextmanager
     def loop(self, start: Number, stop: Number, step: Number = 1) -> Iterator[Int]:
@@ -137,7 +139,8 @@ class Code:
     def repeat(self) -> Iterator[Callable[[Any], None]]:
         """As `while True`. It gives a function that breaks out if a condition holds."""
         builder = self.builder
-        top, after = builder.append_basic_block(), builder.append_basic_block()
+        top = builder.append_basic_block()
+        after = builder.append_basic_block()
 
         def leave_if(condition: Any) -> None:
             builder.cbranch(condition, after, rest := builder.append_basic_block())

@@ -47,9 +47,11 @@ _MOST_ROWS_KEPT = 4096
 
 @jit
 def _draw_choices(logits: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
-    choices, sums = np.zeros(len(logits), np.int64), np.empty(logits.shape[1])
+    choices = np.zeros(len(logits), np.int64)
+    sums = np.empty(logits.shape[1])
     for row in range(len(logits)):
-        largest, total = logits[row, 0], 0.0
+        largest = logits[row, 0]
+        total = 0.0
         for action in range(1, len(sums)):
             largest = max(largest, logits[row, action])
         for action in range(len(sums)):
@@ -94,7 +96,8 @@ class FusedCore(Backend):
     def unroll_core(
         self, core: Any, encode: Callable[[Any], Tensor] | None, inputs: Any, *where: Any
     ) -> Tensor:
-        (state, starts, rows), features = where, encode(inputs) if encode else inputs
+        state, starts, rows = where
+        features = encode(inputs) if encode else inputs
         if not (_fits(features) and _can_unroll(core, state)):
             return core.unroll_in_torch(features, *where)
         return self._scan(core, features, state, starts, rows)
@@ -131,7 +134,8 @@ class Compiled(FusedCore):
 
     def refreshed(self) -> Backend:
         fresh = copy.copy(self)
-        fresh._verdicts, fresh._traces = {}, {}
+        fresh._verdicts = {}
+        fresh._traces = {}
         return fresh
 
     def left_in_torch(self, network: Any) -> list[str]:
@@ -161,10 +165,16 @@ class Compiled(FusedCore):
         if known is None or None in known.values():
             return None
         inputs = network.inputs(observations)
-        firsts, kinds = distinct_rows([one for one in (*inputs.values(), state) if one.numel()])
-        picked = {name: one.index_select(0, firsts) for name, one in inputs.items()}
+        firsts, kinds = distinct_rows(
+            [tensor for tensor in (*inputs.values(), state) if tensor.numel()]
+        )
+        picked = {name: tensor.index_select(0, firsts) for name, tensor in inputs.items()}
         results = replayed(known, network.step_by_parts, picked, state.index_select(0, firsts))
-        return None if None in known.values() else [one.index_select(0, kinds) for one in results]
+        return (
+            None
+            if None in known.values()
+            else [tensor.index_select(0, kinds) for tensor in results]
+        )
 
     def _known_steps(self, network: Any) -> dict[object, Replay | None] | None:
         """The network's replays so far, or None where its steps must not be replayed."""
@@ -192,11 +202,13 @@ class Compiled(FusedCore):
     ) -> Tensor:
         if not encode or (verdict := self._verdict(encode)) == "unknown":
             return super().unroll_core(core, encode, inputs, *where)
-        if not (projected := self.projected_core(core, where[0])):
+        projected = self.projected_core(core, where[0])
+        if not projected:
             return core.unroll_in_torch(
                 by_rows(encode, inputs, known=self._known(verdict, encode)), *where
             )
-        weight, known = core.weights()[0], self._known(verdict, encode, core)
+        weight = core.weights()[0]
+        known = self._known(verdict, encode, core)
         return projected.unroll(
             by_rows(lambda x: functional.linear(encode(x), weight), inputs, known=known), *where
         )
@@ -230,7 +242,7 @@ class Compiled(FusedCore):
         rows: int,
         constants: Sequence[object] | None,
     ) -> Gradient | None:
-        parts = [network.encode, network.heads, *(one.loss for one in losses)]
+        parts = [network.encode, network.heads, *(term.loss for term in losses)]
         unrolling = network.unroll, network.unroll_core, network.unroll_heads
         verdicts = set(map(self._verdict, parts))
         if "unknown" in verdicts or not all(map(is_ours, unrolling)):
@@ -249,7 +261,10 @@ class Compiled(FusedCore):
         if constants and verdicts == {"ours"} and gradient.is_lasting and rows <= _MOST_ROWS_KEPT:
             self._gradients[network] = basis, gradient
 
-        if any(one._backward_hooks or one._post_accumulate_grad_hooks for one in gradient.grads):
+        if any(
+            weight._backward_hooks or weight._post_accumulate_grad_hooks
+            for weight in gradient.grads
+        ):
             return None
         if gradient.graph not in self._trials:
             self._trials[gradient.graph] = traces_truly(network, losses, objective, steps.columns)
@@ -269,7 +284,8 @@ class Compiled(FusedCore):
             muon.take_steps(native, lr)
 
     def _verdict(self, part: Any) -> Verdict:
-        owner, name = getattr(part, "__self__", None), getattr(part, "__name__", "")
+        owner = getattr(part, "__self__", None)
+        name = getattr(part, "__name__", "")
         if not isinstance(owner, torch.nn.Module) or _is_traced() or has_hooks(owner):
             return "unknown"
         if part not in self._verdicts:
@@ -296,7 +312,8 @@ class _Projected:
         return derived(_recurrence, self.core, True).step(projected, state)
 
     def unroll(self, projected: Tensor, state: Tensor, starts: Tensor, rows: Any = None) -> Tensor:
-        kinds, weights = (self.core.is_lstm, self.has_native_gradients), self.core.weights()[1:]
+        kinds = (self.core.is_lstm, self.has_native_gradients)
+        weights = self.core.weights()[1:]
         return FusedScan.apply(
             *kinds, projected.flatten(0, -2), rows, state, starts, None, *weights
         )

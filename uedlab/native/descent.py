@@ -42,20 +42,22 @@ class Descent:
         by_muon: Sequence[bool],
         rule: Rule,
     ) -> None:
-        self._weights, self._rule = weights, rule
+        self._weights = weights
+        self._rule = rule
         counts = [int(state["step"]) for state in states]
         self._counts = sorted(set(counts))
         self._numbers = np.zeros(_CORRECTIONS + 2 * len(self._counts), np.float32)
         self._squares = np.zeros(1, np.float32)
         address = self._numbers.ctypes.data
 
-        table, gradients = [], []
+        table = []
+        gradients = []
         for weight, state, count, is_muons in zip(weights, states, counts, by_muon, strict=True):
             squares = state["exp_avg_sq" if rule.is_adam else "square_avg"]
             tensors = weight, weight.grad, state.get("exp_avg", squares), squares, state["step"]
             shrink = _SHRINK if weight.ndim > 1 else _ONE
             corrections = _CORRECTIONS + 2 * self._counts.index(count)
-            table += [one.data_ptr() for one in tensors]
+            table += [tensor.data_ptr() for tensor in tensors]
             table += [address + FLOAT_SIZE * shrink, address + FLOAT_SIZE * corrections]
             table += [weight.numel(), is_muons]
             gradients += [weight.grad.data_ptr(), weight.numel()]
@@ -65,7 +67,8 @@ class Descent:
         each = zip(weights, states, by_muon, strict=True)
         pairs = [(weight, state["exp_avg"]) for weight, state, is_muons in each if is_muons]
         self._too_large = [pair for pair in pairs if not muon.fits(*pair)]
-        if fitting := [pair for pair in pairs if muon.fits(*pair)]:
+        fitting = [pair for pair in pairs if muon.fits(*pair)]
+        if fitting:
             self._jobs.append(muon.stepping(fitting, address + FLOAT_SIZE * _LR))
 
     def norm(self) -> float:
@@ -109,7 +112,9 @@ def _sum() -> Program:
 @cache
 def _squares() -> Program:
     kernel = Kernel()
-    result, count, table = kernel.number(), kernel.number(), kernel.rest()
+    result = kernel.number()
+    count = kernel.number()
+    table = kernel.rest()
     sums = kernel.clear(1, kernel.scratch(1, WIDTH))
     start = sums.address
     assert isinstance(start, Int)
@@ -122,7 +127,8 @@ def _squares() -> Program:
             part = read_floats(kernel, address + offset)
             own[0] = fma(part, part, Floats(kernel, own[0])).value
         write_floats(kernel, start, read_floats(kernel, start) + Floats(kernel, own[0]), WIDTH)
-        first, leftovers = Matrix(start, 0, 1), Matrix(address + whole, FLOAT_SIZE, 1)
+        first = Matrix(start, 0, 1)
+        leftovers = Matrix(address + whole, FLOAT_SIZE, 1)
         kernel.each(rest, [first], lambda total, x: fma(x, x, total), first, leftovers)
     kernel.each(1, [Matrix(result, 0, 1)], lambda *lanes: reduce(add, lanes), *sums.split(WIDTH))
     return kernel.program()
@@ -131,7 +137,9 @@ def _squares() -> Program:
 @cache
 def _step(rule: Rule) -> Program:
     kernel = Kernel()
-    scale, count, table = _number_at(kernel.number()), kernel.number(), kernel.rest()
+    scale = _number_at(kernel.number())
+    count = kernel.number()
+    table = kernel.rest()
 
     def for_muon(weight: Floats, grad: Floats, scale: Floats, shrink: Floats) -> tuple[Floats, ...]:
         return weight * shrink, grad * scale
@@ -176,9 +184,9 @@ def _along(
     whole = vectors * WIDTH
     for first, rows, width in ((0, vectors, WIDTH), (whole, size - whole, 1)):
         matrices = [
-            one
-            if isinstance(one, Matrix)
-            else Matrix(one + first * FLOAT_SIZE, width * FLOAT_SIZE, width)
-            for one in (*targets, *sources)
+            operand
+            if isinstance(operand, Matrix)
+            else Matrix(operand + first * FLOAT_SIZE, width * FLOAT_SIZE, width)
+            for operand in (*targets, *sources)
         ]
         kernel.each(rows, matrices[: len(targets)], function, *matrices[len(targets) :])

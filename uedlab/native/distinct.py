@@ -11,7 +11,9 @@ from uedlab.util.jit import jit
 
 def distinct_rows(tensors: Iterable[Tensor]) -> tuple[Tensor, Tensor]:
     """The first row of each kind, and each row's kind. Rows are compared across all tensors."""
-    parts = [one.reshape(len(one), -1).contiguous().numpy().view(np.uint8) for one in tensors]
+    parts = [
+        tensor.reshape(len(tensor), -1).contiguous().numpy().view(np.uint8) for tensor in tensors
+    ]
     padding = np.zeros((len(parts[0]), -sum(part.shape[1] for part in parts) % 8), np.uint8)
     rows = np.concatenate([*parts, padding], axis=1).view(np.uint64)
     firsts, kinds = np.empty((2, len(rows)), np.int64)
@@ -22,7 +24,8 @@ def distinct_rows(tensors: Iterable[Tensor]) -> tuple[Tensor, Tensor]:
 @jit
 def _group(rows: np.ndarray, table: np.ndarray, firsts: np.ndarray, kinds: np.ndarray) -> int:
     """A hash table with linear probing: sorting the rows would cost more than it saves."""
-    count, words = 0, rows.shape[1]
+    count = 0
+    words = rows.shape[1]
     for index in range(len(rows)):
         mixed = np.uint64(0)
         for k in range(words):
@@ -39,6 +42,8 @@ def _group(rows: np.ndarray, table: np.ndarray, firsts: np.ndarray, kinds: np.nd
                 break
             place = (place + 1) % len(table)
         if table[place] < 0:
-            table[place], firsts[count], count = count, index, count + 1
+            table[place] = count
+            firsts[count] = index
+            count = count + 1
         kinds[index] = table[place]
     return count

@@ -46,7 +46,7 @@ class _Tape(NamedTuple):
         return cls(*map(kernel.matrix, (cell.width, cell.size, cell.size, cell.size)))
 
     def from_row(self, row: Number) -> "_Tape":
-        return _Tape(*(one.from_row(row) for one in self))
+        return _Tape(*(matrix.from_row(row) for matrix in self))
 
 
 class _Lanes:
@@ -65,21 +65,26 @@ class _Lanes:
 @cache
 def forward(cell: Cell, input_size: int, is_picked: bool) -> Program:
     """With an `input_size` of 0 the inputs are already projected, but for their bias."""
-    kernel, size = Kernel(), cell.size
+    kernel = Kernel()
+    size = cell.size
     lanes = _Lanes(kernel)
     shapes = [(size, cell.width), (input_size, cell.width)]
     weight, input_weight = laid_out(kernel.number(), shapes)
     biases = [*kernel.row(cell.width).split(cell.gates), *kernel.row(cell.width).split(cell.gates)]
-    inputs, picks = kernel.matrix(input_size or cell.width), kernel.number()
+    inputs = kernel.matrix(input_size or cell.width)
+    picks = kernel.number()
     if is_picked:
         inputs = Matrix(inputs.address, inputs.row_step, inputs.width, picks=picks)
     state = kernel.matrix(size * (1 + cell.is_lstm)).from_row(lanes.first)
-    outputs, tape = kernel.matrix(size), _Tape.read(kernel, cell)
+    outputs = kernel.matrix(size)
+    tape = _Tape.read(kernel, cell)
     recurrent, projected = (kernel.scratch(MOST_LANES, cell.width) for _ in range(2))
 
     with kernel.loop(0, lanes.steps) as step:
-        row, is_first = lanes.row(step), kernel.holds(step, "==", 0)
-        now, added = tape.from_row(row), inputs.from_row(row)
+        row = lanes.row(step)
+        is_first = kernel.holds(step, "==", 0)
+        now = tape.from_row(row)
+        added = inputs.from_row(row)
         carried = (outputs, now.hidden_in), (tape.extra, now.cell_in)
         for initial, (own, incoming) in zip(state.split(1 + cell.is_lstm), carried, strict=False):
             before = own.from_row(lanes.row(step - 1))
@@ -110,7 +115,10 @@ def _lstm(old: Floats, *terms: Floats) -> tuple[Floats, ...]:
     write, forget, candidate, out = (
         terms[gate] + terms[8 + gate] + terms[4 + gate] + terms[12 + gate] for gate in range(4)
     )
-    write, forget, candidate, out = sigmoid(write), sigmoid(forget), tanh(candidate), sigmoid(out)
+    write = sigmoid(write)
+    forget = sigmoid(forget)
+    candidate = tanh(candidate)
+    out = sigmoid(out)
     new = fma(forget, old, write * candidate)
     return write, forget, candidate, out, new, out * tanh(new)
 
@@ -130,7 +138,8 @@ def backward(cell: Cell) -> Program:
     kernel = Kernel()
     lanes = _Lanes(kernel)
     (weight,) = laid_out(kernel.number(), [(cell.width, cell.size)])
-    output_grads, tape = kernel.matrix(cell.size), _Tape.read(kernel, cell)
+    output_grads = kernel.matrix(cell.size)
+    tape = _Tape.read(kernel, cell)
     # The hidden state's gradient through the gates, and the gradient that goes around them.
     through, around = (
         kernel.clear(lanes.count, kernel.scratch(MOST_LANES, cell.size)) for _ in range(2)
@@ -163,7 +172,8 @@ def _lstm_backward(
     from_output: Floats, through: Floats, around: Floats, new: Floats, old: Floats, *gates: Floats
 ) -> tuple[Floats, ...]:
     write, forget, candidate, out = gates
-    hidden, squashed = through + from_output, tanh(new)
+    hidden = through + from_output
+    squashed = tanh(new)
     cell = fma(hidden * out, fma(-squashed, squashed, 1), around)
     return (
         cell * candidate * write * (1 - write),
@@ -196,7 +206,9 @@ def parameter_gradients(cell: Cell) -> Program:
     It leaves the input projection's gradient in the gates. A chunk is a run of rows.
     """
     kernel = Kernel()
-    rows, share, tape = kernel.number(), kernel.number(), _Tape.read(kernel, cell)
+    rows = kernel.number()
+    share = kernel.number()
+    tape = _Tape.read(kernel, cell)
     totals = kernel.matrix(cell.width * (cell.size + 2)).from_row(kernel.chunk)
     weight = Matrix(totals.address, cell.size * FLOAT_SIZE, cell.size)
     input_bias, bias = (
@@ -207,7 +219,8 @@ def parameter_gradients(cell: Cell) -> Program:
     first = kernel.chunk * share
     stop = kernel.least(first + share, rows)
     with kernel.loop(first, stop, BLOCK_ROWS) as row:
-        count, now = kernel.least(BLOCK_ROWS, stop - row), tape.from_row(row)
+        count = kernel.least(BLOCK_ROWS, stop - row)
+        now = tape.from_row(row)
         hidden_in = Matrix(now.hidden_in.address, now.hidden_in.row_step, cell.size, is_padded=True)
         add_outer_products(kernel, count, weight, now.gates, hidden_in)
         kernel.add_rows(count, bias, now.gates)
@@ -223,7 +236,9 @@ def parameter_gradients(cell: Cell) -> Program:
 def sums_by_row(cell: Cell) -> Program:
     """Adds each row to the row of the totals that it picks. A chunk is one gate."""
     kernel = Kernel()
-    rows, kinds, picks = kernel.number(), kernel.number(), kernel.number()
+    rows = kernel.number()
+    kinds = kernel.number()
+    picks = kernel.number()
     values, totals = (
         kernel.matrix(cell.width).columns(kernel.chunk * cell.size, cell.size) for _ in range(2)
     )

@@ -27,9 +27,11 @@ class Gather:
     """
 
     def __init__(self, sources: Sequence[Tensor], most: int) -> None:
-        self.taken = [one.new_empty(most, one.shape[1]) for one in sources]
-        self._targets = [one.data_ptr() for one in self.taken]
-        self._program = _kernel(tuple(one.shape[1] * one.element_size() for one in sources))
+        self.taken = [source.new_empty(most, source.shape[1]) for source in sources]
+        self._targets = [tensor.data_ptr() for tensor in self.taken]
+        self._program = _kernel(
+            tuple(source.shape[1] * source.element_size() for source in sources)
+        )
         self._most = most
         self.read_from(sources)
 
@@ -41,7 +43,7 @@ class Gather:
             assert source.is_contiguous()
         self._sources = sources
         self._rows = len(sources[0])
-        self._addresses = [one.data_ptr() for one in sources] + self._targets
+        self._addresses = [source.data_ptr() for source in sources] + self._targets
 
     def take(self, steps: int, lanes: np.ndarray) -> None:
         """Take all steps of these lanes, which must be contiguous int64 numbers of lanes."""

@@ -49,12 +49,14 @@ class Gradient:
     """
 
     def __init__(self, network: Any, objective: Objective, steps: Steps, rows: int) -> None:
-        self._network, self._steps = network, steps
+        self._network = network
+        self._steps = steps
         core = network.rnn
         self._is_recurrent = any(True for _ in core.parameters())
         self._gather = Gather(self._sources(steps), rows)
         taken = self._gather.taken
-        inputs, columns = _examples(steps.inputs), _examples(steps.columns)
+        inputs = _examples(steps.inputs)
+        columns = _examples(steps.columns)
 
         def means(inputs: Any, columns: Any, memory: Any = None) -> Any:
             memory = network.encode(inputs) if memory is None else memory
@@ -118,13 +120,13 @@ class Gradient:
             tensors.append(steps.starts.bool())
         elif self._network.state_size:  # a history, which no step of learning changes
             tensors.append(self._network.unroll_core(steps.inputs, steps.state, steps.starts))
-        require(all(one.is_cpu and not one.requires_grad for one in tensors))
-        require(all(one.shape[:2] == steps.starts.shape for one in tensors))
-        return [rows_of(one) for one in tensors]
+        require(all(tensor.is_cpu and not tensor.requires_grad for tensor in tensors))
+        require(all(tensor.shape[:2] == steps.starts.shape for tensor in tensors))
+        return [rows_of(tensor) for tensor in tensors]
 
 
 def _examples(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    return {name: one[0, :_EXAMPLE_ROWS] for name, one in tensors.items()}
+    return {name: tensor[0, :_EXAMPLE_ROWS] for name, tensor in tensors.items()}
 
 
 class _Stage:
@@ -170,13 +172,15 @@ class _Traced(_Stage):
         self._leaves = leaves = [*inputs, *traced.leaves[traced.arguments :]]
         leaf = {number: leaves[place] for number, place in compiled.leaf.items()}
 
-        dense = [leaf[one] for one in compiled.dense_weights]
+        dense = [leaf[number] for number in compiled.dense_weights]
         self._packed = self._filled(self.before, packing(*dense, transposed=True))
-        back = [leaf[one] for one in compiled.backward_weights]
+        back = [leaf[number] for number in compiled.backward_weights]
         self._packed_back = self._filled(self.before, packing(*back))
         self._sparse = [
-            self._filled(self.before, transposing(leaf[one], row_length(len(leaf[one])))).data_ptr()
-            for one in compiled.sparse_weights
+            self._filled(
+                self.before, transposing(leaf[number], row_length(len(leaf[number])))
+            ).data_ptr()
+            for number in compiled.sparse_weights
         ]
         for number, total in zip(compiled.parameters_with_grads, self._totals, strict=False):
             weight = leaf[number]
@@ -217,7 +221,8 @@ class _Encoder(_Traced):
     def __init__(self, traced: Trace, inputs: Sequence[Tensor], output_grads: Tensor) -> None:
         require(traced.is_lasting)
         super().__init__(traced, inputs, 0)
-        compiled, rows = self._compiled, len(inputs[0])
+        compiled = self._compiled
+        rows = len(inputs[0])
         self.outputs = floats(rows, compiled.widths[0])
         self._tape = floats(rows, compiled.tape_width)
         self._forward = compiled.arguments(self._leaves, self._tape, self._packed)
@@ -247,20 +252,23 @@ class _Core(_Stage):
         starts: Tensor,
         state: Tensor,
     ) -> None:
-        core, rows = network.rnn, len(starts)
+        core = network.rnn
+        rows = len(starts)
         input_weight, *weights = core.weights()
         recurrent, *biases = weights
         self._cell = cell = gates.Cell(core.is_lstm, core.output_size)
         require(core.is_stock() and state.shape[1] == core.state_size)
         require(state.dtype == torch.float32 and state.is_cpu and not state.requires_grad)
-        require(all(one.is_contiguous() for one in biases))
+        require(all(bias.is_contiguous() for bias in biases))
         super().__init__([cell.width * cell.size, cell.width, cell.width])
         for weight, total in zip(weights, self._totals, strict=True):
             if weight.requires_grad:
                 self.shares.append((weight, total.view(weight.shape)))
 
-        self._inputs, self._starts = inputs, starts
-        self.outputs, self.output_grads = floats(rows, cell.size), floats(rows, cell.size)
+        self._inputs = inputs
+        self._starts = starts
+        self.outputs = floats(rows, cell.size)
+        self.output_grads = floats(rows, cell.size)
         self._tape = new_tape(cell, rows, is_padded=True)
         self._tape_places = places(*self._tape)
         # Equal rows are encoded once, and their gradients are summed on the way back.
@@ -271,16 +279,17 @@ class _Core(_Stage):
         self.encoder = _Encoder(traced, encoded, self._encoded_grads)
 
         packed = self._filled(self.before, packing(recurrent, transposed=True))
-        self._weights = [one.data_ptr() for one in (packed, *biases)]
+        self._weights = [tensor.data_ptr() for tensor in (packed, *biases)]
         self._packed_back = self._filled(self.before, packing(recurrent))
 
     def forward(self, length: int, state: Tensor, lanes: np.ndarray) -> None:
-        cell, rows = self._cell, length * len(lanes)
+        cell = self._cell
+        rows = length * len(lanes)
         self._lanes = length, len(lanes), self._starts.data_ptr()
         self._rows = self._encoded = rows
         kinds = 0
         if self._distinct:
-            firsts, self._kinds = distinct_rows([one[:rows] for one in self._inputs])
+            firsts, self._kinds = distinct_rows([tensor[:rows] for tensor in self._inputs])
             self._distinct.take(1, firsts.numpy())
             self._encoded, kinds = len(firsts), self._kinds.data_ptr()
         self.encoder.forward(self._encoded)
@@ -291,7 +300,9 @@ class _Core(_Stage):
         over_lanes(program, *self._lanes, arguments, cell.width * cell.size)
 
     def backward(self) -> None:
-        cell, rows, tape = self._cell, self._rows, self._tape_places
+        cell = self._cell
+        rows = self._rows
+        tape = self._tape_places
         arguments = [self._packed_back.data_ptr(), *places(self.output_grads), *tape]
         over_lanes(gates.backward(cell), *self._lanes, arguments, cell.width * cell.size)
         self._run_summing(gates.parameter_gradients(cell), rows, tape, cell.width * cell.size)

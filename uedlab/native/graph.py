@@ -119,9 +119,9 @@ OPERATIONS = {
         "operands",
     ),
     "where_equal": Operation(
-        lambda x, one, other: torch.where(one == other, x, 0),
-        lambda x, one, other: one.where("==", other, x, 0),
-        (lambda grad, _, one, other: one.where("==", other, grad, 0), None, None),
+        lambda x, first, other: torch.where(first == other, x, 0),
+        lambda x, first, other: first.where("==", other, x, 0),
+        (lambda grad, _, first, other: first.where("==", other, grad, 0), None, None),
         "operands",
     ),
     "ne": Operation(
@@ -130,7 +130,8 @@ OPERATIONS = {
 }
 # Each makes one number of a row: in torch, and natively from two numbers at a time. The largest
 # has no gradient.
-SUM, LARGEST = "sum", "largest"
+SUM = "sum"
+LARGEST = "largest"
 REDUCTIONS: dict[str, tuple[Any, Any]] = {SUM: (torch.sum, add), LARGEST: (torch.amax, maximum)}
 
 
@@ -139,7 +140,10 @@ REDUCTIONS: dict[str, tuple[Any, Any]] = {SUM: (torch.sum, add), LARGEST: (torch
 FLOATS, BYTES, ROW, WEIGHT = LEAVES = "floats", "bytes", "row", "weight"
 # Besides those above. The sources of a linear node are its input, its weight and any bias. A spread
 # node repeats its source's one column.
-LINEAR, JOIN, COLUMNS, SPREAD = "linear", "join", "columns", "spread"
+LINEAR = "linear"
+JOIN = "join"
+COLUMNS = "columns"
+SPREAD = "spread"
 
 
 class Node(NamedTuple):
@@ -172,7 +176,7 @@ class Graph(NamedTuple):
             elif node.kind == LINEAR:
                 value = functional.linear(*sources)
             elif node.kind == JOIN:
-                value = torch.cat([one.expand(rows, -1) for one in sources], dim=1)
+                value = torch.cat([source.expand(rows, -1) for source in sources], dim=1)
             elif node.kind == COLUMNS:
                 value = sources[0][:, node.detail : node.detail + node.width]
             elif node.kind == SPREAD:
@@ -180,6 +184,8 @@ class Graph(NamedTuple):
             elif node.kind in REDUCTIONS:
                 value = REDUCTIONS[node.kind][0](sources[0], dim=1, keepdim=True)
             else:
-                value = OPERATIONS[node.kind].in_torch(*(one.expand(rows, -1) for one in sources))
+                value = OPERATIONS[node.kind].in_torch(
+                    *(source.expand(rows, -1) for source in sources)
+                )
             values.append(value if node.needs_grad else value.detach())
         return [values[number] for number in self.outputs]

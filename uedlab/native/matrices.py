@@ -80,7 +80,11 @@ def padded(address: Number, width: int) -> Matrix:
 
 def places(*tensors: Tensor) -> list[int]:
     """The arguments that `Kernel.matrix` reads, for each of these matrices."""
-    return [n for one in tensors for n in (one.data_ptr(), one.stride(0) * one.element_size())]
+    return [
+        n
+        for tensor in tensors
+        for n in (tensor.data_ptr(), tensor.stride(0) * tensor.element_size())
+    ]
 
 
 def as_matrix(tensor: Tensor) -> Tensor:
@@ -150,8 +154,8 @@ class Kernel(Code):
 
         `function` must read no value of this code but its arguments.
         """
-        if all(one.is_flat for one in targets) and all(
-            one.is_flat or one.is_uniform for one in sources
+        if all(target.is_flat for target in targets) and all(
+            source.is_flat or source.is_uniform for source in sources
         ):
             self._each_flat(rows, targets, function, sources)
             return
@@ -160,10 +164,11 @@ class Kernel(Code):
         with self.loop(0, rows) as row:
             # Parts of one matrix share their start, which spares registers.
             starts: dict[tuple[Any, ...], Int] = {}
-            for one in (*sources, *targets):
-                if (key := (one.address, one.row_step, one.picks)) not in starts:
-                    index = row if one.picks is None else self.load(one.picks + row * 8)
-                    starts[key] = one.address + index * one.row_step
+            for matrix in (*sources, *targets):
+                key = (matrix.address, matrix.row_step, matrix.picks)
+                if key not in starts:
+                    index = row if matrix.picks is None else self.load(matrix.picks + row * 8)
+                    starts[key] = matrix.address + index * matrix.row_step
 
             def apply(column: Number, count: int) -> None:
                 def at(one: Matrix) -> Int:
@@ -187,14 +192,15 @@ class Kernel(Code):
     ) -> None:
         """All rows as one long one."""
         given = *targets, *sources
-        steps = tuple([(FLOAT_SIZE if one.is_flat else 0, one.of_bytes) for one in given])
+        steps = tuple([(FLOAT_SIZE if matrix.is_flat else 0, matrix.of_bytes) for matrix in given])
 
         def write(size: Int, *addresses: Int) -> None:
             matrices = [
                 Matrix(address, 0, 1, step, of_bytes=of_bytes)
                 for address, (step, of_bytes) in zip(addresses, steps, strict=True)
             ]
-            written, read = matrices[: len(targets)], matrices[len(targets) :]
+            written = matrices[: len(targets)]
+            read = matrices[len(targets) :]
             with self.loop(0, size, WIDTH) as place:
 
                 def at(one: Matrix) -> Int:
@@ -202,7 +208,7 @@ class Kernel(Code):
 
                 self._apply(written, function, read, at, WIDTH)
 
-        addresses = [one.address + one.offset for one in given]
+        addresses = [matrix.address + matrix.offset for matrix in given]
         self.call_routine((function, steps), write, rows * targets[0].width, *addresses)
 
     def _apply(
@@ -213,7 +219,7 @@ class Kernel(Code):
         at: Callable[[Matrix], Int],
         count: int,
     ) -> None:
-        results = function(*(self._read(one, at(one), count) for one in sources))
+        results = function(*(self._read(source, at(source), count) for source in sources))
         results = results if isinstance(results, tuple) else (results,)
         for target, result in zip(targets, results, strict=True):
             write_floats(self, at(target), result, count)
@@ -231,7 +237,9 @@ class Kernel(Code):
         whole = total.width - rest
         if whole:
             with self.loop(0, whole, _MOST_SUMS) as first:
-                self._add_rows(rows, *(one.columns(first, _MOST_SUMS) for one in (total, added)))
+                self._add_rows(
+                    rows, *(matrix.columns(first, _MOST_SUMS) for matrix in (total, added))
+                )
         if rest:
             self._add_rows(rows, total.columns(whole, rest), added.columns(whole, rest))
 
@@ -242,7 +250,7 @@ class Kernel(Code):
             return matrix.address + (matrix.offset + first * matrix.column_step)
 
         initial = [self._read(total, at(total, first), count) for first, count in spans]
-        with self.loop_with(0, rows, [one.value for one in initial]) as (row, sums):
+        with self.loop_with(0, rows, [vector.value for vector in initial]) as (row, sums):
             line = added.from_row(row)
             for index, (first, count) in enumerate(spans):
                 term = self._read(line, at(line, first), count)
@@ -255,7 +263,8 @@ class Kernel(Code):
         return target
 
     def _read(self, matrix: Matrix, address: Int, count: int) -> Floats:
-        builder, kind = self.builder, _BYTE if matrix.of_bytes else FLOAT
+        builder = self.builder
+        kind = _BYTE if matrix.of_bytes else FLOAT
         if matrix.column_step == 0:
             scalar = builder.load(self.pointer(address, kind))
             return spread(self, builder.uitofp(scalar, FLOAT) if matrix.of_bytes else scalar)

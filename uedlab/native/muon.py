@@ -22,7 +22,8 @@ def fits(matrix: Tensor, momentum: Tensor) -> bool:
     """Whether `take_steps` can step this matrix."""
     tensors: list[Any] = [matrix, momentum, matrix.grad]
     return matrix.numel() <= _MOST_NATIVE_ENTRIES and all(
-        one.is_cpu and one.dtype == torch.float32 and one.is_contiguous() for one in tensors
+        tensor.is_cpu and tensor.dtype == torch.float32 and tensor.is_contiguous()
+        for tensor in tensors
     )
 
 
@@ -35,9 +36,11 @@ def take_steps(pairs: Sequence[tuple[Any, Tensor]], lr: float) -> None:
 
 def stepping(pairs: Sequence[tuple[Any, Tensor]], address_of_lr: int) -> Job:
     """The job that `take_steps` runs."""
-    pairs = sorted(pairs, key=lambda one: -_cost(*one[0].shape))  # the caller starts on the longest
+    pairs = sorted(
+        pairs, key=lambda pair: -_cost(*pair[0].shape)
+    )  # the caller starts on the longest
     program, cost = _kernel(tuple(matrix.shape for matrix, _ in pairs))
-    addresses = [one.data_ptr() for pair in pairs for one in (*pair, pair[0].grad)]
+    addresses = [tensor.data_ptr() for pair in pairs for tensor in (*pair, pair[0].grad)]
     return Job(program, len(pairs), [address_of_lr, *addresses], cost)
 
 
@@ -52,7 +55,8 @@ def _kernel(shapes: tuple[tuple[int, ...], ...]) -> tuple[Program, int]:
     kernel = Kernel()
     lr = kernel.number()
     addresses = [[kernel.number() for _ in range(3)] for _ in shapes]
-    longest, widest = max(map(max, shapes)), max(map(min, shapes))
+    longest = max(map(max, shapes))
+    widest = max(map(min, shapes))
     # With room for any narrower matrix's padding.
     rooms = [
         kernel.scratch(rows, widest + 32).address for rows in (longest, longest, widest, widest, 1)
@@ -68,17 +72,20 @@ def _write_step(k: Kernel, shape: tuple[int, ...], address_of_lr: Int, *addresse
     rows, columns = shape
     is_tall = rows >= columns
     height, width = max(rows, columns), min(rows, columns)
-    matrix, momentum, grad = (Matrix(one, columns * FLOAT_SIZE, columns) for one in addresses[:3])
-    first, second, gram, factor, total = (padded(one, width) for one in addresses[3:])
+    matrix, momentum, grad = (
+        Matrix(address, columns * FLOAT_SIZE, columns) for address in addresses[:3]
+    )
+    first, second, gram, factor, total = (padded(address, width) for address in addresses[3:])
     a, b, c = NEWTON_SCHULZ
 
     k.each(rows, [momentum], lambda old, new: fma(new - old, 1 - MOMENTUM, old), momentum, grad)
-    upright = [one if is_tall else one.transposed(rows) for one in (grad, momentum)]
+    upright = [matrix if is_tall else matrix.transposed(rows) for matrix in (grad, momentum)]
     k.each(height, [first], lambda new, mean: fma(mean - new, MOMENTUM, new), *upright)
     # The sum of all squares, in every place.
     squares = Matrix(total.address, 0, 1, column_step=0)
     with k.loop(0, ROUNDS) as turn:
-        is_first, is_even = k.holds(turn, "==", 0), k.holds(turn & 1, "==", 0)
+        is_first = k.holds(turn, "==", 0)
+        is_even = k.holds(turn & 1, "==", 0)
         tall = padded(k.choose(is_even, first.address, second.address), width)
         following = padded(k.choose(is_even, second.address, first.address), width)
         multiply_symmetric(k, gram, tall, height)
@@ -94,7 +101,8 @@ def _write_step(k: Kernel, shape: tuple[int, ...], address_of_lr: Int, *addresse
 
     last = second if ROUNDS % 2 else first
     step = last if is_tall else last.transposed(height)
-    lr, scale = Matrix(address_of_lr, 0, 1, column_step=0), -ENTRY_SIZE * height**0.5
+    lr = Matrix(address_of_lr, 0, 1, column_step=0)
+    scale = -ENTRY_SIZE * height**0.5
     k.each(rows, [matrix], lambda old, x, rate: fma(x, rate * scale, old), matrix, step, lr)
 
 

@@ -67,7 +67,8 @@ class Passes:
     """
 
     def __init__(self, graph: Graph) -> None:
-        self.graph, nodes = graph, graph.nodes
+        self.graph = graph
+        nodes = graph.nodes
         linears = [nodes[number] for number in graph.of_kind(LINEAR)]
         inputs = {linear.sources[1]: _sparse_inputs(graph, linear) for linear in linears}
         self.sparse_weights = {weight: leaves for weight, leaves in inputs.items() if leaves}
@@ -75,21 +76,27 @@ class Passes:
         self.dense_weights = [number for number in weights if number not in self.sparse_weights]
         self.needed = self._needed()
         self.backward_weights = [
-            one.sources[1] for one in linears if one.needs_grad and nodes[one.sources[0]].needs_grad
+            node.sources[1]
+            for node in linears
+            if node.needs_grad and nodes[node.sources[0]].needs_grad
         ]
-        self.inputs_with_grads = [one for one in graph.of_kind(FLOATS) if nodes[one].needs_grad]
+        self.inputs_with_grads = [
+            number for number in graph.of_kind(FLOATS) if nodes[number].needs_grad
+        ]
         self.parameters_with_grads = [
-            one for one in graph.of_kind(ROW, WEIGHT) if nodes[one].needs_grad
+            number for number in graph.of_kind(ROW, WEIGHT) if nodes[number].needs_grad
         ]
         self.gradient_sizes = [
-            nodes[one].width * (nodes[one].detail or 1) for one in self.parameters_with_grads
+            nodes[number].width * (nodes[number].detail or 1)
+            for number in self.parameters_with_grads
         ]
-        self.multiplies = sum(nodes[one].width * nodes[one].detail for one in weights)
-        self.kept, self.reached = self._kept(), set(graph.outputs)
+        self.multiplies = sum(nodes[number].width * nodes[number].detail for number in weights)
+        self.kept = self._kept()
+        self.reached = set(graph.outputs)
         for number, node in reversed(list(enumerate(nodes))):
             if number in self.reached and node.needs_grad:
                 self.reached.update(node.sources)
-        self.tape_width = sum(row_length(nodes[one].width) for one in self.kept)
+        self.tape_width = sum(row_length(nodes[number].width) for number in self.kept)
 
     def _needed(self) -> set[int]:
         """The nodes to work out. A sparse layer reads its leaves as they lie, even as bytes."""
@@ -104,7 +111,8 @@ class Passes:
         return node.kind == LINEAR and node.sources[1] in self.sparse_weights
 
     def _kept(self) -> list[int]:
-        nodes, read = self.graph.nodes, set()
+        nodes = self.graph.nodes
+        read = set()
         for number, node in reversed(list(enumerate(nodes))):
             reads = OPERATIONS[node.kind].reads if node.kind in OPERATIONS else ""
             if node.needs_grad and node.kind == LINEAR and not self.is_sparse(node):
@@ -114,7 +122,9 @@ class Passes:
             if node.kind == COLUMNS and number in read:
                 read.update(node.sources)
         read &= self.needed
-        return sorted(one for one in read if nodes[one].sources and nodes[one].kind != COLUMNS)
+        return sorted(
+            number for number in read if nodes[number].sources and nodes[number].kind != COLUMNS
+        )
 
     @cached_property
     def forward(self) -> Program:
@@ -152,14 +162,16 @@ class _Pass(Kernel):
 
     def __init__(self, passes: Passes) -> None:
         super().__init__()
-        self.passes, self.graph, self.nodes = passes, passes.graph, passes.graph.nodes
+        self.passes = passes
+        self.graph = passes.graph
+        self.nodes = passes.graph.nodes
         self._rows, share, self._tape, self.packed = (self.number() for _ in range(4))
         self._first = self.chunk * share
         self._stop = self.least(self._first + share, self._rows)
         # By node, the matrices that outlive a block.
         self.stored = {
-            one: self.matrix(self.nodes[one].width, self.nodes[one].kind == BYTES)
-            for one in self.graph.of_kind(FLOATS, BYTES)
+            number: self.matrix(self.nodes[number].width, self.nodes[number].kind == BYTES)
+            for number in self.graph.of_kind(FLOATS, BYTES)
         }
         for number in self.graph.of_kind(ROW):
             row = self.row(self.nodes[number].width)
@@ -170,14 +182,18 @@ class _Pass(Kernel):
         for number in self.passes.kept:
             self.stored[number] = padded(tape, self.nodes[number].width)
             tape = tape + self._rows * self.stored[number].row_step
-        return [self.matrix(self.nodes[one].width) for one in self.graph.outputs]
+        return [self.matrix(self.nodes[number].width) for number in self.graph.outputs]
 
     @contextmanager
     def blocks(self) -> Iterator[tuple[Int, Int, dict[int, Matrix]]]:
         """A loop that gives each block's first row, its count of rows, and its stored values."""
         with self.loop(self._first, self._stop, self.block_rows) as row:
             count = self.least(self.block_rows, self._stop - row)
-            yield row, count, {number: one.from_row(row) for number, one in self.stored.items()}
+            yield (
+                row,
+                count,
+                {number: matrix.from_row(row) for number, matrix in self.stored.items()},
+            )
 
     def room(self, width: int) -> Matrix:
         is_narrow = width < WIDTH
@@ -209,7 +225,7 @@ class _Forward(_Pass):
         outputs = self.read_tape_and_outputs()
         self.read_forward_weights()
         with self.blocks() as (row, count, values):
-            homes = [one.from_row(row) for one in outputs]
+            homes = [matrix.from_row(row) for matrix in outputs]
             values = dict(zip(self.graph.outputs, homes, strict=True)) | values
             self.forward(count, values)
             for number, home in zip(self.graph.outputs, homes, strict=True):
@@ -219,7 +235,7 @@ class _Forward(_Pass):
 
     def read_forward_weights(self) -> None:
         weights = self.passes.dense_weights
-        shapes = [(self.nodes[one].detail, self.nodes[one].width) for one in weights]
+        shapes = [(self.nodes[number].detail, self.nodes[number].width) for number in weights]
         self._weights = dict(zip(weights, laid_out(self.packed, shapes), strict=True))
         self._rows_by_input = {
             weight: padded(self.number(), self.nodes[weight].width)
@@ -235,7 +251,7 @@ class _Forward(_Pass):
                 values[number] = values.get(number) or self.room(node.width)
                 self._sparse_layer(count, values[number], node, values)
                 continue
-            sources = [values[one] for one in node.sources if one not in self._weights]
+            sources = [values[number] for number in node.sources if number not in self._weights]
             if node.kind == COLUMNS:
                 values[number] = sources[0].columns(node.detail, node.width)
                 continue
@@ -272,17 +288,20 @@ class _Backward(_Pass):
         grads = self.read_tape_and_outputs()
         self.read_gradient_places(self.packed)
         with self.blocks() as (row, count, values):
-            given = zip(self.graph.outputs, [one.from_row(row) for one in grads], strict=True)
+            given = zip(self.graph.outputs, [matrix.from_row(row) for matrix in grads], strict=True)
             self.backward(row, count, values, list(given))
         return self.program()
 
     def read_gradient_places(self, packed: Int, sums: int = 0) -> Matrix:
         """Clears this chunk's row, and gives the room for so many `sums` at its end."""
-        passes, nodes = self.passes, self.nodes
+        passes = self.passes
+        nodes = self.nodes
         weights = passes.backward_weights
-        shapes = [(nodes[one].width, nodes[one].detail) for one in weights]
+        shapes = [(nodes[number].width, nodes[number].detail) for number in weights]
         self._back_weights = dict(zip(weights, laid_out(packed, shapes), strict=True))
-        self._input_grads = {one: self.matrix(nodes[one].width) for one in passes.inputs_with_grads}
+        self._input_grads = {
+            number: self.matrix(nodes[number].width) for number in passes.inputs_with_grads
+        }
         share = self.matrix(sum(passes.gradient_sizes) + sums).from_row(self.chunk)
         self.clear(1, share)
         self._totals: dict[int, Matrix] = {}
@@ -300,9 +319,10 @@ class _Backward(_Pass):
         self, row: Int, count: Int, values: dict[int, Matrix], given: list[tuple[int, Matrix]]
     ) -> None:
         """Pass the `given` gradients of some nodes back to the leaves."""
-        self._count, self._values = count, values
+        self._count = count
+        self._values = values
         self._grads: dict[int, Matrix] = {}
-        self._homes = {number: one.from_row(row) for number, one in self._input_grads.items()}
+        self._homes = {number: matrix.from_row(row) for number, matrix in self._input_grads.items()}
         for number, grad in given:
             self._give(number, grad)
         for number in reversed(range(len(self.nodes))):
@@ -315,11 +335,12 @@ class _Backward(_Pass):
                 self.copy(self._count, home, self._grads[number])
 
     def _pass_back(self, number: int, grad: Matrix) -> None:
-        node, count = self.nodes[number], self._count
+        node = self.nodes[number]
+        count = self._count
         if node.kind == LINEAR:
             self._through_linear(grad, *node.sources)
         elif node.kind == JOIN:
-            parts = _parts(grad, [self.nodes[one] for one in node.sources])
+            parts = _parts(grad, [self.nodes[number] for number in node.sources])
             for source, part in zip(node.sources, parts, strict=True):
                 self._give(source, part)
         elif node.kind == COLUMNS:
@@ -394,7 +415,8 @@ class _Both(_Forward, _Backward):
     def write(self) -> Program:
         outputs = self.graph.outputs
         self.read_forward_weights()
-        packed, weight_of_a_row = self.number(), self.row(1)
+        packed = self.number()
+        weight_of_a_row = self.row(1)
         sums = self.read_gradient_places(packed, len(outputs)).split(len(outputs))
         with self.blocks() as (row, count, values):
             self.forward(count, values)
@@ -405,5 +427,7 @@ class _Both(_Forward, _Backward):
 
 
 def _parts(whole: Matrix, like: Sequence[Matrix | Node]) -> list[Matrix]:
-    ends = list(accumulate(one.width for one in like))
-    return [whole.columns(end - one.width, one.width) for one, end in zip(like, ends, strict=True)]
+    ends = list(accumulate(part.width for part in like))
+    return [
+        whole.columns(end - part.width, part.width) for part, end in zip(like, ends, strict=True)
+    ]

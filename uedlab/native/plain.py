@@ -10,7 +10,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-MOMENTUM, NEWTON_SCHULZ, ROUNDS, TINY = 0.9, (3.4445, -4.7750, 2.0315), 5, 1e-12
+MOMENTUM = 0.9
+NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
+ROUNDS = 5
+TINY = 1e-12
 # The usual size of an entry of Adam's step, so that Muon takes the same learning rate.
 ENTRY_SIZE = 0.2
 _HOOKS = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
@@ -175,7 +178,8 @@ def orthogonalized(matrix: Tensor) -> Tensor:
     """The same singular vectors, with all but the smallest singular values near 1."""
     if len(matrix) > matrix.shape[1]:
         return orthogonalized(matrix.t()).t()
-    (a, b, c), matrix = NEWTON_SCHULZ, matrix / (matrix.norm() + TINY)
+    a, b, c = NEWTON_SCHULZ
+    matrix = matrix / (matrix.norm() + TINY)
     for _ in range(ROUNDS):
         gram = matrix @ matrix.t()
         matrix = matrix.addmm(gram.addmm(gram, gram, beta=b, alpha=c), matrix, beta=a)

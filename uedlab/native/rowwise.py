@@ -35,7 +35,8 @@ def by_rows(function: Callable[..., Any], *arguments: Argument, known: Any = Non
     tensors = tensors_in(arguments)
     kept = known.get(_kind_of(arguments, tensors)) if known else None
     if not kept or kept.learning != _learning(*tensors, *kept.others):
-        if (traced := try_trace(function, *arguments)) is None:
+        traced = try_trace(function, *arguments)
+        if traced is None:
             return function(*arguments)
         others = traced.leaves[traced.arguments :]
         kept = _Kept(
@@ -58,13 +59,16 @@ class _Kept(NamedTuple):
 
 
 def _learning(*tensors: Tensor) -> list[bool]:
-    return [torch.is_grad_enabled(), *[one.requires_grad for one in tensors]]
+    return [torch.is_grad_enabled(), *[tensor.requires_grad for tensor in tensors]]
 
 
 def _kind_of(arguments: Sequence[Argument], tensors: Sequence[Tensor]) -> tuple[Any, ...]:
-    names = [tuple(one) for one in arguments if not isinstance(one, Tensor)]
+    names = [tuple(argument) for argument in arguments if not isinstance(argument, Tensor)]
     rows = tensors[0].shape[0]
-    kinds = [(one.shape[0] - rows, one.shape[1:], one.dtype, one.is_cpu) for one in tensors]
+    kinds = [
+        (tensor.shape[0] - rows, tensor.shape[1:], tensor.dtype, tensor.is_cpu)
+        for tensor in tensors
+    ]
     return *names, *kinds
 
 
@@ -76,15 +80,18 @@ class Replay:
 
     def __init__(self, traced: Trace) -> None:
         self.traced = traced
-        self._compiled, self._shapes = compiled_graph(traced.graph), traced.shapes
+        self._compiled = compiled_graph(traced.graph)
+        self._shapes = traced.shapes
         # Held, so that their addresses stay good.
         self._leaves, self._packed = traced.leaves, self._compiled.packed(traced.leaves)
         self._sparse = self._compiled.sparse_rows(traced.leaves)
         self._last = [rows.data_ptr() for rows in self._sparse]
-        self._rows, self._count = [traced.leaves[one].data_ptr() for one in self._compiled.rows], -1
+        self._rows = [traced.leaves[place].data_ptr() for place in self._compiled.rows]
+        self._count = -1
 
     def _resize(self, count: int) -> None:
-        self._count, self._cost = count, count * self._compiled.cost
+        self._count = count
+        self._cost = count * self._compiled.cost
         share = share_of(count, BLOCK_ROWS, self._cost)
         self._chunks, self._first = -(-count // share), [count, share, 0, self._packed.data_ptr()]
         self._outputs = [
@@ -93,8 +100,10 @@ class Replay:
         ]
 
     def __call__(self, tensors: Sequence[Tensor]) -> Any:
-        inputs, outputs = [as_matrix(one) for one in tensors], []
-        if (count := inputs[0].shape[0]) != self._count:
+        inputs = [as_matrix(tensor) for tensor in tensors]
+        outputs = []
+        count = inputs[0].shape[0]
+        if count != self._count:
             self._resize(count)
         arguments = self._first + places(*inputs) + self._rows
         for like, step in self._outputs:
@@ -138,8 +147,8 @@ def replayed(
 
 def _shaped(outputs: Sequence[Tensor], shapes: Sequence[tuple[int, ...]]) -> Any:
     results = [
-        one if len(shape) == 1 else one.view(one.shape[0], *shape)
-        for one, shape in zip(outputs, shapes, strict=True)
+        output if len(shape) == 1 else output.view(output.shape[0], *shape)
+        for output, shape in zip(outputs, shapes, strict=True)
     ]
     return tuple(results) if len(results) > 1 else results[0]
 
@@ -151,19 +160,19 @@ class _Compiled(Passes):
         super().__init__(graph)
         self.leaf = {number: place for place, number in enumerate(graph.of_kind(*LEAVES))}
         self.inputs = len(graph.of_kind(FLOATS, BYTES))
-        self.rows = [self.leaf[one] for one in graph.of_kind(ROW)]
-        self.widths = [graph.nodes[one].width for one in graph.outputs]
+        self.rows = [self.leaf[number] for number in graph.of_kind(ROW)]
+        self.widths = [graph.nodes[number].width for number in graph.outputs]
         values = sum(node.width for node in graph.nodes if node.sources)
         self.cost = self.multiplies + _COST_OF_A_VALUE * values
 
     def packed(self, leaves: Sequence[Tensor]) -> Tensor:
-        return pack(*[leaves[self.leaf[one]] for one in self.dense_weights], transposed=True)
+        return pack(*[leaves[self.leaf[number]] for number in self.dense_weights], transposed=True)
 
     def sparse_rows(self, leaves: Sequence[Tensor]) -> list[Tensor]:
         return [rows_by_input(leaves[self.leaf[weight]]) for weight in self.sparse_weights]
 
     def arguments(self, leaves: Sequence[Tensor], tape: Tensor, packed: Tensor) -> list[int]:
-        rows = [leaves[one].data_ptr() for one in self.rows]
+        rows = [leaves[place].data_ptr() for place in self.rows]
         return [tape.data_ptr(), packed.data_ptr(), *places(*leaves[: self.inputs]), *rows]
 
     def run(self, rows: int, arguments: list[int], sparse: list[Tensor]) -> list[Tensor]:
@@ -181,26 +190,35 @@ compiled_graph = lru_cache(256)(_Compiled)
 class _Rowwise(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, compiled: _Compiled, *leaves: Tensor) -> tuple[Tensor, ...]:
-        rows, graph = leaves[0].shape[0], compiled.graph
-        ctx.compiled, ctx.tape = compiled, floats(rows, compiled.tape_width)
+        rows = leaves[0].shape[0]
+        graph = compiled.graph
+        ctx.compiled = compiled
+        ctx.tape = floats(rows, compiled.tape_width)
         ctx.save_for_backward(*leaves)
         packed = compiled.packed(leaves)
         arguments = compiled.arguments(leaves, ctx.tape, packed)
         outputs = compiled.run(rows, arguments, compiled.sparse_rows(leaves))
         pairs = zip(outputs, graph.outputs, strict=True)
-        ctx.mark_non_differentiable(*[one for one, at in pairs if not graph.nodes[at].needs_grad])
+        ctx.mark_non_differentiable(
+            *[place for place, at in pairs if not graph.nodes[at].needs_grad]
+        )
         return tuple(outputs)
 
     @staticmethod
     def backward(ctx: Any, *output_grads: Tensor) -> tuple[Tensor | None, ...]:
-        compiled, leaves = ctx.compiled, ctx.saved_tensors
+        compiled = ctx.compiled
+        leaves = ctx.saved_tensors
         if torch.is_grad_enabled():  # a gradient of the gradient is wanted
             return None, *_differentiable_grads(compiled.graph, leaves, output_grads)
-        rows, nodes, leaf = leaves[0].shape[0], compiled.graph.nodes, compiled.leaf
+        rows = leaves[0].shape[0]
+        nodes = compiled.graph.nodes
+        leaf = compiled.leaf
         share, chunks = gradient_shares(rows)
-        packed = pack(*[leaves[leaf[one]] for one in compiled.backward_weights])
-        incoming = [as_matrix(one) for one in output_grads]
-        of_inputs = {one: floats(rows, nodes[one].width) for one in compiled.inputs_with_grads}
+        packed = pack(*[leaves[leaf[number]] for number in compiled.backward_weights])
+        incoming = [as_matrix(grad) for grad in output_grads]
+        of_inputs = {
+            number: floats(rows, nodes[number].width) for number in compiled.inputs_with_grads
+        }
         parts = floats(chunks, sum(compiled.gradient_sizes))
         arguments = compiled.arguments(leaves, ctx.tape, packed)
         arguments += places(*incoming, *of_inputs.values(), parts)
@@ -230,11 +248,11 @@ def _differentiable_grads(
     graph: Graph, leaves: Sequence[Tensor], output_grads: Sequence[Tensor]
 ) -> list[Tensor | None]:
     # Views, since one tensor may be several leaves, or be made from another.
-    leaves = [one.view_as(one) for one in leaves]
+    leaves = [leaf.view_as(leaf) for leaf in leaves]
     pairs = zip(graph.in_torch(leaves, len(leaves[0])), output_grads, strict=True)
     outputs, incoming = zip(*(pair for pair in pairs if pair[0].requires_grad), strict=True)
-    wanted = [one for one in leaves if one.requires_grad]
+    wanted = [leaf for leaf in leaves if leaf.requires_grad]
     grads = iter(
         torch.autograd.grad(outputs, wanted, incoming, create_graph=True, allow_unused=True)
     )
-    return [next(grads) if one.requires_grad else None for one in leaves]
+    return [next(grads) if leaf.requires_grad else None for leaf in leaves]

@@ -70,23 +70,31 @@ class Recurrence:
 
     def __init__(self, is_lstm: bool, weights: Sequence[Any]) -> None:
         w_ih, w_hh, *biases = weights
-        if any(one.dtype != torch.float32 or not one.is_cpu for one in weights if one is not None):
+        if any(
+            weight.dtype != torch.float32 or not weight.is_cpu
+            for weight in weights
+            if weight is not None
+        ):
             raise RuntimeError("the core's inputs are float32 on the CPU, and its weights are not.")
         self.cell = Cell(is_lstm, w_hh.shape[1])
         self._input_size = 0 if w_ih is None else w_ih.shape[1]
-        self._packed = pack(*(one for one in (w_hh, w_ih) if one is not None), transposed=True)
-        self._biases = [one.detach().contiguous() for one in biases]
+        self._packed = pack(
+            *(weight for weight in (w_hh, w_ih) if weight is not None), transposed=True
+        )
+        self._biases = [bias.detach().contiguous() for bias in biases]
 
     def run(
         self, inputs: Tensor, rows: Tensor | None, state: Tensor, starts: Tensor, pads: bool = False
     ) -> tuple[Tensor, list[Tensor]]:
         """The outputs (T * N, H) and the tape, which `pads` lays out for native products."""
-        cell, count = self.cell, starts.numel()
-        inputs, state = as_matrix(inputs), as_matrix(state)
+        cell = self.cell
+        count = starts.numel()
+        inputs = as_matrix(inputs)
+        state = as_matrix(state)
         self._check(inputs, rows, state, starts)
         outputs = floats(count, cell.size)
         tape = new_tape(cell, count, pads)
-        arguments = [one.data_ptr() for one in (self._packed, *self._biases)]
+        arguments = [tensor.data_ptr() for tensor in (self._packed, *self._biases)]
         arguments += [*places(inputs), 0 if rows is None else rows.data_ptr()]
         program = kernels.forward(cell, self._input_size, rows is not None)
         depth = cell.size + self._input_size
@@ -103,7 +111,8 @@ class Recurrence:
 
     def _check(self, inputs: Tensor, rows: Tensor | None, state: Tensor, starts: Tensor) -> None:
         """Native code checks nothing."""
-        cell, (count, width) = self.cell, inputs.shape
+        cell = self.cell
+        count, width = inputs.shape
         if width != (wanted := self._input_size or cell.width):
             raise RuntimeError(f"the core takes {wanted} inputs to a row, not {width}.")
         shape = starts.shape[1], cell.size * (1 + cell.is_lstm)
@@ -156,12 +165,14 @@ class FusedScan(torch.autograd.Function):
         w_ih, w_hh, b_ih, b_hh = weights
         ctx.save_for_backward(inputs, *weights)
         if w_ih is not None:
-            inputs, b_ih = linear(inputs, w_ih, b_ih), torch.zeros_like(b_ih)
+            inputs = linear(inputs, w_ih, b_ih)
+            b_ih = torch.zeros_like(b_ih)
         starts = starts.to("cpu", torch.bool).contiguous()
         rows = None if rows is None else rows.to("cpu", torch.int64).contiguous()
         recurrence = Recurrence(is_lstm, [None, w_hh, b_ih, b_hh])
         outputs, tape = recurrence.run(inputs, rows, state, starts, is_native)
-        ctx.work, ctx.tape = (recurrence.cell, rows, state, starts, is_native), tape
+        ctx.work = (recurrence.cell, rows, state, starts, is_native)
+        ctx.tape = tape
         return outputs.view(*starts.shape, recurrence.cell.size).detach()
 
     @staticmethod
@@ -169,9 +180,12 @@ class FusedScan(torch.autograd.Function):
         # The native pass overwrites its tape, and has no gradient of its own.
         if ctx.tape is None or torch.is_grad_enabled():
             return _grads_by_formula(ctx, output_grads)
-        (cell, rows, _, starts, is_native), tape, ctx.tape = ctx.work, ctx.tape, None
+        cell, rows, _, starts, is_native = ctx.work
+        tape = ctx.tape
+        ctx.tape = None
         inputs, w_ih, w_hh, *_ = ctx.saved_tensors
-        weight, incoming = pack(w_hh), as_matrix(output_grads.flatten(0, 1))
+        weight = pack(w_hh)
+        incoming = as_matrix(output_grads.flatten(0, 1))
         arguments = [weight.data_ptr(), *places(incoming, *tape)]
         steps, lanes = starts.shape
         over_lanes(kernels.backward(cell), steps, lanes, starts.data_ptr(), arguments, w_hh.numel())
@@ -190,7 +204,8 @@ class FusedScan(torch.autograd.Function):
 
 def _grads_by_formula(ctx: Any, output_grads: Tensor) -> tuple[Tensor | None, ...]:
     cell, rows, state, starts, _ = ctx.work
-    keeps_graph, outputs = torch.is_grad_enabled(), []
+    keeps_graph = torch.is_grad_enabled()
+    outputs = []
     with torch.enable_grad():
         # Views, since one tensor may be several of these.
         leaves: list[Any] = [x if x is None else x.view_as(x) for x in ctx.saved_tensors]
@@ -199,8 +214,8 @@ def _grads_by_formula(ctx: Any, output_grads: Tensor) -> tuple[Tensor | None, ..
         for now, start in zip(steps, starts, strict=True):
             output, state = step_by_formula(cell.is_lstm, now, state * ~start[:, None], weights)
             outputs.append(output)
-    needs = [one is not None and one.requires_grad for one in leaves]
-    wanted = [one for one, is_needed in zip(leaves, needs, strict=True) if is_needed]
+    needs = [leaf is not None and leaf.requires_grad for leaf in leaves]
+    wanted = [leaf for leaf, is_needed in zip(leaves, needs, strict=True) if is_needed]
     found = iter(torch.autograd.grad(outputs, wanted, list(output_grads), create_graph=keeps_graph))
     of_inputs, *of_weights = (next(found) if is_needed else None for is_needed in needs)
     return None, None, of_inputs, None, None, None, *of_weights
@@ -211,7 +226,8 @@ _Grads = tuple[Tensor, Tensor | None, Tensor | None]
 
 def _native_grads(cell: Cell, tape: list[Tensor]) -> _Grads:
     """Of the recurrent weight and both biases. It leaves the inputs' gradient in `tape[0]`."""
-    rows, size = len(tape[0]), cell.width * cell.size
+    rows = len(tape[0])
+    size = cell.width * cell.size
     share, chunks = gradient_shares(rows)
     parts = floats(chunks, size + 2 * cell.width)
     arguments = [rows, share, *places(*tape, parts)]
@@ -223,7 +239,8 @@ def _native_grads(cell: Cell, tape: list[Tensor]) -> _Grads:
 def _torch_grads(cell: Cell, tape: list[Tensor]) -> _Grads:
     """As `_native_grads`, with None for a bias whose gradient is the sum of the inputs'."""
     gate_grads, extra, hidden_in, _ = tape
-    weight, b_hh = weight_gradient(gate_grads, hidden_in), None
+    weight = weight_gradient(gate_grads, hidden_in)
+    b_hh = None
     if not cell.is_lstm:
         b_hh = gate_grads.sum(0)
         gate_grads[:, 2 * cell.size :] = extra

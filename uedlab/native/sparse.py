@@ -39,7 +39,8 @@ _SPAN = 64
 # The sums of this many vectors stay in registers.
 _MOST_VECTORS = 8
 # An entry of a list is the number of a row to add, and its factor.
-_INDEX, _BYTE = ir.IntType(32), ir.IntType(8)
+_INDEX = ir.IntType(32)
+_BYTE = ir.IntType(8)
 _ENTRY_SIZE = 8
 
 

@@ -22,7 +22,8 @@ from uedlab.native.code import Code, Function, Int, Number, word
 # Byte offsets on the board. `_WAITING` holds two halves: the end of the chunks that nobody has
 # taken, then their start.
 _WAITING, _DONE, _JOBS, _FUNCTION, _ARGUMENTS, _SCRATCH, _SCRATCH_SIZE = range(0, 56, 8)
-_HALF, _CLOSED = 2**32, -1
+_HALF = 2**32
+_CLOSED = -1
 # A helper that has looked this often in vain, which takes a few milliseconds, goes to sleep.
 _IDLE_LOOKS = 8000
 # The caller looks this often for the last chunks before it offers its core to others.
@@ -31,14 +32,16 @@ _EAGER_LOOKS = 2_000_000
 _LEAST_SHARED_MULTIPLIES = 2_000_000
 _CACHE_LINE = 64
 
-_WORD, _BYTES = ctypes.c_int64, ctypes.c_char_p
+_WORD = ctypes.c_int64
+_BYTES = ctypes.c_char_p
 
 
 class Program:
     """A native function of an argument array, a chunk's number and the thread's scratch memory."""
 
     def __init__(self, function: Any, scratch_size: int = 0) -> None:
-        self.function, self.address = function, function.address
+        self.function = function
+        self.address = function.address
         self.scratch_size = scratch_size + -scratch_size % _CACHE_LINE
 
 
@@ -58,8 +61,10 @@ class Team:
     """One caller and `size - 1` helpers, each of which first calls `prepare`."""
 
     def __init__(self, size: int = 1, prepare: Callable[[], object] | None = None) -> None:
-        self.size, self._prepare = size, prepare
-        self._board, self._scratch = _Memory(_CACHE_LINE), _Memory(0)
+        self.size = size
+        self._prepare = prepare
+        self._board = _Memory(_CACHE_LINE)
+        self._scratch = _Memory(0)
         self._pool: ThreadPoolExecutor | None = None
         self._helpers: dict[int, Future[None]] = {}
 
@@ -95,7 +100,8 @@ class Team:
 
 class _Memory:
     def __init__(self, size: int) -> None:
-        self.size, self._bytes = size, np.zeros(size + _CACHE_LINE, np.uint8)
+        self.size = size
+        self._bytes = np.zeros(size + _CACHE_LINE, np.uint8)
         self.address = self._bytes.ctypes.data + -self._bytes.ctypes.data % _CACHE_LINE
 
 
@@ -152,7 +158,8 @@ def _help() -> tuple[Function, Any]:
 
 
 def _take_chunks(code: Code, board: Int, member: Number) -> None:
-    builder, leads = code.builder, code.holds(member, "==", 0)
+    builder = code.builder
+    leads = code.holds(member, "==", 0)
     with code.repeat() as leave_if:
         waiting = _read(code, board + _WAITING)
         start, end = waiting & (_HALF - 1), waiting >> 32
@@ -162,7 +169,7 @@ def _take_chunks(code: Code, board: Int, member: Number) -> None:
         with builder.if_then(builder.extract_value(swap, 1)):
             # The job cannot end before this chunk does, so the board still describes it.
             places = _FUNCTION, _ARGUMENTS, _SCRATCH, _SCRATCH_SIZE
-            function, arguments, scratch, stride = (_read(code, board + one) for one in places)
+            function, arguments, scratch, stride = (_read(code, board + place) for place in places)
             chunk = code.choose(leads, start, end - 1)
             code.call(function, arguments, chunk, scratch + stride * member)
             builder.atomic_rmw("add", code.pointer(board + _DONE), word(1), "seq_cst")

@@ -24,7 +24,8 @@ from uedlab.native.team import Job, Program, team
 from uedlab.native.vectors import FLOAT, WIDTH, Floats, constant, fma, spread, transposed_square
 
 # A tile's sums fill three quarters of the vector registers.
-ROWS, _COLUMNS = WIDTH // 2, 3 * WIDTH
+ROWS = WIDTH // 2
+_COLUMNS = 3 * WIDTH
 # So many rows of a layer's inputs and outputs stay in a core's cache.
 BLOCK_ROWS = 128
 MOST_GRADIENT_SHARES = 8
@@ -66,10 +67,10 @@ def pack(*matrices: Tensor, transposed: bool = False) -> Tensor:
 def packing(*matrices: Tensor, transposed: bool = False) -> tuple[Job, Tensor]:
     """The job that `pack` runs, and the memory that it fills."""
     order = -1 if transposed else 1
-    layouts = tuple([(*one.shape[::order], *one.stride()[::order]) for one in matrices])
+    layouts = tuple([(*matrix.shape[::order], *matrix.stride()[::order]) for matrix in matrices])
     program, size = _packer(layouts)
     packed = floats(size)
-    addresses = [one.data_ptr() for one in (packed, *matrices)]
+    addresses = [tensor.data_ptr() for tensor in (packed, *matrices)]
     return Job(program, len(matrices), addresses, 32 * size), packed
 
 
@@ -88,7 +89,7 @@ def _packer(layouts: tuple[tuple[int, ...], ...]) -> tuple[Program, int]:
                 if width % WIDTH:  # leftovers in the padding could be denormal, which is slow
                     kernel.clear(target.depth, panel.columns(0, _whole(width)))
                 kernel.copy(target.depth, panel, source.columns(first, width))
-    return kernel.program(), sum(one.depth * _whole(one.width) for one in targets)
+    return kernel.program(), sum(target.depth * _whole(target.width) for target in targets)
 
 
 def multiply(
@@ -110,7 +111,11 @@ def multiply(
             rows,
             left.width if depth is None else depth,
             left.column_step,
-            *(n for one in (*operands, *added) for n in (one.address + one.offset, one.row_step)),
+            *(
+                n
+                for matrix in (*operands, *added)
+                for n in (matrix.address + matrix.offset, matrix.row_step)
+            ),
         )
     return target
 
@@ -173,7 +178,8 @@ def _panels(code: Code, width: int) -> Iterator[tuple[Number, int]]:
     full, rest = divmod(width, _COLUMNS)
     last = [rest] if rest else []
     if full and 0 < rest <= WIDTH:  # two panels of two vectors keep more sums going than 3 and 1
-        full, last = full - 1, [2 * WIDTH, WIDTH + rest]
+        full = full - 1
+        last = [2 * WIDTH, WIDTH + rest]
     if full:
         with code.loop(0, full * _COLUMNS, _COLUMNS) as first:
             yield first, _COLUMNS
@@ -208,11 +214,14 @@ def _tile(
     code: Code, depth: Int, starts: list[Int], across: Int, right: Int, down: Int, vectors: int
 ) -> list[Floats]:
     """The sums of one tile, row by row. They stay in registers throughout."""
-    builder, zero, before = code.builder, constant(code, 0).value, code.builder.block
+    builder = code.builder
+    zero = constant(code, 0).value
+    before = code.builder.block
     stop = right + depth * down
     builder.branch(body := builder.append_basic_block())
     builder.position_at_end(body)
-    shift, line = Int(code, builder.phi(WORD)), Int(code, builder.phi(WORD))
+    shift = Int(code, builder.phi(WORD))
+    line = Int(code, builder.phi(WORD))
     sums = [Floats(code, builder.phi(zero.type)) for _ in range(len(starts) * vectors)]
     columns = [read_floats(code, line + index * WIDTH * FLOAT_SIZE) for index in range(vectors)]
     updated: list[Floats] = []

@@ -30,7 +30,8 @@ from uedlab.native.graph import (
 from uedlab.native.matrices import as_matrix
 
 # Beyond these, a layer no longer stays in a core's cache, and BLAS is as fast.
-_WIDEST, _MOST_WEIGHTS = 4096, 1_000_000
+_WIDEST = 4096
+_MOST_WEIGHTS = 1_000_000
 # A sum over a row is written out term by term.
 _WIDEST_SUM = 256
 # Whole numbers are held as floats, in which sums of two of these are still exact.
@@ -55,7 +56,9 @@ class Trace(NamedTuple):
 
 
 def tensors_in(arguments: Sequence[Argument]) -> list[Tensor]:
-    each = ([one] if isinstance(one, Tensor) else one.values() for one in arguments)
+    each = (
+        [argument] if isinstance(argument, Tensor) else argument.values() for argument in arguments
+    )
     return [tensor for tensors in each for tensor in tensors]
 
 
@@ -66,17 +69,18 @@ def trace(function: Callable[..., Any], *arguments: Argument, means: bool = Fals
     """
     recorder = _Recorder(tensors_in(arguments)[0].shape[0])
     symbols = [
-        recorder.argument(one)
-        if isinstance(one, Tensor)
-        else {name: recorder.argument(tensor) for name, tensor in one.items()}
-        for one in arguments
+        recorder.argument(argument)
+        if isinstance(argument, Tensor)
+        else {name: recorder.argument(tensor) for name, tensor in argument.items()}
+        for argument in arguments
     ]
-    count, results = len(recorder.leaves), function(*symbols)
+    count = len(recorder.leaves)
+    results = function(*symbols)
     results = results if isinstance(results, tuple) else (results,)
-    outputs = [one.of_rows if means and type(one) is Mean else one for one in results]
-    require(not means or all(type(one) is Mean for one in results))
-    graph = Graph(tuple(recorder.nodes), tuple([one.floats() for one in outputs]))
-    shapes = [one.row_shape for one in outputs]
+    outputs = [result.of_rows if means and type(result) is Mean else result for result in results]
+    require(not means or all(type(result) is Mean for result in results))
+    graph = Graph(tuple(recorder.nodes), tuple([output.floats() for output in outputs]))
+    shapes = [output.row_shape for output in outputs]
     return Trace(graph, recorder.leaves, count, shapes, recorder.is_lasting)
 
 
@@ -124,9 +128,11 @@ class _Recorder:
         return Symbol(self, len(self.nodes) - 1, (width,))
 
     def node(self, kind: str, shape: tuple[int, ...], *sources: int, detail: int = 0) -> "Symbol":
-        nodes, width = self.nodes, math.prod(shape)
+        nodes = self.nodes
+        width = math.prod(shape)
         require(0 < width <= _WIDEST)
-        needs_grad = torch.is_grad_enabled() and any([nodes[one].needs_grad for one in sources])  # noqa: C419
+        follows_grad = any(nodes[source].needs_grad for source in sources)
+        needs_grad = torch.is_grad_enabled() and follows_grad
         nodes.append(Node(kind, width, needs_grad, sources, detail))
         return Symbol(self, len(nodes) - 1, shape)
 
@@ -166,7 +172,8 @@ def _expanded_from(rows: Tensor) -> Tensor:
 class Symbol:
     """A stand-in for a batch. Its methods mean what a tensor's do."""
 
-    device, is_cpu = torch.device("cpu"), True
+    device = torch.device("cpu")
+    is_cpu = True
 
     def __init__(
         self,
@@ -176,15 +183,19 @@ class Symbol:
         dtype: torch.dtype = torch.float32,
         is_shared: bool = False,
     ) -> None:
-        self._recorder, self._number, self.row_shape = recorder, number, row_shape
+        self._recorder = recorder
+        self._number = number
+        self.row_shape = row_shape
         # A change in place to memory that other tensors share would change them too.
-        self.dtype, self._is_shared = dtype, is_shared
+        self.dtype = dtype
+        self._is_shared = is_shared
 
     @classmethod
     def __torch_function__(
         cls, function: Any, _types: Any, arguments: Any = (), keywords: Any = None
     ) -> Any:
-        name, keywords = function.__name__, keywords or {}
+        name = function.__name__
+        keywords = keywords or {}
         if name in ("cat", "concat"):
             return _joined(*arguments, **keywords)
         if name == "to" and isinstance(arguments[0], Tensor):
@@ -267,7 +278,8 @@ class Symbol:
     def __getitem__(self, index: Any) -> "Symbol":
         if not self.row_shape and index[0] is ... and index[1:] == (None,):
             return self._view(Symbol(self._recorder, self._number, (1,), self.dtype))
-        (rows, columns), (width,) = index, self.row_shape
+        rows, columns = index
+        (width,) = self.row_shape
         require(rows is ... or (isinstance(rows, slice) and rows == slice(None)))
         picked = range(width)[columns]
         first, shape = (picked, ()) if isinstance(picked, int) else (picked.start, (len(picked),))
@@ -284,7 +296,8 @@ class Symbol:
         return [self[:, first : first + each] for first in range(0, width, each)]
 
     def linear(self, weight: Tensor, bias: Tensor | None = None) -> "Symbol":
-        recorder, (outputs, inputs) = self._recorder, weight.shape
+        recorder = self._recorder
+        outputs, inputs = weight.shape
         require(_is_plain(weight) and weight.dtype == torch.float32)
         require(self.row_shape == (inputs,) and 0 < outputs * inputs <= _MOST_WEIGHTS)
         sources = [self.floats(), recorder.leaf(WEIGHT, weight)]
@@ -370,19 +383,20 @@ class Symbol:
         return self._apply("sub", target).square()._as_loss(**options)
 
     def _as_loss(self, reduction: str = "mean", **others: Any) -> Any:
-        require(reduction in ("none", "mean") and all(one is None for one in others.values()))
+        require(reduction in ("none", "mean") and all(value is None for value in others.values()))
         return self.mean() if reduction == "mean" else self
 
     def _apply(self, name: str, *others: Any, inplace: bool = False) -> "Symbol":
-        recorder, shape = self._recorder, self.row_shape
+        recorder = self._recorder
+        shape = self.row_shape
         require(len(others) + 1 == len(OPERATIONS[name].backward))
-        sources = [recorder.operand(one, shape) for one in (self, *others)]
+        sources = [recorder.operand(operand, shape) for operand in (self, *others)]
         result = recorder.node(name, shape, *sources)
         return self._become(result) if inplace else result
 
     def _reflected(self, name: str, other: Any) -> "Symbol":
         require(name in ("add", "sub", "mul", "div"))
-        sources = [self._recorder.operand(one, self.row_shape) for one in (other, self)]
+        sources = [self._recorder.operand(operand, self.row_shape) for operand in (other, self)]
         return self._recorder.node(name, self.row_shape, *sources)
 
     def _become(self, result: "Symbol") -> "Symbol":
@@ -403,7 +417,9 @@ class Symbol:
         difference.dtype = torch.int64
         return difference
 
-    __matmul__, __pow__, clip = matmul, pow, clamp
+    __matmul__ = matmul
+    __pow__ = pow
+    clip = clamp
 
 
 class Mean:
@@ -433,7 +449,8 @@ class Mean:
     def detach(self) -> "Mean":
         return Mean(self.of_rows.detach())
 
-    __radd__, __rmul__ = __add__, __mul__
+    __radd__ = __add__
+    __rmul__ = __mul__
     __bool__ = __eq__ = __ne__ = Symbol._refuse
 
 

@@ -10,22 +10,27 @@ from llvmlite import ir
 
 from uedlab.native.code import CPU_FEATURES, Code
 
-FLOAT, _INT32 = ir.FloatType(), ir.IntType(32)
+FLOAT = ir.FloatType()
+_INT32 = ir.IntType(32)
 # Floats to a vector.
 WIDTH = 16 if CPU_FEATURES.get("avx512f") else 8
 _VECTOR = ir.VectorType(FLOAT, WIDTH)
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low mantissa bits
 # Products of two powers of e stay within float32 up to the first, and one alone up to the second.
-_LARGEST_EXPONENT, _LARGEST_FINITE_EXPONENT = 60, 88
+_LARGEST_EXPONENT = 60
+_LARGEST_FINITE_EXPONENT = 88
 # A float's bits: how many follow its exponent, and what the exponent of 1 is stored as.
-_BITS, _MANTISSA, _BIAS = ir.VectorType(_INT32, WIDTH), 23, 127
+_BITS = ir.VectorType(_INT32, WIDTH)
+_MANTISSA = 23
+_BIAS = 127
 
 
 class Floats:
     """`WIDTH` floats. Python's numbers mix with them."""
 
     def __init__(self, code: Code, value: Any) -> None:
-        self.code, self.value = code, value
+        self.code = code
+        self.value = value
 
     def like(self, other: "Operand") -> "Floats":
         return other if isinstance(other, Floats) else constant(self.code, other)
@@ -55,7 +60,8 @@ class Floats:
     def __neg__(self) -> "Floats":
         return Floats(self.code, self.code.builder.fneg(self.value))
 
-    __radd__, __rmul__ = __add__, __mul__
+    __radd__ = __add__
+    __rmul__ = __mul__
 
     def where(
         self, comparison: str, limit: "Operand", if_so: "Operand", if_not: "Operand"
@@ -99,7 +105,8 @@ def _resized(code: Code, vector: Any, places: list[int]) -> Any:
 
 def transposed_square(rows: list[Floats]) -> list[Floats]:
     """The columns of `WIDTH` rows. Each round swaps a bit of the row's and column's numbers."""
-    code, rows = rows[0].code, list(rows)
+    code = rows[0].code
+    rows = list(rows)
     for bit in (2**power for power in range(WIDTH.bit_length() - 1)):
         low = [WIDTH + place - bit if place & bit else place for place in range(WIDTH)]
         high = [place + bit for place in low]
@@ -113,7 +120,8 @@ def transposed_square(rows: list[Floats]) -> list[Floats]:
 
 
 def _intrinsic(name: str, first: Floats, *others: Operand) -> Floats:
-    builder, name = first.code.builder, f"llvm.{name}.v{WIDTH}f32"
+    builder = first.code.builder
+    name = f"llvm.{name}.v{WIDTH}f32"
     values = [first.value, *(first.like(other).value for other in others)]
     function = builder.module.globals.get(name) or ir.Function(
         builder.module, ir.FunctionType(_VECTOR, [_VECTOR] * len(values)), name
@@ -171,7 +179,8 @@ def log(x: Floats) -> Floats:
 def _log_of_one_plus(x: Floats) -> Floats:
     """For x from 0 to 1, as the series of an inverse tanh."""
     ratio = x / (x + 2)
-    square, series = ratio * ratio, x.like(2 / 13)
+    square = ratio * ratio
+    series = x.like(2 / 13)
     for power in range(11, 0, -2):
         series = fma(square, series, 2 / power)
     return ratio * series

@@ -92,9 +92,11 @@ def readings_of(*owners: nn.Module) -> list[Any]:
     for owner in owners:
         for module in owner.modules():
             readings += module, type(module)
-            readings += [one for one in vars(module).values() if isinstance(one, _NUMBERS)]
+            readings += [value for value in vars(module).values() if isinstance(value, _NUMBERS)]
             weights = filter(torch.is_tensor, module._parameters.values())
-            readings += [(id(one), one.data_ptr(), one.requires_grad) for one in weights]
+            readings += [
+                (id(weight), weight.data_ptr(), weight.requires_grad) for weight in weights
+            ]
     return readings
 
 
@@ -106,7 +108,8 @@ def is_formula(owner: Any, method: str, fields: Iterable[str]) -> bool:
     if method in vars(owner):
         return False
     versions = [vars(kind)[method] for kind in type(owner).__mro__ if method in vars(kind)]
-    if not (theirs := [one for one in versions if not is_ours(one)]):
+    theirs = [version for version in versions if not is_ours(version)]
+    if not theirs:
         return True
     operations = _OF_LOSSES.split()
     held = {**vars(owner.settings), **vars(owner)}
@@ -115,7 +118,9 @@ def is_formula(owner: Any, method: str, fields: Iterable[str]) -> bool:
     # Under such a name the owner may have code of its own.
     known_names -= {name for name in dir(type(owner)) if name != method}
     known = [torch, nn, functional, math, super, dict, min, max, abs, *type(owner).__mro__]
-    known += [getattr(one, name, None) for one in (torch, functional, math) for name in operations]
+    known += [
+        getattr(library, name, None) for library in (torch, functional, math) for name in operations
+    ]
 
     def accepts(function: Any) -> bool:
         if type(function) is not FunctionType:
@@ -125,7 +130,7 @@ def is_formula(owner: Any, method: str, fields: Iterable[str]) -> bool:
         values += [cell.cell_contents for cell in function.__closure__ or ()]
         values += [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
         are_known = all(
-            isinstance(value, int | float | str) or any(value is one for one in known)
+            isinstance(value, int | float | str) or any(value is allowed for allowed in known)
             for value in values
         )
         # It may store into the dict of losses, as it can reach no other, and use `torch.no_grad`.
@@ -138,7 +143,8 @@ def is_formula(owner: Any, method: str, fields: Iterable[str]) -> bool:
 
 class _Reader:
     def __init__(self, network: nn.Module) -> None:
-        self._modules, self._seen = list(network.modules()), {id(network)}
+        self._modules = list(network.modules())
+        self._seen = {id(network)}
         self.is_ours = True
 
     def accepts(self, value: Any) -> bool:
@@ -173,12 +179,12 @@ class _Reader:
     def _accepts_function(self, function: FunctionType) -> bool:
         names, attributes, effects = _contents(function.__code__)
         found = {
-            name: [value for one in self._modules for value in _attributes(one, name)]
+            name: [value for module in self._modules for value in _attributes(module, name)]
             for name in attributes
         }
         values = [value for own in found.values() for value in own]
         if is_ours(function):  # only what a subclass may have replaced needs a look
-            return all(self.accepts(one) for one in values if _may_be_called(one))
+            return all(self.accepts(value) for value in values if _may_be_called(value))
         self.is_ours = False
         if effects or any(not found[name] for name in attributes - _KNOWN_NAMES):
             return False
@@ -235,21 +241,26 @@ def compilable_parts(network: Any) -> list[str]:
     if not hasattr(network, "step_by_parts"):  # it is no ActorCritic
         return []
     weights = list(network.parameters())
-    is_fit = all(one.is_cpu and one.dtype == torch.float32 for one in weights)
+    is_fit = all(weight.is_cpu and weight.dtype == torch.float32 for weight in weights)
     if not is_fit or not is_our_core(network.rnn) or sum(map(torch.numel, weights)) > _MOST_WEIGHTS:
         return []
     with own_torch_stream(), torch_turn():
-        return [one for one in PARTS if vet(network, one) != "unknown" and _passes(network, one)]
+        return [
+            part for part in PARTS if vet(network, part) != "unknown" and _passes(network, part)
+        ]
 
 
 def _passes(original: Any, part: str) -> bool:
     try:
         network = copy.deepcopy(original)
         _arguments(network, part, 1)  # `prepare` may set things up once, but not keep statistics
-        before, function = _state_of(network), getattr(network, part)
+        before = _state_of(network)
+        function = getattr(network, part)
         batches = [_arguments(network, part, size) for size in _BATCH_SIZES]
         first, second = (_checked_trace(network, function, batch) for batch in batches)
-        constants = zip(*(one.leaves[one.arguments :] for one in (first, second)), strict=True)
+        constants = zip(
+            *(traced.leaves[traced.arguments :] for traced in (first, second)), strict=True
+        )
         repeats = first.graph == second.graph and all(torch.equal(*pair) for pair in constants)
         return repeats and _state_of(network) == before
     except Exception:  # a user's code, on stand-ins
@@ -263,7 +274,8 @@ def traces_truly(
 
     The floats are made up, so that the result is the same wherever in a run it is asked.
     """
-    shape, generator = _BATCH_SIZES, torch.Generator().manual_seed(0)
+    shape = _BATCH_SIZES
+    generator = torch.Generator().manual_seed(0)
     count = math.prod(shape)
 
     def drawn(*row_shape: int) -> Tensor:
@@ -277,8 +289,8 @@ def traces_truly(
 
     given = {name: like(column) for name, column in columns.items()}
     outputs = [drawn(network.policy_size), drawn(), drawn(network.rnn.output_size)]
-    leaves = [one.requires_grad_() for one in outputs]
-    leaves += [one for loss in losses for one in loss.parameters() if one.requires_grad]
+    leaves = [output.requires_grad_() for output in outputs]
+    leaves += [weight for loss in losses for weight in loss.parameters() if weight.requires_grad]
 
     def flat(*arguments: Any) -> tuple[Any, ...]:
         loss, terms = objective(*arguments)
@@ -286,11 +298,11 @@ def traces_truly(
 
     try:
         traced = trace(flat, given, *outputs, means=True)
-        results = [one.mean() for one in traced.graph.in_torch(traced.leaves, count)]
-        by_step = {name: one.unflatten(0, shape) for name, one in given.items()}
+        results = [result.mean() for result in traced.graph.in_torch(traced.leaves, count)]
+        by_step = {name: column.unflatten(0, shape) for name, column in given.items()}
         with using(Backend()):
-            expected = flat(by_step, *(one.unflatten(0, shape) for one in outputs))
-        ours, torchs = (_with_gradients(one, leaves) for one in (results, expected))
+            expected = flat(by_step, *(output.unflatten(0, shape) for output in outputs))
+        ours, torchs = (_with_gradients(values, leaves) for values in (results, expected))
         torch.testing.assert_close(ours, torchs, rtol=1e-3, atol=1e-4, equal_nan=True)
     except Exception:  # a user's code, on stand-ins
         return False
@@ -301,7 +313,9 @@ def _arguments(network: Any, part: str, size: int) -> tuple[Argument, ...]:
     space = network.observation_space
     space.seed(size)
     samples = [space.sample() for _ in range(size)]
-    inputs = network.inputs({name: np.stack([one[name] for one in samples]) for name in space})
+    inputs = network.inputs(
+        {name: np.stack([sample[name] for sample in samples]) for name in space}
+    )
     if part == "encode":
         return (inputs,)
     return torch.randn(size, network.rnn.output_size, requires_grad=True), inputs
@@ -310,10 +324,13 @@ def _arguments(network: Any, part: str, size: int) -> tuple[Argument, ...]:
 def _checked_trace(
     network: nn.Module, function: Callable[..., Any], arguments: tuple[Argument, ...]
 ) -> Trace:
-    traced, expected = trace(function, *arguments), function(*arguments)
+    traced = trace(function, *arguments)
+    expected = function(*arguments)
     expected = expected if isinstance(expected, tuple) else (expected,)
     results = traced.graph.in_torch(traced.leaves, len(expected[0]))
-    leaves = [one for one in (*tensors_in(arguments), *network.parameters()) if one.requires_grad]
+    leaves = [
+        tensor for tensor in (*tensors_in(arguments), *network.parameters()) if tensor.requires_grad
+    ]
     ours, torchs = (_with_gradients(outputs, leaves) for outputs in (results, expected))
     torch.testing.assert_close(ours, torchs, rtol=1e-4, atol=1e-4)
     return traced
@@ -321,7 +338,7 @@ def _checked_trace(
 
 def _with_gradients(outputs: Sequence[Tensor], leaves: list[Tensor]) -> list[Tensor | None]:
     """The outputs, then the gradients of a sum that weighs each of their numbers differently."""
-    flat = torch.cat([one.flatten() for one in outputs])
+    flat = torch.cat([output.flatten() for output in outputs])
     if not flat.requires_grad:
         return [flat]
     weights = torch.arange(len(flat), dtype=flat.dtype).cos()

@@ -180,7 +180,9 @@ def _find_failures(subject: Subject, found: Findings) -> None:
     if clock.budget < math.inf:
         count = max(subject.episodes_in(clock.left / 2) // failures.EPISODES, 1)
     try:
-        sure = failures.confirmed(subject, np.array([one.level for one in suspects[:count]]))
+        sure = failures.confirmed(
+            subject, np.array([suspect.level for suspect in suspects[:count]])
+        )
     except OutOfTime:
         # Where nothing decides what a failure is, the lowest returns come first.
         among = suspects if subject.is_judged else suspects[:wanted]

@@ -122,7 +122,8 @@ def _climb(
         parents[is_worse], totals[:, is_worse] = picked[is_worse], sums[:, count:][:, is_worse]
         due = np.flatnonzero(3 * totals[1] >= 2 * totals[2])
         sure = {
-            subject.domain.key(one.level): one for one in confirmed(subject, parents[due].copy())
+            subject.domain.key(failure.level): failure
+            for failure in confirmed(subject, parents[due].copy())
         }
         for line in due.tolist():
             failure = sure.pop(subject.domain.key(parents[line]), None)
@@ -141,7 +142,7 @@ def unlike(subject: Subject, failures: list[Failure], count: int) -> list[Failur
     if not (failures and count):
         return []
     domain = subject.domain
-    levels = np.array([one.level for one in failures])
+    levels = np.array([failure.level for failure in failures])
     flat = levels.reshape(len(levels), -1).astype(float)
     if isinstance(domain, BoxDomain) and domain.names:
         flat = flat[:, :-1]  # without the seed
@@ -160,7 +161,7 @@ def shrink(subject: Subject, failures: list[Failure]) -> None:
     domain = subject.domain
     if not (failures and subject.is_judged and isinstance(domain, BoxDomain) and domain.names):
         return
-    levels = np.array([one.level for one in failures])
+    levels = np.array([failure.level for failure in failures])
     nominal = domain.cube.values(domain.cube.nominal)
     ordered = np.flatnonzero(domain.is_ordered)
 
@@ -177,7 +178,7 @@ def shrink(subject: Subject, failures: list[Failure]) -> None:
         still = fail(tried := (levels + safe) / 2)[:, None]
         levels = np.where(still, tried, levels)
         safe = np.where(still, safe, tried)
-    sure = {domain.key(one.level) for one in confirmed(subject, levels)}
-    for one, level in zip(failures, levels, strict=True):
-        if domain.key(level) in sure and not np.array_equal(level, one.level):
-            one.shrunk = level
+    sure = {domain.key(failure.level) for failure in confirmed(subject, levels)}
+    for failure, level in zip(failures, levels, strict=True):
+        if domain.key(level) in sure and not np.array_equal(level, failure.level):
+            failure.shrunk = level

@@ -87,12 +87,12 @@ def ranked(columns: Columns, scores: np.ndarray) -> dict[str, float]:
     bins = {name: _bins(values) for name, values in columns.items()}
     alone = {name: _explained(own, scores) for name, own in bins.items()}
     shares = dict(alone)
-    for one, other in itertools.combinations(
+    for first, other in itertools.combinations(
         sorted(alone, key=lambda n: -alone[n])[:_MOST_PAIRED], 2
     ):
-        both = _explained(bins[one] * _MOST_BINS + bins[other], scores)
-        shares[one] = max(shares[one], both - alone[other])
-        shares[other] = max(shares[other], both - alone[one])
+        both = _explained(bins[first] * _MOST_BINS + bins[other], scores)
+        shares[first] = max(shares[first], both - alone[other])
+        shares[other] = max(shares[other], both - alone[first])
     return {name: max(shares[name], 0.0) for name in sorted(shares, key=lambda name: -shares[name])}
 
 

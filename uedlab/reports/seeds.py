@@ -59,7 +59,7 @@ class Seed:
         return cls(
             run.path.name,
             meta["args"],
-            {_row_for(meta["args"], name): one for name, one in read_log(run).items()},
+            {_row_for(meta["args"], name): curve for name, curve in read_log(run).items()},
             started=meta.get("date_start"),
             finished=finished,
             source=(run, checkpoint),
@@ -177,7 +177,9 @@ def _unfinished(seeds: list[Seed]) -> list[str]:
 
 def _label(own: dict[str, Any], rivals: list[dict[str, Any]]) -> str:
     """The method, and enough settings to tell it from the others of that method."""
-    defaults = {name: f.default for one in train_sections() for name, f in one.model_fields.items()}
+    defaults = {
+        name: f.default for section in train_sections() for name, f in section.model_fields.items()
+    }
     names = sorted({name for rival in rivals for name in rival}, key=lambda name: (len(name), name))
     parts = [own["method"]]
     alike = rivals

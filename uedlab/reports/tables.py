@@ -124,8 +124,14 @@ def tables_of(study: Comparison) -> Iterator[Table]:
             for label, own in study.scores.items()
         ]
         theirs: list[list[Cell]] = [
-            [one.preset, Spread.of(np.array(one.scores)), len(one.scores), one.budget, one.source]
-            for one in study.published
+            [
+                known.preset,
+                Spread.of(np.array(known.scores)),
+                len(known.scores),
+                known.budget,
+                known.source,
+            ]
+            for known in study.published
         ]
         caption = "The same test levels and sampled actions; training and budgets may differ."
         yield Table(

@@ -143,7 +143,9 @@ class _Step(nn.Module):
     def forward(self, observations: dict[str, Tensor], state: Tensor) -> tuple[Tensor, ...]:
         observations = dict(self.network.normalized(observations))
         if self.prepares_in_numpy:
-            arrays = self.network.prepare({name: one.numpy() for name, one in observations.items()})
+            arrays = self.network.prepare(
+                {name: tensor.numpy() for name, tensor in observations.items()}
+            )
             inputs: Any = {name: torch.from_numpy(array) for name, array in arrays.items()}
         else:
             inputs = self.network.prepare_tensors(observations)
@@ -196,7 +198,11 @@ def _samples(policy: Policy, exported: _Step) -> list[Sample]:
                     "not pick actions as its own `choose` does. Do that work in `step`."
                 )
             samples.append(
-                (seen, state.numpy(), [one.numpy() for one in exported.outputs(logits, after)])
+                (
+                    seen,
+                    state.numpy(),
+                    [tensor.numpy() for tensor in exported.outputs(logits, after)],
+                )
             )
             step = env.step(network.choose(logits, rng))
             state = after
@@ -227,7 +233,7 @@ def _traced(step: _Step, sample: Sample) -> torch.export.ExportedProgram:
 def _error(runner: Runner, sample: Sample) -> float:
     """The largest difference, on the whole batch and on one lane alone."""
     errors = [0.0]
-    (seen, state, wanted) = sample
+    seen, state, wanted = sample
     for rows in (slice(None), slice(1)):
         given = runner({name: part[rows] for name, part in seen.items()}, state[rows])
         for own, theirs in zip(given, wanted, strict=True):
@@ -286,7 +292,7 @@ def _signature(policy: Policy) -> str:
         return f"  {way:3} {name}: {dtype} ({', '.join(['N', *map(str, shape)])})"
 
     network = policy.network
-    (inputs, outputs) = _names(policy)
+    inputs, outputs = _names(policy)
     content = f"the parameters of a {type(network.distribution).__name__}"
     if isinstance(network.distribution, Gaussian):
         content = "the likeliest action, then the logs of its deviations"
@@ -294,7 +300,7 @@ def _signature(policy: Policy) -> str:
     parts = network.observation_space.items()
     return "\n".join(
         [
-            *(line("in", name, one.dtype, *one.shape or ()) for name, one in parts),
+            *(line("in", name, part.dtype, *part.shape or ()) for name, part in parts),
             line("in", inputs[-1], "float32", network.state_size) + ", zero at an episode's start",
             line("out", outputs[0], "float32", network.policy_size) + f", {content}",
             line("out", outputs[1], "float32", network.state_size),
@@ -302,11 +308,11 @@ def _signature(policy: Policy) -> str:
                 line(
                     "out",
                     name,
-                    "float32" if np.dtype(one.dtype).kind == "f" else "int64",
-                    *one.shape or (),
+                    "float32" if np.dtype(part.dtype).kind == "f" else "int64",
+                    *part.shape or (),
                 )
-                + f", the likeliest action in {one}"
-                for name, one in actions
+                + f", the likeliest action in {part}"
+                for name, part in actions
             ),
             f"Actions lie in {network.action_space}.",
         ]

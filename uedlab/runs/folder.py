@@ -223,7 +223,7 @@ class RunFolder:
         try:
             record = json.loads(read_text(path))
             require_known_version(record["format_version"], _TUNING_VERSION, path)
-            trials = [{**one, "end": str(one["end"])} for one in record["trials"]]
+            trials = [{**trial, "end": str(trial["end"])} for trial in record["trials"]]
             return {
                 "trials": trials,
                 "chosen": dict(record["chosen"]),

@@ -111,7 +111,7 @@ class Policy:
             return {name: np.asarray(value) for name, value in parts.items()}
         is_flat = isinstance(observation, Mapping) and observation.keys() >= space.keys()
         parts = (self.conversion.encoded if is_flat else self.conversion.observation)(observation)
-        return {name: observed(parts, name, one.shape, one.dtype) for name, one in space.items()}
+        return {name: observed(parts, name, part.shape, part.dtype) for name, part in space.items()}
 
 
 def load_policy(

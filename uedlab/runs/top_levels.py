@@ -65,13 +65,15 @@ def is_snapshot_due(cycles: int) -> bool:
 def save_snapshot(run: RunFolder, domain: Domain, top: list[StoredLevel], cycles: int) -> None:
     """One that is not due is the run's last, which a longer run replaces."""
     name = str(cycles) if is_snapshot_due(cycles) else _LAST
-    for rank, one in enumerate(top if domain.has("picture") else (), 1):
-        image = Image.fromarray(domain.picture(one.level))
+    for rank, entry in enumerate(top if domain.has("picture") else (), 1):
+        image = Image.fromarray(domain.picture(entry.level))
         image.thumbnail((_MAX_SIDE, _MAX_SIDE))
         png = io.BytesIO()
         image.save(png, "PNG", compress_level=1)
         write_in_run(run.path, run.top_levels / f"{name}-{rank}.png", png.getvalue())
-    levels = [[domain.to_text(one.level), one.score, one.plays, one.success_rate] for one in top]
+    levels = [
+        [domain.to_text(entry.level), entry.score, entry.plays, entry.success_rate] for entry in top
+    ]
     record = {"format_version": FORMAT_VERSION, "cycles": cycles, "levels": levels}
     write_in_run(run.path, run.top_levels / f"{name}.json", f"{json.dumps(record)}\n".encode())
 

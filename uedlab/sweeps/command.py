@@ -82,7 +82,7 @@ def sweep(grid: str | Path, **flags: Any) -> list[Path]:
         carry_out(jobs, options, relay)
     folders = [job.folder.path for job in jobs]
     for_report = {"plugin": ",".join(plugins)}
-    for_report |= {name: one for name, one in file.evaluation.items() if name == "model_tar"}
+    for_report |= {name: value for name, value in file.evaluation.items() if name == "model_tar"}
     print(f"Next: {command_line(['report', *_sources(folders)], for_report, {})} --out report")
     return folders
 

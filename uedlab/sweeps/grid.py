@@ -127,7 +127,7 @@ def _search(block: Any, settings: list[Flags], sections: list[type[Section]]) ->
     for name in ranges:
         if name in _NOT_TUNED:
             raise UserError(f"`search` cannot tune {name}: all trials must share it.")
-        if any(name in one for one in settings):
+        if any(name in point for point in settings):
             raise UserError(f"`search` tunes {name}, which `base`, `cases` or `grid` also sets.")
     return Search(options.trials, ranges, validation, options.stop_early)
 
@@ -147,7 +147,7 @@ def _range(name: str, given: Any, sections: list[type[Section]]) -> Range:
         is_log = {"true": True, "false": False}.get(str(given.get("log", False)).lower())
         return Bounds.of(name, given | ends | {"log": is_log})
     listed = given["choices"] if isinstance(given, dict) else given
-    values = [parse_value(name, one, sections) for one in listed if isinstance(listed, list)]
+    values = [parse_value(name, value, sections) for value in listed if isinstance(listed, list)]
     if isinstance(given, list) and len(values) == 2 and {*map(type, values)} <= {int, float}:
         return Bounds.of(name, values)
     if (

@@ -243,7 +243,7 @@ def run_locally(
                 time.sleep(0.2)
                 relay.follow(job.log for job, _ in running.values())
                 for process in [
-                    one for one in running if one.poll() is not None and not stop.signal
+                    process for process in running if process.poll() is not None and not stop.signal
                 ]:
                     job, retries = running.pop(process)
                     process.communicate()  # closes its pipe

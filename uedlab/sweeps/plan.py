@@ -194,7 +194,7 @@ def _distinct_points(
 ) -> list[_Point]:
     sections = train_sections()
     points: dict[str, _Point] = {}
-    for number, written in enumerate((one | overrides for one in grid.settings), 1):
+    for number, written in enumerate((point | overrides for point in grid.settings), 1):
         flags = {name: parse_value(name, value, sections) for name, value in written.items()}
         try:
             with redirect_stderr(said := io.StringIO()):

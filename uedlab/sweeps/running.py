@@ -23,7 +23,9 @@ def jobs_of(
     grid: Grid, overrides: Flags, options: SweepSettings, plugins: list[str], relay: Relay
 ) -> list[Job]:
     """Every setting's trials in turn, each checked."""
-    asked = {name: parse_value(name, one, [EvalSettings]) for name, one in grid.evaluation.items()}
+    asked = {
+        name: parse_value(name, value, [EvalSettings]) for name, value in grid.evaluation.items()
+    }
     runs = list(planned_runs(grid, overrides, options, plugins, relay))
     return [_job(run, asked, plugins, options) for run in runs]
 

@@ -49,7 +49,7 @@ def stored_levels(
     stored = sampler.stored() if sampler else []
     if not stored:
         raise UserError(f"{path} holds no levels for {role} (--method {settings.method}).")
-    return trainer.arena.domain, sorted(stored, key=lambda one: -one.score)
+    return trainer.arena.domain, sorted(stored, key=lambda entry: -entry.score)
 
 
 def export_top_levels(name: str, options: ExportSettings) -> Path:
@@ -66,14 +66,14 @@ def export_top_levels(name: str, options: ExportSettings) -> Path:
     rows = [
         [
             file,
-            one.score,
-            one.depth,
-            " ".join(map(str, one.lineage)),
+            entry.score,
+            entry.depth,
+            " ".join(map(str, entry.lineage)),
             *(m[i] for m in metrics.values()),
-            one.plays,
-            one.success_rate,
+            entry.plays,
+            entry.success_rate,
         ]
-        for i, (file, one) in enumerate(zip(files, top, strict=True))
+        for i, (file, entry) in enumerate(zip(files, top, strict=True))
     ]
     header = ["file", "score", "depth", "lineage", *metrics, "plays", "success_rate"]
     write_text(folder / "levels.csv", csv_text([header, *rows]))

@@ -63,7 +63,11 @@ def _refuse_in_ranges(ranges: Any) -> None:
         if isinstance(choices, dict) and [*choices] == ["choices"]:
             choices = choices["choices"]
         _refuse_in_ranges(choices)
-        texts = [one for one in choices if isinstance(one, str)] if type(choices) is list else []
+        texts = (
+            [choice for choice in choices if isinstance(choice, str)]
+            if type(choices) is list
+            else []
+        )
         is_named = forms.is_never_part_of_a_game(forms.words(name))
         if (texts and is_named) or masked(texts) != texts:
             raise UserError(

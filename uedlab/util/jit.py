@@ -46,7 +46,7 @@ def _fingerprint(module: str) -> str:
     for name in modules:  # the list grows
         source, imported = _read(name)
         digest.update(source)
-        modules += [one for one in imported if one not in modules]
+        modules += [dependency for dependency in imported if dependency not in modules]
     return digest.hexdigest()[:12]
 
 
@@ -76,4 +76,6 @@ def _provide_cache_folder() -> None:
 
 
 def _can_create(path: Path) -> bool:
-    return os.access(next(one for one in (path, *path.parents) if os.path.exists(one)), os.W_OK)  # noqa: PTH110
+    # Unlike `Path.exists`, this raises no error inside a folder that may not be read.
+    nearest = next(filter(os.path.exists, (path, *path.parents)))
+    return os.access(nearest, os.W_OK)

@@ -58,7 +58,7 @@ def written(examples: Sequence[Any], value: Any, refusal: Callable[[Any], UserEr
         return {"$path": str(value)}
     if type(value) not in _SEQUENCES or getattr(value, "dtype", None) == np.dtype(object):
         raise refusal(value)
-    kinds = [one for one in examples if isinstance(one, _SEQUENCES)]
+    kinds = [example for example in examples if isinstance(example, _SEQUENCES)]
     is_expected = type(value) is (type(kinds[0]) if kinds else list)
     if isinstance(value, np.ndarray):
         items = plain(value, refusal)
@@ -95,7 +95,7 @@ def like(examples: Sequence[Any], value: Any) -> Any:
         return {key: like(_under(examples, key), part) for key, part in value.items()}
     if not isinstance(value, list):
         return value
-    kinds = [one for one in examples if isinstance(one, _SEQUENCES)]
+    kinds = [example for example in examples if isinstance(example, _SEQUENCES)]
     if kinds and isinstance(kinds[0], np.ndarray):
         return _array_like(kinds, value)
     items = [like(_at(kinds, place), item) for place, item in enumerate(value)]
@@ -115,10 +115,10 @@ def _array_like(examples: Sequence[Any], items: list[Any]) -> np.ndarray:
 
 
 def _under(examples: Sequence[Any], key: Any) -> list[Any]:
-    return [one[key] for one in examples if isinstance(one, Mapping) and key in one]
+    return [example[key] for example in examples if isinstance(example, Mapping) and key in example]
 
 
 def _at(examples: Sequence[Any], place: int) -> list[Any]:
     """A tuple's places each have their own type, and a list's all have its first's."""
     place = place if examples and isinstance(examples[0], tuple) else 0
-    return [one[place] for one in examples if place < len(one)]
+    return [example[place] for example in examples if place < len(example)]

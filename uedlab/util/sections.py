@@ -178,7 +178,9 @@ def build(section: type[S], values: Mapping[str, Any]) -> S:
 def from_keywords(section: type[S], keywords: Mapping[str, Any]) -> S:
     """`build`, but a name that the section lacks is an error."""
     named = respelled(keywords, [section])
-    return build(section, {name: parse_value(name, one, [section]) for name, one in named.items()})
+    return build(
+        section, {name: parse_value(name, value, [section]) for name, value in named.items()}
+    )
 
 
 def stored_name(written: str, sections: Sections) -> str:

@@ -124,7 +124,7 @@ def load(
     data, weights = _contents(path := model.path)
     _require_its_inputs(model, data, domain.env_id)
     module = data["policy_module"]
-    guess = next((one for one in ("dqn", "sac", "td3") if f".{one}." in module), None)
+    guess = next((name for name in ("dqn", "sac", "td3") if f".{name}." in module), None)
     algorithm = algorithm or guess or ("ppo" if "clip_range" in data else "a2c")
     seen = _stacked_space(env.observation_space, model.frame_stack)
     if options.trust_pickle:

@@ -42,7 +42,9 @@ class SavedModel:
 def on_disk(path: Path) -> SavedModel:
     """The model at `path`, with the files beside it or in the Zoo's folder named after the env."""
     places = [path.parent, *_zoo_folder(path)]
-    files = {name: one / name for one in places for name in _NAMES if (one / name).is_file()}
+    files = {
+        name: folder / name for folder in places for name in _NAMES if (folder / name).is_file()
+    }
     if len(places) > 1 and (places[1] / _STATISTICS[1]).is_file():
         files.pop(_STATISTICS[0], None)
     # SB3's `CheckpointCallback` saves the statistics of each checkpoint.

@@ -35,7 +35,7 @@ class HuggingFaceRows(StepRows):
         kept = [column for column in (*COLUMNS, SEED) if column in table.column_names]
         self._table = table.select_columns(kept).with_format(None)
         scalars = self._table.select_columns(list(COLUMNS[2:])).with_format("arrow")[:]
-        super().__init__(name, folder, *(scalars[one].to_numpy() for one in COLUMNS[:1:-1]))
+        super().__init__(name, folder, *(scalars[column].to_numpy() for column in COLUMNS[:1:-1]))
 
     def columns(self, index: int, rows: slice) -> Mapping[str, Any]:
         return self._table[rows]

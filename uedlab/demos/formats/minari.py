@@ -94,7 +94,7 @@ def _plain(value: Any) -> np.ndarray:
     """Text comes as objects, which only pickle could store."""
     array = np.asarray(value)
     if array.dtype.hasobject:
-        texts = [one.decode() if isinstance(one, bytes) else str(one) for one in array.flat]
+        texts = [text.decode() if isinstance(text, bytes) else str(text) for text in array.flat]
         return np.reshape(texts, array.shape)
     return array
 
@@ -124,7 +124,7 @@ def write(source: Episodes, path: Path) -> None:
         path / "data", seen, acted, jpeg_encoding=False
     )
     storage.update_episodes(
-        minari.data_collector.EpisodeBuffer(**one) for one in _buffers(source, texts)
+        minari.data_collector.EpisodeBuffer(**fields) for fields in _buffers(source, texts)
     )
     ours = {
         "environment": stowed(described.environment),

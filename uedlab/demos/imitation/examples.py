@@ -41,14 +41,17 @@ class Examples:
 
     @classmethod
     def joined(cls, parts: Sequence["Examples"]) -> "Examples":
-        inputs = {name: torch.cat([one.inputs[name] for one in parts]) for name in parts[0].inputs}
-        rest = zip(*((one.actions, one.weights, one.starts) for one in parts), strict=True)
+        inputs = {
+            name: torch.cat([part.inputs[name] for part in parts]) for name in parts[0].inputs
+        }
+        rest = zip(*((part.actions, part.weights, part.starts) for part in parts), strict=True)
         return cls(inputs, *map(torch.cat, rest))
 
     def at(self, steps: Any, device: torch.device | None = None) -> "Examples":
         inputs = {name: tensor[steps].to(device) for name, tensor in self.inputs.items()}
         return Examples(
-            inputs, *(one[steps].to(device) for one in (self.actions, self.weights, self.starts))
+            inputs,
+            *(tensor[steps].to(device) for tensor in (self.actions, self.weights, self.starts)),
         )
 
     def minibatches(
@@ -135,7 +138,7 @@ class CloningDataset:
         step_bytes = sum(tensor.nbytes for tensor in first.inputs.values()) / len(first)
         self._window_steps = _WINDOW_BYTES / (step_bytes + 16)
         self._kept: dict[range, Examples] = {}
-        episodes = [digest(one.observations, one.actions) for one in self._source]
+        episodes = [digest(episode.observations, episode.actions) for episode in self._source]
         self._fingerprints = {
             "episodes": digest(episodes),
             "labels": digest(sorted(self._labels.items())),

@@ -69,13 +69,15 @@ def run_pipeline(file: str | Path, *overrides: str, plugin: Any = None) -> Pipel
                 runner.run(str(name))
     return Pipeline(
         runner.folder,
-        {name: one["result"] for name, one in runner.stages.items() if "result" in one},
+        {name: stage["result"] for name, stage in runner.stages.items() if "result" in stage},
     )
 
 
 def _numbered(output: Path) -> Path:
     taken = [
-        int(one.name) for one in make_folder(output, "output").iterdir() if one.name.isdecimal()
+        int(entry.name)
+        for entry in make_folder(output, "output").iterdir()
+        if entry.name.isdecimal()
     ]
     for number in count(max(taken, default=0) + 1):
         try:

@@ -101,7 +101,10 @@ def _eval(context: Context, **flags: Any) -> Result:
         by_kind.setdefault(name if name.startswith("cvar") else name.partition(":")[0], []).extend(
             values
         )
-    return {"table": str(table), **{kind: sum(one) / len(one) for kind, one in by_kind.items()}}
+    return {
+        "table": str(table),
+        **{kind: sum(scores) / len(scores) for kind, scores in by_kind.items()},
+    }
 
 
 def _changes_to_play_in(environment: dict[str, Any], run: RunFolder) -> dict[str, Any]:

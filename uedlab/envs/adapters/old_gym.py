@@ -36,7 +36,7 @@ def _takes_seed(env: Any, inner: Any) -> bool:
     parameters = inspect.signature(env.reset).parameters
     if "seed" in parameters:
         return True
-    if not any(one.kind is one.VAR_KEYWORD for one in parameters.values()):
+    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         return False
     if env is not inner:
         return _takes_seed(getattr(env, "env", inner), inner)

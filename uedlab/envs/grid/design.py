@@ -26,9 +26,11 @@ class GridDesignEnv(DesignEnv):
 
     def __init__(self, num_lanes: int, world: World, size: int, walls: int) -> None:
         super().__init__(num_lanes)
-        self.world, self.size = world, size
+        self.world = world
+        self.size = size
         self._codes = np.array([*[WALL] * walls, *world.pieces, START])
-        self.num_steps, self._num_cells = len(self._codes), (size - 2) ** 2
+        self.num_steps = len(self._codes)
+        self._num_cells = (size - 2) ** 2
         self.action_space = spaces.Discrete(self._num_cells)
         self.observation_space = spaces.Dict(
             image=image_space(size),
@@ -48,7 +50,8 @@ class GridDesignEnv(DesignEnv):
         return self._grids.copy()
 
     def reset(self, lanes: np.ndarray, levels: Levels) -> Observations:
-        self._grids[lanes], self._steps[lanes] = empty_rooms(1, self.size), 0
+        self._grids[lanes] = empty_rooms(1, self.size)
+        self._steps[lanes] = 0
         for lane, seed in zip(lanes, levels, strict=True):
             rng = np.random.default_rng(seed)
             self._chances[lane] = rng.random(self._chances.shape[1])
@@ -69,12 +72,14 @@ class GridDesignEnv(DesignEnv):
         return picture(self.world, self._grids[lane])
 
     def _place(self, actions: np.ndarray) -> None:
-        lanes, inner = np.flatnonzero(self._steps < self.num_steps), self._grids[:, 1:-1, 1:-1]
+        lanes = np.flatnonzero(self._steps < self.num_steps)
+        inner = self._grids[:, 1:-1, 1:-1]
         codes = self._codes[self._steps[lanes]]
         codes += (codes == START) * (4 * self._chances[lanes, 0]).astype(np.int64)
         ys, xs = np.divmod(actions[lanes], self.size - 2)
         for row in np.flatnonzero(inner[lanes, ys, xs] > WALL):
-            grid, lane = inner[lanes[row]], lanes[row]
+            grid = inner[lanes[row]]
+            lane = lanes[row]
             free = np.argwhere(grid == (FLOOR if (grid == FLOOR).any() else WALL))
             chance = self._chances[lane, self._steps[lane] - self.num_steps]
             ys[row], xs[row] = free[int(chance * len(free))]

@@ -26,7 +26,9 @@ class GridDomain(Domain):
     """
 
     world: ClassVar[World]
-    size, wall_draws, max_steps = 15, 60, 250
+    size = 15
+    wall_draws = 60
+    max_steps = 250
     has_oracle = True
     solved_metrics: ClassVar[Mapping[str, str]] = {"solved_path_length": "shortest_path_length"}
 
@@ -48,13 +50,16 @@ class GridDomain(Domain):
         return search.fewest_moves(levels, self.world.effects) != search.UNREACHABLE
 
     def best_episode(self, level: np.ndarray) -> tuple[float, int]:
-        steps, limit = search.fewest_actions(level, self.world.effects), self.max_steps
+        steps = search.fewest_actions(level, self.world.effects)
+        limit = self.max_steps
         return (goal_reward(steps, limit), steps) if 0 < steps <= limit else (0.0, limit)
 
     def metrics(self, levels: Levels) -> dict[str, np.ndarray]:
         """An unreachable goal counts as one move more than there are interior cells."""
-        inner, lengths = levels[:, 1:-1, 1:-1], search.fewest_moves(levels, self.world.effects)
-        passable, cells = lengths != search.UNREACHABLE, inner.shape[1] * inner.shape[2]
+        inner = levels[:, 1:-1, 1:-1]
+        lengths = search.fewest_moves(levels, self.world.effects)
+        passable = lengths != search.UNREACHABLE
+        cells = inner.shape[1] * inner.shape[2]
         return {
             "num_blocks": (inner == WALL).sum(axis=(1, 2)),
             "passable_ratio": passable,
@@ -74,6 +79,8 @@ class GridDomain(Domain):
 
     def rules_for(self, level: np.ndarray) -> Self:
         """A level with more cells than the training ones gets as many more steps."""
-        domain, growth = copy.copy(self), level[1:-1, 1:-1].size / (self.size - 2) ** 2
-        domain.size, domain.max_steps = max(level.shape), round(self.max_steps * max(growth, 1))
+        domain = copy.copy(self)
+        growth = level[1:-1, 1:-1].size / (self.size - 2) ** 2
+        domain.size = max(level.shape)
+        domain.max_steps = round(self.max_steps * max(growth, 1))
         return domain

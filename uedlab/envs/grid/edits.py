@@ -7,7 +7,8 @@ from uedlab.envs.vector import Levels
 from uedlab.util.jit import jit
 
 # Kinds of edit. Any other kind is the code of a piece to move.
-NOTHING, TOGGLE = -1, -2
+NOTHING = -1
+TOGGLE = -2
 
 
 def random_levels(
@@ -25,7 +26,8 @@ def random_levels(
     Returns:
         (count, size, size) levels.
     """
-    side, rows = size - 2, np.arange(count)[:, None]
+    side = size - 2
+    rows = np.arange(count)[:, None]
     cells = np.full((count, side**2), FLOOR, np.uint8)
     cells[rows, rng.integers(side**2, size=(count, wall_draws))] = WALL
     placed = np.tile([START, *world.pieces], (count, 1))
@@ -56,7 +58,8 @@ def reoriented(levels: Levels, rng: np.random.Generator) -> Levels:
         (lambda grids: grids[:, ::-1], [0, 3, 2, 1]),
         (lambda grids: grids.transpose(0, 2, 1), [1, 0, 3, 2]),
     ):
-        chosen, codes = rng.random(len(levels)) < 0.5, np.arange(256, dtype=np.uint8)
+        chosen = rng.random(len(levels)) < 0.5
+        codes = np.arange(256, dtype=np.uint8)
         codes[START : START + 4] = np.add(START, headings)
         levels[chosen] = codes[reflect(levels[chosen])]
     return levels
@@ -71,7 +74,10 @@ def _edit(grids: Levels, kinds: np.ndarray, uniforms: np.ndarray) -> None:
             kind = kinds[lane, edit]
             if kind == NOTHING:
                 continue
-            highest, count, old_y, old_x = WALL if kind == TOGGLE else FLOOR, 0, 0, 0
+            highest = WALL if kind == TOGGLE else FLOOR
+            count = 0
+            old_y = 0
+            old_x = 0
             for y in range(1, height - 1):
                 for x in range(1, width - 1):
                     free[count, 0], free[count, 1] = y, x
@@ -84,4 +90,5 @@ def _edit(grids: Levels, kinds: np.ndarray, uniforms: np.ndarray) -> None:
             if kind == TOGGLE:
                 grids[lane, y, x] = WALL if grids[lane, y, x] == FLOOR else FLOOR
             elif old_y:
-                grids[lane, old_y, old_x], grids[lane, y, x] = FLOOR, kind
+                grids[lane, old_y, old_x] = FLOOR
+                grids[lane, y, x] = kind

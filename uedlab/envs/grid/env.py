@@ -54,7 +54,9 @@ class GridEnv(VectorEnv):
         self, num_lanes: int, world: World, size: int, max_steps: int, opaque: bool = False
     ) -> None:
         super().__init__(num_lanes)
-        self.world, self.max_steps, self.opaque = world, max_steps, opaque
+        self.world = world
+        self.max_steps = max_steps
+        self.opaque = opaque
         self.action_space = spaces.Discrete(world.num_actions)
         self.observation_space = spaces.Dict(
             image=image_space(VIEW), direction=spaces.Box(0, 3, (1,), np.uint8)
@@ -78,7 +80,8 @@ class GridEnv(VectorEnv):
         return self._observe(lanes)
 
     def step(self, actions: np.ndarray) -> Step:
-        lanes, state = self.num_lanes, (self.grids, self.agents, self.phases, self._fitted_trails())
+        lanes = self.num_lanes
+        state = (self.grids, self.agents, self.phases, self._fitted_trails())
         outcome = np.zeros(lanes), np.zeros(lanes, bool), np.zeros(lanes, bool)
         if not _advance(*state, self.world.effects, actions, self.max_steps, *outcome):
             last = self.world.num_actions - 1
@@ -97,12 +100,13 @@ class GridEnv(VectorEnv):
 
     def render(self, lane: int) -> np.ndarray:
         """The level as it is now, with the agent's view and its trail."""
-        level, (x, y, heading) = (
-            self._with_agents(lanes := np.array([lane]))[0],
-            self.agents[lane, :3],
-        )
+        level = self._with_agents(lanes := np.array([lane]))[0]
+        x, y, heading = self.agents[lane, :3]
         across, along = np.nonzero(self._observe(lanes)["image"][0].any(axis=2))
-        ahead, right, dx, dy = VIEW - 1 - along, across - VIEW // 2, DX[heading], DY[heading]
+        ahead = VIEW - 1 - along
+        right = across - VIEW // 2
+        dx = DX[heading]
+        dy = DY[heading]
         view = np.pad(np.zeros(level.shape, bool), VIEW)
         view[VIEW + y + ahead * dy + right * dx, VIEW + x + ahead * dx - right * dy] = True
         trail = np.argwhere(self._fitted_trails()[lane] & (level == FLOOR))
@@ -156,10 +160,13 @@ def _load(
                 if not 0 <= cell < num_codes:
                     raise ValueError("a level has a cell code that its world lacks")
                 if START <= cell < START + 4:
-                    agents[lane, X], agents[lane, Y] = x, y
+                    agents[lane, X] = x
+                    agents[lane, Y] = y
                     agents[lane, HEADING] = cell - START
-                    agents[lane, STEPS], agents[lane, RUNNING] = 0, 1
-                    starts, cell = starts + 1, FLOOR
+                    agents[lane, STEPS] = 0
+                    agents[lane, RUNNING] = 1
+                    starts = starts + 1
+                    cell = FLOOR
                 grids[lane, y, x] = cell
         if starts != 1:
             raise ValueError("a maze needs exactly one start")
@@ -201,13 +208,17 @@ def _advance(
             continue
         agents[lane, STEPS] += 1
         trails[lane, agents[lane, Y], agents[lane, X]] = True
-        action, heading, phase = int(actions[lane]), agents[lane, HEADING], phases[lane]
+        action = int(actions[lane])
+        heading = agents[lane, HEADING]
+        phase = phases[lane]
         ahead = _cell(grids, lane, agents[lane, X] + DX[heading], agents[lane, Y] + DY[heading])
-        moves, ending = effects[phase, action, ahead, 0], effects[phase, action, ahead, 2]
+        moves = effects[phase, action, ahead, 0]
+        ending = effects[phase, action, ahead, 2]
         agents[lane, X] += moves * DX[heading]
         agents[lane, Y] += moves * DY[heading]
         agents[lane, HEADING] = (heading + 3 * (action == LEFT) + (action == RIGHT)) & 3
-        phases[lane], terminated[lane] = effects[phase, action, ahead, 1], ending != GOES_ON
+        phases[lane] = effects[phase, action, ahead, 1]
+        terminated[lane] = ending != GOES_ON
         if ending == WON:
             rewards[lane] = goal_reward(agents[lane, STEPS], max_steps)
         truncated[lane] = agents[lane, STEPS] >= max_steps and not terminated[lane]
@@ -232,12 +243,17 @@ def _views(
     """
     for index in range(len(lanes)):
         lane = lanes[index]
-        x, y, heading = agents[lane, X], agents[lane, Y], agents[lane, HEADING]
-        dx, dy, phase = DX[heading], DY[heading], phases[lane]
+        x = agents[lane, X]
+        y = agents[lane, Y]
+        heading = agents[lane, HEADING]
+        dx = DX[heading]
+        dy = DY[heading]
+        phase = phases[lane]
         directions[index, 0] = heading
         for i in range(VIEW):
             for j in range(VIEW):
-                ahead, right = VIEW - 1 - j, i - VIEW // 2
+                ahead = VIEW - 1 - j
+                right = i - VIEW // 2
                 cell = _cell(grids, lane, x + ahead * dx - right * dy, y + ahead * dy + right * dx)
                 underfoot = 0 if ahead or right else 1
                 for channel in range(3):

@@ -63,11 +63,13 @@ class GridStudent(MLP):
         return len(self.planes) * VIEW**2 + 4 + len(self.flags)
 
     def prepare(self, observations: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
-        images, directions = observations["image"], observations["direction"]
+        images = observations["image"]
+        directions = observations["direction"]
         if images.shape[1:] != (VIEW, VIEW, 3) or directions.shape != (len(images), 1):
             raise ValueError("expected a batch of maze observations")
-        features, cells = np.zeros((len(images), self.feature_size()), np.uint8), VIEW**2
-        images, directions = (np.asarray(one, np.uint8) for one in (images, directions))
+        features = np.zeros((len(images), self.feature_size()), np.uint8)
+        cells = VIEW**2
+        images, directions = (np.asarray(array, np.uint8) for array in (images, directions))
         _planes(images, directions, self._plane_of, len(self.planes) * cells, features)
         for column, name in enumerate(self.flags, -len(self.flags)):
             features[:, column] = observations[name][:, 0]
@@ -75,7 +77,8 @@ class GridStudent(MLP):
 
     def prepare_tensors(self, observations: Inputs) -> Inputs:
         cells = observations["image"].flatten(1, 2).long()
-        looks, columns = 256 * cells[..., 0] + cells[..., 1], []
+        looks = 256 * cells[..., 0] + cells[..., 1]
+        columns = []
         for codes in self.planes:
             channels = self.world.channels[list(codes)].tolist()
             own = torch.tensor([256 * kind + colour for kind, colour, _ in channels])
@@ -113,7 +116,8 @@ class GridTeacher(MLP):
         return planes * cells + step_count(self.observation_space) + NOISE_SIZE
 
     def prepare(self, observations: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
-        kinds, codes = observations["image"][:, 1:-1, 1:-1, :1], [WALL, *self.world.pieces, START]
+        kinds = observations["image"][:, 1:-1, 1:-1, :1]
+        codes = [WALL, *self.world.pieces, START]
         planes = (kinds == self.world.channels[codes, 0]).reshape(len(kinds), -1)
         step = one_hot(observations["time_step"], step_count(self.observation_space))
         return {"features": np.concatenate([planes, step, observations["random_z"]], axis=1)}

@@ -41,14 +41,16 @@ def picture(
         pieces = [(level == code, world.cells[code].colour) for code in world.pieces]
         for cells, colour in (*pieces, (is_start(level), _AGENT)):
             for place in np.argwhere(cells) * side:
-                (top, left), (bottom, right) = (place - 2).clip(min=0), place + side + 2
+                top, left = (place - 2).clip(min=0)
+                bottom, right = place + side + 2
                 drawn[top:bottom, left:right] = ImageColor.getrgb(colour)
     return drawn
 
 
 def with_trail(drawn: np.ndarray, trail: Iterable[Any], side: int) -> np.ndarray:
     """Put a dot on each (y, x) cell of a picture whose cells are `side` pixels wide."""
-    first, colour = side * 3 // 8, ImageColor.getrgb(_TRAIL)
+    first = side * 3 // 8
+    colour = ImageColor.getrgb(_TRAIL)
     for y, x in trail:
         drawn[y * side :, x * side :][first : side - first, first : side - first] = colour
     return drawn
@@ -57,7 +59,8 @@ def with_trail(drawn: np.ndarray, trail: Iterable[Any], side: int) -> np.ndarray
 @cache
 def _tiles(world: World, side: int) -> np.ndarray:
     """One square picture per cell code."""
-    large, floor = side * _SMOOTHING, world.cells[FLOOR]
+    large = side * _SMOOTHING
+    floor = world.cells[FLOOR]
     tiles = []
     for code in range(len(world.channels)):
         tile = Image.new("RGB", (large, large), floor.colour)

@@ -58,8 +58,10 @@ class RecallGridEnv(GridEnv, RecallEnv):
         return observations
 
     def step(self, actions: np.ndarray) -> Step:
-        before, step = self.phases.copy(), super().step(actions)
-        if len(lanes := np.flatnonzero(self.phases != before)):
+        before = self.phases.copy()
+        step = super().step(actions)
+        lanes = np.flatnonzero(self.phases != before)
+        if len(lanes):
             maps = self.maps[lanes]
             now = self._roles[self.phases[lanes, None, None], self.grids[lanes]]
             self.maps[lanes] = maps = np.where((maps == _UNSEEN) | (maps == _VISITED), maps, now)
@@ -105,7 +107,7 @@ def _roles(world: World) -> np.ndarray:
 def _as_bits(maps: np.ndarray) -> np.ndarray:
     """(lanes, sets, words): a bit for each cell, row after row, between margins of zeros."""
     lanes, height, width = maps.shape
-    sets = np.stack([maps != _BLOCKED, *(maps == one for one in _SOUGHT)], axis=1)
+    sets = np.stack([maps != _BLOCKED, *(maps == cell for cell in _SOUGHT)], axis=1)
     margin = 64 * _margin(width)
     padding = (0, 0), (0, 0), (margin, margin + -height * width % 64)
     cells = np.pad(sets.reshape(lanes, -1, height * width), padding)
@@ -135,13 +137,16 @@ def _answer(
     _, height, width = grids.shape
     first_bit = 64 * _margin(width)
     for lane in lanes:
-        x, y, heading = agents[lane, X], agents[lane, Y], agents[lane, HEADING]
+        x = agents[lane, X]
+        y = agents[lane, Y]
+        heading = agents[lane, HEADING]
         if not (0 < x < width - 1 and 0 < y < height - 1):  # it has never been reset
             continue
         dx, dy = DX[heading], DY[heading]
         for i in range(VIEW):
             for j in range(VIEW):
-                ahead, right = VIEW - 1 - j, i - VIEW // 2
+                ahead = VIEW - 1 - j
+                right = i - VIEW // 2
                 # Cells beyond the outer ring read as the ring, which is blocked.
                 cell_x = min(max(x + ahead * dx - right * dy, 0), width - 1)
                 cell_y = min(max(y + ahead * dy + right * dx, 0), height - 1)
@@ -150,7 +155,8 @@ def _answer(
                 if known == _UNSEEN:
                     role = roles[phases[lane], grids[lane, cell_y, cell_x]]
                     maps[lane, cell_y, cell_x] = role
-                    is_blocked, is_goal = role == _BLOCKED, role == _SEEN_GOAL
+                    is_blocked = role == _BLOCKED
+                    is_goal = role == _SEEN_GOAL
                     goal_seen[lane] |= is_goal
                     place = first_bit + cell_y * width + cell_x
                     bit = np.uint64(1) << np.uint64(place & 63)
@@ -158,7 +164,8 @@ def _answer(
                     bits[lane, _UNSEEN_CELLS, place >> 6] ^= bit
                     bits[lane, _GOALS, place >> 6] |= bit * np.uint64(is_goal)
                     bits[lane, _ITEMS, place >> 6] |= bit * np.uint64(role == _SEEN_ITEM)
-        maps[lane, y, x], place = _VISITED, first_bit + y * width + x
+        maps[lane, y, x] = _VISITED
+        place = first_bit + y * width + x
         bit = np.uint64(1) << np.uint64(place & 63)
         bits[lane, _PASSABLE, place >> 6] |= bit
         bits[lane, _GOALS, place >> 6] &= ~bit
@@ -180,11 +187,16 @@ def _first_moves(
     The sought cells spread by a move at a time, 64 cells to an operation, until they are beside
     the start. `rings` is room for the cells reached before and after a move.
     """
-    margin, one, last = _margin(width), np.uint64(1), np.uint64(63)
-    words, rest, others = margin - 1, np.uint64(width & 63), np.uint64(63 - (width & 63))
+    margin = _margin(width)
+    one = np.uint64(1)
+    last = np.uint64(63)
+    words = margin - 1
+    rest = np.uint64(width & 63)
+    others = np.uint64(63 - (width & 63))
     for word in range(margin, bits.shape[2] - margin):
         rings[0, word] = bits[lane, sought, word]
-    now, added = 0, one
+    now = 0
+    added = one
     while added:
         ways = np.int64(0)
         for heading in range(4):
@@ -200,6 +212,7 @@ def _first_moves(
             near |= rings[now, word - words] << rest | rings[now, word - margin] >> one >> others
             near |= rings[now, word + words] >> rest | rings[now, word + margin] << one << others
             new = near & bits[lane, _PASSABLE, word] & ~own
-            rings[1 - now, word], added = own | new, added | new
+            rings[1 - now, word] = own | new
+            added = added | new
         now = 1 - now
     return 0

@@ -23,10 +23,16 @@ def fewest_moves(levels: Levels, effects: np.ndarray) -> np.ndarray:
         for y in range(height):
             for x in range(width):
                 if START <= levels[index, y, x] < START + 4:
-                    distance[0, y, x], tail = 0, 1
-                    queue[0, 0], queue[0, 1], queue[0, 2] = 0, y, x
+                    distance[0, y, x] = 0
+                    tail = 1
+                    queue[0, 0] = 0
+                    queue[0, 1] = y
+                    queue[0, 2] = x
         while head < tail and lengths[index] == UNREACHABLE:
-            phase, y, x, head = queue[head, 0], queue[head, 1], queue[head, 2], head + 1
+            phase = queue[head, 0]
+            y = queue[head, 1]
+            x = queue[head, 2]
+            head = head + 1
             for heading in range(4):
                 ahead_y, ahead_x = y + DY[heading], x + DX[heading]
                 inside = 0 <= ahead_y < height and 0 <= ahead_x < width
@@ -40,7 +46,9 @@ def fewest_moves(levels: Levels, effects: np.ndarray) -> np.ndarray:
                         lengths[index] = distance[phase, y, x] + 1
                     elif ending == GOES_ON and distance[after, to_y, to_x] == UNREACHABLE:
                         distance[after, to_y, to_x] = distance[phase, y, x] + 1
-                        queue[tail, 0], queue[tail, 1], queue[tail, 2] = after, to_y, to_x
+                        queue[tail, 0] = after
+                        queue[tail, 1] = to_y
+                        queue[tail, 2] = to_x
                         tail += 1
     return lengths
 
@@ -53,12 +61,15 @@ def shortest_way(
 
     Among equally short ways it prefers not to turn, and then to turn left.
     """
-    (height, width), (phases, actions) = grid.shape, effects.shape[:2]
+    height, width = grid.shape
+    phases, actions = effects.shape[:2]
     seen = np.zeros((height, width, 4, phases), np.bool_)
-    queue, head = [(y, x, heading, phase, 0, UNREACHABLE)], 0
+    queue = [(y, x, heading, phase, 0, UNREACHABLE)]
+    head = 0
     seen[y, x, heading, phase] = True
     while head < len(queue):
-        (y, x, heading, phase, steps, first), head = queue[head], head + 1
+        y, x, heading, phase, steps, first = queue[head]
+        head = head + 1
         ahead_y, ahead_x = y + DY[heading], x + DX[heading]
         ahead = grid[ahead_y, ahead_x] if 0 <= ahead_y < height and 0 <= ahead_x < width else WALL
         for rank in range(actions):

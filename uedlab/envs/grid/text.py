@@ -30,13 +30,16 @@ def from_text(world: World, text: str) -> np.ndarray:
         The cell codes, [height, width].
     """
     spellings = _OTHER_SPELLINGS | {symbol: code for code, symbol in _symbols(world).items()}
-    known = {case(one): code for one, code in spellings.items() for case in (str.upper, str.lower)}
+    known = {
+        case(symbol): code for symbol, code in spellings.items() for case in (str.upper, str.lower)
+    }
     named = ", ".join(f"{cell.symbol} {cell.name}" for cell in world.cells.values() if cell.symbol)
     legend = f"Use {named}, and one of > v < ^ for the agent"
     lines = {n: line for n, line in enumerate(text.splitlines(), 1) if line.strip(" \t\xa0,;")}
     if not lines:
         raise UserError(f"there is no maze here. {legend}.")
-    numbers, rows = list(lines), _cells([line.replace("\xa0", " ") for line in lines.values()])
+    numbers = list(lines)
+    rows = _cells([line.replace("\xa0", " ") for line in lines.values()])
     width = len(rows[0])
     if max(len(rows), width) > MAX_SIDE:
         raise UserError(f"the maze is {width} x {len(rows)}; a side is at most {MAX_SIDE} cells.")

@@ -12,9 +12,13 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 # The codes of every world. Its own cells take 3, and any from `START + 4` up.
-FLOOR, WALL, GOAL = 0, 1, 2
+FLOOR = 0
+WALL = 1
+GOAL = 2
 START = 4  # plus the heading: 0 east, 1 south, 2 west, 3 north
-LEFT, RIGHT, FORWARD = 0, 1, 2
+LEFT = 0
+RIGHT = 1
+FORWARD = 2
 GOES_ON, WON, LOST = range(3)
 
 # One step forward, by heading.
@@ -114,7 +118,8 @@ class World:
     @cached_property
     def appearances(self) -> np.ndarray:
         """(phases, codes): `looks` as a table."""
-        codes, phases = range(len(self.channels)), range(self.num_phases)
+        codes = range(len(self.channels))
+        phases = range(self.num_phases)
         return np.array([[self.looks(phase, code) for code in codes] for phase in phases], np.uint8)
 
     @cached_property

@@ -140,7 +140,9 @@ def register_game(
     needed = {"reset": reset, "step": step, "observe": observe}
     optional = {"generate": generate, "mutate": mutate, "draw": draw, "metrics": metrics}
     optional |= {"to_text": to_text, "from_text": from_text}
-    functions = needed | {role: one for role, one in optional.items() if one is not None}
+    functions = needed | {
+        role: function for role, function in optional.items() if function is not None
+    }
     arguments = ARGUMENTS if generate else ARGUMENTS | {"reset": ()}
     for role, function in functions.items():
         require_arguments(function, f"`{role}`", *arguments[role])

@@ -186,7 +186,7 @@ def compile_error(error: Exception, role: str, function: Function, files: set[st
     places = [
         f"{Path(file).name}, line {line}"
         for file, line in _PLACE.findall(text)
-        if Path(file).name in {Path(one).name for one in files}
+        if Path(file).name in {Path(path).name for path in files}
     ]
     found = _CAUSE.search(text)
     text = re.sub(r"Failed in \w+ mode pipeline.*", "", text)

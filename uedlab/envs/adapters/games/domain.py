@@ -194,7 +194,9 @@ class GameDomain(CompiledDomain):
         each = [game.call("metrics", level.copy()) for game, level in pairs]
         try:
             names = each[0] if each else ()
-            return {f"level_{n}": np.array([float(one[n]) for one in each]) for n in names}
+            return {
+                f"level_{n}": np.array([float(measures[n]) for measures in each]) for n in names
+            }
         except (LookupError, TypeError, ValueError):
             raise self._wrong(
                 "metrics", "the same names each time, with numbers", each[0]
@@ -223,7 +225,7 @@ class GameDomain(CompiledDomain):
             raise UserError("it holds no level.")
         first = self._example if self.rules.draws else self._array("from_text", each[0])
         like = np.empty(first.shape, self._example.dtype)
-        levels = np.array([self._like(like, "from_text", one) for one in each], like.dtype)
+        levels = np.array([self._like(like, "from_text", level) for level in each], like.dtype)
         self.observed(self.first_state(levels[0]))
         return self.packed(levels, np.random.default_rng(0))
 

@@ -170,7 +170,9 @@ def as_played(space: spaces.Space, conversion: Conversion, actions: np.ndarray) 
         return np.array(parts[0], order="C")
     names = space.keys() if isinstance(space, spaces.Dict) else map("f{}".format, range(len(parts)))
     fields = dict(zip(names, parts, strict=True))
-    records = np.empty(len(actions), [(n, one.dtype, one.shape[1:]) for n, one in fields.items()])
+    records = np.empty(
+        len(actions), [(n, array.dtype, array.shape[1:]) for n, array in fields.items()]
+    )
     for name, part in fields.items():
         records[name] = part
     return records

@@ -130,8 +130,10 @@ class GymnasiumDomain(GymnasiumLevels):
                 self.is_minigrid = _is_minigrid(example.env)
                 self._has_limit = example.has_limit
                 self._normalisers = [normaliser_problem(example.env, too) for too in (False, True)]
-                own = (type(one) for one in layers_of(example.env))
-                names = [one.__name__ for one in own if not one.__module__.startswith("gymnasium.")]
+                own = (type(layer) for layer in layers_of(example.env))
+                names = [
+                    kind.__name__ for kind in own if not kind.__module__.startswith("gymnasium.")
+                ]
                 entry_point = str(getattr(example.spec, "entry_point", None))
                 is_built_in = is_made_by_id and entry_point.startswith("gymnasium.envs.")
                 # Gymnasium's own envs count no steps, and leave that to `TimeLimit`.
@@ -291,8 +293,10 @@ class GymnasiumDomain(GymnasiumLevels):
         """The name of the default network for this environment's spaces."""
         if self.is_minigrid:
             with self._probe() as (_, first):
-                grids = [one for one in first.values() if one.ndim > 3 and one.shape[-1] == 3]
-            if grids and all(one.dtype == np.uint8 and one.max() <= _LARGEST_CODE for one in grids):
+                grids = [part for part in first.values() if part.ndim > 3 and part.shape[-1] == 3]
+            if grids and all(
+                grid.dtype == np.uint8 and grid.max() <= _LARGEST_CODE for grid in grids
+            ):
                 return "cells"
         return "general"
 

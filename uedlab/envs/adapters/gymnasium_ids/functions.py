@@ -45,10 +45,10 @@ class FunctionDomain(GymnasiumDomain):
         rng = np.random.default_rng(0)
         drawn = _with_seeded_globals(rng, self._drawn, _EXAMPLES)
         self._is_named = isinstance(drawn[0], Mapping)
-        self._examples = [one if self._is_named else {_WHOLE: one} for one in drawn]
+        self._examples = [level if self._is_named else {_WHOLE: level} for level in drawn]
         longest = max(
-            len(_compact(plain(self._named(one, "generate"), partial(_refuse, "generate"))))
-            for one in drawn
+            len(_compact(plain(self._named(level, "generate"), partial(_refuse, "generate"))))
+            for level in drawn
         )
         # Edits show what a list that begins empty may come to hold.
         self._patterns = [*self._examples, *_with_seeded_globals(rng, self._edited, drawn)]
@@ -108,7 +108,7 @@ class FunctionDomain(GymnasiumDomain):
         """Each number of the level, and the length of each list."""
         each = [*map(self.parameters_of, levels)] if self._measures else []
         return {
-            column: np.array([measure(one[name]) for one in each], float)
+            column: np.array([measure(parameters[name]) for parameters in each], float)
             for column, (name, measure) in self._measures.items()
         }
 
@@ -118,7 +118,7 @@ class FunctionDomain(GymnasiumDomain):
     def from_text(self, text: str) -> np.ndarray:
         values, seed = read_values(text, self._examples[0])
         for name, value in values.items():
-            _require_kind(name, [one[name] for one in self._patterns], value)
+            _require_kind(name, [pattern[name] for pattern in self._patterns], value)
         return self._encoded(self._as_given(like(self._patterns, values)), seed, "the file")
 
     def try_out(self) -> None:
@@ -147,7 +147,7 @@ class FunctionDomain(GymnasiumDomain):
     def _measures(self) -> dict[str, tuple[str, Callable[[Any], float]]]:
         measures: dict[str, tuple[str, Callable[[Any], float]]] = {}
         for name in self._examples[0]:
-            values = [one[name] for one in self._examples]
+            values = [example[name] for example in self._examples]
             if all(isinstance(value, int | float | np.number | np.bool_) for value in values):
                 measures[f"level_{name}"] = name, _number_or_nan
             elif all(isinstance(value, list) for value in values):
@@ -223,11 +223,11 @@ def _require_kind(name: str, examples: Sequence[Any], value: Any) -> None:
     try:
         given = like(examples, value)
         is_marked = isinstance(value, dict) and not isinstance(given, dict)
-        fits = is_marked or kind(value) in {kind(plain(one)) for one in examples}
+        fits = is_marked or kind(value) in {kind(plain(example)) for example in examples}
         if fits and isinstance(given, np.ndarray) and isinstance(value, list):
-            arrays = [one for one in examples if isinstance(one, np.ndarray)]
+            arrays = [example for example in examples if isinstance(example, np.ndarray)]
             fits = any(
-                (one.ndim, one.dtype.kind) == (given.ndim, given.dtype.kind) for one in arrays
+                (array.ndim, array.dtype.kind) == (given.ndim, given.dtype.kind) for array in arrays
             )
     except (ValueError, TypeError, OverflowError):
         fits = False

@@ -30,14 +30,14 @@ def normaliser_problem(env: Any, rewards_too: bool = True) -> str | None:
         own = getattr(layer, "__dict__", {})
         if not getattr(layer, "update_running_mean", True):
             continue
-        if any(one in own for one in _OF_OBSERVATIONS):
+        if any(name in own for name in _OF_OBSERVATIONS):
             return (
                 f"{name} keeps statistics that each lane, test and resumed run would begin afresh, "
                 "so the student would be tested on other numbers than it learned from. Remove it "
                 "for --normalize_observations, or give it fixed statistics and set its "
                 "`update_running_mean` to False."
             )
-        if rewards_too and any(one in own for one in _OF_REWARDS):
+        if rewards_too and any(name in own for name in _OF_REWARDS):
             return (
                 f"{name} changes the rewards' scale as it goes, so no two returns could be "
                 "compared. Remove it, and give --normalize_returns true."

@@ -51,8 +51,8 @@ def likely_limit(env: Any) -> int:
         named |= getattr(layer, "__dict__", {})
         found += [value for name, value in named.items() if _NAMES.search(name)]
         found += _compared_in(type(layer).step)
-    numbers = (float(one) for one in found if isinstance(one, Real))
-    return int(max((one for one in numbers if 0 < one <= SAFETY_NET), default=0))
+    numbers = (float(value) for value in found if isinstance(value, Real))
+    return int(max((number for number in numbers if 0 < number <= SAFETY_NET), default=0))
 
 
 def extend_limit(env: Any, steps: int) -> list[Callable[[], None]]:
@@ -75,8 +75,8 @@ def say_cut_short(name: str, steps: int) -> None:
 
 def _time_limits(env: Any) -> list[Any]:
     """By name, so that gym's count too."""
-    kinds = ((one, type(one).__mro__) for one in layers_of(env))
-    return [one for one, own in kinds if any(kind.__name__ == "TimeLimit" for kind in own)]
+    kinds = ((layer, type(layer).__mro__) for layer in layers_of(env))
+    return [layer for layer, own in kinds if any(kind.__name__ == "TimeLimit" for kind in own)]
 
 
 def _compared_in(function: Any) -> list[int]:

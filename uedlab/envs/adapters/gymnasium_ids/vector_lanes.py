@@ -205,7 +205,7 @@ class VectorLanes(VectorEnv):
         return None if self._verdicts is None else self._verdicts.copy()
 
     def state_dict(self) -> dict[str, Any]:
-        episodes = [one for one in self._log.episodes() if self._running[one[0]]]
+        episodes = [episode for episode in self._log.episodes() if self._running[episode[0]]]
         return {"episodes": episodes}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -220,7 +220,9 @@ class VectorLanes(VectorEnv):
                     actions[lane] = taken[-left]
             if left:
                 self.step(actions)
-        self._has_restored = bool(episodes) and all(self._running[one[0]] for one in episodes)
+        self._has_restored = bool(episodes) and all(
+            self._running[episode[0]] for episode in episodes
+        )
 
     def has_restored(self) -> bool:
         return self._has_restored

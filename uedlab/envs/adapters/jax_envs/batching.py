@@ -123,7 +123,7 @@ class Compiled:
         key = step_key(seed, steps)
         seen, state, reward, done, info = self._functions["step"](key, state, action)
         results = reward, done != 0, *self.read_info(info)
-        table = jnp.stack([jnp.asarray(one, jnp.float32).reshape(()) for one in results])
+        table = jnp.stack([jnp.asarray(result, jnp.float32).reshape(()) for result in results])
         return (_typed_like(self.state, state), seed, steps + 1), self.seen_parts(seen), table
 
     def read_info(self, info: Any) -> tuple[Any, Any]:
@@ -136,8 +136,8 @@ class Compiled:
     def to_bytes(self, level: Any) -> Any:
         """A level's leaves, one after another."""
         leaves = jax.tree.leaves(_typed_like(self.level, level))
-        flat = [one.astype(jnp.uint8) if one.dtype == bool else one for one in leaves]
-        rows = [one.ravel().view(jnp.uint8) for one in flat]
+        flat = [leaf.astype(jnp.uint8) if leaf.dtype == bool else leaf for leaf in leaves]
+        rows = [leaf.ravel().view(jnp.uint8) for leaf in flat]
         return jnp.concatenate(rows) if rows else jnp.zeros(0, jnp.uint8)
 
     def from_bytes(self, row: Any) -> Any:

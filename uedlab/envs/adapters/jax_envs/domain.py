@@ -89,9 +89,12 @@ class JaxDomain(CompiledDomain):
 
     def metrics(self, levels: Levels) -> dict[str, np.ndarray]:
         """Each leaf of a level that is one number."""
-        names = [name for name, one in named_leaves(self.compiled.level).items() if not one.shape]
+        names = [name for name, leaf in named_leaves(self.compiled.level).items() if not leaf.shape]
         each = [named_leaves(self.compiled.from_bytes(level)) for level in levels] if names else []
-        return {f"level_{name}": np.array([one[name] for one in each], float) for name in names}
+        return {
+            f"level_{name}": np.array([parameters[name] for parameters in each], float)
+            for name in names
+        }
 
     def picture(self, level: np.ndarray) -> np.ndarray:
         state = jax.jit(self.compiled.start)(level)[1][0]
@@ -131,4 +134,4 @@ def _in_blocks(function: Callable[..., Any], *arrays: np.ndarray) -> np.ndarray:
     blocks = (
         np.arange(count + -count % _MADE_AT_ONCE).clip(max=count - 1).reshape(-1, _MADE_AT_ONCE)
     )
-    return np.concatenate([function(*(one[rows] for one in arrays)) for rows in blocks])[:count]
+    return np.concatenate([function(*(array[rows] for array in arrays)) for rows in blocks])[:count]

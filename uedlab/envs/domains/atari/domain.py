@@ -44,7 +44,7 @@ class AtariDomain(GymnasiumDomain):
         """A person's controls: the arrows, and space to fire, as this game numbers its actions."""
         with closing(self.make_simulator()) as game:
             meanings = _meanings(game.env)
-        chords = ("+".join(re.findall("UP|DOWN|LEFT|RIGHT|FIRE", one)) for one in meanings)
+        chords = ("+".join(re.findall("UP|DOWN|LEFT|RIGHT|FIRE", meaning)) for meaning in meanings)
         return ",".join(
             f"{chord.replace('FIRE', 'space').lower() or 'none'}={action}"
             for action, chord in enumerate(chords)

@@ -24,11 +24,12 @@ class BabyAIDomain(Domain):
         plain, plus, name = env_id.partition("+")
         if plain not in gymnasium.registry:
             raise unknown("environment id", plain, gymnasium.registry)
-        if (variant := plus + name) not in ("", HELD_OUT, SHUFFLED):
+        variant = plus + name
+        if variant not in ("", HELD_OUT, SHUFFLED):
             raise unknown("id ending", variant, (HELD_OUT, SHUFFLED))
         phrases = [
-            one.lower()
-            for one in comma_list(settings.of(InstructionSettings).held_out_instructions)
+            phrase.lower()
+            for phrase in comma_list(settings.of(InstructionSettings).held_out_instructions)
         ]
         if variant == HELD_OUT and not phrases:
             raise UserError(f"{env_id} needs a run with --held_out_instructions.")

@@ -39,7 +39,8 @@ _STEP_SIZE = 32
 @lru_cache(2**14)
 def _word_ids(text: bytes, vocabulary: tuple[str, ...]) -> np.ndarray:
     instruction = text_of(np.frombuffer(text, np.uint8))
-    if len(words := words_of(instruction)) > _MOST_WORDS:
+    words = words_of(instruction)
+    if len(words) > _MOST_WORDS:
         words = words_of(shortened(instruction))
     if len(words) > _MOST_WORDS:
         raise UserError(f"an instruction has at most {_MOST_WORDS} words, unlike {instruction!r}.")
@@ -111,7 +112,8 @@ class GatedAttention(ActorCritic):
             return self.read(words[firsts])[kinds]
         known = derived(self._no_gates_yet)
         keys = [row.tobytes() for row in on_cpu.numpy()]
-        if new := {key: row for row, key in enumerate(keys) if key not in known}:
+        new = {key: row for row, key in enumerate(keys) if key not in known}
+        if new:
             known.update(zip(new, self.read(words[list(new.values())]), strict=True))
         return torch.stack([known[key] for key in keys])
 

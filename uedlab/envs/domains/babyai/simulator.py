@@ -60,7 +60,8 @@ class Bot:
             try:
                 return self._ask(planner, last_action)
             except _Circling:
-                if (action := self._unlock_another_door(planner)) is not None:
+                action = self._unlock_another_door(planner)
+                if action is not None:
                     return action
             except Exception:  # it raises many kinds after others' actions
                 pass

@@ -28,8 +28,10 @@ class WalkerDomain(BoxDomain):
 
     def __init__(self, env_id: str, settings: Settings) -> None:
         super().__init__(env_id, settings)
-        self.task, options = TASKS[env_id], settings.of(WalkerSettings)
-        self.physics, self.max_stall_steps = options.physics, options.max_stall_steps
+        self.task = TASKS[env_id]
+        options = settings.of(WalkerSettings)
+        self.physics = options.physics
+        self.max_stall_steps = options.max_stall_steps
         self.names = NAMES[: len(self.task.ranges)]
         self.low, self.high = np.reshape(self.task.ranges, (-1, 2)).T
         self.cube.nominal[:] = 0  # flat ground
@@ -51,7 +53,8 @@ class WalkerDomain(BoxDomain):
     def for_testing(self) -> "WalkerDomain":
         """Every score comes from real Box2D, and from whole episodes."""
         domain = copy.copy(self)
-        domain.physics, domain.max_stall_steps = "box2d", None
+        domain.physics = "box2d"
+        domain.max_stall_steps = None
         return domain
 
     def edit_sizes(self, shape: tuple[int, int], rng: np.random.Generator) -> np.ndarray:

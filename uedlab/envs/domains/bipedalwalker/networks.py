@@ -12,7 +12,8 @@ from uedlab.models.towers import Towers
 from uedlab.util.sections import Settings
 
 # Roughly each observation's middle and spread while walking: hull, two legs, lidar.
-_LEG_MIDDLE, _LEG_SPREAD = [0.15, 0, 0.15, 0, 0.5], [0.6, 0.7, 0.6, 0.7, 0.5]
+_LEG_MIDDLE = [0.15, 0, 0.15, 0, 0.5]
+_LEG_SPREAD = [0.6, 0.7, 0.6, 0.7, 0.5]
 _FLAT_LIDAR = np.minimum(0.36 / np.cos(0.15 * np.arange(10)), 0.9)
 _MIDDLE = np.array([0, 0, 0.25, 0, *_LEG_MIDDLE * 2, *_FLAT_LIDAR], np.float32)
 _SPREAD = np.array([0.3, 0.05, 0.2, 0.1, *_LEG_SPREAD * 2, *[0.15] * 10], np.float32)
@@ -21,7 +22,8 @@ _SPREAD = np.array([0.3, 0.05, 0.2, 0.1, *_LEG_SPREAD * 2, *[0.15] * 10], np.flo
 class WideTowers(Towers):
     """Two ELU layers of 128 for the policy and for the value, on observations of even size."""
 
-    width, activation = 128, nn.ELU
+    width = 128
+    activation = nn.ELU
 
     def __init__(
         self, observation_space: spaces.Dict, action_space: spaces.Space, settings: Settings

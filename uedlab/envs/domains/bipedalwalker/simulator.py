@@ -55,7 +55,8 @@ class _Sketch:
     terrain_y: list[float]
 
     def __init__(self, hardcore: bool, rng: np.random.Generator) -> None:
-        self.shape, self.np_random = SimpleNamespace(vertices=[]), rng
+        self.shape = SimpleNamespace(vertices=[])
+        self.np_random = rng
         self.polygons: list[list[tuple[float, float]]] = []
         stock.BipedalWalker._generate_terrain(cast(Any, self), hardcore)
         stored = np.array(self.polygons, np.float32).reshape(-1, 4, 2).astype(float)
@@ -109,7 +110,8 @@ class Course(stock.BipedalWalker):
 
     def _lay(self, polygons: Sequence[Any], points: Sequence[Any]) -> None:
         """The order of creation decides the order of contacts, and so the trajectory."""
-        self.terrain, static = [], Box2D.b2BodyDef()
+        self.terrain = []
+        static = Box2D.b2BodyDef()
         for fixture, outlines in ((self.fd_polygon, polygons), (self.fd_edge, pairwise(points))):
             shape = fixture.shape
             for outline in outlines:
@@ -131,7 +133,9 @@ class Course(stock.BipedalWalker):
         self.world.Step(1 / stock.FPS, 180, 60)
 
         hull = self.hull
-        position, velocity, angle = hull.position, hull.linearVelocity, hull.angle
+        position = hull.position
+        velocity = hull.linearVelocity
+        angle = hull.angle
         x = position.x
         body = [angle, hull.angularVelocity / 25, 0.12 * velocity.x, 0.08 * velocity.y]
         for first in (0, 2):
@@ -151,13 +155,16 @@ class Course(stock.BipedalWalker):
 
 
 class WalkerSimulator(Simulator):
-    observation_space, action_space = OBSERVATION_SPACE, ACTION_SPACE
+    observation_space = OBSERVATION_SPACE
+    action_space = ACTION_SPACE
 
     def __init__(self, task: Task) -> None:
-        self.course, self._max_steps = Course(hardcore=task.hardcore), task.max_steps
+        self.course = Course(hardcore=task.hardcore)
+        self._max_steps = task.max_steps
 
     def reset(self, level: np.ndarray) -> Mapping[str, Any]:
-        self.course.parameters, self._steps = tuple(level[:-1].tolist()), 0
+        self.course.parameters = tuple(level[:-1].tolist())
+        self._steps = 0
         return {"state": self.course.reset(seed=int(level[-1]))[0]}
 
     def step(self, action: np.ndarray) -> tuple[Mapping[str, Any], float, bool, bool]:

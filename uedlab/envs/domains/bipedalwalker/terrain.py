@@ -9,11 +9,16 @@ from PIL import Image, ImageDraw
 
 from uedlab.util.jit import jit
 
-STEP, START_HEIGHT, NUM_VERTICES = 14 / 30, 10 / 3, 200
+STEP = 14 / 30
+START_HEIGHT = 10 / 3
+NUM_VERTICES = 200
 FINISH = 190 * STEP
 # Obstacles have at most one box for every four points, and the last may overhang.
 MOST_BOXES = 64
-_START_PAD, _STAIR_WIDTH, _PIT_DEPTH, _LONGEST = 20, 4, 4.0, 48
+_START_PAD = 20
+_STAIR_WIDTH = 4
+_PIT_DEPTH = 4.0
+_LONGEST = 48
 _STUMP, _STAIRS, _PIT, _GRASS = range(4)
 _THINNEST_BOX = 1e-4  # in steps; Box2D refuses a polygon with no area
 # Left, bottom, right, top.
@@ -22,7 +27,8 @@ Polygon = Sequence[tuple[float, float]]
 _SKY, _GROUND, _OBSTACLE = "#e4ecf6", "#6a9a52", "#414a5a"
 _LIMBS = ("#e08a97", "#e08a97", "#d6334a", "#d6334a", "#6b3fa0")  # far leg, near leg, hull
 _FAR_BELOW = -1000
-RANGE, _ANGLES = 160 / 30, 0.15 * np.arange(10)
+RANGE = 160 / 30
+_ANGLES = 0.15 * np.arange(10)
 _RAYS = RANGE * np.stack([np.sin(_ANGLES), -np.cos(_ANGLES)], axis=1)
 
 
@@ -64,7 +70,11 @@ def lay_terrain(values: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarra
         raise ValueError("a walker level's pits or stairs are far beyond their ranges")
     is_on = values[4] >= 0.2, values[6] >= 0.2, values[2] >= 0.8
     obstacles = [kind for kind in (_STUMP, _STAIRS, _PIT) if is_on[kind]]
-    first, kind, length, y, slope = 0, _GRASS, _START_PAD, START_HEIGHT, 0.0
+    first = 0
+    kind = _GRASS
+    length = _START_PAD
+    y = START_HEIGHT
+    slope = 0.0
     while True:
         section = points[first:]
         for k in range(_LONGEST):
@@ -80,7 +90,8 @@ def lay_terrain(values: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarra
         first += length
         if first >= NUM_VERTICES:
             return points[:NUM_VERTICES], np.array(boxes)[1:]
-        y, length = points[first - 1, 1], int(rng.integers(5, 10))
+        y = points[first - 1, 1]
+        length = int(rng.integers(5, 10))
         if kind == _GRASS and obstacles:
             kind = obstacles[rng.integers(1, len(obstacles) + 1) - 1]
         else:
@@ -135,12 +146,14 @@ def _pit(section: np.ndarray, boxes: Boxes, values: np.ndarray, rng: np.random.G
 def _stairs(
     section: np.ndarray, boxes: Boxes, values: np.ndarray, rng: np.random.Generator, length: int
 ) -> int:
-    height, sign = rng.uniform(values[5], values[6]), 1 if rng.uniform(0, 1) > 0.5 else -1
+    height = rng.uniform(values[5], values[6])
+    sign = 1 if rng.uniform(0, 1) > 0.5 else -1
     count = int(rng.integers(0, int(values[7])))
     if height > 0.01:
         length = _STAIR_WIDTH * count + 1
         for stair in range(count):
-            left, bottom = float(_STAIR_WIDTH * stair), (stair * sign - 1) * height
+            left = float(_STAIR_WIDTH * stair)
+            bottom = (stair * sign - 1) * height
             _box(section, boxes, left, float(_STAIR_WIDTH), bottom, height)
     for k in range(1, length):
         stair = (_STAIR_WIDTH * count - length + k) // _STAIR_WIDTH

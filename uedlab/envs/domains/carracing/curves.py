@@ -11,9 +11,13 @@ from scipy.spatial import ConvexHull
 
 from uedlab.envs.vector import Levels
 
-PLAYFIELD, GRID, UNSET = 2000 / 6, 10, -1.0
-START, GOAL = -2, -1
-_SAMPLES_PER_SEGMENT, _ATTEMPTS = 40, 201
+PLAYFIELD = 2000 / 6
+GRID = 10
+UNSET = -1.0
+START = -2
+GOAL = -1
+_SAMPLES_PER_SEGMENT = 40
+_ATTEMPTS = 201
 _HANDLE = 0.2
 _EDIT_DEVIATION = PLAYFIELD / 20
 
@@ -71,7 +75,8 @@ def bezier_curve(points: np.ndarray) -> np.ndarray:
     starts = _clockwise(points)
     ends = np.roll(starts, -1, axis=0)
     leaving = bearings(ends - starts)
-    arriving, share = np.roll(leaving, 1), 0.5 + math.atan(0.2) / math.pi
+    arriving = np.roll(leaving, 1)
+    share = 0.5 + math.atan(0.2) / math.pi
     tangents = share * leaving + (1 - share) * arriving + np.pi * (abs(leaving - arriving) > np.pi)
     reach = _HANDLE * np.linalg.norm(ends - starts, axis=1, keepdims=True)
     first = starts + reach * headings(tangents)
@@ -91,7 +96,8 @@ def length_of(line: np.ndarray) -> float:
 def curve_metrics(curve: np.ndarray) -> dict[str, float]:
     """As dcd defines them: `notches` counts falling edges, not concave corners."""
     ring = curve if np.allclose(curve[0], curve[-1]) else np.vstack([curve, curve[0]])
-    (x, y), perimeter = ring.T, length_of(ring)
+    x, y = ring.T
+    perimeter = length_of(ring)
     area = abs(x[:-1] @ y[1:] - x[1:] @ y[:-1]) / 2
     hull = ConvexHull(ring, qhull_options="QJ")  # in the plane, its `area` is the perimeter
     amplitude = (perimeter - hull.area) / (perimeter + 0.001)

@@ -8,7 +8,8 @@ from uedlab.envs.domains.carracing.curves import GOAL, GRID, START, UNSET
 from uedlab.envs.domains.carracing.manifest import CarSettings
 from uedlab.envs.vector import DesignEnv, Levels, Observations, Step
 
-NOISE_SIZE, NUM_CELL_ACTIONS = 4, 1 + GRID**2
+NOISE_SIZE = 4
+NUM_CELL_ACTIONS = 1 + GRID**2
 _POINTS_BEFORE_SKIPPING = 4
 
 
@@ -21,7 +22,9 @@ class TrackDesignEnv(DesignEnv):
 
     def __init__(self, num_lanes: int, options: CarSettings) -> None:
         super().__init__(num_lanes)
-        self._options, size, bins = options, options.num_control_points, options.num_goal_bins
+        self._options = options
+        size = options.num_control_points
+        bins = options.num_goal_bins
         self.num_steps = size + options.choose_start_pos + options.sparse_rewards
         self._width = max(NUM_CELL_ACTIONS, bins)
         self.action_space = spaces.Box(0, np.array([1, 1, 1, bins - 1], np.float32))
@@ -47,7 +50,9 @@ class TrackDesignEnv(DesignEnv):
         return self._levels.copy()
 
     def reset(self, lanes: np.ndarray, levels: Levels) -> Observations:
-        self._levels[lanes], self._used[lanes], self._steps[lanes] = UNSET, False, 0
+        self._levels[lanes] = UNSET
+        self._used[lanes] = False
+        self._steps[lanes] = 0
         self._noise[lanes] = levels
         return self._observe(lanes)
 
@@ -61,13 +66,18 @@ class TrackDesignEnv(DesignEnv):
         return Step(observations, np.zeros(self.num_lanes), finished, np.zeros_like(finished))
 
     def _apply(self, lane: int, action: np.ndarray) -> None:
-        level, step, options = self._levels[lane], self._steps[lane], self._options
+        level = self._levels[lane]
+        step = self._steps[lane]
+        options = self._options
         if options.use_categorical_adv:
             row, column = divmod(int(action - 1) % GRID**2, GRID)
-            cell, skips, goal = np.array([column, row]), action == 0, action
+            cell = np.array([column, row])
+            skips = action == 0
+            goal = action
         else:
             cell = (GRID * action[:2]).round().clip(0, GRID - 1).astype(int)
-            skips, goal = action[2] > 0.5, action[3]
+            skips = action[2] > 0.5
+            goal = action[3]
         if self._at_goal(step):
             level[GOAL] = min(int(goal), options.num_goal_bins - 1)
         elif step == options.num_control_points:
@@ -86,8 +96,11 @@ class TrackDesignEnv(DesignEnv):
         return placing & (steps >= _POINTS_BEFORE_SKIPPING) & self._options.use_skip
 
     def _observe(self, lanes: np.ndarray) -> Observations:
-        steps, used, bins = self._steps[lanes], self._used[lanes], self._options.num_goal_bins
-        placing, at_goal = steps < self._options.num_control_points, self._at_goal(steps)
+        steps = self._steps[lanes]
+        used = self._used[lanes]
+        bins = self._options.num_goal_bins
+        placing = steps < self._options.num_control_points
+        at_goal = self._at_goal(steps)
         allowed = np.zeros((len(lanes), self._width), bool)
         allowed[:, 0] = self._may_skip(steps)
         allowed[:, 1:NUM_CELL_ACTIONS] = ~(

@@ -46,7 +46,8 @@ class CarDomain(Domain):
 
     def __init__(self, env_id: str, settings: Settings) -> None:
         super().__init__(env_id, settings)
-        self.options, self._circuit = settings.of(CarSettings), F1_IDS.get(env_id, "")
+        self.options = settings.of(CarSettings)
+        self._circuit = F1_IDS.get(env_id, "")
         self.dense_rewards = self.success_is_a_high_score = not self.options.sparse_rewards
         limit = F1_LIMITS.get(self._circuit, _LONG_LIMIT if env_id == BEZIER_ID else _USUAL_LIMIT)
         self.rules = Rules(self.options, limit, frame_clip=settings.of(RolloutSettings).clip_reward)
@@ -67,7 +68,8 @@ class CarDomain(Domain):
         return f1.MISSING if self._circuit and self._f1_line is None else None
 
     def make_env(self, num_lanes: int) -> VectorEnv:
-        make, count = partial(CarSimulator, self.rules), self.options.frame_stack
+        make = partial(CarSimulator, self.rules)
+        count = self.options.frame_stack
         env = SimulatorEnv(num_lanes, make, self.settings)
         return FrameStack(env, count, "image", axis=0) if count > 1 else env
 
@@ -106,7 +108,9 @@ class CarDomain(Domain):
 
     def metrics(self, levels: Levels) -> dict[str, np.ndarray]:
         each = [curves.curve_metrics(centre_line(level)) for level in levels]
-        return {f"track_{name}": np.array([one[name] for one in each]) for name in each[0]}
+        return {
+            f"track_{name}": np.array([measures[name] for measures in each]) for name in each[0]
+        }
 
     def picture(self, level: np.ndarray) -> np.ndarray:
         track = make_track(level)

@@ -66,7 +66,8 @@ def fetch(source: Path | None = None) -> list[str]:
     kept = {
         name: line for name in F1_LIMITS if name not in tracks and (line := load(name)) is not None
     }
-    if absent := sorted(F1_LIMITS.keys() - tracks.keys() - kept.keys()):
+    absent = sorted(F1_LIMITS.keys() - tracks.keys() - kept.keys())
+    if absent:
         warn(f"still missing: {', '.join(absent)}.")
     cache_file().parent.mkdir(parents=True, exist_ok=True)
     with atomic_write(cache_file()) as file:

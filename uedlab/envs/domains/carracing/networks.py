@@ -18,9 +18,11 @@ from uedlab.models.network import ActorCritic, Inputs
 from uedlab.util.jit import jit
 from uedlab.util.sections import Settings
 
-_FILTERS, _STRIDES = (8, 16, 32, 64, 128, 256), (2, 2, 2, 2, 1, 1)
+_FILTERS = (8, 16, 32, 64, 128, 256)
+_STRIDES = (2, 2, 2, 2, 1, 1)
 _KERNELS = {96: (4, 3, 3, 3, 3, 3), 84: (2, 2, 2, 2, 3, 3)}
-_POOL, _FIRST_GAUGE_COLUMN = 4, 13
+_POOL = 4
+_FIRST_GAUGE_COLUMN = 13
 _RULED_OUT = -1e9
 
 
@@ -31,7 +33,8 @@ def _shape(space: spaces.Dict, name: str) -> tuple[int, ...]:
 class _Driver(ActorCritic):
     def _add_core_and_heads(self, features: int, width: int, settings: Settings) -> None:
         assert isinstance(self.action_space, spaces.Box)
-        self.distribution, shape = Beta(self.action_space), settings.of(NetworkSettings)
+        self.distribution = Beta(self.action_space)
+        shape = settings.of(NetworkSettings)
         self.rnn = Core(shape.core, features, shape.recurrent_hidden_size)
         self.actor, self.critic = (
             nn.Sequential(orthogonal_linear(self.rnn.output_size, width), nn.ReLU(), head)
@@ -134,8 +137,10 @@ class TrackTeacher(ActorCritic):
         self, observation_space: spaces.Dict, action_space: spaces.Space, settings: Settings
     ) -> None:
         super().__init__(observation_space, action_space, settings)
-        options, shape = settings.of(CarSettings), settings.of(NetworkSettings)
-        self._categorical, self._bins = options.use_categorical_adv, options.num_goal_bins
+        options = settings.of(CarSettings)
+        shape = settings.of(NetworkSettings)
+        self._categorical = options.use_categorical_adv
+        self._bins = options.num_goal_bins
         self.convolutions = nn.Sequential(xavier_conv(1, 8, 2), xavier_conv(8, 16, 2), nn.ReLU())
         embedded = ["time_step", *(["goal_bin"] if options.sparse_rewards else [])]
         self.embeddings = nn.ModuleDict(
@@ -160,7 +165,9 @@ class TrackTeacher(ActorCritic):
         )
 
     def heads(self, memory: Tensor, inputs: Inputs) -> tuple[Tensor, Tensor]:
-        allowed, at_goal, policy = inputs["allowed"], inputs["at_goal"], self.actor(memory)
+        allowed = inputs["allowed"]
+        at_goal = inputs["at_goal"]
+        policy = self.actor(memory)
         lanes = memory.shape[0]  # a trace would keep `len` as a constant
         goals = self.goal_head(memory) if self.goal_head else memory.new_zeros(lanes, self._bins)
         if self._categorical:

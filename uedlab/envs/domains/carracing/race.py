@@ -22,12 +22,17 @@ _HULL_PARTS = [getattr(stock, f"HULL_POLY{part}") for part in (1, 2, 3, 4)]
 # Convex polygons, padded to one length.
 HULL = stock.SIZE * np.array([part + part[-1:] * (8 - len(part)) for part in _HULL_PARTS])
 
-_RADIUS, _INERTIA = stock.WHEEL_R * stock.SIZE, stock.WHEEL_MOMENT_OF_INERTIA
-_WORK_PER_FRAME, _GAS_PER_FRAME = FRAME_SECONDS * stock.ENGINE_POWER, 0.1
-_ROAD_GRIP, _GRASS_GRIP = stock.FRICTION_LIMIT, stock.FRICTION_LIMIT * 0.6
+_RADIUS = stock.WHEEL_R * stock.SIZE
+_INERTIA = stock.WHEEL_MOMENT_OF_INERTIA
+_WORK_PER_FRAME = FRAME_SECONDS * stock.ENGINE_POWER
+_GAS_PER_FRAME = 0.1
+_ROAD_GRIP = stock.FRICTION_LIMIT
+_GRASS_GRIP = stock.FRICTION_LIMIT * 0.6
 _STIFFNESS = 205000 * stock.SIZE * stock.SIZE
-_BRAKING, _LOCKING_BRAKE = 15, 0.9
-_STEERING_GAIN, _STEERING_SPEED = 50.0, 3.0
+_BRAKING = 15
+_LOCKING_BRAKE = 0.9
+_STEERING_GAIN = 50.0
+_STEERING_SPEED = 3.0
 
 
 class World(Box2D.b2World):
@@ -47,8 +52,10 @@ class Car:
 
     def __init__(self, world: World, angle: float, x: float, y: float) -> None:
         self._stock: Any = stock.Car(world, angle, x, y)
-        self.hull, self.wheels = self._stock.hull, self._stock.wheels
-        self.position, self.velocity = self.hull.position, self.hull.linearVelocity
+        self.hull = self._stock.hull
+        self.wheels = self._stock.wheels
+        self.position = self.hull.position
+        self.velocity = self.hull.linearVelocity
         self._views = [(w, w.joint, w.transform.q, w.linearVelocity) for w in self.wheels]
         self._places = [wheel.position for wheel in self.wheels]
         self._gas = 0.0
@@ -70,12 +77,16 @@ class Car:
             wheel.phase += spin * FRAME_SECONDS
 
             # The tyre resists slipping, along it and across it, as far as its grip allows.
-            cos, sin, x, y = turn.c, turn.s, velocity.x, velocity.y
+            cos = turn.c
+            sin = turn.s
+            x = velocity.x
+            y = velocity.y
             along = (spin * _RADIUS - (cos * y - sin * x)) * _STIFFNESS
             across = -(cos * x + sin * y) * _STIFFNESS
             force = math.sqrt(along * along + across * across)
             if force > (grip := _ROAD_GRIP if wheel.tiles else _GRASS_GRIP):
-                along, across = along / force * grip, across / force * grip
+                along = along / force * grip
+                across = across / force * grip
             wheel.omega = spin - FRAME_SECONDS * along * _RADIUS / _INERTIA
             wheel.ApplyForceToCenter((across * cos - along * sin, across * sin + along * cos), True)
 
@@ -101,13 +112,15 @@ class Race:
     """Call `close`: Box2D keeps every body's user data alive until the body is destroyed."""
 
     def __init__(self, track: Track, goal: int = -1, goal_bins: int = 1) -> None:
-        self.track, count = track, len(track.nodes)
+        self.track = track
+        count = len(track.nodes)
         self.contacts = Contacts(count, goal_tiles(count, goal, goal_bins))
         self.world = World((0, 0), contactListener=self.contacts)
         self.road = Road(track, self.world)
         start = track.angles[track.start].item(), *track.nodes[track.start].tolist()
         self.car = Car(self.world, *start)
-        self.frames, self._paid_tiles = 0, 0
+        self.frames = 0
+        self._paid_tiles = 0
         self._image = np.zeros((raster.SIDE, raster.SIDE), np.uint8)
         self._simulate(0.0, 0.0, 0.0)
 
@@ -115,10 +128,8 @@ class Race:
         """Returns the score's change. Tiles touched at the start pay in the first frame."""
         self._simulate(-steer, gas, brake)
         self.frames += 1
-        new_tiles, self._paid_tiles = (
-            self.contacts.visited - self._paid_tiles,
-            self.contacts.visited,
-        )
+        new_tiles = self.contacts.visited - self._paid_tiles
+        self._paid_tiles = self.contacts.visited
         return 1000 * new_tiles / len(self.track.nodes) - _FRAME_COST
 
     def _simulate(self, steer: float, gas: float, brake: float) -> None:
@@ -132,7 +143,8 @@ class Race:
 
     @property
     def off_field(self) -> bool:
-        position, limit = self.car.position, self.track.playfield
+        position = self.car.position
+        limit = self.track.playfield
         return abs(position.x) > limit or abs(position.y) > limit
 
     @property
@@ -148,8 +160,11 @@ class Race:
 
     def view(self, show_score: bool) -> np.ndarray:
         """Palette indices, valid until the next call."""
-        track, car, image = self.track, self.car, self._image
-        bodies, camera = car.bodies(), self._camera()
+        track = self.track
+        car = self.car
+        image = self._image
+        bodies = car.bodies()
+        camera = self._camera()
         road = track.tiles, self.contacts.colours, track.kerbs, track.has_kerb
         raster.draw_scene(image, camera, float(track.playfield), *road)
         raster.draw_car(image, camera, bodies, HULL)

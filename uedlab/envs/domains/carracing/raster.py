@@ -11,7 +11,8 @@ from numba.extending import register_jitable
 
 from uedlab.util.jit import jit
 
-SIDE, DASHBOARD_TOP = 96, 84
+SIDE = 96
+DASHBOARD_TOP = 84
 BLACK, GRASS, LIGHT_GRASS, ROAD, _, _, WHITE, RED, STRIPE, HULL, BLUE, VIOLET, GREEN = range(13)
 PALETTE = np.array(
     [
@@ -25,9 +26,12 @@ X, Y, ANGLE, OMEGA, PHASE = range(5)
 # x, y and the angle by which the world is turned.
 Camera = tuple[float, float, float]
 
-_ZOOM, _PER_X, _PER_Y = 16.2, SIDE / 1000, SIDE / 800
+_ZOOM = 16.2
+_PER_X = SIDE / 1000
+_PER_Y = SIDE / 800
 _VISIBLE_RADIUS = 70.0  # the canvas's far corner, plus a road's width
-_WHEEL_HALF_WIDTH, _WHEEL_RADIUS = 0.28, 0.54
+_WHEEL_HALF_WIDTH = 0.28
+_WHEEL_RADIUS = 0.54
 # Two columns by five rows for 0 to 9, then the minus sign.
 _GLYPHS = np.array(
     [
@@ -68,10 +72,8 @@ def _view_of(x: float, y: float, angle: float, camera: Camera) -> tuple[float, .
     """The affine map to (column, row) from the frame of a body at this pose."""
     cos, sin = _ZOOM * math.cos(camera[2]), _ZOOM * math.sin(camera[2])
     x, y = x - camera[0], y - camera[1]
-    column, row = (
-        (500 + cos * x - sin * y) * _PER_X - 0.5,
-        95.5 - (200 + sin * x + cos * y) * _PER_Y,
-    )
+    column = (500 + cos * x - sin * y) * _PER_X - 0.5
+    row = 95.5 - (200 + sin * x + cos * y) * _PER_Y
     cos, sin = _ZOOM * math.cos(camera[2] + angle), _ZOOM * math.sin(camera[2] + angle)
     return cos * _PER_X, -sin * _PER_X, column, -sin * _PER_Y, -cos * _PER_Y, row
 
@@ -85,7 +87,8 @@ def _pixel(x: float, y: float, view: tuple[float, ...]) -> tuple[float, float]:
 def _quad(image: np.ndarray, points: Any, view: tuple[float, ...], colour: int) -> None:
     """As two triangles, since a tile in a tight bend crosses itself."""
     a, b = _pixel(points[0][0], points[0][1], view), _pixel(points[1][0], points[1][1], view)
-    c, d = _pixel(points[2][0], points[2][1], view), _pixel(points[3][0], points[3][1], view)
+    c = _pixel(points[2][0], points[2][1], view)
+    d = _pixel(points[3][0], points[3][1], view)
     if max(a[0], b[0], c[0], d[0]) > -1 and min(a[0], b[0], c[0], d[0]) < SIDE:
         _fill(image, (a, b, c), colour)
         _fill(image, (a, c, d), colour)
@@ -142,7 +145,9 @@ def _band(
     image: np.ndarray, view: tuple[float, ...], front: float, back: float, colour: int
 ) -> None:
     """Across a wheel, between two shares of its radius."""
-    x, front, back = _WHEEL_HALF_WIDTH, front * _WHEEL_RADIUS, back * _WHEEL_RADIUS
+    x = _WHEEL_HALF_WIDTH
+    front = front * _WHEEL_RADIUS
+    back = back * _WHEEL_RADIUS
     _quad(image, ((-x, front), (x, front), (x, back), (-x, back)), view, colour)
 
 

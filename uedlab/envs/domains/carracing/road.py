@@ -16,7 +16,8 @@ with needs_extra("CarRacing", "Box2D pygame-ce"):
 _SHORTEST_TILE = 0.01  # Box2D refuses a polygon with no area
 _TILES_AT_THE_SEAM = 10
 # Tiles are laid again once the car has gone this far. It is 3 long and moves at most 2 a frame.
-_STRIDE, _REACH = 12.0, 20.0
+_STRIDE = 12.0
+_REACH = 20.0
 
 
 def free_shape_with(definition: Any) -> None:
@@ -36,7 +37,8 @@ class Contacts(Box2D.b2ContactListener):
     def __init__(self, count: int, goal_tiles: np.ndarray) -> None:
         super().__init__()
         self.colours = raster.ROAD + np.arange(count) % 3
-        self.goal_tiles, self.reached_goal = goal_tiles, False
+        self.goal_tiles = goal_tiles
+        self.reached_goal = False
         self.visited = 0
 
     def BeginContact(self, contact: Any) -> None:
@@ -58,7 +60,8 @@ class Contacts(Box2D.b2ContactListener):
     @staticmethod
     def _parties(contact: Any) -> tuple[Any, Any]:
         """The tile, and the wheel or None for the hull."""
-        one, other = contact.fixtureA.body.userData, contact.fixtureB.body.userData
+        one = contact.fixtureA.body.userData
+        other = contact.fixtureB.body.userData
         if isinstance(one, _Tile):
             return one, other
         return (other, one) if isinstance(other, _Tile) else (None, None)
@@ -78,7 +81,8 @@ class Road:
     visits every body in every frame. Sensors exert no force, so the episode is the same."""
 
     def __init__(self, track: Track, world: Any) -> None:
-        self._world, self._corners = world, _solid(track)
+        self._world = world
+        self._corners = _solid(track)
         self._centres = self._corners.mean(axis=1)
         radii = np.linalg.norm(self._corners - self._centres[:, None], axis=2).max(axis=1)
         self._reaches = _REACH + radii

@@ -17,8 +17,10 @@ from uedlab.envs.simulators import Simulator
 
 _CROP = (slice(0, 84), slice(6, 90))
 _GREY = (raster.PALETTE @ [0.299, 0.587, 0.114]).round().astype(np.uint8)[:, None]
-_TOO_GREEN, _GREEN_PENALTY = 185, 0.05
-_PATIENCE, _NO_PROGRESS = 100, -0.1 + 1e-9
+_TOO_GREEN = 185
+_GREEN_PENALTY = 0.05
+_PATIENCE = 100
+_NO_PROGRESS = -0.1 + 1e-9
 _OFF_FIELD_REWARD = -100.0
 # Gymnasium's share of the tiles for a lap, which forgives a cut corner.
 _NEARLY_A_LAP = 0.95
@@ -38,7 +40,8 @@ class CarSimulator(Simulator):
     race: Race
 
     def __init__(self, rules: Rules) -> None:
-        self._rules, self._options = rules, rules.options
+        self._rules = rules
+        self._options = rules.options
         self._shapes = rules.training and rules.options.shapes_rewards
         self._palette = _GREY if rules.options.grayscale else raster.PALETTE
         side = 84 if rules.options.crop_frame else raster.SIDE
@@ -50,7 +53,8 @@ class CarSimulator(Simulator):
         self._sparse = self._rules.training and self._options.sparse_rewards and level.ndim == 1
         goal = int(level[GOAL]) if self._sparse else -1
         self.race = Race(make_track(level), goal, self._options.num_goal_bins)
-        self._recent, self._withheld = deque([0.0] * _PATIENCE, _PATIENCE), 0.0
+        self._recent = deque([0.0] * _PATIENCE, _PATIENCE)
+        self._withheld = 0.0
         return self._observe()
 
     def step(self, action: np.ndarray) -> tuple[Mapping[str, Any], float, bool, bool]:
@@ -64,11 +68,14 @@ class CarSimulator(Simulator):
         return self._observe(), total, terminated, truncated
 
     def _frame(self, controls: list[float]) -> tuple[float, bool, bool]:
-        race, rules = self.race, self._rules
-        reward, terminated = race.frame(*controls), race.lap_done
+        race = self.race
+        rules = self._rules
+        reward = race.frame(*controls)
+        terminated = race.lap_done
         truncated = race.frames >= rules.max_frames
         if race.off_field:
-            reward, terminated = _OFF_FIELD_REWARD, True
+            reward = _OFF_FIELD_REWARD
+            terminated = True
         if self._sparse:
             self._withheld += reward
             reward = self._withheld if race.contacts.reached_goal else 0.0
@@ -101,5 +108,6 @@ class CarSimulator(Simulator):
         return raster.PALETTE[self._view()].repeat(3, axis=0).repeat(3, axis=1)
 
     def close(self) -> None:
-        if race := vars(self).pop("race", None):
+        race = vars(self).pop("race", None)
+        if race:
             race.close()

@@ -14,8 +14,10 @@ from uedlab.envs.domains.carracing.curves import PLAYFIELD, START, UNSET, length
 from uedlab.util.errors import UserError, needs_extra
 from uedlab.util.tables import Rows, csv_table
 
-MAX_POINTS, _MAX_EXTENT = 20_000, 20_000
-_MIN_POINTS, _MIN_LENGTH = 8, 50
+MAX_POINTS = 20_000
+_MAX_EXTENT = 20_000
+_MIN_POINTS = 8
+_MIN_LENGTH = 50
 _DIFFERENCES_HEADER = ["dx_e5", "dy_e5"]
 # Rows above the first such cell are titles or units.
 _LIKE_A_NUMBER = re.compile(r"[-+.,\d\se]*\d|-?(nan|inf)")
@@ -24,10 +26,12 @@ _LIKE_A_NUMBER = re.compile(r"[-+.,\d\se]*\d|-?(nan|inf)")
 with needs_extra("CarRacing", "Box2D pygame-ce"):
     from gymnasium.envs.box2d import car_racing as stock
 
-HALF_WIDTH, _KERB_EDGE = 40 / 6, 8.0
+HALF_WIDTH = 40 / 6
+_KERB_EDGE = 8.0
 _KERB_RUN = 4
 _SAME_NODE = 1e-6
-_LINE_PLAYFIELD, _LINE_MARGIN = 500.0, 20.0
+_LINE_PLAYFIELD = 500.0
+_LINE_MARGIN = 20.0
 
 
 @dataclass
@@ -47,7 +51,8 @@ class Track:
     def _quads(self, inner: Any, outer: Any) -> np.ndarray:
         """(N, 4, 2): from each node back to the one before, between two offsets across."""
         across = curves.headings(self.angles)
-        here, before = (self.nodes, across), (np.roll(self.nodes, 1, 0), np.roll(across, 1, 0))
+        here = (self.nodes, across)
+        before = (np.roll(self.nodes, 1, 0), np.roll(across, 1, 0))
         corners = ((here, inner), (here, outer), (before, outer), (before, inner))
         return np.stack([nodes + offset * way for (nodes, way), offset in corners], axis=1)
 
@@ -156,7 +161,8 @@ def _named(names: list[str], axis: str) -> list[int]:
 
 
 def _column(header: list[str], axis: str) -> int:
-    if len(found := _named(header, axis)) > 1:
+    found = _named(header, axis)
+    if len(found) > 1:
         names = " and ".join(header[index] for index in found)
         raise UserError(f"{names} could each be {axis}. Give that name to one column alone.")
     return found[0]

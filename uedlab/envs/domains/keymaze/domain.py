@@ -15,9 +15,11 @@ from uedlab.envs.grid.world import COMMON_CELLS, FORWARD, GOAL, WALL, WON, Cell,
 from uedlab.envs.vector import Levels, Observations
 from uedlab.util.sections import Settings
 
-KEY, DOOR = 8, 9
+KEY = 8
+DOOR = 9
 # How those two look later. No level holds them.
-TAKEN_KEY, OPEN_DOOR = 10, 11
+TAKEN_KEY = 10
+OPEN_DOOR = 11
 NO_KEY, KEY_HELD, DOOR_OPEN = range(3)
 OPEN = 3
 
@@ -51,7 +53,9 @@ KEY_MAZE = World(_CELLS, 4, _rule, num_phases=3, looks=_looks)
 
 
 # At side 13. Both grow with the area.
-_WALL_DRAWS, _MAX_STEPS, _AREA = 60, 250, 13**2
+_WALL_DRAWS = 60
+_MAX_STEPS = 250
+_AREA = 13**2
 
 
 class KeyMazeEnv(GridEnv):
@@ -73,13 +77,15 @@ class KeyMazeDomain(GridDomain):
 
     def __init__(self, env_id: str, settings: Settings) -> None:
         super().__init__(env_id, settings)
-        self._options, self._layout = settings.of(KeyMazeSettings), None
+        self._options = settings.of(KeyMazeSettings)
+        self._layout = None
         if env_id in LAYOUTS:
             path = Path(__file__).parent / "layouts" / f"{LAYOUTS[env_id]}.txt"
             self._layout = self.from_text(path.read_text())
         else:
             side = SIDES[env_id]
-            self.size, self.max_steps = side + 2, _step_limit(side**2)
+            self.size = side + 2
+            self.max_steps = _step_limit(side**2)
             self.wall_draws = round(_WALL_DRAWS * side**2 / _AREA)
 
     def make_env(self, num_lanes: int) -> KeyMazeEnv:
@@ -116,7 +122,8 @@ class KeyMazeDomain(GridDomain):
     def rules_for(self, level: np.ndarray) -> "KeyMazeDomain":
         """The step limit of a training level with as many cells."""
         domain = copy.copy(self)
-        domain.size, domain.max_steps = max(level.shape), _step_limit(level[1:-1, 1:-1].size)
+        domain.size = max(level.shape)
+        domain.max_steps = _step_limit(level[1:-1, 1:-1].size)
         return domain
 
 
@@ -126,7 +133,8 @@ def _step_limit(cells: int) -> int:
 
 def worst_case_pool(count: int, rng: np.random.Generator) -> Levels:
     """The first solvable random levels at side 13. A smaller set is the start of a larger one."""
-    domain, found = KeyMazeDomain(next(iter(SIDES)), Settings()), np.empty((0, 15, 15), np.uint8)
+    domain = KeyMazeDomain(next(iter(SIDES)), Settings())
+    found = np.empty((0, 15, 15), np.uint8)
     while len(found) < count:
         levels = domain.generate(1000, rng)
         found = np.concatenate([found, levels[domain.solvable(levels)]])

@@ -8,7 +8,9 @@ from uedlab.envs.grid.world import GOAL, WALL
 class KeyStudent(SkipGridStudent):
     """A taken key and an open door read as floor."""
 
-    world, planes, flags = KEY_MAZE, ([WALL], [GOAL], [KEY], [DOOR]), ("has_key",)
+    world = KEY_MAZE
+    planes = ([WALL], [GOAL], [KEY], [DOOR])
+    flags = ("has_key",)
 
 
 class KeyTeacher(GridTeacher):

@@ -62,7 +62,8 @@ class MiniGridDomain(GymnasiumDomain):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._freedom, self._limited_by = freedom_of(self._example.inner)
-        if (asked := self.options.layout_edits) and self._freedom == "none":
+        asked = self.options.layout_edits
+        if asked and self._freedom == "none":
             self._freedom = "walls"
         self._slots = _MOST_EDITS * (asked is not False and self._freedom != "none")
         # Stock tasks pay for success alone. A wrapper or a user's own rules may pay for more.
@@ -190,7 +191,9 @@ class MiniGridDomain(GymnasiumDomain):
                 level = np.insert(first, -1, Edit(x, y, (LUCK, codes[0], codes[1])).code)
             each.append(level)
         width = max(map(len, each))
-        return np.stack([np.insert(one, [-1] * (width - len(one)) or slice(0), 0) for one in each])
+        return np.stack(
+            [np.insert(level, [-1] * (width - len(level)) or slice(0), 0) for level in each]
+        )
 
     def _with_rows(self, level: np.ndarray, rows: dict[int, str]) -> np.ndarray:
         base = self._layouts(level)[0]

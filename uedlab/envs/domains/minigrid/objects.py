@@ -38,7 +38,7 @@ def apply_edits(env: Any, edits: list[Edit], is_strict: bool = False) -> list[Ca
         return []
     width = env.grid.width
     undo = list[Callable[[], None]]()
-    generated = {(k % width, k // width): one for k, one in enumerate(env.grid.grid) if one}
+    generated = {(k % width, k // width): thing for k, thing in enumerate(env.grid.grid) if thing}
     moves: dict[Place, Place] = {}
     for x, y, cell in edits:
         if cell[0] == SIZE:
@@ -55,9 +55,9 @@ def apply_edits(env: Any, edits: list[Edit], is_strict: bool = False) -> list[Ca
             undo += _follow(env, {start: (x, y)}, by_name_alone=True) if start else []
     cells = {(x, y): cell for x, y, cell in edits if cell[0] not in (AGENT, SIZE, LUCK)}
     is_resized = edits[0].cell[0] == SIZE
-    lifted = {at: one for at, one in generated.items() if is_resized or at in cells}
+    lifted = {at: thing for at, thing in generated.items() if is_resized or at in cells}
     # Exact matches first, so that a recoloured object cannot take another's original.
-    codes = {one.encode() for one in lifted.values()}
+    codes = {thing.encode() for thing in lifted.values()}
     for place, cell in sorted(cells.items(), key=lambda item: item[1] not in codes):
         origin, thing = _object_for(cell, place, lifted, generated, is_strict)
         env.grid.set(*place, thing)
@@ -80,12 +80,12 @@ def _object_for(
     if cell == EMPTY:
         return None, None
     if cell[0] in _TERRAIN:
-        alike = (one for one in generated.values() if one.encode() == cell)
+        alike = (thing for thing in generated.values() if thing.encode() == cell)
         return None, copy.copy(next(alike, None)) or WorldObj.decode(*cell)
     for pool in (lifted, generated):
-        fits = {at: one for at, one in pool.items() if one.encode() == cell}
+        fits = {at: thing for at, thing in pool.items() if thing.encode() == cell}
         if not fits and pool is lifted:
-            fits = {at: one for at, one in pool.items() if one.encode()[0] == cell[0]}
+            fits = {at: thing for at, thing in pool.items() if thing.encode()[0] == cell[0]}
         if not fits:
             continue
         origin = place if place in fits else next(iter(fits))
@@ -131,7 +131,8 @@ def _follow(
     for name, value in own.items():
         if name == "agent_pos" or not (name in mentioned or _NAMES_A_PLACE.search(name)):
             continue
-        if (moved := _moved(value, moves)) is not value:
+        moved = _moved(value, moves)
+        if moved is not value:
             changes[name] = moved
         partner = re.sub(r"(?<![a-z])x(?![a-z])", "y", name)
         if partner != name and (pair := _place((value, own.get(partner)))) in moves:
@@ -141,7 +142,8 @@ def _follow(
 
 def _moved(value: Any, moves: dict[Place, Place]) -> Any:
     """A copy of `value` with its places moved, or itself if it has none of them."""
-    if (place := _place(value)) in moves:
+    place = _place(value)
+    if place in moves:
         if isinstance(value, np.ndarray):
             return np.array(moves[place], value.dtype)
         return getattr(type(value), "_make", type(value))(moves[place])
@@ -149,20 +151,25 @@ def _moved(value: Any, moves: dict[Place, Place]) -> Any:
         return value
     parts = list(value.items() if isinstance(value, dict) else value)
     moved = [_moved(part, moves) for part in parts]
-    is_same = all(one is other for one, other in zip(parts, moved, strict=True))
+    is_same = all(part is other for part, other in zip(parts, moved, strict=True))
     return value if is_same else type(value)(moved)
 
 
 def _place(value: Any) -> Any:
     is_pair = isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim == 1)
-    if is_pair and len(value) == 2 and all(isinstance(one, int | np.integer) for one in value):
+    if (
+        is_pair
+        and len(value) == 2
+        and all(isinstance(number, int | np.integer) for number in value)
+    ):
         return int(value[0]), int(value[1])
     return None
 
 
 def _names_in_gen_grid(kind: type) -> Iterator[str]:
     for base in kind.__mro__:
-        if code := getattr(vars(base).get("_gen_grid"), "__code__", None):
+        code = getattr(vars(base).get("_gen_grid"), "__code__", None)
+        if code:
             yield from code.co_names
 
 

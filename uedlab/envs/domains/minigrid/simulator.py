@@ -40,7 +40,7 @@ def observation(env: Any) -> dict[str, Any]:
     """What `MiniGridEnv.gen_obs` gives."""
     grid = env.grid
     side = env.agent_view_size
-    (x, y) = map(int, env.agent_pos)
+    x, y = map(int, env.agent_pos)
     if type(grid) is not Grid:
         return MiniGridEnv.gen_obs(env)
     things = grid.grid

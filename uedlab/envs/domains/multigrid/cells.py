@@ -28,4 +28,5 @@ def _rule(phase: int, action: int, ahead: int) -> Effect:
 MAZE = World({**COMMON_CELLS, LAVA: Cell("lava", "L", (9, 0, 0), "#f08a24")}, 7, _rule)
 
 
-from_text, to_text = partial(text.from_text, MAZE), partial(text.to_text, MAZE)
+from_text = partial(text.from_text, MAZE)
+to_text = partial(text.to_text, MAZE)

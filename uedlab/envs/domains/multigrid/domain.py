@@ -31,7 +31,8 @@ _WINDING_EDITS = 600
 class MazeEnv(GridEnv):
     def __init__(self, num_lanes: int, task: Task, fully_observed: bool = False) -> None:
         super().__init__(num_lanes, MAZE, task.size, task.max_steps, task.opaque)
-        self.task, self.fully_observed = task, fully_observed
+        self.task = task
+        self.fully_observed = fully_observed
         if fully_observed:
             self.observation_space["full_obs"] = image_space(task.size)
 
@@ -49,7 +50,8 @@ class RecallMazeEnv(RecallGridEnv, MazeEnv):
 class MazeDesignEnv(GridDesignEnv):
     def __init__(self, num_lanes: int, task: Task) -> None:
         super().__init__(num_lanes, MAZE, task.size, task.walls)
-        self.task, self._budgets = task, np.zeros(num_lanes, np.int64)
+        self.task = task
+        self._budgets = np.zeros(num_lanes, np.int64)
 
     def _place(self, actions: np.ndarray) -> None:
         self._budgets = np.where(self._steps == 0, wall_budgets(self.task, actions), self._budgets)

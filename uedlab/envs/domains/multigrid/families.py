@@ -26,7 +26,8 @@ def layout(task: Task, rng: np.random.Generator) -> np.ndarray:
 
 def corridors(task: Task, rng: np.random.Generator) -> np.ndarray:
     """Dead ends above and below a spine; the goal is at the closed end of one."""
-    level, middle = empty_rooms(1, task.size)[0], task.size // 2
+    level = empty_rooms(1, task.size)[0]
+    middle = task.size // 2
     level[2:-2, 2:-2:2] = level[middle, 2:-2] = WALL
     level[middle, 1] = START
     level[middle + rng.choice([-1, 1]), rng.choice(np.arange(3, task.size - 2, 2))] = GOAL
@@ -43,7 +44,8 @@ def perfect(task: Task, rng: np.random.Generator) -> np.ndarray:
     _open_unless_connected(level, walls[rng.permutation(len(walls))])
     corners = [(y, x) for y in (1, -2) for x in (1, -2)]
     start, goal = rng.choice(4, size=2, replace=False)
-    level[corners[start]], level[corners[goal]] = START, GOAL
+    level[corners[start]] = START
+    level[corners[goal]] = GOAL
     return level
 
 
@@ -53,9 +55,11 @@ def _open_unless_connected(level: np.ndarray, walls: np.ndarray) -> None:
     parent = np.arange(size * size)
     for y, x in walls:
         across = 1 if x % 2 == 0 else size
-        one, other = _root(parent, y * size + x - across), _root(parent, y * size + x + across)
+        one = _root(parent, y * size + x - across)
+        other = _root(parent, y * size + x + across)
         if one != other:
-            parent[one], level[y, x] = other, FLOOR
+            parent[one] = other
+            level[y, x] = FLOOR
 
 
 @jit
@@ -69,7 +73,8 @@ def _root(parent: np.ndarray, cell: int) -> int:
 def crossing(task: Task, rng: np.random.Generator) -> np.ndarray:
     """Full rows and columns of obstacles, with one opening each along a path of rooms."""
     level = empty_rooms(1, task.size)[0]
-    level[1, 1], level[-2, -2] = START, GOAL
+    level[1, 1] = START
+    level[-2, -2] = GOAL
     # Indexing views[axis] by a position picks a row (axis 0) or a column (axis 1).
     views = (level, level.T)
     lines = [(axis, position) for axis in (0, 1) for position in range(2, task.size - 2, 2)]
@@ -86,17 +91,20 @@ def crossing(task: Task, rng: np.random.Generator) -> np.ndarray:
 
 
 def four_rooms(task: Task, rng: np.random.Generator) -> np.ndarray:
-    level, middle = empty_rooms(1, task.size)[0], task.size // 2
+    level = empty_rooms(1, task.size)[0]
+    middle = task.size // 2
     for wall in (level[middle], level[:, middle]):
         wall[:] = WALL
         wall[rng.integers(1, middle)] = wall[rng.integers(middle + 1, task.size - 1)] = FLOOR
     start, goal = rng.choice(np.flatnonzero(level == FLOOR), size=2, replace=False)
-    level.flat[start], level.flat[goal] = START + rng.integers(4), GOAL
+    level.flat[start] = START + rng.integers(4)
+    level.flat[goal] = GOAL
     return level
 
 
 def cluttered(task: Task, rng: np.random.Generator) -> np.ndarray:
-    obstacle, east = LAVA if task.lava else WALL, np.zeros(1, np.int64)
+    obstacle = LAVA if task.lava else WALL
+    east = np.zeros(1, np.int64)
     return scatter(task.size, np.array([task.walls]), obstacle, east, rng)[0]
 
 
@@ -111,7 +119,8 @@ def worst_case_pool(count: int, rng: np.random.Generator) -> np.ndarray:
 
     They are drawn in whole blocks, so that a smaller set is the start of a larger one.
     """
-    side, block = 13, 1000
+    side = 13
+    block = 1000
     found: list[np.ndarray] = []
     rows = np.arange(block)
     while sum(map(len, found)) < count:

@@ -76,7 +76,8 @@ class MazeSettings(GridSettings):
     use_global_policy: bool = setting(False, "The student sees the whole grid, not its view.")
 
     def idle(self, settings: Settings) -> Mapping[str, str]:
-        idle, task = {}, TASKS[settings.env_name]
+        idle = {}
+        task = TASKS[settings.env_name]
         by_method = f"with {settings.method}, which"
         if not settings.uses("generate"):
             idle["winding_share"] = f"{by_method} makes its own levels"

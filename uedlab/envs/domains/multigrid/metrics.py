@@ -17,16 +17,22 @@ def shortest_paths(levels: Levels) -> np.ndarray:
     """
     count, height, width = levels.shape
     lengths = np.full(count, UNREACHABLE)
-    distance, queue = np.empty((height, width), np.int32), np.empty((height * width, 2), np.int32)
+    distance = np.empty((height, width), np.int32)
+    queue = np.empty((height * width, 2), np.int32)
     for index in range(count):
         head = tail = 0
         for y in range(height):
             for x in range(width):
                 distance[y, x] = UNREACHABLE
                 if levels[index, y, x] >= START:
-                    distance[y, x], queue[0, 0], queue[0, 1], tail = 0, x, y, 1
+                    distance[y, x] = 0
+                    queue[0, 0] = x
+                    queue[0, 1] = y
+                    tail = 1
         while head < tail and lengths[index] == UNREACHABLE:
-            x, y, head = queue[head, 0], queue[head, 1], head + 1
+            x = queue[head, 0]
+            y = queue[head, 1]
+            head = head + 1
             for heading in range(4):
                 nx, ny = x + DX[heading], y + DY[heading]
                 if not (0 <= nx < width and 0 <= ny < height) or distance[ny, nx] != UNREACHABLE:
@@ -36,13 +42,16 @@ def shortest_paths(levels: Levels) -> np.ndarray:
                     lengths[index] = distance[y, x] + 1
                 elif cell != WALL and cell != LAVA:
                     distance[ny, nx] = distance[y, x] + 1
-                    queue[tail, 0], queue[tail, 1], tail = nx, ny, tail + 1
+                    queue[tail, 0] = nx
+                    queue[tail, 1] = ny
+                    tail = tail + 1
     return lengths
 
 
 def level_metrics(levels: Levels) -> dict[str, np.ndarray]:
     """An unreachable goal counts as one move more than there are interior cells."""
-    inner, lengths = levels[:, 1:-1, 1:-1], shortest_paths(levels)
+    inner = levels[:, 1:-1, 1:-1]
+    lengths = shortest_paths(levels)
     passable = lengths != UNREACHABLE
     return {
         "num_blocks": ((inner == WALL) | (inner == LAVA)).sum(axis=(1, 2)),

@@ -48,7 +48,8 @@ class PaperNetwork(ActorCritic):
         return nn.Sequential(orthogonal_linear(inputs, _HEAD_WIDTH), nn.Tanh())
 
     def heads(self, memory: Tensor, inputs: Inputs) -> tuple[Tensor, Tensor]:
-        if not (joined := derived(self._joined_heads)):
+        joined = derived(self._joined_heads)
+        if not joined:
             return self.actor(memory), self.critic(memory)
         first, first_bias, second, second_bias = joined
         hidden = functional.linear(memory, first, first_bias).tanh_()
@@ -60,7 +61,7 @@ class PaperNetwork(ActorCritic):
 
         Empty if they have been changed.
         """
-        layers = (type(one) for head in (self.actor, self.critic) for one in head.modules())
+        layers = (type(module) for head in (self.actor, self.critic) for module in head.modules())
         kinds = [kind for kind in layers if kind is not nn.Sequential]
         if has_hooks(self) or kinds != [nn.Linear, nn.Tanh, nn.Linear] * 2:
             return ()
@@ -86,7 +87,8 @@ class ConvStudent(PaperNetwork):
         options = settings.of(MazeSettings)
         self._global_policy = options.use_global_policy
         self._global_critic = options.use_global_critic and not options.use_global_policy
-        local_size, global_size = 16 * (VIEW - 2) ** 2, 0
+        local_size = 16 * (VIEW - 2) ** 2
+        global_size = 0
         if options.fully_observed:
             self._grid_side = side_of(observation_space, "full_obs")
             self.global_image_conv = nn.Sequential(
@@ -156,7 +158,8 @@ def _spread_matrix() -> Tensor:
 class PlanesStudent(GridStudent):
     """Reads the view as an obstacle plane and a goal plane."""
 
-    world, planes = MAZE, ([WALL, LAVA], [GOAL])
+    world = MAZE
+    planes = ([WALL, LAVA], [GOAL])
 
     def __init__(
         self, observation_space: spaces.Dict, action_space: spaces.Space, settings: Settings

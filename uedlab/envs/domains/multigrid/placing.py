@@ -29,8 +29,10 @@ def _put_on_floor(grid: np.ndarray, code: int, uniform: float) -> None:
     floors = walls = 0
     for y in range(1, height - 1):
         for x in range(1, width - 1):
-            floors, walls = floors + (grid[y, x] == FLOOR), walls + (grid[y, x] == WALL)
-    kind, skipped = FLOOR if floors else WALL, int(uniform * (floors or walls))
+            floors = floors + (grid[y, x] == FLOOR)
+            walls = walls + (grid[y, x] == WALL)
+    kind = FLOOR if floors else WALL
+    skipped = int(uniform * (floors or walls))
     for y in range(1, height - 1):
         for x in range(1, width - 1):
             skipped -= grid[y, x] == kind
@@ -52,7 +54,8 @@ def _design(
     for lane, grid in enumerate(grids):
         goal_step = 0 if goal_first else budgets[lane]
         for offset in range(actions.shape[1]):
-            step, cell = steps[lane] + offset, _interior(grid, actions[lane, offset])
+            step = steps[lane] + offset
+            cell = _interior(grid, actions[lane, offset])
             if step >= budgets[lane] + 2:
                 break
             if step == goal_step:
@@ -91,7 +94,8 @@ def wall_budgets(task: Task, first_actions: np.ndarray) -> np.ndarray:
 def random_designs(task: Task, count: int, rng: np.random.Generator) -> Levels:
     """What a teacher builds by acting uniformly at random."""
     actions = rng.integers((task.size - 2) ** 2, size=(count, task.walls + 2))
-    grids, budgets = empty_rooms(count, task.size), wall_budgets(task, actions[:, 0])
+    grids = empty_rooms(count, task.size)
+    budgets = wall_budgets(task, actions[:, 0])
     chances = rng.random((count, NUM_CHANCES))
     apply_design(task, grids, actions, np.zeros(count, np.int64), budgets, chances)
     return grids
@@ -101,9 +105,11 @@ def scatter(
     size: int, obstacles: np.ndarray, code: int, headings: np.ndarray, rng: np.random.Generator
 ) -> Levels:
     """Goal, start and `obstacles[i]` cells of `code`, all on distinct uniform cells."""
-    count, side = len(obstacles), size - 2
+    count = len(obstacles)
+    side = size - 2
     cells = np.where(np.arange(side**2) < obstacles[:, None], code, FLOOR)
-    cells[:, -2], cells[:, -1] = GOAL, START + headings
+    cells[:, -2] = GOAL
+    cells[:, -1] = START + headings
     grids = empty_rooms(count, size)
     grids[:, 1:-1, 1:-1] = rng.permuted(cells, axis=1).reshape(count, side, side)
     return grids
@@ -133,7 +139,8 @@ def overwrite_cells(
     """Write `codes` to interior `cells` in turn, skipping repeats. Goal and start move when
     written, and go to a random floor cell if they end up erased."""
     for lane, grid in enumerate(grids):
-        goal, start = _find(grid, GOAL, GOAL), _find(grid, START, START + 3)
+        goal = _find(grid, GOAL, GOAL)
+        start = _find(grid, START, START + 3)
         start_code = grid[start]
         edited = np.zeros(grid.shape, np.bool_)
         for edit, code in enumerate(codes[lane]):
@@ -190,7 +197,8 @@ def _mix_edits(grids: Levels, kinds: np.ndarray, uniforms: np.ndarray) -> None:
 
 def mixed(levels: Levels, num_edits: int, rng: np.random.Generator) -> Levels:
     """Each edit is, with equal chance, nothing, a wall toggle, or a goal move to a floor cell."""
-    children, shape = levels.copy(), (len(levels), num_edits)
+    children = levels.copy()
+    shape = (len(levels), num_edits)
     _mix_edits(children, rng.integers(3, size=shape), rng.random(shape))
     return children
 
@@ -201,14 +209,16 @@ def _random_cells(levels: Levels, num_edits: int, rng: np.random.Generator) -> n
 
 
 def overwritten(levels: Levels, num_edits: int, edits: str, rng: np.random.Generator) -> Levels:
-    children, cells = levels.copy(), _random_cells(levels, num_edits, rng)
+    children = levels.copy()
+    cells = _random_cells(levels, num_edits, rng)
     codes = rng.choice([_EDIT_CODES[letter] for letter in edits], size=cells.shape)
     overwrite_cells(children, cells, codes, rng.random((len(levels), 2)))
     return children
 
 
 def toggled(levels: Levels, num_edits: int, goal_share: float, rng: np.random.Generator) -> Levels:
-    children, cells = levels.copy(), _random_cells(levels, num_edits, rng)
+    children = levels.copy()
+    cells = _random_cells(levels, num_edits, rng)
     toggle_cells(children, cells, rng.random(cells.shape) < goal_share)
     return children
 
@@ -218,12 +228,15 @@ def lengthened(
     levels: Levels, num_edits: int, goal_share: float, rng: np.random.Generator
 ) -> Levels:
     """Each edit is two toggles, undone if they shorten the shortest path or cut it."""
-    children, lengths = levels.copy(), shortest_paths(levels)
+    children = levels.copy()
+    lengths = shortest_paths(levels)
     count, height, width = levels.shape
     for _ in range(num_edits):
-        tried, cells = children.copy(), rng.integers(0, (height - 2) * (width - 2), (count, 2))
+        tried = children.copy()
+        cells = rng.integers(0, (height - 2) * (width - 2), (count, 2))
         toggle_cells(tried, cells, rng.random((count, 2)) < goal_share)
         for index, length in enumerate(shortest_paths(tried)):
             if length >= lengths[index]:
-                children[index], lengths[index] = tried[index], length
+                children[index] = tried[index]
+                lengths[index] = length
     return children

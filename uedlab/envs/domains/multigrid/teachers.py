@@ -73,10 +73,8 @@ class ProjectChanges(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, sum_grads: Tensor, extra_grads: Tensor) -> tuple[Tensor | None, ...]:
         weight, changes, extras, rows = ctx.saved_tensors
-        weight_grad, change_grads = (
-            weight.new_empty(weight.shape[::-1]).t(),
-            torch.empty_like(changes),
-        )
+        weight_grad = weight.new_empty(weight.shape[::-1]).t()
+        change_grads = torch.empty_like(changes)
         by_place, of_extras = _blocks(weight, changes, extras)
         grads_by_place, grad_of_extras = _blocks(weight_grad, changes, extras)
         grads_by_place[np.setdiff1d(np.arange(len(by_place)), ctx.places)] = 0
@@ -95,7 +93,9 @@ def _blocks(weight: Tensor, changes: Tensor, extras: Tensor) -> tuple[Tensor, Te
 
 
 def _runs(places: np.ndarray) -> Iterator[tuple[int, slice]]:
-    distinct, firsts, counts = (one.tolist() for one in np.unique(places, True, return_counts=True))
+    distinct, firsts, counts = (
+        array.tolist() for array in np.unique(places, True, return_counts=True)
+    )
     for place, first, count in zip(distinct, firsts, counts, strict=True):
         yield place, slice(first, first + count)
 
@@ -143,7 +143,8 @@ class ConvTeacher(PaperNetwork):
         core = None if torch.is_grad_enabled() else self._shortcut(state)
         if not core:
             return super().step(inputs, state)
-        images, known = inputs["image"].numpy()[None], derived(self._no_step_yet)
+        images = inputs["image"].numpy()[None]
+        known = derived(self._no_step_yet)
         of_grid, of_extras = self._projected(images, self._extras(inputs), known.get(len(state)))
         known[len(state)] = images[0].copy(), of_grid[0]
         memory, state = core.step(of_grid[0] + of_extras, state)
@@ -151,7 +152,8 @@ class ConvTeacher(PaperNetwork):
         return policy, value[:, 0], state
 
     def unroll(self, inputs: Inputs, state: Tensor, starts: Tensor) -> tuple[Tensor, Tensor]:
-        if not (core := self._shortcut(state)):
+        core = self._shortcut(state)
+        if not core:
             return super().unroll(inputs, state, starts)
         of_grid, of_extras = self._projected(inputs["image"].numpy(), self._extras(inputs), None)
         memory = core.unroll(of_grid + of_extras.view_as(of_grid), state, starts)
@@ -176,9 +178,11 @@ class ConvTeacher(PaperNetwork):
         """The core's projection of images (T, N, ...) and of the extras. With no `last` step to
         start from, an added row 0 holds the first image's whole projection."""
         steps, lanes, *shape = images.shape
-        first, flat = images[0, :1], images.reshape(-1, *shape)
+        first = images[0, :1]
+        flat = images.reshape(-1, *shape)
         start = last[0] if last else first.repeat(lanes, axis=0)
-        now, before = np.concatenate([first, flat]), np.concatenate([first, start, flat[:-lanes]])
+        now = np.concatenate([first, flat])
+        before = np.concatenate([first, start, flat[:-lanes]])
         places, rows, versions = changed_patches(now, before, whole_first=not last)
         weight, bias = self.image_conv.parameters()
         new, old = functional.linear(

@@ -16,7 +16,8 @@ _TILE = 12
 def draw(state: np.ndarray) -> np.ndarray:
     cells = state[rules.NOW].repeat(_TILE, 0).repeat(_TILE, 1)
     y, x = np.indices(cells.shape)
-    down, across = (y % _TILE - _TILE / 2 + 0.5), (x % _TILE - _TILE / 2 + 0.5)
+    down = y % _TILE - _TILE / 2 + 0.5
+    across = x % _TILE - _TILE / 2 + 0.5
     picture = np.full((*cells.shape, 3), 235, np.uint8)
     picture[cells & WALL > 0] = 90, 90, 100
     picture[cells & TARGET > 0] = 130, 205, 140

@@ -5,17 +5,24 @@ A level is (height, width) of bits. All that lies outside it is wall.
 
 import numpy as np
 
-WALL, BOX, TARGET, AGENT = 1, 2, 4, 8
+WALL = 1
+BOX = 2
+TARGET = 4
+AGENT = 8
 # The agent's cell also holds its heading times this.
 HEADING = 16
 # The most cells along a side of a level, and of the agent's window.
 LARGEST_SIDE = 512
 EAST, SOUTH, WEST, NORTH = range(4)
 LEFT, RIGHT, FORWARD, NOTHING, RESTART = range(5)
-DOWN, ACROSS = (0, 1, 0, -1), (1, 0, -1, 0)
+DOWN = (0, 1, 0, -1)
+ACROSS = (1, 0, -1, 0)
 # A state has the cells as they are, the level, and four numbers in the corner of a third layer.
 NOW, START, NUMBERS = range(3)
-ROW, COLUMN, FACING, TIME = (2, 0, 0), (2, 0, 1), (2, 1, 0), (2, 1, 1)
+ROW = (2, 0, 0)
+COLUMN = (2, 0, 1)
+FACING = (2, 1, 0)
+TIME = (2, 1, 1)
 
 
 def generate(
@@ -24,11 +31,13 @@ def generate(
     """Walls, boxes and targets at random. `screened` draws again while some box is stuck."""
     if side > LARGEST_SIDE:
         raise ValueError(f"`side` must be at most {LARGEST_SIDE}")
-    cells, walls = side * side, round(15 * side * side / 81)
+    cells = side * side
+    walls = round(15 * side * side / 81)
     if side < 3 or not 1 <= most_boxes <= (cells - walls - 1) // 2:
         raise ValueError(f"a side of {side} has no room for 1 to {most_boxes} boxes")
     while True:
-        draws, level = rng.random((4, cells)), np.zeros(cells, np.uint8)
+        draws = rng.random((4, cells))
+        level = np.zeros(cells, np.uint8)
         level[(draws[0, :walls] * cells).astype(int)] = WALL
         count = 1 + int(draws[0, -1] * most_boxes)
         boxes, targets = (draws[1:3] + level).argsort()[:, :count]
@@ -41,18 +50,20 @@ def generate(
 
 def mutate(level: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Nothing, a toggled wall, one more box and target, or one fewer of each."""
-    cells, (kind, *shares) = level.reshape(-1), rng.random(3).tolist()
+    cells = level.reshape(-1)
+    (kind, *shares) = rng.random(3).tolist()
     if kind < 0.25:
         return level
     if kind < 0.5:
-        options, bits = [cells <= WALL], [WALL]
+        options = [cells <= WALL]
+        bits = [WALL]
     elif kind < 0.75:
         bits = [BOX, TARGET]
         options = [cells & (WALL | AGENT | bit) == 0 for bit in bits]
     else:
         bits = [BOX, TARGET]
         options = [cells & bit > 0 for bit in bits]
-    places = [one.nonzero()[0] for one in options]
+    places = [option.nonzero()[0] for option in options]
     if all(map(len, places)):
         for own, bit, share in zip(places, bits, shares, strict=False):
             cells[own[int(share * len(own))]] ^= bit
@@ -91,7 +102,8 @@ def step(state: np.ndarray, action: int, max_steps: int = 250) -> tuple[float, b
             state[NOW, y, x] -= BOX
             state[NOW, y + dy, x + dx] += BOX
         if not _cell(state, y, x) & (WALL | BOX):
-            state[ROW], state[COLUMN] = y, x
+            state[ROW] = y
+            state[COLUMN] = x
     elif action == RESTART:
         _restart(state)
     placed = astray = 0
@@ -107,10 +119,12 @@ def observe(state: np.ndarray, view: int = 5) -> np.ndarray:
     """Planes of walls, boxes and targets, each [column, row] facing up, and then the heading."""
     if not 1 <= view <= LARGEST_SIDE:
         raise ValueError("`view` must be from 1 to 512")  # compiled code takes only fixed messages
-    seen, facing = np.zeros(3 * view * view + 4, np.bool_), state[FACING]
+    seen = np.zeros(3 * view * view + 4, np.bool_)
+    facing = state[FACING]
     for column in range(view):
         for row in range(view):
-            ahead, right = view - 1 - row, column - view // 2
+            ahead = view - 1 - row
+            right = column - view // 2
             y = state[ROW] + ahead * DOWN[facing] + right * ACROSS[facing]
             x = state[COLUMN] + ahead * ACROSS[facing] - right * DOWN[facing]
             cell = _cell(state, y, x)

@@ -31,11 +31,13 @@ from uedlab.envs.domains.bipedalwalker.terrain import NUM_VERTICES, STEP
 
 NUM_EDGES = NUM_VERTICES - 1
 # After a manifold's own numbers: its shape, and for each point the features that made it.
-SHAPE, FEATURES = MANIFOLD_ROWS, MANIFOLD_ROWS + 1
+SHAPE = MANIFOLD_ROWS
+FEATURES = MANIFOLD_ROWS + 1
 MANIFOLD_SIZE = FEATURES + 2
 _GROUND, _BODY = _CORNER, _NORMAL = range(2)
 # An impact is when the outlines come this near.
-_IMPACT_GAP, _IMPACT_TOLERANCE = SLOP, SLOP / 4
+_IMPACT_GAP = SLOP
+_IMPACT_TOLERANCE = SLOP / 4
 # Left, bottom, right, top.
 Bounds = tuple[float, float, float, float]
 
@@ -58,14 +60,16 @@ def place_body(shapes: np.ndarray, body: int, centre: complex, turned: complex) 
         shapes[_BODY, _CORNER, k] = corner = centre + turned * CORNERS[body, k]
         shapes[_BODY, _NORMAL, k] = turned * NORMALS[body, k]
         left, right = min(left, corner.real), max(right, corner.real)
-        bottom, top = min(bottom, corner.imag), max(top, corner.imag)
+        bottom = min(bottom, corner.imag)
+        top = max(top, corner.imag)
     return left - SKIN, bottom - SKIN, right + SKIN, top + SKIN
 
 
 @kernel(forceinline=True)
 def edges_between(left: float, right: float) -> tuple[int, int]:
     """A range that holds all the edges there. A point is at most a step left of its place."""
-    first, stop = int(left / STEP), int(right / STEP) + 2
+    first = int(left / STEP)
+    stop = int(right / STEP) + 2
     return min(max(first, 0), NUM_EDGES), min(max(stop, 0), NUM_EDGES)
 
 
@@ -74,12 +78,14 @@ def shapes_within(
     points: np.ndarray, boxes: np.ndarray, near: tuple[int, int], bounds: Bounds, found: np.ndarray
 ) -> int:
     """List in `found` the shapes that reach into `bounds`, of the boxes only those in `near`."""
-    (left, bottom, right, top), count = bounds, 0
+    left, bottom, right, top = bounds
+    count = 0
     first, stop = edges_between(left, right)
     for k in range(stop - 1, first - 1, -1):
         low, high = min(points[k, 1], points[k + 1, 1]), max(points[k, 1], points[k + 1, 1])
         if low <= top and high >= bottom and points[k, 0] <= right and points[k + 1, 0] >= left:
-            found[count], count = k, count + 1
+            found[count] = k
+            count = count + 1
     for k in range(near[1] - 1, near[0] - 1, -1):
         if (
             boxes[k, 0] <= right
@@ -87,7 +93,8 @@ def shapes_within(
             and boxes[k, 1] <= top
             and boxes[k, 3] >= bottom
         ):
-            found[count], count = NUM_EDGES + k, count + 1
+            found[count] = NUM_EDGES + k
+            count = count + 1
     return count
 
 
@@ -100,17 +107,20 @@ def place_ground(shapes: np.ndarray, points: np.ndarray, boxes: np.ndarray, shap
         normal = (end - start) * complex(0, -1 / math.sqrt(_dot(end - start, end - start)))
         shapes[_GROUND, _NORMAL, 0], shapes[_GROUND, _NORMAL, 1] = normal, -normal
         return 2
-    box, normal = shape - NUM_EDGES, 1 + 0j
+    box = shape - NUM_EDGES
+    normal = 1 + 0j
     for k, (x, y) in enumerate(((2, 1), (2, 3), (0, 3), (0, 1))):
         shapes[_GROUND, _CORNER, k] = complex(boxes[box, x], boxes[box, y])
-        shapes[_GROUND, _NORMAL, k], normal = normal, normal * 1j
+        shapes[_GROUND, _NORMAL, k] = normal
+        normal = normal * 1j
     return 4
 
 
 @kernel(forceinline=True)
 def _gap(shapes: np.ndarray, owner: int, face: int, other_corners: int) -> float:
     """How far the other shape lies beyond this face."""
-    normal, nearest = shapes[owner, _NORMAL, face], np.inf
+    normal = shapes[owner, _NORMAL, face]
+    nearest = np.inf
     for k in range(other_corners):
         nearest = min(nearest, _dot(normal, shapes[1 - owner, _CORNER, k]))
     return nearest - _dot(normal, shapes[owner, _CORNER, face])
@@ -118,11 +128,13 @@ def _gap(shapes: np.ndarray, owner: int, face: int, other_corners: int) -> float
 
 @kernel(forceinline=True)
 def _widest_gap(shapes: np.ndarray, owner: int, corners: tuple[int, int]) -> tuple[float, int]:
-    widest, best = -np.inf, 0
+    widest = -np.inf
+    best = 0
     for face in range(corners[owner]):
         gap = _gap(shapes, owner, face, corners[1 - owner])
         if gap > widest:
-            widest, best = gap, face
+            widest = gap
+            best = face
     return widest, best
 
 
@@ -146,10 +158,12 @@ def find_manifold(
     is_edge = corners[_GROUND] == 2
     on_body = body_gap > (0.98 * ground_gap + 0.001 if is_edge else ground_gap + SLOP / 10)
     owner, face = (_BODY, body_face) if on_body else (_GROUND, ground_face)
-    normal, start = shapes[owner, _NORMAL, face], shapes[owner, _CORNER, face]
+    normal = shapes[owner, _NORMAL, face]
+    start = shapes[owner, _CORNER, face]
     end = shapes[owner, _CORNER, _after(face, corners[owner])]
 
-    other, facing = 1 - owner, 0
+    other = 1 - owner
+    facing = 0
     for k in range(1, 0 if is_edge and on_body else corners[other]):
         if _dot(normal, shapes[other, _NORMAL, k]) < _dot(normal, shapes[other, _NORMAL, facing]):
             facing = k
@@ -164,7 +178,8 @@ def find_manifold(
         if a_out > 0 or b_out > 0:
             cut = a + (b - a) * (a_out / (a_out - b_out))
             a, first = (b, second) if a_out > 0 else (a, first)
-            b, second = cut, name
+            b = cut
+            second = name
 
     count = 0
     for point, name in ((a, first), (b, second)):
@@ -172,13 +187,15 @@ def find_manifold(
             row = POINTS + count * POINT_ROWS
             _put(out, row, point if on_body else (point - centre) * turned.conjugate())
             out[row + PRESSURE] = out[row + GRIP] = 0
-            out[FEATURES + count], count = (owner * 8 + face) * 8 + name, count + 1
+            out[FEATURES + count] = (owner * 8 + face) * 8 + name
+            count = count + 1
     # `out` is scratch, so an absent point would bring another lane's numbers into the saved state.
     for absent in range(count, 2):
         out[FEATURES + absent] = 0
         for row in range(POINT_ROWS):
             out[POINTS + absent * POINT_ROWS + row] = 0
-    out[ON_BODY], out[COUNT] = on_body, count
+    out[ON_BODY] = on_body
+    out[COUNT] = count
     _put(out, NORMAL_X, NORMALS[body, face] if on_body else normal)
     _put(out, FACE_X, CORNERS[body, face] if on_body else start)
     return count > 0
@@ -191,7 +208,8 @@ def _after(corner: int, count: int) -> int:
 
 @kernel(forceinline=True)
 def _put(out: np.ndarray, row: int, point: complex) -> None:
-    out[row], out[row + 1] = point.real, point.imag
+    out[row] = point.real
+    out[row + 1] = point.imag
 
 
 @kernel()
@@ -219,7 +237,9 @@ def time_of_impact(
         if early_gap < _IMPACT_GAP + _IMPACT_TOLERANCE:
             return now
         place_body(shapes, body, centres[1], turns[1])
-        early, late, late_gap = now, 1.0, _gap(shapes, owner, face, corners[1 - owner])
+        early = now
+        late = 1.0
+        late_gap = _gap(shapes, owner, face, corners[1 - owner])
         if late_gap > _IMPACT_GAP - _IMPACT_TOLERANCE:
             return 1.0
         for attempt in range(50):
@@ -231,7 +251,9 @@ def time_of_impact(
             if abs(gap - _IMPACT_GAP) < _IMPACT_TOLERANCE:
                 break
             if gap > _IMPACT_GAP:
-                early, early_gap = now, gap
+                early = now
+                early_gap = gap
             else:
-                late, late_gap = now, gap
+                late = now
+                late_gap = gap
     return 1.0

@@ -52,15 +52,20 @@ class BatchedWalkerEnv(VectorEnv):
         task: The id's terrain and step limit.
     """
 
-    observation_space, action_space = OBSERVATION_SPACE, ACTION_SPACE
+    observation_space = OBSERVATION_SPACE
+    action_space = ACTION_SPACE
     saves_episodes = True
     saved = ("arrays", "states", "shaping", "steps", "playing")
 
     def __init__(self, num_lanes: int, task: Task) -> None:
         super().__init__(num_lanes)
-        self._task, self._room, self.world = task, Room.empty(), World.empty(num_lanes)
-        self.states, self.shaping = np.zeros((num_lanes, 24), np.float32), np.zeros(num_lanes)
-        self.steps, self.playing = np.zeros(num_lanes, np.int64), np.zeros(num_lanes, bool)
+        self._task = task
+        self._room = Room.empty()
+        self.world = World.empty(num_lanes)
+        self.states = np.zeros((num_lanes, 24), np.float32)
+        self.shaping = np.zeros(num_lanes)
+        self.steps = np.zeros(num_lanes, np.int64)
+        self.playing = np.zeros(num_lanes, bool)
 
     @property
     def arrays(self) -> dict[str, np.ndarray]:
@@ -71,12 +76,15 @@ class BatchedWalkerEnv(VectorEnv):
         self.world = World(**arrays)
 
     def reset(self, lanes: np.ndarray, levels: Levels) -> Observations:
-        lanes, world = np.array(lanes, np.int64), self.world
-        world.bodies[lanes], world.touching[lanes] = START, False
+        lanes = np.array(lanes, np.int64)
+        world = self.world
+        world.bodies[lanes] = START
+        world.touching[lanes] = False
         world.joints[lanes] = world.num_manifolds[lanes] = self.steps[lanes] = 0
         for lane, level in zip(lanes.tolist(), levels.tolist(), strict=True):
             points, boxes, push = self._course(level[:-1], int(level[-1]))
-            world.points[lane], world.boxes[lane, : len(boxes)] = points, boxes
+            world.points[lane] = points
+            world.boxes[lane, : len(boxes)] = boxes
             world.num_boxes[lane] = len(boxes)
             world.bodies[lane, HULL, VX] = DT * push * INVERSE_MASS[HULL]
         self.playing[lanes] = True
@@ -109,14 +117,16 @@ class BatchedWalkerEnv(VectorEnv):
         if not parameters:  # its module imports Box2D, which only Gymnasium's own terrain needs
             stock_course = load("uedlab.envs.domains.bipedalwalker.simulator:stock_course")
             terrain, rng = stock_course(self._task.hardcore, seed)
-            points, boxes = terrain.points, np.reshape(terrain.boxes, (-1, 4))
+            points = terrain.points
+            boxes = np.reshape(terrain.boxes, (-1, 4))
         else:
             rng = np.random.default_rng(seed)
             points, boxes = lay_terrain(np.array(in_order(parameters)), rng)
         return points, boxes, rng.uniform(-_MOST_PUSH, _MOST_PUSH)
 
     def _advance(self, lanes: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        rewards, terminated = np.zeros(self.num_lanes), np.zeros(self.num_lanes, bool)
+        rewards = np.zeros(self.num_lanes)
+        terminated = np.zeros(self.num_lanes, bool)
         self._require_finite(actions, "action", lanes)
         step_world(self.world, self._room, lanes, actions)
         self._require_finite(self.world.bodies, "state", lanes)
@@ -143,13 +153,17 @@ def _observe(
     terminated: np.ndarray,
 ) -> None:
     for lane in lanes:
-        bodies, state, effort = world.bodies[lane], states[lane], 0.0
+        bodies = world.bodies[lane]
+        state = states[lane]
+        effort = 0.0
         angle = bodies[HULL, ANGLE]
         place = complex(bodies[HULL, X], bodies[HULL, Y]) - rotation(angle) * CENTRES[HULL]
         state[0], state[1] = angle, bodies[HULL, SPIN] / 25
         state[2], state[3] = 0.12 * bodies[HULL, VX], 0.08 * bodies[HULL, VY]
         for joint in range(NUM_JOINTS):
-            a, b, at = PARENTS[joint], joint + 1, 4 + 2 * joint + joint // 2
+            a = PARENTS[joint]
+            b = joint + 1
+            at = 4 + 2 * joint + joint // 2
             state[at] = bodies[b, ANGLE] - bodies[a, ANGLE] - REST_ANGLES[joint] + joint % 2
             state[at + 1] = (bodies[b, SPIN] - bodies[a, SPIN]) / MOTOR_SPEEDS[joint]
             effort += MOTOR_TORQUE * min(abs(actions[lane, joint]), 1)
@@ -159,12 +173,14 @@ def _observe(
         now = 130 * place.real / 30 - 5 * abs(angle)
         fell = world.touching[lane, HULL] or place.real < 0
         rewards[lane] = -100 if fell else now - shaping[lane] - 0.00035 * effort
-        shaping[lane], terminated[lane] = now, fell or place.real > FINISH
+        shaping[lane] = now
+        terminated[lane] = fell or place.real > FINISH
 
 
 @kernel(forceinline=True)
 def _scan(world: World, lane: int, x: float, y: float, fractions: np.ndarray) -> None:
-    points, boxes = world.points[lane], world.boxes[lane]
+    points = world.points[lane]
+    boxes = world.boxes[lane]
     fractions[:] = 1
     for k in range(*edges_between(x, x + RANGE)):
         cast(
@@ -175,12 +191,10 @@ def _scan(world: World, lane: int, x: float, y: float, fractions: np.ndarray) ->
             fractions,
         )
     for k in range(*boxes_near(world, lane)):
-        left, bottom, right, top = (
-            boxes[k, 0] - x,
-            boxes[k, 1] - y,
-            boxes[k, 2] - x,
-            boxes[k, 3] - y,
-        )
+        left = boxes[k, 0] - x
+        bottom = boxes[k, 1] - y
+        right = boxes[k, 2] - x
+        top = boxes[k, 3] - y
         cast(left, bottom, right, bottom, fractions)
         cast(left, top, right, top, fractions)
         cast(left, bottom, left, top, fractions)

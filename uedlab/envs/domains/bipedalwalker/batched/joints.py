@@ -40,7 +40,8 @@ KEPT = 5
 # The arms from both centres to the pin; the inverse of the pin's matrix; how the limit's impulse
 # moves the pin; the limit's row of the whole inverse; the bounds on its impulse.
 _AX, _AY, _BX, _BY, _XX, _XY, _YY, _ZX, _ZY, _LX, _LY, _LZ, _LOW, _HIGH = range(7, 21)
-FIRST_JOINT, JOINT_ROWS = 6 * NUM_BODIES, 21
+FIRST_JOINT = 6 * NUM_BODIES
+JOINT_ROWS = 21
 END_OF_JOINTS = FIRST_JOINT + NUM_JOINTS * JOINT_ROWS
 _MOST_CORRECTION = np.radians(8)
 
@@ -70,7 +71,8 @@ def _push_apart(
 
 @kernel(forceinline=True)
 def _arms(joint: int, parent_angle: Wide, child_angle: Wide) -> tuple[Wide, Wide, Wide, Wide]:
-    (cos, sin), anchor = cos_sin(parent_angle), PARENT_ANCHORS[joint]
+    cos, sin = cos_sin(parent_angle)
+    anchor = PARENT_ANCHORS[joint]
     ax, ay = cos * anchor.real - sin * anchor.imag, sin * anchor.real + cos * anchor.imag
     cos, sin = cos_sin(child_angle)
     return ax, ay, -CHILD_ANCHOR * sin, CHILD_ANCHOR * cos
@@ -79,9 +81,14 @@ def _arms(joint: int, parent_angle: Wide, child_angle: Wide) -> tuple[Wide, Wide
 @kernel(forceinline=True)
 def _pin_inverse(joint: int, arms: tuple[Wide, ...]) -> tuple[Wide, Wide, Wide]:
     """The symmetric matrix from the pin's relative motion to the impulse that causes it."""
-    (ax, ay, bx, by), a, b = arms, PARENTS[joint], joint + 1
-    mass, ia, ib = INVERSE_MASS[a] + INVERSE_MASS[b], INVERSE_INERTIA[a], INVERSE_INERTIA[b]
-    xx, yy = mass + ia * ay * ay + ib * by * by, mass + ia * ax * ax + ib * bx * bx
+    ax, ay, bx, by = arms
+    a = PARENTS[joint]
+    b = joint + 1
+    mass = INVERSE_MASS[a] + INVERSE_MASS[b]
+    ia = INVERSE_INERTIA[a]
+    ib = INVERSE_INERTIA[b]
+    xx = mass + ia * ay * ay + ib * by * by
+    yy = mass + ia * ax * ax + ib * bx * bx
     xy = ia * ax * ay + ib * bx * by
     scale = 1 / (xx * yy - xy * xy)
     return yy * scale, xy * scale, xx * scale
@@ -90,8 +97,11 @@ def _pin_inverse(joint: int, arms: tuple[Wide, ...]) -> tuple[Wide, Wide, Wide]:
 @kernel()
 def start_joint(block: np.ndarray, joint: int) -> None:
     """Work out what stays fixed through a step, and apply the last step's impulses."""
-    at, a, b = FIRST_JOINT + joint * JOINT_ROWS, PARENTS[joint], joint + 1
-    parent_angle, child_angle = load(block, 6 * a + ANGLE), load(block, 6 * b + ANGLE)
+    at = FIRST_JOINT + joint * JOINT_ROWS
+    a = PARENTS[joint]
+    b = joint + 1
+    parent_angle = load(block, 6 * a + ANGLE)
+    child_angle = load(block, 6 * b + ANGLE)
     ax, ay, bx, by = arms = _arms(joint, parent_angle, child_angle)
     xx, xy, yy = _pin_inverse(joint, arms)
     ia, ib = INVERSE_INERTIA[a], INVERSE_INERTIA[b]
@@ -113,20 +123,27 @@ def start_joint(block: np.ndarray, joint: int) -> None:
 @kernel(forceinline=True)
 def solve_joint(block: np.ndarray, joint: int) -> None:
     """One iteration: the motor, then the pin and the limit together."""
-    at, a, b = FIRST_JOINT + joint * JOINT_ROWS, PARENTS[joint], joint + 1
-    (avx, avy, aw), (bvx, bvy, bw) = triple(block, 6 * a + VX), triple(block, 6 * b + VX)
+    at = FIRST_JOINT + joint * JOINT_ROWS
+    a = PARENTS[joint]
+    b = joint + 1
+    avx, avy, aw = triple(block, 6 * a + VX)
+    bvx, bvy, bw = triple(block, 6 * b + VX)
     ia, ib = INVERSE_INERTIA[a], INVERSE_INERTIA[b]
-    old, bound = load(block, at + MOTOR), load(block, at + MOST_MOTOR)
+    old = load(block, at + MOTOR)
+    bound = load(block, at + MOST_MOTOR)
     new = clamp(old + (load(block, at + SPEED) + aw - bw) * (1 / (ia + ib)), -1 * bound, bound)
     store(block, at + MOTOR, new)
     aw, bw = aw - ia * (new - old), bw + ib * (new - old)
 
-    (ax, ay, bx), by = triple(block, at + _AX), load(block, at + _BY)
+    ax, ay, bx = triple(block, at + _AX)
+    by = load(block, at + _BY)
     dx, dy = avx - bvx - aw * ay + bw * by, avy - bvy + aw * ax - bw * bx
-    (lx, ly, lz), old = triple(block, at + _LX), load(block, at + LIMIT)
+    lx, ly, lz = triple(block, at + _LX)
+    old = load(block, at + LIMIT)
     new = old + lz * (aw - bw) - lx * dx - ly * dy
     new = clamp(new, load(block, at + _LOW), load(block, at + _HIGH))
-    (xx, xy, yy), turn = triple(block, at + _XX), new - old
+    xx, xy, yy = triple(block, at + _XX)
+    turn = new - old
     x = xx * dx + xy * dy - load(block, at + _ZX) * turn
     y = xy * dx + yy * dy - load(block, at + _ZY) * turn
     store(block, at + LIMIT, new)
@@ -162,8 +179,11 @@ def correct_joint(block: np.ndarray, joint: int, going: Wide) -> Wide:
     Returns:
         1 where the joint was out by more than Box2D tolerates, else 0.
     """
-    a, b, side = PARENTS[joint], joint + 1, load(block, FIRST_JOINT + joint * JOINT_ROWS + SIDE)
-    (acx, acy, aa), (bcx, bcy, ba) = triple(block, 6 * a + X), triple(block, 6 * b + X)
+    a = PARENTS[joint]
+    b = joint + 1
+    side = load(block, FIRST_JOINT + joint * JOINT_ROWS + SIDE)
+    acx, acy, aa = triple(block, 6 * a + X)
+    bcx, bcy, ba = triple(block, 6 * b + X)
     ia, ib = INVERSE_INERTIA[a], INVERSE_INERTIA[b]
     beyond = side * (ba - aa - REST_ANGLES[joint] - where(side < 0, LOWER[joint], UPPER[joint]))
     turn = most(least(beyond - ANGULAR_SLOP, _MOST_CORRECTION), 0) * side * going * (-1 / (ia + ib))

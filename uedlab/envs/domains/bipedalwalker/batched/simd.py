@@ -18,7 +18,8 @@ from uedlab.util.jit import jit
 
 # Two registers' worth, so that one computes while the other waits for a result.
 WIDTH = 32 if binding.get_host_cpu_features().get("avx512f") else 16
-_FLOATS, _BITS = ir.VectorType(ir.FloatType(), WIDTH), ir.VectorType(ir.IntType(1), WIDTH)
+_FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
+_BITS = ir.VectorType(ir.IntType(1), WIDTH)
 # What kernels call such a value, or a comparison of two.
 Wide = Any
 
@@ -34,7 +35,8 @@ class _MaskType(types.Type):
     pass
 
 
-_floats, _mask = _FloatsType(f"walker_floats{WIDTH}"), _MaskType(f"walker_mask{WIDTH}")
+_floats = _FloatsType(f"walker_floats{WIDTH}")
+_mask = _MaskType(f"walker_mask{WIDTH}")
 register_model(_FloatsType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _FLOATS))
 register_model(_MaskType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _BITS))
 
@@ -113,7 +115,8 @@ def any_of(_: Any, mask: Any) -> Any:
 
 
 def _call(name: str, builder: Any, value: Any) -> Any:
-    kind, name = ir.FunctionType(_FLOATS, [_FLOATS]), f"llvm.{name}.v{WIDTH}f32"
+    kind = ir.FunctionType(_FLOATS, [_FLOATS])
+    name = f"llvm.{name}.v{WIDTH}f32"
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [value])
 
 
@@ -163,7 +166,8 @@ def cos_sin(angle: Wide) -> tuple[Wide, Wide]:
     """Taylor series around the nearest multiple of pi, good to float32's precision."""
     turns = floor(angle * 0.3183098861837907 + 0.5)
     rest = angle - turns * 3.141592653589793
-    sign, z = 1 - 2 * (turns - 2 * floor(turns * 0.5)), rest * rest
+    sign = 1 - 2 * (turns - 2 * floor(turns * 0.5))
+    z = rest * rest
     cos = 1 / 40320 + z * (-1 / 3628800 + z * (1 / 479001600))
     sin = -1 / 5040 + z * (1 / 362880 - z * (1 / 39916800))
     cos = 1 + z * (-1 / 2 + z * (1 / 24 + z * (-1 / 720 + z * cos)))

@@ -41,8 +41,10 @@ from uedlab.envs.domains.bipedalwalker.batched.walker import (
 )
 
 FIRST_SLOT = END_OF_JOINTS
-_MOST_MOVE, _MOST_TURN = 2.0, np.pi / 2
-_IMPACT_POSITION_ITERATIONS, _SETTLED = 20, 1e-5
+_MOST_MOVE = 2.0
+_MOST_TURN = np.pi / 2
+_IMPACT_POSITION_ITERATIONS = 20
+_SETTLED = 1e-5
 
 
 @kernel()
@@ -97,7 +99,9 @@ def land(block: np.ndarray, num_slots: int, body: int) -> None:
         for at in slots:
             solve_contact(block, at)
         dx, dy, turn = triple(block, 6 * body + VX)
-        dx, dy, turn = dx - vx, dy - vy, turn - spin
+        dx = dx - vx
+        dy = dy - vy
+        turn = turn - spin
         if not any_of(dx * dx + dy * dy + turn * turn > _SETTLED * _SETTLED):
             break
 

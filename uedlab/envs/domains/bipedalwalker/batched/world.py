@@ -149,7 +149,9 @@ def _solve_all(
 @kernel(forceinline=True)
 def boxes_near(world: World, lane: int) -> tuple[int, int]:
     """The range of boxes within reach of the hull and its lidar. They lie from left to right."""
-    x, first, stop = world.bodies[lane, HULL, X], 0, 0
+    x = world.bodies[lane, HULL, X]
+    first = 0
+    stop = 0
     for box in range(world.num_boxes[lane]):
         first += world.boxes[lane, box, 2] < x - _REACH
         stop += world.boxes[lane, box, 0] < x + _REACH
@@ -168,17 +170,17 @@ def _collide(
     struck: int,
 ) -> None:
     """Renew a body's manifolds at this pose. A point that persists keeps its impulses."""
-    points, boxes, turned = world.points[lane], world.boxes[lane], rotation(angle)
+    points = world.points[lane]
+    boxes = world.boxes[lane]
+    turned = rotation(angle)
     bounds = place_body(room.shapes, body, centre, turned)
     candidates = collisions.shapes_within(points, boxes, near, bounds, room.found)
     if candidates == 0 and world.num_manifolds[lane, body] == 0:
         return
-    old, new, num_old, num_new = (
-        world.manifolds[lane, body],
-        room.manifolds,
-        world.num_manifolds[lane, body],
-        0,
-    )
+    old = world.manifolds[lane, body]
+    new = room.manifolds
+    num_old = world.num_manifolds[lane, body]
+    num_new = 0
     # Box2D reports the newest contact first, which is the rightmost, and a struck one before all.
     last_begun = last_ended = np.inf
     for index in range(candidates):
@@ -187,7 +189,8 @@ def _collide(
         if num_new < len(new) and collisions.find_manifold(
             room.shapes, corners, body, centre, turned, new[num_new]
         ):
-            new[num_new, BODY], new[num_new, SHAPE] = body, shape
+            new[num_new, BODY] = body
+            new[num_new, SHAPE] = shape
             was = _index_of(old, num_old, shape)
             if was >= 0:
                 _keep_impulses(old[was], new[num_new])
@@ -249,12 +252,14 @@ def _pack_manifold(
 def _pack(
     world: World, room: Room, lane: int, place: int, num_slots: int, actions: np.ndarray
 ) -> None:
-    block, origin = room.block, world.bodies[lane, HULL, X]
+    block = room.block
+    origin = world.bodies[lane, HULL, X]
     for body in range(NUM_BODIES):
         for row in range(6):
             block[6 * body + row, place] = world.bodies[lane, body, row] - origin * (row == X)
     for joint in range(NUM_JOINTS):
-        at, action = FIRST_JOINT + joint * JOINT_ROWS, actions[lane, joint]
+        at = FIRST_JOINT + joint * JOINT_ROWS
+        action = actions[lane, joint]
         for row in range(joints.KEPT):
             block[at + row, place] = world.joints[lane, joint, row]
         block[at + joints.SPEED, place] = MOTOR_SPEEDS[joint] * np.sign(action)
@@ -271,7 +276,8 @@ def _pack(
 
 @kernel()
 def _unpack(world: World, room: Room, lane: int, place: int) -> None:
-    block, origin = room.block, world.bodies[lane, HULL, X]
+    block = room.block
+    origin = world.bodies[lane, HULL, X]
     for body in range(NUM_BODIES):
         for row in range(3):
             room.before[place, body, row] = world.bodies[lane, body, row]
@@ -294,16 +300,22 @@ def _land(
     world: World, room: Room, lane: int, place: int, body: int, near: tuple[int, int]
 ) -> None:
     """Take a body that struck the ground during the step back to that time, and on from there."""
-    points, boxes, state = world.points[lane], world.boxes[lane], world.bodies[lane, body]
+    points = world.points[lane]
+    boxes = world.boxes[lane]
+    state = world.bodies[lane, body]
     start = complex(room.before[place, body, X], room.before[place, body, Y])
-    start_angle, time_left, has_struck = room.before[place, body, ANGLE], DT, False
+    start_angle = room.before[place, body, ANGLE]
+    time_left = DT
+    has_struck = False
     while True:
-        centres, angles = (start, complex(state[X], state[Y])), (start_angle, state[ANGLE])
+        centres = (start, complex(state[X], state[Y]))
+        angles = (start_angle, state[ANGLE])
         turns = rotation(angles[0]), rotation(angles[1])
         a = place_body(room.shapes, body, centres[0], turns[0])
         b = place_body(room.shapes, body, centres[1], turns[1])
         swept = min(a[0], b[0]), min(a[1], b[1]), max(a[2], b[2]), max(a[3], b[3])
-        soonest, struck = 1.0, -1
+        soonest = 1.0
+        struck = -1
         for index in range(collisions.shapes_within(points, boxes, near, swept, room.found)):
             shape = room.found[index]
             if not (has_struck and room.impacts[shape] >= _MOST_IMPACTS):
@@ -312,11 +324,13 @@ def _land(
                     room.shapes, corners, body, centres, angles, turns
                 )
                 if share < soonest:
-                    soonest, struck = share, shape
+                    soonest = share
+                    struck = shape
         if struck < 0:
             return
         if not has_struck:
-            room.impacts[:], has_struck = 0, True
+            room.impacts[:] = 0
+            has_struck = True
         room.impacts[struck] += 1
 
         centre = start + soonest * (centres[1] - start)
@@ -343,11 +357,9 @@ def _stop(
     world: World, solo: np.ndarray, lane: int, body: int, centre: complex, angle: float, struck: int
 ) -> tuple[complex, float]:
     """Solve an impact at this pose. It sets the body's velocity, and returns its corrected pose."""
-    state, manifolds, count = (
-        world.bodies[lane, body],
-        world.manifolds[lane, body],
-        world.num_manifolds[lane, body],
-    )
+    state = world.bodies[lane, body]
+    manifolds = world.manifolds[lane, body]
+    count = world.num_manifolds[lane, body]
     for row, value in enumerate((0.0, centre.imag, angle, state[VX], state[VY], state[SPIN])):
         solo[6 * body + row, 0] = value
     first = _index_of(manifolds, count, struck)
