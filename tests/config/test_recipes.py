@@ -101,6 +101,16 @@ def test_a_users_domain_learns_with_no_settings_whatever_its_rewards(prize, own)
     assert uedlab.evaluate(run, "Dials-v0").mean_return > 9 * prize
 
 
+def test_rewards_are_seen_to_be_dense_whatever_the_domain_declares():
+    walker = {"env_name": "BipedalWalker-Adversarial-v0", "physics": "box2d", "num_workers": 1}
+    assert not uedlab.make_domain(walker["env_name"], walker).dense_rewards
+    settings = resolve(walker | {"recipe": "general"}).settings
+    assert (settings["normalize_returns"], settings["familiarity_coef"]) == (True, 0)
+    assert not resolve({"env_name": "KeyMaze-13-v0", "recipe": "general"}).settings[
+        "normalize_returns"
+    ]
+
+
 def test_dcds_defaults_are_for_dcds_commands(own):
     settings = own()
     theirs = settings(ued_algo="domain_randomization")

@@ -249,8 +249,8 @@ def random_play(domain: Domain, *, asks_why: bool = True) -> Record:
 
 
 def is_dense(domain: Domain) -> bool:
-    """Whether random play is rewarded before an episode's end."""
-    return domain.dense_rewards and _record_or_assumption(domain).is_dense
+    """Whether random play is rewarded before an episode's end, whatever the domain declares."""
+    return _record_or_assumption(domain).is_dense
 
 
 def has_gains(domain: Domain) -> bool:
@@ -262,7 +262,7 @@ def _record_or_assumption(domain: Domain) -> Record:
     try:
         return random_play(domain, asks_why=False)
     except UserError:  # the env may refuse actions that its student's mask rules out
-        return Record(domain, is_dense=True, has_gains=True)
+        return Record(domain, is_dense=domain.dense_rewards, has_gains=True)
 
 
 def record_of(domain: Domain, seed: int = 0) -> Record:
