@@ -12,7 +12,7 @@ import torch
 
 from uedlab.envs.domains.multigrid.cells import from_text
 from uedlab.envs.fidelity import require_same_play
-from uedlab.envs.random_play import record_of
+from uedlab.envs.trial_record import record_of
 from uedlab.methods.registry import methods
 from uedlab.runs.checkpoint import load_checkpoint
 from uedlab.runs.logs import read_table

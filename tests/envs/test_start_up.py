@@ -17,7 +17,7 @@ import uedlab
 from uedlab import UserError
 from uedlab.envs.adapters.gymnasium_ids import domain as single_domain
 from uedlab.envs.adapters.gymnasium_ids.step_limit import USUAL_LIMIT
-from uedlab.envs.random_play import record_of
+from uedlab.envs.trial_record import record_of
 
 pytestmark = pytest.mark.usefixtures("own_domains")
 ID = "Own-v0"

@@ -159,7 +159,7 @@ def _write(out: Path, env_name: str, films: Iterable[tuple[Demonstration, Any]])
                     raise UserError("these frames differ in size, so they have no mean image.")
                 Image.fromarray(picture).save(own / f"{t:05d}.png", compress_level=3)
                 total = total + picture.astype(np.float64)
-                count = count + 1
+                count += 1
             np.save(own / "actions.npy", episode.actions)
             rows.append((index, episode.total_reward, len(episode)))
             notice(f"Episode {index}: return {episode.total_reward:g}, length {len(episode)}")

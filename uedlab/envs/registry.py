@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import gymnasium
 
+from uedlab.arguments import NetworkSettings
 from uedlab.compat.ids import COPIES, copy_id, dcds_id
 from uedlab.compat.switches import upgraded
 from uedlab.config.recipes import GENERAL, Recipe, read_recipe
@@ -210,3 +211,16 @@ def register_built_in() -> None:
         if hasattr(module, "MANIFEST"):  # a game registers itself
             register(module.MANIFEST)
     domains.mark_built_in()
+
+
+def own_network_key(settings: Settings) -> str | None:
+    """What tells one user's network from another, since it picks the actions in trials.
+
+    Args:
+        settings: Every flag's value.
+
+    Returns:
+        The network's settings as text, or None if they name a built-in network.
+    """
+    section = settings.of(NetworkSettings)
+    return section.model_dump_json() if networks.source(section.network or "") else None

@@ -9,7 +9,8 @@ import numpy as np
 
 from uedlab.envs.domain import Domain
 from uedlab.envs.fidelity import Episode, Moment, PlainPlayer, require_same_play
-from uedlab.envs.random_play import RECORDED_STEPS, Record, failure_on, moment_of, record_of
+from uedlab.envs.random_play import failure_on
+from uedlab.envs.trial_record import RECORDED_STEPS, Record, moment_of, record_of
 from uedlab.envs.vector import Levels, VectorEnv
 from uedlab.util.errors import SimulatorFailed, UserError, warn
 

@@ -44,6 +44,6 @@ def _group(rows: np.ndarray, table: np.ndarray, firsts: np.ndarray, kinds: np.nd
         if table[place] < 0:
             table[place] = count
             firsts[count] = index
-            count = count + 1
+            count += 1
         kinds[index] = table[place]
     return count

@@ -36,9 +36,8 @@ def take_steps(pairs: Sequence[tuple[Any, Tensor]], lr: float) -> None:
 
 def stepping(pairs: Sequence[tuple[Any, Tensor]], address_of_lr: int) -> Job:
     """The job that `take_steps` runs."""
-    pairs = sorted(
-        pairs, key=lambda pair: -_cost(*pair[0].shape)
-    )  # the caller starts on the longest
+    # The caller starts on the longest.
+    pairs = sorted(pairs, key=lambda pair: -_cost(*pair[0].shape))
     program, cost = _kernel(tuple(matrix.shape for matrix, _ in pairs))
     addresses = [tensor.data_ptr() for pair in pairs for tensor in (*pair, pair[0].grad)]
     return Job(program, len(pairs), [address_of_lr, *addresses], cost)

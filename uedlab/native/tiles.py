@@ -178,7 +178,7 @@ def _panels(code: Code, width: int) -> Iterator[tuple[Number, int]]:
     full, rest = divmod(width, _COLUMNS)
     last = [rest] if rest else []
     if full and 0 < rest <= WIDTH:  # two panels of two vectors keep more sums going than 3 and 1
-        full = full - 1
+        full -= 1
         last = [2 * WIDTH, WIDTH + rest]
     if full:
         with code.loop(0, full * _COLUMNS, _COLUMNS) as first:

@@ -133,7 +133,7 @@ def _climb(
                 if started == len(starts):
                     return
                 parents[line] = starts[started]
-                started = started + 1
+                started += 1
             totals[:, line] = 0
 
 

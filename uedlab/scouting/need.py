@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from uedlab.envs.domain import Domain
-from uedlab.envs.random_play import has_gains, is_dense
+from uedlab.envs.trial_record import has_gains, is_dense
 from uedlab.samplers.episodes import Endings
 from uedlab.sampling.progress import Window
 from uedlab.scouting.guard import Guard

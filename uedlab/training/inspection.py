@@ -11,7 +11,6 @@ from uedlab.config.facts import DomainFacts, MethodFacts
 from uedlab.config.layers import Layer, Request
 from uedlab.config.recipes import Recipe, general_recipe, read_recipe
 from uedlab.envs.domain import Domain
-from uedlab.envs.random_play import is_dense, random_play
 from uedlab.envs.registry import (
     default_env_id,
     make_domain,
@@ -19,6 +18,7 @@ from uedlab.envs.registry import (
     recipe_named,
     student_network_name,
 )
+from uedlab.envs.trial_record import is_dense, random_play
 from uedlab.methods.registry import methods
 from uedlab.models.inputs import find_codes
 from uedlab.samplers.scores import scores

@@ -92,10 +92,11 @@ def carry_out(plan: Plan, callbacks: Sequence[Callback] = ()) -> Run:
 
 
 def _run(plan: Plan, callbacks: Sequence[Callback]) -> Run:
-    name = plan.settings.of(RunSettings).xpid or fresh_name(plan.settings.method)
+    run_settings = plan.settings.of(RunSettings)
+    name = run_settings.xpid or fresh_name(plan.settings.method)
     threads = threads_for(plan.settings)
     settings = Settings({**plan.settings, "xpid": name, "num_threads": threads})
-    folder = RunFolder.named(plan.settings.of(RunSettings).log_dir, name)
+    folder = RunFolder.named(run_settings.log_dir, name)
     with tuned_torch(threads), _trainer_for(settings) as trainer:
         session = _Session(trainer, folder, callbacks)  # may refuse, so before any writing
         with closing(session.trainer.arena):

@@ -74,8 +74,8 @@ class JsonLines(StepRows):
                     raise self._error(before + 1, cause) from None
                 except (ValueError, RecursionError, OverflowError) as error:
                     raise self._error(before + 1, error) from None
-            offset = offset + len(line)
-            before = before + 1
+            offset += len(line)
+            before += 1
 
     def _error(self, line: int, cause: Any) -> UserError:
         return UserError(f"{self.name}, line {line}: {cause}.")

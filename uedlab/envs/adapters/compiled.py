@@ -11,10 +11,11 @@ from uedlab.envs.adapters.games import Game
 from uedlab.envs.conversion import Conversion
 from uedlab.envs.domain import Domain
 from uedlab.envs.fidelity import PlainPlayer
-from uedlab.envs.random_play import Player, random_play
+from uedlab.envs.random_play import Player
 from uedlab.envs.ranges.domain import RangeDomain
 from uedlab.envs.ranges.settings import RangeSettings
 from uedlab.envs.start_checks import Adapted, check_play
+from uedlab.envs.trial_record import random_play
 from uedlab.envs.vector import Levels, VectorEnv
 from uedlab.util.errors import SimulatorFailed, UserError, unknown
 from uedlab.util.sections import Settings

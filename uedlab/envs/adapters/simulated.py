@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from uedlab.envs.adapters.gymnasium_ids.step_limit import SAFETY_NET
 from uedlab.envs.fidelity import Moment, PlainPlayer, Shake
-from uedlab.envs.random_play import failure_on, record_of
+from uedlab.envs.random_play import failure_on
 from uedlab.envs.ranges.checks import play_alike, require_own_levels
 from uedlab.envs.ranges.domain import RangeDomain
 from uedlab.envs.ranges.settings import RangeSettings
 from uedlab.envs.simulators import Simulator, SimulatorEnv
 from uedlab.envs.start_checks import Adapted, check_play
+from uedlab.envs.trial_record import record_of
 from uedlab.envs.vector import Step, VectorEnv
 from uedlab.util.errors import UserError
 from uedlab.util.sections import Settings, setting
@@ -25,7 +27,7 @@ class SimulatedSettings(RangeSettings):
     """Your environment's arguments, ranges and step limit"""
 
     max_episode_steps: int = setting(
-        1_000_000, "Cut off an episode that the simulator has not ended by then.", ge=1
+        SAFETY_NET, "Cut off an episode that the simulator has not ended by then.", ge=1
     )
 
 

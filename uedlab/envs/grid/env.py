@@ -165,7 +165,7 @@ def _load(
                     agents[lane, HEADING] = cell - START
                     agents[lane, STEPS] = 0
                     agents[lane, RUNNING] = 1
-                    starts = starts + 1
+                    starts += 1
                     cell = FLOOR
                 grids[lane, y, x] = cell
         if starts != 1:

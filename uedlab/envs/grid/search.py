@@ -32,7 +32,7 @@ def fewest_moves(levels: Levels, effects: np.ndarray) -> np.ndarray:
             phase = queue[head, 0]
             y = queue[head, 1]
             x = queue[head, 2]
-            head = head + 1
+            head += 1
             for heading in range(4):
                 ahead_y, ahead_x = y + DY[heading], x + DX[heading]
                 inside = 0 <= ahead_y < height and 0 <= ahead_x < width
@@ -69,7 +69,7 @@ def shortest_way(
     seen[y, x, heading, phase] = True
     while head < len(queue):
         y, x, heading, phase, steps, first = queue[head]
-        head = head + 1
+        head += 1
         ahead_y, ahead_x = y + DY[heading], x + DX[heading]
         ahead = grid[ahead_y, ahead_x] if 0 <= ahead_y < height and 0 <= ahead_x < width else WALL
         for rank in range(actions):

@@ -8,11 +8,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from uedlab.arguments import NetworkSettings
 from uedlab.envs.boxes import BoxDomain, with_seeds
 from uedlab.envs.ranges.settings import RangeSettings
+from uedlab.envs.registry import own_network_key
 from uedlab.envs.vector import Levels
-from uedlab.models.registry import networks
 from uedlab.sampling.level_space import Cube, LevelSpace
 from uedlab.sampling.ranges import Range
 from uedlab.util.dotted import spread
@@ -70,10 +69,7 @@ class RangeDomain(BoxDomain):
     def task_key(self) -> Hashable:
         """All that decides how trials turn out, for `once_per_run`."""
         task = self.options.model_dump_json(exclude=set(self.options.training_only))
-        # A user's own network picks the trials' actions.
-        if networks.source(self.settings.of(NetworkSettings).network or ""):
-            return self.env_id, task, self.settings.of(NetworkSettings).model_dump_json()
-        return self.env_id, task
+        return self.env_id, task, own_network_key(self.settings)
 
     @cached_property
     def cube(self) -> Cube:

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from uedlab.envs.adapters.gymnasium_ids.step_limit import USUAL_LIMIT
-from uedlab.envs.random_play import TERMINATED, TRUNCATED, record_of, trial_length, trial_steps
+from uedlab.envs.random_play import TERMINATED, TRUNCATED, trial_length, trial_steps
+from uedlab.envs.trial_record import record_of
 from uedlab.envs.vector import Observations, VectorEnv
 from uedlab.util.errors import SimulatorFailed, notice
 

@@ -27,8 +27,9 @@ from uedlab.envs.adapters.gymnasium_ids.vector_lanes import VectorLanes
 from uedlab.envs.adapters.old_gym import gymnasium_space
 from uedlab.envs.conversion import Conversion
 from uedlab.envs.findings import once_per_run
-from uedlab.envs.random_play import random_actions, random_play
+from uedlab.envs.random_play import random_actions
 from uedlab.envs.ranges.checks import check_unseeded_ranges
+from uedlab.envs.trial_record import random_play
 from uedlab.envs.vector import Observations, VectorEnv
 from uedlab.envs.wrappers import TimeLimit
 from uedlab.models.inputs import Utf8

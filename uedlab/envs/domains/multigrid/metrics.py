@@ -32,7 +32,7 @@ def shortest_paths(levels: Levels) -> np.ndarray:
         while head < tail and lengths[index] == UNREACHABLE:
             x = queue[head, 0]
             y = queue[head, 1]
-            head = head + 1
+            head += 1
             for heading in range(4):
                 nx, ny = x + DX[heading], y + DY[heading]
                 if not (0 <= nx < width and 0 <= ny < height) or distance[ny, nx] != UNREACHABLE:
@@ -44,7 +44,7 @@ def shortest_paths(levels: Levels) -> np.ndarray:
                     distance[ny, nx] = distance[y, x] + 1
                     queue[tail, 0] = nx
                     queue[tail, 1] = ny
-                    tail = tail + 1
+                    tail += 1
     return lengths
 
 

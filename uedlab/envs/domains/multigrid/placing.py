@@ -29,8 +29,8 @@ def _put_on_floor(grid: np.ndarray, code: int, uniform: float) -> None:
     floors = walls = 0
     for y in range(1, height - 1):
         for x in range(1, width - 1):
-            floors = floors + (grid[y, x] == FLOOR)
-            walls = walls + (grid[y, x] == WALL)
+            floors += grid[y, x] == FLOOR
+            walls += grid[y, x] == WALL
     kind = FLOOR if floors else WALL
     skipped = int(uniform * (floors or walls))
     for y in range(1, height - 1):

@@ -85,7 +85,7 @@ def shapes_within(
         low, high = min(points[k, 1], points[k + 1, 1]), max(points[k, 1], points[k + 1, 1])
         if low <= top and high >= bottom and points[k, 0] <= right and points[k + 1, 0] >= left:
             found[count] = k
-            count = count + 1
+            count += 1
     for k in range(near[1] - 1, near[0] - 1, -1):
         if (
             boxes[k, 0] <= right
@@ -94,7 +94,7 @@ def shapes_within(
             and boxes[k, 3] >= bottom
         ):
             found[count] = NUM_EDGES + k
-            count = count + 1
+            count += 1
     return count
 
 
@@ -188,7 +188,7 @@ def find_manifold(
             _put(out, row, point if on_body else (point - centre) * turned.conjugate())
             out[row + PRESSURE] = out[row + GRIP] = 0
             out[FEATURES + count] = (owner * 8 + face) * 8 + name
-            count = count + 1
+            count += 1
     # `out` is scratch, so an absent point would bring another lane's numbers into the saved state.
     for absent in range(count, 2):
         out[FEATURES + absent] = 0

@@ -155,8 +155,8 @@ def solve_contact(block: np.ndarray, at: int) -> None:
         bound = FRICTION * load(block, row + PRESSURE)
         new = clamp(old - own_mass * (slide + spin * along), -1 * bound, bound)
         store(block, row + GRIP, new)
-        slide = slide + mass * (new - old)
-        spin = spin + inertia * along * (new - old)
+        slide += mass * (new - old)
+        spin += inertia * along * (new - old)
         gripped += new - old
 
     # The pressures that stop both points without pulling: those of the pair if neither is
@@ -201,8 +201,8 @@ def correct_contact(block: np.ndarray, at: int, going: Wide, share: float) -> Wi
         deepest = most(deepest, overlap)
         push = most(least(share * (overlap - SLOP), _MOST_CORRECTION), 0) * going
         push /= mass + inertia * lever * lever
-        x = x + mass * push * nx
-        y = y + mass * push * ny
-        angle = angle + inertia * lever * push
+        x += mass * push * nx
+        y += mass * push * ny
+        angle += inertia * lever * push
     _to_body(block, body, X, x, y, angle)
     return deepest

@@ -99,9 +99,9 @@ def land(block: np.ndarray, num_slots: int, body: int) -> None:
         for at in slots:
             solve_contact(block, at)
         dx, dy, turn = triple(block, 6 * body + VX)
-        dx = dx - vx
-        dy = dy - vy
-        turn = turn - spin
+        dx -= vx
+        dy -= vy
+        turn -= spin
         if not any_of(dx * dx + dy * dy + turn * turn > _SETTLED * _SETTLED):
             break
 
