@@ -263,3 +263,23 @@ def test_ids_as_seeds_must_decide_something_in_a_random_start():
 def test_a_wrong_apply_is_named(keywords, cause):
     with pytest.raises(UserError, match=cause):
         wrap(pendulum, over(GRAVITY), **keywords)
+
+
+def test_an_env_that_shows_its_level_at_once_has_no_attribute_read():
+    reads = []
+
+    class Large:
+        def __reduce__(self):
+            reads.append(self)
+            return tuple, ()
+
+    class Showing(Blank):
+        data = Large()
+
+        def begin(self, options):
+            return options["level"]["g"]
+
+    with closing(wrap(Showing, over(GRAVITY))) as envs:
+        observations, _ = envs.reset()
+    assert (observations >= 1).all()
+    assert reads == []

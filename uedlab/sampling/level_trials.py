@@ -171,6 +171,9 @@ class _Trial:
 
     def compare(self, sets: Sequence[Sequence[Any]], is_thorough: bool) -> None:
         """Play ever longer episodes, until the levels of some set are known to differ."""
+        self.shows_in_play = self._shows_at_reset(sets[0])
+        if self.shows_in_play:
+            return
         for steps in _EPISODE_LENGTHS:
             for seed in range(max(len(sets), _SEEDS)):
                 self._compare(sets[seed % len(sets)], seed, steps)
@@ -206,6 +209,13 @@ class _Trial:
             "If the effect is real but out of sight, return the level in `reset`'s info."
         )
 
+    def _shows_at_reset(self, levels: Sequence[Any]) -> bool:
+        """The usual case. It reads no attribute, since an env may hold large ones."""
+        first = self._episode(levels[0], seed=0, steps=0)
+        again = self._episode(levels[0], seed=0, steps=0)
+        others = (self._episode(level, seed=0, steps=0) for level in levels[1:])
+        return any(differences(first, again, other) for other in others)
+
     def _compare(self, levels: Sequence[Any], seed: int, steps: int) -> None:
         first = self._play(levels[0], seed, steps)
         again = self._play(levels[0], seed, steps)
@@ -226,6 +236,12 @@ class _Trial:
 
     def _play(self, level: Any, seed: int, steps: int) -> Fingerprints:
         """What the env gave back in one episode of random actions, and its state afterwards."""
+        found = self._episode(level, seed, steps) | attributes(self._env, of_classes=True)
+        self._first_play = self._first_play or found
+        self._varying |= varying_names(self._first_play, found)
+        return found
+
+    def _episode(self, level: Any, seed: int, steps: int) -> Fingerprints:
         env = self._env
         level = copy.deepcopy(level)
         options = _Options(self._options)
@@ -255,9 +271,6 @@ class _Trial:
             if terminated or truncated:
                 break
         self._was_handed_over |= options.was_read
-        found |= attributes(env, of_classes=True)
-        self._first_play = self._first_play or found
-        self._varying |= varying_names(self._first_play, found)
         return found
 
 
