@@ -99,7 +99,7 @@ def over_dr(method: str, env_id: str) -> float:
 
 
 def over_no_scout(env_id: str) -> float:
-    """Once the student wins by itself."""
+    """Over cycles 100 to 190, by when a student wins nearly all fresh levels of Lava and Puck."""
     task = {"plugin": GAMES, "env_name": env_id}
     return against(task, task | {"scout": False}, warm_up=100, cycles=10)
 
@@ -191,7 +191,12 @@ def ratios(before: Path | None) -> Iterator[Row]:
         name = f"{method} over DR with short episodes: Ice, Runner"
         yield name, partial(over_dr, method, "Ice-v0"), partial(over_dr, method, "Runner-v0")
     yield (
-        "The default over --scout false, where no scout is needed: Ice, Runner",
+        "The default over --scout false, where no scout is needed: Lava, Puck",
+        partial(over_no_scout, "Lava-v0"),
+        partial(over_no_scout, "Puck-v0"),
+    )
+    yield (
+        "The same while the scout is at work: Ice, Runner",
         partial(over_no_scout, "Ice-v0"),
         partial(over_no_scout, "Runner-v0"),
     )
