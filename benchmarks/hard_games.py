@@ -78,9 +78,9 @@ def ring_test(rng: Rng) -> np.ndarray:
             return level
 
 
-# Vault: a chain of subgoals. Six switches must be stepped on in order, and one out of turn ends the
-# episode. A state is the agent's cell, each switch's cell, and how many are pressed.
-VAULT_SIDE, SWITCHES = 9, 6
+# Vault: a chain of subgoals. Twelve switches must be stepped on in order, and one out of turn ends
+# the episode. A state is the agent's cell, each switch's cell, and how many are pressed.
+VAULT_SIDE, SWITCHES = 9, 12
 
 
 def vault_level(rng: Rng, varied: bool = False) -> np.ndarray:
@@ -117,10 +117,10 @@ def vault_view(state: np.ndarray) -> np.ndarray:
     return view
 
 
-# Road: random hazards. The agent must cross 24 lanes, on each of which cars come at random
+# Road: random hazards. The agent must cross 48 lanes, on each of which cars come at random
 # from one side. A state is a row of cars for each lane, and under them the lanes' directions and
 # the agent's cell.
-LANES, ROAD_WIDTH, WAIT = 24, 7, 4
+LANES, ROAD_WIDTH, WAIT = 48, 7, 4
 
 
 def road_level(rng: Rng, varied: bool = False) -> np.ndarray:
@@ -167,8 +167,8 @@ def road_view(state: np.ndarray) -> np.ndarray:
 for _name, _generate, _step, _observe, _actions, _steps in (
     ("Gate", gate_level, gate_step, copied, spaces.Box(-10, 10, (2,)), 100),
     ("Ring", ring_level, ring_step, copied, spaces.Box(-1, 1, (2,)), 200),
-    ("Vault", vault_level, vault_step, vault_view, spaces.Discrete(4), 100),
-    ("Road", road_level, road_step, road_view, spaces.Discrete(5), 100),
+    ("Vault", vault_level, vault_step, vault_view, spaces.Discrete(4), 200),
+    ("Road", road_level, road_step, road_view, spaces.Discrete(5), 200),
 ):
     uedlab.register_game(
         f"{_name}-v0",

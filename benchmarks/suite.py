@@ -38,6 +38,12 @@ ARMS: dict[str, dict[str, Any]] = {
     "dr": {"method": "dr"},
     "varied_dr": {"method": "dr"},
 }
+# In the figure: each arm's offset, label and colour.
+BARS = (
+    (-0.27, "dr", "DR", "#c4c7cc"),
+    (0.0, "varied_dr", "DR with varied difficulty", "#7d838a"),
+    (0.27, "auto", "The default curriculum", "#1a73e8"),
+)
 # From a student, and whether it is being tuned, to a score from 0 to 1.
 Scorer = Callable[[uedlab.Policy, bool], float]
 
@@ -200,24 +206,30 @@ def table(scores: dict[str, dict[str, list[float]]]) -> None:
 
 
 def figure(scores: dict[str, dict[str, list[float]]], path: Path) -> None:
+    """A row of bars for the too-hard tasks and one for the too-easy ones. Each seed is a dot."""
     from matplotlib.figure import Figure
 
-    axes = Figure(figsize=(9, 3), layout="constrained").subplots()
-    for shift, arm, label, colour in (
-        (-0.2, "dr", "Domain randomisation", "#9aa0a6"),
-        (0.2, "auto", "The default curriculum", "#1a73e8"),
-    ):
-        places = np.arange(len(scores)) + shift
-        means = [np.mean(own[arm]) for own in scores.values()]
-        axes.bar(places, means, 0.38, color=colour, label=label)
-        for place, own in zip(places, scores.values(), strict=True):
-            axes.plot([place] * len(own[arm]), own[arm], "k.", markersize=4)
-    names = [name + ("\nheld out" if TASKS[name].is_held_out else "") for name in scores]
-    axes.set_xticks(range(len(scores)), names)
-    axes.set(ylabel="Score on test levels", ylim=(0, 1.02))
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(ncols=2, frameon=False, loc="lower left", bbox_to_anchor=(0, 1))
-    axes.figure.savefig(path, dpi=110)  # type: ignore[union-attr]
+    page = Figure(figsize=(9, 5), layout="constrained")
+    for axes, is_too_hard in zip(page.subplots(2), (True, False), strict=True):
+        names = [name for name in scores if TASKS[name].is_too_hard == is_too_hard]
+        for shift, arm, label, colour in BARS:
+            seeds = {
+                place + shift: scores[name][arm]
+                for place, name in enumerate(names)
+                if arm in scores[name]
+            }
+            means = [np.mean(own) for own in seeds.values()]
+            axes.bar([*seeds], means, 0.26, color=colour, label=label)
+            for place, own in seeds.items():
+                axes.plot([place] * len(own), own, "k.", markersize=4, clip_on=False)
+        labels = [name + ("\nheld out" if TASKS[name].is_held_out else "") for name in names]
+        axes.set_xticks(range(len(names)), labels)
+        axes.set(ylabel="Score on test levels", ylim=(0, 1.02))
+        axes.set_title("No reward at first" if is_too_hard else "Levels too easy", loc="left")
+        axes.spines[["top", "right"]].set_visible(False)
+    bars, labels = axes.get_legend_handles_labels()
+    page.legend(bars, labels, ncols=len(BARS), frameon=False, loc="outside upper center")
+    page.savefig(path, dpi=110)
 
 
 def main() -> None:
