@@ -162,7 +162,7 @@ def test_checkpoints_load_safely_with_plain_torch():
 
 
 def test_a_time_budget_ends_the_run_and_carries_over(monkeypatch):
-    # A hair over, since the time of ended child processes is added, and the sum may round down.
+    # A hair over, since the time of earlier workers is added, and the sum may round down.
     ticks = (cycle * (15 + 1e-7) for cycle in range(10**5))
     monkeypatch.setattr("time.process_time", lambda: next(ticks))  # 15 seconds a cycle
     flags = tiny(xpid="timed", lr=1.0e-3, lr_decay_fraction=1, num_env_steps=10**6)
