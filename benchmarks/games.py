@@ -273,14 +273,18 @@ def sokoban_test(rng: Rng) -> np.ndarray:
             return level
 
 
-for _name, _functions, _actions, _steps in (
-    ("Lava", (lava_level, edit_grid, lava_step, lava_view), spaces.Discrete(4), 60),
-    ("Ice", (ice_level, edit_grid, ice_step, around), spaces.Discrete(4), 16),
-    ("Doors", (doors_level, doors_edit, doors_step, doors_view), spaces.Discrete(4), 20),
-    ("Puck", (puck_level, puck_edit, puck_step, puck_view), spaces.Box(-1, 1, (2,)), 60),
-    ("Runner", (runner_level, runner_edit, runner_step, runner_view), spaces.Discrete(4), 80),
-):
-    _roles: Any = dict(zip(("generate", "mutate", "step", "observe"), _functions, strict=True))
-    uedlab.register_game(
-        f"{_name}-v0", reset=copied, action_space=_actions, max_steps=_steps, **_roles
-    )
+def _game(*parts: Any) -> dict[str, Any]:
+    names = ("generate", "mutate", "step", "observe", "action_space", "max_steps")
+    return dict(zip(names, parts, strict=True))
+
+
+# By the task's name, the arguments of `register_game`.
+GAMES = {
+    "lava": _game(lava_level, edit_grid, lava_step, lava_view, spaces.Discrete(4), 60),
+    "ice": _game(ice_level, edit_grid, ice_step, around, spaces.Discrete(4), 16),
+    "doors": _game(doors_level, doors_edit, doors_step, doors_view, spaces.Discrete(4), 20),
+    "puck": _game(puck_level, puck_edit, puck_step, puck_view, spaces.Box(-1, 1, (2,)), 60),
+    "runner": _game(runner_level, runner_edit, runner_step, runner_view, spaces.Discrete(4), 80),
+}
+for _name, _parts in GAMES.items():
+    uedlab.register_game(f"{_name.title()}-v0", reset=copied, **_parts)

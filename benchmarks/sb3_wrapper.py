@@ -20,6 +20,7 @@ import games
 import gymnasium
 import numba
 import numpy as np
+import suite
 from gymnasium import spaces
 from numba.extending import register_jitable
 from records import Records, Row, parsed
@@ -29,10 +30,8 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 
 import uedlab
 from uedlab.models.compute import tuned_torch
-from uedlab.util.seeding import stream
 
 LANES = 64
-LEVELS = 300
 EPISODES = 3
 LEARNER = {"n_steps": 32, "batch_size": 512, "n_epochs": 4, "learning_rate": 2e-3, "ent_coef": 0.01}
 ARMS = ("wrapped", "plain", "varied")
@@ -40,30 +39,11 @@ ARMS = ("wrapped", "plain", "varied")
 # Compiled rules leave the time to the learner, as a fast simulator would.
 register_jitable(games.is_blocked)
 register_jitable(games.around)
-GAMES: dict[str, dict[str, Any]] = {
-    name: {"generate": generate, "mutate": mutate, "test": test, "max_steps": max_steps}
-    | {"step": numba.njit(step), "observe": numba.njit(observe)}
-    for name, generate, mutate, step, observe, test, max_steps in (
-        (
-            "lava",
-            games.lava_level,
-            games.edit_grid,
-            games.lava_step,
-            games.lava_view,
-            games.lava_test,
-            60,
-        ),
-        ("ice", games.ice_level, games.edit_grid, games.ice_step, games.around, games.ice_test, 16),
-        (
-            "doors",
-            games.doors_level,
-            games.doors_edit,
-            games.doors_step,
-            games.doors_view,
-            games.doors_test,
-            20,
-        ),
-    )
+TESTS = {"lava": games.lava_test, "ice": games.ice_test, "doors": games.doors_test}
+GAMES = {
+    name: game | {role: numba.njit(game[role]) for role in ("step", "observe")}
+    for name, game in games.GAMES.items()
+    if name in TESTS
 }
 
 
@@ -73,7 +53,7 @@ class Game(gymnasium.Env):
     def __init__(self, name: str, varied: bool = False) -> None:
         self._game = GAMES[name]
         self._varied = varied
-        self.action_space = spaces.Discrete(4)
+        self.action_space = self._game["action_space"]
         self.observation_space = spaces.Box(0, np.inf, self.reset(seed=0)[0].shape)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
@@ -136,9 +116,8 @@ def trained(asked: Row) -> PPO:
 
 def solved_rate(model: PPO, name: str, is_tuning: bool) -> float:
     """On the suite's own levels, with sampled actions."""
-    make_level = GAMES[name]["test"]
-    rng = stream(0, f"{make_level.__name__}-{'validation' if is_tuning else 'test'}")
-    levels = [make_level(rng) for _ in range(LEVELS)] * EPISODES
+    distinct, _ = suite.levels_of(TESTS[name], is_tuning)
+    levels = distinct.repeat(EPISODES, axis=0)
     envs = [Game(name) for _ in levels]
     seen = {
         env: env.reset(options={"level": level})[0] for env, level in zip(envs, levels, strict=True)
@@ -156,18 +135,10 @@ def solved_rate(model: PPO, name: str, is_tuning: bool) -> float:
 
 def table(rows: list[Row]) -> None:
     """Print each seed's score, and the wrapper's mean gain over each control."""
-    rows = sorted(rows, key=lambda row: row["seed"])
-    scores = {
-        (name, arm): [row["score"] for row in rows if (row["task"], row["arm"]) == (name, arm)]
-        for name, arm in itertools.product(GAMES, ARMS)
-    }
-    print(f"| Task | {' | '.join(ARMS)} |\n{'|---' * (len(ARMS) + 1)}|")
-    for name in GAMES:
-        cells = (", ".join(f"{score:.2f}" for score in scores[name, arm]) for arm in ARMS)
-        print(f"| {name} | {' | '.join(cells)} |")
+    scores = suite.scores_in(rows)
+    suite.print_seeds(scores, ARMS)
     for control in ARMS[1:]:
-        pairs = [(scores[name, "wrapped"], scores[name, control]) for name in GAMES]
-        if gains := [np.mean(own) - np.mean(other) for own, other in pairs if own and other]:
+        if gains := [*suite.gains(scores, "wrapped", control).values()]:
             print(f"{np.mean(gains):+.3f} over {control}, on {len(gains)} tasks.")
 
 

@@ -10,7 +10,7 @@ Any other flag of `train` holds for every run. A run that is already noted is no
 import argparse
 import itertools
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -46,6 +46,9 @@ BARS = (
 )
 # From a student, and whether it is being tuned, to a score from 0 to 1.
 Scorer = Callable[[uedlab.Policy, bool], float]
+Maker = Callable[[np.random.Generator], np.ndarray]
+# By task and arm, each seed's score.
+Scores = dict[str, dict[str, list[float]]]
 
 
 @dataclass
@@ -67,16 +70,21 @@ def played(policy: uedlab.Policy, levels: np.ndarray, by_return: bool = False) -
     return float(np.mean(returns if by_return else domain.judge_episodes(returns, reported)))
 
 
-def on_levels_of(make: Callable[[np.random.Generator], np.ndarray]) -> Scorer:
-    """Validation and test levels come from two streams of that function."""
+def levels_of(make: Maker, is_tuning: bool) -> tuple[np.ndarray, np.random.Generator]:
+    """Validation and test levels come from two streams of that function. Gives the stream too."""
+    path = FOLDER / f"{make.__name__}-{'validation' if is_tuning else 'test'}.npy"
+    rng = stream(0, path.stem)
+    if not path.exists():
+        FOLDER.mkdir(parents=True, exist_ok=True)
+        np.save(path, [make(rng) for _ in range(LEVELS)])
+    return np.load(path), rng
 
+
+def on_levels_of(make: Maker) -> Scorer:
     def score(policy: uedlab.Policy, is_tuning: bool) -> float:
-        path = FOLDER / f"{make.__name__}-{'validation' if is_tuning else 'test'}.npy"
-        rng = stream(0, path.stem)
-        if not path.exists():
-            np.save(path, [make(rng) for _ in range(LEVELS)])
+        levels, rng = levels_of(make, is_tuning)
         domain: Any = uedlab.make_domain(policy.settings["env_name"], policy.settings)
-        return played(policy, domain.packed(np.load(path), rng), not domain.has("solved"))
+        return played(policy, domain.packed(levels, rng), not domain.has("solved"))
 
     return score
 
@@ -173,39 +181,45 @@ def scores_of(asked: Row, is_tuning: bool) -> Row:
         }
 
 
-def scores_in(rows: list[Row]) -> dict[str, dict[str, list[float]]]:
-    """By task and arm, each seed's score."""
-    found: dict[str, dict[str, list[float]]] = {}
+def scores_in(rows: list[Row]) -> Scores:
+    found: Scores = {}
     for row in sorted(rows, key=lambda row: ([*TASKS].index(row["task"]), row["seed"])):
         found.setdefault(row["task"], {}).setdefault(row["arm"], []).append(row["score"])
     return found
 
 
-def table(scores: dict[str, dict[str, list[float]]]) -> None:
-    """Print each seed's score, and then the means that sum the table up."""
-    print(f"| Task | {' | '.join(ARMS)} |\n{'|---' * (len(ARMS) + 1)}|")
+def print_seeds(scores: Scores, arms: Collection[str]) -> None:
+    """Print a table with each seed's score."""
+    print(f"| Task | {' | '.join(arms)} |\n{'|---' * (len(arms) + 1)}|")
     for name, by_arm in scores.items():
-        cells = (", ".join(f"{score:.2f}" for score in by_arm.get(arm, [])) for arm in ARMS)
+        cells = (", ".join(f"{score:.2f}" for score in by_arm.get(arm, [])) for arm in arms)
         print(f"| {name} | {' | '.join(cells)} |")
 
-    def gains(control: str) -> dict[str, float]:
-        return {
-            name: float(np.mean(by_arm["auto"]) - np.mean(by_arm[control]))
-            for name, by_arm in scores.items()
-            if "auto" in by_arm and control in by_arm
-        }
 
+def gains(scores: Scores, arm: str, control: str) -> dict[str, float]:
+    """By task, how far the mean of one arm lies above that of another."""
+    return {
+        name: float(np.mean(by_arm[arm]) - np.mean(by_arm[control]))
+        for name, by_arm in scores.items()
+        if arm in by_arm and control in by_arm
+    }
+
+
+def table(scores: Scores) -> None:
+    """Print each seed's score, and then the means that sum the table up."""
+    print_seeds(scores, ARMS)
     hard = [scores[name].get("auto", []) for name in scores if TASKS[name].is_too_hard]
     if seeds := [*itertools.chain(*hard)]:
         print(f"Too hard: a mean of {np.mean(seeds):.3f}, and at least {min(seeds):.2f}.")
-    if easy := [gain for name, gain in gains("varied_dr").items() if not TASKS[name].is_too_hard]:
+    over_varied = gains(scores, "auto", "varied_dr")
+    if easy := [gain for name, gain in over_varied.items() if not TASKS[name].is_too_hard]:
         print(f"Too easy: {np.mean(easy):+.3f} over varied DR, on {len(easy)} tasks.")
-    if over_dr := gains("dr"):
+    if over_dr := gains(scores, "auto", "dr"):
         worst = min(over_dr, key=over_dr.__getitem__)
         print(f"The least gain over DR is {over_dr[worst]:+.3f}, on {worst}.")
 
 
-def figure(scores: dict[str, dict[str, list[float]]], path: Path) -> None:
+def figure(scores: Scores, path: Path) -> None:
     """A row of bars for the too-hard tasks and one for the too-easy ones. Each seed is a dot."""
     from matplotlib.figure import Figure
 
@@ -239,7 +253,6 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, default=2)
     parser.add_argument("--figure", type=Path)
     options, flags = parsed(parser)
-    FOLDER.mkdir(parents=True, exist_ok=True)
     records = Records("suite", options.validation)
     if options.table or options.figure:
         alike = {"minutes": options.minutes, "flags": flags}
