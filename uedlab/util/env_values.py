@@ -18,6 +18,8 @@ ONE_AGENT_ONLY = (
 )
 # The entries of an `info` that give a verdict. An earlier one outranks a later one.
 SUCCESS_KEYS = ("is_success", "success")
+# The step limit for an env that has its own, in case it never applies it. None is longer.
+SAFETY_NET = 1_000_000
 
 
 def one_number(value: Any, what: str) -> float:

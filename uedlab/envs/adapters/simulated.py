@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from uedlab.envs.adapters.gymnasium_ids.step_limit import SAFETY_NET
 from uedlab.envs.fidelity import Moment, PlainPlayer, Shake
 from uedlab.envs.random_play import failure_on
 from uedlab.envs.ranges.checks import play_alike, require_own_levels
@@ -16,6 +15,7 @@ from uedlab.envs.simulators import Simulator, SimulatorEnv
 from uedlab.envs.start_checks import Adapted, check_play
 from uedlab.envs.trial_record import record_of
 from uedlab.envs.vector import Step, VectorEnv
+from uedlab.util.env_values import SAFETY_NET
 from uedlab.util.errors import UserError
 from uedlab.util.sections import Settings, setting
 

@@ -19,7 +19,7 @@ from uedlab.envs.adapters.gymnasium_ids.long_episodes import gives_verdict, show
 from uedlab.envs.adapters.gymnasium_ids.plain import PlainSingleEnv
 from uedlab.envs.adapters.gymnasium_ids.preflight import normaliser_problem, try_out
 from uedlab.envs.adapters.gymnasium_ids.registration import registered_id, result_of
-from uedlab.envs.adapters.gymnasium_ids.step_limit import SAFETY_NET, USUAL_LIMIT, layers_of
+from uedlab.envs.adapters.gymnasium_ids.step_limit import USUAL_LIMIT, layers_of
 from uedlab.envs.conversion import Conversion
 from uedlab.envs.domain import checked_picture
 from uedlab.envs.findings import once_per_run
@@ -30,6 +30,7 @@ from uedlab.envs.vector import Observations, VectorEnv
 from uedlab.models.inputs import holds_bytes, is_far_from_unit, is_image, is_unusual_image
 from uedlab.util.causes import cause_of
 from uedlab.util.credentials import masked
+from uedlab.util.env_values import SAFETY_NET
 from uedlab.util.errors import SimulatorFailed, UserError, warn
 from uedlab.util.sections import Settings
 from uedlab.util.workers import InProcess, Worker, call_all, forks_are_risky, hangs_if_forked

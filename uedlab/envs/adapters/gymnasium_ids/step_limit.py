@@ -8,12 +8,11 @@ from itertools import pairwise
 from numbers import Real
 from typing import Any
 
+from uedlab.util.env_values import SAFETY_NET
 from uedlab.util.errors import notice
 
 # For an environment that shows no sign of a limit of its own.
 USUAL_LIMIT = 1000
-# For one that does, in case it never applies it. No limit is taken to be longer.
-SAFETY_NET = 1_000_000
 _NAMES = re.compile(
     r"horizon|time_?(limit|out)|(step|frame|turn|move)s?_(limit|budget)|episode_(len|steps)"
     r"|max_?\w*(step|frame|turn|move|len|time|iter|tick)|^_?(limit|t_?max|max_?t)$",

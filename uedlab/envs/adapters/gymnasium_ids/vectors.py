@@ -17,7 +17,6 @@ from uedlab.envs.adapters.gymnasium_ids.long_episodes import gives_verdict, show
 from uedlab.envs.adapters.gymnasium_ids.plain import PlainVectorEnv
 from uedlab.envs.adapters.gymnasium_ids.preflight import normaliser_problem, try_out
 from uedlab.envs.adapters.gymnasium_ids.step_limit import (
-    SAFETY_NET,
     USUAL_LIMIT,
     lanes_of,
     likely_limit,
@@ -34,7 +33,7 @@ from uedlab.envs.vector import Observations, VectorEnv
 from uedlab.envs.wrappers import TimeLimit
 from uedlab.models.inputs import Utf8
 from uedlab.util.causes import cause_of
-from uedlab.util.env_values import require_one_agent
+from uedlab.util.env_values import SAFETY_NET, require_one_agent
 from uedlab.util.errors import UserError
 from uedlab.util.sections import Settings
 

@@ -12,12 +12,13 @@ from minigrid.minigrid_env import MiniGridEnv
 from minigrid.wrappers import ActionBonus, PositionBonus
 
 from uedlab.envs.adapters.gymnasium_ids.adapter import Adapter, Parameters
-from uedlab.envs.adapters.gymnasium_ids.step_limit import SAFETY_NET, extend_limit
+from uedlab.envs.adapters.gymnasium_ids.step_limit import extend_limit
 from uedlab.envs.domains.minigrid.layouts import EMPTY, WALL, Edit
 from uedlab.envs.domains.minigrid.objects import apply_edits
 from uedlab.envs.domains.minigrid.references import is_as_shipped
 from uedlab.envs.grid.pictures import with_trail
 from uedlab.envs.grid.sight import WIDEST_VIEW, hide
+from uedlab.util.env_values import SAFETY_NET
 
 _STOCK = ("gen_obs", "gen_obs_grid", "get_view_exts")
 # A cell's three codes, and whether the agent sees behind it.
