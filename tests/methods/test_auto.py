@@ -1,5 +1,7 @@
 """The default curriculum's shares, its score and its guard."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -7,6 +9,7 @@ from gymnasium import spaces
 import uedlab
 from uedlab.samplers.episodes import Steps
 from uedlab.samplers.scores import scores
+from uedlab.sampling.default_rule import CHILD_PROB, REPLAY_PROB, DefaultRule
 from uedlab.sampling.progress import Progress, Window
 
 pytestmark = pytest.mark.usefixtures("own_domains")
@@ -65,6 +68,28 @@ def test_noise_alone_is_seldom_a_fall(episodes):
     rng = np.random.default_rng(0)
     found = windows(1.0 * (rng.random(episodes) < 0.8) for _ in range(3000))
     assert np.mean([window.has_fallen for window in found]) < 0.1
+
+
+def test_large_windows_do_not_fall_short_of_a_small_lucky_one():
+    """More episodes are fresh once the shares have been halved, so windows grow."""
+    lucky, usual, worse = np.arange(8) < 7, np.arange(100) < 65, np.arange(100) < 55
+    found = windows([lucky] * 8 + [usual] * 8 + [worse] * 8)
+    # The margin is 4 * sqrt(1 / 64 + 1 / 800) = 0.52 deviations: 0.248, and then 0.259.
+    assert [window.mean for window in found] == pytest.approx([0.875, 0.65, 0.55])
+    assert [window.has_fallen for window in found] == [False, False, True]
+
+
+@pytest.mark.parametrize(("solve_rate", "episodes"), [(0.83, 100), (0.5, 20)])
+def test_a_long_run_with_a_steady_student_keeps_its_curriculum(solve_rate, episodes):
+    rng = np.random.default_rng(0)
+    rules = SimpleNamespace(replay_prob=REPLAY_PROB, child_prob=CHILD_PROB)
+    rule, trusts = DefaultRule(SimpleNamespace(rules=rules), most_edits=4), []
+    for _ in range(12_000):
+        rule.set_shares()
+        fresh = rng.poisson(episodes * (1 - rules.replay_prob - rules.child_prob))
+        rule.note(1.0 * (rng.random(fresh) < solve_rate), longest=8)
+        trusts.append(rule.trust)
+    assert np.mean(trusts[6000:]) > 0.9
 
 
 def test_the_quick_successes_that_end_first_set_no_standard():

@@ -124,6 +124,7 @@ def test_the_rule_resumes_exactly_from_a_stored_state():
     stored = json.loads((ROOT / "tests/fixtures/format_3/curriculum_rule.json").read_text())
     other.load_state_dict(stored)
     assert other.replay_probability() == pytest.approx(0.3 / 2)
+    assert other.state_dict()["rule"]["progress"]["best"] == [1, 0, 32]
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """Whether the student is getting better or worse on fresh levels, which are the user's own task."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,8 @@ _CYCLES = 8
 # In standard deviations of the returns: the least rise and fall from the best mean that count.
 _RISE = 0.1
 _FALL = 0.25
-# A fall must also be this many standard errors, since the best of many means is a lucky one.
+# A fall must also be this many standard errors, since the best of many means is a lucky one. The
+# best window's error counts too, or larger windows would fall short of a small, lucky one for good.
 _FALL_ERRORS = 4
 # If more returns than this are equal, the rewards tell the student nothing.
 _FLAT_SHARE = 0.9
@@ -52,7 +53,7 @@ class Progress(Stateful):
         self.cycles = 0
         # The longest episode so far, in cycles.
         self.longest = 0.0
-        # The mean and the standard deviation of the best window.
+        # The mean, the standard deviation and the number of the best window's returns.
         self.best: list[float] | None = None
 
     def note(self, returns: np.ndarray, longest: float) -> Window | None:
@@ -76,7 +77,7 @@ class Progress(Stateful):
 
         window = self._window()
         if self.best is None or window.mean > self.best[0]:
-            self.best = [window.mean, window.spread]
+            self.best = [window.mean, window.spread, len(self.returns)]
         self.returns = np.empty(0)
         self.cycles = 0
         return window
@@ -88,6 +89,11 @@ class Progress(Stateful):
         """
         self.cycles = -math.ceil(self.longest)
 
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        if self.best is not None and len(self.best) == 2:  # stored without its number
+            self.best = [*self.best, _EPISODES]
+
     def _window(self) -> Window:
         mean = float(self.returns.mean())
         spread = float(self.returns.std())
@@ -96,8 +102,9 @@ class Progress(Stateful):
             return Window(
                 mean, spread, has_risen=False, has_fallen=False, has_stopped=bool(is_flat)
             )
-        best_mean, best_spread = self.best
+        best_mean, best_spread, best_count = self.best
         has_risen = mean > best_mean + _RISE * spread
-        margin = max(_FALL, _FALL_ERRORS / len(self.returns) ** 0.5) * max(spread, best_spread)
+        error = math.sqrt(1 / len(self.returns) + 1 / best_count)
+        margin = max(_FALL, _FALL_ERRORS * error) * max(spread, best_spread)
         has_fallen = mean < best_mean - margin
         return Window(mean, spread, has_risen, has_fallen, has_stopped=not has_risen)
