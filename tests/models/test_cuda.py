@@ -1,11 +1,13 @@
 """The CUDA path, held against the CPU's. All of it skips where there is no GPU."""
 
+import os
 import socket
 from contextlib import closing
 
 import pytest
 import torch
-from support import CYCLE, MINI, TINY, TINY_METHODS, close, tiny, trained, weights
+from gymnasium import spaces
+from support import CYCLE, MINI, TINY, TINY_METHODS, close, command, tiny, trained, weights
 
 import uedlab
 from uedlab.models.compute import tuned_torch
@@ -30,6 +32,10 @@ CASES = [
     {"network": "conv", "frame_stack": 2, **CAR},
     {"env_name": "CartPole-v1", "num_workers": 1},
     {"env_name": "BabyAI-GoToObj-v0", "num_workers": 1},
+    {"network": "planes_skip", "optimizer": "muon", "recall_coef": 1, "recurrent_hidden_size": 16},
+    {"network": "mlp", "recurrent_agent": False},
+    {"network": "conv", "use_global_policy": True},
+    {"env_name": "ALE/Pong-v5", "recurrent_agent": False, "num_workers": 1},
 ]
 each_case = pytest.mark.parametrize("flags", CASES, ids=lambda f: "-".join(map(str, f.values())))
 
@@ -76,7 +82,7 @@ def test_a_seed_gives_the_cpus_rollout_and_gradient(flags):
 @each_case
 def test_six_cycles_equal_three_and_three(flags):
     flags = tiny(**flags, device="cuda", log_dir="logs", lr_decay_fraction=0, checkpoint=True)
-    if flags["env_name"].startswith(("BabyAI", "CartPole", "Pendulum")):
+    if flags["env_name"].startswith(("BabyAI", "CartPole", "Pendulum", "ALE")):
         flags["carry_episodes"] = False  # their episodes under way cannot be saved
     for xpid, cycles in (("whole", 6), ("halves", 3), ("halves", 6)):
         uedlab.train(**flags | {"xpid": xpid, "num_env_steps": cycles * CYCLE})
@@ -96,6 +102,40 @@ def test_a_student_learns():
     sizes = {"num_processes": 32, "num_steps": 50, "recurrent_hidden_size": 16}
     run = uedlab.train(**tiny(**sizes, device="cuda", num_env_steps=100_000, log_dir="logs"))
     assert uedlab.evaluate(run, MINI, num_episodes=300).mean_return > 0.5
+
+
+def test_the_default_learns_a_task_that_gives_no_reward_at_first():
+    flags = {"env_name": "MountainCar-v0", "num_env_steps": 300_000, "num_workers": 1}
+    run = uedlab.train(**flags, device="cuda", log_dir="logs")
+    assert run.history[-1]["scout_steps"] > 0
+    assert uedlab.evaluate(run, "MountainCar-v0", num_workers=1).mean_return > -180
+
+
+def test_a_jax_env_is_learned_beside_the_student(own_domains):
+    jax = pytest.importorskip("jax")
+
+    def step(key, place, action):
+        place += 2 * action - 1
+        return place / 5, place, 1.0 * (place == 0), place == 0, {"is_success": place == 0}
+
+    name = "Homing-v0"
+    uedlab.register_jax_env(
+        name,
+        generate=lambda key: jax.random.randint(key, (), 1, 4),
+        reset=lambda key, level: (level / 5, level),
+        step=step,
+        action_space=spaces.Discrete(2),
+        max_steps=8,
+    )
+    run = uedlab.train(env_name=name, num_env_steps=20_000, device="cuda", log_dir="logs")
+    assert uedlab.evaluate(run, name).solved_rate > 0.9
+
+
+@pytest.mark.parametrize("verb", ["eval", "export --out policy.pt2", "report", "probe"])
+def test_its_run_opens_on_a_machine_with_no_gpu(verb):
+    run = uedlab.train(**tiny("auto", device="cuda", log_dir="logs", test_env_names=MINI))
+    done = command(*verb.split(), run.path, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""})
+    assert done.returncode == 0, done.stderr
 
 
 @pytest.mark.parametrize("more", [{}, {"expert": "oracle"}], ids=["bc", "dagger"])

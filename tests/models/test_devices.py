@@ -9,12 +9,6 @@ from support import close, trained
 from test_cuda import CASES
 
 SHORT = {"num_processes": 2, "num_steps": 4, "ppo_epoch": 1, "num_mini_batch": 1, "num_workers": 1}
-NETWORKS = [
-    {"network": "planes_skip", "optimizer": "muon", "recall_coef": 1, "recurrent_hidden_size": 16},
-    {"network": "mlp", "recurrent_agent": False, "num_mini_batch": 2},
-    {"network": "conv", "use_global_policy": True},
-    {"env_name": "ALE/Pong-v5", "recurrent_agent": False, "num_processes": 1},
-]
 
 
 def first_update(device, flags):
@@ -34,7 +28,7 @@ def case(flags):
     return pytest.param(flags, marks=marks, id="-".join(map(str, flags.values())))
 
 
-@pytest.mark.parametrize("flags", [*map(case, CASES + NETWORKS)])
+@pytest.mark.parametrize("flags", [*map(case, CASES)])
 def test_another_device_gives_the_cpus_values_and_gradient(flags, no_trial_play):
     _, *expected = first_update("cpu", flags)
     with other_device():
