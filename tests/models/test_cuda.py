@@ -33,7 +33,7 @@ CASES = [
     {"env_name": "CartPole-v1", "num_workers": 1},
     {"env_name": "BabyAI-GoToObj-v0", "num_workers": 1},
     {"network": "planes_skip", "optimizer": "muon", "recall_coef": 1, "recurrent_hidden_size": 16},
-    {"network": "mlp", "recurrent_agent": False},
+    {"network": "mlp", "recurrent_agent": False, "num_mini_batch": 2},
     {"network": "conv", "use_global_policy": True},
     {"env_name": "ALE/Pong-v5", "recurrent_agent": False, "num_workers": 1},
 ]
@@ -62,7 +62,7 @@ def test_the_core_matches_double_precision_in_outputs_and_gradients(kind):
 
 def first_update(device, flags):
     with tuned_torch(1):
-        trainer = trained(**flags, device=device, ppo_epoch=1, num_mini_batch=1)
+        trainer = trained(**{"ppo_epoch": 1, "num_mini_batch": 1} | flags, device=device)
         with closing(trainer.arena) as arena:
             while not arena.student.updates:
                 rollout = trainer.cycle().rollout
